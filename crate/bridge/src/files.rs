@@ -1,0 +1,106 @@
+//! The disk, as the core sees it.
+
+use anyhow::{Context, Result, bail, ensure};
+use quantscope_core::model::Model;
+use quantscope_core::source::{File, Source};
+use quantscope_core::{Error, ErrorKind};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+/// Opened for each read, since a dataset may have more files than a process may hold open.
+struct OnDisk(PathBuf);
+
+impl Source for OnDisk {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let mut file = std::fs::File::open(&self.0)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(buffer)
+    }
+}
+
+pub fn open(path: &Path) -> Result<File> {
+    let metadata = path.metadata().with_context(|| format!("{}: it cannot be opened", path.display()))?;
+    ensure!(metadata.is_file(), "{}: it is not a file", path.display());
+    Ok(File::new(
+        path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
+        metadata.len(),
+        OnDisk(path.into()),
+    ))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A link may not lead out of the model's folder. If the model is itself a link, as in a Hugging
+/// Face cache, the folder that it leads to counts as well.
+fn open_neighbour(model: &Path, location: &str) -> Result<File> {
+    let path = folder_of(model).join(location);
+    let Ok(target) = path.canonicalize() else { bail!("it is missing") };
+    let inside = target.starts_with(folder_of(model).canonicalize()?)
+        || target.starts_with(folder_of(&model.canonicalize()?));
+    ensure!(inside, "it links to a file outside the model's folder");
+    open(&path)
+}
+
+pub fn load_model(path: &Path) -> Result<Model> {
+    let neighbours = |location: &str| {
+        open_neighbour(path, location)
+            .map_err(|error| Error { kind: ErrorKind::Invalid, message: format!("{error:#}") })
+    };
+    Ok(Model::load(&open(path)?, &neighbours)?)
+}
+
+/// A file that appears whole, once kept, or not at all.
+pub struct Pending {
+    path: PathBuf,
+    pub file: NamedTempFile,
+}
+
+impl Pending {
+    pub fn new(path: &Path) -> Result<Pending> {
+        ensure!(!path.is_dir(), "{}: it is a folder. Name a file to write.", path.display());
+        let create = |name: &Path| std::fs::File::create_new(name);
+        let file = tempfile::Builder::new().prefix(".quantscope").make_in(folder_of(path), create);
+        Ok(Pending {
+            path: path.into(),
+            file: file.with_context(|| format!("{}: it cannot be written", path.display()))?,
+        })
+    }
+
+    pub fn keep(self) -> Result<()> {
+        self.file
+            .persist(&self.path)
+            .with_context(|| format!("{}: it cannot be written", self.path.display()))?;
+        Ok(())
+    }
+}
+
+/// Devices and pipes, such as `/dev/stdout`, are written to and not replaced.
+fn is_stream(path: &Path) -> bool {
+    path.starts_with("/dev")
+        || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// Fails before the work is done if `path` cannot be written, or is one of the files being read.
+pub fn check_writable(path: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let is_input = path.canonicalize().is_ok_and(|target| {
+        inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
+    });
+    ensure!(!is_input, "{}: it is one of the inputs. Write to another file.", path.display());
+    if !is_stream(path) {
+        Pending::new(path)?;
+    }
+    Ok(())
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let context = || format!("{}: it cannot be written", path.display());
+    if is_stream(path) {
+        return std::fs::write(path, text).with_context(context);
+    }
+    let mut pending = Pending::new(path)?;
+    io::Write::write_all(&mut pending.file, text.as_bytes()).with_context(context)?;
+    pending.keep()
+}

@@ -1,0 +1,64 @@
+use crate::files::{self, Pending};
+use crate::samples::DataArguments;
+use anyhow::{Context, Result};
+use quantscope_core::compare::on_sample;
+use quantscope_core::data::NpzWriter;
+use quantscope_core::exec::visit_real_values;
+use quantscope_core::graph::ValueId;
+use quantscope_core::report::text::printable;
+use std::collections::BTreeSet;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    model: PathBuf,
+    /// The folder that gets 0.npz, 1.npz…, keyed by tensor name
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Save the inputs and every tensor computed from them, and not only the outputs
+    #[arg(long)]
+    all_tensors: bool,
+    #[command(flatten)]
+    data: DataArguments,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let model = files::load_model(&arguments.model)?;
+    if let Some(refusal) = model.refusal() {
+        return Err(refusal.into());
+    }
+    let ((dataset, inputs), graph) = (arguments.data.open(&model)?, &model.graph);
+    let computed =
+        (0..graph.values.len()).filter(|&value| arguments.all_tensors && graph.constant(value).is_none());
+    let values = Vec::from_iter(computed.chain(graph.outputs.iter().copied()).collect::<BTreeSet<ValueId>>());
+    std::fs::create_dir_all(&arguments.out)
+        .with_context(|| format!("{}: it cannot be created", arguments.out.display()))?;
+    let path = |sample: usize| arguments.out.join(format!("{sample}.npz"));
+    (0..dataset.count)
+        .map(path)
+        .filter(|path| path.exists())
+        .try_for_each(|path| files::check_writable(&path, &inputs))?;
+
+    arguments.data.for_each_sample(dataset.count, |sample| {
+        let (mut pending, name) = (Pending::new(&path(sample))?, path(sample).display().to_string());
+        let (mut archive, mut written) = (NpzWriter::new(BufWriter::new(&mut pending.file)), Ok(()));
+        let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
+            written = archive.add(graph.name(value), &tensor);
+            written.clone()
+        });
+        written.context(name.clone())?;
+        ran.map_err(|error| on_sample(error.within(&model.path), &dataset.label(sample)))?;
+        archive.finish().context(name.clone())?.flush().context(name)?;
+        pending.keep()
+    })?;
+    let summary = format!(
+        "Wrote {} sample(s) to {}. Data: {}",
+        dataset.count,
+        arguments.out.display(),
+        dataset.reading
+    );
+    _ = writeln!(std::io::stdout(), "{}", printable(&summary));
+    Ok(ExitCode::SUCCESS)
+}

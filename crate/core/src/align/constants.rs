@@ -1,0 +1,238 @@
+//! An op's constants in real numbers, in a form that does not depend on how the file stores them.
+
+use super::skeleton::{Class, OpId, Skeleton};
+use crate::exec::{constant_operand, run_node};
+use crate::graph::{Role, WeightLayout};
+use crate::tensor::{DType, Granularity, Tensor};
+
+/// `gain * x + shift`, per channel. A single entry stands for all channels.
+#[derive(Clone, Debug)]
+pub struct Affine {
+    pub gain: Vec<f64>,
+    pub shift: Vec<f64>,
+}
+
+pub fn at(values: &[f64], channel: usize) -> f64 {
+    values[channel % values.len()]
+}
+
+impl Affine {
+    pub fn identity() -> Affine {
+        Affine { gain: vec![1.0], shift: vec![0.0] }
+    }
+
+    pub fn then(&self, next: &Affine) -> Affine {
+        let channels = 0..[&self.gain, &self.shift, &next.gain, &next.shift]
+            .map(Vec::len)
+            .into_iter()
+            .max()
+            .unwrap_or(1);
+        Affine {
+            gain: channels.clone().map(|i| at(&self.gain, i) * at(&next.gain, i)).collect(),
+            shift: channels.map(|i| at(&self.shift, i) * at(&next.gain, i) + at(&next.shift, i)).collect(),
+        }
+    }
+}
+
+/// The weight of a Conv or MatMul, laid out `[outer, inner, taps]`.
+pub struct Weight {
+    pub stored: Tensor,
+    layout: WeightLayout,
+    /// Applied to the sums: the operator's own factor and bias.
+    pub after: Affine,
+}
+
+impl Weight {
+    fn dimensions(&self) -> (usize, usize, usize, bool) {
+        let (outer, inner) = (self.stored.shape()[0], self.stored.shape()[1]);
+        match self.layout {
+            WeightLayout::Conv { groups } => (outer, inner, groups, true),
+            WeightLayout::ConvTranspose { groups } => (outer, inner, groups, false),
+            WeightLayout::Rows => (outer, inner, 1, true),
+            WeightLayout::Columns => (outer, inner, 1, false),
+        }
+    }
+
+    /// Input and output channels.
+    pub fn channels(&self) -> (usize, usize) {
+        let (outer, inner, groups, outputs_first) = self.dimensions();
+        if outputs_first { (inner * groups, outer) } else { (outer, inner * groups) }
+    }
+
+    /// The axis of the operator's input and output that holds channels, from the end if negative.
+    pub fn channel_axis(&self) -> i64 {
+        if matches!(self.layout, WeightLayout::Rows | WeightLayout::Columns) { -1 } else { 1 }
+    }
+
+    /// Calls `visit` with each value's position, input channel and output channel.
+    pub fn for_each(&self, mut visit: impl FnMut(usize, usize, usize)) {
+        let (outer, inner, groups, outputs_first) = self.dimensions();
+        let taps = self.stored.count() / (outer * inner);
+        for i in 0..outer {
+            let first = i / (outer / groups) * inner;
+            for j in 0..inner {
+                let (input, output) = if outputs_first { (first + j, i) } else { (i, first + j) };
+                (0..taps).for_each(|tap| visit((i * inner + j) * taps + tap, input, output));
+            }
+        }
+    }
+
+    /// The values in the same order as `other`'s, if the two have the same dimensions.
+    pub fn values_like(&self, other: &Weight) -> Option<Tensor> {
+        let flipped = self.layout != other.layout && self.channel_axis() == -1 && other.channel_axis() == -1;
+        let real = if flipped { self.stored.transpose(&[1, 0]).ok()? } else { self.stored.clone() };
+        (real.shape() == other.stored.shape() && self.channels() == other.channels())
+            .then(|| real.cast(DType::F32).ok())?
+    }
+
+    /// The signs of the first values of the first output channels, which no rescaling changes.
+    pub fn sketch(&self) -> Option<Vec<Vec<i8>>> {
+        const SIDE: usize = 48;
+        let (_, _, _, outputs_first) = self.dimensions();
+        let corner = (0..2)
+            .try_fold(self.stored.clone(), |part, axis| part.narrow(axis, 0, part.shape()[axis].min(SIDE)));
+        let mut order: Vec<usize> = (0..self.stored.rank()).collect();
+        order.swap(0, usize::from(!outputs_first));
+        let rows = corner.ok()?.transpose(&order).ok()?;
+        let sign = |&value: &f32| i8::from(value > 0.0) - i8::from(value < 0.0);
+        Some(
+            rows.to_vec()
+                .ok()?
+                .chunks(rows.count() / rows.shape()[0])
+                .map(|row| row.iter().map(sign).collect())
+                .collect(),
+        )
+    }
+}
+
+/// The mean square of a stored tensor's rounding error, relative to the mean square of its values.
+pub fn rounding_share(stored: &Tensor, mean_square: f64) -> f64 {
+    match stored.grid() {
+        Some(grid) => {
+            grid.scales.iter().map(|&step| f64::from(step).powi(2) / 12.0).sum::<f64>()
+                / grid.scales.len() as f64
+                / mean_square
+        }
+        None if stored.dtype().is_narrow_float() => 1e-5,
+        None => 1e-11,
+    }
+}
+
+impl Skeleton<'_> {
+    pub fn constant(&self, op: OpId, operand: usize) -> Option<Tensor> {
+        let node = self.node(op);
+        (self.classes[node.operand(operand)?] == Class::Constant)
+            .then(|| constant_operand(self.graph, node, operand))?
+    }
+
+    /// Each with its position among the operands.
+    pub fn constants(&self, op: OpId) -> Vec<(usize, Tensor)> {
+        let decoded = |index: usize| {
+            Some((index, self.graph.decoded(self.node(op).operand(index)?, self.constant(op, index)?)))
+        };
+        let as_stored = |index: usize| {
+            self.constant(op, index).filter(|tensor| tensor.dtype().is_float()).map(|tensor| (index, tensor))
+        };
+        (0..self.node(op).operands.len())
+            .filter_map(|index| as_stored(index).or_else(|| decoded(index)))
+            .collect()
+    }
+
+    pub fn weight(&self, op: OpId) -> Option<Weight> {
+        let Role::Linear(linear) = self.node(op).role else { return None };
+        let mut stored = self
+            .constant(op, 1)
+            .filter(|weight| weight.count() > 0 && weight.rank() >= 2 && weight.dtype().is_float())?;
+        if linear.accumulates {
+            stored = self.scale_codes(op, stored, linear.layout)?;
+        }
+        let bias = self.constant(op, 2).map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
+        let after = Affine {
+            gain: vec![linear.weight_factor],
+            shift: bias.iter().map(|bias| bias * linear.bias_factor).collect(),
+        };
+        let weight = Weight { stored, layout: linear.layout, after };
+        let fits = (weight.channel_axis() == 1 || weight.stored.rank() == 2)
+            && [1, weight.channels().1].contains(&bias.len());
+        (fits && self.shape(self.ops[op].outputs[0]).is_some()).then_some(weight)
+    }
+
+    /// An integer Conv or MatMul leaves its weight's scale to the Mul after it, which also applies the input's.
+    fn scale_codes(&self, op: OpId, codes: Tensor, layout: WeightLayout) -> Option<Tensor> {
+        let forms = self.signals[self.ops[op].outputs[0]].values.iter();
+        let mul = forms.filter_map(|&form| self.graph.producer(form)).find(|node| node.role == Role::Mul)?;
+        let factor = mul.reads().find(|&value| self.classes[value] != Class::Data)?;
+        let scales: Vec<f32> = match self.graph.constant(factor) {
+            Some(both) => {
+                let input_scale = self.grid(self.node(op).operand(0)?)?.scales[0];
+                both.to_vec::<f32>().ok()?.iter().map(|scale| scale / input_scale).collect()
+            }
+            None => self
+                .graph
+                .producer(factor)?
+                .reads()
+                .find_map(|value| self.graph.constant(value))?
+                .to_vec()
+                .ok()?,
+        };
+        let (mut grid, axis) = (codes.grid()?.clone(), if layout == WeightLayout::Columns { 1 } else { 0 });
+        let count = scales.len().max(grid.zeros.len());
+        if count > 1 {
+            grid.granularity = Granularity::Channel { axis };
+        }
+        grid.scales = scales.iter().cycle().take(count).copied().collect();
+        grid.zeros = grid.zeros.iter().cycle().take(count).copied().collect();
+        [1, codes.shape()[axis]].contains(&count).then(|| codes.on_grid(grid, DType::F32))
+    }
+
+    /// What an op does to its one port, if that is a gain and a shift per entry of `axis`.
+    pub fn affine(&self, op: OpId, axis: i64) -> Option<Affine> {
+        let (node, &[port]) = (self.node(op), &self.ops[op].ports[..]) else { return None };
+        let shape = self.shape(port).filter(|&shape| self.shape(self.ops[op].outputs[0]) == Some(shape))?;
+        let axis = crate::tensor::shape::position(axis, shape.len())?;
+        if let Role::BatchNorm { epsilon } = node.role {
+            let vector = |index: usize| {
+                self.constant(op, index)?
+                    .into_vec::<f64>()
+                    .ok()
+                    .filter(|vector| axis == 1 && vector.len() == shape[1])
+            };
+            let (scale, bias, mean, variance) = (vector(1)?, vector(2)?, vector(3)?, vector(4)?);
+            let gain: Vec<f64> = scale
+                .iter()
+                .zip(variance)
+                .map(|(scale, variance)| scale / (variance + epsilon).sqrt())
+                .collect();
+            return Some(Affine {
+                shift: (0..gain.len()).map(|i| bias[i] - mean[i] * gain[i]).collect(),
+                gain,
+            });
+        }
+        if !matches!(node.role, Role::Add | Role::Sub | Role::Mul | Role::Div) || node.operands.len() != 2 {
+            return None;
+        }
+        let (index, constant) = self.constants(op).pop()?;
+        let along_axis =
+            (axis + constant.rank()).checked_sub(shape.len()).map_or(1, |own| constant.shape()[own]);
+        let values: Vec<f64> =
+            constant.to_vec().ok().filter(|values| values.len() == along_axis && along_axis > 0)?;
+        let mapped = |map: fn(f64) -> f64| values.iter().copied().map(map).collect();
+        match (node.role, index) {
+            (Role::Add, _) => Some(Affine { gain: vec![1.0], shift: values }),
+            (Role::Sub, 1) => Some(Affine { gain: vec![1.0], shift: mapped(|value| -value) }),
+            (Role::Mul, _) => Some(Affine { gain: values, shift: vec![0.0] }),
+            (Role::Div, 1) => Some(Affine { gain: mapped(f64::recip), shift: vec![0.0] }),
+            _ => None,
+        }
+    }
+
+    /// The bounds of a Relu or Clip, found by running it.
+    pub fn clamp_bounds(&self, op: OpId) -> Option<(f64, f64)> {
+        let node = Some(self.node(op)).filter(|node| node.role == Role::Clamp)?;
+        let mut inputs: Vec<_> =
+            node.inputs.iter().map(|input| self.graph.constant((*input)?).cloned()).collect();
+        *inputs.first_mut()? = Tensor::new(DType::F32, &[2], vec![f32::NEG_INFINITY, f32::INFINITY]).ok();
+        let bounds: Vec<f64> = run_node(node, inputs).ok()?.pop()?.into_vec().ok()?;
+        Some((bounds[0], bounds[1]))
+    }
+}

@@ -1,0 +1,202 @@
+//! What one model has folded into a Conv or MatMul, or into a quantizer, and the other spells out.
+
+use super::Sides;
+use super::constants::{Affine, Weight, at, rounding_share};
+use super::matching::Matching;
+use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
+use crate::graph::Role;
+
+/// Sums over each output channel of two weights, `w` the float one and `q` the other.
+#[derive(Clone, Copy, Default)]
+pub struct RowSums {
+    pub ww: f64,
+    pub wq: f64,
+    pub qq: f64,
+}
+
+/// A matched Conv or MatMul, with the unmatched per-channel arithmetic that it stands for.
+pub struct Unit {
+    pub weights: [Weight; 2],
+    /// What each side does to the sums: its bias, and then its tail.
+    pub after: [Affine; 2],
+    pub tails: [Vec<OpId>; 2],
+    pub ends: [SignalId; 2],
+    /// The quantized side's input over the float side's, from unmatched factors just before them.
+    pub lead: Vec<f64>,
+    /// The signals before those factors.
+    pub starts: [SignalId; 2],
+    /// Without `after`, and with `lead` undone.
+    rows: Vec<RowSums>,
+}
+
+fn row_sums(weights: &[Weight; 2], input_scale: &[f64]) -> Option<Vec<RowSums>> {
+    let tensors = [weights[0].values_like(&weights[0])?, weights[1].values_like(&weights[0])?];
+    let (float, quantized) = (tensors[0].values::<f32>().ok()?, tensors[1].values::<f32>().ok()?);
+    let (inputs, outputs) = weights[0].channels();
+    let (input_scale, mut rows) =
+        ((0..inputs).map(|i| at(input_scale, i)).collect::<Vec<_>>(), vec![RowSums::default(); outputs]);
+    weights[0].for_each(|index, input, output| {
+        let (w, q, row) =
+            (f64::from(float[index]), f64::from(quantized[index]) * input_scale[input], &mut rows[output]);
+        *row = RowSums { ww: row.ww + w * w, wq: row.wq + w * q, qq: row.qq + q * q };
+    });
+    Some(rows)
+}
+
+fn with_gains(rows: &[RowSums], [float, quantized]: [&Affine; 2]) -> Vec<RowSums> {
+    let scaled = |(channel, row): (usize, &RowSums)| {
+        let (w, q) = (at(&float.gain, channel), at(&quantized.gain, channel));
+        RowSums { ww: row.ww * w * w, wq: row.wq * w * q, qq: row.qq * q * q }
+    };
+    rows.iter().enumerate().map(scaled).collect()
+}
+
+/// How far apart two layers are. The angle between their channels counts too, since a rescaling keeps it.
+fn misfit(rows: &[RowSums], after: [&Affine; 2]) -> f64 {
+    let channel = |(index, row): (usize, RowSums)| {
+        let (w, q) = (at(&after[0].shift, index), at(&after[1].shift, index));
+        let (ww, wq, qq) = (row.ww + w * w, row.wq + w * q, row.qq + q * q);
+        if ww * qq > 0.0 { 0.1 * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - wq / (ww * qq).sqrt() } else { 0.0 }
+    };
+    with_gains(rows, after).into_iter().enumerate().map(channel).sum::<f64>() / rows.len() as f64
+}
+
+/// The ways that a Conv or MatMul can end: after none, one or more of the unmatched affine ops that follow it.
+fn endings(
+    side: &Skeleton,
+    partners: &[Option<OpId>],
+    op: OpId,
+    weight: &Weight,
+) -> Vec<(Vec<OpId>, SignalId, Affine)> {
+    let mut endings = vec![(Vec::new(), side.ops[op].outputs[0], weight.after.clone())];
+    while let Some((tail, end, after)) = endings.last()
+        && let Some(next) =
+            side.sole_consumer(*end).filter(|&next| partners[next].is_none() && tail.len() < 8)
+        && let Some(affine) = side.affine(next, weight.channel_axis())
+    {
+        endings.push(([&tail[..], &[next]].concat(), side.ops[next].outputs[0], after.then(&affine)));
+    }
+    endings
+}
+
+/// The signals before a Conv or MatMul, back through unmatched affine ops, each with the gain since then.
+fn beginnings(
+    side: &Skeleton,
+    partners: &[Option<OpId>],
+    op: OpId,
+    axis: i64,
+) -> Option<Vec<(SignalId, Affine)>> {
+    let mut beginnings = vec![(*side.ops[op].ports.first()?, Affine::identity())];
+    while let Some((start, since)) = beginnings.last()
+        && let Some(before) =
+            side.signals[*start].producer.filter(|&before| partners[before].is_none() && beginnings.len() < 8)
+        && let Some(affine) = side.affine(before, axis)
+    {
+        beginnings.push((side.ops[before].ports[0], affine.then(since)));
+    }
+    Some(beginnings)
+}
+
+impl Unit {
+    /// The weights decide how much was folded: a neighbouring op may as well have become part of something else.
+    pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<Unit> {
+        let weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
+        let before = |side: usize| {
+            beginnings(&sides[side], &matching.partners[side], ops[side], weights[0].channel_axis())
+        };
+        let (float_starts, quantized_starts) = (before(0)?, before(1)?);
+        let mut leads = Vec::new();
+        for ((a, float), (b, quantized)) in
+            float_starts.iter().flat_map(|a| quantized_starts.iter().map(move |b| (a, b)))
+        {
+            let lead: Vec<f64> = (0..float.gain.len().max(quantized.gain.len()))
+                .map(|i| at(&quantized.gain, i) / at(&float.gain, i))
+                .collect();
+            let rows = row_sums(&weights, &lead)?;
+            let unexplained: f64 = rows
+                .iter()
+                .map(
+                    |row| if row.ww * row.qq > 0.0 { 1.0 - row.wq * row.wq / (row.ww * row.qq) } else { 0.0 },
+                )
+                .sum();
+            leads.push((unexplained / rows.len() as f64, [*a, *b], lead, rows));
+        }
+        let (_, starts, lead, rows) =
+            leads.into_iter().reduce(|best, next| if next.0 < 0.5 * best.0 - 1e-9 { next } else { best })?;
+
+        let [float_ends, quantized_ends] =
+            [0, 1].map(|side| endings(&sides[side], &matching.partners[side], ops[side], &weights[side]));
+        let is_batch_norm = |&op: &OpId| matches!(sides[0].node(op).role, Role::BatchNorm { .. });
+        let surely_folded = float_ends
+            .iter()
+            .rposition(|(tail, ..)| quantized_ends.len() == 1 && tail.last().is_some_and(is_batch_norm));
+        let choices = float_ends[surely_folded.unwrap_or(0)..]
+            .iter()
+            .flat_map(|a| quantized_ends.iter().map(move |b| (a, b)));
+        let (_, a, b) = choices
+            .map(|(a, b)| (misfit(&rows, [&a.2, &b.2]), a, b))
+            .reduce(|best, next| if next.0 < best.0 - 1e-9 { next } else { best })?;
+        Some(Unit {
+            weights,
+            after: [a.2.clone(), b.2.clone()],
+            tails: [a.0.clone(), b.0.clone()],
+            ends: [a.1, b.1],
+            lead,
+            starts,
+            rows,
+        })
+    }
+
+    /// The sums for the whole unit, if the quantized side's input is `input_scale` times the float side's.
+    pub fn rows(&self, input_scale: Option<&[f64]>) -> Option<Vec<RowSums>> {
+        let rows = match input_scale {
+            Some(scale) => &row_sums(&self.weights, &self.input_factors(scale))?,
+            None => &self.rows,
+        };
+        Some(with_gains(rows, self.after.each_ref()))
+    }
+
+    pub fn input_factors(&self, input_scale: &[f64]) -> Vec<f64> {
+        (0..self.weights[0].channels().0).map(|i| at(input_scale, i) * at(&self.lead, i)).collect()
+    }
+
+    /// The share of the quantized weight's energy that rounding alone accounts for.
+    pub fn rounding_share(&self) -> f64 {
+        let stored = &self.weights[1].stored;
+        let mean_square = stored.grid().and_then(|_| {
+            let real = stored.clone().cast(crate::tensor::DType::F32).ok()?;
+            let values = real.values::<f32>().ok()?;
+            Some(quantscope_kernels::moments(values, values).reference_energy / values.len() as f64)
+        });
+        rounding_share(stored, mean_square.unwrap_or(1.0))
+    }
+}
+
+/// The unmatched activations after a float signal that the quantized side has no op for, since its
+/// quantizer's range does the clamping or its operator includes them.
+pub fn folded_activations(
+    sides: &Sides,
+    matching: &Matching,
+    [mut end, quantized]: [SignalId; 2],
+    mut fused: bool,
+) -> Vec<OpId> {
+    let [float, other] = sides;
+    let quantizers = other.quantizers(quantized);
+    let clamps = |(low, high): (f64, f64)| {
+        quantizers.iter().any(|quantizer| {
+            let Quantizer::Static(grid) = quantizer else { return false };
+            let step = f64::from(grid.scales.iter().copied().fold(0.0, f32::max));
+            grid.range().0 > low - step && grid.range().1 < high + step
+        })
+    };
+    let mut folded = Vec::new();
+    while let Some(next) = float
+        .sole_consumer(end)
+        .filter(|&next| matching.partners[0][next].is_none() && float.ops[next].ports.len() == 1)
+        && (std::mem::take(&mut fused) || float.clamp_bounds(next).is_some_and(clamps))
+    {
+        folded.push(next);
+        end = float.ops[next].outputs[0];
+    }
+    folded
+}

@@ -1,0 +1,109 @@
+//! How alike two ops are, apart from where they sit. It breaks ties between siblings.
+
+use super::Sides;
+use super::skeleton::{OpId, Skeleton};
+use crate::tensor::Tensor;
+use std::cell::OnceCell;
+
+type Sketch = Option<Vec<Vec<i8>>>;
+
+pub struct Likeness<'a> {
+    sides: &'a Sides<'a>,
+    sketches: [Vec<OnceCell<Sketch>>; 2],
+}
+
+fn sign_agreement(a: &[Vec<i8>], b: &[Vec<i8>]) -> f64 {
+    let (mut agreed, mut counted) = (0, 1);
+    for (a, b) in a.iter().zip(b) {
+        let products = || a.iter().zip(b).map(|(&a, &b)| i32::from(a * b));
+        // A folded batch norm may flip a whole channel.
+        agreed += products().sum::<i32>().abs();
+        counted += products().map(i32::abs).sum::<i32>();
+    }
+    f64::from(agreed) / f64::from(counted)
+}
+
+/// 1 for equal tensors, falling to 0 as they part.
+fn closeness(a: &Tensor, b: &Tensor) -> Option<f64> {
+    const SAMPLED: usize = 1 << 12;
+    let head =
+        |tensor: &Tensor| tensor.view(0, &[tensor.count().min(SAMPLED)], &[1]).ok()?.into_vec::<f64>().ok();
+    let (a, b, exact) = (head(a).filter(|_| a.count() == b.count())?, head(b)?, !a.dtype().is_float());
+    let distance: f64 = a.iter().zip(&b).map(|(a, b)| (a - b).powi(2)).sum();
+    let size: f64 = a.iter().chain(&b).map(|value| value * value).sum();
+    Some(if a == b {
+        1.0
+    } else if exact {
+        0.0
+    } else {
+        (1.0 - distance / size).max(0.0)
+    })
+}
+
+impl<'a> Likeness<'a> {
+    pub fn new(sides: &'a Sides<'a>) -> Self {
+        Likeness { sides, sketches: sides.each_ref().map(|side| vec![OnceCell::new(); side.ops.len()]) }
+    }
+
+    /// From 0 to 1. Ops with no constants score 1.
+    pub fn of_constants(&self, ops: [OpId; 2]) -> f64 {
+        let [float, quantized] = self.sides;
+        if float.is_weighted(ops[0]) {
+            let sketch = |side: usize| {
+                self.sketches[side][ops[side]].get_or_init(|| self.sides[side].weight(ops[side])?.sketch())
+            };
+            if let (Some(a), Some(b)) = (sketch(0), sketch(1)) {
+                let same_size = (a.len(), a[0].len()) == (b.len(), b[0].len());
+                return if same_size { sign_agreement(a, b) } else { 0.0 };
+            }
+        }
+        let (a, b) = (float.constants(ops[0]), quantized.constants(ops[1]));
+        a.iter().zip(&b).map(|((_, a), (_, b))| closeness(a, b).unwrap_or(0.0)).fold(1.0, f64::min)
+    }
+
+    pub fn share_a_name(&self, ops: [OpId; 2]) -> bool {
+        let names = |side: usize| {
+            let skeleton = &self.sides[side];
+            skeleton.signals[skeleton.ops[ops[side]].outputs[0]]
+                .values
+                .iter()
+                .map(|&value| skeleton.graph.name(value))
+        };
+        names(0).any(|name| names(1).any(|other| name == other))
+    }
+
+    /// Names weigh least: tools reuse them for different tensors.
+    pub fn score(&self, ops: [OpId; 2]) -> f64 {
+        let [a, b] = [0, 1].map(|side| self.sides[side].node(ops[side]));
+        let same_port_order = self.sides[0].port_positions(ops[0]) == self.sides[1].port_positions(ops[1]);
+        let bonus = |earned: bool, weight: f64| if earned { weight } else { 0.0 };
+        4.0 * self.of_constants(ops)
+            + bonus(a.attributes == b.attributes, 1.0)
+            + bonus(same_port_order, 0.1)
+            + bonus(self.share_a_name(ops), 0.004)
+            + bonus(!a.name.is_empty() && a.name == b.name, 0.002)
+    }
+}
+
+impl Skeleton<'_> {
+    fn port_positions(&self, op: OpId) -> Vec<bool> {
+        self.node(op)
+            .operands
+            .iter()
+            .map(|operand| operand.is_some_and(|value| self.signal_of[value].is_some()))
+            .collect()
+    }
+
+    /// Whether two ops that read the same ports are bound to give the same result.
+    pub fn are_duplicates(&self, a: OpId, b: OpId) -> bool {
+        let (a, b) = (self.node(a), self.node(b));
+        let known = |value: usize| self.graph.constant(value).or(self.probe.kept[value].as_ref());
+        let same = |(a, b): (usize, usize)| match (self.signal_of[a], self.signal_of[b]) {
+            (Some(_), Some(_)) => true,
+            _ => a == b || known(a).is_some() && known(a) == known(b),
+        };
+        (&a.op, &a.attributes, a.inputs.len()) == (&b.op, &b.attributes, b.inputs.len())
+            && !a.attributes.contains('…')
+            && a.reads().zip(b.reads()).all(same)
+    }
+}

@@ -1,0 +1,99 @@
+//! Pairs the layers of two models, once, before the samples are shared out. Structure, weights and
+//! names decide. Activations only confirm, since they disagree exactly where a model is broken.
+
+mod confirm;
+mod constants;
+mod factor;
+mod folding;
+mod likeness;
+mod matching;
+mod pairing;
+mod probe;
+mod rescale;
+mod skeleton;
+mod unpaired;
+mod weights;
+
+pub use probe::{Facts, Probe};
+pub use skeleton::{Class, Quantizer, SignalId, Skeleton};
+pub use unpaired::Unpaired;
+pub use weights::WeightPair;
+
+use crate::error::Result;
+use crate::tensor::{DType, Tensor};
+use std::collections::HashSet;
+
+/// The float model, then the quantized one.
+pub type Sides<'a> = [Skeleton<'a>; 2];
+
+pub struct Pair {
+    pub signals: [SignalId; 2],
+    /// What the quantized side's channels were multiplied by. It broadcasts to the float side's shape.
+    pub factor: Option<Tensor>,
+}
+
+/// The quantized side's tensor in the float side's shape and scale.
+pub fn conform(other: Tensor, reference: &Tensor, factor: Option<&Tensor>) -> Result<Tensor> {
+    let other = if other.count() == reference.count() { other.reshape(reference.shape())? } else { other };
+    let Some(factor) = factor else { return Ok(other) };
+    let (shape, factors) = (other.shape().to_vec(), factor.broadcast_to(other.shape())?);
+    let mut values = other.into_vec::<f32>()?;
+    values.iter_mut().zip(factors.values::<f32>()?).for_each(|(value, factor)| *value /= factor);
+    Tensor::new(DType::F32, &shape, values)
+}
+
+pub struct Alignment {
+    /// In the float model's order.
+    pub pairs: Vec<Pair>,
+    /// The tensors of each model that have no counterpart.
+    pub unpaired: [Vec<Unpaired>; 2],
+}
+
+/// `feeds` gives, for each input of the quantized model, the float input that it takes.
+pub fn align(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(WeightPair)) -> Alignment {
+    let [float, quantized] = sides;
+    // The inputs are the first signals.
+    let mut seeds: Vec<[SignalId; 2]> =
+        feeds.iter().enumerate().map(|(input, &feed)| [feed, input]).collect();
+    let likeness = likeness::Likeness::new(sides);
+    let matching = matching::match_ops(sides, &likeness, &seeds);
+    let named_alike = |&output: &usize| {
+        let other = quantized
+            .graph
+            .outputs
+            .iter()
+            .find(|&&other| quantized.graph.name(other) == float.graph.name(output))?;
+        Some([float.signal_of[output]?, quantized.signal_of[*other]?])
+    };
+    seeds.extend(float.graph.outputs.iter().filter_map(named_alike));
+    let pairing = pairing::pair_signals(sides, &matching, &likeness, &seeds);
+    let scales = rescale::find_rescaling(sides, &matching, &pairing);
+    let pair = |(signal, counterpart): (SignalId, &Option<SignalId>)| match &scales[signal] {
+        Some(scaled) if !scaled.comparable => None,
+        scaled => Some(Pair {
+            signals: [signal, (*counterpart)?],
+            factor: scaled.as_ref().map(|scaled| scaled.factor.clone()),
+        }),
+    };
+    let mut pairs: Vec<Pair> = pairing.counterparts.iter().enumerate().filter_map(pair).collect();
+    let transformed = confirm::transformed_signals(sides, &pairs);
+    pairs.retain(|pair| !transformed.contains(&pair.signals[0]));
+
+    let mut paired_weights = HashSet::new();
+    weights::WeightPairer {
+        sides,
+        matching: &matching,
+        pairing: &pairing,
+        scales: &scales,
+        transformed: &transformed,
+    }
+    .visit(|pair| {
+        paired_weights.insert(pair.value);
+        visit_weight(pair);
+    });
+    let unpaired = [
+        unpaired::of_float(float, &pairing, &pairs, &paired_weights),
+        unpaired::of_quantized(quantized, &pairing),
+    ];
+    Alignment { pairs, unpaired }
+}

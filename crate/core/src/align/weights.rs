@@ -1,0 +1,176 @@
+//! Pairs each float weight with its quantized form, once folding and rescaling are undone.
+
+use super::Sides;
+use super::constants::at;
+use super::factor;
+use super::folding::Unit;
+use super::matching::Matching;
+use super::pairing::Pairing;
+use super::rescale::Scaled;
+use super::skeleton::{OpId, Quantizer, SignalId};
+use crate::graph::{Graph, Role, ValueId};
+use crate::tensor::{DType, Tensor};
+use std::collections::HashSet;
+
+pub struct WeightPair {
+    /// The float model's stored tensor.
+    pub value: ValueId,
+    /// The float signal that it helps to make.
+    pub signal: SignalId,
+    pub reference: Tensor,
+    pub other: Tensor,
+    pub quantizer: Option<Quantizer>,
+    /// Batch norm or the like was folded in, or a rescaling undone.
+    pub adjusted: bool,
+}
+
+/// The tensor in the file that a constant was computed from.
+pub fn stored_value(graph: &Graph, mut value: ValueId) -> ValueId {
+    while let Some(source) =
+        graph.producer(value).filter(|node| node.role != Role::Other).and_then(|node| node.operand(0))
+    {
+        value = source;
+    }
+    value
+}
+
+fn quantizer_of(stored: &Tensor) -> Option<Quantizer> {
+    let narrow = stored.dtype().is_narrow_float().then(|| Quantizer::Cast(stored.dtype()));
+    stored.grid().cloned().map(Quantizer::Static).or(narrow)
+}
+
+pub struct WeightPairer<'a> {
+    pub sides: &'a Sides<'a>,
+    pub matching: &'a Matching,
+    pub pairing: &'a Pairing,
+    pub scales: &'a [Option<Scaled>],
+    /// The weights on either side of these signals cannot be compared.
+    pub transformed: &'a HashSet<SignalId>,
+}
+
+impl WeightPairer<'_> {
+    /// One at a time, since a pair may be large.
+    pub fn visit(&self, mut visit: impl FnMut(WeightPair)) {
+        let mut seen = HashSet::new();
+        for (op, partner) in
+            self.matching.partners[0].iter().enumerate().filter_map(|(op, partner)| Some((op, (*partner)?)))
+        {
+            let own = &self.sides[0].ops[op];
+            let end = self.pairing.fused_into[own.outputs[0]].unwrap_or(own.outputs[0]);
+            if own.ports.iter().chain([&end]).any(|signal| self.transformed.contains(signal)) {
+                continue;
+            }
+            let pairs = match &self.pairing.units[op] {
+                Some(unit) => self.of_unit([op, partner], unit),
+                None => self.of_other([op, partner]),
+            };
+            let other_constants: Vec<_> = self.sides[1]
+                .node(partner)
+                .reads()
+                .filter(|&value| self.sides[1].graph.constant(value).is_some())
+                .collect();
+            pairs
+                .into_iter()
+                .flatten()
+                .filter(|pair| seen.insert((pair.value, other_constants.clone())))
+                .for_each(&mut visit);
+        }
+    }
+
+    fn of_unit(&self, [op, partner]: [OpId; 2], unit: &Unit) -> Option<Vec<WeightPair>> {
+        let float = &self.sides[0];
+        let (weight, signal) = (&unit.weights[0], unit.ends[0]);
+        let channel_factors = |signal: SignalId| match &self.scales[signal] {
+            Some(scaled) => {
+                factor::per_channel(&scaled.factor, weight.channel_axis(), float.shape(signal)?.len())
+            }
+            None => Some(vec![1.0]),
+        };
+        let (inputs, outputs) =
+            (unit.input_factors(&channel_factors(unit.starts[0])?), channel_factors(signal)?);
+        let adjusted = [&inputs, &outputs, &unit.after[0].gain, &unit.after[1].gain]
+            .into_iter()
+            .flatten()
+            .any(|&factor| factor != 1.0);
+        let (mut reference, mut other) = (weight.values_like(weight)?, unit.weights[1].values_like(weight)?);
+        if adjusted {
+            let (mut own, mut theirs) = (reference.into_vec::<f32>().ok()?, other.into_vec::<f32>().ok()?);
+            weight.for_each(|index, input, output| {
+                own[index] *= at(&unit.after[0].gain, output) as f32;
+                theirs[index] *=
+                    (inputs[input] * at(&unit.after[1].gain, output) / at(&outputs, output)) as f32;
+            });
+            reference = Tensor::new(DType::F32, weight.stored.shape(), own).ok()?;
+            other = Tensor::new(DType::F32, weight.stored.shape(), theirs).ok()?;
+        }
+        let value = stored_value(float.graph, float.node(op).operand(1)?);
+        let mut pairs = vec![WeightPair {
+            value,
+            signal,
+            reference,
+            other,
+            quantizer: quantizer_of(&unit.weights[1].stored),
+            adjusted,
+        }];
+
+        let bias_in = |side: usize, op: OpId| {
+            let added = unit.tails[side].iter().filter(|&&op| self.sides[side].node(op).role == Role::Add);
+            let own = self.sides[side].constant(op, 2).map(|bias| (op, (2, bias)));
+            own.or_else(|| added.filter_map(|&op| Some((op, self.sides[side].constants(op).pop()?))).next())
+        };
+        let offset = [unit.starts[0], signal]
+            .iter()
+            .flat_map(|&signal| &self.scales[signal])
+            .any(|scaled| !scaled.comparable);
+        let shifted_before = unit.starts[0] != float.ops[op].ports[0];
+        if let Some((holder, (index, _))) = bias_in(0, op).filter(|_| !offset && !shifted_before) {
+            let channels = weight.channels().1;
+            let bias = |side: usize, factors: &[f64]| {
+                Tensor::collect(
+                    DType::F32,
+                    &[channels],
+                    &(0..channels)
+                        .map(|i| at(&unit.after[side].shift, i) / at(factors, i))
+                        .collect::<Vec<_>>(),
+                )
+            };
+            pairs.push(WeightPair {
+                value: stored_value(float.graph, float.node(holder).operand(index)?),
+                signal,
+                reference: bias(0, &[1.0]).ok()?,
+                other: bias(1, &outputs).ok()?,
+                quantizer: bias_in(1, partner).and_then(|(_, (_, stored))| quantizer_of(&stored)),
+                adjusted,
+            });
+        }
+        Some(pairs)
+    }
+
+    fn of_other(&self, [op, partner]: [OpId; 2]) -> Option<Vec<WeightPair>> {
+        let [float, quantized] = self.sides;
+        let (own, signal) = (&float.ops[op], float.ops[op].outputs[0]);
+        self.pairing.counterparts[self.pairing.fused_into[signal].unwrap_or(signal)]?;
+        let rescaled = own.ports.iter().chain([&signal]).any(|&signal| self.scales[signal].is_some());
+        let is_weight = |(_, tensor): &(usize, Tensor)| tensor.dtype().is_float();
+        let [references, others] =
+            [float.constants(op), quantized.constants(partner)].map(|all| all.into_iter().filter(is_weight));
+        let pair = |((index, reference), (_, stored)): ((usize, Tensor), (usize, Tensor))| {
+            let quantizer = quantizer_of(&stored);
+            let mut other = (stored.count() == reference.count()
+                && (reference.count() > 1 || quantizer.is_some()))
+            .then_some(stored)?;
+            if rescaled {
+                // A rescaled gain is where the factor was read from, so it would always score perfectly.
+                let scaled = self.scales[signal].as_ref().filter(|_| float.node(op).role == Role::Add)?;
+                other = factor::combine(&other, &scaled.factor, |value, factor| value / factor)?
+                    .reshape(reference.shape())
+                    .ok()?;
+            }
+            let value = stored_value(float.graph, float.node(op).operand(index)?);
+            Some(WeightPair { value, signal, reference, other, quantizer, adjusted: rescaled })
+        };
+        let is_setting =
+            matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select { .. });
+        (!is_setting).then(|| references.zip(others).filter_map(pair).collect())
+    }
+}

@@ -1,0 +1,188 @@
+//! Compares two models on a dataset. Samples are measured independently, by any number of threads
+//! or workers, and their scores are merged in the order of the samples.
+
+mod measure;
+mod parts;
+mod plan;
+mod score;
+
+pub use measure::on_sample;
+
+use crate::align::{Probe, Skeleton};
+use crate::data::Dataset;
+use crate::error::{Error, Result};
+use crate::graph::Dim;
+use crate::model::Model;
+use crate::report::{self, Report};
+use crate::tensor::Tensor;
+use plan::Plan;
+use score::{Score, Scoring};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub struct Comparison {
+    /// The float model, then the quantized one.
+    models: [Model; 2],
+    dataset: Dataset,
+    /// For each input of the quantized model, the float input that it takes.
+    feeds: Vec<usize>,
+    plan: Plan,
+    /// What keeps some layers from being compared.
+    problems: Vec<Error>,
+}
+
+/// `total` and `own` for each layer; then each judged output, followed by its parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SampleScores(Vec<Score>);
+
+/// Sums samples in their own order, whatever order they arrive in, so that the result does not
+/// depend on how they were shared out.
+#[derive(Default)]
+pub struct Totals {
+    sums: Vec<Score>,
+    merged: usize,
+    early: BTreeMap<usize, SampleScores>,
+}
+
+impl Totals {
+    pub fn add(&mut self, sample: usize, scores: SampleScores) {
+        self.early.insert(sample, scores);
+        while let Some(SampleScores(scores)) = self.early.remove(&self.merged) {
+            self.sums.resize(scores.len(), Score::default());
+            self.sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
+            self.merged += 1;
+        }
+    }
+}
+
+/// By name, and by order for the names that differ.
+fn match_inputs([float, quantized]: &[Model; 2]) -> Result<Vec<usize>> {
+    let [own, other] = [float, quantized]
+        .map(|model| model.graph.inputs.iter().map(|&input| model.graph.name(input)).collect::<Vec<_>>());
+    let mut spare = (0..own.len()).filter(|&index| !other.contains(&own[index]));
+    let feed = |name: &&str| {
+        own.iter().position(|own| own == name).or_else(|| spare.next().filter(|_| own.len() == other.len()))
+    };
+    other.iter().map(feed).collect::<Option<_>>().ok_or_else(|| {
+        invalid!(
+            "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
+            quantized.path,
+            float.path
+        )
+    })
+}
+
+/// The float model's inputs as the quantized model takes them.
+fn feed([float, quantized]: &[Model; 2], feeds: &[usize], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let graph = &quantized.graph;
+    let convert = |(&input, &feed): (&usize, &usize)| {
+        let tensor = float.graph.decoded(float.graph.inputs[feed], inputs[feed].clone()).real()?;
+        let Some(declared) = &graph.values[input].declared else { return Ok(tensor) };
+        let fits = |dims: &Vec<Dim>| crate::data::fits(dims, tensor.shape());
+        let takes_floats = declared.dtype.is_float() || graph.values[input].encoding.is_some();
+        ensure!(
+            declared.shape.as_ref().is_none_or(fits) && (takes_floats || !tensor.dtype().is_float()),
+            "{}: its input \"{}\" is {declared}, but {} is given {} {:?}. Give two forms of the same model.",
+            quantized.path,
+            graph.name(input),
+            float.path,
+            tensor.dtype(),
+            tensor.shape()
+        );
+        measure::store(graph, input, declared.dtype, tensor)
+    };
+    graph.inputs.iter().zip(feeds).map(convert).collect()
+}
+
+impl Comparison {
+    /// `dataset` holds inputs for the float model. Its first sample is run to learn the shapes.
+    pub fn new(float: Model, quantized: Model, dataset: Dataset) -> Result<Comparison> {
+        let models = [float, quantized];
+        let (feeds, inputs) = (match_inputs(&models)?, dataset.sample(0)?);
+        let mut problems = Vec::new();
+        let mut skeleton = |side: usize, inputs: Vec<Tensor>| -> Result<Skeleton> {
+            let model = &models[side];
+            let probe = Probe::run(&model.graph, inputs)
+                .map_err(|error| on_sample(error.within(&model.path), &dataset.label(0)))?;
+            problems.extend(model.refusal().or(probe.refusal.clone().map(|error| error.within(&model.path))));
+            Ok(Skeleton::new(&model.graph, probe))
+        };
+        let fed = feed(&models, &feeds, &inputs)?;
+        let plan = Plan::new(&[skeleton(0, inputs)?, skeleton(1, fed)?], &feeds)?;
+        Ok(Comparison { models, dataset, feeds, plan, problems })
+    }
+
+    pub fn samples(&self) -> usize {
+        self.dataset.count
+    }
+
+    /// The graph, which is known before any sample is measured.
+    pub fn graph(&self) -> &[report::GraphNode] {
+        &self.plan.graph
+    }
+
+    pub fn report(&self, totals: &Totals) -> Result<Report> {
+        ensure!(
+            totals.merged == self.samples(),
+            "only {} of {} samples were measured",
+            totals.merged,
+            self.samples()
+        );
+        let (plan, float) = (&self.plan, &self.models[0].graph);
+        let mut sums = totals.sums.iter();
+        let mut next =
+            |scoring: Scoring| sums.next().copied().unwrap_or_else(Score::unscored).metrics(scoring);
+        let layer = |(tap, layer): (&plan::Tap, &report::Layer)| report::Layer {
+            total: next(tap.scoring),
+            own: next(tap.scoring),
+            ..layer.clone()
+        };
+        let layers = plan.layers.iter().zip(&plan.layer_reports).map(layer).collect();
+        let judged = plan.judged.iter().map(|judged| {
+            let total = next(judged.tap.scoring);
+            let parts = judged
+                .parts
+                .leaves
+                .iter()
+                .map(|&leaf| report::Part { tensor: float.name(leaf).into(), total: next(Scoring::Numbers) });
+            report::Output::new(float.name(judged.tap.values[0]), total, parts.collect(), Vec::new())
+        });
+        let judged: Vec<report::Output> = judged.collect();
+        let output = |output: &plan::OutputPlan| {
+            let own = output.own.map(|index| judged[index].clone());
+            let (total, parts) = own.map_or_else(
+                || (Score::unscored().metrics(Scoring::Numbers), Vec::new()),
+                |own| (own.total, own.parts),
+            );
+            report::Output::new(
+                &output.name,
+                total,
+                parts,
+                output.stand_ins.iter().map(|&index| judged[index].clone()).collect(),
+            )
+        };
+        Ok(Report {
+            format: report::FORMAT,
+            float_model: self.models[0].name().into(),
+            quantized_model: self.models[1].name().into(),
+            samples: self.samples(),
+            random_inputs: self.dataset.is_random(),
+            data: self.dataset.reading.clone(),
+            problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
+            outputs: plan.outputs.iter().map(output).collect(),
+            layers,
+            weights: plan.weights.clone(),
+            unmatched: plan.unmatched[0].clone(),
+            unmatched_quantized: plan.unmatched[1].clone(),
+            graph: plan.graph.clone(),
+        })
+    }
+
+    fn without_folders(&self, message: &str) -> String {
+        let shortened = self
+            .models
+            .iter()
+            .find_map(|model| Some(format!("{}{}", model.name(), message.strip_prefix(&model.path)?)));
+        shortened.unwrap_or_else(|| message.into())
+    }
+}

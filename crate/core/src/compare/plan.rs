@@ -1,0 +1,220 @@
+//! What to compare, worked out once: the layers, the outputs, and the report that their scores will fill.
+
+use super::parts::Parts;
+use super::score::{Score, Scoring};
+use crate::align::{self, Alignment, Facts, Pair, Quantizer, Sides, SignalId, Skeleton, Unpaired};
+use crate::error::Result;
+use crate::graph::{Role, ValueId};
+use crate::report::{self, Real};
+use crate::tensor::{DType, Granularity, Tensor};
+use std::collections::{BTreeSet, HashMap};
+
+/// Two values that should be equal.
+#[derive(Clone)]
+pub struct Tap {
+    pub values: [ValueId; 2],
+    /// How the float model holds its value.
+    pub dtype: DType,
+    pub factor: Option<Tensor>,
+    pub scoring: Scoring,
+}
+
+/// An output of the float model, or a float tensor that stands in for a discrete one.
+pub struct Judged {
+    pub tap: Tap,
+    pub parts: Parts,
+}
+
+pub struct OutputPlan {
+    pub name: String,
+    /// Indices into [`Plan::judged`].
+    pub own: Option<usize>,
+    pub stand_ins: Vec<usize>,
+}
+
+pub struct Plan {
+    pub layers: Vec<Tap>,
+    pub judged: Vec<Judged>,
+    pub outputs: Vec<OutputPlan>,
+    /// These have no scores yet.
+    pub layer_reports: Vec<report::Layer>,
+    pub weights: Vec<report::Weight>,
+    pub unmatched: [Vec<report::Unmatched>; 2],
+    pub graph: Vec<report::GraphNode>,
+}
+
+fn describe_quantizer(quantizer: &Quantizer) -> report::Quantizer {
+    let plain = |dtype: DType, granularity: &str| report::Quantizer {
+        dtype: dtype.to_string(),
+        granularity: granularity.into(),
+        ..Default::default()
+    };
+    let grid = match quantizer {
+        Quantizer::Static(grid) => grid,
+        Quantizer::Dynamic => return plain(DType::U8, "dynamic"),
+        Quantizer::Cast(dtype) => return plain(*dtype, "cast"),
+    };
+    let granularity = match grid.granularity {
+        Granularity::Tensor => "per tensor".into(),
+        Granularity::Channel { .. } => "per channel".into(),
+        Granularity::Block { size, .. } => format!("per block of {size}"),
+    };
+    let single = grid.granularity == Granularity::Tensor;
+    report::Quantizer {
+        scale: single.then(|| Real(grid.scales[0].into())),
+        zero_point: single.then(|| grid.zeros[0]),
+        range: Some([Real(grid.range().0), Real(grid.range().1)]),
+        ..plain(grid.code, &granularity)
+    }
+}
+
+fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
+    let own = &float.signals[signal];
+    match own.producer.map(|op| float.node(op).role) {
+        Some(Role::Select { row }) if own.reordered => Scoring::Entries { row },
+        _ if own.reordered => Scoring::Entries { row: 1 },
+        _ if float.is_real(own.seen) => Scoring::Numbers,
+        _ => Scoring::Positions,
+    }
+}
+
+fn tap(sides: &Sides, pair: &Pair, values: [ValueId; 2]) -> Tap {
+    let dtype = sides[0].probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
+    Tap { values, dtype, factor: pair.factor.clone(), scoring: scoring_of(&sides[0], pair.signals[0]) }
+}
+
+fn op_name(side: &Skeleton, signal: SignalId) -> String {
+    side.signals[signal].producer.map_or("Input", |op| &side.node(op).op).into()
+}
+
+fn describe_layer([float, quantized]: &Sides, pair: &Pair) -> report::Layer {
+    let [signal, other] = pair.signals;
+    let node = float.signals[signal].producer.map(|op| float.node(op));
+    let Facts { dtype, shape } =
+        float.facts(signal).cloned().unwrap_or(Facts { dtype: DType::F32, shape: Vec::new() });
+    report::Layer {
+        tensor: float.name(signal).into(),
+        node: node.map_or("", |node| &node.name).into(),
+        op: op_name(float, signal),
+        attributes: node.map_or("", |node| &node.attributes).into(),
+        dtype: dtype.to_string(),
+        shape,
+        quantized_tensor: quantized.graph.name(quantized.signals[other].seen).into(),
+        quantizers: quantized.quantizers(other).iter().map(describe_quantizer).collect(),
+        rescaled: pair.factor.is_some(),
+        ..Default::default()
+    }
+}
+
+fn describe_graph(float: &Skeleton) -> Vec<report::GraphNode> {
+    let node = |signal: SignalId| {
+        let operands = float.signals[signal]
+            .producer
+            .into_iter()
+            .flat_map(|op| float.node(op).operands.iter().flatten());
+        let inputs: BTreeSet<SignalId> = operands.filter_map(|&value| float.signal_of[value]).collect();
+        report::GraphNode {
+            tensor: float.name(signal).into(),
+            op: op_name(float, signal),
+            inputs: Vec::from_iter(inputs),
+        }
+    };
+    (0..float.signals.len()).map(node).collect()
+}
+
+/// The last compared floats before a discrete signal.
+fn stand_ins(float: &Skeleton, signal: SignalId, pairs: &HashMap<SignalId, &Pair>) -> BTreeSet<SignalId> {
+    let (mut found, mut visited, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![signal]);
+    while let Some(signal) = stack.pop() {
+        if scoring_of(float, signal) == Scoring::Numbers && pairs.contains_key(&signal) {
+            found.insert(signal);
+        } else if let Some(op) = float.signals[signal].producer {
+            stack.extend(float.ops[op].ports.iter().filter(|&&port| visited.insert(port)));
+        }
+    }
+    found
+}
+
+impl Plan {
+    pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
+        let float = &sides[0];
+        let mut weights = Vec::new();
+        let Alignment { pairs, unpaired } = align::align(sides, feeds, |pair| {
+            weights.push(Score::of(&pair.reference, &pair.other, Scoring::Numbers).map(|score| {
+                report::Weight {
+                    tensor: float.graph.name(pair.value).into(),
+                    layer: float.name(pair.signal).into(),
+                    shape: pair.reference.shape().to_vec(),
+                    quantizer: pair.quantizer.as_ref().map(describe_quantizer),
+                    adjusted: pair.adjusted,
+                    total: score.metrics(Scoring::Numbers),
+                }
+            }));
+        });
+        let seen = |pair: &Pair| [0, 1].map(|side| sides[side].signals[pair.signals[side]].seen);
+        let unmatched = |side: usize| {
+            let describe = |Unpaired { value, reason }: &Unpaired| report::Unmatched {
+                tensor: sides[side].graph.name(*value).into(),
+                reason: reason.clone(),
+            };
+            unpaired[side].iter().map(describe).collect()
+        };
+        let mut plan = Plan {
+            layers: pairs.iter().map(|pair| tap(sides, pair, seen(pair))).collect(),
+            judged: Vec::new(),
+            outputs: Vec::new(),
+            layer_reports: pairs.iter().map(|pair| describe_layer(sides, pair)).collect(),
+            weights: weights.into_iter().collect::<Result<_>>()?,
+            unmatched: [0, 1].map(unmatched),
+            graph: describe_graph(float),
+        };
+        let by_signal: HashMap<SignalId, &Pair> = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
+        for &output in &float.graph.outputs {
+            let own = plan.output_tap(sides, output, &by_signal);
+            let discrete = own.as_ref().is_some_and(|tap| tap.scoring != Scoring::Numbers);
+            let behind = float.signal_of[output]
+                .filter(|_| discrete)
+                .map_or_else(BTreeSet::new, |signal| stand_ins(float, signal, &by_signal));
+            let stand_ins = behind
+                .iter()
+                .map(|signal| plan.judge(float, tap(sides, by_signal[signal], seen(by_signal[signal]))))
+                .collect();
+            let own = own.map(|tap| plan.judge(float, tap));
+            plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
+        }
+        Ok(plan)
+    }
+
+    /// An output is compared with an output, even where other readers see an earlier form of it.
+    fn output_tap(&self, sides: &Sides, output: ValueId, pairs: &HashMap<SignalId, &Pair>) -> Option<Tap> {
+        let [float, quantized] = sides;
+        let namesake = quantized
+            .graph
+            .outputs
+            .iter()
+            .copied()
+            .find(|&other| quantized.graph.name(other) == float.graph.name(output));
+        let Some(signal) = float.signal_of[output] else {
+            // It is a constant or a shape.
+            let (dtype, other) = (
+                float.probe.facts[output].as_ref()?.dtype,
+                namesake.filter(|&other| quantized.probe.facts[other].is_some())?,
+            );
+            return Some(Tap { values: [output, other], dtype, factor: None, scoring: Scoring::Numbers });
+        };
+        let pair = pairs.get(&signal)?;
+        let carries = |other: &ValueId| quantized.signal_of[*other] == Some(pair.signals[1]);
+        let other = namesake.filter(carries).or(quantized.graph.outputs.iter().copied().find(carries))?;
+        Some(Tap { factor: None, ..tap(sides, pair, [output, other]) })
+    }
+
+    fn judge(&mut self, float: &Skeleton, tap: Tap) -> usize {
+        let parts = if tap.scoring == Scoring::Numbers {
+            Parts::find(float, tap.values[0])
+        } else {
+            Parts::default()
+        };
+        self.judged.push(Judged { tap, parts });
+        self.judged.len() - 1
+    }
+}

@@ -1,0 +1,197 @@
+//! `.npy` and `.npz`.
+
+use super::array::Array;
+use crate::error::{Error, Result};
+use crate::limits::MAX_UNPACKED_BYTES;
+use crate::source::File;
+use crate::tensor::{ByteOrder, DType, Tensor, allocate, shape};
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use std::io::{self, Read, Seek, Write};
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+const SAVE_AGAIN: &str = "Save it again with numpy.";
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    invalid!("it is cut short or damaged ({})", cause.to_string().lines().next().unwrap_or_default())
+        .advise(SAVE_AGAIN)
+}
+
+#[derive(Clone)]
+struct Header {
+    length: u64,
+    dtype: DType,
+    shape: Vec<usize>,
+    order: ByteOrder,
+    column_major: bool,
+}
+
+/// Reads the header's bytes, within limits that keep the parser's memory and recursion small.
+fn header_bytes(reader: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 12];
+    reader.read_exact(&mut bytes)?;
+    let length = match bytes[6] {
+        1 => 10 + usize::from(u16::from_le_bytes([bytes[8], bytes[9]])),
+        _ => 12usize.saturating_add(u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) as usize),
+    };
+    if bytes.starts_with(NPY_MAGIC) && (12..1 << 16).contains(&length) {
+        bytes.resize(length, 0);
+        reader.read_exact(&mut bytes[12..])?;
+        if bytes[12..].iter().filter(|byte| b"([{".contains(byte)).count() <= 8 {
+            return Ok(bytes);
+        }
+    }
+    Err(io::Error::other("no header of a plain array"))
+}
+
+impl Header {
+    /// `size` is that of the header and the values together.
+    fn read(mut reader: impl Read, size: u64) -> Result<Header> {
+        let bytes = header_bytes(&mut reader).map_err(damaged)?;
+        let header = NpyHeader::from_reader(&bytes[..]).map_err(damaged)?;
+        let not_numbers = || {
+            unsupported!(
+                "it holds objects, text or records. Save plain numeric arrays, one file per sample if their lengths differ."
+            )
+        };
+        let npyz::DType::Plain(kind) = header.dtype() else { return Err(not_numbers()) };
+        let types: &[DType] = match kind.type_char() {
+            TypeChar::Float => &[DType::F16, DType::F32, DType::F64],
+            TypeChar::Int => &[DType::I8, DType::I16, DType::I32, DType::I64],
+            TypeChar::Uint => &[DType::U8, DType::U16, DType::U32, DType::U64],
+            TypeChar::Bool => &[DType::Bool],
+            _ => &[],
+        };
+        let dtype =
+            *types.iter().find(|dtype| dtype.stored_bytes(1) == kind.size_field()).ok_or_else(not_numbers)?;
+        let shape = header
+            .shape()
+            .iter()
+            .map(|&size| shape::size(size.try_into().unwrap_or(i64::MAX)))
+            .collect::<Result<Vec<_>>>()?;
+        let length = bytes.len() as u64;
+        let expected = header
+            .shape()
+            .iter()
+            .fold(dtype.stored_bytes(1), |bytes, &size| bytes.saturating_mul(size))
+            .saturating_add(length);
+        if size != expected {
+            return Err(damaged(format_args!(
+                "{dtype} {shape:?} takes {expected} bytes, and there are {size}"
+            )));
+        }
+        let order = if kind.endianness() == Endianness::Big { ByteOrder::Big } else { ByteOrder::Little };
+        Ok(Header { length, dtype, shape, order, column_major: header.order() == Order::Fortran })
+    }
+
+    fn values(&self, file: &File) -> Result<File> {
+        file.part(self.length, file.size().saturating_sub(self.length))
+    }
+
+    fn load(&self, file: &File) -> Result<Tensor> {
+        let (mut stored, mut axes) = (self.shape.clone(), (0..self.shape.len()).collect::<Vec<_>>());
+        if self.column_major {
+            stored.reverse();
+            axes.reverse();
+        }
+        Tensor::read(&self.values(file)?, self.dtype, &stored, self.order)?.transpose(&axes)
+    }
+}
+
+pub fn open_npy(label: String, file: File) -> Result<Array> {
+    let header = Header::read(file.reader(), file.size()).map_err(|error| error.within(&label))?;
+    let (dtype, shape) = (header.dtype, header.shape.clone());
+    if header.column_major {
+        return Ok(Array::whole(label, dtype, shape, move || header.load(&file)));
+    }
+    Ok(Array::in_file(label, dtype, shape, header.values(&file)?, header.order))
+}
+
+pub struct Npz {
+    file: File,
+    /// Each array's name, and its place in the archive.
+    pub keys: Vec<(String, usize)>,
+}
+
+fn archive(file: &File) -> Result<ZipArchive<impl Read + Seek>> {
+    ZipArchive::new(file.reader()).map_err(damaged)
+}
+
+impl Npz {
+    pub fn open(file: &File) -> Result<Npz> {
+        let mut archive = archive(file).map_err(|error| error.within(&file.path))?;
+        let members = 0..archive.len();
+        let key = |index: usize| {
+            Some((archive.by_index_raw(index).ok()?.name().ok()?.strip_suffix(".npy")?.to_string(), index))
+        };
+        let keys: Vec<_> = members.filter_map(key).collect();
+        ensure!(!keys.is_empty(), "{}: it holds no arrays. Save the inputs with numpy.savez.", file.path);
+        Ok(Npz { file: file.clone(), keys })
+    }
+
+    pub fn array(&self, (key, index): &(String, usize)) -> Result<Array> {
+        let label = format!("{}, array \"{key}\"", self.file.path);
+        let (file, index) = (self.file.clone(), *index);
+        let mut archive = archive(&self.file)?;
+        let mut member = archive.by_index(index).map_err(|error| damaged(error).within(&label))?;
+        let size = member.size();
+        if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
+            // Reading to the end checks the checksum, which reading single rows would not.
+            io::copy(&mut member, &mut io::sink()).map_err(|error| damaged(error).within(&label))?;
+            return open_npy(label.clone(), file.part(start, size).map_err(|error| error.within(&label))?);
+        }
+        if size > MAX_UNPACKED_BYTES {
+            return Err(error!(
+                TooLarge,
+                "{label}: it unpacks to {size} bytes, past the limit of 2 GiB. Save it without compression."
+            ));
+        }
+        let header = Header::read(&mut member, size).map_err(|error| error.within(&label))?;
+        Ok(Array::whole(label, header.dtype, header.shape.clone(), move || {
+            let mut bytes = allocate(size as usize)?;
+            self::archive(&file)?
+                .by_index(index)
+                .map_err(damaged)?
+                .take(size + 1)
+                .read_to_end(&mut bytes)
+                .map_err(damaged)?;
+            header.load(&File::from_bytes("", bytes))
+        }))
+    }
+}
+
+pub struct NpzWriter<W: Write + Seek>(ZipWriter<W>);
+
+impl<W: Write + Seek> NpzWriter<W> {
+    pub fn new(writer: W) -> Self {
+        NpzWriter(ZipWriter::new(writer))
+    }
+
+    pub fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        let (dtype, values) = tensor.to_bytes()?;
+        let kind = match dtype {
+            DType::Bool => 'b',
+            _ if dtype.is_float() => 'f',
+            _ if dtype.is_signed() => 'i',
+            _ => 'u',
+        };
+        let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+        let header = format!(
+            "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({sizes})}}",
+            dtype.stored_bytes(1)
+        );
+        // With the ten bytes before it, the header fills whole lines of 64.
+        let header = format!("{header:width$}\n", width = (header.len() + 11).next_multiple_of(64) - 11);
+        let options = zip::write::SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Stored)
+            .large_file(values.len() >= 1 << 31);
+        let parts: [&[u8]; 5] =
+            [NPY_MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &values];
+        self.0.start_file(format!("{name}.npy"), options).map_err(|error| invalid!("{error}"))?;
+        parts.iter().try_for_each(|part| self.0.write_all(part)).map_err(|error| invalid!("{error}"))
+    }
+
+    pub fn finish(self) -> Result<W> {
+        self.0.finish().map_err(|error| invalid!("{error}"))
+    }
+}

@@ -1,0 +1,68 @@
+//! Seeded random inputs, for when the user gives none.
+
+use super::input::Input;
+use crate::error::Result;
+use crate::graph::{Dim, Graph, Role};
+use crate::tensor::{DType, Tensor, allocate, shape};
+
+pub struct RandomInput {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// The rows of the table that an integer input indexes. Other integers, such as masks, are all 1.
+    table_rows: Option<usize>,
+}
+
+fn table_rows(graph: &Graph, input: usize) -> Option<usize> {
+    let mut carries = vec![false; graph.values.len()];
+    carries[input] = true;
+    graph.nodes.iter().find_map(|node| {
+        if node.operand(0).is_some_and(|value| carries[value])
+            && (node.role.only_moves() || node.role == Role::Cast)
+        {
+            node.writes().for_each(|value| carries[value] = true);
+        }
+        let table = graph
+            .constant(node.operand(0)?)
+            .filter(|_| node.role == Role::Move && node.operand(1).is_some_and(|value| carries[value]))?;
+        table.shape().first().copied().filter(|&rows| rows > 0)
+    })
+}
+
+impl RandomInput {
+    pub fn new(graph: &Graph, index: usize, input: &Input) -> Result<RandomInput> {
+        let name = &input.name;
+        let dims = input.assumed.as_ref().ok_or_else(|| {
+            invalid!("input \"{name}\" has no shape. Give data, or state one like --shape {name}=1,16.")
+        })?;
+        let size = |(axis, dim): (usize, &Dim)| match (dim, axis, dims.len()) {
+            (Dim::Fixed(size), ..) => *size,
+            (_, 0, 2..) => 1,
+            (_, 1, 4) => 3,
+            (_, _, 4) => 224,
+            _ => 32,
+        };
+        let shape: Vec<usize> = dims.iter().enumerate().map(size).collect();
+        shape::count(&shape).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
+        Ok(RandomInput {
+            dtype: input.declared.dtype,
+            shape,
+            table_rows: table_rows(graph, graph.inputs[index]),
+        })
+    }
+
+    /// The same on every platform: `libm` does not depend on the system's.
+    pub fn generate(&self, random: &mut fastrand::Rng) -> Result<Tensor> {
+        let count = shape::count(&self.shape)?;
+        let mut values: Vec<f64> = allocate(count)?;
+        values.extend((0..count).map(|_| match self.table_rows {
+            _ if self.dtype.is_float() => {
+                libm::sqrt(-2.0 * libm::log(1.0 - random.f64()))
+                    * libm::cos(std::f64::consts::TAU * random.f64())
+            }
+            Some(rows) => random.u64(..rows as u64) as f64,
+            None if self.dtype.bits() == 8 && self.dtype != DType::Bool => random.u8(..).into(),
+            None => 1.0,
+        }));
+        Tensor::collect(self.dtype, &self.shape, &values)?.rounded()
+    }
+}

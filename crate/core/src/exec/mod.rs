@@ -1,0 +1,96 @@
+//! The reference executor.
+
+mod ops;
+mod run;
+
+pub use run::Run;
+
+use crate::error::Result;
+use crate::graph::{Body, Graph, Node, ValueId};
+use crate::tensor::{DType, Grid, Tensor};
+
+/// Runs one operator. Narrow floats are rounded here, at its outputs, and never inside its body.
+pub fn run_node(node: &Node, inputs: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
+    let Body { steps, results, reads, .. } = node.body.as_ref().map_err(Clone::clone)?;
+    let (mut slots, mut reads) = (inputs, reads.clone());
+    let mut read = |slots: &mut Vec<Option<Tensor>>, slot: usize| {
+        reads[slot] -= 1;
+        if reads[slot] == 0 { slots[slot].take() } else { slots[slot].clone() }
+    };
+    for step in steps {
+        let arguments = step.arguments.iter().map(|&slot| read(&mut slots, slot?)).collect();
+        let mut outputs = ops::apply(&step.primitive, arguments)?.into_iter();
+        slots.extend((0..step.results).map(|_| outputs.next()));
+    }
+    let result =
+        |&slot: &usize| read(&mut slots, slot).ok_or_else(|| invalid!("an output is missing"))?.rounded();
+    results.iter().map(result).collect()
+}
+
+/// Runs a whole graph, and returns its outputs.
+pub fn run_graph(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let mut run = Run::new(graph, inputs, &graph.outputs)?;
+    graph.outputs.iter().map(|&output| run.take(output)).collect()
+}
+
+/// Computes once everything that does not depend on the inputs. A node that fails is left to fail when run.
+pub fn fold_constants(graph: &mut Graph) {
+    let Graph { nodes, values, .. } = graph;
+    for node in nodes.iter() {
+        if node.reads().any(|value| values[value].constant.is_none()) {
+            continue;
+        }
+        let inputs = node.inputs.iter().map(|input| input.and_then(|value| values[value].constant.clone()));
+        for (output, tensor) in node.outputs.iter().zip(run_node(node, inputs.collect()).unwrap_or_default())
+        {
+            if let Some(output) = *output {
+                values[output].constant = Some(tensor);
+            }
+        }
+    }
+}
+
+/// An operand in real numbers, if it is constant. It may be a coded tensor.
+pub fn constant_operand(graph: &Graph, node: &Node, index: usize) -> Option<Tensor> {
+    let body = node.body.as_ref().ok()?;
+    let wanted = (*body.operands.get(index)?)?;
+    let mut slots: Vec<_> = node.inputs.iter().map(|input| graph.constant((*input)?).cloned()).collect();
+    for step in &body.steps {
+        if slots.len() > wanted {
+            break;
+        }
+        let known = step.arguments.iter().flatten().all(|&slot| slots[slot].is_some());
+        let arguments = step.arguments.iter().map(|&slot| slots[slot?].clone()).collect();
+        let outputs = known.then(|| ops::apply(&step.primitive, arguments).ok()).flatten();
+        let mut outputs = outputs.into_iter().flatten();
+        slots.extend((0..step.results).map(|_| outputs.next()));
+    }
+    slots.swap_remove(wanted)
+}
+
+/// Runs a graph and hands `visit` each listed value in real numbers: integer codes are dequantized,
+/// unless the model declares them as an output.
+pub fn visit_real_values(
+    graph: &Graph,
+    inputs: Vec<Tensor>,
+    values: &[ValueId],
+    mut visit: impl FnMut(ValueId, Tensor) -> Result<()>,
+) -> Result<()> {
+    let encoding = |value: ValueId| graph.values[value].encoding.filter(|_| !graph.outputs.contains(&value));
+    let parameters = values.iter().filter_map(|&value| encoding(value)).flat_map(|e| [Some(e.scale), e.zero]);
+    let taps: Vec<ValueId> = values.iter().copied().chain(parameters.flatten()).collect();
+    let mut run = Run::new(graph, inputs, &taps)?;
+    for &value in values {
+        let mut tensor = run.take(value)?;
+        if let Some(encoding) = encoding(value) {
+            let (scale, zero) =
+                (run.take(encoding.scale)?, encoding.zero.map(|zero| run.take(zero)).transpose()?);
+            let layout = encoding.layout;
+            let grid =
+                Grid::new(tensor.shape(), tensor.dtype(), &scale, zero.as_ref(), layout.axis, layout.block)?;
+            tensor = tensor.on_grid(grid, DType::F32);
+        }
+        visit(value, tensor.real()?)?;
+    }
+    Ok(())
+}

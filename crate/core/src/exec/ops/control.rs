@@ -1,0 +1,60 @@
+//! If and Loop. A subgraph's captures follow its own inputs.
+
+use crate::error::Result;
+use crate::exec::run_graph;
+use crate::graph::{Dim, Graph};
+use crate::limits::MAX_LOOP_ITERATIONS;
+use crate::tensor::{DType, Tensor};
+
+pub fn branch(
+    condition: &Tensor,
+    then: &Graph,
+    otherwise: &Graph,
+    mut captures: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let other_captures = captures.split_off(then.inputs.len());
+    if condition.item::<u8>()? != 0 {
+        run_graph(then, captures)
+    } else {
+        run_graph(otherwise, other_captures)
+    }
+}
+
+/// The body takes the iteration, the condition and the carried values. It returns the condition,
+/// the carried values, and then values to stack over all iterations.
+pub fn repeat(
+    body: &Graph,
+    trips: Option<Tensor>,
+    condition: Option<Tensor>,
+    carried: usize,
+    mut state: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let captures = state.split_off(carried);
+    let trips = trips.map_or(Ok(i64::MAX), |trips| trips.item())?;
+    let mut condition = condition.unwrap_or_else(|| Tensor::scalar(DType::Bool, 1.0));
+    let mut stacks = vec![Vec::new(); body.outputs.len() - 1 - carried];
+    for iteration in 0..trips {
+        if condition.item::<u8>()? == 0 {
+            break;
+        }
+        if iteration as usize == MAX_LOOP_ITERATIONS {
+            return Err(error!(TooLarge, "it runs past the limit of {MAX_LOOP_ITERATIONS} iterations"));
+        }
+        let counters = vec![Tensor::scalar(DType::I64, iteration as f64), condition];
+        state = run_graph(body, [counters, state, captures.clone()].concat())?;
+        stacks.iter_mut().zip(state.split_off(1 + carried)).for_each(|(stack, row)| stack.push(row));
+        condition = state.remove(0);
+    }
+    for (rows, &output) in stacks.iter().zip(&body.outputs[1 + carried..]) {
+        state.push(if rows.is_empty() { empty_stack(body, output)? } else { Tensor::stack(rows)? });
+    }
+    Ok(state)
+}
+
+fn empty_stack(body: &Graph, output: usize) -> Result<Tensor> {
+    let declared = body.values[output].declared.as_ref();
+    let dims = declared.and_then(|declared| declared.shape.as_ref()).into_iter().flatten();
+    let shape: Vec<usize> =
+        [0].into_iter().chain(dims.map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 })).collect();
+    Tensor::collect::<u8>(declared.map_or(DType::F32, |declared| declared.dtype), &shape, &[])
+}

@@ -1,0 +1,228 @@
+//! Convolution and its transpose: exact on the codes of two 8-bit tensors, and in floats otherwise.
+
+use super::matmul::{Factor, matmul, scales_after_sum};
+use super::window::{Axis, Planes, split_shape};
+use crate::error::Result;
+use crate::graph::{Padding, Window};
+use crate::tensor::shape::{self, allocate};
+use crate::tensor::{DType, Tensor};
+use quantscope_kernels::{self as kernels, Rows};
+
+/// The most products of two 8-bit codes whose sum an `f32` always holds exactly.
+const EXACT_FLOAT_DEPTH: usize = (1 << 24) / (255 * 255);
+
+struct Convolution {
+    planes: Planes,
+    batch: usize,
+    groups: usize,
+    /// Per group.
+    inputs: usize,
+    outputs: usize,
+    input_length: usize,
+    shape: Vec<usize>,
+}
+
+impl Convolution {
+    fn new(input: &[usize], weight: &[usize], window: &Window, groups: usize) -> Result<Convolution> {
+        let ((batch, channels, spatial), (filters, inputs, kernel)) =
+            (split_shape(input)?, split_shape(weight)?);
+        ensure!(
+            groups > 0 && inputs.checked_mul(groups) == Some(channels) && filters % groups == 0,
+            "input {input:?} does not fit weight {weight:?} in {groups} group(s)"
+        );
+        let planes = Planes::new(&Axis::slide(window, spatial, kernel)?)?;
+        let shape = [&[batch, filters], &planes.output[..]].concat();
+        shape::count(&shape)?;
+        let input_length = spatial.iter().product();
+        Ok(Convolution { planes, batch, groups, inputs, outputs: filters / groups, input_length, shape })
+    }
+
+    fn depth(&self) -> usize {
+        self.inputs * self.planes.taps.len()
+    }
+
+    fn by_matrices<T: Factor>(&self, input: &[T], weight: &[T], bias: &[T::Sum]) -> Result<Vec<T::Sum>> {
+        let Convolution { ref planes, inputs, outputs, input_length, .. } = *self;
+        let mut out = allocate(self.shape.iter().product())?;
+        let (copied, has_gaps) = (!planes.is_input(), planes.gapped != planes.output_length());
+        let mut padded = shape::filled(&[if copied { inputs } else { 0 }, planes.length], T::default())?;
+        let mut gapped = allocate(if has_gaps { shape::count(&[outputs, planes.gapped])? } else { 0 })?;
+        let taps_of = |channel: usize| planes.taps.iter().map(move |tap| channel * planes.length + tap);
+        let starts: Vec<usize> = (0..inputs).flat_map(taps_of).collect();
+        for index in 0..self.batch * self.groups {
+            let group = index % self.groups;
+            let channels = &input[index * inputs * input_length..][..inputs * input_length];
+            for (channel, padded) in padded.chunks_mut(planes.length).enumerate() {
+                planes.fill(&channels[channel * input_length..], padded);
+            }
+            let windows = Rows {
+                data: if copied { &padded } else { channels },
+                starts: &starts,
+                step: 1,
+                columns: planes.gapped,
+            };
+            let filters = &weight[group * outputs * self.depth()..][..outputs * self.depth()];
+            T::multiply(
+                filters,
+                &bias[group * outputs..][..outputs],
+                windows,
+                if has_gaps { &mut gapped } else { &mut out },
+            );
+            gapped.chunks(planes.gapped).for_each(|channel| planes.append(channel, &mut out));
+            gapped.clear();
+        }
+        Ok(out)
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.inputs == 1 && self.outputs <= 2
+    }
+
+    fn depthwise(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Result<Vec<f32>> {
+        let planes = &self.planes;
+        let mut out = allocate(self.shape.iter().product())?;
+        let (mut padded, mut gapped) =
+            (shape::filled(&[planes.length], 0.0)?, shape::filled(&[planes.gapped], 0.0)?);
+        for index in 0..self.batch * self.groups {
+            planes.fill(&input[index * self.input_length..], &mut padded);
+            for filter in (0..self.outputs).map(|i| index % self.groups * self.outputs + i) {
+                kernels::weighted_taps(
+                    &padded,
+                    &planes.taps,
+                    &weight[filter * self.depth()..],
+                    bias[filter],
+                    &mut gapped,
+                );
+                planes.append(&gapped, &mut out);
+            }
+        }
+        Ok(out)
+    }
+
+    fn integer_sums(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<i32>> {
+        let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
+        if self.is_depthwise() && self.depth() <= EXACT_FLOAT_DEPTH {
+            let floats = |codes: Vec<i16>| codes.into_iter().map(f32::from).collect::<Vec<_>>();
+            let sums = self.depthwise(&floats(input), &floats(weight), &vec![0.0; self.shape[1]])?;
+            return Ok(sums.into_iter().map(|sum| sum as i32).collect());
+        }
+        self.by_matrices(&input, &weight, &vec![0; self.shape[1]])
+    }
+}
+
+fn bias_values(bias: Option<Tensor>, channels: usize) -> Result<Vec<f32>> {
+    let bias = bias.map_or_else(|| shape::filled(&[channels], 0.0), Tensor::into_vec)?;
+    ensure!(bias.len() == channels, "it has {channels} output channels but {} biases", bias.len());
+    Ok(bias)
+}
+
+pub fn conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Option<Tensor>,
+    window: &Window,
+    groups: usize,
+    accumulate: bool,
+) -> Result<Tensor> {
+    let conv = Convolution::new(input.shape(), weight.shape(), window, groups)?;
+    if accumulate {
+        return Tensor::new(DType::I32, &conv.shape, conv.integer_sums(&input, &weight)?);
+    }
+    let bias = bias_values(bias, conv.shape[1])?;
+    let scales =
+        (scales_after_sum(&input, None, conv.depth()), scales_after_sum(&weight, Some(0), conv.depth()));
+    if let (Some(&[input_scale]), Some(scales)) = scales
+        && scales.iter().all(|scale| (input_scale * scale).is_normal())
+    {
+        let sums = conv.integer_sums(&input, &weight)?;
+        let mut values = allocate(sums.len())?;
+        for (index, sums) in sums.chunks(conv.planes.output_length()).enumerate() {
+            let (scale, bias) = (input_scale * scales[index % scales.len()], bias[index % bias.len()]);
+            values.extend(sums.iter().map(|&sum| sum as f32 * scale + bias));
+        }
+        return Tensor::new(DType::F32, &conv.shape, values);
+    }
+    let (input, weight) = (input.real()?, weight.real()?);
+    let values = match conv.is_depthwise() {
+        true => conv.depthwise(input.values()?, weight.values()?, &bias),
+        false => conv.by_matrices::<f32>(input.values()?, weight.values()?, &bias),
+    };
+    Tensor::new(input.dtype(), &conv.shape, values?)
+}
+
+fn transposed_axes(
+    window: &Window,
+    input: &[usize],
+    kernel: &[usize],
+    (extra, wanted): (&[usize], &[usize]),
+) -> Result<Vec<Axis>> {
+    let mut axes = Axis::read(window, input, kernel)?;
+    // The output shape may be written with the batch and channels in front.
+    let wanted = &wanted[wanted.len().saturating_sub(axes.len())..];
+    ensure!(
+        [extra, wanted].iter().all(|list| list.is_empty() || list.len() == input.len()),
+        "its output shape or padding does not fit its input"
+    );
+    for (i, axis) in axes.iter_mut().enumerate() {
+        let full =
+            (axis.input - 1) * axis.stride + axis.reach() + extra.get(i).map_or(0, |&extra| extra as i64);
+        let same = matches!(window.padding, Padding::Same { .. }).then_some(axis.input * axis.stride);
+        axis.output = full - axis.before - axis.after;
+        if let Some(output) = wanted.get(i).map(|&size| size as i64).or(same) {
+            let (total, extra_at_end) =
+                ((full - output).max(0), window.padding == Padding::Same { extra_at_end: true });
+            axis.before = if extra_at_end { total / 2 } else { total - total / 2 };
+            axis.output = output;
+        }
+    }
+    Ok(axes)
+}
+
+/// Multiplies every input position by the whole kernel, then adds each product where it lands.
+pub fn conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Option<Tensor>,
+    window: &Window,
+    groups: usize,
+    output: (&[usize], &[usize]),
+) -> Result<Tensor> {
+    let ((batch, channels, spatial), (inputs, outputs, kernel)) =
+        (split_shape(input.shape())?, split_shape(weight.shape())?);
+    ensure!(
+        groups > 0 && inputs == channels && channels % groups == 0,
+        "input {:?} does not fit weight {:?} in {groups} group(s)",
+        input.shape(),
+        weight.shape()
+    );
+    let axes = transposed_axes(window, spatial, kernel, output)?;
+    let sizes = shape::sizes(&axes.iter().map(|axis| axis.output).collect::<Vec<_>>())?;
+    let shape = [&[batch, shape::count(&[groups, outputs])?], &sizes[..]].concat();
+    let (bias, mut out) = (bias_values(bias, shape[1])?, shape::filled(&shape, 0f32)?);
+
+    let (taps, positions) = (shape::count(kernel)?, shape::count(spatial)?);
+    let (mut landings, strides) = (allocate(shape::count(&[taps, positions])?)?, shape::strides(&sizes));
+    shape::for_each_index(kernel, |tap| {
+        shape::for_each_index(spatial, |position| {
+            landings.push(axes.iter().enumerate().try_fold(0, |offset, (i, axis)| {
+                let at = position[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
+                (0..axis.output).contains(&at).then(|| offset + at as usize * strides[i])
+            }));
+        });
+    });
+    let filters =
+        weight.clone().reshape(&[groups, channels / groups, outputs * taps])?.transpose(&[0, 2, 1])?;
+    let products = matmul(
+        filters,
+        input.clone().reshape(&[batch, groups, channels / groups, positions])?,
+        false,
+        false,
+    )?;
+    for (index, channel) in out.chunks_mut(shape::count(&sizes)?.max(1)).enumerate() {
+        channel.fill(bias[index % bias.len()]);
+        for (landing, product) in landings.iter().zip(&products.values::<f32>()?[index * landings.len()..]) {
+            landing.iter().for_each(|&at| channel[at] += product);
+        }
+    }
+    Tensor::new(input.dtype(), &shape, out)
+}

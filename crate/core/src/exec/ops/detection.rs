@@ -1,0 +1,79 @@
+//! The selections at the end of detectors.
+
+use super::index::gather;
+use super::reduce::{from_rows, to_rows};
+use crate::error::Result;
+use crate::graph::Indexing;
+use crate::tensor::{DType, Tensor, shape};
+
+/// Positions from the best value to the worst. Ties keep their order.
+fn ranking(values: &[f64], largest: bool) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    // Adding zero makes -0 equal to 0.
+    let ascending = |a: usize, b: usize| (values[a] + 0.0).total_cmp(&(values[b] + 0.0));
+    order.sort_by(|&a, &b| if largest { ascending(b, a) } else { ascending(a, b) });
+    order
+}
+
+pub fn top_k(input: &Tensor, k: i64, axis: i64, largest: bool) -> Result<Vec<Tensor>> {
+    let (axis, k) = (shape::axis(axis, input.rank())?, shape::size(k)?);
+    let (length, rows) = (input.shape()[axis], to_rows(input, &[axis])?);
+    ensure!(k <= length, "it asks for the top {k} of {length} values");
+    let best = |row: &[f64]| ranking(row, largest).into_iter().take(k).map(|at| at as i64);
+    let indices = rows.to_vec()?.chunks(length.max(1)).flat_map(best).collect();
+    let indices = from_rows(
+        &Tensor::new(DType::I64, &[&rows.shape()[..rows.rank() - 1], &[k]].concat(), indices)?,
+        axis,
+    )?;
+    Ok(vec![gather(Indexing::Elements { axis: axis as i64 }, input.clone(), &indices)?, indices])
+}
+
+/// The low and high end of a box on each of its two axes.
+type Extent = [(f32, f32); 2];
+
+fn overlap(a: &Extent, b: &Extent) -> f32 {
+    let area = |extent: &Extent| extent.iter().map(|(low, high)| (high - low).max(0.0)).product::<f32>();
+    let shared = area(&[0, 1].map(|axis| (a[axis].0.max(b[axis].0), a[axis].1.min(b[axis].1))));
+    if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+}
+
+pub fn non_max_suppression(
+    boxes: &Tensor,
+    scores: &Tensor,
+    limits: [Option<Tensor>; 3],
+    centre_boxes: bool,
+) -> Result<Tensor> {
+    let (classes, count) = match (boxes.shape(), scores.shape()) {
+        (&[batch, count, 4], &[score_batch, classes, scored]) if (batch, count) == (score_batch, scored) => {
+            (classes, count)
+        }
+        (boxes, scores) => {
+            return Err(invalid!("boxes of shape {boxes:?} do not fit scores of shape {scores:?}"));
+        }
+    };
+    let limit = |index: usize, default: f64| limits[index].as_ref().map_or(Ok(default), Tensor::item);
+    let (most, overlap_limit, lowest_score) =
+        (limit(0, 0.0)? as usize, limit(1, 0.0)? as f32, limit(2, f64::NEG_INFINITY)?);
+    let extent = |corners: &[f32]| {
+        [0, 1].map(|axis| match (corners[axis], corners[axis + 2]) {
+            (centre, size) if centre_boxes => (centre - size / 2.0, centre + size / 2.0),
+            (a, b) => (a.min(b), a.max(b)),
+        })
+    };
+    let extents: Vec<Extent> = boxes.to_vec()?.chunks(4).map(extent).collect();
+    let mut selected = Vec::new();
+    for (row, scores) in scores.to_vec::<f64>()?.chunks(count.max(1)).enumerate() {
+        let (extents, mut kept) = (&extents[row / classes * count..], Vec::<usize>::new());
+        for candidate in
+            ranking(scores, true).into_iter().filter(|&candidate| scores[candidate] > lowest_score)
+        {
+            if kept.len() < most
+                && kept.iter().all(|&other| overlap(&extents[candidate], &extents[other]) <= overlap_limit)
+            {
+                kept.push(candidate);
+                selected.extend([row / classes, row % classes, candidate].map(|index| index as i64));
+            }
+        }
+    }
+    Tensor::new(DType::I64, &[selected.len() / 3, 3], selected)
+}

@@ -1,0 +1,160 @@
+//! Gathering and scattering by indices.
+
+use super::elementwise::{ensure_alike, float_function, integer_function};
+use crate::error::Result;
+use crate::graph::{Binary, Indexing};
+use crate::tensor::shape::{self, allocate};
+use crate::tensor::{DType, Element, Tensor};
+
+/// Rebuilds an axis with `length` entries, each a copy of the entry that `source` names, or else `fill`.
+pub fn take_along(
+    input: &Tensor,
+    axis: usize,
+    length: usize,
+    source: &dyn Fn(usize) -> Option<usize>,
+    fill: &Tensor,
+) -> Result<Tensor> {
+    let (outer, own, inner) = shape::around(input.shape(), axis);
+    let mut sizes = input.shape().to_vec();
+    sizes[axis] = length;
+    let count = shape::count(&sizes)?;
+    let mut sources = allocate(length)?;
+    sources.extend((0..length).map(source));
+    with_values!(input, |values| {
+        let (mut out, fill) = (allocate(count)?, fill.item()?);
+        for block in (0..outer).map(|block| &values[block * own * inner..]) {
+            if inner == 1 {
+                out.extend(sources.iter().map(|source| source.map_or(fill, |at| block[at])));
+                continue;
+            }
+            for source in &sources {
+                match source {
+                    Some(at) => out.extend_from_slice(&block[at * inner..][..inner]),
+                    None => out.resize(out.len() + inner, fill),
+                }
+            }
+        }
+        input.like(&sizes, out)
+    })
+}
+
+/// The runs of values that some indices name, and the shape that they make together.
+struct Places {
+    starts: Vec<usize>,
+    run: usize,
+    shape: Vec<usize>,
+}
+
+fn resolve(index: i64, length: usize) -> Result<usize> {
+    shape::position(index, length)
+        .ok_or_else(|| invalid!("index {index} is outside an axis of size {length}"))
+}
+
+fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places> {
+    ensure!(!indices.dtype().is_float(), "its indices are {}, but must be integers", indices.dtype());
+    let (listed, strides) = (indices.to_vec::<i64>()?, shape::strides(data));
+    let mismatch = || invalid!("indices of shape {:?} do not fit data of shape {data:?}", indices.shape());
+    let along =
+        |axis: usize| listed.iter().map(|&index| resolve(index, data[axis])).collect::<Result<Vec<_>>>();
+    match indexing {
+        Indexing::Slices { axis } => {
+            let axis = shape::axis(axis, data.len())?;
+            let ((outer, length, run), entries) = (shape::around(data, axis), along(axis)?);
+            let shape = [&data[..axis], indices.shape(), &data[axis + 1..]].concat();
+            shape::count(&shape)?;
+            let mut starts = allocate(outer * entries.len())?;
+            (0..outer)
+                .for_each(|block| starts.extend(entries.iter().map(|entry| (block * length + entry) * run)));
+            Ok(Places { starts, run, shape })
+        }
+        Indexing::Elements { axis } => {
+            let axis = shape::axis(axis, data.len())?;
+            if indices.rank() != data.len()
+                || (0..data.len()).any(|i| i != axis && indices.shape()[i] > data[i])
+            {
+                return Err(mismatch());
+            }
+            let (mut starts, mut next) = (along(axis)?, 0);
+            shape::for_each_index(indices.shape(), |index| {
+                starts[next] = (0..data.len())
+                    .map(|i| strides[i] * if i == axis { starts[next] } else { index[i] })
+                    .sum();
+                next += 1;
+            });
+            Ok(Places { starts, run: 1, shape: indices.shape().to_vec() })
+        }
+        Indexing::Coordinates { batch_axes } => {
+            let (&depth, leading) = indices.shape().split_last().ok_or_else(mismatch)?;
+            let rest = data.get(batch_axes + depth..).ok_or_else(mismatch)?;
+            if depth == 0 || leading.get(..batch_axes) != Some(&data[..batch_axes]) {
+                return Err(mismatch());
+            }
+            let (per_batch, batch_length) =
+                (shape::count(&leading[batch_axes..])?, shape::count(&data[batch_axes..])?);
+            let start = |(row, point): (usize, &[i64])| {
+                let offsets = point
+                    .iter()
+                    .zip(batch_axes..)
+                    .map(|(&index, axis)| Ok(resolve(index, data[axis])? * strides[axis]));
+                Ok(row / per_batch * batch_length + offsets.sum::<Result<usize>>()?)
+            };
+            let starts = listed.chunks(depth).enumerate().map(start).collect::<Result<_>>()?;
+            Ok(Places { starts, run: rest.iter().product(), shape: [leading, rest].concat() })
+        }
+    }
+}
+
+pub fn gather(indexing: Indexing, data: Tensor, indices: &Tensor) -> Result<Tensor> {
+    let (Places { starts, run, shape }, data) = (places(indexing, data.shape(), indices)?, data.movable()?);
+    with_values!(data, |values| {
+        let mut out = allocate(shape::count(&shape)?)?;
+        starts.iter().for_each(|&start| out.extend_from_slice(&values[start..start + run]));
+        data.like(&shape, out)
+    })
+}
+
+pub fn scatter(
+    indexing: Indexing,
+    combine: Option<Binary>,
+    data: Tensor,
+    indices: &Tensor,
+    updates: &Tensor,
+) -> Result<Tensor> {
+    fn write<T: Element>(
+        data: &Tensor,
+        places: &Places,
+        updates: &Tensor,
+        combine: Option<fn(T, T) -> T>,
+    ) -> Result<Tensor> {
+        let mut values = data.to_vec::<T>()?;
+        let targets = places.starts.iter().flat_map(|&start| start..start + places.run);
+        for (target, update) in targets.zip(updates.to_vec()?) {
+            values[target] = combine.map_or(update, |combine| combine(values[target], update));
+        }
+        Tensor::collect(data.dtype(), data.shape(), &values)
+    }
+    ensure_alike(&data, updates)?;
+    let places = places(indexing, data.shape(), indices)?;
+    ensure!(
+        updates.shape() == places.shape,
+        "its updates have shape {:?}, not {:?}",
+        updates.shape(),
+        places.shape
+    );
+    match data.dtype().is_float() {
+        true => write(&data, &places, updates, combine.map(float_function).transpose()?),
+        false => write(&data, &places, updates, combine.map(integer_function)),
+    }
+}
+
+pub fn non_zero(input: Tensor) -> Result<Tensor> {
+    let mask = input.cast(DType::Bool)?;
+    let found: Vec<usize> =
+        mask.values::<u8>()?.iter().enumerate().filter(|&(_, &set)| set != 0).map(|(i, _)| i).collect();
+    let shape = [mask.rank(), found.len()];
+    let mut coordinates = allocate(shape::count(&shape)?)?;
+    for (stride, size) in shape::strides(mask.shape()).into_iter().zip(mask.shape()) {
+        coordinates.extend(found.iter().map(|at| (at / stride % size) as i64));
+    }
+    Tensor::new(DType::I64, &shape, coordinates)
+}

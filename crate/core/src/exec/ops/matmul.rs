@@ -1,0 +1,190 @@
+//! Matrix multiplication: exact on the codes of two 8-bit tensors, and in floats otherwise.
+
+use super::elementwise::ensure_alike;
+use crate::error::Result;
+use crate::tensor::shape::{self, allocate};
+use crate::tensor::{DType, Element, Granularity, Storage, Tensor};
+use quantscope_kernels::{self as kernels, Rows};
+use std::borrow::Cow;
+
+/// The most products of two 8-bit codes that always fit an `i32`.
+const EXACT_DEPTH: usize = i32::MAX as usize / (255 * 255);
+
+/// What the multiply kernels take: floats, or codes less their zero point.
+pub trait Factor: Copy + Default {
+    type Sum: Element;
+    /// Appends `a × b + bias`, where `a` has one row per bias.
+    fn multiply(a: &[Self], bias: &[Self::Sum], b: Rows<Self>, out: &mut Vec<Self::Sum>);
+}
+
+impl Factor for f32 {
+    type Sum = f32;
+    fn multiply(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
+        kernels::matmul_f32(a, bias, b, out);
+    }
+}
+
+impl Factor for i16 {
+    type Sum = i32;
+    fn multiply(a: &[i16], bias: &[i32], b: Rows<i16>, out: &mut Vec<i32>) {
+        let depth = b.starts.len();
+        let even: Cow<[i16]> = match depth % 2 {
+            0 => a.into(),
+            _ => a.chunks(depth).flat_map(|row| row.iter().copied().chain([0])).collect(),
+        };
+        kernels::matmul_i16(&even, bias, b, out);
+    }
+}
+
+/// The scales of an 8-bit coded tensor, if it has one in all, or one per entry of `channel_axis`.
+/// Only then can they be applied after summing `depth` products.
+pub fn scales_after_sum(tensor: &Tensor, channel_axis: Option<usize>, depth: usize) -> Option<&[f32]> {
+    let grid = tensor.grid().filter(|grid| grid.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
+    let separable = grid.granularity == Granularity::Tensor
+        || channel_axis.is_some_and(|axis| grid.granularity == Granularity::Channel { axis });
+    (separable && depth <= EXACT_DEPTH).then_some(&grid.scales)
+}
+
+struct Problem {
+    /// Which matrix of each side every matrix of the result is made from.
+    pairs: Vec<(usize, usize)>,
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    transpose_b: bool,
+    shape: Vec<usize>,
+}
+
+impl Problem {
+    fn new(a: &[usize], b: &[usize], transpose_b: bool) -> Result<Problem> {
+        let mismatch = || invalid!("shapes {a:?} and {b:?} cannot be multiplied");
+        let (a_batch, rows, depth) = match a {
+            [] => return Err(mismatch()),
+            [depth] => (&a[..0], None, *depth),
+            [batch @ .., rows, depth] => (batch, Some(*rows), *depth),
+        };
+        let (b_batch, b_depth, columns) = match b {
+            [] => return Err(mismatch()),
+            [depth] => (&b[..0], *depth, None),
+            [batch @ .., columns, depth] if transpose_b => (batch, *depth, Some(*columns)),
+            [batch @ .., depth, columns] => (batch, *depth, Some(*columns)),
+        };
+        if depth != b_depth {
+            return Err(mismatch());
+        }
+        let batch = shape::broadcast(a_batch, b_batch)?;
+        let shape: Vec<usize> = batch.iter().copied().chain(rows).chain(columns).collect();
+        shape::count(&shape)?;
+        let (mut rows, columns) = (rows.unwrap_or(1), columns.unwrap_or(1));
+        let mut pairs = Vec::new();
+        if b_batch.iter().all(|&size| size == 1) {
+            rows *= batch.iter().product::<usize>();
+            pairs.push((0, 0));
+        } else {
+            let strides = [a_batch, b_batch].map(|own| shape::broadcast_strides(own, batch.len()));
+            shape::for_each_index(&batch, |index| {
+                let offset =
+                    |side: usize| index.iter().zip(&strides[side]).map(|(&i, &s)| i * s as usize).sum();
+                pairs.push((offset(0), offset(1)));
+            });
+        }
+        Ok(Problem { pairs, rows, depth, columns, transpose_b, shape })
+    }
+
+    fn matrices<'a, T>(&'a self, a: &'a [T], b: &'a [T]) -> impl Iterator<Item = (&'a [T], &'a [T])> {
+        let (left, right) = (self.rows * self.depth, self.depth * self.columns);
+        self.pairs.iter().map(move |&(i, j)| (&a[i * left..][..left], &b[j * right..][..right]))
+    }
+
+    /// The steps through `b` along the depth and along the columns.
+    fn b_steps(&self) -> (usize, usize) {
+        if self.transpose_b { (1, self.depth) } else { (self.columns, 1) }
+    }
+
+    fn solve<T: Factor>(&self, a: &[T], b: &[T]) -> Result<Vec<T::Sum>> {
+        let Problem { rows, depth, columns, .. } = *self;
+        let mut out = allocate(self.shape.iter().product())?;
+        let (depth_step, step) = self.b_steps();
+        let starts: Vec<usize> = (0..depth).map(|k| k * depth_step).collect();
+        let no_bias = vec![T::Sum::default(); rows.max(columns)];
+        for (a, b) in self.matrices(a, b) {
+            if self.transpose_b && rows < columns {
+                // Only the right side is packed, so the smaller one goes there.
+                let mut flipped = allocate(rows * columns)?;
+                T::multiply(
+                    b,
+                    &no_bias,
+                    Rows { data: a, starts: &starts, step, columns: rows },
+                    &mut flipped,
+                );
+                (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
+            } else {
+                T::multiply(a, &no_bias[..rows], Rows { data: b, starts: &starts, step, columns }, &mut out);
+            }
+        }
+        Ok(out)
+    }
+
+    /// For the types that have no kernel.
+    fn solve_plainly<T: Element>(&self, a: &Tensor, b: &Tensor, mul_add: fn(T, T, T) -> T) -> Result<Tensor> {
+        let (mut out, (depth_step, step)) = (allocate(self.shape.iter().product())?, self.b_steps());
+        for (a, b) in self.matrices(&a.to_vec()?, &b.to_vec()?) {
+            shape::for_each_index(&[self.rows, self.columns], |at| {
+                let term = |sum, k| mul_add(a[at[0] * self.depth + k], b[k * depth_step + at[1] * step], sum);
+                out.push((0..self.depth).fold(T::default(), term));
+            });
+        }
+        Tensor::collect(a.dtype(), &self.shape, &out)
+    }
+}
+
+pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Result<Tensor> {
+    let problem = Problem::new(a.shape(), b.shape(), transpose_b)?;
+    let sums = || problem.solve(&a.centred_codes()?, &b.centred_codes()?);
+    if accumulate {
+        return Tensor::new(DType::I32, &problem.shape, sums()?);
+    }
+    let column_axis = b.rank().checked_sub(2).map(|axis| if transpose_b { axis } else { axis + 1 });
+    let scales =
+        (scales_after_sum(&a, None, problem.depth), scales_after_sum(&b, column_axis, problem.depth));
+    if let (Some(&[a_scale]), Some(b_scales)) = scales {
+        let scales: Vec<f32> =
+            b_scales.iter().cycle().take(problem.columns).map(|scale| a_scale * scale).collect();
+        // A scale that a mask's huge constant has set can overflow here, where the values would not.
+        if scales.iter().all(|scale| scale.is_normal()) {
+            let mut values = allocate(problem.shape.iter().product())?;
+            for row in sums()?.chunks(problem.columns.max(1)) {
+                values.extend(row.iter().zip(&scales).map(|(&sum, scale)| sum as f32 * scale));
+            }
+            return Tensor::new(DType::F32, &problem.shape, values);
+        }
+    }
+    let (a, b) = (a.real()?, b.real()?);
+    ensure_alike(&a, &b)?;
+    match a.storage() {
+        Storage::F32(_) => {
+            Tensor::new(a.dtype(), &problem.shape, problem.solve::<f32>(a.values()?, b.values()?)?)
+        }
+        Storage::F64(_) => problem.solve_plainly(&a, &b, |a: f64, b, sum| a * b + sum),
+        _ => problem.solve_plainly(&a, &b, |a: i64, b, sum| a.wrapping_mul(b).wrapping_add(sum)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::Grid;
+
+    #[test]
+    fn eight_bit_sums_are_exact_where_floats_are_not() {
+        // 4096 products of 255 × 127 cancel, leaving 1. The partial sums pass 2^24.
+        let coded = |shape: &[usize], dtype: DType, codes: Vec<i64>| {
+            let grid =
+                Grid { code: dtype, granularity: Granularity::Tensor, scales: vec![0.1], zeros: vec![0] };
+            Tensor::collect(dtype, shape, &codes).unwrap().on_grid(grid, DType::F32)
+        };
+        let a = coded(&[1, 4097], DType::U8, [vec![1], vec![255; 4096]].concat());
+        let b = coded(&[4097, 1], DType::I8, [vec![1], vec![127; 2048], vec![-127; 2048]].concat());
+        assert_eq!(matmul(a, b, false, false).unwrap().values::<f32>().unwrap(), [0.1f32 * 0.1]);
+    }
+}

@@ -1,0 +1,39 @@
+use crate::error::Result;
+use crate::graph::GridLayout;
+use crate::source::File;
+use crate::tensor::{ByteOrder, DType, Grid, Tensor};
+
+pub fn quantize(
+    input: Tensor,
+    scale: &Tensor,
+    zero: Option<Tensor>,
+    layout: GridLayout,
+    code: Option<DType>,
+) -> Result<Tensor> {
+    let code = code.or(zero.as_ref().map(Tensor::dtype)).unwrap_or(DType::U8);
+    Grid::new(input.shape(), code, scale, zero.as_ref(), layout.axis, layout.block)?.quantize(&input)
+}
+
+/// Gives a coded tensor, which is decoded only if its reader needs floats.
+pub fn dequantize(
+    codes: Tensor,
+    scale: &Tensor,
+    zero: Option<Tensor>,
+    layout: GridLayout,
+    real: Option<DType>,
+) -> Result<Tensor> {
+    let (code, real) = (codes.dtype(), real.unwrap_or(scale.dtype()));
+    ensure!(real.is_float(), "its scale is {real}, but must be a float");
+    if let Some(zero) = &zero {
+        ensure!(zero.dtype() == code, "its zero point is {}, but its input is {code}", zero.dtype());
+    }
+    let grid = Grid::new(codes.shape(), code, scale, zero.as_ref(), layout.axis, layout.block)?;
+    Ok(codes.on_grid(grid, real))
+}
+
+pub fn unpack(bytes: &Tensor, dtype: DType) -> Result<Tensor> {
+    let mut shape = bytes.shape().to_vec();
+    let last = shape.last_mut().ok_or_else(|| invalid!("packed values need at least one axis"))?;
+    *last = last.saturating_mul(8 / dtype.bits() as usize);
+    Tensor::read(&File::from_bytes("", bytes.values::<u8>()?.to_vec()), dtype, &shape, ByteOrder::Little)
+}

@@ -1,0 +1,264 @@
+//! ONNX models.
+
+mod op;
+mod ops;
+mod order;
+mod outline;
+mod proto;
+mod tensor;
+
+pub use outline::StoredTensor;
+pub use tensor::Neighbours;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, Role, Value, ValueId};
+use crate::limits::MAX_NESTING;
+use crate::source::File;
+use crate::tensor::{DType, Tensor, shape};
+use op::Op;
+use outline::Outline;
+use proto::{GraphProto, NodeProto, ValueProto};
+use std::collections::HashMap;
+
+/// Newer opsets may change what an operator means.
+const NEWEST_OPSET: i64 = 29;
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+/// Whether a file starts as a model does: with a small IR version, and then not a tensor's type.
+pub fn looks_like_model(file: &File) -> bool {
+    let mut head = [0; 3];
+    file.read_at(0, &mut head).is_ok()
+        && matches!(head, [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a])
+}
+
+fn read_outline(file: &File) -> Result<Outline> {
+    Outline::read(file).map_err(|error| error.advise("Export or download the model again."))
+}
+
+/// What can be told of a model without reading its weights.
+pub struct Summary {
+    pub nodes: usize,
+    /// Operators that quantize or read quantized values, and fp16 weights.
+    pub reduced_precision: usize,
+    /// What the weights take in memory.
+    pub weight_bytes: u64,
+    pub external_files: Vec<String>,
+}
+
+pub fn summarize(file: &File) -> Result<Summary> {
+    let Outline { graph, initializers, .. } = read_outline(file).map_err(|error| error.within(&file.path))?;
+    let typed = || initializers.iter().filter_map(|stored| Some((stored.dtype().ok()?, &stored.proto.dims)));
+    let count = |dims: &[i64]| {
+        dims.iter().fold(1u64, |count, &size| count.saturating_mul(size.max(0) as u64)).min(1 << 48)
+    };
+    let entries = initializers.iter().flat_map(|stored| &stored.proto.external);
+    let locations: std::collections::BTreeSet<_> =
+        entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone()).collect();
+    Ok(Summary {
+        nodes: graph.nodes.len(),
+        reduced_precision: graph.nodes.iter().filter(|node| ops::is_quantized(&node.op_type)).count()
+            + typed().filter(|(dtype, _)| dtype.is_narrow_float()).count(),
+        weight_bytes: typed()
+            .map(|(dtype, dims)| with_element!(dtype, |T| size_of::<T>() as u64) * count(dims))
+            .fold(0, u64::saturating_add),
+        external_files: locations.into_iter().collect(),
+    })
+}
+
+pub fn import(file: &File, neighbours: Neighbours) -> Result<Graph> {
+    let Outline { model, graph, initializers } = read_outline(file)?;
+    let opset =
+        model.opsets.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max();
+    let opset = opset.unwrap_or(NEWEST_OPSET);
+    supported!(opset <= NEWEST_OPSET, "its opset is {opset}. Export it with opset {NEWEST_OPSET} or older.");
+    let mut importer = Importer::new(Context { opset, neighbours, depth: 0 });
+    for StoredTensor { proto, raw } in initializers {
+        importer.add_initializer(&proto, raw.as_ref())?;
+    }
+    importer.finish(&graph, &[])
+}
+
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    opset: i64,
+    neighbours: Neighbours<'a>,
+    depth: usize,
+}
+
+impl Context<'_> {
+    /// Its inputs are its own, and then `captures`.
+    fn subgraph(self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
+        if self.depth == MAX_NESTING {
+            return Err(error!(TooLarge, "its subgraphs nest past the limit of {MAX_NESTING}"));
+        }
+        let graph = Importer::new(Context { depth: self.depth + 1, ..self }).finish(proto, captures)?;
+        let refusal =
+            graph.nodes.iter().find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
+        refusal.map_or(Ok(graph), Err)
+    }
+}
+
+struct Importer<'a> {
+    context: Context<'a>,
+    graph: Graph,
+    ids: HashMap<String, ValueId>,
+}
+
+impl<'a> Importer<'a> {
+    fn new(context: Context<'a>) -> Self {
+        Importer { context, graph: Graph::default(), ids: HashMap::new() }
+    }
+
+    fn define(&mut self, name: &str, value: Value) -> Result<ValueId> {
+        let id = self.graph.values.len();
+        ensure!(self.ids.insert(name.into(), id).is_none(), "two tensors are named \"{name}\"");
+        self.graph.values.push(Value { name: name.into(), ..value });
+        Ok(id)
+    }
+
+    fn find(&self, name: &str) -> Result<ValueId> {
+        self.ids.get(name).copied().ok_or_else(|| invalid!("\"{name}\" is used, but nothing defines it"))
+    }
+
+    fn add_constant(&mut self, name: &str, tensor: Tensor) -> Result<()> {
+        self.define(name, Value { constant: Some(tensor), ..Value::default() }).map(|_| ())
+    }
+
+    fn add_initializer(&mut self, proto: &proto::TensorProto, raw: Option<&File>) -> Result<()> {
+        let tensor = tensor::read_tensor(proto, raw, self.context.neighbours);
+        let tensor = tensor.map_err(|error| error.within(format_args!("tensor \"{}\"", proto.name)))?;
+        // onnxruntime's quantizer can write a shared constant twice.
+        if self.ids.get(&proto.name).is_some_and(|&id| self.graph.constant(id) == Some(&tensor)) {
+            return Ok(());
+        }
+        self.add_constant(&proto.name, tensor)
+    }
+
+    fn finish(mut self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
+        supported!(
+            proto.sparse_initializers.is_empty(),
+            "sparse weights are not supported. Save them as dense tensors."
+        );
+        proto.initializers.iter().try_for_each(|tensor| self.add_initializer(tensor, None))?;
+        for input in &proto.inputs {
+            // Old exporters list every weight as an input too.
+            if self.ids.get(&input.name).is_some_and(|&id| self.graph.constant(id).is_some()) {
+                continue;
+            }
+            let declared =
+                declared(input).map_err(|error| error.within(format_args!("input \"{}\"", input.name)))?;
+            ensure!(declared.is_some() || self.context.depth > 0, "input \"{}\" has no type", input.name);
+            let id = self.define(&input.name, Value { declared, ..Value::default() })?;
+            self.graph.inputs.push(id);
+        }
+        for name in captures {
+            let id = self.define(name, Value::default())?;
+            self.graph.inputs.push(id);
+        }
+        order::sorted(&proto.nodes)?.into_iter().try_for_each(|node| self.add_node(node))?;
+        for output in &proto.outputs {
+            let id = self.find(&output.name)?;
+            let value = &mut self.graph.values[id];
+            value.declared = value.declared.take().or(declared(output).ok().flatten());
+            self.graph.outputs.push(id);
+        }
+        spread_encodings(&mut self.graph);
+        Ok(self.graph)
+    }
+
+    fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
+        let subgraphs = proto.attributes.iter().filter_map(|attribute| attribute.graph.as_deref());
+        let names: Vec<&str> =
+            proto.inputs.iter().map(String::as_str).chain(subgraphs.flat_map(order::captures)).collect();
+        let inputs = names.iter().map(|name| (!name.is_empty()).then(|| self.find(name)).transpose());
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let constants = inputs.iter().map(|input| self.graph.constant((*input)?)).collect();
+
+        let builder = BodyBuilder::new(inputs.len());
+        let mut op = Op::new(proto, &names, constants, &builder, self.context);
+        if let (true, "Constant", [name]) = (is_standard(&proto.domain), &*proto.op_type, &proto.outputs[..])
+        {
+            let tensor =
+                ops::constant(&op).map_err(|error| error.within(format_args!("constant \"{name}\"")))?;
+            return self.add_constant(name, tensor);
+        }
+        let body = ops::lower(&mut op).and_then(|results| op.finish(&results));
+        if let Err(error @ Error { kind: ErrorKind::TooLarge, .. }) = body {
+            return Err(error);
+        }
+        let (role, kind, operands, encoded) =
+            (op.role.get(), op.kind.to_string(), op.operands(), op.encoded.take());
+
+        let producer = Some(self.graph.nodes.len());
+        let mut define = |name: &String| {
+            (!name.is_empty()).then(|| self.define(name, Value { producer, ..Value::default() }))
+        };
+        let outputs =
+            proto.outputs.iter().map(|name| define(name).transpose()).collect::<Result<Vec<_>>>()?;
+        let node = Node {
+            name: proto.name.clone(),
+            op: if is_standard(&proto.domain) || body.is_ok() {
+                proto.op_type.clone()
+            } else {
+                format!("{}.{}", proto.domain, proto.op_type)
+            },
+            kind,
+            role,
+            attributes: op::describe_attributes(proto),
+            operands: operands.into_iter().map(|index| inputs[index?]).collect(),
+            inputs,
+            outputs,
+            body,
+        };
+        for (value, encoding) in encoded.iter().filter_map(|encoded| encoded.resolve(&node)) {
+            self.graph.values[value].encoding.get_or_insert(encoding);
+        }
+        self.graph.nodes.push(node);
+        Ok(())
+    }
+}
+
+fn declared(proto: &ValueProto) -> Result<Option<Declared>> {
+    let Some(kind) = &proto.kind else { return Ok(None) };
+    let tensor = kind
+        .tensor
+        .as_ref()
+        .ok_or_else(|| unsupported!("sequences, maps and optionals are not supported"))?;
+    if tensor.data_type == 0 {
+        return Ok(None);
+    }
+    let dtype: DType = tensor::data_type(tensor.data_type.into())?;
+    let dim = |dim: &proto::DimProto| match dim.size {
+        Some(size @ 0..) => shape::size(size).map(Dim::Fixed),
+        _ => Ok(Dim::Dynamic(dim.name.clone())),
+    };
+    Ok(Some(Declared {
+        dtype,
+        shape: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()).transpose()?,
+    }))
+}
+
+/// Codes keep their meaning through operators that only pick or move them.
+fn spread_encodings(graph: &mut Graph) {
+    let Graph { nodes, values, .. } = graph;
+    let carries = |node: &&Node| {
+        !ops::is_quantized(&node.op)
+            && (node.role.only_moves() || matches!(node.role, Role::Pool | Role::Pad | Role::Clamp))
+    };
+    let links = || {
+        nodes
+            .iter()
+            .filter(carries)
+            .flat_map(|node| node.writes().filter_map(|output| Some((node.operand(0)?, output))))
+    };
+    let backwards: Vec<_> = links().map(|(input, output)| (output, input)).collect();
+    for (from, to) in links().chain(backwards.into_iter().rev()) {
+        let one_scale =
+            |scale: ValueId| values[scale].constant.as_ref().is_none_or(|scale| scale.count() == 1);
+        let encoding = values[from].encoding.filter(|encoding| one_scale(encoding.scale));
+        values[to].encoding = values[to].encoding.or(encoding);
+    }
+}

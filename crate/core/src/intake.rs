@@ -1,0 +1,102 @@
+//! Works out, from their content, what each of a heap of dropped files is.
+
+use crate::data::is_data;
+use crate::import::onnx::{self, Summary};
+use crate::source::File;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(rename_all = "snake_case")]
+pub enum FileRole {
+    Float,
+    Quantized,
+    Data,
+    /// A model's external data.
+    Weights,
+    Unused,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct Identified {
+    pub role: FileRole,
+    pub description: String,
+    /// Why a file that is meant as a model cannot be read as one.
+    pub problem: Option<String>,
+    /// What a model's weights take in memory.
+    pub weight_bytes: f64,
+}
+
+/// The external-data file of a model among dropped files. Files picked one by one have lost their folders.
+pub fn find_neighbour<'a>(model: &File, location: &str, files: &'a [File]) -> Option<&'a File> {
+    let beside = |path: &str| {
+        files.iter().find(|file| {
+            file.path == format!("{}{path}", &model.path[..model.path.len() - model.name().len()])
+        })
+    };
+    beside(location).or_else(|| beside(location.rsplit('/').next()?))
+}
+
+pub fn identify(files: &[File]) -> Vec<Identified> {
+    let summarize = |file: &File| {
+        let named = file.has_extension("onnx") && !file.name().starts_with('.');
+        (named || onnx::looks_like_model(file))
+            .then(|| onnx::summarize(file))
+            .filter(|summary| named || summary.is_ok())
+    };
+    let summaries: Vec<_> = files.iter().map(summarize).collect();
+    let mut models: Vec<(usize, &Summary)> = summaries
+        .iter()
+        .enumerate()
+        .filter_map(|(index, summary)| Some((index, summary.as_ref()?.as_ref().ok()?)))
+        .collect();
+    // Of two float models, the original usually has the shorter name.
+    models.sort_by_key(|&(index, summary)| {
+        (summary.reduced_precision > 0, files[index].name().len(), &files[index].path)
+    });
+    let float = models
+        .first()
+        .filter(|(_, summary)| summary.reduced_precision == 0 || models.len() > 1)
+        .map(|&(index, _)| index);
+    let others = || models.iter().filter(|&&(index, _)| Some(index) != float);
+    let quantized = others()
+        .find(|(_, summary)| summary.reduced_precision > 0)
+        .or(others().next())
+        .map(|&(index, _)| index);
+    let external = models.iter().flat_map(|&(index, summary)| {
+        summary.external_files.iter().filter_map(move |location| {
+            find_neighbour(&files[index], location.trim_start_matches("./"), files)
+        })
+    });
+    let external: Vec<&str> = external.map(|file| &*file.path).collect();
+
+    let identify = |(index, file): (usize, &File)| {
+        let plain = |role: FileRole, description: &str| Identified {
+            role,
+            description: description.into(),
+            problem: None,
+            weight_bytes: 0.0,
+        };
+        match &summaries[index] {
+            Some(Ok(summary)) => {
+                let role = [(float, FileRole::Float), (quantized, FileRole::Quantized)]
+                    .into_iter()
+                    .find(|(chosen, _)| *chosen == Some(index));
+                let precision = if summary.reduced_precision > 0 { "quantized" } else { "float" };
+                let description = format!("{precision} ONNX model, {} nodes", summary.nodes);
+                Identified {
+                    weight_bytes: summary.weight_bytes as f64,
+                    ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)
+                }
+            }
+            Some(Err(error)) => {
+                Identified { problem: Some(error.to_string()), ..plain(FileRole::Unused, "unreadable model") }
+            }
+            None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
+            None if is_data(file) => plain(FileRole::Data, "input data"),
+            None => plain(FileRole::Unused, "not a model or input data"),
+        }
+    };
+    files.iter().enumerate().map(identify).collect()
+}

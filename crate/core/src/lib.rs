@@ -1,0 +1,22 @@
+//! All of Quantscope's logic, with no I/O, threads or browser types. See `docs/architecture.md`.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+pub mod error;
+pub mod limits;
+pub mod source;
+#[macro_use]
+pub mod tensor;
+pub mod align;
+pub mod compare;
+pub mod data;
+pub mod exec;
+pub mod graph;
+pub mod import;
+pub mod intake;
+pub mod model;
+pub mod report;
+
+pub use error::{Error, ErrorKind, Result};
+pub use quantscope_kernels::instruction_set;

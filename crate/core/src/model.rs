@@ -1,0 +1,48 @@
+//! A model file, loaded and ready to run.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::fold_constants;
+use crate::graph::Graph;
+use crate::import::onnx::{self, Neighbours};
+use crate::source::File;
+use std::collections::BTreeMap;
+
+pub struct Model {
+    /// As the user gave it, for messages.
+    pub path: String,
+    pub graph: Graph,
+}
+
+impl Model {
+    pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
+        let mut graph = onnx::import(file, neighbours).map_err(|error| error.within(&file.path))?;
+        fold_constants(&mut graph);
+        Ok(Model { path: file.path.clone(), graph })
+    }
+
+    /// The file's name without its folder, which is all that a report should reveal.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Lists at once every operator that cannot be run.
+    pub fn refusal(&self) -> Option<Error> {
+        let mut refused = BTreeMap::<(&str, &str), (usize, &str)>::new();
+        for node in &self.graph.nodes {
+            if let Err(error) = &node.body {
+                let first = node.output().map_or("", |output| self.graph.name(output));
+                refused.entry((&node.op, &error.message)).or_insert((0, first)).0 += 1;
+            }
+        }
+        let lines = refused.iter().map(|((op, reason), (count, first))| {
+            let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            format!("\n  {op}, at \"{first}\"{others}: {reason}")
+        });
+        let message = format!(
+            "{}: some operators cannot be run:{}\nExport the model with standard ONNX operators in their place, or cut it before them.",
+            self.path,
+            String::from_iter(lines)
+        );
+        (!refused.is_empty()).then_some(Error { kind: ErrorKind::Unsupported, message })
+    }
+}

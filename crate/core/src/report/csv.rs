@@ -1,0 +1,68 @@
+//! One row per layer, then per weight, then per unpaired tensor.
+
+use super::view::{Against, Metric, Scale};
+use super::{Metrics, Report};
+use crate::error::Result;
+
+/// A spreadsheet would run a cell that starts like a formula.
+fn as_text(text: &str) -> String {
+    let formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
+    if formula { format!("'{text}") } else { text.into() }
+}
+
+/// Discrete tensors have their agreement alone.
+fn cells(metrics: Option<&Metrics>) -> impl Iterator<Item = String> {
+    let numbers = Metric::ALL.map(|metric| {
+        metrics.filter(|metrics| metrics.agreement.is_none()).map(|metrics| metric.of(metrics))
+    });
+    let all = numbers.into_iter().chain([metrics.and_then(|metrics| metrics.agreement)]);
+    all.map(|value| value.map_or(String::new(), |value| value.to_string()))
+}
+
+pub fn render(report: &Report, scale: &Scale) -> Result<String> {
+    let keys = Metric::ALL.map(Metric::key).into_iter().chain(["agreement"]);
+    let scores = Against::ALL
+        .into_iter()
+        .flat_map(|against| keys.clone().map(move |key| format!("{}_{key}", against.key())));
+    let names = |names: [&str; 4]| names.map(as_text).into_iter();
+    let mut rows: Vec<Vec<String>> = vec![
+        names(["tensor", "node", "op", "kind"])
+            .chain(scores)
+            .chain(names(["non_finite", "pass", "inputs", "note"]))
+            .collect(),
+    ];
+    let mut add = |described: [&str; 4],
+                   [total, own]: [Option<&Metrics>; 2],
+                   passes: Option<bool>,
+                   note: &str| {
+        let non_finite =
+            total.map_or(String::new(), |total| (total.non_finite + total.non_finite_reference).to_string());
+        let inputs = if report.random_inputs { "random" } else { "given" };
+        let last =
+            names([&non_finite, &passes.map_or(String::new(), |passes| passes.to_string()), inputs, note]);
+        rows.push(names(described).chain(cells(total)).chain(cells(own)).chain(last).collect());
+    };
+    for layer in &report.layers {
+        let note = if layer.rescaled { "rescaling undone" } else { "" };
+        add(
+            [&layer.tensor, &layer.node, &layer.op, "layer"],
+            [Some(&layer.total), Some(&layer.own)],
+            scale.read_layer(layer).passes,
+            note,
+        );
+    }
+    for weight in &report.weights {
+        add(
+            [&weight.tensor, "", "", "weight"],
+            [Some(&weight.total), None],
+            None,
+            &format!("weight of {}", weight.layer),
+        );
+    }
+    for unmatched in &report.unmatched {
+        add([&unmatched.tensor, "", "", "unmatched"], [None, None], None, &unmatched.reason);
+    }
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.iter().try_for_each(|row| writer.write_record(row)).map_err(|error| invalid!("{error}"))?;
+    Ok(String::from_utf8_lossy(&writer.into_inner().map_err(|error| invalid!("{error}"))?).into())
+}

@@ -1,0 +1,164 @@
+//! The report is plain data. The terminal, the page and every export render this one value.
+//! `docs/report.md` describes its JSON, which is a stored format.
+
+pub mod csv;
+mod real;
+pub mod scene;
+pub mod svg;
+pub mod text;
+pub mod view;
+
+pub use real::Real;
+
+use crate::error::Result;
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+macro_rules! plain_data {
+    ($($item:item)+) => {$(
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+        $item
+    )+};
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+plain_data! {
+    pub struct Report {
+        pub format: u32,
+        pub float_model: String,
+        pub quantized_model: String,
+        pub samples: usize,
+        pub random_inputs: bool,
+        /// How the data was read.
+        pub data: String,
+        /// What kept some layers from being compared.
+        pub problems: Vec<String>,
+        pub outputs: Vec<Output>,
+        pub layers: Vec<Layer>,
+        pub weights: Vec<Weight>,
+        pub unmatched: Vec<Unmatched>,
+        pub unmatched_quantized: Vec<Unmatched>,
+        pub graph: Vec<GraphNode>,
+    }
+
+    pub struct Metrics {
+        pub cosine: Real,
+        pub sqnr_db: Real,
+        pub mse: Real,
+        pub mpeir: Real,
+        pub tae: Real,
+        /// For integers and selections, which are judged by this alone.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub agreement: Option<Real>,
+        /// NaN and infinite values on the quantized side.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub non_finite: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub non_finite_reference: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub unscored_samples: u64,
+    }
+
+    pub struct Output {
+        pub tensor: String,
+        pub total: Metrics,
+        /// What a gate judges: the lowest SQNR of the whole and its parts, or of the stand-ins.
+        pub worst_sqnr_db: Real,
+        /// The tensor that has it.
+        pub worst_tensor: String,
+        pub parts: Vec<Part>,
+        pub stand_ins: Vec<Output>,
+    }
+
+    pub struct Part {
+        pub tensor: String,
+        pub total: Metrics,
+    }
+
+    pub struct Layer {
+        pub tensor: String,
+        pub node: String,
+        pub op: String,
+        pub attributes: String,
+        pub dtype: String,
+        /// On the first sample.
+        pub shape: Vec<usize>,
+        pub quantized_tensor: String,
+        pub quantizers: Vec<Quantizer>,
+        /// The quantized model's channels were rescaled, which was undone before scoring.
+        pub rescaled: bool,
+        pub total: Metrics,
+        pub own: Metrics,
+    }
+
+    pub struct Weight {
+        pub tensor: String,
+        /// The tensor that it helps to make.
+        pub layer: String,
+        pub shape: Vec<usize>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub quantizer: Option<Quantizer>,
+        /// Batch norm or the like was folded in, or a rescaling undone, before scoring.
+        pub adjusted: bool,
+        pub total: Metrics,
+    }
+
+    pub struct Quantizer {
+        pub dtype: String,
+        pub granularity: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub scale: Option<Real>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub zero_point: Option<i32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub range: Option<[Real; 2]>,
+    }
+
+    pub struct Unmatched {
+        pub tensor: String,
+        pub reason: String,
+    }
+
+    pub struct GraphNode {
+        pub tensor: String,
+        pub op: String,
+        /// Indices of earlier nodes.
+        pub inputs: Vec<usize>,
+    }
+}
+
+impl Output {
+    pub fn new(tensor: &str, total: Metrics, parts: Vec<Part>, stand_ins: Vec<Output>) -> Output {
+        let own = [(total.sqnr_db, tensor)]
+            .into_iter()
+            .chain(parts.iter().map(|part| (part.total.sqnr_db, &*part.tensor)));
+        let judged = own
+            .filter(|_| stand_ins.is_empty())
+            .chain(stand_ins.iter().map(|other| (other.worst_sqnr_db, &*other.worst_tensor)));
+        let (worst_sqnr_db, worst) = judged
+            .min_by(|a, b| a.0.nan_lowest().total_cmp(&b.0.nan_lowest()))
+            .unwrap_or((Real(f64::NAN), tensor));
+        Output { tensor: tensor.into(), worst_tensor: worst.into(), worst_sqnr_db, total, parts, stand_ins }
+    }
+}
+
+impl Report {
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|error| invalid!("{error}"))
+    }
+
+    pub fn from_json(json: &str) -> Result<Report> {
+        serde_json::from_str(json).map_err(|error| invalid!("it is not a Quantscope report ({error})"))
+    }
+
+    /// The outputs that miss an SQNR gate. One that is unscored or not finite always does.
+    pub fn outputs_under(&self, gate_db: f64) -> Vec<&Output> {
+        let passes = |output: &Output| output.worst_sqnr_db.0 >= gate_db && output.total.non_finite == 0;
+        self.outputs.iter().filter(|output| !passes(output)).collect()
+    }
+}

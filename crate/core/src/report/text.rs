@@ -1,0 +1,131 @@
+//! The summary for a terminal.
+
+use super::scene::shorten;
+use super::view::{Against, Metric, Scale};
+use super::{Metrics, Output, Report};
+
+/// Replaces control characters, with which a name in a file could drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
+}
+
+/// The first `left` columns are aligned to the left, and the others to the right.
+fn table(title: String, rows: Vec<Vec<String>>, left: usize) -> Vec<String> {
+    let rows: Vec<Vec<String>> =
+        rows.iter().map(|row| row.iter().map(|cell| shorten(cell, 72)).collect()).collect();
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let cell = |(column, cell): (usize, &String)| match widths[column] {
+        width if column < left => format!("  {cell:width$}"),
+        width => format!("  {cell:>width$}"),
+    };
+    let lines =
+        rows.iter().map(|row| String::from_iter(row.iter().enumerate().map(cell)).trim_end().to_string());
+    [String::new(), title].into_iter().chain(lines).collect()
+}
+
+fn remark(metrics: &Metrics) -> String {
+    match metrics.non_finite + metrics.non_finite_reference {
+        0 => String::new(),
+        count => format!("{count} not finite"),
+    }
+}
+
+fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
+    let row = |name: String, metrics: &Metrics| {
+        let shown = Metric::ALL.iter().take(if metrics.agreement.is_some() { 1 } else { 5 });
+        [name]
+            .into_iter()
+            .chain(shown.map(|metric| metric.format(metrics)))
+            .chain([remark(metrics)])
+            .collect()
+    };
+    let parts = output.parts.iter().map(|part| row(format!("  part {}", part.tensor), &part.total));
+    let stand_ins = output.stand_ins.iter().flat_map(|other| output_rows(other, "  judged by "));
+    [row(format!("{prefix}{}", output.tensor), &output.total)]
+        .into_iter()
+        .chain(parts)
+        .chain(stand_ins)
+        .collect()
+}
+
+/// Shows the `top` worst layers and weights.
+pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
+    let metric = scale.view.metric;
+    let header = |names: &[&str]| vec![names.iter().map(|name| name.to_string()).collect::<Vec<_>>()];
+    let mut lines = vec![
+        format!("{} against {}, on {} sample(s)", report.quantized_model, report.float_model, report.samples),
+        format!("Data: {}", report.data),
+    ];
+    if report.random_inputs {
+        lines.push("RANDOM INPUTS: errors on real data will differ. Give some with --data.".into());
+    }
+    let outputs = report.outputs.iter().flat_map(|output| output_rows(output, ""));
+    lines.extend(table(
+        "Outputs".into(),
+        header(&[&["tensor"], &Metric::ALL.map(Metric::label)[..]].concat())
+            .into_iter()
+            .chain(outputs)
+            .collect(),
+        1,
+    ));
+
+    let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
+    layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
+    let rows = layers.iter().take(top).map(|(reading, layer)| {
+        let verdict = reading.passes.map_or("", |passes| if passes { "pass" } else { "FAIL" });
+        let [total, own] = Against::ALL.map(|against| metric.format(against.of(layer)));
+        vec![
+            layer.tensor.clone(),
+            layer.op.clone(),
+            own,
+            total,
+            format!("{verdict} {}", remark(&layer.total)).trim().into(),
+        ]
+    });
+    let title = format!("Worst {} of {} layers, by {}", top.min(layers.len()), layers.len(), scale.title());
+    lines.extend(table(
+        title,
+        header(&["tensor", "op", "own", "total"]).into_iter().chain(rows).collect(),
+        2,
+    ));
+
+    let mut weights: Vec<_> =
+        report.weights.iter().map(|weight| (scale.read(&weight.total), weight)).collect();
+    weights.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
+    let rows = weights.iter().take(top.div_ceil(2)).map(|(reading, weight)| {
+        let stored = weight
+            .quantizer
+            .as_ref()
+            .map_or("float".into(), |quantizer| format!("{} {}", quantizer.dtype, quantizer.granularity));
+        vec![weight.tensor.clone(), stored, reading.text.clone()]
+    });
+    if !weights.is_empty() {
+        let title = format!("Worst {} of {} weights", rows.len(), weights.len());
+        lines.extend(table(
+            title,
+            header(&["tensor", "stored as", metric.label()]).into_iter().chain(rows).collect(),
+            2,
+        ));
+    }
+
+    lines.push(String::new());
+    if let Some(threshold) = scale.view.threshold {
+        let failed = layers.iter().filter(|(reading, _)| reading.passes == Some(false)).count();
+        lines.push(format!("{failed} layer(s) fail the threshold of {threshold} on {}.", scale.title()));
+    }
+    let rescaled = report.layers.iter().filter(|layer| layer.rescaled).count();
+    lines.extend(
+        (rescaled > 0)
+            .then(|| format!("{rescaled} layer(s) had rescaled channels, which was undone before scoring.")),
+    );
+    let fused = report.unmatched.iter().filter(|unmatched| unmatched.reason.starts_with("fused")).count();
+    let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
+    lines.push(match unpaired {
+        0 => "Every tensor is paired.".into(),
+        _ => format!("{unpaired} tensor(s) are unpaired, {fused} of them fused into a layer; --json lists each with the reason."),
+    });
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}

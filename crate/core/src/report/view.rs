@@ -1,0 +1,236 @@
+//! How a report is looked at: which metric of which comparison, and how that turns into text and colour.
+
+use super::{Layer, Metrics, Real, Report};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    #[default]
+    SqnrDb,
+    Cosine,
+    Mse,
+    Mpeir,
+    Tae,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(rename_all = "snake_case")]
+pub enum Against {
+    Total,
+    #[default]
+    Own,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct View {
+    pub metric: Metric,
+    pub comparison: Against,
+    /// With one, layers pass or fail in place of being shaded.
+    pub threshold: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct Paint {
+    pub fill: &'static str,
+    pub ink: &'static str,
+}
+
+const fn paint(fill: &'static str, ink: &'static str) -> Paint {
+    Paint { fill, ink }
+}
+
+const DARK: &str = "#1b1f27";
+const LIGHT: &str = "#ffffff";
+/// From good to bad. They darken steadily, so the order holds without colour vision.
+const SHADES: [Paint; 5] = [
+    paint("#e6f4f1", DARK),
+    paint("#fdeaa8", DARK),
+    paint("#f9b35f", DARK),
+    paint("#d6481f", LIGHT),
+    paint("#8a1030", LIGHT),
+];
+const PASS: Paint = SHADES[0];
+const FAIL: Paint = paint("#b3202c", LIGHT);
+const NOT_FINITE: Paint = paint("#3b0a57", LIGHT);
+const DISCRETE: Paint = paint("#dbe6f7", DARK);
+pub const UNSCORED: Paint = paint("#f1f2f4", "#5f6672");
+
+/// One metric of one tensor, ready to show.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct Reading {
+    pub text: String,
+    /// Sorts worst first. It is finite, so that it survives JSON.
+    pub rank: f64,
+    pub paint: Paint,
+    pub passes: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct LegendEntry {
+    pub label: String,
+    pub paint: Paint,
+}
+
+/// Three significant digits.
+pub fn short(value: f64) -> String {
+    match value.abs() {
+        _ if !value.is_finite() => Real(value).to_string(),
+        0.0 => "0".into(),
+        0.001..1000.0 => format!("{value:.*}", (2.0 - value.abs().log10().floor()) as usize),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+impl Metric {
+    pub const ALL: [Metric; 5] = [Metric::SqnrDb, Metric::Cosine, Metric::Mse, Metric::Mpeir, Metric::Tae];
+
+    pub fn key(self) -> &'static str {
+        ["sqnr_db", "cosine", "mse", "mpeir", "tae"][self as usize]
+    }
+
+    pub fn label(self) -> &'static str {
+        ["SQNR", "Cosine", "MSE", "MPEIR", "TAE"][self as usize]
+    }
+
+    pub fn offered_threshold(self) -> Option<f64> {
+        [Some(10.0), Some(0.95), Some(0.001), None, None][self as usize]
+    }
+
+    pub fn of(self, metrics: &Metrics) -> Real {
+        [metrics.sqnr_db, metrics.cosine, metrics.mse, metrics.mpeir, metrics.tae][self as usize]
+    }
+
+    fn higher_is_better(self) -> bool {
+        matches!(self, Metric::SqnrDb | Metric::Cosine)
+    }
+
+    /// The value with a sign that makes higher better.
+    fn merit(self, value: f64) -> f64 {
+        if self.higher_is_better() { value } else { -value }
+    }
+
+    pub fn format(self, metrics: &Metrics) -> String {
+        match (metrics.agreement, self.of(metrics).0) {
+            (Some(share), _) if share.0.is_finite() => {
+                format!("{:.1}% agree", (share.0 * 1000.0).floor() / 10.0)
+            }
+            _ if metrics.unscored_samples > 0 => "unscored".into(),
+            (_, f64::INFINITY) if self == Metric::SqnrDb => "exact".into(),
+            (_, value) if !value.is_finite() => Real(value).to_string(),
+            (_, value) if self == Metric::SqnrDb => format!("{value:.1} dB"),
+            (_, value) if self == Metric::Cosine => format!("{value:.5}"),
+            (_, value) => short(value),
+        }
+    }
+}
+
+impl Against {
+    pub const ALL: [Against; 2] = [Against::Total, Against::Own];
+
+    pub fn key(self) -> &'static str {
+        ["total", "own"][self as usize]
+    }
+
+    pub fn of(self, layer: &Layer) -> &Metrics {
+        [&layer.total, &layer.own][self as usize]
+    }
+}
+
+/// A view applied to one report.
+pub struct Scale {
+    pub view: View,
+    /// Where one shade gives way to the next, from good to bad.
+    steps: [f64; 4],
+}
+
+impl Scale {
+    pub fn new(report: &Report, view: View) -> Scale {
+        let steps = match view.metric {
+            Metric::SqnrDb => [40.0, 30.0, 20.0, 10.0],
+            Metric::Cosine => [0.9999, 0.999, 0.99, 0.95],
+            Metric::Mpeir => [0.01, 0.03, 0.1, 0.3],
+            // These have the tensor's units, so their steps are decades below a high value of this report.
+            Metric::Mse | Metric::Tae => {
+                let values = report.layers.iter().map(|layer| view.metric.of(view.comparison.of(layer)).0);
+                let mut values: Vec<f64> = values.filter(|value| value.is_normal()).collect();
+                values.sort_by(f64::total_cmp);
+                let top = values.get(values.len() * 9 / 10).map_or(0, |high| high.log10().round() as i32);
+                [3, 2, 1, 0].map(|below| format!("1e{}", top - below).parse().unwrap_or(1.0))
+            }
+        };
+        Scale { view, steps }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.view.comparison.key(), self.view.metric.label())
+    }
+
+    pub fn read(&self, metrics: &Metrics) -> Reading {
+        let View { metric, threshold, .. } = self.view;
+        let merit = Real(metric.merit(metric.of(metrics).0)).nan_lowest();
+        let broken = metrics.non_finite + metrics.non_finite_reference > 0
+            || metric.of(metrics).0.is_nan() && metrics.agreement.is_none();
+        let judged = threshold.filter(|_| broken || metrics.agreement.is_none());
+        let passes = judged.map(|threshold| !broken && merit >= metric.merit(threshold));
+        let (paint, rank) = match (metrics.agreement, passes) {
+            _ if broken => (NOT_FINITE, f64::MIN),
+            (Some(share), _) => (DISCRETE, 1e300 * (1.0 + share.nan_lowest().max(0.0))),
+            (_, Some(passes)) => (if passes { PASS } else { FAIL }, merit),
+            _ => (SHADES[self.steps.iter().filter(|&&step| merit < metric.merit(step)).count()], merit),
+        };
+        Reading { text: metric.format(metrics), rank: rank.clamp(f64::MIN, f64::MAX), paint, passes }
+    }
+
+    pub fn read_layer(&self, layer: &Layer) -> Reading {
+        self.read(self.view.comparison.of(layer))
+    }
+
+    /// One for each node of the graph; `None` where it is not compared.
+    pub fn read_graph(&self, report: &Report) -> Vec<Option<Reading>> {
+        let layers: HashMap<&str, &Layer> =
+            report.layers.iter().map(|layer| (&*layer.tensor, layer)).collect();
+        report.graph.iter().map(|node| Some(self.read_layer(layers.get(&*node.tensor)?))).collect()
+    }
+
+    /// The shades, and then whichever other paints this report uses.
+    pub fn legend(&self, report: &Report) -> Vec<LegendEntry> {
+        let metric = self.view.metric;
+        let (good, bad) = if metric.higher_is_better() { ("≥", "<") } else { ("≤", ">") };
+        let number = |value: f64| match metric {
+            Metric::SqnrDb => format!("{value} dB"),
+            _ if value == 0.0 || (1e-4..1e5).contains(&value.abs()) => value.to_string(),
+            _ => format!("{value:e}"),
+        };
+        let mut entries: Vec<(String, Paint)> = match self.view.threshold {
+            Some(limit) => vec![
+                (format!("pass {good} {}", number(limit)), PASS),
+                (format!("fail {bad} {}", number(limit)), FAIL),
+            ],
+            None => {
+                let bounds = self.steps.iter().map(|&step| format!("{good} {}", number(step)));
+                bounds.chain([format!("{bad} {}", number(self.steps[3]))]).zip(SHADES).collect()
+            }
+        };
+        let used: Vec<Paint> = self
+            .read_graph(report)
+            .iter()
+            .map(|reading| reading.as_ref().map_or(UNSCORED, |reading| reading.paint))
+            .collect();
+        let others = [("not finite", NOT_FINITE), ("discrete", DISCRETE), ("not compared", UNSCORED)];
+        entries.extend(
+            others
+                .into_iter()
+                .filter(|(_, paint)| used.contains(paint))
+                .map(|(label, paint)| (label.into(), paint)),
+        );
+        entries.into_iter().map(|(label, paint)| LegendEntry { label, paint }).collect()
+    }
+}

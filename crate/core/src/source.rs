@@ -1,0 +1,119 @@
+//! Bytes come through [`Source`], so the core does no I/O and never needs a file whole.
+
+use crate::error::Result;
+use crate::tensor::allocate;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::sync::Arc;
+
+pub trait Source: Send + Sync {
+    /// Fills `buffer` from `offset`. The range is always inside the size that the [`File`] was given.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+}
+
+impl Source for Vec<u8> {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.get(offset as usize..).unwrap_or_default().read_exact(buffer)
+    }
+}
+
+/// A user's file, or a part of one.
+#[derive(Clone)]
+pub struct File {
+    /// As the user knows it, with `/` between folders.
+    pub path: String,
+    source: Arc<dyn Source>,
+    range: Range<u64>,
+}
+
+impl File {
+    pub fn new(path: impl Into<String>, size: u64, source: impl Source + 'static) -> File {
+        File { path: path.into(), source: Arc::new(source), range: 0..size }
+    }
+
+    pub fn from_bytes(path: impl Into<String>, bytes: Vec<u8>) -> File {
+        File::new(path, bytes.len() as u64, bytes)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The folder, without a final `/`.
+    pub fn folder(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    pub fn stem(&self) -> &str {
+        self.name().rsplit_once('.').map_or(self.name(), |(stem, _)| stem)
+    }
+
+    pub fn has_extension(&self, extension: &str) -> bool {
+        self.name().rsplit_once('.').is_some_and(|(_, found)| found.eq_ignore_ascii_case(extension))
+    }
+
+    pub fn part(&self, offset: u64, length: u64) -> Result<File> {
+        let size = self.size();
+        ensure!(
+            offset.checked_add(length).is_some_and(|end| end <= size),
+            "it is cut short: {length} bytes are expected at offset {offset}, but it ends at {size}"
+        );
+        let start = self.range.start + offset;
+        Ok(File { range: start..start + length, ..self.clone() })
+    }
+
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let start = self.part(offset, buffer.len() as u64)?.range.start;
+        self.source.read_at(start, buffer).map_err(|error| invalid!("it cannot be read: {error}"))
+    }
+
+    pub fn read_all(&self) -> Result<Vec<u8>> {
+        let size = usize::try_from(self.size()).unwrap_or(usize::MAX);
+        let mut bytes = allocate(size)?;
+        bytes.resize(size, 0);
+        self.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn starts_with(&self, magic: &[u8]) -> bool {
+        let mut head = vec![0; magic.len()];
+        self.read_at(0, &mut head).is_ok() && head == magic
+    }
+
+    /// Buffered, since each read of a browser's file is slow.
+    pub fn reader(&self) -> io::BufReader<Cursor> {
+        io::BufReader::with_capacity(1 << 16, Cursor { file: self.clone(), position: 0 })
+    }
+}
+
+pub struct Cursor {
+    file: File,
+    position: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.size().saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if count > 0 {
+            self.file.source.read_at(self.file.range.start + self.position, &mut buffer[..count])?;
+        }
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(offset) => self.file.size().checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

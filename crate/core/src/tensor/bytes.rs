@@ -1,0 +1,95 @@
+//! Tensors to and from packed bytes. Types under 8 bits fill each byte from its low end.
+
+use super::shape::{allocate, count};
+use super::{DType, Element, Tensor};
+use crate::error::Result;
+use crate::source::File;
+use half::{bf16, f16};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByteOrder {
+    Little,
+    Big,
+}
+
+impl Tensor {
+    /// Reads all of `file`, a piece at a time, so that the bytes and the values are never both held whole.
+    pub fn read(file: &File, dtype: DType, shape: &[usize], order: ByteOrder) -> Result<Tensor> {
+        const PIECE: u64 = 1 << 20;
+        let count = count(shape)?;
+        let size = dtype.stored_bytes(count);
+        ensure!(
+            file.size() == size,
+            "{dtype} of shape {shape:?} takes {size} bytes, but there are {}",
+            file.size()
+        );
+        let mut buffer = vec![0; size.min(PIECE) as usize];
+        let tensor = with_element!(dtype, |T| {
+            // The last byte may hold up to three values too many.
+            let mut values: Vec<T> = allocate(count + 3)?;
+            for offset in (0..size).step_by(PIECE as usize) {
+                let piece = &mut buffer[..(size - offset).min(PIECE) as usize];
+                file.read_at(offset, piece)?;
+                if order == ByteOrder::Big {
+                    piece.chunks_mut(dtype.stored_bytes(1) as usize).for_each(<[u8]>::reverse);
+                }
+                decode(dtype, piece, &mut values);
+            }
+            values.truncate(count);
+            Tensor::new(dtype, shape, values)?
+        });
+        let overflowed = dtype == DType::U64 && tensor.values::<i64>()?.iter().any(|&value| value < 0);
+        supported!(!overflowed, "uint64 values of 2^63 or more are not supported");
+        Ok(tensor)
+    }
+
+    /// Little-endian bytes in the nearest type that NumPy has, and that type.
+    pub fn to_bytes(&self) -> Result<(DType, Vec<u8>)> {
+        let dtype = match self.dtype() {
+            DType::Bf16 => DType::F32,
+            DType::I4 | DType::I2 => DType::I8,
+            DType::U4 | DType::U2 => DType::U8,
+            dtype => dtype,
+        };
+        let width = dtype.stored_bytes(1) as usize;
+        let mut bytes = allocate(self.count().saturating_mul(width))?;
+        match dtype {
+            DType::F64 => bytes.extend(self.to_vec::<f64>()?.into_iter().flat_map(f64::to_le_bytes)),
+            DType::F32 => bytes.extend(self.to_vec::<f32>()?.into_iter().flat_map(f32::to_le_bytes)),
+            DType::F16 => {
+                bytes.extend(self.to_vec()?.into_iter().flat_map(|v| f16::from_f32(v).to_le_bytes()))
+            }
+            _ => self.to_vec::<i64>()?.iter().for_each(|value| bytes.extend(&value.to_le_bytes()[..width])),
+        }
+        Ok((dtype, bytes))
+    }
+}
+
+fn decode<T: Element>(dtype: DType, bytes: &[u8], out: &mut Vec<T>) {
+    fn each<const N: usize, S: Element, T: Element>(
+        bytes: &[u8],
+        out: &mut Vec<T>,
+        read: impl Fn([u8; N]) -> S,
+    ) {
+        out.extend(bytes.as_chunks().0.iter().map(|&chunk| read(chunk).convert::<T>()));
+    }
+    match dtype {
+        DType::F64 => each(bytes, out, f64::from_le_bytes),
+        DType::F32 => each(bytes, out, f32::from_le_bytes),
+        DType::F16 => each(bytes, out, |chunk| f16::from_le_bytes(chunk).to_f32()),
+        DType::Bf16 => each(bytes, out, |chunk| bf16::from_le_bytes(chunk).to_f32()),
+        DType::I64 | DType::U64 => each(bytes, out, i64::from_le_bytes),
+        DType::I32 => each(bytes, out, i32::from_le_bytes),
+        DType::U32 => each(bytes, out, |chunk| i64::from(u32::from_le_bytes(chunk))),
+        DType::I16 => each(bytes, out, |chunk| i32::from(i16::from_le_bytes(chunk))),
+        DType::U16 => each(bytes, out, |chunk| i32::from(u16::from_le_bytes(chunk))),
+        DType::I8 => each(bytes, out, i8::from_le_bytes),
+        DType::U8 => each(bytes, out, u8::from_le_bytes),
+        DType::Bool => each(bytes, out, |[byte]| u8::from(byte != 0)),
+        DType::I4 | DType::U4 | DType::I2 | DType::U2 => {
+            let fields =
+                |&byte: &u8| (0..8).step_by(dtype.bits() as usize).map(move |shift| i64::from(byte >> shift));
+            out.extend(bytes.iter().flat_map(fields).map(|field| T::from_i64(dtype.wrap(field))));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The integer grid of a quantized tensor: `real = (code - zero) * scale`.
+
+use super::shape::{self, allocate};
+use super::{DType, Element, Tensor};
+use crate::error::Result;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Granularity {
+    Tensor,
+    Channel { axis: usize },
+    Block { axis: usize, size: usize },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grid {
+    pub code: DType,
+    pub granularity: Granularity,
+    pub scales: Vec<f32>,
+    /// As many as `scales`.
+    pub zeros: Vec<i32>,
+}
+
+impl Grid {
+    /// A grid for a tensor of `shape`. `block` is 0 unless scales repeat in blocks along `axis`.
+    pub fn new(
+        shape: &[usize],
+        code: DType,
+        scale: &Tensor,
+        zero: Option<&Tensor>,
+        axis: i64,
+        block: usize,
+    ) -> Result<Grid> {
+        supported!(
+            !code.is_float() && code.bits() <= 32 && code != DType::U32,
+            "quantizing to {code} is not supported"
+        );
+        let mut scales: Vec<f32> = scale.to_vec()?;
+        let mut zeros: Vec<i32> = zero.map_or(Ok(vec![0]), Tensor::to_vec)?;
+        if zeros.len() == 1 {
+            zeros = vec![zeros[0]; scales.len()];
+        } else if scales.len() == 1 {
+            scales = vec![scales[0]; zeros.len()];
+        }
+        ensure!(
+            scales.len() == zeros.len(),
+            "there are {} scales but {} zero points",
+            scales.len(),
+            zeros.len()
+        );
+        let granularity = if scales.len() == 1 {
+            Granularity::Tensor
+        } else if block == 0 {
+            let axis = shape::axis(axis, shape.len())?;
+            ensure!(
+                scales.len() == shape[axis],
+                "there are {} scales for axis {axis} of shape {shape:?}",
+                scales.len()
+            );
+            Granularity::Channel { axis }
+        } else {
+            let axis = shape::axis(axis, shape.len())?;
+            let mut expected = shape.to_vec();
+            expected[axis] = shape[axis].div_ceil(block);
+            ensure!(
+                scale.shape() == expected,
+                "blocks of {block} in shape {shape:?} need scales of shape {expected:?}, not {:?}",
+                scale.shape()
+            );
+            Granularity::Block { axis, size: block }
+        };
+        Ok(Grid { code, granularity, scales, zeros })
+    }
+
+    /// Calls `visit` with each run of consecutive values that share a scale, and that scale's index.
+    pub fn for_each_run(&self, shape: &[usize], mut visit: impl FnMut(Range<usize>, usize)) {
+        let (axis, block) = match self.granularity {
+            Granularity::Tensor => return visit(0..shape.iter().product(), 0),
+            Granularity::Channel { axis } => (axis, None),
+            Granularity::Block { axis, size } => (axis, Some(size)),
+        };
+        let (outer, length, inner) = shape::around(shape, axis);
+        for row in 0..outer {
+            for along in (0..length).step_by(block.filter(|_| inner == 1).unwrap_or(1)) {
+                let start = (row * length + along) * inner;
+                let Some(block) = block else {
+                    visit(start..start + inner, along);
+                    continue;
+                };
+                let first = (row * length.div_ceil(block) + along / block) * inner;
+                if inner == 1 {
+                    visit(start..start + block.min(length - along), first);
+                } else {
+                    (0..inner).for_each(|i| visit(start + i..start + i + 1, first + i));
+                }
+            }
+        }
+    }
+
+    /// Maps each code, less its zero point, together with its scale.
+    pub(super) fn decode<C: Element, T>(
+        &self,
+        codes: &[C],
+        shape: &[usize],
+        map: impl Fn(i32, f32) -> T,
+    ) -> Result<Vec<T>> {
+        let mut out = allocate(codes.len())?;
+        let one = |code: C, zero: i32, scale: f32| map(code.convert::<i32>().wrapping_sub(zero), scale);
+        match self.granularity {
+            // Runs of one value would be slow, and this is how MatMul weights are stored.
+            Granularity::Channel { axis } if axis + 1 == shape.len() && !codes.is_empty() => {
+                for row in codes.chunks(self.scales.len()) {
+                    let steps = self.zeros.iter().zip(&self.scales);
+                    out.extend(row.iter().zip(steps).map(|(&code, (&zero, &scale))| one(code, zero, scale)));
+                }
+            }
+            _ => self.for_each_run(shape, |run, index| {
+                let (zero, scale) = (self.zeros[index], self.scales[index]);
+                out.extend(codes[run].iter().map(|&code| one(code, zero, scale)));
+            }),
+        }
+        Ok(out)
+    }
+
+    /// The nearest codes, as a tensor of the code type.
+    pub fn quantize(&self, real: &Tensor) -> Result<Tensor> {
+        supported!(self.code.bits() <= 16, "quantizing to {} is not supported", self.code);
+        let (low, high) = self.code.range();
+        let floats = real.clone().cast(DType::F32)?;
+        let values = floats.values::<f32>()?;
+        with_element!(self.code, |Code| {
+            let mut codes: Vec<Code> = allocate(values.len())?;
+            let mut wide = [0; 1024];
+            self.for_each_run(real.shape(), |run, index| {
+                for piece in values[run].chunks(wide.len()) {
+                    let (wide, limits) = (&mut wide[..piece.len()], (low as i32, high as i32));
+                    quantscope_kernels::round_to_grid(
+                        piece,
+                        self.scales[index],
+                        self.zeros[index],
+                        limits,
+                        wide,
+                    );
+                    codes.extend(wide.iter().map(|code| code.convert::<Code>()));
+                }
+            });
+            Tensor::new(self.code, real.shape(), codes)
+        })
+    }
+
+    /// The lowest and highest real value of any channel.
+    pub fn range(&self) -> (f64, f64) {
+        let (low, high) = self.code.range();
+        self.scales.iter().zip(&self.zeros).fold(
+            (f64::INFINITY, f64::NEG_INFINITY),
+            |range, (&scale, &zero)| {
+                let real = |code: i64| (code - i64::from(zero)) as f64 * f64::from(scale);
+                (range.0.min(real(low)), range.1.max(real(high)))
+            },
+        )
+    }
+}

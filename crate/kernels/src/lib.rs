@@ -1,0 +1,32 @@
+//! SIMD loops over slices. This is the only crate with `unsafe`, and none of it leaks: every
+//! public function checks its lengths first, and panics if the caller got them wrong.
+
+mod copy;
+mod lanes;
+mod math;
+mod matmul;
+mod moments;
+mod taps;
+
+pub use copy::{Span, copy_spans};
+pub use math::{erf, exp, gelu, log_softmax, mean_and_variance, round_to_grid, sigmoid, softmax, sum, tanh};
+pub use matmul::{Rows, matmul_f32, matmul_i16};
+pub use moments::{Moments, moments};
+pub use taps::weighted_taps;
+
+/// The vector instructions that this build uses on this machine.
+pub fn instruction_set() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    if lanes::avx2::available() {
+        return "avx2";
+    }
+    lanes::baseline::NAME
+}
+
+#[cfg(test)]
+mod tests {
+    /// Whole numbers from -255 to 255, so that sums are exact in any order.
+    pub fn whole_numbers(count: usize, seed: usize) -> Vec<i16> {
+        (0..count).map(|i| ((i * i * 31 + i * 7 + seed * 101) % 511) as i16 - 255).collect()
+    }
+}

@@ -1,0 +1,269 @@
+//! Matrix multiplication. The left matrix is read in place and the right one is packed a block at
+//! a time, so no second copy of a model's weights is ever kept.
+
+use crate::lanes::{Lanes, baseline};
+use std::array::from_fn;
+
+const DEPTH_BLOCK: usize = 256;
+const COLUMN_BLOCK: usize = 128;
+/// Two vectors of the widest instruction set.
+const MAX_TILE_COLUMNS: usize = 16;
+
+/// A matrix whose row `k` has its column `n` at `data[starts[k] + n * step]`. Rows may overlap,
+/// which lets a convolution's windows be rows without being copied out first.
+#[derive(Clone, Copy)]
+pub struct Rows<'a, T> {
+    pub data: &'a [T],
+    pub starts: &'a [usize],
+    pub step: usize,
+    pub columns: usize,
+}
+
+/// Appends `a × b` to `out`, row by row. `a` has one row per entry of `bias`, which is added to it.
+pub fn matmul_f32(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
+    #[cfg(target_arch = "x86_64")]
+    if crate::lanes::avx2::available() {
+        // SAFETY: the instructions were just detected.
+        return unsafe { multiply_avx2::<_, crate::lanes::avx2::Floats>(a, bias, b, out) };
+    }
+    // SAFETY: the baseline runs everywhere.
+    unsafe { multiply::<_, baseline::Floats, { baseline::TILE_ROWS }>(a, bias, b, out) }
+}
+
+/// As [`matmul_f32`], exactly; sums wrap at 32 bits. Each row of `a` is padded to an even length.
+pub fn matmul_i16(a: &[i16], bias: &[i32], b: Rows<i16>, out: &mut Vec<i32>) {
+    #[cfg(target_arch = "x86_64")]
+    if crate::lanes::avx2::available() {
+        // SAFETY: the instructions were just detected.
+        return unsafe { multiply_avx2::<_, crate::lanes::avx2::Pairs>(a, bias, b, out) };
+    }
+    // SAFETY: the baseline runs everywhere.
+    unsafe { multiply::<_, baseline::Pairs, { baseline::TILE_ROWS }>(a, bias, b, out) }
+}
+
+/// A matrix element, of which `PER_LANE` consecutive ones along the depth fill a 32-bit lane.
+trait Operand: Copy + Default {
+    type Lane: Copy + Default;
+    const PER_LANE: usize;
+    fn lane(first: Self, second: Self) -> Self::Lane;
+}
+
+impl Operand for f32 {
+    type Lane = f32;
+    const PER_LANE: usize = 1;
+    #[inline(always)]
+    fn lane(first: f32, _: f32) -> f32 {
+        first
+    }
+}
+
+impl Operand for i16 {
+    type Lane = i32;
+    const PER_LANE: usize = 2;
+    #[inline(always)]
+    fn lane(first: i16, second: i16) -> i32 {
+        let (low, high) = if cfg!(target_endian = "little") { (first, second) } else { (second, first) };
+        i32::from(low as u16) | i32::from(high) << 16
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+unsafe fn multiply_avx2<T: Operand, L: Lanes<Scalar = T::Lane>>(
+    a: &[T],
+    bias: &[T::Lane],
+    b: Rows<T>,
+    out: &mut Vec<T::Lane>,
+) {
+    // SAFETY: the caller detected the instructions.
+    unsafe { multiply::<T, L, { crate::lanes::avx2::TILE_ROWS }>(a, bias, b, out) }
+}
+
+/// Safe whenever the processor has `L`'s instructions.
+#[inline(always)]
+unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
+    a: &[T],
+    bias: &[T::Lane],
+    b: Rows<T>,
+    out: &mut Vec<T::Lane>,
+) {
+    let (rows, columns, depth) = (bias.len(), b.columns, b.starts.len().div_ceil(T::PER_LANE));
+    assert_eq!(Some(a.len()), rows.checked_mul(depth * T::PER_LANE));
+    let count = rows.checked_mul(columns).expect("the product's size fits in memory");
+    if depth == 0 {
+        return out.extend(bias.iter().flat_map(|&value| std::iter::repeat_n(value, columns)));
+    }
+    out.reserve(count);
+    let (a, target) = (a.as_ptr().cast::<T::Lane>(), out.spare_capacity_mut().as_mut_ptr().cast::<T::Lane>());
+    let width = 2 * L::WIDTH;
+    let depth_block = depth.div_ceil(depth.div_ceil(DEPTH_BLOCK));
+    let mut packed =
+        vec![T::Lane::default(); depth_block * columns.next_multiple_of(width).min(COLUMN_BLOCK)];
+    let mut spill = [[T::Lane::default(); MAX_TILE_COLUMNS]; R];
+
+    for first_column in (0..columns).step_by(COLUMN_BLOCK) {
+        let block_columns = COLUMN_BLOCK.min(columns - first_column);
+        for first_depth in (0..depth).step_by(depth_block) {
+            let steps = depth_block.min(depth - first_depth);
+            pack::<T, L>(b, (first_depth, steps), (first_column, block_columns), &mut packed);
+            for first_row in (0..rows).step_by(R) {
+                // Rows past the end repeat the last one, and so store the same values again.
+                let row: [usize; R] = from_fn(|i| (first_row + i).min(rows - 1));
+                for panel in 0..block_columns.div_ceil(width) {
+                    let column = first_column + panel * width;
+                    let valid = width.min(columns - column);
+                    // SAFETY: rows, depths and `valid` columns are inside `a` and the reserved
+                    // output; a tile that would overhang goes through `spill`. The output is read
+                    // only after the first depth block has written it.
+                    unsafe {
+                        let left = row.map(|row| a.add(row * depth + first_depth));
+                        let sums = row.map(|row| target.add(row * columns + column));
+                        let right = packed.as_ptr().add(panel * steps * width);
+                        let start = (first_depth == 0).then(|| row.map(|row| bias.as_ptr().add(row)));
+                        if valid == width {
+                            tile::<L, R>(left, right, steps, start, sums);
+                            continue;
+                        }
+                        let spill = spill.each_mut().map(|row| row.as_mut_ptr());
+                        if start.is_none() {
+                            (0..R).for_each(|i| copy_few(sums[i], spill[i], valid));
+                        }
+                        tile::<L, R>(left, right, steps, start, spill);
+                        (0..R).for_each(|i| copy_few(spill[i], sums[i], valid));
+                    }
+                }
+            }
+        }
+    }
+    // SAFETY: every tile of the reserved `count` values was stored.
+    unsafe { out.set_len(out.len() + count) }
+}
+
+/// Volatile, so that it is not turned into `memory.copy`, which costs more than a few moves.
+#[inline(always)]
+unsafe fn copy_few<T: Copy>(from: *const T, to: *mut T, count: usize) {
+    // SAFETY: the caller passes `count` valid values on both sides.
+    (0..count).for_each(|i| unsafe { to.add(i).write_volatile(from.add(i).read()) });
+}
+
+/// Lays a block of `b` out as panels two vectors wide. Columns past the end keep stale values,
+/// whose products are never stored.
+#[inline(always)]
+fn pack<T: Operand, L: Lanes>(
+    b: Rows<T>,
+    (first_depth, steps): (usize, usize),
+    (first_column, columns): (usize, usize),
+    packed: &mut [T::Lane],
+) {
+    let width = 2 * L::WIDTH;
+    let zeros = [T::default(); COLUMN_BLOCK];
+    for step in 0..steps {
+        let row = |part: usize| match b.starts.get((first_depth + step) * T::PER_LANE + part) {
+            Some(start) => (&b.data[start + first_column * b.step..], b.step),
+            None => (&zeros[..], 1),
+        };
+        let ((first, first_step), (second, second_step)) = (row(0), row(T::PER_LANE - 1));
+        let whole_panels = if b.step == 1 { columns / width } else { 0 };
+        for panel in 0..whole_panels {
+            let (first, second) = (&first[panel * width..][..width], &second[panel * width..][..width]);
+            let mut lanes = [T::Lane::default(); MAX_TILE_COLUMNS];
+            (0..width).for_each(|i| lanes[i] = T::lane(first[i], second[i]));
+            packed[(panel * steps + step) * width..][..width].copy_from_slice(&lanes[..width]);
+        }
+        for column in whole_panels * width..columns {
+            packed[(column / width * steps + step) * width + column % width] =
+                T::lane(first[column * first_step], second[column * second_step]);
+        }
+    }
+}
+
+/// Sums `steps` products into `R` rows of two vectors, from `start` or else from what they hold.
+#[inline(always)]
+unsafe fn tile<L: Lanes, const R: usize>(
+    mut left: [*const L::Scalar; R],
+    mut right: *const L::Scalar,
+    steps: usize,
+    start: Option<[*const L::Scalar; R]>,
+    out: [*mut L::Scalar; R],
+) {
+    const UNROLL: usize = 4;
+    // SAFETY: the caller passes `steps` values per left row, and two vectors per step and per output row.
+    unsafe {
+        let mut sums = [[L::splat(right); 2]; R];
+        for i in 0..R {
+            sums[i] = match start {
+                Some(start) => [L::splat(start[i]); 2],
+                None => [L::load(out[i]), L::load(out[i].add(L::WIDTH))],
+            };
+        }
+        macro_rules! advance {
+            ($count:expr) => {
+                for step in 0..$count {
+                    let low = L::load(right.add(2 * step * L::WIDTH));
+                    let high = L::load(right.add((2 * step + 1) * L::WIDTH));
+                    for i in 0..R {
+                        let factor = L::splat(left[i].add(step));
+                        sums[i] = [L::mul_add(factor, low, sums[i][0]), L::mul_add(factor, high, sums[i][1])];
+                    }
+                }
+                right = right.add(2 * $count * L::WIDTH);
+                for row in &mut left {
+                    *row = row.add($count);
+                }
+            };
+        }
+        for _ in 0..steps / UNROLL {
+            advance!(UNROLL);
+        }
+        for _ in 0..steps % UNROLL {
+            advance!(1);
+        }
+        for i in 0..R {
+            L::store(out[i], sums[i][0]);
+            L::store(out[i].add(L::WIDTH), sums[i][1]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::whole_numbers;
+
+    #[test]
+    fn every_kernel_equals_a_plain_loop() {
+        let sizes: [(usize, usize, usize); 6] =
+            [(1, 1, 1), (3, 0, 2), (7, 5, 19), (13, 258, 49), (5, 601, 131), (6, 16, 256)];
+        for ((rows, depth, columns), transposed) in sizes.into_iter().flat_map(|s| [(s, false), (s, true)]) {
+            let pitch = depth.next_multiple_of(2);
+            let (a, data) = (whole_numbers(rows * pitch, 1), whole_numbers(depth * columns, 2));
+            let (row_step, step) = if transposed { (1, depth) } else { (columns, 1) };
+            let starts: Vec<usize> = (0..depth).map(|k| k * row_step).collect();
+            let bias: Vec<i32> = (0..rows as i32).collect();
+            let product =
+                |m: usize, n: usize, k: usize| a[m * pitch + k] as i32 * data[starts[k] + n * step] as i32;
+            let expected: Vec<i32> = (0..rows * columns)
+                .map(|i| {
+                    bias[i / columns] + (0..depth).map(|k| product(i / columns, i % columns, k)).sum::<i32>()
+                })
+                .collect();
+
+            let b = Rows { data: &data, starts: &starts, step, columns };
+            let mut integers = Vec::new();
+            matmul_i16(&a, &bias, b, &mut integers);
+            // SAFETY: the baseline runs everywhere.
+            unsafe { multiply::<_, baseline::Pairs, 4>(&a, &bias, b, &mut integers) };
+            assert_eq!(integers, expected.repeat(2), "{rows}x{depth}x{columns}");
+
+            let a: Vec<f32> = (0..rows * depth).map(|i| a[i / depth * pitch + i % depth].into()).collect();
+            let data: Vec<f32> = data.iter().map(|&value| value.into()).collect();
+            let bias: Vec<f32> = bias.iter().map(|&value| value as f32).collect();
+            let b = Rows { data: &data, starts: &starts, step, columns };
+            let mut floats = Vec::new();
+            matmul_f32(&a, &bias, b, &mut floats);
+            // SAFETY: the baseline runs everywhere.
+            unsafe { multiply::<_, baseline::Floats, 4>(&a, &bias, b, &mut floats) };
+            assert_eq!(floats.iter().map(|&value| value as i32).collect::<Vec<_>>(), expected.repeat(2));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A finished report on the page: its readings for the tables, its graph, and its exports.
+
+use crate::canvas::GraphCanvas;
+use crate::{from_js, to_js};
+use quantscope_core::report::scene::Scene;
+use quantscope_core::report::view::{Against, LegendEntry, Metric, Reading, Scale, View};
+use quantscope_core::report::{self, Metrics, Report};
+use serde::Serialize;
+use std::rc::Rc;
+use tsify::Tsify;
+use wasm_bindgen::prelude::*;
+use web_sys::HtmlCanvasElement;
+
+/// The report under one view. Each list follows the report's list of the same name.
+#[derive(Serialize, Tsify)]
+struct Readings {
+    legend: Vec<LegendEntry>,
+    layers: Vec<LayerReadings>,
+    weights: Vec<Reading>,
+}
+
+#[derive(Serialize, Tsify)]
+struct LayerReadings {
+    total: Reading,
+    own: Reading,
+}
+
+#[derive(Serialize, Tsify)]
+struct MetricInfo {
+    key: Metric,
+    label: &'static str,
+    offered_threshold: Option<f64>,
+}
+
+#[wasm_bindgen(js_name = metricInfo, unchecked_return_type = "MetricInfo[]")]
+pub fn metric_info() -> Result<JsValue, JsError> {
+    to_js(&Metric::ALL.map(|key| MetricInfo {
+        key,
+        label: key.label(),
+        offered_threshold: key.offered_threshold(),
+    }))
+}
+
+#[wasm_bindgen]
+pub struct Viewer {
+    report: Report,
+    scene: Rc<Scene>,
+    scale: Scale,
+    canvas: Option<GraphCanvas>,
+}
+
+#[wasm_bindgen]
+impl Viewer {
+    #[wasm_bindgen(constructor)]
+    pub fn new(
+        report: &str,
+        #[wasm_bindgen(unchecked_param_type = "unknown")] scene: JsValue,
+    ) -> Result<Viewer, JsError> {
+        let report = Report::from_json(report)?;
+        Ok(Viewer {
+            scale: Scale::new(&report, View::default()),
+            report,
+            scene: Rc::new(from_js(scene)?),
+            canvas: None,
+        })
+    }
+
+    /// Draws on `canvas` from now on. A click calls `on_select` with the node's index in the report's graph.
+    pub fn attach(
+        &mut self,
+        canvas: HtmlCanvasElement,
+        #[wasm_bindgen(unchecked_param_type = "(node: number) => void")] on_select: js_sys::Function,
+    ) -> Result<(), JsError> {
+        self.canvas = Some(GraphCanvas::new(canvas, self.scene.clone(), on_select)?);
+        self.recolour();
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = setView, unchecked_return_type = "Readings")]
+    pub fn set_view(
+        &mut self,
+        #[wasm_bindgen(unchecked_param_type = "View")] view: JsValue,
+    ) -> Result<JsValue, JsError> {
+        let (view, report) = (from_js::<View>(view)?, &self.report);
+        self.scale = Scale::new(report, view);
+        self.recolour();
+        let [total, own] = Against::ALL.map(|comparison| Scale::new(report, View { comparison, ..view }));
+        to_js(&Readings {
+            legend: self.scale.legend(report),
+            layers: report
+                .layers
+                .iter()
+                .map(|layer| LayerReadings { total: total.read_layer(layer), own: own.read_layer(layer) })
+                .collect(),
+            weights: report.weights.iter().map(|weight| self.scale.read(&weight.total)).collect(),
+        })
+    }
+
+    /// One reading for each metric, with no threshold.
+    #[wasm_bindgen(unchecked_return_type = "Reading[]")]
+    pub fn read(
+        &self,
+        #[wasm_bindgen(unchecked_param_type = "Metrics")] metrics: JsValue,
+    ) -> Result<JsValue, JsError> {
+        let metrics: Metrics = from_js(metrics)?;
+        to_js(&Metric::ALL.map(|metric| {
+            Scale::new(&self.report, View { metric, threshold: None, ..self.scale.view }).read(&metrics)
+        }))
+    }
+
+    /// Outlines a node, and brings it into view.
+    pub fn select(&self, node: Option<usize>) {
+        self.canvas.iter().for_each(|canvas| canvas.select(node));
+    }
+
+    /// Fades every node but these, or none if there is no list.
+    pub fn highlight(&self, nodes: Option<Vec<usize>>) {
+        self.canvas.iter().for_each(|canvas| canvas.highlight(nodes.as_deref()));
+    }
+
+    /// A factor of 1 just draws again, as is needed after the canvas is resized.
+    pub fn zoom(&self, factor: f64) {
+        self.canvas.iter().for_each(|canvas| canvas.zoom(factor));
+    }
+
+    pub fn fit(&self) {
+        self.canvas.iter().for_each(GraphCanvas::fit);
+    }
+
+    pub fn csv(&self) -> Result<String, JsError> {
+        Ok(report::csv::render(&self.report, &self.scale)?)
+    }
+
+    pub fn svg(&self) -> String {
+        report::svg::render(&self.report, &self.scene, &self.scale)
+    }
+
+    fn recolour(&self) {
+        self.canvas.iter().for_each(|canvas| canvas.recolour(self.scale.read_graph(&self.report)));
+    }
+}

@@ -1,0 +1,44 @@
+"""Time and peak memory of `quantscope compare` beside onnxruntime's debugger: `native.py ZOO CASE...`."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = "32"
+ROUNDS = 3
+
+
+def measure(command: list[str | Path]) -> tuple[float, float]:
+    """Seconds and peak resident MiB of the whole process."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise SystemExit(f"failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    zoo, *cases = sys.argv[1:]
+    for case in cases:
+        folder = Path(zoo, case)
+        ours: list[str | Path] = [ROOT / "target/release/quantscope", "compare", folder / "fp32.onnx", folder / "int8.onnx"]
+        ours += ["--data", folder / "data.npz", "--samples", SAMPLES, "--threads", "1"]
+        with tempfile.TemporaryDirectory() as scratch:
+            peer: list[str | Path] = [sys.executable, ROOT / "tests/zoo/peer_ort.py", folder, SAMPLES, Path(scratch, "peer.json")]
+            rounds = [(*measure(ours), *measure(peer)) for _ in range(ROUNDS)]
+        seconds, memory, peer_seconds, peer_memory = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"{case}: ours {seconds:.1f} s, {memory:.0f} MiB; onnxruntime {peer_seconds:.1f} s, {peer_memory:.0f} MiB; "
+            f"{peer_seconds / seconds:.2f}× as fast, in 1/{peer_memory / memory:.1f} of the memory",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Writes the models that the browser tests need into the current folder."""
+
+import sys
+from pathlib import Path
+
+import onnx
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
+from nets import IMAGES, Net, cnn, single  # noqa: E402
+
+Path("folder/inputs").mkdir(parents=True)
+onnx.save(cnn(), "folder/cnn.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+onnx.save(cnn(), "folder/cnn_copy.onnx")
+for index, image in enumerate(IMAGES["x"]):
+    image.tofile(f"folder/inputs/{index}.raw")
+Path("folder/input_list.txt").write_text("inputs/0.raw\ninputs/1.raw\ninputs/5.raw\n")
+
+net = Net(x=[1, 4])
+net.Relu(net.Mystery(net.Tanh("x", out="<img src=x onerror=alert(1)>"), domain="acme"))
+onnx.save(net.model(), "mystery.onnx")
+
+huge = single("Relu")
+weight = huge.graph.initializer.add(name="w", data_type=1, dims=[1 << 15, 1 << 15], data_location=1)
+weight.external_data.add(key="location", value="huge.bin")
+onnx.save(huge, "huge.onnx")

@@ -1,0 +1,127 @@
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from nets import IMAGES, Net, cnn, ints, normal, single
+from tools import FAULTS, ROOT, compare, quantscope, reasons, refusal, saved, scores
+
+HEALTHY = FAULTS / "healthy"
+
+
+@pytest.mark.parametrize("name", ["quant.onnx", "data.npz"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
+def test_truncated_files(name, share):
+    content = (HEALTHY / name).read_bytes()
+    Path(f"cut_{name}").write_bytes(content[: int(len(content) * share)])
+    paths = {other: HEALTHY / other for other in ("quant.onnx", "data.npz")} | {name: f"cut_{name}"}
+    message = refusal("compare", HEALTHY / "fp32.onnx", paths["quant.onnx"], "--data", paths["data.npz"])
+    assert f"cut_{name}" in message
+    assert "cut short" in message or "empty" in message
+    assert "again" in message
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"x": normal(2, 8, 8, 3)}, "channels-last"),
+        ({"x": normal(2, 3, 9, 9)}, "[2, 3, 9, 9]"),
+        ({"x": np.zeros((2, 3, 8, 8), np.uint8)}, "uint8"),
+        ({"x": np.zeros((0, 3, 8, 8), np.float32)}, "empty"),
+        ({"x": np.array(["a"])}, "text"),
+        ({"a": IMAGES["x"], "b": IMAGES["x"]}, 'no array for input "x"'),
+    ],
+)
+def test_data_that_does_not_fit(data, cause):
+    model = saved(cnn(), "model")
+    message = refusal("compare", model, model, "--data", saved(data, "inputs"))
+    assert "inputs.npz" in message
+    assert cause in message
+
+
+def with_external_data(location=None):
+    Path("model").mkdir()
+    onnx.save(cnn(), "model/m.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    if location:
+        os.rename("model/weights.bin", "outside.bin")
+        model = onnx.load("model/m.onnx", load_external_data=False)
+        for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+            entry.value = location if entry.key == "location" else entry.value
+        Path("model/m.onnx").write_bytes(model.SerializeToString())
+    return "model/m.onnx"
+
+
+def test_external_data_whole_short_and_missing():
+    model = with_external_data()
+    assert set(scores(compare(cnn(), model, IMAGES)).values()) == {np.inf}
+    os.truncate("model/weights.bin", 100)
+    assert "weights.bin: it is cut short" in refusal("compare", model, model)
+    os.remove("model/weights.bin")
+    assert '"weights.bin": it is missing' in refusal("compare", model, model)
+
+
+@pytest.mark.parametrize("location", ["../outside.bin", "{}/outside.bin", "link.bin"])
+def test_external_data_cannot_leave_the_folder(location, tmp_path):
+    model = with_external_data(location.format(tmp_path))
+    os.symlink(tmp_path / "outside.bin", "model/link.bin")
+    assert "outside the model's folder" in refusal("compare", model, model)
+
+
+def test_unsupported_operators_are_all_named_and_earlier_layers_compared():
+    net = Net(x=[1, 4])
+    net.Relu(net.Relu(net.Mystery(net.Tanh("x", out="before"), domain="acme"), slope=2), out="after")
+    report = compare(net.model(), net.model(), {"x": normal(2, 4)}, "--svg", "graph.svg", status=2)
+    assert "acme.Mystery" in report["problems"][0]
+    assert 'attribute "slope"' in report["problems"][0]
+    assert list(scores(report)) == ["x", "before"]
+    assert reasons(report)["after"].startswith("not computed")
+    assert report["outputs"][0]["total"]["sqnr_db"] == "nan"
+    assert "Mystery" in Path("graph.svg").read_text()
+
+
+def test_a_failure_names_its_node_and_sample():
+    net = Net(ids=(np.int64, [1]))
+    net.Gather(normal(5, 2), "ids", out="y")
+    model = saved(net.model(), "model")
+    message = refusal("compare", model, model, "--data", saved({"ids": ints(1, 2, 9)}, "ids"))
+    assert all(part in message for part in ("model.onnx", "node_y", "index 9", "sample 2", "ids.npz"))
+
+
+def test_a_tensor_past_the_limit_is_refused():
+    model = saved(single("Expand", ints(1 << 20, 1 << 20, 4)), "model")
+    assert "past the limit" in refusal("compare", model, model)
+
+
+def test_models_that_take_different_inputs():
+    message = refusal("compare", saved(cnn(), "a"), saved(single("Relu"), "b"))
+    assert "a.onnx" in message
+    assert "b.onnx" in message
+
+
+def test_a_gate_never_passes_values_that_are_not_finite():
+    model = single("Log")
+    report = compare(model, model, {"x": normal(2, 4)}, "--fail-under", -100, status=1)
+    assert report["outputs"][0]["total"]["non_finite"] == np.sum(normal(2, 4) < 0)
+
+
+def test_an_input_is_never_overwritten():
+    model = saved(cnn(), "model")
+    assert "one of the inputs" in refusal("compare", model, model, "--json", model)
+    quantscope("compare", model, model)
+
+
+@pytest.mark.parametrize("name", ["fp32.onnx", "quant.onnx", "data.npz"])
+def test_damaged_bytes_never_panic(name):
+    folder, damage = FAULTS / "mask-constant", random.Random(0)
+    paths = {other: folder / other for other in ("fp32.onnx", "quant.onnx", "data.npz")} | {name: name}
+    for _ in range(150):
+        content = bytearray((folder / name).read_bytes())
+        for _ in range(damage.randint(1, 2)):
+            content[damage.randrange(len(content))] = damage.choice([0, 1, 2, 127, 255])
+        Path(name).write_bytes(content)
+        command = [ROOT / "target/release/quantscope", "compare", paths["fp32.onnx"], paths["quant.onnx"], "--data", paths["data.npz"]]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode in (0, 2), done.stderr

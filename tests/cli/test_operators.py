@@ -1,0 +1,148 @@
+"""What ONNX's conformance cases leave out, against onnxruntime."""
+
+import itertools
+
+import numpy as np
+import pytest
+from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal, single
+from onnx import TensorProto, helper
+from tools import compare, quantize, reference, rows, run, scores, sqnr
+
+CONTRIB = {"domain": "com.microsoft"}
+
+
+def assert_agrees(model, feed, steps=None):
+    names = [name for node in model.graph.node for name in node.output]
+    [found] = run(model, feed, "--whole", "--all-tensors")
+    for name, [expected] in reference(model, [feed], names).items():
+        assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype), name
+        if steps is None:
+            assert sqnr(expected, found[name]) > 80, name
+        else:
+            assert np.abs(found[name].astype(int) - expected).max() <= steps, name
+
+
+@pytest.mark.parametrize(("model", "data"), [(cnn(True), IMAGES), (encoder(), TOKENS), (encoder(False), TOKENS)])
+def test_every_float_tensor_of_a_network(model, data):
+    assert_agrees(model, rows(data)[0])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_windows(seed):
+    random = np.random.default_rng(seed)
+    rank, group = seed % 3 + 1, int(random.choice([1, 2, 6]))
+
+    def pick(low, high, count=rank):
+        return random.integers(low, high + 1, count).tolist()
+
+    shape, kernel = [2, 6, *pick(7, 20 if rank < 3 else 9)], pick(1, 4)
+    window = {"strides": pick(1, 3), "dilations": pick(1, 2), "pads": [int(random.integers(k)) for k in kernel * 2]}
+    net = Net(x=shape, computed=[6, 6 // group, *kernel], codes=(np.uint8, shape))
+    net.Conv("x", net.weight(12, 6 // group, *kernel), net.weight(12), group=group, **window)
+    net.Conv("x", "computed", group=group, strides=window["strides"], auto_pad=["SAME_UPPER", "SAME_LOWER"][seed % 2])
+    net.ConvTranspose("x", net.weight(6, 2, *kernel), net.weight(2 * group), group=group, **window)
+    net.MaxPool("x", kernel_shape=kernel, ceil_mode=seed % 2, **window)
+    net.AveragePool("x", kernel_shape=kernel, count_include_pad=seed // 2 % 2, **window)
+    weights = random.integers(0, 256, [6, 6 // group, *kernel], np.uint8)
+    net.ConvInteger("codes", weights, np.uint8(7), np.uint8(130), group=group, **window)
+    feed = {"x": normal(*shape), "computed": normal(6, 6 // group, *kernel), "codes": random.integers(0, 256, shape, np.uint8)}
+    assert_agrees(net.model(), feed)
+
+
+def test_resize_modes():
+    net = Net(x=[1, 2, 6, 9])
+    modes = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
+    for mode, coordinates in itertools.product(["nearest", "linear", "cubic"], modes):
+        options = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
+        net.Resize("x", "", np.float32([1, 1, 2, 3]), **options)
+        net.Resize("x", "", "", ints(1, 2, 4, 13), **options)
+    assert_agrees(net.model(), {"x": normal(1, 2, 6, 9)})
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        single("Softmax", shape=[2, 4, 6], opset=11),
+        single("LogSoftmax", shape=[2, 4, 6], opset=11, axis=0),
+        single("LpNormalization", shape=[2, 4, 6], axis=1, p=1),
+        single("LpNormalization", shape=[2, 4, 6]),
+        single("GlobalLpPool", shape=[2, 4, 6], p=3),
+        single("Celu", shape=[2, 4, 6], alpha=0.5),
+        single("Shrink", shape=[2, 4, 6], bias=0.2),
+        single("PRelu", normal(4, 1), shape=[2, 4, 6]),
+        single("Pad", ints(0, 1, -2, 0, -1, 3), shape=[2, 4, 6], mode="reflect"),
+        single("ReduceMean", shape=[2, 4, 6], opset=11, axes=[0, 2]),
+        single("Einsum", normal(2, 4, 5), normal(5), shape=[2, 4, 6], equation="bik,bij,j->kb"),
+        single("MatMul", normal(3, 1, 6, 5), shape=[2, 4, 6]),
+        single("MatMul", normal(6), shape=[2, 4, 6]),
+        single("FastGelu", normal(6), shape=[2, 4, 6], **CONTRIB),
+        single("QuickGelu", shape=[2, 4, 6], **CONTRIB),
+        single("DynamicQuantizeMatMul", np.int8(normal(6, 5) * 20), np.abs(normal(5)), "", normal(5), shape=[2, 4, 6], **CONTRIB),
+    ],
+    ids=lambda model: model.graph.node[0].op_type,
+)
+def test_single_operators(model):
+    assert_agrees(model, {"x": normal(2, 4, 6)})
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed")])
+def test_matmul_n_bits(bits, zeros):
+    random = np.random.default_rng(0)
+    # 40 values make two blocks of 16 and one of 8.
+    weights = random.integers(0, 256, (5, 3, 2 * bits), np.uint8)
+    zeros = {None: "", "packed": random.integers(0, 256, (5, -(-3 * bits // 8)), np.uint8), "float": normal(5, 3) + 8}[zeros]
+    model = single("MatMulNBits", weights, normal(5, 3), zeros, "", normal(5), shape=[2, 40], K=40, N=5, bits=bits, block_size=16, **CONTRIB)
+    assert_agrees(model, {"x": normal(2, 40)})
+
+
+def test_int8_matmul_saturates():
+    grid = [0.01, np.int8(3)]
+    model = single("QLinearMatMul", *grid, np.int8(normal(9, 5) * 15), *grid, 0.001, np.int8(-9), shape=(np.int8, [4, 9]))
+    feed = {"x": np.int8(normal(4, 9, seed=5) * 40)}
+    assert {-128, 127} <= set(reference(model, [feed], ["y"])["y"][0].flat)
+    assert_agrees(model, feed, steps=0)
+
+
+def test_fp16_is_rounded_after_every_operator():
+    net = Net(x=(np.float16, [1, 64]))
+    net.Div(net.Add(net.Mul("x", "x", out="square"), np.float16(1), out="sum"), "x", out="y")
+    x = (normal(1, 64) * 200).astype(np.float16)
+    [found] = run(net.model(), {"x": x}, "--all-tensors")
+    with np.errstate(over="ignore"):
+        assert np.isinf(x * x).any()
+        np.testing.assert_array_equal(found["y"], (x * x + np.float16(1)) / x)
+
+
+def test_run_writes_codes_as_real_values():
+    quantized = quantize(cnn(), IMAGES)
+    found = run(quantized, IMAGES, "--all-tensors", "--samples", 1)[0]
+    expected = reference(quantized, rows(IMAGES)[:1], ["x_DequantizeLinear_Output"])
+    np.testing.assert_array_equal(found["x_QuantizeLinear_Output"], *expected["x_DequantizeLinear_Output"])
+
+
+def control_flow(weight):
+    def subgraph(net, *outputs):
+        graph = net.graph(*outputs)
+        for value in graph.output:
+            value.CopyFrom(helper.make_tensor_value_info(value.name, TensorProto.BOOL if value.name == "again" else 1, None))
+        return graph
+
+    then, otherwise = Net(), Net()
+    then.MatMul("state", weight, out="product")
+    otherwise.Add("state", "bent", out="shifted")
+    body = Net(step=(np.int64, []), going=(np.bool_, []), state=[1, 4])
+    body.Identity("going", out="again")
+    chosen = body.If(body.Less("step", np.int64(2)), then_branch=subgraph(then), else_branch=subgraph(otherwise))
+    body.Identity(body.Tanh(chosen, out="next"), out="each")
+    net = Net(x=[1, 4])
+    net.Tanh("x", out="bent")
+    net.Loop(np.int64(4), np.True_, "x", body=subgraph(body, "again", "next", "each"), out=["last", "all"])
+    return net.model()
+
+
+def test_if_inside_loop_reads_outer_values_and_scores_as_one_layer():
+    model = control_flow(normal(4, 4))
+    assert_agrees(model, {"x": normal(1, 4)})
+    own = scores(compare(model, control_flow(normal(4, 4).round(1)), {"x": normal(3, 4)}), "own")
+    assert list(own) == ["x", "bent", "last", "all"]
+    assert own["bent"] == np.inf > own["all"] > 10

@@ -1,0 +1,128 @@
+"""Running the command, and onnxruntime as the reference."""
+
+import json
+import random
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnxruntime import quantization
+
+ROOT = Path(__file__).parents[2]
+FAULTS = ROOT / "tests/fixtures/faults"
+ort.set_default_logger_severity(4)
+
+
+def quantscope(*arguments, status=0):
+    done = subprocess.run([ROOT / "target/release/quantscope", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def refusal(*arguments):
+    return quantscope(*arguments, status=2).stderr
+
+
+def saved(value, name):
+    """Writes a model or a dict of arrays into the current folder. A path passes through."""
+    if isinstance(value, onnx.ModelProto):
+        onnx.save(value, f"{name}.onnx")
+        return f"{name}.onnx"
+    if isinstance(value, dict):
+        np.savez(f"{name}.npz", **value)
+        return f"{name}.npz"
+    return value
+
+
+def compare(float_model, quantized, data=None, *options, status=0):
+    given = [] if data is None else ["--data", saved(data, "data")]
+    models = saved(float_model, "float"), saved(quantized, "quantized")
+    quantscope("compare", *models, *given, "--json", "report.json", *options, status=status)
+    return json.loads(Path("report.json").read_text())
+
+
+def run(model, data, *options):
+    quantscope("run", saved(model, "model"), "--data", saved(data, "data"), "--out", "out", *options)
+    return [dict(np.load(path)) for path in sorted(Path("out").glob("*.npz"), key=lambda path: int(path.stem))]
+
+
+def scores(report, comparison="total"):
+    return {layer["tensor"]: float(layer[comparison]["sqnr_db"]) for layer in report["layers"]}
+
+
+def reasons(report):
+    return {entry["tensor"]: entry["reason"] for entry in report["unmatched"]}
+
+
+def sqnr(reference, other):
+    reference, other = np.asarray(reference, np.float64), np.asarray(other, np.float64)
+    noise = np.sum((reference - other) ** 2)
+    return 10 * np.log10(np.sum(reference**2) / noise) if noise != 0 else np.inf
+
+
+def rows(data):
+    count = len(next(iter(data.values())))
+    return [{name: values[row : row + 1] for name, values in data.items()} for row in range(count)]
+
+
+def copy_of(model):
+    return onnx.load_from_string(model.SerializeToString())
+
+
+def session(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL, save_to=""):
+    options = ort.SessionOptions()
+    options.graph_optimization_level, options.optimized_model_filepath = level, save_to
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def reference(model, feeds, names):
+    """onnxruntime's values of these tensors, with one entry per feed."""
+    tapped = copy_of(model)
+    outputs = {output.name for output in model.graph.output}
+    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
+    runner = session(tapped)
+    results = [runner.run(list(names), feed) for feed in feeds]
+    return {name: [result[index] for result in results] for index, name in enumerate(names)}
+
+
+def optimized(model, level="BASIC"):
+    session(model, getattr(ort.GraphOptimizationLevel, f"ORT_ENABLE_{level}"), "optimized.onnx")
+    return onnx.load("optimized.onnx")
+
+
+def quantize(model, data, **options):
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter(rows(data))
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    quantization.quantize_static(saved(model, "source"), "static.onnx", Reader(), **options)
+    return onnx.load("static.onnx")
+
+
+def quantize_dynamic(model, **options):
+    quantization.quantize_dynamic(saved(model, "source"), "dynamic.onnx", **options)
+    return onnx.load("dynamic.onnx")
+
+
+def anonymous(model):
+    """The same model with the inner tensors' names swapped among them, and the nodes shuffled."""
+    model, shuffler = copy_of(model), random.Random(0)
+    graph = model.graph
+    kept = {value.name for value in [*graph.input, *graph.output]} | {""}
+    names = sorted({*(n for node in graph.node for n in node.output), *(t.name for t in graph.initializer)} - kept)
+    renamed = dict(zip(names, shuffler.sample(names, len(names)), strict=True))
+    for node in graph.node:
+        node.name = ""
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+    for tensor in graph.initializer:
+        tensor.name = renamed.get(tensor.name, tensor.name)
+    nodes = shuffler.sample(list(copy_of(model).graph.node), len(graph.node))
+    del graph.value_info[:], graph.node[:]
+    graph.node.extend(nodes)
+    return model

@@ -1,0 +1,95 @@
+import type { VNode } from "preact";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { loadEngine } from "./engine/load";
+import { fromDemo, fromDrop, fromInput } from "./files/gather";
+import { Files } from "./panels/Files";
+import { Results } from "./panels/Results";
+import { useSession, type Status } from "./session";
+
+function Running({ status, cancel }: { status: Status & { state: "running" }; cancel: () => void }): VNode {
+  const { progress } = status;
+  return (
+    <div class="running" role="status">
+      <progress aria-label="Samples compared" max={progress?.samples} value={progress?.done} />
+      <span>{progress ? `${progress.done} of ${progress.samples} samples` : "Reading the models…"}</span>
+      <button onClick={cancel}>Cancel</button>
+    </div>
+  );
+}
+
+export function App(): VNode {
+  const session = useSession();
+  const { status, entries } = session;
+  const result = "result" in status ? status.result : undefined;
+  const [dragging, setDragging] = useState(false);
+  const [showFiles, setShowFiles] = useState(false);
+  const filePicker = useRef<HTMLInputElement>(null);
+  const folderPicker = useRef<HTMLInputElement>(null);
+
+  useLayoutEffect(() => {
+    document.body.dataset.state = status.state;
+  }, [status]);
+
+  useEffect(() => {
+    // Only a head start: a failure is reported when the engine is needed.
+    loadEngine().catch(() => undefined);
+  }, []);
+
+  // The whole window is the drop zone.
+  useLayoutEffect(() => {
+    const listening = new AbortController();
+    const carriesFiles = (event: DragEvent): boolean => event.dataTransfer?.types.includes("Files") ?? false;
+    const hover = (event: DragEvent): void => {
+      if (carriesFiles(event)) event.preventDefault();
+      setDragging(carriesFiles(event) && event.type === "dragover");
+    };
+    addEventListener("dragover", hover, listening);
+    addEventListener("dragleave", hover, listening);
+    addEventListener("drop", (event) => {
+      hover(event);
+      if (event.dataTransfer && carriesFiles(event)) session.add(fromDrop(event.dataTransfer));
+    }, listening);
+    return () => listening.abort();
+  });
+
+  const picked = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
+    if (input.files?.length) session.add(fromInput(input.files));
+    input.value = "";
+  };
+  const pickers = (
+    <div class="buttons">
+      <button onClick={() => filePicker.current?.click()}>Choose files</button>
+      <button onClick={() => folderPicker.current?.click()}>Choose a folder</button>
+      {entries.length === 0 && <button class="primary" onClick={() => session.add(fromDemo())}>Try the demo</button>}
+    </div>
+  );
+
+  return (
+    <div class={dragging ? "app dragging" : "app"}>
+      <input ref={filePicker} type="file" multiple hidden onChange={picked} />
+      <input ref={folderPicker} type="file" hidden onChange={picked} {...{ webkitdirectory: true }} />
+      <header>
+        <h1>Quantscope</h1>
+        <span class="subject">
+          {result ? `${result.report.quantized_model} against ${result.report.float_model}` : "See where a quantized model loses accuracy"}
+        </span>
+        {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length})</button>}
+        {entries.length > 0 && <button onClick={session.clear}>Start over</button>}
+      </header>
+      {status.state === "error" && <p class="error" role="alert">{status.message}</p>}
+      {(!result || showFiles) && (
+        <section class={result ? "intake drawer" : "intake"}>
+          <div class="dropzone">
+            <h2>Drop a float ONNX model, its quantized twin and some inputs</h2>
+            <p>Files or folders, in any order. Inputs may be .npy, .npz, .pb or .raw. It all runs in this tab, and nothing is uploaded.</p>
+            {pickers}
+          </div>
+          {status.state === "running" && <Running status={status} cancel={session.cancel} />}
+          {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
+          {entries.length > 0 && <Files session={session} />}
+        </section>
+      )}
+      {result && <Results result={result} />}
+    </div>
+  );
+}

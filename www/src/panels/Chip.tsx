@@ -1,0 +1,6 @@
+import type { VNode } from "preact";
+import type { Paint } from "../engine/builds";
+
+export function Chip({ paint, text }: { paint: Paint; text: string }): VNode {
+  return <span class="chip" style={{ background: paint.fill, color: paint.ink }}>{text}</span>;
+}

@@ -1,0 +1,107 @@
+import type { VNode } from "preact";
+import { useEffect, useMemo, useState } from "preact/hooks";
+import type { Readings, Report, View } from "../engine/builds";
+import type { Result } from "../session";
+import { describeQuantizer, Details } from "./Details";
+import { Graph } from "./Graph";
+import { Outputs } from "./Outputs";
+import { Table, type Column, type Row } from "./Table";
+import { Toolbar } from "./Toolbar";
+
+const FIRST_VIEW: View = { metric: "sqnr_db", comparison: "own", threshold: undefined };
+
+const COLUMNS = {
+  Layers: [
+    { title: "#", kind: "index" },
+    { title: "Tensor", kind: "name" },
+    { title: "Operator", kind: "op" },
+    { title: "Own", kind: "reading" },
+    { title: "Total", kind: "reading" },
+  ],
+  Weights: [
+    { title: "#", kind: "index" },
+    { title: "Weight", kind: "name" },
+    { title: "Stored as", kind: "text" },
+    { title: "Error", kind: "reading" },
+  ],
+  Unpaired: [
+    { title: "#", kind: "index" },
+    { title: "Tensor", kind: "name" },
+    { title: "Reason", kind: "text" },
+  ],
+} satisfies Record<string, Column[]>;
+
+type Tab = keyof typeof COLUMNS;
+
+function rowsOf(report: Report, readings: Readings): Record<Tab, Row[]> {
+  return {
+    Layers: report.layers.map(({ tensor, op }, index) => {
+      const reading = readings.layers[index];
+      return { target: tensor, cells: [index + 1, tensor, op, ...(reading ? [reading.own, reading.total] : [])] };
+    }),
+    Weights: report.weights.map(({ tensor, layer, quantizer }, index) => ({
+      target: layer,
+      cells: [index + 1, tensor, describeQuantizer(quantizer), readings.weights[index] ?? ""],
+    })),
+    Unpaired: [...report.unmatched, ...report.unmatched_quantized].map(({ tensor, reason }, index) => ({
+      target: tensor,
+      cells: [index + 1, tensor, reason],
+    })),
+  };
+}
+
+function worstLayer(report: Report, { layers }: Readings): string | undefined {
+  const ranks = layers.map(({ own }) => own.rank);
+  return report.layers[ranks.indexOf(ranks.reduce((a, b) => Math.min(a, b), Infinity))]?.tensor;
+}
+
+export function Results({ result }: { result: Result }): VNode {
+  const { report, viewer } = result;
+  const [view, setView] = useState(FIRST_VIEW);
+  const [tab, setTab] = useState<Tab>("Layers");
+  const [query, setQuery] = useState("");
+  const readings = useMemo(() => viewer.setView(view), [viewer, view]);
+  const [selected, select] = useState(() => worstLayer(report, readings));
+  useEffect(() => () => viewer.free(), [viewer]);
+
+  const needle = query.trim().toLowerCase();
+  const matches = (...texts: unknown[]): boolean => texts.some((text) => typeof text === "string" && text.toLowerCase().includes(needle));
+  const byNode = useMemo(() => new Set(report.layers.filter(({ node }) => matches(node)).map(({ tensor }) => tensor)), [report, needle]);
+  const found = useMemo(
+    () => (needle ? report.graph.flatMap(({ tensor, op }, node) => (matches(tensor, op) || byNode.has(tensor) ? [node] : [])) : undefined),
+    [report, needle],
+  );
+  const tables = useMemo(() => rowsOf(report, readings), [report, readings]);
+  const rows = useMemo(() => tables[tab].filter(({ target, cells }) => matches(...cells) || byNode.has(target)), [tables, tab, needle]);
+  const nextMatch = (): void => {
+    const tensors = (found ?? []).map((node) => report.graph[node]?.tensor);
+    if (tensors.length > 0) select(tensors[(tensors.indexOf(selected) + 1) % tensors.length]);
+  };
+  const failing = readings.layers.filter((layer) => layer[view.comparison].passes === false).length;
+
+  return (
+    <main class="results">
+      <Outputs result={result} />
+      <Toolbar {...{ result, view, setView, query, setQuery, nextMatch }} />
+      <Graph {...{ result, selected, select, found }} legend={readings.legend} />
+      <aside>
+        <div class="tabs">
+          <span role="tablist">
+            {(Object.keys(COLUMNS) as Tab[]).map((name) => (
+              <button key={name} role="tab" aria-selected={name === tab} onClick={() => setTab(name)}>{name} ({tables[name].length})</button>
+            ))}
+          </span>
+          {view.threshold !== undefined && <span class={failing > 0 ? "bad" : "muted"}>{failing} of {report.layers.length} layers fail</span>}
+        </div>
+        <Table
+          key={tab}
+          label={tab}
+          columns={COLUMNS[tab]}
+          sortBy={{ Layers: view.comparison === "own" ? 3 : 4, Weights: 3, Unpaired: 0 }[tab]}
+          {...{ rows, selected, select }}
+        />
+        <Details result={result} tensor={selected} />
+      </aside>
+    </main>
+  );
+}

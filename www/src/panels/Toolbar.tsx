@@ -1,0 +1,77 @@
+import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import { download } from "../assets";
+import type { Against, Metric, View } from "../engine/builds";
+import type { Result } from "../session";
+
+interface Props {
+  result: Result;
+  view: View;
+  setView: (view: View) => void;
+  query: string;
+  setQuery: (query: string) => void;
+  nextMatch: () => void;
+}
+
+export function Toolbar({ result: { json, report, viewer, engine }, view, setView, query, setQuery, nextMatch }: Props): VNode {
+  const metrics = useMemo(() => engine.api.metricInfo(), [engine]);
+  const offered = (metric: Metric): number => metrics.find(({ key }) => key === metric)?.offered_threshold ?? 0;
+  const judging = view.threshold !== undefined;
+  const stem = `${report.quantized_model.replace(/\.onnx$/i, "")}.quantscope`;
+
+  return (
+    <div class="toolbar">
+      <label>
+        Comparison
+        <select value={view.comparison} onChange={(event) => setView({ ...view, comparison: event.currentTarget.value as Against })}>
+          <option value="own">Own: what the layer adds</option>
+          <option value="total">Total: all error so far</option>
+        </select>
+      </label>
+      <label>
+        Metric
+        <select
+          value={view.metric}
+          onChange={(event) => {
+            const metric = event.currentTarget.value as Metric;
+            setView({ ...view, metric, threshold: judging ? offered(metric) : undefined });
+          }}
+        >
+          {metrics.map(({ key, label }) => <option key={key} value={key}>{label}</option>)}
+        </select>
+      </label>
+      <label>
+        <input type="checkbox" checked={judging} onChange={() => setView({ ...view, threshold: judging ? undefined : offered(view.metric) })} />
+        Pass threshold
+      </label>
+      {judging && (
+        <input
+          key={view.metric}
+          type="number"
+          step="any"
+          aria-label="Threshold value"
+          defaultValue={String(offered(view.metric))}
+          onInput={({ currentTarget: { valueAsNumber } }) => {
+            if (Number.isFinite(valueAsNumber)) setView({ ...view, threshold: valueAsNumber });
+          }}
+        />
+      )}
+      <input
+        type="search"
+        aria-label="Search"
+        placeholder="Search names and operators"
+        value={query}
+        onInput={(event) => setQuery(event.currentTarget.value)}
+        onKeyDown={(event) => {
+          if (event.key === "Enter") nextMatch();
+        }}
+      />
+      <span class="buttons" role="group" aria-label="Export">
+        <span class="muted">Export</span>
+        <button onClick={() => download(`${stem}.json`, "application/json", json)}>JSON</button>
+        <button onClick={() => download(`${stem}.csv`, "text/csv", viewer.csv())}>CSV</button>
+        <button onClick={() => download(`${stem}.svg`, "image/svg+xml", viewer.svg())}>SVG</button>
+      </span>
+    </div>
+  );
+}
