@@ -1,6 +1,8 @@
 // One float inference on one thread, by our engine and by onnxruntime-web, in turns in the same worker.
 import { expect, test } from "@playwright/test";
-import { readFileSync } from "node:fs";
+import { createReadStream } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { ROOT } from "../browser/page";
 
@@ -9,6 +11,15 @@ const FOLDERS = {
   ort: join(ROOT, "tests/node_modules/onnxruntime-web/dist"),
   zoo: process.env.QUANTSCOPE_ZOO,
 };
+
+const server = createServer((request, response) => {
+  const [, folder, ...rest] = new URL(request.url, "http://localhost").pathname.split("/");
+  if (!FOLDERS[folder]) return response.writeHead(200, { "content-type": "text/html" }).end();
+  response.writeHead(200, { "content-type": request.url.endsWith("js") ? "text/javascript" : "application/wasm" });
+  createReadStream(join(FOLDERS[folder], ...rest)).pipe(response);
+});
+test.beforeAll(() => new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve)));
+test.afterAll(() => void server.close());
 
 async function race(base: string, name: string) {
   const ROUNDS = 30;
@@ -42,14 +53,10 @@ async function race(base: string, name: string) {
 }
 
 for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
-  test(`${name} beside onnxruntime-web`, async ({ page, context, baseURL }) => {
-    await context.route("**/bench/**", (route) => {
-      const [, , folder, ...rest] = new URL(route.request().url()).pathname.split("/");
-      const path = join(FOLDERS[folder], ...rest);
-      return route.fulfill({ body: readFileSync(path), contentType: path.endsWith("js") ? "text/javascript" : "application/wasm" });
-    });
-    await page.goto("/");
-    const script = `(${race})("${baseURL}/bench", "${name}").then(postMessage, (error) => postMessage({ error: String(error) }))`;
+  test(`${name} beside onnxruntime-web`, async ({ page }) => {
+    const base = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+    await page.goto(base);
+    const script = `(${race})("${base}", "${name}").then(postMessage, (error) => postMessage({ error: String(error) }))`;
     const { medians, sqnr, simd, error } = await page.evaluate(
       (script) => new Promise((resolve) => (new Worker(URL.createObjectURL(new Blob([script]))).onmessage = ({ data }) => resolve(data))),
       script,

@@ -27,10 +27,21 @@ def main() -> None:
     zoo, *cases = sys.argv[1:]
     for case in cases:
         folder = Path(zoo, case)
-        ours: list[str | Path] = [ROOT / "target/release/quantscope", "compare", folder / "fp32.onnx", folder / "int8.onnx"]
+        ours: list[str | Path] = [
+            ROOT / "target/release/quantscope",
+            "compare",
+            folder / "fp32.onnx",
+            folder / "int8.onnx",
+        ]
         ours += ["--data", folder / "data.npz", "--samples", SAMPLES, "--threads", "1"]
         with tempfile.TemporaryDirectory() as scratch:
-            peer: list[str | Path] = [sys.executable, ROOT / "tests/zoo/peer_ort.py", folder, SAMPLES, Path(scratch, "peer.json")]
+            peer: list[str | Path] = [
+                sys.executable,
+                ROOT / "tests/zoo/peer_ort.py",
+                folder,
+                SAMPLES,
+                Path(scratch, "peer.json"),
+            ]
             rounds = [(*measure(ours), *measure(peer)) for _ in range(ROUNDS)]
         seconds, memory, peer_seconds, peer_memory = map(statistics.median, zip(*rounds, strict=True))
         print(

@@ -22,7 +22,9 @@ def quantscope(*arguments: str | Path) -> None:
 
 def worst_float_tensor(folder: Path, scratch: Path) -> float:
     """The lowest SQNR of any float tensor of the float model, on the first sample."""
-    quantscope("run", folder / "fp32.onnx", "--data", folder / "data.npz", "--samples", "1", "--all-tensors", "--out", scratch)
+    quantscope(
+        "run", folder / "fp32.onnx", "--data", folder / "data.npz", "--samples", "1", "--all-tensors", "--out", scratch
+    )
     ours, model = np.load(scratch / "0.npz"), onnx.load(folder / "fp32.onnx")
     names = [name for node in model.graph.node for name in node.output if name in ours]
     outputs = {output.name for output in model.graph.output}
@@ -31,7 +33,9 @@ def worst_float_tensor(folder: Path, scratch: Path) -> float:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     feed = {name: values[:1] for name, values in np.load(folder / "data.npz").items()}
     scores = [np.inf]
-    for name, expected in zip(names, ort.InferenceSession(model.SerializeToString(), options).run(names, feed), strict=True):
+    for name, expected in zip(
+        names, ort.InferenceSession(model.SerializeToString(), options).run(names, feed), strict=True
+    ):
         if not np.array_equal(expected, ours[name]):
             reference = expected.astype(np.float64)
             scores.append(10 * np.log10(np.sum(reference**2) / np.sum((reference - ours[name]) ** 2)))
@@ -59,7 +63,10 @@ def main() -> None:
             for variant, entry in json.loads(meta.read_text()).items():
                 if "sqnr_db" in entry:
                     found, layers = output_sqnr(meta.parent, variant, Path(scratch))
-                    print(f"  {variant}: {layers} layers, {found:.2f} dB; onnxruntime {entry['sqnr_db']:.2f} dB", flush=True)
+                    print(
+                        f"  {variant}: {layers} layers, {found:.2f} dB; onnxruntime {entry['sqnr_db']:.2f} dB",
+                        flush=True,
+                    )
                     passed &= abs(found - entry["sqnr_db"]) <= OUTPUT_TOLERANCE_DB
     sys.exit(0 if passed else "a figure above is out of tolerance")
 

@@ -20,7 +20,9 @@ class Net:
         self.random = np.random.default_rng(0)
         for name, spec in inputs.items():
             dtype, shape = spec if isinstance(spec, tuple) else (np.float32, spec)
-            self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+            self.inputs.append(
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            )
 
     def weight(self, *shape, size=None):
         size = size or (shape[0] if len(shape) == 2 else np.prod(shape[1:]) if len(shape) > 1 else 10) ** -0.5
@@ -49,7 +51,9 @@ class Net:
     def model(self, *outputs):
         domains = {node.domain for node in self.nodes} - {""}
         opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
-        return shape_inference.infer_shapes(helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10))
+        return shape_inference.infer_shapes(
+            helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)
+        )
 
 
 def single(op, *constants, shape=(1, 4), opset=21, **attributes):
@@ -78,7 +82,9 @@ def cnn(batch_norm=False):
     joined = net.Relu(net.Add(conv(left, 8, "depthwise", group=8), stem, out="residual"), out="residual_act")
     gate = net.Sigmoid(conv(net.GlobalAveragePool(right), 8, "excite", 1), out="gate")
     both = net.Concat(joined, net.Mul(right, gate, out="gated"), axis=1, out="both")
-    pooled = net.AveragePool(net.MaxPool(both, kernel_shape=[2, 2], strides=[2, 2]), kernel_shape=[2, 2], strides=[2, 2])
+    pooled = net.AveragePool(
+        net.MaxPool(both, kernel_shape=[2, 2], strides=[2, 2]), kernel_shape=[2, 2], strides=[2, 2]
+    )
     net.Gemm(net.Flatten(pooled), net.weight(10, 64), net.weight(10), transB=1, out="y")
     return net.model()
 
@@ -88,7 +94,7 @@ def encoder(spelled_out=True, smoothing=None):
     net = Net(ids=(np.int64, [1, 8]), mask=(np.int64, [1, 8]))
     first, second, third = smoothing or [np.ones(size, np.float32) for size in (32, 32, 64)]
 
-    def norm(x, name, factor=np.float32(1)):
+    def norm(x, name, factor=1):
         scale, bias = net.positive(32) * factor, net.weight(32) * factor
         if not spelled_out:
             return net.LayerNormalization(x, scale, bias, out=name)
@@ -96,7 +102,7 @@ def encoder(spelled_out=True, smoothing=None):
         deviation = net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, 2.0), ints(-1)), 1e-5))
         return net.Add(net.Mul(net.Div(centred, deviation), scale), bias, out=name)
 
-    def linear(x, name, inputs=32, outputs=32, undo=None, factor=np.float32(1)):
+    def linear(x, name, inputs=32, outputs=32, undo=None, factor=1):
         weight = net.weight(inputs, outputs) * factor / (1 if undo is None else undo[:, None])
         return net.Add(net.MatMul(x, weight, out=f"{name}_product"), net.weight(outputs) * factor, out=name)
 

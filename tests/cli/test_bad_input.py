@@ -101,6 +101,11 @@ def test_models_that_take_different_inputs():
     assert "b.onnx" in message
 
 
+def test_models_that_give_different_outputs():
+    message = refusal("compare", saved(single("Relu"), "a"), saved(single("MatMul", normal(4, 3)), "b"))
+    assert "b.onnx: none of its outputs" in message
+
+
 def test_a_gate_never_passes_values_that_are_not_finite():
     model = single("Log")
     report = compare(model, model, {"x": normal(2, 4)}, "--fail-under", -100, status=1)
@@ -122,6 +127,13 @@ def test_damaged_bytes_never_panic(name):
         for _ in range(damage.randint(1, 2)):
             content[damage.randrange(len(content))] = damage.choice([0, 1, 2, 127, 255])
         Path(name).write_bytes(content)
-        command = [ROOT / "target/release/quantscope", "compare", paths["fp32.onnx"], paths["quant.onnx"], "--data", paths["data.npz"]]
+        command = [
+            ROOT / "target/release/quantscope",
+            "compare",
+            paths["fp32.onnx"],
+            paths["quant.onnx"],
+            "--data",
+            paths["data.npz"],
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode in (0, 2), done.stderr

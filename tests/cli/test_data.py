@@ -58,7 +58,13 @@ PAIRS = [(normal(1, length), ints(range(length))) for length in (3, 7, 11)]
 
 @pytest.mark.parametrize(
     "names",
-    [("a_{}.npy", "ab_{}.npy"), ("{}/a.raw", "{}/ab.raw"), ("a/{}.npy", "ab/{}.npy"), ("set_{}/input_0.pb", "set_{}/input_1.pb"), ("input_{}_0.raw", "input_{}_1.raw")],
+    [
+        ("a_{}.npy", "ab_{}.npy"),
+        ("{}/a.raw", "{}/ab.raw"),
+        ("a/{}.npy", "ab/{}.npy"),
+        ("set_{}/input_0.pb", "set_{}/input_1.pb"),
+        ("input_{}_0.raw", "input_{}_1.raw"),
+    ],
 )
 def test_several_inputs_of_unlike_length(names):
     for index, pair in enumerate(PAIRS):

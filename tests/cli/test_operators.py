@@ -45,7 +45,11 @@ def test_random_windows(seed):
     net.AveragePool("x", kernel_shape=kernel, count_include_pad=seed // 2 % 2, **window)
     weights = random.integers(0, 256, [6, 6 // group, *kernel], np.uint8)
     net.ConvInteger("codes", weights, np.uint8(7), np.uint8(130), group=group, **window)
-    feed = {"x": normal(*shape), "computed": normal(6, 6 // group, *kernel), "codes": random.integers(0, 256, shape, np.uint8)}
+    feed = {
+        "x": normal(*shape),
+        "computed": normal(6, 6 // group, *kernel),
+        "codes": random.integers(0, 256, shape, np.uint8),
+    }
     assert_agrees(net.model(), feed)
 
 
@@ -77,7 +81,15 @@ def test_resize_modes():
         single("MatMul", normal(6), shape=[2, 4, 6]),
         single("FastGelu", normal(6), shape=[2, 4, 6], **CONTRIB),
         single("QuickGelu", shape=[2, 4, 6], **CONTRIB),
-        single("DynamicQuantizeMatMul", np.int8(normal(6, 5) * 20), np.abs(normal(5)), "", normal(5), shape=[2, 4, 6], **CONTRIB),
+        single(
+            "DynamicQuantizeMatMul",
+            np.int8(normal(6, 5) * 20),
+            np.abs(normal(5)),
+            "",
+            normal(5),
+            shape=[2, 4, 6],
+            **CONTRIB,
+        ),
     ],
     ids=lambda model: model.graph.node[0].op_type,
 )
@@ -90,14 +102,31 @@ def test_matmul_n_bits(bits, zeros):
     random = np.random.default_rng(0)
     # 40 values make two blocks of 16 and one of 8.
     weights = random.integers(0, 256, (5, 3, 2 * bits), np.uint8)
-    zeros = {None: "", "packed": random.integers(0, 256, (5, -(-3 * bits // 8)), np.uint8), "float": normal(5, 3) + 8}[zeros]
-    model = single("MatMulNBits", weights, normal(5, 3), zeros, "", normal(5), shape=[2, 40], K=40, N=5, bits=bits, block_size=16, **CONTRIB)
+    zeros = {None: "", "packed": random.integers(0, 256, (5, -(-3 * bits // 8)), np.uint8), "float": normal(5, 3) + 8}[
+        zeros
+    ]
+    model = single(
+        "MatMulNBits",
+        weights,
+        normal(5, 3),
+        zeros,
+        "",
+        normal(5),
+        shape=[2, 40],
+        K=40,
+        N=5,
+        bits=bits,
+        block_size=16,
+        **CONTRIB,
+    )
     assert_agrees(model, {"x": normal(2, 40)})
 
 
 def test_int8_matmul_saturates():
     grid = [0.01, np.int8(3)]
-    model = single("QLinearMatMul", *grid, np.int8(normal(9, 5) * 15), *grid, 0.001, np.int8(-9), shape=(np.int8, [4, 9]))
+    model = single(
+        "QLinearMatMul", *grid, np.int8(normal(9, 5) * 15), *grid, 0.001, np.int8(-9), shape=(np.int8, [4, 9])
+    )
     feed = {"x": np.int8(normal(4, 9, seed=5) * 40)}
     assert {-128, 127} <= set(reference(model, [feed], ["y"])["y"][0].flat)
     assert_agrees(model, feed, steps=0)
@@ -124,7 +153,9 @@ def control_flow(weight):
     def subgraph(net, *outputs):
         graph = net.graph(*outputs)
         for value in graph.output:
-            value.CopyFrom(helper.make_tensor_value_info(value.name, TensorProto.BOOL if value.name == "again" else 1, None))
+            value.CopyFrom(
+                helper.make_tensor_value_info(value.name, TensorProto.BOOL if value.name == "again" else 1, None)
+            )
         return graph
 
     then, otherwise = Net(), Net()

@@ -5,7 +5,19 @@ from onnx import numpy_helper
 from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
-from tools import anonymous, compare, copy_of, optimized, quantize, quantize_dynamic, reasons, reference, rows, scores, sqnr
+from tools import (
+    anonymous,
+    compare,
+    copy_of,
+    optimized,
+    quantize,
+    quantize_dynamic,
+    reasons,
+    reference,
+    rows,
+    scores,
+    sqnr,
+)
 
 UNSIGNED = {"activation_type": QuantType.QUInt8}
 
@@ -24,7 +36,9 @@ SCHEMES = {
     "float weights": lambda model, data: quantize(model, data, extra_options={"AddQDQPairToWeight": True}),
     "pair per reader": lambda model, data: quantize(model, data, extra_options={"DedicatedQDQPair": True}),
     # With signed weights, onnxruntime's sums saturate on x86 processors that lack VNNI.
-    "qoperator": lambda model, data: quantize(model, data, quant_format=QuantFormat.QOperator, weight_type=QuantType.QUInt8, **UNSIGNED),
+    "qoperator": lambda model, data: quantize(
+        model, data, quant_format=QuantFormat.QOperator, weight_type=QuantType.QUInt8, **UNSIGNED
+    ),
     "dynamic": lambda model, _: quantize_dynamic(model, weight_type=QuantType.QUInt8),
 }
 CASES = [
@@ -80,7 +94,9 @@ def test_all_five_metrics_of_total_and_own_match_numpy():
 def test_weight_error_matches_numpy():
     model = cnn()
     quantized = quantize(model, IMAGES, weight_type=QuantType.QUInt8, **UNSIGNED)
-    stored = {t.name: numpy_helper.to_array(t).astype(float) for t in [*model.graph.initializer, *quantized.graph.initializer]}
+    stored = {
+        t.name: numpy_helper.to_array(t).astype(float) for t in [*model.graph.initializer, *quantized.graph.initializer]
+    }
     real = (stored["left.1_quantized"] - stored["left.1_zero_point"]) * stored["left.1_scale"]
     weight = next(weight for weight in compare(model, quantized, IMAGES)["weights"] if weight["tensor"] == "left.1")
     assert weight["total"]["sqnr_db"] == pytest.approx(sqnr(stored["left.1"], real), abs=0.01)
@@ -92,6 +108,8 @@ def test_folded_batch_norm_and_activations():
     unpaired = reasons(report)
     assert unpaired["stem"] == unpaired["stem_bn"] == "fused into stem_act"
     assert unpaired["right"] == "fused into right_bn"
+    assert {"tensor": "stem_act", "op": "Conv+BatchNormalization+Relu", "inputs": [0]} in report["graph"]
+    assert [weight["tensor"] for weight in report["weights"] if weight["layer"] == "stem_act"] == ["stem.1", "stem.2"]
     assert min(scores(report, "own").values()) > 30
     assert min(float(weight["total"]["sqnr_db"]) for weight in report["weights"]) > 35
 
@@ -111,11 +129,22 @@ def test_an_optimized_float_model_agrees_wherever_it_is_scored(net, level, swap)
     assert len(report["layers"]) >= len(kept) if swap else kept <= scores(report).keys()
 
 
+def test_a_bias_is_folded_even_where_the_weights_round_to_nothing():
+    net = Net(x=[1, 3, 8, 8])
+    weight = net.weight(16, 3, 3, 3)
+    weight[0] *= 1e4
+    net.Tanh(net.Conv("x", weight, net.weight(16), out="conv"), out="y")
+    report = compare(net.model(), anonymous(quantize_dynamic(net.model(), weight_type=QuantType.QUInt8)), IMAGES)
+    assert {weight["tensor"]: weight["total"]["sqnr_db"] for weight in report["weights"]}["conv.2"] == "inf"
+
+
 def test_two_spellings_of_norm_and_gelu():
     report = compare(encoder(), anonymous(encoder(spelled_out=False)), TOKENS)
     assert min(scores(report).values()) > 80
     assert {"normed", "hidden", "wide", "active"} <= scores(report).keys()
-    assert all("its error counts in" in reason for tensor, reason in reasons(report).items() if tensor.startswith("erf"))
+    assert all(
+        "its error counts in" in reason for tensor, reason in reasons(report).items() if tensor.startswith("erf")
+    )
 
 
 def test_fp16():
@@ -182,7 +211,9 @@ def test_a_wrongly_converted_operator_gets_the_blame(fault):
 def detector():
     net = Net(x=[1, 3, 8, 8])
     features = net.Relu(net.Conv("x", net.weight(8, 3, 3, 3), net.weight(8)))
-    boxes = net.Transpose(net.Reshape(net.Conv(features, net.weight(4, 8, 1, 1)), ints(1, 4, 36)), perm=[0, 2, 1], out="boxes")
+    boxes = net.Transpose(
+        net.Reshape(net.Conv(features, net.weight(4, 8, 1, 1)), ints(1, 4, 36)), perm=[0, 2, 1], out="boxes"
+    )
     classes = net.Sigmoid(net.Reshape(net.Conv(features, net.weight(2, 8, 1, 1)), ints(1, 2, 36)), out="scores")
     picked = net.NonMaxSuppression(boxes, classes, ints(30), 0.3, 0.55, out="picked")
     net.Gather(boxes, net.Gather(picked, np.int64(2), axis=1), axis=1, out="kept")

@@ -102,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         files::write(path, &report::svg::render(&report, &Scene::lay_out(&report.graph)?, &scale))?;
     }
     if !report.problems.is_empty() {
-        bail!("{}\nThe layers before that were compared.", report.problems.join("\n"));
+        bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));
     }
     let Some(gate) = arguments.fail_under else { return Ok(ExitCode::SUCCESS) };
     let missed = report.outputs_under(gate);

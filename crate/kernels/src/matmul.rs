@@ -186,7 +186,6 @@ unsafe fn tile<L: Lanes, const R: usize>(
     start: Option<[*const L::Scalar; R]>,
     out: [*mut L::Scalar; R],
 ) {
-    const UNROLL: usize = 4;
     // SAFETY: the caller passes `steps` values per left row, and two vectors per step and per output row.
     unsafe {
         let mut sums = [[L::splat(right); 2]; R];
@@ -196,27 +195,15 @@ unsafe fn tile<L: Lanes, const R: usize>(
                 None => [L::load(out[i]), L::load(out[i].add(L::WIDTH))],
             };
         }
-        macro_rules! advance {
-            ($count:expr) => {
-                for step in 0..$count {
-                    let low = L::load(right.add(2 * step * L::WIDTH));
-                    let high = L::load(right.add((2 * step + 1) * L::WIDTH));
-                    for i in 0..R {
-                        let factor = L::splat(left[i].add(step));
-                        sums[i] = [L::mul_add(factor, low, sums[i][0]), L::mul_add(factor, high, sums[i][1])];
-                    }
-                }
-                right = right.add(2 * $count * L::WIDTH);
-                for row in &mut left {
-                    *row = row.add($count);
-                }
-            };
-        }
-        for _ in 0..steps / UNROLL {
-            advance!(UNROLL);
-        }
-        for _ in 0..steps % UNROLL {
-            advance!(1);
+        // Unrolled, this needs more than 16 vector registers in V8, and runs a third slower.
+        for _ in 0..steps {
+            let (low, high) = (L::load(right), L::load(right.add(L::WIDTH)));
+            for i in 0..R {
+                let factor = L::splat(left[i]);
+                sums[i] = [L::mul_add(factor, low, sums[i][0]), L::mul_add(factor, high, sums[i][1])];
+                left[i] = left[i].add(1);
+            }
+            right = right.add(2 * L::WIDTH);
         }
         for i in 0..R {
             L::store(out[i], sums[i][0]);

@@ -12,6 +12,7 @@ use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement, KeyboardEvent, Pointe
 
 const LARGEST_SCALE: f64 = 3.0;
 const READABLE_SCALE: f64 = 0.75;
+const FIRST_SCALE: f64 = 0.9;
 /// A press that moves less than this many pixels is a click.
 const CLICK_SLACK: f64 = 4.0;
 
@@ -182,7 +183,8 @@ impl GraphCanvas {
             *camera = if whole.scale >= READABLE_SCALE {
                 whole
             } else {
-                Camera { centre: [scene.width / 2.0, surface.size()[1] / 2.0], scale: 1.0 }
+                let top = scene.nodes.first().map_or(0.0, |node| node.x + NODE_WIDTH / 2.0);
+                Camera { centre: [top, surface.size()[1] / 2.0 / FIRST_SCALE], scale: FIRST_SCALE }
             };
         });
         let listeners = vec![

@@ -19,13 +19,12 @@ export function Details({ result: { report, viewer, engine }, tensor }: { result
   if (tensor === undefined) return <section class="details muted" aria-label="Details">Select a layer in the graph or the table.</section>;
   const layer = report.layers.find((layer) => layer.tensor === tensor);
   const weights = report.weights.filter((weight) => weight.layer === tensor);
-  const fused = report.unmatched.filter(({ reason }) => reason === `fused into ${tensor}`).map(({ tensor }) => tensor);
   const parts = report.outputs.flatMap((output) => [output, ...output.stand_ins]).find((output) => output.tensor === tensor)?.parts ?? [];
   const facts: [string, string | false | undefined][] = [
     ["Unpaired", [...report.unmatched, ...report.unmatched_quantized].find((other) => !layer && other.tensor === tensor)?.reason],
     ["Operator", layer && [layer.op, layer.node && `node ${layer.node}`, layer.attributes].filter(Boolean).join(", ")],
     ["Tensor", layer && `${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}`],
-    ["Includes", fused.join(", ")],
+    ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
     ["Quantizer", layer && (layer.quantizers.map(describeGrid).join("; ") || "none")],
     ["Rescaled", layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring."],
     ["Not finite", !!layer?.total.non_finite && `${layer.total.non_finite} values in the quantized model`],

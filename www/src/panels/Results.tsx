@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import type { Readings, Report, View } from "../engine/builds";
+import type { Layer, Readings, Report, View } from "../engine/builds";
 import type { Result } from "../session";
 import { describeQuantizer, Details } from "./Details";
 import { Graph } from "./Graph";
@@ -34,17 +34,19 @@ const COLUMNS = {
 type Tab = keyof typeof COLUMNS;
 
 function rowsOf(report: Report, readings: Readings): Record<Tab, Row[]> {
+  const fusedInto = new Map(report.layers.flatMap(({ tensor, fused }) => fused.map((part) => [part.tensor, tensor])));
   return {
-    Layers: report.layers.map(({ tensor, op }, index) => {
+    Layers: report.layers.map(({ tensor, op, fused }, index) => {
+      const operators = [...fused.map((part) => part.op), op].join("+");
       const reading = readings.layers[index];
-      return { target: tensor, cells: [index + 1, tensor, op, ...(reading ? [reading.own, reading.total] : [])] };
+      return { target: tensor, cells: [index + 1, tensor, operators, ...(reading ? [reading.own, reading.total] : [])] };
     }),
     Weights: report.weights.map(({ tensor, layer, quantizer }, index) => ({
       target: layer,
       cells: [index + 1, tensor, describeQuantizer(quantizer), readings.weights[index] ?? ""],
     })),
     Unpaired: [...report.unmatched, ...report.unmatched_quantized].map(({ tensor, reason }, index) => ({
-      target: tensor,
+      target: fusedInto.get(tensor) ?? tensor,
       cells: [index + 1, tensor, reason],
     })),
   };
@@ -66,7 +68,8 @@ export function Results({ result }: { result: Result }): VNode {
 
   const needle = query.trim().toLowerCase();
   const matches = (...texts: unknown[]): boolean => texts.some((text) => typeof text === "string" && text.toLowerCase().includes(needle));
-  const byNode = useMemo(() => new Set(report.layers.filter(({ node }) => matches(node)).map(({ tensor }) => tensor)), [report, needle]);
+  const hasMatchingPart = ({ node, fused }: Layer): boolean => matches(node, ...fused.map(({ tensor }) => tensor));
+  const byNode = useMemo(() => new Set(report.layers.filter(hasMatchingPart).map(({ tensor }) => tensor)), [report, needle]);
   const found = useMemo(
     () => (needle ? report.graph.flatMap(({ tensor, op }, node) => (matches(tensor, op) || byNode.has(tensor) ? [node] : [])) : undefined),
     [report, needle],

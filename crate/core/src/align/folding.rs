@@ -56,7 +56,9 @@ fn misfit(rows: &[RowSums], after: [&Affine; 2]) -> f64 {
     let channel = |(index, row): (usize, RowSums)| {
         let (w, q) = (at(&after[0].shift, index), at(&after[1].shift, index));
         let (ww, wq, qq) = (row.ww + w * w, row.wq + w * q, row.qq + q * q);
-        if ww * qq > 0.0 { 0.1 * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - wq / (ww * qq).sqrt() } else { 0.0 }
+        // A channel that was rounded to nothing fits no better for having no angle.
+        let cosine = if ww * qq > 0.0 { wq / (ww * qq).sqrt() } else { 0.0 };
+        if ww + qq > 0.0 { 0.1 * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - cosine } else { 0.0 }
     };
     with_gains(rows, after).into_iter().enumerate().map(channel).sum::<f64>() / rows.len() as f64
 }
@@ -133,9 +135,11 @@ impl Unit {
         let choices = float_ends[surely_folded.unwrap_or(0)..]
             .iter()
             .flat_map(|a| quantized_ends.iter().map(move |b| (a, b)));
+        // A tail that changes nothing, such as a bias of zeros, is folded if only one side has it.
+        let margin = if float_ends.len() == 1 || quantized_ends.len() == 1 { 1e-12 } else { -1e-9 };
         let (_, a, b) = choices
             .map(|(a, b)| (misfit(&rows, [&a.2, &b.2]), a, b))
-            .reduce(|best, next| if next.0 < best.0 - 1e-9 { next } else { best })?;
+            .reduce(|best, next| if next.0 < best.0 + margin { next } else { best })?;
         Some(Unit {
             weights,
             after: [a.2.clone(), b.2.clone()],

@@ -87,9 +87,9 @@ impl<'a> Matcher<'a> {
     fn label(&mut self, signals: [SignalId; 2], shared: Option<Label>) {
         let label = shared.unwrap_or(self.members.len());
         self.members.resize(self.members.len().max(label + 1), Default::default());
-        for side in 0..2 {
-            if self.found.labels[side][signals[side]].replace(label).is_none() {
-                self.members[label][side].push(signals[side]);
+        for (side, signal) in signals.into_iter().enumerate() {
+            if self.found.labels[side][signal].replace(label).is_none() {
+                self.members[label][side].push(signal);
             }
         }
         self.fresh.push(label);

@@ -45,6 +45,8 @@ pub fn conform(other: Tensor, reference: &Tensor, factor: Option<&Tensor>) -> Re
 pub struct Alignment {
     /// In the float model's order.
     pub pairs: Vec<Pair>,
+    /// For each float signal that the quantized model never makes: the signal that it is part of.
+    pub fused_into: Vec<Option<SignalId>>,
     /// The tensors of each model that have no counterpart.
     pub unpaired: [Vec<Unpaired>; 2],
 }
@@ -95,5 +97,5 @@ pub fn align(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(Weight
         unpaired::of_float(float, &pairing, &pairs, &paired_weights),
         unpaired::of_quantized(quantized, &pairing),
     ];
-    Alignment { pairs, unpaired }
+    Alignment { pairs, fused_into: pairing.fused_into, unpaired }
 }

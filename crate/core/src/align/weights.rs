@@ -73,7 +73,7 @@ impl WeightPairer<'_> {
                 .into_iter()
                 .flatten()
                 .filter(|pair| seen.insert((pair.value, other_constants.clone())))
-                .for_each(&mut visit);
+                .for_each(|pair| visit(WeightPair { signal: end, ..pair }));
         }
     }
 
@@ -156,9 +156,8 @@ impl WeightPairer<'_> {
             [float.constants(op), quantized.constants(partner)].map(|all| all.into_iter().filter(is_weight));
         let pair = |((index, reference), (_, stored)): ((usize, Tensor), (usize, Tensor))| {
             let quantizer = quantizer_of(&stored);
-            let mut other = (stored.count() == reference.count()
-                && (reference.count() > 1 || quantizer.is_some()))
-            .then_some(stored)?;
+            let mut other =
+                (stored.count() == reference.count() && reference.count() > 1).then_some(stored)?;
             if rescaled {
                 // A rescaled gain is where the factor was read from, so it would always score perfectly.
                 let scaled = self.scales[signal].as_ref().filter(|_| float.node(op).role == Role::Add)?;

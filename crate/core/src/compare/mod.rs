@@ -1,6 +1,7 @@
 //! Compares two models on a dataset. Samples are measured independently, by any number of threads
 //! or workers, and their scores are merged in the order of the samples.
 
+mod describe;
 mod measure;
 mod parts;
 mod plan;
@@ -109,6 +110,14 @@ impl Comparison {
         };
         let fed = feed(&models, &feeds, &inputs)?;
         let plan = Plan::new(&[skeleton(0, inputs)?, skeleton(1, fed)?], &feeds)?;
+        if problems.is_empty() && plan.outputs.iter().all(|output| output.own.is_none()) {
+            let [float, quantized] = &models;
+            problems.push(invalid!(
+                "{}: none of its outputs has the shape of an output of {}. Give two forms of the same model.",
+                quantized.path,
+                float.name()
+            ));
+        }
         Ok(Comparison { models, dataset, feeds, plan, problems })
     }
 

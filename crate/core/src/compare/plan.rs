@@ -1,12 +1,13 @@
 //! What to compare, worked out once: the layers, the outputs, and the report that their scores will fill.
 
+use super::describe;
 use super::parts::Parts;
 use super::score::{Score, Scoring};
-use crate::align::{self, Alignment, Facts, Pair, Quantizer, Sides, SignalId, Skeleton, Unpaired};
+use crate::align::{self, Alignment, Pair, Sides, SignalId, Skeleton, Unpaired};
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
-use crate::report::{self, Real};
-use crate::tensor::{DType, Granularity, Tensor};
+use crate::report;
+use crate::tensor::{DType, Tensor};
 use std::collections::{BTreeSet, HashMap};
 
 /// Two values that should be equal.
@@ -43,31 +44,6 @@ pub struct Plan {
     pub graph: Vec<report::GraphNode>,
 }
 
-fn describe_quantizer(quantizer: &Quantizer) -> report::Quantizer {
-    let plain = |dtype: DType, granularity: &str| report::Quantizer {
-        dtype: dtype.to_string(),
-        granularity: granularity.into(),
-        ..Default::default()
-    };
-    let grid = match quantizer {
-        Quantizer::Static(grid) => grid,
-        Quantizer::Dynamic => return plain(DType::U8, "dynamic"),
-        Quantizer::Cast(dtype) => return plain(*dtype, "cast"),
-    };
-    let granularity = match grid.granularity {
-        Granularity::Tensor => "per tensor".into(),
-        Granularity::Channel { .. } => "per channel".into(),
-        Granularity::Block { size, .. } => format!("per block of {size}"),
-    };
-    let single = grid.granularity == Granularity::Tensor;
-    report::Quantizer {
-        scale: single.then(|| Real(grid.scales[0].into())),
-        zero_point: single.then(|| grid.zeros[0]),
-        range: Some([Real(grid.range().0), Real(grid.range().1)]),
-        ..plain(grid.code, &granularity)
-    }
-}
-
 fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
     let own = &float.signals[signal];
     match own.producer.map(|op| float.node(op).role) {
@@ -81,45 +57,6 @@ fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
 fn tap(sides: &Sides, pair: &Pair, values: [ValueId; 2]) -> Tap {
     let dtype = sides[0].probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
     Tap { values, dtype, factor: pair.factor.clone(), scoring: scoring_of(&sides[0], pair.signals[0]) }
-}
-
-fn op_name(side: &Skeleton, signal: SignalId) -> String {
-    side.signals[signal].producer.map_or("Input", |op| &side.node(op).op).into()
-}
-
-fn describe_layer([float, quantized]: &Sides, pair: &Pair) -> report::Layer {
-    let [signal, other] = pair.signals;
-    let node = float.signals[signal].producer.map(|op| float.node(op));
-    let Facts { dtype, shape } =
-        float.facts(signal).cloned().unwrap_or(Facts { dtype: DType::F32, shape: Vec::new() });
-    report::Layer {
-        tensor: float.name(signal).into(),
-        node: node.map_or("", |node| &node.name).into(),
-        op: op_name(float, signal),
-        attributes: node.map_or("", |node| &node.attributes).into(),
-        dtype: dtype.to_string(),
-        shape,
-        quantized_tensor: quantized.graph.name(quantized.signals[other].seen).into(),
-        quantizers: quantized.quantizers(other).iter().map(describe_quantizer).collect(),
-        rescaled: pair.factor.is_some(),
-        ..Default::default()
-    }
-}
-
-fn describe_graph(float: &Skeleton) -> Vec<report::GraphNode> {
-    let node = |signal: SignalId| {
-        let operands = float.signals[signal]
-            .producer
-            .into_iter()
-            .flat_map(|op| float.node(op).operands.iter().flatten());
-        let inputs: BTreeSet<SignalId> = operands.filter_map(|&value| float.signal_of[value]).collect();
-        report::GraphNode {
-            tensor: float.name(signal).into(),
-            op: op_name(float, signal),
-            inputs: Vec::from_iter(inputs),
-        }
-    };
-    (0..float.signals.len()).map(node).collect()
 }
 
 /// The last compared floats before a discrete signal.
@@ -139,18 +76,23 @@ impl Plan {
     pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
         let float = &sides[0];
         let mut weights = Vec::new();
-        let Alignment { pairs, unpaired } = align::align(sides, feeds, |pair| {
+        let Alignment { pairs, fused_into, unpaired } = align::align(sides, feeds, |pair| {
             weights.push(Score::of(&pair.reference, &pair.other, Scoring::Numbers).map(|score| {
                 report::Weight {
                     tensor: float.graph.name(pair.value).into(),
                     layer: float.name(pair.signal).into(),
                     shape: pair.reference.shape().to_vec(),
-                    quantizer: pair.quantizer.as_ref().map(describe_quantizer),
+                    quantizer: pair.quantizer.as_ref().map(describe::quantizer),
                     adjusted: pair.adjusted,
                     total: score.metrics(Scoring::Numbers),
                 }
             }));
         });
+        let mut fused = vec![Vec::new(); float.signals.len()];
+        fused_into
+            .iter()
+            .enumerate()
+            .for_each(|(signal, end)| end.iter().for_each(|&end| fused[end].push(signal)));
         let seen = |pair: &Pair| [0, 1].map(|side| sides[side].signals[pair.signals[side]].seen);
         let unmatched = |side: usize| {
             let describe = |Unpaired { value, reason }: &Unpaired| report::Unmatched {
@@ -163,14 +105,14 @@ impl Plan {
             layers: pairs.iter().map(|pair| tap(sides, pair, seen(pair))).collect(),
             judged: Vec::new(),
             outputs: Vec::new(),
-            layer_reports: pairs.iter().map(|pair| describe_layer(sides, pair)).collect(),
+            layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
             weights: weights.into_iter().collect::<Result<_>>()?,
             unmatched: [0, 1].map(unmatched),
-            graph: describe_graph(float),
+            graph: describe::graph(float, &fused),
         };
         let by_signal: HashMap<SignalId, &Pair> = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
         for &output in &float.graph.outputs {
-            let own = plan.output_tap(sides, output, &by_signal);
+            let own = Plan::output_tap(sides, output, &by_signal);
             let discrete = own.as_ref().is_some_and(|tap| tap.scoring != Scoring::Numbers);
             let behind = float.signal_of[output]
                 .filter(|_| discrete)
@@ -186,7 +128,7 @@ impl Plan {
     }
 
     /// An output is compared with an output, even where other readers see an earlier form of it.
-    fn output_tap(&self, sides: &Sides, output: ValueId, pairs: &HashMap<SignalId, &Pair>) -> Option<Tap> {
+    fn output_tap(sides: &Sides, output: ValueId, pairs: &HashMap<SignalId, &Pair>) -> Option<Tap> {
         let [float, quantized] = sides;
         let namesake = quantized
             .graph

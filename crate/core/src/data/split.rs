@@ -54,9 +54,9 @@ impl Cut {
     fn choose(array: &Array, input: &Input, whole: bool) -> Result<Cut> {
         input.accept_type(array.dtype)?;
         let shape = &array.shape[..];
+        let may_be_empty = |dims: &Vec<Dim>| fits(dims, shape) && (shape[0] > 0 || dims[0] == Dim::Fixed(0));
         ensure!(
-            !shape.contains(&0)
-                || shape[0] > 0 && input.declared.shape.as_ref().is_some_and(|dims| fits(dims, shape)),
+            !shape.contains(&0) || input.declared.shape.as_ref().is_some_and(may_be_empty),
             "it is empty"
         );
         let Some(dims) = input.declared.shape.as_deref().filter(|dims| !fits(dims, shape)) else {

@@ -84,6 +84,8 @@ plain_data! {
         pub tensor: String,
         pub node: String,
         pub op: String,
+        /// Earlier operators whose results the quantized model never makes, and which count as part of this layer.
+        pub fused: Vec<Fused>,
         pub attributes: String,
         pub dtype: String,
         /// On the first sample.
@@ -94,6 +96,11 @@ plain_data! {
         pub rescaled: bool,
         pub total: Metrics,
         pub own: Metrics,
+    }
+
+    pub struct Fused {
+        pub tensor: String,
+        pub op: String,
     }
 
     pub struct Weight {
@@ -129,6 +136,13 @@ plain_data! {
         pub op: String,
         /// Indices of earlier nodes.
         pub inputs: Vec<usize>,
+    }
+}
+
+impl Layer {
+    /// Like `Conv+Relu`.
+    pub fn operators(&self) -> String {
+        self.fused.iter().map(|fused| format!("{}+", fused.op)).chain([self.op.clone()]).collect()
     }
 }
 

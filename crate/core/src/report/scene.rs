@@ -57,7 +57,11 @@ pub fn shorten(text: &str, most: usize) -> String {
 impl Placed {
     /// The operator, cut to leave room for a value on the same line.
     pub fn heading(&self, value: &str) -> String {
-        self.op.chars().take(LINE_CHARACTERS.saturating_sub(value.chars().count() + 1)).collect()
+        self.op
+            .replace("Normalization", "Norm")
+            .chars()
+            .take(LINE_CHARACTERS.saturating_sub(value.chars().count() + 1))
+            .collect()
     }
 }
 
@@ -128,7 +132,8 @@ impl Scene {
                 x: x - NODE_WIDTH / 2.0,
                 y: y - NODE_HEIGHT / 2.0,
                 op: node.op.clone(),
-                name: shorten(&node.tensor, LINE_CHARACTERS),
+                // PyTorch ends every name this way.
+                name: shorten(node.tensor.trim_end_matches("_output_0"), LINE_CHARACTERS),
                 stub,
             }
         };

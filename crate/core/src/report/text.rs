@@ -79,7 +79,7 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
         let [total, own] = Against::ALL.map(|against| metric.format(against.of(layer)));
         vec![
             layer.tensor.clone(),
-            layer.op.clone(),
+            layer.operators(),
             own,
             total,
             format!("{verdict} {}", remark(&layer.total)).trim().into(),

@@ -1,0 +1,77 @@
+//! The report's plain descriptions of layers, quantizers and the graph.
+
+use crate::align::{Facts, Pair, Quantizer, Sides, SignalId, Skeleton};
+use crate::report::{self, Real};
+use crate::tensor::{DType, Granularity};
+use std::collections::BTreeSet;
+
+pub fn quantizer(quantizer: &Quantizer) -> report::Quantizer {
+    let plain = |dtype: DType, granularity: &str| report::Quantizer {
+        dtype: dtype.to_string(),
+        granularity: granularity.into(),
+        ..Default::default()
+    };
+    let grid = match quantizer {
+        Quantizer::Static(grid) => grid,
+        Quantizer::Dynamic => return plain(DType::U8, "dynamic"),
+        Quantizer::Cast(dtype) => return plain(*dtype, "cast"),
+    };
+    let granularity = match grid.granularity {
+        Granularity::Tensor => "per tensor".into(),
+        Granularity::Channel { .. } => "per channel".into(),
+        Granularity::Block { size, .. } => format!("per block of {size}"),
+    };
+    let single = grid.granularity == Granularity::Tensor;
+    report::Quantizer {
+        scale: single.then(|| Real(grid.scales[0].into())),
+        zero_point: single.then(|| grid.zeros[0]),
+        range: Some([Real(grid.range().0), Real(grid.range().1)]),
+        ..plain(grid.code, &granularity)
+    }
+}
+
+fn op_name(side: &Skeleton, signal: SignalId) -> String {
+    side.signals[signal].producer.map_or("Input", |op| &side.node(op).op).into()
+}
+
+pub fn layer([float, quantized]: &Sides, pair: &Pair, fused: &Fused) -> report::Layer {
+    let [signal, other] = pair.signals;
+    let node = float.signals[signal].producer.map(|op| float.node(op));
+    let Facts { dtype, shape } =
+        float.facts(signal).cloned().unwrap_or(Facts { dtype: DType::F32, shape: Vec::new() });
+    report::Layer {
+        tensor: float.name(signal).into(),
+        node: node.map_or("", |node| &node.name).into(),
+        op: op_name(float, signal),
+        fused: fused[signal]
+            .iter()
+            .map(|&part| report::Fused { tensor: float.name(part).into(), op: op_name(float, part) })
+            .collect(),
+        attributes: node.map_or("", |node| &node.attributes).into(),
+        dtype: dtype.to_string(),
+        shape,
+        quantized_tensor: quantized.graph.name(quantized.signals[other].seen).into(),
+        quantizers: quantized.quantizers(other).iter().map(quantizer).collect(),
+        rescaled: pair.factor.is_some(),
+        ..Default::default()
+    }
+}
+
+/// For each float signal, the signals that are fused into it.
+type Fused = [Vec<SignalId>];
+
+/// Fused signals are drawn as one node with the signal that they end in.
+pub fn graph(float: &Skeleton, fused: &Fused) -> Vec<report::GraphNode> {
+    let hidden: BTreeSet<SignalId> = fused.iter().flatten().copied().collect();
+    let shown: Vec<SignalId> = (0..float.signals.len()).filter(|signal| !hidden.contains(signal)).collect();
+    let node = |&signal: &SignalId| {
+        let members = || fused[signal].iter().copied().chain([signal]);
+        let ops = members().filter_map(|member| float.signals[member].producer);
+        let operands = ops.flat_map(|op| float.node(op).operands.iter().flatten());
+        let inputs: BTreeSet<usize> =
+            operands.filter_map(|&value| shown.binary_search(&float.signal_of[value]?).ok()).collect();
+        let op = members().map(|member| op_name(float, member)).collect::<Vec<_>>().join("+");
+        report::GraphNode { tensor: float.name(signal).into(), op, inputs: Vec::from_iter(inputs) }
+    };
+    shown.iter().map(node).collect()
+}
