@@ -147,6 +147,14 @@ def test_two_spellings_of_norm_and_gelu():
     )
 
 
+def test_copies_of_one_layer_are_told_apart_by_their_readers():
+    net = Net(x=[1, 3, 8, 8])
+    weight = net.weight(8, 3, 3, 3)
+    branches = [activation(net.Conv("x", weight)) for activation in (net.Relu, net.Sigmoid, net.Tanh, net.Relu)]
+    net.Concat(*branches, axis=1, out="y")
+    assert min(scores(compare(net.model(), anonymous(quantize(net.model(), IMAGES)), IMAGES), "own").values()) > 30
+
+
 def test_fp16():
     model = encoder(spelled_out=False)
     report = compare(model, anonymous(convert_float_to_float16(copy_of(model))), TOKENS)

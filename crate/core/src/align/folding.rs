@@ -176,6 +176,16 @@ impl Unit {
     }
 }
 
+/// Whether a float op is a Relu or Clip whose work the range of a quantized signal already does.
+pub fn quantizer_clamps([float, other]: &Sides, op: OpId, quantized: SignalId) -> bool {
+    let Some((low, high)) = float.clamp_bounds(op) else { return false };
+    other.quantizers(quantized).iter().any(|quantizer| {
+        let Quantizer::Static(grid) = quantizer else { return false };
+        let step = f64::from(grid.scales.iter().copied().fold(0.0, f32::max));
+        grid.range().0 > low - step && grid.range().1 < high + step
+    })
+}
+
 /// The unmatched activations after a float signal that the quantized side has no op for, since its
 /// quantizer's range does the clamping or its operator includes them.
 pub fn folded_activations(
@@ -184,20 +194,12 @@ pub fn folded_activations(
     [mut end, quantized]: [SignalId; 2],
     mut fused: bool,
 ) -> Vec<OpId> {
-    let [float, other] = sides;
-    let quantizers = other.quantizers(quantized);
-    let clamps = |(low, high): (f64, f64)| {
-        quantizers.iter().any(|quantizer| {
-            let Quantizer::Static(grid) = quantizer else { return false };
-            let step = f64::from(grid.scales.iter().copied().fold(0.0, f32::max));
-            grid.range().0 > low - step && grid.range().1 < high + step
-        })
-    };
+    let float = &sides[0];
     let mut folded = Vec::new();
     while let Some(next) = float
         .sole_consumer(end)
         .filter(|&next| matching.partners[0][next].is_none() && float.ops[next].ports.len() == 1)
-        && (std::mem::take(&mut fused) || float.clamp_bounds(next).is_some_and(clamps))
+        && (std::mem::take(&mut fused) || quantizer_clamps(sides, next, quantized))
     {
         folded.push(next);
         end = float.ops[next].outputs[0];

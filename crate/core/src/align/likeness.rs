@@ -1,9 +1,11 @@
 //! How alike two ops are, apart from where they sit. It breaks ties between siblings.
 
 use super::Sides;
-use super::skeleton::{OpId, Skeleton};
+use super::folding::quantizer_clamps;
+use super::skeleton::{OpId, SignalId, Skeleton};
 use crate::tensor::Tensor;
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 
 type Sketch = Option<Vec<Vec<i8>>>;
 
@@ -72,6 +74,16 @@ impl<'a> Likeness<'a> {
         names(0).any(|name| names(1).any(|other| name == other))
     }
 
+    /// Tells apart copies of one op, which may differ in the activation that each has absorbed.
+    fn have_like_readers(&self, ops: [OpId; 2]) -> bool {
+        let [float, quantized] = self.sides;
+        let (own, other) = (float.ops[ops[0]].outputs[0], quantized.ops[ops[1]].outputs[0]);
+        let clamp = float.sole_consumer(own).filter(|&next| quantizer_clamps(self.sides, next, other));
+        let readers = quantized.reader_kinds(other);
+        float.reader_kinds(own) == readers
+            || clamp.is_some_and(|clamp| float.reader_kinds(float.ops[clamp].outputs[0]) == readers)
+    }
+
     /// Names weigh least: tools reuse them for different tensors.
     pub fn score(&self, ops: [OpId; 2]) -> f64 {
         let [a, b] = [0, 1].map(|side| self.sides[side].node(ops[side]));
@@ -80,12 +92,17 @@ impl<'a> Likeness<'a> {
         4.0 * self.of_constants(ops)
             + bonus(a.attributes == b.attributes, 1.0)
             + bonus(same_port_order, 0.1)
+            + bonus(self.have_like_readers(ops), 0.01)
             + bonus(self.share_a_name(ops), 0.004)
             + bonus(!a.name.is_empty() && a.name == b.name, 0.002)
     }
 }
 
 impl Skeleton<'_> {
+    fn reader_kinds(&self, signal: SignalId) -> BTreeSet<&str> {
+        self.signals[signal].consumers.iter().map(|&op| &*self.node(op).kind).collect()
+    }
+
     fn port_positions(&self, op: OpId) -> Vec<bool> {
         self.node(op)
             .operands

@@ -3,7 +3,7 @@
 use super::GraphNode;
 use crate::error::Result;
 use dugong::graphlib::{Graph, GraphOptions};
-use dugong::{EdgeLabel, GraphLabel, NodeLabel};
+use dugong::{EdgeLabel, GraphLabel, NodeLabel, Point};
 use serde::{Deserialize, Serialize};
 
 /// Labels are in a monospaced font and cut to fit, so nothing depends on measuring text.
@@ -82,6 +82,24 @@ fn ranks(nodes: &[GraphNode]) -> Vec<usize> {
     ranks
 }
 
+/// From the bottom of one node, straight down past each row between, to the top of the other. The layout
+/// also has a bend between every two rows, to hold a label; those are left out.
+fn route(from: &Placed, to: &Placed, bends: &[Point]) -> Vec<[f64; 2]> {
+    let rows = bends.iter().skip(2).step_by(2).filter(|bend| bend.y < to.y - NODE_HEIGHT / 2.0);
+    let passing: Vec<[f64; 2]> =
+        rows.flat_map(|bend| [-0.5, 0.5].map(|side| [bend.x, bend.y + side * NODE_HEIGHT])).collect();
+    let towards = |node: &Placed, next: Option<&[f64; 2]>, other: &Placed| {
+        let (centre, target) =
+            (node.x + NODE_WIDTH / 2.0, next.map_or(other.x + NODE_WIDTH / 2.0, |point| point[0]));
+        centre + ((target - centre) / 2.0).clamp(-0.4 * NODE_WIDTH, 0.4 * NODE_WIDTH)
+    };
+    let (start, end) = (
+        [towards(from, passing.first(), to), from.y + NODE_HEIGHT],
+        [towards(to, passing.last(), from), to.y],
+    );
+    [vec![start], passing, vec![end]].concat()
+}
+
 impl Scene {
     pub fn lay_out(nodes: &[GraphNode]) -> Result<Scene> {
         ensure!(
@@ -98,7 +116,8 @@ impl Scene {
             marginy: 24.0,
             ..Default::default()
         });
-        graph.set_default_edge_label(EdgeLabel::default);
+        // The default weight is 0, with which crossings are not counted.
+        graph.set_default_edge_label(|| EdgeLabel { weight: 1.0, ..Default::default() });
         let ranks = ranks(nodes);
         let is_short = |from: usize, to: usize| ranks[to] - ranks[from] <= LONGEST_EDGE;
         let links = || {
@@ -137,15 +156,13 @@ impl Scene {
                 stub,
             }
         };
+        let nodes: Vec<Placed> = nodes.iter().enumerate().map(place).collect();
         let edge = |(from, to): (usize, usize)| {
-            let points = graph
-                .edge(&from.to_string(), &to.to_string(), None)
-                .into_iter()
-                .flat_map(|label| &label.points);
-            Edge { from, to, points: points.map(|point| [point.x, point.y]).collect() }
+            let bends =
+                graph.edge(&from.to_string(), &to.to_string(), None).map_or(&[][..], |label| &label.points);
+            Edge { from, to, points: route(&nodes[from], &nodes[to], bends) }
         };
-        let (nodes, edges): (Vec<Placed>, Vec<Edge>) =
-            (nodes.iter().enumerate().map(place).collect(), links().map(edge).collect());
+        let edges: Vec<Edge> = links().map(edge).collect();
         let corners = nodes
             .iter()
             .map(|node| [node.x + NODE_WIDTH, node.y + NODE_HEIGHT])
