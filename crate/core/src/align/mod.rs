@@ -52,7 +52,11 @@ pub struct Alignment {
 }
 
 /// `feeds` gives, for each input of the quantized model, the float input that it takes.
-pub fn align(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(WeightPair)) -> Alignment {
+pub fn align(
+    sides: &Sides,
+    feeds: &[usize],
+    mut visit_weight: impl FnMut(SignalId, WeightPair),
+) -> Alignment {
     let [float, quantized] = sides;
     // The inputs are the first signals.
     let mut seeds: Vec<[SignalId; 2]> =
@@ -89,9 +93,9 @@ pub fn align(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(Weight
         scales: &scales,
         transformed: &transformed,
     }
-    .visit(|pair| {
+    .visit(|layer, pair| {
         paired_weights.insert(pair.value);
-        visit_weight(pair);
+        visit_weight(layer, pair);
     });
     let unpaired = [
         unpaired::of_float(float, &pairing, &pairs, &paired_weights),

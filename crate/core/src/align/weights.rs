@@ -15,8 +15,7 @@ use std::collections::HashSet;
 pub struct WeightPair {
     /// The float model's stored tensor.
     pub value: ValueId,
-    /// The float signal that it helps to make.
-    pub signal: SignalId,
+
     pub reference: Tensor,
     pub other: Tensor,
     pub quantizer: Option<Quantizer>,
@@ -49,8 +48,8 @@ pub struct WeightPairer<'a> {
 }
 
 impl WeightPairer<'_> {
-    /// One at a time, since a pair may be large.
-    pub fn visit(&self, mut visit: impl FnMut(WeightPair)) {
+    /// One at a time, since a pair may be large, each with the float layer that it helps to make.
+    pub fn visit(&self, mut visit: impl FnMut(SignalId, WeightPair)) {
         let mut seen = HashSet::new();
         for (op, partner) in
             self.matching.partners[0].iter().enumerate().filter_map(|(op, partner)| Some((op, (*partner)?)))
@@ -62,7 +61,7 @@ impl WeightPairer<'_> {
             }
             let pairs = match &self.pairing.units[op] {
                 Some(unit) => self.of_unit([op, partner], unit),
-                None => self.of_other([op, partner]),
+                None => self.of_other([op, partner], end),
             };
             let other_constants: Vec<_> = self.sides[1]
                 .node(partner)
@@ -73,7 +72,7 @@ impl WeightPairer<'_> {
                 .into_iter()
                 .flatten()
                 .filter(|pair| seen.insert((pair.value, other_constants.clone())))
-                .for_each(|pair| visit(WeightPair { signal: end, ..pair }));
+                .for_each(|pair| visit(end, pair));
         }
     }
 
@@ -106,7 +105,7 @@ impl WeightPairer<'_> {
         let value = stored_value(float.graph, float.node(op).operand(1)?);
         let mut pairs = vec![WeightPair {
             value,
-            signal,
+
             reference,
             other,
             quantizer: quantizer_of(&unit.weights[1].stored),
@@ -136,7 +135,7 @@ impl WeightPairer<'_> {
             };
             pairs.push(WeightPair {
                 value: stored_value(float.graph, float.node(holder).operand(index)?),
-                signal,
+
                 reference: bias(0, &[1.0]).ok()?,
                 other: bias(1, &outputs).ok()?,
                 quantizer: bias_in(1, partner).and_then(|(_, (_, stored))| quantizer_of(&stored)),
@@ -146,10 +145,10 @@ impl WeightPairer<'_> {
         Some(pairs)
     }
 
-    fn of_other(&self, [op, partner]: [OpId; 2]) -> Option<Vec<WeightPair>> {
+    fn of_other(&self, [op, partner]: [OpId; 2], end: SignalId) -> Option<Vec<WeightPair>> {
         let [float, quantized] = self.sides;
         let (own, signal) = (&float.ops[op], float.ops[op].outputs[0]);
-        self.pairing.counterparts[self.pairing.fused_into[signal].unwrap_or(signal)]?;
+        self.pairing.counterparts[end]?;
         let rescaled = own.ports.iter().chain([&signal]).any(|&signal| self.scales[signal].is_some());
         let is_weight = |(_, tensor): &(usize, Tensor)| tensor.dtype().is_float();
         let [references, others] =
@@ -166,7 +165,7 @@ impl WeightPairer<'_> {
                     .ok()?;
             }
             let value = stored_value(float.graph, float.node(op).operand(index)?);
-            Some(WeightPair { value, signal, reference, other, quantizer, adjusted: rescaled })
+            Some(WeightPair { value, reference, other, quantizer, adjusted: rescaled })
         };
         let is_setting =
             matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select { .. });

@@ -76,11 +76,11 @@ impl Plan {
     pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
         let float = &sides[0];
         let mut weights = Vec::new();
-        let Alignment { pairs, fused_into, unpaired } = align::align(sides, feeds, |pair| {
+        let Alignment { pairs, fused_into, unpaired } = align::align(sides, feeds, |layer, pair| {
             weights.push(Score::of(&pair.reference, &pair.other, Scoring::Numbers).map(|score| {
                 report::Weight {
                     tensor: float.graph.name(pair.value).into(),
-                    layer: float.name(pair.signal).into(),
+                    layer: float.name(layer).into(),
                     shape: pair.reference.shape().to_vec(),
                     quantizer: pair.quantizer.as_ref().map(describe::quantizer),
                     adjusted: pair.adjusted,
