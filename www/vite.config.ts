@@ -4,6 +4,7 @@ import { defineConfig, type Plugin } from "vite";
 const ASSETS = {
   "engine/simd128.wasm": "pkg/simd128/engine_bg.wasm",
   "engine/relaxed-simd.wasm": "pkg/relaxed-simd/engine_bg.wasm",
+  "engine/decoders.wasm": "pkg/decoders/decoders_bg.wasm",
   "demo/digits.onnx": "demo/digits.onnx",
   "demo/digits_int8.onnx": "demo/digits_int8.onnx",
   "demo/digits.npz": "demo/digits.npz",

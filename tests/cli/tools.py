@@ -126,3 +126,37 @@ def anonymous(model):
     del graph.value_info[:], graph.node[:]
     graph.node.extend(nodes)
     return model
+
+
+def quantized(model, data=None, *options):
+    """The model that `quantscope quantize` writes, once the checker has passed it, and the report."""
+    given = [] if data is None else ["--data", saved(data, "data")]
+    quantscope("quantize", saved(model, "float"), *given, "-o", "out.onnx", "--json", "report.json", *options)
+    onnx.checker.check_model("out.onnx", full_check=True)
+    return onnx.load("out.onnx"), json.loads(Path("report.json").read_text())
+
+
+def quantize_refusal(model, data, *options):
+    given = [] if data is None else ["--data", saved(data, "data")]
+    message = refusal("quantize", saved(model, "float"), *given, "-o", "refused.onnx", *options)
+    assert not Path("refused.onnx").exists()
+    return message
+
+
+def outputs(model, data):
+    """onnxruntime's first output for every row."""
+    runner = session(model)
+    names = [value.name for value in runner.get_inputs()]
+    return np.stack([runner.run(None, {name: feed[name] for name in names})[0] for feed in rows(data)])
+
+
+def output_sqnr(float_model, model, data):
+    return sqnr(outputs(float_model, data), outputs(model, data))
+
+
+def changes(report):
+    return {change["what"]: change["names"] for change in report["quantization"]["changes"]}
+
+
+def task_scores(report, side="quantized"):
+    return {score["metric"]: score[side] for score in report["task"]["scores"]}

@@ -88,7 +88,7 @@ def main() -> None:
         del node.metadata_props[:]  # They hold stack traces, with local paths.
     onnx.save(proto, HERE / "digits.onnx")
     quantize_static(HERE / "digits.onnx", HERE / "digits_int8.onnx", Calibration(images[:CALIBRATION_SAMPLES].numpy()))
-    np.savez_compressed(HERE / "digits.npz", image=images[-DEMO_SAMPLES:].numpy())
+    np.savez_compressed(HERE / "digits.npz", image=images[-DEMO_SAMPLES:].numpy(), labels=digits.target[-DEMO_SAMPLES:])
 
 
 if __name__ == "__main__":

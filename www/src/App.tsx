@@ -4,14 +4,15 @@ import { loadEngine } from "./engine/load";
 import { fromDemo, fromDrop, fromInput } from "./files/gather";
 import { Files } from "./panels/Files";
 import { Results } from "./panels/Results";
+import { SettingsForm } from "./settings/SettingsForm";
 import { useSession, type Status } from "./session";
 
 function Running({ status, cancel }: { status: Status & { state: "running" }; cancel: () => void }): VNode {
   const { progress } = status;
   return (
     <div class="running" role="status">
-      <progress aria-label="Samples compared" max={progress?.samples} value={progress?.done} />
-      <span>{progress ? `${progress.done} of ${progress.samples} samples` : "Reading the models…"}</span>
+      <progress aria-label="Samples done" max={progress?.samples} value={progress?.done} />
+      <span>{progress ? `${progress.command === "quantize" ? "Calibrating" : "Comparing"}: ${progress.done} of ${progress.samples} samples` : "Reading the models…"}</span>
       <button onClick={cancel}>Cancel</button>
     </div>
   );
@@ -73,20 +74,22 @@ export function App(): VNode {
         <span class="subject">
           {result ? `${result.report.quantized_model} against ${result.report.float_model}` : "See where a quantized model loses accuracy"}
         </span>
-        {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length})</button>}
+        {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length}) and settings</button>}
         {entries.length > 0 && <button onClick={session.clear}>Start over</button>}
       </header>
       {status.state === "error" && <p class="error" role="alert">{status.message}</p>}
       {(!result || showFiles) && (
-        <section class={result ? "intake drawer" : "intake"}>
+        <section class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}>
           <div class="dropzone">
-            <h2>Drop a float ONNX model, its quantized twin and some inputs</h2>
-            <p>Files or folders, in any order. Inputs may be .npy, .npz, .pb or .raw. It all runs in this tab, and nothing is uploaded.</p>
+            <h2>Drop a float ONNX model and some inputs</h2>
+            <p>Add its quantized twin to compare the two, or quantize it here. It all runs in this tab, and nothing is uploaded.</p>
+            <p>Inputs may be .npy, .npz, .pb, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
             {pickers}
           </div>
           {status.state === "running" && <Running status={status} cancel={session.cancel} />}
           {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
           {entries.length > 0 && <Files session={session} />}
+          {entries.length > 0 && <SettingsForm session={session} />}
         </section>
       )}
       {result && <Results result={result} />}

@@ -18,9 +18,9 @@ export async function loadAsset(path: string): Promise<Blob> {
   return response.blob();
 }
 
-export function download(name: string, type: string, text: string): void {
+export function download(name: string, type: string, content: string | Blob): void {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([text], { type }));
+  link.href = URL.createObjectURL(new Blob([content], { type }));
   link.download = name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);

@@ -1,14 +1,17 @@
 import { useRef, useState } from "preact/hooks";
-import type { DataOptions, NamedBlob, Report, Viewer } from "./engine/builds";
+import type { DataOptions, NamedBlob, Recipe, Report, Viewer } from "./engine/builds";
 import { loadEngine, type Engine } from "./engine/load";
-import { compare, type Progress } from "./engine/pool";
-import { addFiles, has, type Entry } from "./files/entries";
+import { compare, quantize, type Progress, type Request } from "./engine/pool";
+import { addFiles, has, readRecipe, type Entry } from "./files/entries";
+import { originOf, withMadeModel, withoutMadeModel } from "./files/made";
 
 export interface Result {
   json: string;
   report: Report;
   viewer: Viewer;
   engine: Engine;
+  /** The quantized model, if it was made here. */
+  made?: Entry;
 }
 
 export type Status =
@@ -18,17 +21,24 @@ export type Status =
   /** With an unsupported operator, there is a result for the layers before it. */
   | { state: "error"; message: string; result?: Result };
 
+export interface Settings {
+  options: DataOptions;
+  /** Until one is chosen or dropped, it is the engine's default. */
+  recipe?: Recipe;
+}
+
 export interface Session {
   entries: Entry[];
-  options: DataOptions;
+  settings: Settings;
   status: Status;
   add: (files: Promise<NamedBlob[]> | NamedBlob[]) => void;
-  run: (entries: Entry[], options: DataOptions) => void;
+  compare: (entries: Entry[], settings: Settings) => void;
+  quantize: (settings: Required<Settings>) => void;
   cancel: () => void;
   clear: () => void;
 }
 
-const DEFAULT_OPTIONS: DataOptions = { samples: undefined, whole: false, shapes: [] };
+const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], images: {}, text: {}, task: "auto" } };
 
 /** Why these files cannot be compared yet. */
 function obstacle(entries: Entry[]): Status | undefined {
@@ -37,10 +47,9 @@ function obstacle(entries: Entry[]): Status | undefined {
   const problems = entries.flatMap(({ problem }) => problem ?? []);
   if (problems.length > 0) return { state: "error", message: problems.join("\n") };
   if (entries[0] && entries.every(({ role }) => role === "unused")) {
-    return { state: "error", message: `${entries[0].path}: it is not an ONNX model or input data. Drop two .onnx files.` };
+    return { state: "error", message: `${entries[0].path}: it is not an ONNX model or input data. Drop a float .onnx file, and its quantized twin if you have one.` };
   }
-  const missing = float ? "its quantized twin" : quantized ? "the float model" : "the float model and its quantized twin";
-  return { state: "idle", hint: `Now add ${missing}.` };
+  return { state: "idle", hint: float ? "Now add its quantized twin, or quantize it below." : "Now add the float model." };
 }
 
 /** Whether the next files are likely to complete those that are there, and not to replace them. */
@@ -51,7 +60,7 @@ function lacksFiles(status: Status): boolean {
 /** The files, the run and its result. Starting anything cancels what was running. */
 export function useSession(): Session {
   const [entries, setEntries] = useState<Entry[]>([]);
-  const [options, setOptions] = useState(DEFAULT_OPTIONS);
+  const [settings, setSettings] = useState(DEFAULTS);
   const [status, setStatus] = useState<Status>({ state: "idle" });
   const running = useRef(new AbortController());
   // Files that were dropped but not yet identified, which a quick second drop must not lose.
@@ -81,37 +90,61 @@ export function useSession(): Session {
       });
   };
 
-  const measure = async (files: Entry[], settings: DataOptions, engine: Engine, signal: AbortSignal): Promise<Status> => {
+  const adopt = (files: Entry[], chosen: Settings, { compiled }: Engine, signal: AbortSignal): Request => {
     signal.throwIfAborted();
     arriving.current = [];
     setEntries(files);
-    setOptions(settings);
+    setSettings(chosen);
+    return { compiled, entries: files, options: chosen.options, signal, onProgress: (progress) => show({ state: "running", progress }) };
+  };
+
+  const measure = async (files: Entry[], chosen: Settings, engine: Engine, signal: AbortSignal): Promise<Status> => {
+    const request = adopt(files, chosen, engine, signal);
     const blocked = obstacle(files);
     if (blocked) return blocked;
-    const { json, scene } = await compare(engine.compiled, files, settings, (progress) => show({ state: "running", progress }), signal);
-    const result = { json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine };
+    const origin = originOf(files);
+    const { json, scene } = await compare({ ...request, options: { ...chosen.options, skip: origin?.skip ?? 0 } }, origin?.summary);
+    const result = { json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine, made: origin?.model };
     const { problems } = result.report;
     return problems.length > 0 ? { state: "error", message: problems.join("\n"), result } : { state: "done", result };
   };
 
+  const make = async (files: Entry[], chosen: Required<Settings>, engine: Engine, signal: AbortSignal): Promise<Status> => {
+    const request = adopt(files, chosen, engine, signal);
+    const made = await quantize({ ...request, entries: withoutMadeModel(files) }, chosen.recipe);
+    return measure(withMadeModel(files, made), chosen, engine, signal);
+  };
+
   return {
     entries,
-    options,
+    settings,
     status,
     add(files) {
       const drops = (arriving.current = [...arriving.current, Promise.resolve(files)]);
       begin(async (engine, signal) => {
         const all = await addFiles(engine.compiled, entries, (await Promise.all(drops)).flat(), lacksFiles(status), signal);
-        const sameModel = all.some(({ role, blob }) => role === "float" && entries.some((old) => old.blob === blob));
-        return measure(all, sameModel ? options : DEFAULT_OPTIONS, engine, signal);
+        const isOld = ({ blob }: Entry): boolean => entries.some((old) => old.blob === blob);
+        const isNewModel = has(entries, "float") && !all.some((entry) => entry.role === "float" && isOld(entry));
+        let { options, recipe } = isNewModel ? DEFAULTS : settings;
+        const dropped = all.find((entry) => entry.role === "recipe" && (!isOld(entry) || isNewModel));
+        if (dropped) {
+          // Listed first, so that a recipe that cannot be read costs none of the other files.
+          setEntries(all);
+          recipe = await readRecipe(engine.compiled, dropped, signal);
+          options = { ...options, images: recipe.images ?? {}, text: recipe.text ?? {}, task: recipe.task ?? "auto" };
+        }
+        // A dropped recipe is carried out as soon as it can be, unless there is a twin from elsewhere to compare.
+        const isDue = has(all, "recipe") && has(all, "float") && has(all, "data") && (!has(all, "quantized") || (dropped && originOf(all)));
+        return isDue && recipe ? make(all, { options, recipe }, engine, signal) : measure(all, { options, recipe }, engine, signal);
       });
     },
-    run: (files, settings) => begin((engine, signal) => measure(files, settings, engine, signal)),
+    compare: (files, chosen) => begin((engine, signal) => measure(files, chosen, engine, signal)),
+    quantize: (chosen) => begin((engine, signal) => make(entries, chosen, engine, signal)),
     cancel: () => stop({ state: "idle", hint: "Cancelled." }),
     clear() {
       stop({ state: "idle" });
       setEntries([]);
-      setOptions(DEFAULT_OPTIONS);
+      setSettings(DEFAULTS);
     },
   };
 }

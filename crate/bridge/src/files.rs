@@ -4,8 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use quantscope_core::model::Model;
 use quantscope_core::source::{File, Source};
 use quantscope_core::{Error, ErrorKind};
+use std::collections::HashSet;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use tempfile::NamedTempFile;
 
 /// Opened for each read, since a dataset may have more files than a process may hold open.
@@ -19,7 +21,20 @@ impl Source for OnDisk {
     }
 }
 
+/// Every file that has been opened for reading, which no result may then replace.
+static OPENED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+pub fn protect(path: &Path) {
+    OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
+}
+
 pub fn open(path: &Path) -> Result<File> {
+    protect(path);
+    peek(path)
+}
+
+/// Opens a file that may turn out not to be an input.
+pub fn peek(path: &Path) -> Result<File> {
     let metadata = path.metadata().with_context(|| format!("{}: it cannot be opened", path.display()))?;
     ensure!(metadata.is_file(), "{}: it is not a file", path.display());
     Ok(File::new(
@@ -44,12 +59,15 @@ fn open_neighbour(model: &Path, location: &str) -> Result<File> {
     open(&path)
 }
 
-pub fn load_model(path: &Path) -> Result<Model> {
-    let neighbours = |location: &str| {
+pub fn neighbours_of(path: &Path) -> impl Fn(&str) -> Result<File, Error> {
+    |location| {
         open_neighbour(path, location)
             .map_err(|error| Error { kind: ErrorKind::Invalid, message: format!("{error:#}") })
-    };
-    Ok(Model::load(&open(path)?, &neighbours)?)
+    }
+}
+
+pub fn load_model(path: &Path) -> Result<Model> {
+    Ok(Model::load(&open(path)?, &neighbours_of(path))?)
 }
 
 /// A file that appears whole, once kept, or not at all.
@@ -83,24 +101,33 @@ fn is_stream(path: &Path) -> bool {
         || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
-/// Fails before the work is done if `path` cannot be written, or is one of the files being read.
-pub fn check_writable(path: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let is_input = path.canonicalize().is_ok_and(|target| {
-        inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
-    });
-    ensure!(!is_input, "{}: it is one of the inputs. Write to another file.", path.display());
-    if !is_stream(path) {
-        Pending::new(path)?;
+/// Fails before the work is done if a path cannot be written, is given twice, or is one of the files being read.
+pub fn check_writable<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<()> {
+    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+    let inputs: HashSet<PathBuf> = opened.iter().filter_map(|input| input.canonicalize().ok()).collect();
+    let mut targets = HashSet::new();
+    for path in paths {
+        let (path, shown) = (path.as_ref(), path.as_ref().display());
+        let is_input = path.canonicalize().is_ok_and(|target| inputs.contains(&target));
+        ensure!(!is_input, "{shown}: it is one of the inputs. Write to another file.");
+        if !is_stream(path) {
+            Pending::new(path)?;
+            let target = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
+            ensure!(
+                targets.insert(target),
+                "{shown}: two results would be written to it. Give each a file of its own."
+            );
+        }
     }
     Ok(())
 }
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let context = || format!("{}: it cannot be written", path.display());
     if is_stream(path) {
-        return std::fs::write(path, text).with_context(context);
+        return std::fs::write(path, content).with_context(context);
     }
     let mut pending = Pending::new(path)?;
-    io::Write::write_all(&mut pending.file, text.as_bytes()).with_context(context)?;
+    io::Write::write_all(&mut pending.file, content.as_ref()).with_context(context)?;
     pending.keep()
 }

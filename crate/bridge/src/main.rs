@@ -1,9 +1,14 @@
 //! The `quantscope` command.
 
+mod choice;
 mod compare;
+mod decoders;
 mod files;
+mod quantize;
+mod reporting;
 mod run;
 mod samples;
+mod threads;
 
 use clap::{Parser, Subcommand};
 use quantscope_core::report::text::printable;
@@ -23,6 +28,8 @@ struct Arguments {
 enum Command {
     /// Compare a float model with its quantized twin, layer by layer
     Compare(compare::Arguments),
+    /// Quantize a float model, and compare the result with it
+    Quantize(Box<quantize::Arguments>),
     /// Run one model and save its tensors
     Run(run::Arguments),
 }
@@ -30,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Compare(arguments) => compare::run(&arguments),
+        Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

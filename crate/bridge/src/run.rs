@@ -1,5 +1,6 @@
 use crate::files::{self, Pending};
 use crate::samples::DataArguments;
+use crate::threads::Threads;
 use anyhow::{Context, Result};
 use quantscope_core::compare::on_sample;
 use quantscope_core::data::NpzWriter;
@@ -21,6 +22,8 @@ pub struct Arguments {
     #[arg(long)]
     all_tensors: bool,
     #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
     data: DataArguments,
 }
 
@@ -29,19 +32,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(refusal) = model.refusal() {
         return Err(refusal.into());
     }
-    let ((dataset, inputs), graph) = (arguments.data.open(&model)?, &model.graph);
+    let (data, graph) = (&arguments.data, &model.graph);
+    let dataset = data.open(&model, &data.data, &data.options(), Vec::new())?;
     let computed =
         (0..graph.values.len()).filter(|&value| arguments.all_tensors && graph.constant(value).is_none());
     let values = Vec::from_iter(computed.chain(graph.outputs.iter().copied()).collect::<BTreeSet<ValueId>>());
     std::fs::create_dir_all(&arguments.out)
         .with_context(|| format!("{}: it cannot be created", arguments.out.display()))?;
     let path = |sample: usize| arguments.out.join(format!("{sample}.npz"));
-    (0..dataset.count)
-        .map(path)
-        .filter(|path| path.exists())
-        .try_for_each(|path| files::check_writable(&path, &inputs))?;
+    files::check_writable((0..dataset.count).map(path).filter(|path| path.exists()))?;
 
-    arguments.data.for_each_sample(dataset.count, |sample| {
+    arguments.threads.for_each_sample(dataset.count, |sample| {
         let (mut pending, name) = (Pending::new(&path(sample))?, path(sample).display().to_string());
         let (mut archive, mut written) = (NpzWriter::new(BufWriter::new(&mut pending.file)), Ok(()));
         let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {

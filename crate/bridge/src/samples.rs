@@ -1,21 +1,25 @@
-//! The options that name the data, and the threads that work through it.
+//! The options that name the data, and say how to read it.
 
+use crate::choice::{finite, one_of};
+use crate::decoders::Linked;
 use crate::files;
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use quantscope_core::data::{DataFile, DataOptions, Dataset, is_data};
+use quantscope_core::data::{
+    ChannelOrder, DataFile, DataOptions, Dataset, ImageLayout, ImageOptions, Interpolation, Preset, Purpose,
+    TaskKind, TextOptions, is_array,
+};
 use quantscope_core::model::Model;
+use quantscope_core::source::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data")]
 pub struct DataArguments {
-    /// Inputs: .npy, .npz, .pb, .raw, an input list, or a folder of them. May be repeated. Without it, inputs are random
+    /// Inputs: .npy, .npz, .pb, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
     #[arg(long, value_name = "[INPUT=]PATH")]
-    data: Vec<PathBuf>,
+    pub data: Vec<PathBuf>,
     /// Use only the first N samples
     #[arg(long, value_name = "N")]
     samples: Option<NonZeroUsize>,
@@ -25,17 +29,96 @@ pub struct DataArguments {
     /// The shape of raw or random inputs, like image=1,3,224,224. One size may be -1. May be repeated
     #[arg(long, value_name = "[INPUT=]SIZES", allow_hyphen_values = true)]
     shape: Vec<String>,
-    /// How many samples to work on at once [default: one per core]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    images: ImageArguments,
+    #[command(flatten)]
+    text: TextArguments,
 }
 
-fn data_files(argument: &Path) -> Result<Vec<DataFile>> {
+#[derive(clap::Args)]
+#[command(next_help_heading = "Images")]
+struct ImageArguments {
+    /// Usual preprocessing, which the other flags change. imagenet is resize 256, crop 224 and its mean and deviation
+    #[arg(long, value_parser = one_of::<Preset>())]
+    preset: Option<Preset>,
+    /// The shorter side, or HEIGHTxWIDTH [default: stretch to the model's size]
+    #[arg(long, value_name = "SIZE", value_delimiter = 'x')]
+    resize: Option<Vec<usize>>,
+    /// The side, or HEIGHTxWIDTH, of a crop at the centre [default: the model's size]
+    #[arg(long, value_name = "SIZE", value_delimiter = 'x')]
+    crop: Option<Vec<usize>>,
+    /// [default: bilinear]
+    #[arg(long, value_parser = one_of::<Interpolation>())]
+    interpolation: Option<Interpolation>,
+    /// One for all channels, or one for each in the model's order
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, value_parser = finite)]
+    mean: Option<Vec<f64>>,
+    /// The deviation that is then divided by
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = finite)]
+    std: Option<Vec<f64>>,
+    /// The value of white before that [default: 255 if a mean or deviation is above 1, else 1]
+    #[arg(long, value_name = "VALUE", value_parser = finite)]
+    pixel_max: Option<f64>,
+    /// [default: rgb]
+    #[arg(long, value_parser = one_of::<ChannelOrder>())]
+    channels: Option<ChannelOrder>,
+    /// [default: as the model's input shows]
+    #[arg(long, value_parser = one_of::<ImageLayout>())]
+    layout: Option<ImageLayout>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Text")]
+struct TextArguments {
+    /// The model's tokenizer.json
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
+    /// The column of texts. Give it twice for a pair [default: one with a usual name]
+    #[arg(long, value_name = "NAME")]
+    text_column: Option<Vec<String>>,
+    /// The column of labels or answers [default: one with a usual name]
+    #[arg(long, value_name = "NAME")]
+    label_column: Option<String>,
+    /// Cut or pad every sample to N tokens [default: the model's length, if it is fixed]
+    #[arg(long, value_name = "N")]
+    length: Option<usize>,
+    /// Tokens that the windows of a long passage have in common [default: 128, or half a window]
+    #[arg(long, value_name = "N")]
+    overlap: Option<usize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Task")]
+pub struct TaskArguments {
+    /// What accuracy to measure [default: as the data and the outputs suggest]
+    #[arg(long, value_parser = one_of::<TaskKind>())]
+    pub task: Option<TaskKind>,
+    /// The true classes: a CSV of file names and labels, or one for each sample in .npy or text
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// The classes' names in the model's order: one on each line, or JSON
+    #[arg(long, value_name = "FILE")]
+    classes: Option<PathBuf>,
+    /// A device's outputs for the same samples, as a file or folder of arrays
+    #[arg(long, value_name = "[OUTPUT=]PATH")]
+    dump: Vec<PathBuf>,
+}
+
+fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
+    Ok(DataFile { file: files::open(path)?, input: None, purpose, stated: true })
+}
+
+/// A file, or those in a folder to which `in_folder` gives a purpose.
+fn files_at(
+    argument: &Path,
+    alone: fn(&File) -> Purpose,
+    in_folder: fn(&File) -> Option<Purpose>,
+) -> Result<Vec<DataFile>> {
     let named = argument.to_str().filter(|_| !argument.exists()).and_then(|text| text.split_once('='));
     let (input, path) =
         named.map_or((None, argument), |(input, path)| (Some(input.to_string()), Path::new(path)));
     if !path.is_dir() {
-        return Ok(vec![DataFile { file: files::open(path)?, input }]);
+        return Ok(vec![DataFile { input, ..stated(path, alone(&files::peek(path)?))? }]);
     }
     let visible = |entry: &walkdir::DirEntry| {
         entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
@@ -43,56 +126,95 @@ fn data_files(argument: &Path) -> Result<Vec<DataFile>> {
     let mut found = Vec::new();
     for entry in walkdir::WalkDir::new(path).follow_links(true).into_iter().filter_entry(visible) {
         let entry = entry?;
-        if entry.file_type().is_file() {
-            found.extend(
-                Some(files::open(entry.path())?)
-                    .filter(is_data)
-                    .map(|file| DataFile { file, input: input.clone() }),
-            );
+        if entry.file_type().is_file()
+            && let Some(purpose) = in_folder(&files::peek(entry.path())?)
+        {
+            found.push(DataFile {
+                file: files::peek(entry.path())?,
+                input: input.clone(),
+                purpose,
+                stated: false,
+            });
         }
     }
-    ensure!(!found.is_empty(), "{}: it holds no .npy, .npz, .pb or .raw inputs", path.display());
+    let holds_samples = |data: &DataFile| {
+        matches!(data.purpose, Purpose::Arrays | Purpose::Image | Purpose::Table | Purpose::Dump)
+    };
+    ensure!(
+        found.iter().any(holds_samples),
+        "{}: it holds no .npy, .npz, .pb or .raw arrays, and no images or tables",
+        path.display()
+    );
     Ok(found)
 }
 
+impl TaskArguments {
+    pub fn files(&self) -> Result<Vec<DataFile>> {
+        let named = [(&self.labels, Purpose::Labels), (&self.classes, Purpose::Classes)];
+        let mut found = named
+            .into_iter()
+            .filter_map(|(path, purpose)| Some(stated(path.as_ref()?, purpose)))
+            .collect::<Result<Vec<_>>>()?;
+        for path in &self.dump {
+            found.extend(files_at(path, |_| Purpose::Dump, |file| is_array(file).then_some(Purpose::Dump))?);
+        }
+        Ok(found)
+    }
+}
+
 impl DataArguments {
-    /// Also returns the paths of the data files.
-    pub fn open(&self, model: &Model) -> Result<(Dataset, Vec<PathBuf>)> {
-        let found =
-            self.data.iter().map(|argument| data_files(argument)).collect::<Result<Vec<_>>>()?.concat();
-        let options = DataOptions {
+    pub fn options(&self) -> DataOptions {
+        let (images, text) = (&self.images, &self.text);
+        let ImageArguments { preset, interpolation, pixel_max, channels, layout, .. } = *images;
+        let (resize, crop, mean, std) =
+            (images.resize.clone(), images.crop.clone(), images.mean.clone(), images.std.clone());
+        let (columns, label_column) = (text.text_column.clone(), text.label_column.clone());
+        DataOptions {
             samples: self.samples.map(usize::from),
             whole: self.whole,
             shapes: self.shape.clone(),
-        };
-        let dataset = Dataset::open(model, &found, &options, &|path| files::open(Path::new(path)).ok())?;
-        Ok((dataset, found.into_iter().map(|data| data.file.path.into()).collect()))
+            images: ImageOptions {
+                preset,
+                resize,
+                crop,
+                interpolation,
+                pixel_max,
+                mean,
+                std,
+                channels,
+                layout,
+            },
+            text: TextOptions { columns, label_column, length: text.length, overlap: text.overlap },
+            ..DataOptions::default()
+        }
     }
 
-    /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.
-    pub fn for_each_sample(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        let threads =
-            self.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from).min(count);
-        let progress = ProgressBar::new(count as u64)
-            .with_style(ProgressStyle::with_template("{bar:32} {pos}/{len} samples, {eta} left")?);
-        let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-        let worker = || {
-            while let Some(sample) =
-                Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&sample| sample < count)
-            {
-                if let (Err(error), Ok(mut failures)) = (work(sample), failures.lock()) {
-                    failures.push((sample, error));
-                    next.fetch_max(count, Ordering::Relaxed);
-                }
-                progress.inc(1);
-            }
-        };
-        std::thread::scope(|scope| {
-            (1..threads).for_each(|_| _ = scope.spawn(worker));
-            worker();
-        });
-        progress.finish_and_clear();
-        let failures = failures.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
-        failures.into_iter().min_by_key(|(sample, _)| *sample).map_or(Ok(()), |(_, error)| Err(error))
+    /// The data at `paths`, together with the files that a task needs.
+    pub fn open(
+        &self,
+        model: &Model,
+        paths: &[PathBuf],
+        options: &DataOptions,
+        mut found: Vec<DataFile>,
+    ) -> Result<Dataset> {
+        found
+            .extend(self.text.tokenizer.as_deref().map(|path| stated(path, Purpose::Tokenizer)).transpose()?);
+        for path in paths {
+            found.extend(files_at(path, Purpose::of_input, Purpose::guess)?);
+        }
+        let dataset = Dataset::open(
+            model,
+            &found,
+            options,
+            &|path| files::open(Path::new(path)).ok(),
+            Arc::new(Linked),
+        )?;
+        // A table that is passed over in a folder may well be an earlier result.
+        let is_passed_over = |data: &DataFile| data.purpose == Purpose::Table && !dataset.reads_table();
+        found
+            .iter()
+            .filter(|data| !is_passed_over(data))
+            .for_each(|data| files::protect(Path::new(&data.file.path)));
+        Ok(dataset)
     }
 }

@@ -1,6 +1,6 @@
 //! Works out, from their content, what each of a heap of dropped files is.
 
-use crate::data::is_data;
+use crate::data::{DataFile, Purpose};
 use crate::import::onnx::{self, Summary};
 use crate::source::File;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,13 @@ pub enum FileRole {
     Float,
     Quantized,
     Data,
+    Labels,
+    /// The names of classes.
+    Classes,
+    Tokenizer,
+    /// A device's outputs.
+    Dump,
+    Recipe,
     /// A model's external data.
     Weights,
     Unused,
@@ -26,6 +33,50 @@ pub struct Identified {
     pub problem: Option<String>,
     /// What a model's weights take in memory.
     pub weight_bytes: f64,
+    /// For data that is not arrays.
+    pub medium: Option<Medium>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(rename_all = "snake_case")]
+pub enum Medium {
+    Image,
+    Table,
+}
+
+/// The role of a file that is no part of a model, and its description.
+fn role_of(file: &File) -> (FileRole, &'static str) {
+    let is_result = file.folder().rsplit('/').next().is_some_and(|folder| folder.starts_with("Result_"));
+    match Purpose::guess(file) {
+        _ if file.has_extension("json")
+            && file.head().contains("\"quantscope_recipe\"")
+            && !file.head().contains("\"float_model\"") =>
+        {
+            (FileRole::Recipe, "recipe")
+        }
+        Some(Purpose::Arrays) if is_result => (FileRole::Dump, "a device's output"),
+        Some(Purpose::Arrays | Purpose::Dump) => (FileRole::Data, "input data"),
+        Some(Purpose::Image) => (FileRole::Data, "image"),
+        Some(Purpose::Table) => (FileRole::Data, "table"),
+        Some(Purpose::Labels) => (FileRole::Labels, "labels"),
+        Some(Purpose::Classes) => (FileRole::Classes, "names of classes"),
+        Some(Purpose::Tokenizer) => (FileRole::Tokenizer, "tokenizer"),
+        None => (FileRole::Unused, "not a model or input data"),
+    }
+}
+
+/// A file as data, in the role that the user has confirmed.
+pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
+    let purpose = match role {
+        FileRole::Data => Purpose::of_input(file),
+        FileRole::Labels => Purpose::Labels,
+        FileRole::Classes => Purpose::Classes,
+        FileRole::Tokenizer => Purpose::Tokenizer,
+        FileRole::Dump => Purpose::Dump,
+        _ => return None,
+    };
+    Some(DataFile { file: file.clone(), input: None, purpose, stated: role != role_of(file).0 })
 }
 
 /// The external-data file of a model among dropped files. Files picked one by one have lost their folders.
@@ -77,6 +128,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
             description: description.into(),
             problem: None,
             weight_bytes: 0.0,
+            medium: None,
         };
         match &summaries[index] {
             Some(Ok(summary)) => {
@@ -94,8 +146,15 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                 Identified { problem: Some(error.to_string()), ..plain(FileRole::Unused, "unreadable model") }
             }
             None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
-            None if is_data(file) => plain(FileRole::Data, "input data"),
-            None => plain(FileRole::Unused, "not a model or input data"),
+            None => {
+                let (role, description) = role_of(file);
+                let medium = match Purpose::guess(file) {
+                    Some(Purpose::Image) => Some(Medium::Image),
+                    Some(Purpose::Table) => Some(Medium::Table),
+                    _ => None,
+                };
+                Identified { medium, ..plain(role, description) }
+            }
         }
     };
     files.iter().enumerate().map(identify).collect()

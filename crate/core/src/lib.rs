@@ -4,6 +4,9 @@
 
 #[macro_use]
 pub mod error;
+#[macro_use]
+pub mod choice;
+mod in_order;
 pub mod limits;
 pub mod source;
 #[macro_use]
@@ -16,6 +19,8 @@ pub mod graph;
 pub mod import;
 pub mod intake;
 pub mod model;
+pub mod quantize;
+pub mod recipe;
 pub mod report;
 
 pub use error::{Error, ErrorKind, Result};

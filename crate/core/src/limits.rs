@@ -10,3 +10,10 @@ pub const MAX_LOOP_ITERATIONS: usize = 100_000;
 pub const MAX_UNPACKED_BYTES: u64 = 1 << 31;
 /// Bytes of an `input_list.txt`.
 pub const MAX_LIST_BYTES: u64 = 64 << 20;
+/// Bytes of a recipe, or of a list of classes.
+pub const MAX_RECIPE_BYTES: u64 = 16 << 20;
+/// Pixels of an image, once resized.
+pub const MAX_IMAGE_PIXELS: u64 = 1 << 26;
+pub const MAX_TOKENS: usize = 1 << 20;
+/// Bytes of a table of texts or labels, a tokenizer or an image. These are read whole.
+pub const MAX_TABLE_BYTES: u64 = 256 << 20;

@@ -3,7 +3,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::fold_constants;
 use crate::graph::Graph;
-use crate::import::onnx::{self, Neighbours};
+use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::source::File;
 use std::collections::BTreeMap;
 
@@ -13,11 +13,26 @@ pub struct Model {
     pub graph: Graph,
 }
 
+impl Encoded {
+    /// Imports the bytes again, so that figures describe the file itself.
+    pub fn load(self, path: &str) -> Result<Model> {
+        let external = File::from_bytes(path, self.external.unwrap_or_default());
+        Model::load(&File::from_bytes(path, self.model), &|_| Ok(external.clone()))
+    }
+}
+
 impl Model {
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
-        let mut graph = onnx::import(file, neighbours).map_err(|error| error.within(&file.path))?;
+        Model::from_draft(
+            &file.path,
+            &Draft::read(file, neighbours).map_err(|error| error.within(&file.path))?,
+        )
+    }
+
+    pub fn from_draft(path: &str, draft: &Draft) -> Result<Model> {
+        let mut graph = draft.to_graph().map_err(|error| error.within(path))?;
         fold_constants(&mut graph);
-        Ok(Model { path: file.path.clone(), graph })
+        Ok(Model { path: path.into(), graph })
     }
 
     /// The file's name without its folder, which is all that a report should reveal.

@@ -79,6 +79,24 @@ impl File {
         Ok(bytes)
     }
 
+    /// UTF-8, or UTF-16 with a byte order mark.
+    pub fn read_text(&self, limit: u64) -> Result<String> {
+        if self.size() > limit {
+            return Err(error!(TooLarge, "it is past the limit of {} MiB for such a file", limit >> 20));
+        }
+        let bytes = self.read_all()?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "it is not UTF-8 text. Save it as UTF-8.");
+        Ok(text.into())
+    }
+
+    /// The start of a text file, to tell its kind by.
+    pub fn head(&self) -> String {
+        let bytes =
+            self.part(0, self.size().min(1 << 14)).and_then(|head| head.read_all()).unwrap_or_default();
+        encoding_rs::UTF_8.decode(&bytes).0.into()
+    }
+
     pub fn starts_with(&self, magic: &[u8]) -> bool {
         let mut head = vec![0; magic.len()];
         self.read_at(0, &mut head).is_ok() && head == magic

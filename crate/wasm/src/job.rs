@@ -1,64 +1,15 @@
-//! What a worker does.
+//! Comparing, in a pool of workers.
 
-use crate::files::{self, NamedBlob};
+use crate::given::{Given, explain};
 use crate::{from_js, to_js};
 use quantscope_core::compare::{Comparison, Totals};
-use quantscope_core::data::{DataFile, DataOptions, Dataset};
-use quantscope_core::intake::{self, FileRole};
+use quantscope_core::exec;
+use quantscope_core::intake::FileRole;
 use quantscope_core::model::Model;
+use quantscope_core::report::Quantization;
 use quantscope_core::report::scene::Scene;
-use quantscope_core::source::File;
 use quantscope_core::tensor::Tensor;
-use quantscope_core::{Error, ErrorKind, exec};
-use std::collections::HashMap;
 use wasm_bindgen::prelude::*;
-
-#[wasm_bindgen(unchecked_return_type = "Identified[]")]
-pub fn identify(files: Vec<NamedBlob>) -> Result<JsValue, JsError> {
-    to_js(&intake::identify(&files::open(&files)))
-}
-
-/// Dropped files, each with the role that the user has confirmed.
-struct Given {
-    files: Vec<File>,
-    roles: Vec<FileRole>,
-}
-
-impl Given {
-    fn new(files: &[NamedBlob], roles: JsValue) -> Result<Given, JsError> {
-        Ok(Given { files: files::open(files), roles: from_js(roles)? })
-    }
-
-    fn with_role(&self, wanted: FileRole) -> impl Iterator<Item = &File> {
-        self.files.iter().zip(&self.roles).filter(move |(_, role)| **role == wanted).map(|(file, _)| file)
-    }
-
-    fn model(&self, role: FileRole) -> Result<Model, JsError> {
-        let file = self.with_role(role).next().ok_or_else(|| JsError::new("a model is missing"))?;
-        let missing = || Error { kind: ErrorKind::Invalid, message: "it is missing".into() };
-        Model::load(file, &|location| {
-            intake::find_neighbour(file, location, &self.files).cloned().ok_or_else(missing)
-        })
-        .map_err(explain)
-    }
-
-    fn dataset(&self, model: &Model, options: &DataOptions) -> Result<Dataset, JsError> {
-        let data: Vec<DataFile> =
-            self.with_role(FileRole::Data).map(|file| DataFile { file: file.clone(), input: None }).collect();
-        let by_path: HashMap<&str, &File> = self.files.iter().map(|file| (&*file.path, file)).collect();
-        Dataset::open(model, &data, options, &|path| by_path.get(path).copied().cloned()).map_err(explain)
-    }
-}
-
-fn explain(error: Error) -> JsError {
-    let out_of_memory = error.kind == ErrorKind::TooLarge && error.message.contains("no memory");
-    (if out_of_memory {
-        error.advise("It is too large for a browser tab: run `quantscope compare` in a terminal.")
-    } else {
-        error
-    })
-    .into()
-}
 
 /// Every worker of a pool builds the same job and measures some samples. One of them also adds up the scores.
 #[wasm_bindgen]
@@ -69,19 +20,20 @@ pub struct Job {
 
 #[wasm_bindgen]
 impl Job {
+    /// `made` says how the quantized model was made, if that was here.
     #[wasm_bindgen(constructor)]
     pub fn new(
-        files: Vec<NamedBlob>,
-        #[wasm_bindgen(unchecked_param_type = "FileRole[]")] roles: JsValue,
-        #[wasm_bindgen(unchecked_param_type = "DataOptions")] options: JsValue,
+        given: &Given,
+        #[wasm_bindgen(unchecked_param_type = "Quantization | undefined")] made: JsValue,
     ) -> Result<Job, JsError> {
-        let given = Given::new(&files, roles)?;
-        let (float, quantized) = (given.model(FileRole::Float)?, given.model(FileRole::Quantized)?);
-        let dataset = given.dataset(&float, &from_js(options)?)?;
-        Ok(Job {
-            comparison: Comparison::new(float, quantized, dataset).map_err(explain)?,
-            totals: Totals::default(),
-        })
+        let made: Option<Quantization> = from_js(made)?;
+        let float = made
+            .as_ref()
+            .map_or_else(|| given.model(FileRole::Float), |made| Ok(given.source(&made.recipe)?.model))?;
+        let (quantized, dataset) =
+            (given.model(FileRole::Quantized)?, given.dataset(&float, &given.options)?);
+        let comparison = Comparison::new(float, quantized, dataset).map_err(explain)?.describing(made);
+        Ok(Job { comparison, totals: Totals::default() })
     }
 
     pub fn samples(&self) -> usize {
@@ -125,13 +77,9 @@ pub struct Inference {
 #[wasm_bindgen]
 impl Inference {
     #[wasm_bindgen(constructor)]
-    pub fn new(
-        files: Vec<NamedBlob>,
-        #[wasm_bindgen(unchecked_param_type = "FileRole[]")] roles: JsValue,
-    ) -> Result<Inference, JsError> {
-        let given = Given::new(&files, roles)?;
+    pub fn new(given: &Given) -> Result<Inference, JsError> {
         let model = given.model(FileRole::Float)?;
-        Ok(Inference { inputs: given.dataset(&model, &DataOptions::default())?.sample(0)?, model })
+        Ok(Inference { inputs: given.dataset(&model, &given.options)?.sample(0)?, model })
     }
 
     pub fn input(&self, index: usize) -> Result<Vec<f32>, JsError> {

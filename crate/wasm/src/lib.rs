@@ -1,9 +1,12 @@
-//! The core, for browsers. [`job`] runs in workers; [`viewer`] and its canvas run on the main thread.
+//! The core, for browsers. [`job`] and [`quantize`] run in workers; [`viewer`] and its canvas run on the main thread.
 
 mod canvas;
+mod decoders;
 mod files;
+mod given;
 mod job;
 mod paint;
+mod quantize;
 mod viewer;
 
 use serde::Serialize;

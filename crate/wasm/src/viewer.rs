@@ -108,6 +108,17 @@ impl Viewer {
         }))
     }
 
+    /// The task's scores, classes and changed samples, if it has a task.
+    #[wasm_bindgen(js_name = taskTables, unchecked_return_type = "TextTable[]")]
+    pub fn task_tables(&self) -> Result<JsValue, JsError> {
+        to_js(&Vec::from_iter(self.report.task.iter().flat_map(report::task::Task::tables)))
+    }
+
+    /// How the quantized model was made, if that was here.
+    pub fn sentences(&self) -> Vec<String> {
+        self.report.quantization.iter().flat_map(report::Quantization::sentences).collect()
+    }
+
     /// Outlines a node, and brings it into view.
     pub fn select(&self, node: Option<usize>) {
         self.canvas.iter().for_each(|canvas| canvas.select(node));

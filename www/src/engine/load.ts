@@ -13,20 +13,24 @@ const RELAXED_SIMD_PROBE = new Uint8Array([
   253, 128, 2, 11,
 ]);
 
-async function load(): Promise<Engine> {
+async function compile(name: string): Promise<WebAssembly.Module> {
+  return WebAssembly.compile(await (await loadAsset(`engine/${name}.wasm`)).arrayBuffer());
+}
+
+/** Loads at the first call, and again only after a failure. */
+function once<T>(load: () => Promise<T>): () => Promise<T> {
+  let loading: Promise<T> | undefined;
+  return () =>
+    (loading ??= load().catch((error: unknown) => {
+      loading = undefined;
+      throw error;
+    }));
+}
+
+export const loadEngine = once(async (): Promise<Engine> => {
   const flavour = WebAssembly.validate(RELAXED_SIMD_PROBE) ? "relaxed-simd" : "simd128";
-  const bytes = await (await loadAsset(`engine/${flavour}.wasm`)).arrayBuffer();
-  const compiled: Compiled = { flavour, module: await WebAssembly.compile(bytes) };
+  const compiled: Compiled = { flavour, module: await compile(flavour) };
   return { compiled, api: await start(compiled) };
-}
+});
 
-let loading: Promise<Engine> | undefined;
-
-/** Loads once, and again only after a failure. */
-export function loadEngine(): Promise<Engine> {
-  loading ??= load().catch((error: unknown) => {
-    loading = undefined;
-    throw error;
-  });
-  return loading;
-}
+export const loadDecoders = once(() => compile("decoders"));

@@ -1,54 +1,64 @@
-import type { Compiled, DataOptions } from "./builds";
-import type { Entry } from "../files/entries";
+import type { Compiled, DataOptions, Quantization, Recipe } from "./builds";
+import { has, isModel, type Entry } from "../files/entries";
+import { loadDecoders } from "./load";
 import { Crash, withWorkers, type Remote } from "./remote";
+import type { Task } from "./worker";
 
 const GIB = 2 ** 30;
 /** Wasm has 4 GiB in all, and activations need their share. */
 const MOST_WEIGHT_BYTES = 3 * GIB;
 const MOST_WORKERS = 8;
-const USE_TERMINAL = "Run `quantscope compare` in a terminal, which has no such limit.";
 
 export interface Progress {
+  command: "compare" | "quantize";
   done: number;
   samples: number;
 }
 
-export interface Outcome {
-  json: string;
-  scene: unknown;
+/** What every job needs. */
+export interface Request {
+  compiled: Compiled;
+  entries: Entry[];
+  options: DataOptions;
+  onProgress: (progress: Progress) => void;
+  signal: AbortSignal;
 }
 
-/** Every worker holds both models, so memory limits the pool as well as the cores. */
+interface Steps<T> {
+  command: Progress["command"];
+  /** Returns the number of samples. */
+  prepare: (worker: Remote, compiled: Compiled, task: Task) => Promise<number>;
+  /** `measured` settles once every result has been sent to the lead, which handles its calls in order. */
+  conclude: (lead: Remote, measured: Promise<void>) => Promise<T>;
+}
+
+/** Every worker holds the models, so memory limits the pool as well as the cores. */
 function poolSize(weightBytes: number): number {
   const memory = ((navigator as { deviceMemory?: number }).deviceMemory ?? 4) * GIB;
   const fitting = Math.floor(memory / 2 / (1.5 * weightBytes + GIB / 4));
   return Math.max(1, Math.min(navigator.hardwareConcurrency, MOST_WORKERS, fitting));
 }
 
-export async function compare(
-  compiled: Compiled,
-  entries: Entry[],
-  options: DataOptions,
-  onProgress: (progress: Progress) => void,
-  signal: AbortSignal,
-): Promise<Outcome> {
-  const models = entries.filter(({ role }) => role === "float" || role === "quantized");
+async function shareOut<T>({ entries, options, onProgress, signal, ...request }: Request, { command, prepare, conclude }: Steps<T>): Promise<T> {
+  const models = entries.filter(isModel);
   const names = models.map(({ path }) => path).join(" and ");
+  const useTerminal = `Run \`quantscope ${command}\` in a terminal, which has no such limit.`;
   const weightBytes = models.reduce((sum, model) => sum + model.weight_bytes, 0);
   if (weightBytes > MOST_WEIGHT_BYTES) {
     const size = (weightBytes / GIB).toFixed(1);
-    throw new Error(`${names}: their weights take ${size} GiB, which is too large for a browser tab (3 GiB). ${USE_TERMINAL}`);
+    throw new Error(`${names}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB). ${useTerminal}`);
   }
+  const needsDecoders = has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium === "image");
+  const compiled = { ...request.compiled, decoders: needsDecoders ? await loadDecoders() : undefined };
   const task = { files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role), options };
 
   return withWorkers(signal, async (spawn) => {
     const lead = spawn();
     const helpers = Array.from({ length: poolSize(weightBytes) - 1 }, spawn);
     // The lead reports any fault in the files. A helper that cannot start just takes no samples.
-    const joining = helpers.map((helper) => helper.call("prepare", compiled, task).then(() => helper, () => undefined));
-    const samples = await lead.call("prepare", compiled, task);
-    const scene = lead.call("scene");
-    const progress = { done: 0, samples };
+    const joining = helpers.map((helper) => prepare(helper, compiled, task).then(() => helper, () => undefined));
+    const samples = await prepare(lead, compiled, task);
+    const progress = { command, done: 0, samples };
     onProgress({ ...progress });
 
     const measured = new Promise<void>((resolve, reject) => {
@@ -56,18 +66,35 @@ export async function compare(
       const work = async (worker?: Remote): Promise<void> => {
         while (worker && next < samples) {
           const sample = next++;
-          // The lead handles its calls in order, so all of these come before the report.
           lead.call("add", sample, await worker.call("measure", sample)).catch(reject);
-          onProgress({ samples, done: ++progress.done });
-          if (progress.done === samples) resolve();
+          onProgress({ ...progress, done: ++progress.done });
         }
+        if (progress.done === samples) resolve();
       };
       for (const worker of [Promise.resolve(lead), ...joining]) worker.then(work).catch(reject);
     });
-    const [laidOut] = await Promise.all([scene, measured]);
-    return { json: await lead.call("report"), scene: laidOut };
+    return conclude(lead, measured);
   }).catch((error: unknown) => {
     if (!(error instanceof Crash)) throw error;
-    throw new Error(`${names}: the engine stopped (${error.message}), most likely because the tab ran out of memory. ${USE_TERMINAL}`);
+    throw new Error(`${names}: the engine stopped (${error.message}), most likely because the tab ran out of memory. ${useTerminal}`);
+  });
+}
+
+export function compare(request: Request, made: Quantization | undefined): Promise<{ json: string; scene: unknown }> {
+  return shareOut(request, {
+    command: "compare",
+    prepare: (worker, compiled, task) => worker.call("prepareToCompare", compiled, task, made),
+    async conclude(lead, measured) {
+      const [scene] = await Promise.all([lead.call("scene"), measured]);
+      return { json: await lead.call("report"), scene };
+    },
+  });
+}
+
+export function quantize(request: Request, recipe: Recipe): Promise<{ blob: Blob; summary: Quantization }> {
+  return shareOut(request, {
+    command: "quantize",
+    prepare: (worker, compiled, task) => worker.call("prepareToQuantize", compiled, task, recipe),
+    conclude: (lead, measured) => measured.then(() => lead.call("model")),
   });
 }

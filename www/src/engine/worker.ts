@@ -1,32 +1,48 @@
-import { start, type Compiled, type DataOptions, type FileRole, type Identified, type Job, type NamedBlob } from "./builds";
+import { start, type Api, type Compiled } from "./builds";
+import type { DataOptions, FileRole, Given, Identified, Job, NamedBlob, Quantization, QuantizeJob, Recipe } from "./builds";
 
 export interface Task {
   files: NamedBlob[];
   roles: FileRole[];
-  options: DataOptions;
+  options?: DataOptions;
 }
 
-let prepared: Job | undefined;
+/** A worker has one of the two. */
+const jobs: { compare?: Job; quantize?: QuantizeJob } = {};
 
-function job(): Job {
-  if (!prepared) throw new Error("The worker has no job.");
-  return prepared;
+function existing<T>(job: T | undefined): T {
+  if (!job) throw new Error("The worker has no such job.");
+  return job;
 }
+
+const job = (): Job | QuantizeJob => existing(jobs.compare ?? jobs.quantize);
+const given = (api: Api, { files, roles, options }: Task): Given => new api.Given(files, roles, options);
 
 const methods = {
   async identify(compiled: Compiled, files: NamedBlob[]): Promise<Identified[]> {
     return (await start(compiled)).identify(files);
   },
+  async readRecipe(compiled: Compiled, task: Task): Promise<Recipe> {
+    return given(await start(compiled), task).recipe();
+  },
   /** Returns the number of samples. */
-  async prepare(compiled: Compiled, { files, roles, options }: Task): Promise<number> {
+  async prepareToCompare(compiled: Compiled, task: Task, made: Quantization | undefined): Promise<number> {
     const api = await start(compiled);
-    prepared = new api.Job(files, roles, options);
-    return prepared.samples();
+    return (jobs.compare = new api.Job(given(api, task), made)).samples();
+  },
+  /** Returns the number of samples. */
+  async prepareToQuantize(compiled: Compiled, task: Task, recipe: Recipe): Promise<number> {
+    const api = await start(compiled);
+    return (jobs.quantize = new api.QuantizeJob(given(api, task), recipe)).samples();
   },
   measure: (sample: number): unknown => job().measure(sample),
-  add: (sample: number, scores: unknown): void => job().add(sample, scores),
-  scene: (): unknown => job().scene(),
-  report: (): string => job().report(),
+  add: (sample: number, result: unknown): void => job().add(sample, result),
+  scene: (): unknown => existing(jobs.compare).scene(),
+  report: (): string => existing(jobs.compare).report(),
+  model(): { blob: Blob; summary: Quantization } {
+    const [bytes, summary] = existing(jobs.quantize).finish();
+    return { blob: new Blob([bytes]), summary };
+  },
 };
 
 export type Methods = typeof methods;

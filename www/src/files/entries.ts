@@ -1,4 +1,4 @@
-import type { Compiled, FileRole, Identified, NamedBlob } from "../engine/builds";
+import type { Compiled, FileRole, Identified, NamedBlob, Recipe } from "../engine/builds";
 import { withWorkers } from "../engine/remote";
 
 export type Entry = NamedBlob & Identified;
@@ -7,26 +7,39 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   float: "Float model",
   quantized: "Quantized model",
   data: "Input data",
+  labels: "Labels",
+  classes: "Class names",
+  tokenizer: "Tokenizer",
+  dump: "Device outputs",
+  recipe: "Recipe",
   weights: "External weights",
   unused: "Not used",
 };
 
-const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
+const SINGLE_ROLES: FileRole[] = ["labels", "classes", "tokenizer", "recipe"];
+const SAMPLE_ROLES: FileRole[] = ["data", "labels", "dump"];
+
+export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
 
 /**
  * What stays when more files are dropped. A pair of models starts afresh, one model replaces its
- * like, and data replaces data that lacked nothing. Anything else, a list included, adds to what is there.
+ * like, and data replaces data that lacked nothing. Anything else, such as a list or a table of labels, adds to what is there.
  */
 function kept(old: Entry[], fresh: Entry[], lacksFiles: boolean): Entry[] {
   const models = fresh.filter((entry) => isModel(entry) || entry.problem);
   if (models.length > 1 && old.some(isModel)) return [];
   const complete = has(old, "float") && has(old, "quantized");
   const paths = new Set(fresh.map(({ path }) => path));
-  const bringsData = fresh.some(({ role, path }) => role === "data" && !path.endsWith(".txt"));
-  const replaced = (entry: Entry): boolean =>
-    isModel(entry) ? complete && has(fresh, entry.role) : entry.role === "data" && bringsData && !lacksFiles;
+  const hasImages = old.some(({ medium }) => medium === "image");
+  const isCompanion = ({ path, medium }: Entry): boolean => path.endsWith(".txt") || (medium === "table" && hasImages);
+  const bringsData = fresh.some((entry) => entry.role === "data" && !isCompanion(entry));
+  const replaced = (entry: Entry): boolean => {
+    if (isModel(entry)) return complete && has(fresh, entry.role);
+    if (SINGLE_ROLES.includes(entry.role) && has(fresh, entry.role)) return true;
+    return SAMPLE_ROLES.includes(entry.role) && bringsData && !lacksFiles;
+  };
   return old.filter((entry) => !entry.problem && !replaced(entry) && !paths.has(entry.path));
 }
 
@@ -64,4 +77,8 @@ export function withRole(entries: Entry[], changed: Entry, role: FileRole): Entr
     if (entry === changed) return { ...entry, role };
     return isModel(entry) && entry.role === role ? { ...entry, role: isModel(changed) ? changed.role : "unused" } : entry;
   });
+}
+
+export function readRecipe(compiled: Compiled, { path, blob }: Entry, signal: AbortSignal): Promise<Recipe> {
+  return withWorkers(signal, (spawn) => spawn().call("readRecipe", compiled, { files: [{ path, blob }], roles: ["recipe"] }));
 }

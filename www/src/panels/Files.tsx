@@ -1,28 +1,24 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { FileRole } from "../engine/builds";
-import { has, ROLE_LABELS, withRole } from "../files/entries";
+import { ROLE_LABELS, withRole } from "../files/entries";
 import type { Session } from "../session";
 
 const ROLES = Object.keys(ROLE_LABELS) as FileRole[];
-const FIRST_SHOWN = 12;
+const FIRST_SHOWN = 6;
 
 function formatSize(bytes: number): string {
   return bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }
 
-/** What each file was taken for, which the user can correct, and how the data is read. */
+/** What each file was taken for, which the user can correct. */
 export function Files({ session }: { session: Session }): VNode {
-  const { entries, options, status, run } = session;
+  const { entries, settings, compare } = session;
   const [showAll, setShowAll] = useState(false);
-  const order = (role: FileRole, description: string): number => ROLES.indexOf(role) + (description.includes("ONNX") ? 0 : ROLES.length);
+  const order = (role: FileRole, description: string): number =>
+    // Data and what is not used may be thousands of files, so those come last.
+    ROLES.indexOf(role) + (description.includes("ONNX") || !["data", "dump", "unused"].includes(role) ? 0 : ROLES.length);
   const sorted = entries.toSorted((a, b) => order(a.role, a.description) - order(b.role, b.description));
-
-  const submit = (form: HTMLFormElement): void => {
-    const field = (name: string): HTMLInputElement => form.elements.namedItem(name) as HTMLInputElement;
-    const shapes = field("shapes").value.split(";").map((shape) => shape.trim()).filter(Boolean);
-    run(entries, { samples: field("samples").valueAsNumber || undefined, whole: field("whole").checked, shapes });
-  };
 
   return (
     <div class="files">
@@ -37,7 +33,7 @@ export function Files({ session }: { session: Session }): VNode {
                 <select
                   aria-label={`Role of ${entry.path}`}
                   value={entry.role}
-                  onChange={(event) => run(withRole(entries, entry, event.currentTarget.value as FileRole), options)}
+                  onChange={(event) => compare(withRole(entries, entry, event.currentTarget.value as FileRole), settings)}
                 >
                   {ROLES.map((role) => <option key={role} value={role}>{ROLE_LABELS[role]}</option>)}
                 </select>
@@ -47,20 +43,6 @@ export function Files({ session }: { session: Session }): VNode {
         </tbody>
       </table>
       {!showAll && entries.length > FIRST_SHOWN && <button onClick={() => setShowAll(true)}>Show all {entries.length} files</button>}
-      <form
-        key={JSON.stringify(options)}
-        onSubmit={(event) => {
-          event.preventDefault();
-          submit(event.currentTarget);
-        }}
-      >
-        <label>Samples <input name="samples" type="number" min={1} max={1e9} placeholder="all" defaultValue={options.samples?.toString()} /></label>
-        <label title="For raw files and random inputs. Separate several with semicolons. One size may be -1.">
-          Shape <input name="shapes" placeholder="name=1,3,224,224" defaultValue={options.shapes.join("; ")} />
-        </label>
-        <label><input name="whole" type="checkbox" defaultChecked={options.whole} /> Feed arrays whole</label>
-        <button class="primary" disabled={status.state === "running" || !has(entries, "float") || !has(entries, "quantized")}>Compare</button>
-      </form>
     </div>
   );
 }

@@ -2,6 +2,8 @@ import type { VNode } from "preact";
 import type { Metrics, Output } from "../engine/builds";
 import type { Result } from "../session";
 import { Chip } from "./Chip";
+import { Downloads } from "./Made";
+import { TaskHeadline } from "./Task";
 
 function worstMetrics(output: Output): Metrics | undefined {
   const inside = [...output.parts, ...output.stand_ins.flatMap((other) => [other, ...other.parts])];
@@ -9,7 +11,8 @@ function worstMetrics(output: Output): Metrics | undefined {
 }
 
 /** The headline: each output's SQNR, with its worst part if that is worse, and how the data was read. */
-export function Outputs({ result: { report, viewer } }: { result: Result }): VNode {
+export function Outputs({ result }: { result: Result }): VNode {
+  const { report, viewer } = result;
   const sqnr = (metrics: Metrics): VNode[] => viewer.read(metrics).slice(0, 1).map((reading) => <Chip key="sqnr" {...reading} />);
   return (
     <section class="outputs" aria-label="Outputs">
@@ -22,6 +25,8 @@ export function Outputs({ result: { report, viewer } }: { result: Result }): VNo
           </span>
         );
       })}
+      <TaskHeadline result={result} />
+      <Downloads result={result} />
       {report.random_inputs && <strong class="warning">Random inputs: errors on real data will differ. Drop some inputs.</strong>}
       <span class="muted data" title={report.data}>{report.samples} {report.samples === 1 ? "sample" : "samples"}; {report.data}</span>
     </section>

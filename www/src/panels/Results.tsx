@@ -4,8 +4,10 @@ import type { Layer, Readings, Report, View } from "../engine/builds";
 import type { Result } from "../session";
 import { describeQuantizer, Details } from "./Details";
 import { Graph } from "./Graph";
+import { Made } from "./Made";
 import { Outputs } from "./Outputs";
 import { Table, type Column, type Row } from "./Table";
+import { Task } from "./Task";
 import { Toolbar } from "./Toolbar";
 
 const FIRST_VIEW: View = { metric: "sqnr_db", comparison: "own", threshold: undefined };
@@ -31,9 +33,12 @@ const COLUMNS = {
   ],
 } satisfies Record<string, Column[]>;
 
-type Tab = keyof typeof COLUMNS;
+type TableTab = keyof typeof COLUMNS;
+type Tab = TableTab | "Task" | "Recipe";
 
-function rowsOf(report: Report, readings: Readings): Record<Tab, Row[]> {
+const isTable = (tab: Tab): tab is TableTab => tab in COLUMNS;
+
+function rowsOf(report: Report, readings: Readings): Record<TableTab, Row[]> {
   const fusedInto = new Map(report.layers.flatMap(({ tensor, fused }) => fused.map((part) => [part.tensor, tensor])));
   return {
     Layers: report.layers.map(({ tensor, op, fused }, index) => {
@@ -75,7 +80,11 @@ export function Results({ result }: { result: Result }): VNode {
     [report, needle],
   );
   const tables = useMemo(() => rowsOf(report, readings), [report, readings]);
-  const rows = useMemo(() => tables[tab].filter(({ target, cells }) => matches(...cells) || byNode.has(target)), [tables, tab, needle]);
+  const rows = useMemo(
+    () => (isTable(tab) ? tables[tab] : []).filter(({ target, cells }) => matches(...cells) || byNode.has(target)),
+    [tables, tab, needle],
+  );
+  const tabs = [...Object.keys(COLUMNS), ...(report.task ? ["Task"] : []), ...(report.quantization ? ["Recipe"] : [])] as Tab[];
   const nextMatch = (): void => {
     const tensors = (found ?? []).map((node) => report.graph[node]?.tensor);
     if (tensors.length > 0) select(tensors[(tensors.indexOf(selected) + 1) % tensors.length]);
@@ -90,20 +99,26 @@ export function Results({ result }: { result: Result }): VNode {
       <aside>
         <div class="tabs">
           <span role="tablist">
-            {(Object.keys(COLUMNS) as Tab[]).map((name) => (
-              <button key={name} role="tab" aria-selected={name === tab} onClick={() => setTab(name)}>{name} ({tables[name].length})</button>
+            {tabs.map((name) => (
+              <button key={name} role="tab" aria-selected={name === tab} onClick={() => setTab(name)}>
+                {isTable(name) ? `${name} (${tables[name].length})` : name}
+              </button>
             ))}
           </span>
           {view.threshold !== undefined && <span class={failing > 0 ? "bad" : "muted"}>{failing} of {report.layers.length} layers fail</span>}
         </div>
-        <Table
-          key={tab}
-          label={tab}
-          columns={COLUMNS[tab]}
-          sortBy={{ Layers: view.comparison === "own" ? 3 : 4, Weights: 3, Unpaired: 0 }[tab]}
-          {...{ rows, selected, select }}
-        />
-        <Details result={result} tensor={selected} />
+        {isTable(tab) && (
+          <Table
+            key={tab}
+            label={tab}
+            columns={COLUMNS[tab]}
+            sortBy={{ Layers: view.comparison === "own" ? 3 : 4, Weights: 3, Unpaired: 0 }[tab]}
+            {...{ rows, selected, select }}
+          />
+        )}
+        {isTable(tab) && <Details result={result} tensor={selected} />}
+        {tab === "Task" && <Task result={result} />}
+        {tab === "Recipe" && <Made result={result} select={select} />}
       </aside>
     </main>
   );

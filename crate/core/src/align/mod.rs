@@ -14,8 +14,9 @@ mod skeleton;
 mod unpaired;
 mod weights;
 
+pub use constants::{Affine, Weight, at};
 pub use probe::{Facts, Probe};
-pub use skeleton::{Class, Quantizer, SignalId, Skeleton};
+pub use skeleton::{Class, OpId, Quantizer, SignalId, Skeleton};
 pub use unpaired::Unpaired;
 pub use weights::WeightPair;
 

@@ -11,6 +11,7 @@ pub struct Facts {
     pub shape: Vec<usize>,
 }
 
+#[derive(Clone)]
 pub struct Probe {
     /// `None` for a value that cannot be computed.
     pub facts: Vec<Option<Facts>>,

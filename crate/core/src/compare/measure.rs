@@ -11,6 +11,9 @@ use crate::graph::{Graph, ValueId};
 use crate::model::Model;
 use crate::tensor::{DType, Tensor};
 
+/// The float model's tensor, and the quantized model's.
+type Both = (Tensor, Tensor);
+
 /// Real numbers in the form that a graph holds at `value`: codes if it has a grid there.
 pub fn store(graph: &Graph, value: ValueId, dtype: DType, real: Tensor) -> Result<Tensor> {
     match graph.static_grid(value, real.shape(), dtype).filter(|_| real.dtype().is_float()) {
@@ -28,10 +31,18 @@ fn take_real(model: &Model, run: &mut Run, value: ValueId) -> Result<Tensor> {
 impl Comparison {
     pub fn measure(&self, sample: usize) -> Result<SampleScores> {
         let inputs = self.dataset.sample(sample)?;
-        self.score(inputs).map_err(|error| on_sample(error, &self.dataset.label(sample)))
+        let (scores, judged) =
+            self.score(inputs.clone()).map_err(|error| on_sample(error, &self.dataset.label(sample)))?;
+        let Some(judge) = &self.judge else { return Ok(SampleScores { scores, verdicts: Vec::new() }) };
+        let outputs =
+            judge.outputs.iter().filter_map(|&output| Some(judged[self.plan.outputs[output].own?].clone()));
+        let verdicts =
+            judge.judge(&self.dataset, sample, &inputs, outputs.unzip::<_, _, Vec<_>, Vec<_>>().into())?;
+        Ok(SampleScores { scores, verdicts })
     }
 
-    fn score(&self, inputs: Vec<Tensor>) -> Result<SampleScores> {
+    /// Also returns both sides of each judged tensor.
+    fn score(&self, inputs: Vec<Tensor>) -> Result<(Vec<Score>, Vec<Both>)> {
         let (plan, [float, quantized]) = (&self.plan, &self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {
@@ -46,7 +57,7 @@ impl Comparison {
         let mut own_run = Run::new(&float.graph, inputs.clone(), &Vec::from_iter(layer_taps(0)))?;
         let mut float_run = Run::new(&float.graph, inputs, &Vec::from_iter(taps(0).chain(part_taps)))?;
 
-        let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<(Tensor, Tensor)> {
+        let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<Both> {
             let reference = take_real(float, float_run, tap.values[0])?;
             let other = conform(
                 take_real(quantized, &mut other_run, tap.values[1])?,
@@ -68,6 +79,7 @@ impl Comparison {
             });
             own_run.replace(tap.values[0], store(&float.graph, tap.values[0], tap.dtype, other)?);
         }
+        let mut outputs = Vec::new();
         for judged in &plan.judged {
             let (reference, other) = take_both(&judged.tap, &mut float_run)?;
             scores.push(Score::of(&reference, &other, judged.tap.scoring)?);
@@ -80,8 +92,9 @@ impl Comparison {
                     &other,
                 )?);
             }
+            outputs.push((reference, other));
         }
-        Ok(SampleScores(scores))
+        Ok((scores, outputs))
     }
 }
 

@@ -6,6 +6,7 @@ mod measure;
 mod parts;
 mod plan;
 mod score;
+mod task;
 
 pub use measure::on_sample;
 
@@ -13,13 +14,14 @@ use crate::align::{Probe, Skeleton};
 use crate::data::Dataset;
 use crate::error::{Error, Result};
 use crate::graph::Dim;
+use crate::in_order::InOrder;
 use crate::model::Model;
 use crate::report::{self, Report};
 use crate::tensor::Tensor;
 use plan::Plan;
 use score::{Score, Scoring};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use task::{Judge, Tally, Verdict};
 
 pub struct Comparison {
     /// The float model, then the quantized one.
@@ -28,32 +30,44 @@ pub struct Comparison {
     /// For each input of the quantized model, the float input that it takes.
     feeds: Vec<usize>,
     plan: Plan,
+    judge: Option<Judge>,
     /// What keeps some layers from being compared.
     problems: Vec<Error>,
+    quantization: Option<report::Quantization>,
 }
 
-/// `total` and `own` for each layer; then each judged output, followed by its parts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SampleScores(Vec<Score>);
+pub struct SampleScores {
+    /// `total` and `own` for each layer; then each judged output, followed by its parts.
+    scores: Vec<Score>,
+    verdicts: Vec<Verdict>,
+}
 
-/// Sums samples in their own order, whatever order they arrive in, so that the result does not
-/// depend on how they were shared out.
 #[derive(Default)]
 pub struct Totals {
     sums: Vec<Score>,
-    merged: usize,
-    early: BTreeMap<usize, SampleScores>,
+    tally: Tally,
+    samples: InOrder<SampleScores>,
 }
 
 impl Totals {
     pub fn add(&mut self, sample: usize, scores: SampleScores) {
-        self.early.insert(sample, scores);
-        while let Some(SampleScores(scores)) = self.early.remove(&self.merged) {
+        self.samples.add(sample, scores, |SampleScores { scores, verdicts }| {
+            verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
             self.sums.resize(scores.len(), Score::default());
             self.sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
-            self.merged += 1;
-        }
+        });
     }
+}
+
+/// The lowest SQNR among outputs.
+pub fn output_sqnr_db(reference: &[Tensor], other: &[Tensor]) -> Result<f64> {
+    let mut lowest = f64::INFINITY;
+    for (reference, other) in reference.iter().zip(other).filter(|(reference, other)| reference != other) {
+        let sqnr = Score::of(reference, other, Scoring::Numbers)?.metrics(Scoring::Numbers).sqnr_db.0;
+        lowest = if sqnr.is_nan() || sqnr < lowest { sqnr } else { lowest };
+    }
+    Ok(lowest)
 }
 
 /// By name, and by order for the names that differ.
@@ -109,7 +123,10 @@ impl Comparison {
             Ok(Skeleton::new(&model.graph, probe))
         };
         let fed = feed(&models, &feeds, &inputs)?;
-        let plan = Plan::new(&[skeleton(0, inputs)?, skeleton(1, fed)?], &feeds)?;
+        let sides = [skeleton(0, inputs)?, skeleton(1, fed)?];
+        let plan = Plan::new(&sides, &feeds)?;
+        let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
+        let judge = Judge::new(&sides[0], &compared, &dataset)?;
         if problems.is_empty() && plan.outputs.iter().all(|output| output.own.is_none()) {
             let [float, quantized] = &models;
             problems.push(invalid!(
@@ -118,7 +135,13 @@ impl Comparison {
                 float.name()
             ));
         }
-        Ok(Comparison { models, dataset, feeds, plan, problems })
+        Ok(Comparison { models, dataset, feeds, plan, judge, problems, quantization: None })
+    }
+
+    /// Has the report say how the quantized model was made.
+    pub fn describing(self, mut quantization: Option<report::Quantization>) -> Comparison {
+        quantization.iter_mut().for_each(|made| made.held_out |= self.dataset.span.start > 0);
+        Comparison { quantization, ..self }
     }
 
     pub fn samples(&self) -> usize {
@@ -131,12 +154,7 @@ impl Comparison {
     }
 
     pub fn report(&self, totals: &Totals) -> Result<Report> {
-        ensure!(
-            totals.merged == self.samples(),
-            "only {} of {} samples were measured",
-            totals.merged,
-            self.samples()
-        );
+        totals.samples.check_complete(self.samples())?;
         let (plan, float) = (&self.plan, &self.models[0].graph);
         let mut sums = totals.sums.iter();
         let mut next =
@@ -184,6 +202,8 @@ impl Comparison {
             unmatched: plan.unmatched[0].clone(),
             unmatched_quantized: plan.unmatched[1].clone(),
             graph: plan.graph.clone(),
+            task: self.judge.as_ref().map(|judge| totals.tally.report(judge)),
+            quantization: self.quantization.clone(),
         })
     }
 

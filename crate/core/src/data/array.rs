@@ -35,6 +35,11 @@ impl Array {
         Array { label, dtype, shape, values: Values::Whole(Box::new(load), OnceLock::new()) }
     }
 
+    /// The two parts of its label.
+    pub fn path_and_key(&self) -> (&str, &str) {
+        self.label.split_at(self.label.find(", array \"").unwrap_or(self.label.len()))
+    }
+
     /// Some entries of the first axis, or else everything.
     pub fn read(&self, rows: Option<Range<usize>>) -> Result<Tensor> {
         let tensor = match (&self.values, rows.filter(|rows| rows.len() < self.shape[0])) {

@@ -3,18 +3,12 @@
 use super::array::Array;
 use super::input::{Input, list_names};
 use super::numpy::{NPY_MAGIC, Npz, open_npy};
+use super::purpose::DataFile;
 use super::raw::{Finder, open_raw, read_list};
 use crate::error::Result;
 use crate::import::onnx::StoredTensor;
 use crate::source::File;
 use crate::tensor::shape;
-
-#[derive(Clone)]
-pub struct DataFile {
-    pub file: File,
-    /// The input that the user says it feeds.
-    pub input: Option<String>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -48,13 +42,8 @@ fn kind(file: &File) -> Option<Kind> {
     }
 }
 
-/// Whether a file that came with a folder or a drop is meant as input data.
-pub fn is_data(file: &File) -> bool {
-    let name = file.name().to_lowercase();
-    let is_result = ["output_", "label"].iter().any(|prefix| name.starts_with(prefix));
-    !name.starts_with('.')
-        && !is_result
-        && kind(file).is_some_and(|kind| kind != Kind::List || name.contains("list"))
+pub fn is_array(file: &File) -> bool {
+    kind(file).is_some_and(|kind| kind != Kind::List)
 }
 
 fn open(file: &File, input: &Input) -> Result<Array> {
@@ -105,7 +94,7 @@ fn simplified(name: &str) -> String {
 fn input_of(data: &DataFile, inputs: &[Input]) -> Result<(usize, String)> {
     let file = &data.file;
     let stored_name = (kind(file) == Some(Kind::Protobuf))
-        .then(|| Some(StoredTensor::open(file).ok()?.proto.name))
+        .then(|| Some(StoredTensor::open(file).ok()?.proto.name.clone()))
         .flatten();
     let named = |name: &String| inputs.iter().position(|input| input.name == *name);
     if let Some(name) = &data.input {
@@ -121,7 +110,8 @@ fn input_of(data: &DataFile, inputs: &[Input]) -> Result<(usize, String)> {
     let longest = |text: &str| {
         (0..names.len()).filter(|&i| is_word_in(text, &names[i])).max_by_key(|&i| names[i].len())
     };
-    let numbered = stem.starts_with("input_").then(|| stem.rsplit_once('_')).flatten();
+    let numbered =
+        (stem.starts_with("input_") || stem.starts_with("output_")).then(|| stem.rsplit_once('_')).flatten();
     let numbered = numbered.and_then(|(rest, index)| {
         Some((index.parse().ok().filter(|&index| index < inputs.len())?, format!("{folder}_{rest}")))
     });
@@ -185,7 +175,7 @@ pub fn assign(files: &[DataFile], inputs: &[Input], find: Finder) -> Result<Vec<
             .collect();
     } else if let Some(file) = of_kind(None).next() {
         return Err(invalid!(
-            "{}: it is not .npy, .npz, .pb, .raw or an input list. Save the inputs in one of those forms.",
+            "{}: it is not .npy, .npz, .pb, .raw, an input list, JPEG, PNG, CSV, JSON Lines or SQuAD JSON. Save the inputs in one of those forms.",
             file.path
         ));
     }

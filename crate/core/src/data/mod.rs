@@ -2,145 +2,299 @@
 
 mod array;
 mod assign;
+mod classes;
+mod decoders;
+mod dump;
+mod images;
 mod input;
+mod labels;
 mod numpy;
+mod options;
+mod preprocess;
+mod purpose;
 mod random;
 mod raw;
+mod records;
 mod split;
+mod stored;
+mod table;
+mod texts;
+mod tokens;
 
-pub use assign::{DataFile, is_data};
+pub use assign::is_array;
+pub use classes::Classes;
+pub use decoders::{Decoders, Encode};
+pub use dump::Dump;
 pub use input::fits;
+pub use labels::Labels;
 pub use numpy::NpzWriter;
+pub use options::*;
+pub use purpose::{DataFile, Purpose};
 pub use raw::Finder;
+pub use texts::Window;
 
 use crate::error::Result;
 use crate::model::Model;
+use crate::source::File;
 use crate::tensor::Tensor;
+use images::Images;
 use input::Input;
-use random::RandomInput;
-use split::Split;
+use random::Random;
+use std::ops::Range;
+use std::sync::Arc;
+use stored::Stored;
+use texts::Texts;
+use tokens::Tokenizer;
 
-const RANDOM_SAMPLES: usize = 8;
+/// One row of a sample's batch.
+pub struct Item {
+    /// With no folder but a class's, since reports get shared.
+    pub name: String,
+    /// Its place among all rows of the data.
+    pub row: usize,
+    pub window: Option<Window>,
+}
 
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-pub struct DataOptions {
-    /// Only the first so many.
-    pub samples: Option<usize>,
-    /// Feeds the arrays exactly as they are.
-    pub whole: bool,
-    /// Shapes for raw files and random inputs, each like `NAME=1,3,224,224`.
-    pub shapes: Vec<String>,
+trait Samples: Send + Sync {
+    fn count(&self) -> usize;
+    fn reading(&self) -> String;
+    fn sample(&self, index: usize) -> Result<Vec<Tensor>>;
+    /// `rows` is how many the model's output has, for data that does not say.
+    fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>>;
+    fn label(&self, index: usize) -> String;
+}
+
+/// Something that came with the data. If the user did not ask for it, a fault in it is only reported.
+pub struct Companion<T> {
+    pub read: Result<T>,
+    pub stated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Random,
+    Arrays,
+    Images,
+    Texts,
+    Questions,
 }
 
 pub struct Dataset {
-    inputs: Vec<Input>,
-    samples: Samples,
+    samples: Box<dyn Samples>,
+    pub origin: Origin,
     pub count: usize,
+    /// Which of the data's `total` samples, images or texts are used.
+    pub span: Range<usize>,
+    pub total: usize,
     /// How the data was read, for the user to check.
     pub reading: String,
+    pub task: TaskKind,
+    pub labels: Option<Companion<Labels>>,
+    pub classes: Option<Companion<Classes>>,
+    dump: Vec<DataFile>,
 }
 
-enum Samples {
-    Random(Vec<RandomInput>),
-    /// Each with the index of its first sample.
-    Stored(Vec<(usize, Split)>),
+fn describe_span(span: &Range<usize>, total: usize, what: &str) -> Option<String> {
+    match span.start {
+        0 => (span.end < total).then(|| format!("the first {} of {total} {what}", span.end)),
+        skipped => Some(format!("the {} after the first {skipped} of {total} {what}", span.len())),
+    }
+}
+
+fn numbered_items(sample: usize, source: String, rows: usize) -> Vec<Item> {
+    let name = |row: usize| {
+        if rows == 1 {
+            format!("sample {sample}{source}")
+        } else {
+            format!("sample {sample}{source}, row {row}")
+        }
+    };
+    (0..rows).map(|row| Item { name: name(row), row: sample * rows + row, window: None }).collect()
+}
+
+/// The files of a dataset, by purpose.
+struct Given<'a> {
+    files: &'a [DataFile],
+    options: &'a DataOptions,
+}
+
+impl<'a> Given<'a> {
+    fn all(&self, purpose: Purpose) -> Vec<DataFile> {
+        self.files.iter().filter(|data| data.purpose == purpose).cloned().collect()
+    }
+
+    /// The one file of these purposes. One that the user named wins over those that came with a folder.
+    fn one(&self, purposes: &[Purpose], what: &str) -> Result<Option<&'a DataFile>> {
+        let found = || self.files.iter().filter(|data| purposes.contains(&data.purpose));
+        let mut best = found().filter(|data| data.stated || !found().any(|other| other.stated));
+        let first = best.next();
+        match first.zip(best.next()) {
+            Some((a, b)) => {
+                Err(invalid!("{} and {} may both be {what}. Give only one.", a.file.path, b.file.path))
+            }
+            None => Ok(first),
+        }
+    }
+
+    fn companion<T>(
+        &self,
+        purposes: &[Purpose],
+        what: &str,
+        read: impl Fn(&File) -> Result<T>,
+    ) -> Option<Companion<T>> {
+        let stated = self.files.iter().any(|data| data.stated && purposes.contains(&data.purpose));
+        let found = self.one(purposes, what).transpose()?;
+        Some(Companion { read: found.and_then(|data| read(&data.file)), stated })
+    }
+
+    fn labels(&self, purposes: &[Purpose], paths: &[&str], by_order: bool) -> Option<Companion<Labels>> {
+        self.companion(purposes, "the labels", |file| {
+            Labels::read(file, paths, self.options.text.label_column.as_deref(), by_order)
+        })
+    }
+
+    fn dataset(
+        &self,
+        samples: impl Samples + 'static,
+        origin: Origin,
+        (span, total): (Range<usize>, usize),
+        labels: Option<Companion<Labels>>,
+    ) -> Dataset {
+        Dataset {
+            origin,
+            count: samples.count(),
+            span,
+            total,
+            reading: samples.reading(),
+            samples: Box::new(samples),
+            task: self.options.task,
+            labels,
+            classes: self.companion(&[Purpose::Classes], "the classes' names", Classes::read),
+            dump: self.all(Purpose::Dump),
+        }
+    }
+
+    fn arrays(&self, model: &Model, inputs: Vec<Input>, find: Finder) -> Result<Dataset> {
+        let (files, names) =
+            (self.all(Purpose::Arrays), Vec::from_iter(inputs.iter().map(|input| input.name.clone())));
+        let stored = Stored::open(&files, (&model.graph, inputs), self.options, find, None)?;
+        let paths = stored.paths();
+        let labels = self.labels(&[Purpose::Labels], &paths, true).or_else(|| {
+            let mut archives: Vec<&File> = files.iter().map(|data| &data.file).collect();
+            archives.sort_by(|a, b| natord::compare(&a.path, &b.path));
+            Labels::in_archives(&archives, &names).map(|read| Companion { read, stated: false })
+        });
+        let extent = (stored.span.clone(), stored.total);
+        Ok(self.dataset(stored, Origin::Arrays, extent, labels))
+    }
+
+    fn images(&self, inputs: &[Input], decoders: Arc<dyn Decoders>) -> Result<Dataset> {
+        let images = Images::open(
+            self.all(Purpose::Image).into_iter().map(|data| data.file).collect(),
+            inputs,
+            self.options,
+            decoders,
+        )?;
+        let paths: Vec<&str> = images.files.iter().map(|file| &*file.path).collect();
+        let labels = self
+            .labels(&[Purpose::Labels], &paths, false)
+            .or_else(|| self.labels(&[Purpose::Table], &paths, false));
+        let labels = labels
+            .or_else(|| images.folder_labels().map(|labels| Companion { read: Ok(labels), stated: false }));
+        let extent = (images.span.clone(), images.files.len());
+        Ok(self.dataset(images, Origin::Images, extent, labels))
+    }
+
+    fn texts(&self, table: &File, inputs: &[Input], decoders: &dyn Decoders) -> Result<Dataset> {
+        let tokenizer = self.one(&[Purpose::Tokenizer], "the tokenizer")?;
+        let tokenizer = tokenizer.ok_or_else(|| {
+            invalid!(
+                "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
+                table.path
+            )
+        })?;
+        let texts = Texts::open(table, Tokenizer::read(&tokenizer.file, decoders)?, inputs, self.options)
+            .map_err(|error| error.within(&table.path))?;
+        let labels = self
+            .labels(&[Purpose::Labels], &[], true)
+            .or_else(|| texts.labels().map(|labels| Companion { read: Ok(labels), stated: false }));
+        let (origin, extent) = (
+            if texts.are_questions() { Origin::Questions } else { Origin::Texts },
+            (texts.span.clone(), texts.total()),
+        );
+        Ok(self.dataset(texts, origin, extent, labels))
+    }
 }
 
 impl Dataset {
-    /// With no files, the inputs are random.
-    pub fn open(model: &Model, files: &[DataFile], options: &DataOptions, find: Finder) -> Result<Dataset> {
+    /// Arrays come before images, and images before texts, since a folder may hold previews and notes. With none, the inputs are random.
+    pub fn open(
+        model: &Model,
+        files: &[DataFile],
+        options: &DataOptions,
+        find: Finder,
+        decoders: Arc<dyn Decoders>,
+    ) -> Result<Dataset> {
         ensure!(options.samples != Some(0), "the number of samples must be at least 1");
-        let inputs = input::inputs_of(&model.graph, &options.shapes)?;
-        if files.is_empty() {
-            let random =
-                inputs.iter().enumerate().map(|(index, input)| RandomInput::new(&model.graph, index, input));
-            let random = random.collect::<Result<Vec<_>>>().map_err(|error| error.within(&model.path))?;
-            let listed = inputs
-                .iter()
-                .zip(&random)
-                .map(|(input, random)| format!("{} as {} {:?}", input.name, random.dtype, random.shape));
-            let reading = format!("seeded random values for {}", listed.collect::<Vec<_>>().join(", "));
-            return Ok(Dataset {
-                inputs,
-                samples: Samples::Random(random),
-                count: options.samples.unwrap_or(RANDOM_SAMPLES),
-                reading,
-            });
+        let (given, inputs) = (Given { files, options }, input::inputs_of(&model.graph, &options.shapes)?);
+        let kinds = [Purpose::Arrays, Purpose::Image, Purpose::Table];
+        let kind = kinds.into_iter().find(|&kind| files.iter().any(|data| data.purpose == kind));
+        ensure!(
+            kind.is_none() || !inputs.is_empty(),
+            "{}: it has no inputs, so it takes no data",
+            model.path
+        );
+        let unused = |data: &&DataFile| match kind {
+            None => data.stated || data.purpose == Purpose::Dump,
+            Some(Purpose::Arrays) => data.stated && matches!(data.purpose, Purpose::Image | Purpose::Table),
+            Some(_) => false,
+        };
+        if let Some(data) = files.iter().find(unused) {
+            let cause = if kind.is_none() {
+                "the inputs that it goes with are missing. Give those too"
+            } else {
+                "it cannot be mixed with arrays. Give one kind of input"
+            };
+            return Err(invalid!("{}: {cause}.", data.file.path));
         }
-        ensure!(!inputs.is_empty(), "{}: it has no inputs, so it takes no data", model.path);
-        let (mut splits, mut total, mut is_batched) = (Vec::new(), 0usize, None);
-        for arrays in assign::assign(files, &inputs, find)? {
-            let split = Split::new(arrays, &inputs, &model.graph, options.whole, &mut is_batched)?;
-            let first = total;
-            total = total.saturating_add(split.samples);
-            splits.push((first, split));
+        match kind {
+            Some(Purpose::Arrays) => given.arrays(model, inputs, find),
+            Some(Purpose::Image) => given.images(&inputs, decoders),
+            _ => match given.one(&[Purpose::Table], "the texts")? {
+                Some(table) => given.texts(&table.file, &inputs, &*decoders),
+                None => {
+                    let random = Random::new(&model.graph, &inputs, options.samples)
+                        .map_err(|error| error.within(&model.path))?;
+                    let count = random.count();
+                    Ok(given.dataset(random, Origin::Random, (0..count, count), None))
+                }
+            },
         }
-        let count = total.min(options.samples.unwrap_or(total));
-        let reading = describe(&splits, &inputs, is_batched, (count, total));
-        Ok(Dataset { inputs, samples: Samples::Stored(splits), count, reading })
     }
 
     pub fn is_random(&self) -> bool {
-        matches!(self.samples, Samples::Random(_))
+        self.origin == Origin::Random
+    }
+
+    pub fn reads_table(&self) -> bool {
+        let has_labels = self.labels.as_ref().is_some_and(|labels| labels.read.is_ok());
+        matches!(self.origin, Origin::Texts | Origin::Questions)
+            || self.origin == Origin::Images && has_labels
     }
 
     /// One tensor per input of the model.
     pub fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
         ensure!(index < self.count, "there is no sample {index}");
-        match &self.samples {
-            Samples::Random(inputs) => {
-                let mut random = fastrand::Rng::with_seed(index as u64);
-                inputs.iter().map(|input| input.generate(&mut random)).collect()
-            }
-            Samples::Stored(splits) => {
-                let (first, split) = &splits[splits.partition_point(|(first, _)| *first <= index) - 1];
-                split.sample(index - first, &self.inputs)
-            }
-        }
+        self.samples.sample(index)
+    }
+
+    /// What the rows of a sample stand for, where the model's output has so many.
+    pub fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
+        self.samples.items(index, rows)
     }
 
     /// Names a sample in a message.
     pub fn label(&self, index: usize) -> String {
-        let Samples::Stored(splits) = &self.samples else { return format!("random sample {index}") };
-        let source =
-            splits.iter().rfind(|(first, _)| *first <= index).and_then(|(_, split)| split.arrays.first());
-        format!("sample {index} ({})", source.map_or("", |(array, _)| &array.label))
+        self.samples.label(index)
     }
-}
-
-/// Folders are left out, since reports get shared.
-fn describe(
-    splits: &[(usize, Split)],
-    inputs: &[Input],
-    is_batched: Option<bool>,
-    (count, total): (usize, usize),
-) -> String {
-    let arrays = splits.first().into_iter().flat_map(|(_, split)| &split.arrays).zip(inputs).map(
-        |((array, cut), input)| {
-            let (path, key) =
-                array.label.split_at(array.label.find(", array \"").unwrap_or(array.label.len()));
-            let converted = if array.dtype == input.declared.dtype {
-                String::new()
-            } else {
-                format!(", converted to {}", input.declared.dtype)
-            };
-            let file = path.rsplit('/').next().unwrap_or_default();
-            format!(
-                "{} from {file}{key}: {} {:?}, {}{converted}",
-                input.name,
-                array.dtype,
-                array.shape,
-                cut.describe()
-            )
-        },
-    );
-    let mut parts: Vec<String> = arrays.collect();
-    parts.extend((splits.len() > 1).then(|| format!("and {} more like it", splits.len() - 1)));
-    parts.extend(
-        (is_batched == Some(false))
-            .then(|| "the first axis is not a batch, since rows give other results apart".into()),
-    );
-    parts.extend((count < total).then(|| format!("the first {count} of {total} samples")));
-    parts.join("; ")
 }

@@ -1,13 +1,22 @@
 //! Seeded random inputs, for when the user gives none.
 
 use super::input::Input;
+use super::{Item, Samples, numbered_items};
 use crate::error::Result;
 use crate::graph::{Dim, Graph, Role};
 use crate::tensor::{DType, Tensor, allocate, shape};
 
-pub struct RandomInput {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
+const USUAL_SAMPLES: usize = 8;
+
+pub struct Random {
+    inputs: Vec<RandomInput>,
+    count: usize,
+}
+
+struct RandomInput {
+    name: String,
+    dtype: DType,
+    shape: Vec<usize>,
     /// The rows of the table that an integer input indexes. Other integers, such as masks, are all 1.
     table_rows: Option<usize>,
 }
@@ -29,7 +38,7 @@ fn table_rows(graph: &Graph, input: usize) -> Option<usize> {
 }
 
 impl RandomInput {
-    pub fn new(graph: &Graph, index: usize, input: &Input) -> Result<RandomInput> {
+    fn new(graph: &Graph, index: usize, input: &Input) -> Result<RandomInput> {
         let name = &input.name;
         let dims = input.assumed.as_ref().ok_or_else(|| {
             invalid!("input \"{name}\" has no shape. Give data, or state one like --shape {name}=1,16.")
@@ -44,6 +53,7 @@ impl RandomInput {
         let shape: Vec<usize> = dims.iter().enumerate().map(size).collect();
         shape::count(&shape).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
         Ok(RandomInput {
+            name: name.clone(),
             dtype: input.declared.dtype,
             shape,
             table_rows: table_rows(graph, graph.inputs[index]),
@@ -51,7 +61,7 @@ impl RandomInput {
     }
 
     /// The same on every platform: `libm` does not depend on the system's.
-    pub fn generate(&self, random: &mut fastrand::Rng) -> Result<Tensor> {
+    fn generate(&self, random: &mut fastrand::Rng) -> Result<Tensor> {
         let count = shape::count(&self.shape)?;
         let mut values: Vec<f64> = allocate(count)?;
         values.extend((0..count).map(|_| match self.table_rows {
@@ -64,5 +74,37 @@ impl RandomInput {
             None => 1.0,
         }));
         Tensor::collect(self.dtype, &self.shape, &values)?.rounded()
+    }
+}
+
+impl Random {
+    pub fn new(graph: &Graph, inputs: &[Input], count: Option<usize>) -> Result<Random> {
+        let inputs = inputs.iter().enumerate().map(|(index, input)| RandomInput::new(graph, index, input));
+        Ok(Random { inputs: inputs.collect::<Result<_>>()?, count: count.unwrap_or(USUAL_SAMPLES) })
+    }
+}
+
+impl Samples for Random {
+    fn count(&self) -> usize {
+        self.count
+    }
+
+    fn reading(&self) -> String {
+        let listed =
+            self.inputs.iter().map(|input| format!("{} as {} {:?}", input.name, input.dtype, input.shape));
+        format!("seeded random values for {}", listed.collect::<Vec<_>>().join(", "))
+    }
+
+    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
+        let mut random = fastrand::Rng::with_seed(index as u64);
+        self.inputs.iter().map(|input| input.generate(&mut random)).collect()
+    }
+
+    fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
+        Ok(numbered_items(index, String::new(), rows))
+    }
+
+    fn label(&self, index: usize) -> String {
+        format!("random sample {index}")
     }
 }

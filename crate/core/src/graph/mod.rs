@@ -92,6 +92,12 @@ impl Node {
         self.operands.get(index).copied().flatten()
     }
 
+    /// Whether it is a Gather along the first axis.
+    pub fn picks_rows(&self) -> bool {
+        let mut steps = self.body.iter().flat_map(|body| &body.steps).filter(|_| self.op == "Gather");
+        steps.any(|step| matches!(step.primitive, Primitive::Gather(Indexing::Slices { axis: 0 })))
+    }
+
     /// The first output.
     pub fn output(&self) -> Option<ValueId> {
         self.writes().next()

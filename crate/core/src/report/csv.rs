@@ -2,6 +2,7 @@
 
 use super::view::{Against, Metric, Scale};
 use super::{Metrics, Report};
+use crate::choice::Choice;
 use crate::error::Result;
 
 /// A spreadsheet would run a cell that starts like a formula.

@@ -1,20 +1,6 @@
 //! The report is plain data. The terminal, the page and every export render this one value.
 //! `docs/report.md` describes its JSON, which is a stored format.
 
-pub mod csv;
-mod real;
-pub mod scene;
-pub mod svg;
-pub mod text;
-pub mod view;
-
-pub use real::Real;
-
-use crate::error::Result;
-use serde::{Deserialize, Serialize};
-
-pub const FORMAT: u32 = 1;
-
 macro_rules! plain_data {
     ($($item:item)+) => {$(
         #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +8,23 @@ macro_rules! plain_data {
         $item
     )+};
 }
+
+pub mod csv;
+mod real;
+pub mod scene;
+pub mod svg;
+pub mod task;
+pub mod text;
+pub mod view;
+
+pub use real::Real;
+
+use crate::choice::Choice;
+use crate::error::Result;
+use crate::recipe::{Placement, Recipe, Scheme};
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -44,6 +47,33 @@ plain_data! {
         pub unmatched: Vec<Unmatched>,
         pub unmatched_quantized: Vec<Unmatched>,
         pub graph: Vec<GraphNode>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub task: Option<task::Task>,
+        /// If Quantscope made the quantized model.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub quantization: Option<Quantization>,
+    }
+
+    pub struct Quantization {
+        pub recipe: Recipe,
+        /// The one that was used, if any activations are quantized.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub placement: Option<Placement>,
+        pub calibration_samples: usize,
+        /// How that data was read.
+        pub calibration_data: String,
+        /// The scores come from other samples than those.
+        pub held_out: bool,
+        /// The prepared float model against the original, on the first sample.
+        pub prepared_sqnr_db: Real,
+        pub changes: Vec<Change>,
+        /// The size of the result.
+        pub bytes: u64,
+    }
+
+    pub struct Change {
+        pub what: String,
+        pub names: Vec<String>,
     }
 
     pub struct Metrics {
@@ -143,6 +173,48 @@ impl Layer {
     /// Like `Conv+Relu`.
     pub fn operators(&self) -> String {
         self.fused.iter().map(|fused| format!("{}+", fused.op)).chain([self.op.clone()]).collect()
+    }
+}
+
+impl Quantization {
+    /// What was used, in words.
+    pub fn sentences(&self) -> Vec<String> {
+        let recipe = &self.recipe;
+        let weights = match recipe.scheme {
+            Scheme::Fp16 | Scheme::Float => String::new(),
+            _ if recipe.per_tensor => ", weights per tensor".into(),
+            Scheme::W4 => format!(", weights in blocks of {}", recipe.block_size),
+            _ => ", weights per channel".into(),
+        };
+        let mut sentences =
+            vec![format!("Scheme: {}{weights}; {:.2} MB.", recipe.scheme.key(), self.bytes as f64 / 1e6)];
+        if let Some(placement) = self.placement {
+            let (place, reason) = match placement {
+                Placement::Inputs => ("the inputs of Conv and MatMul", "with"),
+                _ => ("every tensor", "without"),
+            };
+            let default = if recipe.placement == Placement::Auto {
+                format!(", the default for a model {reason} attention")
+            } else {
+                String::new()
+            };
+            let scored = if self.held_out {
+                "scored on other samples"
+            } else {
+                "scored on the same, so new data may do worse"
+            };
+            sentences.push(format!("Quantizers: on {place}{default}."));
+            sentences.push(format!(
+                "Calibration: {} on {} sample(s); {scored}.",
+                recipe.calibration.key(),
+                self.calibration_samples
+            ));
+        }
+        sentences.push(match self.prepared_sqnr_db.0 {
+            f64::INFINITY => "Preparation left the float result exactly as it was.".into(),
+            sqnr => format!("Preparation kept the float result to {sqnr:.0} dB."),
+        });
+        sentences
     }
 }
 

@@ -1,8 +1,9 @@
 //! The summary for a terminal.
 
 use super::scene::shorten;
+use super::task::{Task, TextTable};
 use super::view::{Against, Metric, Scale};
-use super::{Metrics, Output, Report};
+use super::{Change, Metrics, Output, Quantization, Report};
 
 /// Replaces control characters, with which a name in a file could drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -51,14 +52,31 @@ fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
+fn quantization_lines(quantization: &Quantization) -> Vec<String> {
+    const NAMES_SHOWN: usize = 2;
+    let mut lines = quantization.sentences();
+    for Change { what, names } in &quantization.changes {
+        let shown: Vec<String> = names.iter().take(NAMES_SHOWN).map(|name| shorten(name, 48)).collect();
+        let others = if names.len() > NAMES_SHOWN {
+            format!(" and {} more", names.len() - NAMES_SHOWN)
+        } else {
+            String::new()
+        };
+        lines.push(format!("  {what}: {}{others}", shown.join(", ")));
+    }
+    lines.push(String::new());
+    lines
+}
+
 /// Shows the `top` worst layers and weights.
 pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
     let metric = scale.view.metric;
     let header = |names: &[&str]| vec![names.iter().map(|name| name.to_string()).collect::<Vec<_>>()];
-    let mut lines = vec![
+    let mut lines = report.quantization.as_ref().map_or(Vec::new(), quantization_lines);
+    lines.extend([
         format!("{} against {}, on {} sample(s)", report.quantized_model, report.float_model, report.samples),
         format!("Data: {}", report.data),
-    ];
+    ]);
     if report.random_inputs {
         lines.push("RANDOM INPUTS: errors on real data will differ. Give some with --data.".into());
     }
@@ -71,6 +89,17 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
             .collect(),
         1,
     ));
+
+    for (index, TextTable { title, mut rows }) in report.task.iter().flat_map(Task::tables).enumerate() {
+        // Every score, and the first few classes and samples.
+        rows.truncate(if index == 0 { usize::MAX } else { top.div_ceil(2) + 1 });
+        lines.extend(
+            Some(rows)
+                .filter(|rows| rows.len() > 1)
+                .into_iter()
+                .flat_map(|rows| table(title.clone(), rows, 1)),
+        );
+    }
 
     let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
     layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));

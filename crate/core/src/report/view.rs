@@ -1,28 +1,25 @@
 //! How a report is looked at: which metric of which comparison, and how that turns into text and colour.
 
 use super::{Layer, Metrics, Real, Report};
+use crate::choice::Choice;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-#[serde(rename_all = "snake_case")]
-pub enum Metric {
-    #[default]
-    SqnrDb,
-    Cosine,
-    Mse,
-    Mpeir,
-    Tae,
-}
+choices! {
+    pub enum Metric {
+        #[default]
+        SqnrDb = "sqnr_db",
+        Cosine = "cosine",
+        Mse = "mse",
+        Mpeir = "mpeir",
+        Tae = "tae",
+    }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-#[serde(rename_all = "snake_case")]
-pub enum Against {
-    Total,
-    #[default]
-    Own,
+    pub enum Against {
+        Total = "total",
+        #[default]
+        Own = "own",
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -90,12 +87,6 @@ pub fn short(value: f64) -> String {
 }
 
 impl Metric {
-    pub const ALL: [Metric; 5] = [Metric::SqnrDb, Metric::Cosine, Metric::Mse, Metric::Mpeir, Metric::Tae];
-
-    pub fn key(self) -> &'static str {
-        ["sqnr_db", "cosine", "mse", "mpeir", "tae"][self as usize]
-    }
-
     pub fn label(self) -> &'static str {
         ["SQNR", "Cosine", "MSE", "MPEIR", "TAE"][self as usize]
     }
@@ -133,12 +124,6 @@ impl Metric {
 }
 
 impl Against {
-    pub const ALL: [Against; 2] = [Against::Total, Against::Own];
-
-    pub fn key(self) -> &'static str {
-        ["total", "own"][self as usize]
-    }
-
     pub fn of(self, layer: &Layer) -> &Metrics {
         [&layer.total, &layer.own][self as usize]
     }

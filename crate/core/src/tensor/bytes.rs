@@ -51,17 +51,37 @@ impl Tensor {
             DType::U4 | DType::U2 => DType::U8,
             dtype => dtype,
         };
-        let width = dtype.stored_bytes(1) as usize;
-        let mut bytes = allocate(self.count().saturating_mul(width))?;
-        match dtype {
-            DType::F64 => bytes.extend(self.to_vec::<f64>()?.into_iter().flat_map(f64::to_le_bytes)),
-            DType::F32 => bytes.extend(self.to_vec::<f32>()?.into_iter().flat_map(f32::to_le_bytes)),
-            DType::F16 => {
-                bytes.extend(self.to_vec()?.into_iter().flat_map(|v| f16::from_f32(v).to_le_bytes()))
-            }
-            _ => self.to_vec::<i64>()?.iter().for_each(|value| bytes.extend(&value.to_le_bytes()[..width])),
-        }
+        let mut bytes = allocate(usize::try_from(dtype.stored_bytes(self.count())).unwrap_or(usize::MAX))?;
+        self.clone().cast(dtype)?.pack(&mut bytes)?;
         Ok((dtype, bytes))
+    }
+
+    /// Appends the values as little-endian bytes of their own type.
+    pub fn pack(&self, bytes: &mut Vec<u8>) -> Result<()> {
+        let (real, dtype) = (self.clone().real()?, self.dtype());
+        let bits = dtype.bits() as usize;
+        match dtype {
+            DType::F64 => bytes.extend(real.values::<f64>()?.iter().flat_map(|value| value.to_le_bytes())),
+            DType::F32 => bytes.extend(real.values::<f32>()?.iter().flat_map(|value| value.to_le_bytes())),
+            DType::F16 => {
+                bytes.extend(real.values()?.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()))
+            }
+            DType::Bf16 => {
+                bytes.extend(real.values()?.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()))
+            }
+            _ if bits < 8 => {
+                let field = |value: &u8| value & ((1 << bits) - 1);
+                let fields: Vec<u8> = real.into_vec()?;
+                let byte = |fields: &[u8]| fields.iter().rfold(0, |byte, value| byte << bits | field(value));
+                bytes.extend(fields.chunks(8 / bits).map(byte));
+            }
+            _ => with_values!(real, |values| {
+                values
+                    .iter()
+                    .for_each(|value| bytes.extend(&value.convert::<i64>().to_le_bytes()[..bits / 8]))
+            }),
+        }
+        Ok(())
     }
 }
 

@@ -12,6 +12,19 @@ pub enum Granularity {
     Block { axis: usize, size: usize },
 }
 
+impl Granularity {
+    /// The shape of the scales, for a tensor of this shape.
+    pub fn scale_shape(self, shape: &[usize]) -> Vec<usize> {
+        match self {
+            Granularity::Tensor => Vec::new(),
+            Granularity::Channel { axis } => vec![shape[axis]],
+            Granularity::Block { axis, size } => {
+                [&shape[..axis], &[shape[axis].div_ceil(size)], &shape[axis + 1..]].concat()
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grid {
     pub code: DType,
@@ -60,8 +73,7 @@ impl Grid {
             Granularity::Channel { axis }
         } else {
             let axis = shape::axis(axis, shape.len())?;
-            let mut expected = shape.to_vec();
-            expected[axis] = shape[axis].div_ceil(block);
+            let expected = Granularity::Block { axis, size: block }.scale_shape(shape);
             ensure!(
                 scale.shape() == expected,
                 "blocks of {block} in shape {shape:?} need scales of shape {expected:?}, not {:?}",
@@ -124,10 +136,22 @@ impl Grid {
 
     /// The nearest codes, as a tensor of the code type.
     pub fn quantize(&self, real: &Tensor) -> Result<Tensor> {
-        supported!(self.code.bits() <= 16, "quantizing to {} is not supported", self.code);
         let (low, high) = self.code.range();
         let floats = real.clone().cast(DType::F32)?;
         let values = floats.values::<f32>()?;
+        // The kernel counts in f32, which does not hold every 32-bit code.
+        if self.code.bits() > 16 {
+            let mut codes: Vec<i32> = allocate(values.len())?;
+            self.for_each_run(real.shape(), |run, index| {
+                let (scale, zero) = (f64::from(self.scales[index]), f64::from(self.zeros[index]));
+                codes.extend(
+                    values[run]
+                        .iter()
+                        .map(|&value| ((f64::from(value) / scale).round_ties_even() + zero) as i32),
+                );
+            });
+            return Tensor::new(self.code, real.shape(), codes);
+        }
         with_element!(self.code, |Code| {
             let mut codes: Vec<Code> = allocate(values.len())?;
             let mut wide = [0; 1024];

@@ -1,17 +1,24 @@
 //! ONNX models.
 
+mod draft;
+mod edit;
+mod encode;
+mod kept;
 mod op;
 mod ops;
 mod order;
 mod outline;
-mod proto;
+pub mod proto;
 mod tensor;
 
+pub use draft::Draft;
+pub use encode::Encoded;
+pub use ops::is_quantized;
 pub use outline::StoredTensor;
-pub use tensor::Neighbours;
+pub use tensor::{Neighbours, type_code};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, Role, Value, ValueId};
+use crate::graph::{BodyBuilder, Declared, Dim, Encoding, Graph, GridLayout, Node, Role, Value, ValueId};
 use crate::limits::MAX_NESTING;
 use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
@@ -23,7 +30,7 @@ use std::collections::HashMap;
 /// Newer opsets may change what an operator means.
 const NEWEST_OPSET: i64 = 29;
 
-fn is_standard(domain: &str) -> bool {
+pub fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
@@ -31,7 +38,7 @@ fn is_standard(domain: &str) -> bool {
 pub fn looks_like_model(file: &File) -> bool {
     let mut head = [0; 3];
     file.read_at(0, &mut head).is_ok()
-        && matches!(head, [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a])
+        && matches!(head, [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42])
 }
 
 fn read_outline(file: &File) -> Result<Outline> {
@@ -68,27 +75,13 @@ pub fn summarize(file: &File) -> Result<Summary> {
     })
 }
 
-pub fn import(file: &File, neighbours: Neighbours) -> Result<Graph> {
-    let Outline { model, graph, initializers } = read_outline(file)?;
-    let opset =
-        model.opsets.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max();
-    let opset = opset.unwrap_or(NEWEST_OPSET);
-    supported!(opset <= NEWEST_OPSET, "its opset is {opset}. Export it with opset {NEWEST_OPSET} or older.");
-    let mut importer = Importer::new(Context { opset, neighbours, depth: 0 });
-    for StoredTensor { proto, raw } in initializers {
-        importer.add_initializer(&proto, raw.as_ref())?;
-    }
-    importer.finish(&graph, &[])
-}
-
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct Context {
     opset: i64,
-    neighbours: Neighbours<'a>,
     depth: usize,
 }
 
-impl Context<'_> {
+impl Context {
     /// Its inputs are its own, and then `captures`.
     fn subgraph(self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
         if self.depth == MAX_NESTING {
@@ -101,14 +94,14 @@ impl Context<'_> {
     }
 }
 
-struct Importer<'a> {
-    context: Context<'a>,
+struct Importer {
+    context: Context,
     graph: Graph,
     ids: HashMap<String, ValueId>,
 }
 
-impl<'a> Importer<'a> {
-    fn new(context: Context<'a>) -> Self {
+impl Importer {
+    fn new(context: Context) -> Self {
         Importer { context, graph: Graph::default(), ids: HashMap::new() }
     }
 
@@ -127,22 +120,16 @@ impl<'a> Importer<'a> {
         self.define(name, Value { constant: Some(tensor), ..Value::default() }).map(|_| ())
     }
 
-    fn add_initializer(&mut self, proto: &proto::TensorProto, raw: Option<&File>) -> Result<()> {
-        let tensor = tensor::read_tensor(proto, raw, self.context.neighbours);
-        let tensor = tensor.map_err(|error| error.within(format_args!("tensor \"{}\"", proto.name)))?;
-        // onnxruntime's quantizer can write a shared constant twice.
-        if self.ids.get(&proto.name).is_some_and(|&id| self.graph.constant(id) == Some(&tensor)) {
-            return Ok(());
-        }
-        self.add_constant(&proto.name, tensor)
-    }
-
     fn finish(mut self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
         supported!(
             proto.sparse_initializers.is_empty(),
             "sparse weights are not supported. Save them as dense tensors."
         );
-        proto.initializers.iter().try_for_each(|tensor| self.add_initializer(tensor, None))?;
+        for stored in &proto.initializers {
+            let tensor =
+                stored.values().map_err(|error| error.within(format_args!("tensor \"{}\"", stored.name)))?;
+            self.add_constant(&stored.name, tensor)?;
+        }
         for input in &proto.inputs {
             // Old exporters list every weight as an input too.
             if self.ids.get(&input.name).is_some_and(|&id| self.graph.constant(id).is_some()) {
@@ -170,9 +157,12 @@ impl<'a> Importer<'a> {
     }
 
     fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
-        let subgraphs = proto.attributes.iter().filter_map(|attribute| attribute.graph.as_deref());
-        let names: Vec<&str> =
-            proto.inputs.iter().map(String::as_str).chain(subgraphs.flat_map(order::captures)).collect();
+        let names: Vec<&str> = proto
+            .inputs
+            .iter()
+            .map(String::as_str)
+            .chain(proto.subgraphs().flat_map(order::captures))
+            .collect();
         let inputs = names.iter().map(|name| (!name.is_empty()).then(|| self.find(name)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let constants = inputs.iter().map(|input| self.graph.constant((*input)?)).collect();
@@ -249,16 +239,17 @@ fn spread_encodings(graph: &mut Graph) {
             && (node.role.only_moves() || matches!(node.role, Role::Pool | Role::Pad | Role::Clamp))
     };
     let links = || {
-        nodes
-            .iter()
-            .filter(carries)
-            .flat_map(|node| node.writes().filter_map(|output| Some((node.operand(0)?, output))))
+        nodes.iter().filter(carries).flat_map(|node| {
+            node.writes().filter_map(|output| Some((node.operand(0)?, output, node.picks_rows())))
+        })
     };
-    let backwards: Vec<_> = links().map(|(input, output)| (output, input)).collect();
-    for (from, to) in links().chain(backwards.into_iter().rev()) {
+    let backwards: Vec<_> = links().map(|(input, output, picks_rows)| (output, input, picks_rows)).collect();
+    for (from, to, picks_rows) in links().chain(backwards.into_iter().rev()) {
         let one_scale =
             |scale: ValueId| values[scale].constant.as_ref().is_none_or(|scale| scale.count() == 1);
-        let encoding = values[from].encoding.filter(|encoding| one_scale(encoding.scale));
+        let by_column = |encoding: &Encoding| picks_rows && encoding.layout == GridLayout::along(-1);
+        let encoding =
+            values[from].encoding.filter(|encoding| one_scale(encoding.scale) || by_column(encoding));
         values[to].encoding = values[to].encoding.or(encoding);
     }
 }

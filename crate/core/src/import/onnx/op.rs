@@ -23,7 +23,7 @@ pub struct Op<'a> {
     /// The node's inputs, and then its subgraphs' captures.
     names: &'a [&'a str],
     constants: Vec<Option<&'a Tensor>>,
-    context: Context<'a>,
+    context: Context,
     read: Vec<Cell<bool>>,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Op<'a> {
         names: &'a [&'a str],
         constants: Vec<Option<&'a Tensor>>,
         body: &'a BodyBuilder,
-        context: Context<'a>,
+        context: Context,
     ) -> Self {
         let inputs =
             proto.inputs.iter().enumerate().map(|(slot, name)| (!name.is_empty()).then(|| body.input(slot)));
@@ -146,7 +146,7 @@ impl<'a> Op<'a> {
     }
 
     pub fn optional_int(&self, name: &str) -> Result<Option<i64>> {
-        Ok(self.attribute(name, kind::INT)?.map(|attribute| attribute.int))
+        Ok(self.attribute(name, kind::INT)?.map(|attribute| attribute.int()))
     }
 
     pub fn int(&self, name: &str, default: i64) -> Result<i64> {
@@ -173,7 +173,7 @@ impl<'a> Op<'a> {
     }
 
     pub fn optional_float(&self, name: &str) -> Result<Option<f64>> {
-        Ok(self.attribute(name, kind::FLOAT)?.map(|attribute| attribute.float.into()))
+        Ok(self.attribute(name, kind::FLOAT)?.map(|attribute| attribute.float().into()))
     }
 
     pub fn float(&self, name: &str, default: f64) -> Result<f64> {
@@ -194,7 +194,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.attribute(name, kind::TEXT)?.map(|attribute| String::from_utf8_lossy(&attribute.text).into()))
+        Ok(self
+            .attribute(name, kind::TEXT)?
+            .map(|attribute| String::from_utf8_lossy(attribute.text()).into()))
     }
 
     /// The first option is the default.
@@ -210,7 +212,7 @@ impl<'a> Op<'a> {
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, kind::TENSOR)?.and_then(|attribute| attribute.tensor.as_ref());
-        proto.map(|proto| tensor::read_tensor(proto, None, self.context.neighbours)).transpose()
+        proto.map(|proto| proto.values()).transpose()
     }
 
     /// The subgraph, and the values that it captures.
@@ -227,9 +229,9 @@ impl<'a> Op<'a> {
 pub fn describe_attributes(proto: &NodeProto) -> String {
     let describe = |attribute: &AttributeProto| {
         let value = match attribute.kind {
-            kind::FLOAT => attribute.float.to_string(),
-            kind::INT => attribute.int.to_string(),
-            kind::TEXT => String::from_utf8_lossy(&attribute.text).into(),
+            kind::FLOAT => attribute.float().to_string(),
+            kind::INT => attribute.int().to_string(),
+            kind::TEXT => String::from_utf8_lossy(attribute.text()).into(),
             kind::FLOATS => format!("{:?}", attribute.floats),
             kind::INTS => format!("{:?}", attribute.ints),
             _ => "…".into(),

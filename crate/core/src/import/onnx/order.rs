@@ -4,27 +4,17 @@ use super::proto::{GraphProto, NodeProto};
 use crate::error::Result;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-fn subgraphs(node: &NodeProto) -> impl Iterator<Item = &GraphProto> {
-    node.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
-}
-
-fn reads(node: &NodeProto) -> impl Iterator<Item = &str> {
+pub fn reads(node: &NodeProto) -> impl Iterator<Item = &str> {
     node.inputs
         .iter()
         .map(String::as_str)
         .filter(|name| !name.is_empty())
-        .chain(subgraphs(node).flat_map(captures))
+        .chain(node.subgraphs().flat_map(captures))
 }
 
 /// The names that a subgraph takes from the graphs around it.
 pub fn captures(graph: &GraphProto) -> Vec<&str> {
-    let given = graph
-        .inputs
-        .iter()
-        .map(|input| &input.name)
-        .chain(graph.initializers.iter().map(|tensor| &tensor.name));
-    let own: HashSet<&str> =
-        given.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).map(String::as_str).collect();
+    let own: HashSet<&str> = graph.defined_names().map(String::as_str).collect();
     let used =
         graph.nodes.iter().flat_map(reads).chain(graph.outputs.iter().map(|output| output.name.as_str()));
     used.filter(|name| !own.contains(name)).collect::<BTreeSet<_>>().into_iter().collect()

@@ -1,79 +1,27 @@
-//! The fields of ONNX's protobuf schema that we read.
+//! The fields of ONNX's protobuf schema that we read or change.
 
-use prost::Message;
+use super::kept::{Fields, Kept};
 
-#[derive(Clone, PartialEq, Message)]
-pub struct ModelProto {
-    #[prost(int64, tag = "1")]
-    pub ir_version: i64,
-    #[prost(message, repeated, tag = "8")]
-    pub opsets: Vec<OpsetProto>,
+macro_rules! messages {
+    ($($name:ident($fields:ident) {
+        $($(#[$doc:meta])* $field:ident: $type:ty = $tag:tt [$($kind:tt)+],)+
+    })+) => {$(
+        pub type $name = Kept<$fields>;
+
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub struct $fields {
+            $($(#[$doc])* #[prost($($kind)+, tag = $tag)] pub $field: $type,)+
+        }
+
+        impl Fields for $fields {
+            const TAGS: &[u32] = &[$($tag),+];
+        }
+    )+};
 }
 
 pub const MODEL_GRAPH: u32 = 7;
-
-#[derive(Clone, PartialEq, Message)]
-pub struct OpsetProto {
-    #[prost(string, tag = "1")]
-    pub domain: String,
-    #[prost(int64, tag = "2")]
-    pub version: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct GraphProto {
-    #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<NodeProto>,
-    #[prost(message, repeated, tag = "5")]
-    pub initializers: Vec<TensorProto>,
-    #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<ValueProto>,
-    #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<ValueProto>,
-    #[prost(bytes = "vec", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Vec<u8>>,
-}
-
 pub const GRAPH_INITIALIZER: u32 = 5;
-
-#[derive(Clone, PartialEq, Message)]
-pub struct NodeProto {
-    #[prost(string, repeated, tag = "1")]
-    pub inputs: Vec<String>,
-    #[prost(string, repeated, tag = "2")]
-    pub outputs: Vec<String>,
-    #[prost(string, tag = "3")]
-    pub name: String,
-    #[prost(string, tag = "4")]
-    pub op_type: String,
-    #[prost(message, repeated, tag = "5")]
-    pub attributes: Vec<AttributeProto>,
-    #[prost(string, tag = "7")]
-    pub domain: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct AttributeProto {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(float, tag = "2")]
-    pub float: f32,
-    #[prost(int64, tag = "3")]
-    pub int: i64,
-    #[prost(bytes = "vec", tag = "4")]
-    pub text: Vec<u8>,
-    #[prost(message, optional, boxed, tag = "5")]
-    pub tensor: Option<Box<TensorProto>>,
-    #[prost(message, optional, boxed, tag = "6")]
-    pub graph: Option<Box<GraphProto>>,
-    #[prost(float, repeated, tag = "7")]
-    pub floats: Vec<f32>,
-    #[prost(int64, repeated, tag = "8")]
-    pub ints: Vec<i64>,
-    /// One of [`attribute_kind`].
-    #[prost(int32, tag = "20")]
-    pub kind: i32,
-}
+pub const TENSOR_RAW: u32 = 9;
 
 pub mod attribute_kind {
     pub const FLOAT: i32 = 1;
@@ -85,75 +33,89 @@ pub mod attribute_kind {
     pub const INTS: i32 = 7;
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct TensorProto {
-    #[prost(int64, repeated, tag = "1")]
-    pub dims: Vec<i64>,
-    #[prost(int32, tag = "2")]
-    pub data_type: i32,
-    #[prost(float, repeated, tag = "4")]
-    pub floats: Vec<f32>,
-    #[prost(int32, repeated, tag = "5")]
-    pub int32s: Vec<i32>,
-    #[prost(int64, repeated, tag = "7")]
-    pub int64s: Vec<i64>,
-    #[prost(string, tag = "8")]
-    pub name: String,
-    #[prost(bytes = "vec", optional, tag = "9")]
-    pub raw: Option<Vec<u8>>,
-    #[prost(double, repeated, tag = "10")]
-    pub doubles: Vec<f64>,
-    #[prost(uint64, repeated, tag = "11")]
-    pub uint64s: Vec<u64>,
-    #[prost(message, repeated, tag = "13")]
-    pub external: Vec<EntryProto>,
-    #[prost(bool, tag = "14")]
-    pub is_external: bool,
-}
+messages! {
+    ModelProto(ModelFields) {
+        ir_version: i64 = 1 [int64],
+        opsets: Vec<OpsetProto> = 8 [message, repeated],
+    }
 
-pub const TENSOR_RAW: u32 = 9;
+    OpsetProto(OpsetFields) {
+        domain: String = 1 [string],
+        version: i64 = 2 [int64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct EntryProto {
-    #[prost(string, tag = "1")]
-    pub key: String,
-    #[prost(string, tag = "2")]
-    pub value: String,
-}
+    GraphProto(GraphFields) {
+        nodes: Vec<NodeProto> = 1 [message, repeated],
+        initializers: Vec<TensorProto> = 5 [message, repeated],
+        inputs: Vec<ValueProto> = 11 [message, repeated],
+        outputs: Vec<ValueProto> = 12 [message, repeated],
+        inner_values: Vec<ValueProto> = 13 [message, repeated],
+        sparse_initializers: Vec<Vec<u8>> = 15 [bytes = "vec", repeated],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct ValueProto {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, optional, tag = "2")]
-    pub kind: Option<TypeProto>,
-}
+    NodeProto(NodeFields) {
+        inputs: Vec<String> = 1 [string, repeated],
+        outputs: Vec<String> = 2 [string, repeated],
+        name: String = 3 [string],
+        op_type: String = 4 [string],
+        attributes: Vec<AttributeProto> = 5 [message, repeated],
+        domain: String = 7 [string],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct TypeProto {
-    /// Absent for sequences, maps and optionals.
-    #[prost(message, optional, tag = "1")]
-    pub tensor: Option<TensorTypeProto>,
-}
+    // Single values are optional, since ONNX tells a stated zero from an absent one.
+    AttributeProto(AttributeFields) {
+        name: String = 1 [string],
+        float: Option<f32> = 2 [float, optional],
+        int: Option<i64> = 3 [int64, optional],
+        text: Option<Vec<u8>> = 4 [bytes = "vec", optional],
+        tensor: Option<TensorProto> = 5 [message, optional],
+        graph: Option<GraphProto> = 6 [message, optional],
+        floats: Vec<f32> = 7 [float, repeated],
+        ints: Vec<i64> = 8 [int64, repeated],
+        /// One of [`attribute_kind`].
+        kind: i32 = 20 [int32],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct TensorTypeProto {
-    #[prost(int32, tag = "1")]
-    pub data_type: i32,
-    #[prost(message, optional, tag = "2")]
-    pub shape: Option<ShapeProto>,
-}
+    TensorProto(TensorFields) {
+        dims: Vec<i64> = 1 [int64, repeated, packed = "false"],
+        data_type: i32 = 2 [int32],
+        floats: Vec<f32> = 4 [float, repeated],
+        int32s: Vec<i32> = 5 [int32, repeated],
+        int64s: Vec<i64> = 7 [int64, repeated],
+        name: String = 8 [string],
+        raw: Option<Vec<u8>> = 9 [bytes = "vec", optional],
+        doubles: Vec<f64> = 10 [double, repeated],
+        uint64s: Vec<u64> = 11 [uint64, repeated],
+        external: Vec<EntryProto> = 13 [message, repeated],
+        is_external: bool = 14 [bool],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct ShapeProto {
-    #[prost(message, repeated, tag = "1")]
-    pub dims: Vec<DimProto>,
-}
+    EntryProto(EntryFields) {
+        key: String = 1 [string],
+        value: String = 2 [string],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct DimProto {
-    #[prost(int64, optional, tag = "1")]
-    pub size: Option<i64>,
-    #[prost(string, tag = "2")]
-    pub name: String,
+    ValueProto(ValueFields) {
+        name: String = 1 [string],
+        kind: Option<TypeProto> = 2 [message, optional],
+    }
+
+    TypeProto(TypeFields) {
+        /// Absent for sequences, maps and optionals.
+        tensor: Option<TensorTypeProto> = 1 [message, optional],
+    }
+
+    TensorTypeProto(TensorTypeFields) {
+        data_type: i32 = 1 [int32],
+        shape: Option<ShapeProto> = 2 [message, optional],
+    }
+
+    ShapeProto(ShapeFields) {
+        dims: Vec<DimProto> = 1 [message, repeated],
+    }
+
+    DimProto(DimFields) {
+        size: Option<i64> = 1 [int64, optional],
+        name: String = 2 [string],
+    }
 }

@@ -9,31 +9,41 @@ use crate::tensor::{ByteOrder, DType, Tensor, shape};
 /// Opens an external-data file by its path from the model's folder. The path has no `..` and no root.
 pub type Neighbours<'a> = &'a dyn Fn(&str) -> Result<File>;
 
+const TYPES: [(i32, DType); 17] = [
+    (1, DType::F32),
+    (2, DType::U8),
+    (3, DType::I8),
+    (4, DType::U16),
+    (5, DType::I16),
+    (6, DType::I32),
+    (7, DType::I64),
+    (9, DType::Bool),
+    (10, DType::F16),
+    (11, DType::F64),
+    (12, DType::U32),
+    (13, DType::U64),
+    (16, DType::Bf16),
+    (21, DType::U4),
+    (22, DType::I4),
+    (25, DType::U2),
+    (26, DType::I2),
+];
+
+pub fn type_code(dtype: DType) -> i32 {
+    TYPES.iter().find(|(_, known)| *known == dtype).map_or(0, |&(code, _)| code)
+}
+
 pub fn data_type(code: i64) -> Result<DType> {
-    let refuse = |name: &str| Err(unsupported!("the type {name} is not supported"));
-    Ok(match code {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        4 => DType::U16,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        9 => DType::Bool,
-        10 => DType::F16,
-        11 => DType::F64,
-        12 => DType::U32,
-        13 => DType::U64,
-        16 => DType::Bf16,
-        21 => DType::U4,
-        22 => DType::I4,
-        25 => DType::U2,
-        26 => DType::I2,
-        8 => return refuse("string"),
-        14 | 15 => return refuse("complex"),
-        17..=20 | 24 => return refuse("float8"),
-        23 => return refuse("float4"),
-        _ => return refuse(&format!("number {code}")),
+    let found = TYPES.iter().find(|&&(known, _)| i64::from(known) == code);
+    found.map(|&(_, dtype)| dtype).ok_or_else(|| {
+        let name = match code {
+            8 => "string",
+            14 | 15 => "complex",
+            17..=20 | 24 => "float8",
+            23 => "float4",
+            _ => &format!("number {code}"),
+        };
+        unsupported!("the type {name} is not supported")
     })
 }
 
@@ -100,6 +110,17 @@ pub fn read_tensor(proto: &TensorProto, raw: Option<&File>, neighbours: Neighbou
     }
 }
 
+fn no_neighbours(_: &str) -> Result<File> {
+    Err(unsupported!("only a model may have external data"))
+}
+
+impl TensorProto {
+    /// Reads a tensor that holds its own values.
+    pub fn values(&self) -> Result<Tensor> {
+        read_tensor(self, None, &no_neighbours)
+    }
+}
+
 impl StoredTensor {
     pub fn dtype(&self) -> Result<DType> {
         data_type(self.proto.data_type.into())
@@ -107,9 +128,7 @@ impl StoredTensor {
 
     /// Reads a tensor that is not part of a model.
     pub fn read(&self) -> Result<Tensor> {
-        read_tensor(&self.proto, self.raw.as_ref(), &|_| {
-            Err(unsupported!("only a model may have external data"))
-        })
+        read_tensor(&self.proto, self.raw.as_ref(), &no_neighbours)
     }
 }
 

@@ -1,0 +1,175 @@
+use crate::choice::{finite, one_of};
+use crate::files;
+use crate::reporting::ReportArguments;
+use crate::samples::{DataArguments, TaskArguments};
+use crate::threads::Threads;
+use anyhow::{Result, ensure};
+use quantscope_core::choice::Choice;
+use quantscope_core::compare::Comparison;
+use quantscope_core::data::{DataOptions, TaskKind};
+use quantscope_core::quantize::{Quantized, Quantizer, Source, Statistics};
+use quantscope_core::recipe::{Calibration, Fusion, Override, Placement, Recipe, Scheme};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The float model
+    float: PathBuf,
+    /// The ONNX file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Score on this data, and not on --data. May be repeated
+    #[arg(long, value_name = "[INPUT=]PATH")]
+    test_data: Vec<PathBuf>,
+    #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
+    recipe: RecipeArguments,
+    #[command(flatten)]
+    report: ReportArguments,
+    #[command(flatten)]
+    data: DataArguments,
+    #[command(flatten)]
+    task: TaskArguments,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recipe")]
+struct RecipeArguments {
+    /// Start from a saved recipe. Other flags change it
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
+    /// Save the whole recipe
+    #[arg(long, value_name = "FILE")]
+    save_recipe: Option<PathBuf>,
+    /// Bits of activations and weights. int8 is symmetric, w8 and w4 are weight-only, and float only prepares [default: 8a8w]
+    #[arg(long, value_parser = one_of::<Scheme>())]
+    scheme: Option<Scheme>,
+    /// One scale for each weight tensor, and not one per channel
+    #[arg(long)]
+    per_tensor: bool,
+    /// How many weights share a scale in w4 [default: 32]
+    #[arg(long, value_name = "N")]
+    block_size: Option<usize>,
+    /// Quantize every tensor (NPUs), or only the inputs of Conv and MatMul (CPUs) [default: inputs if the model has attention]
+    #[arg(long, value_parser = one_of::<Placement>())]
+    placement: Option<Placement>,
+    /// What counts as one unit with the layer before it: any activation, or only Relu and Clip [default: activations]
+    #[arg(long, value_parser = one_of::<Fusion>())]
+    fuse: Option<Fusion>,
+    /// How ranges are found [default: min-max]
+    #[arg(long, value_name = "METHOD", value_parser = one_of::<Calibration>())]
+    calibration: Option<Calibration>,
+    /// Calibrate by this percentile [default: 99.99]
+    #[arg(long, value_name = "P", value_parser = finite)]
+    percentile: Option<f64>,
+    /// Calibrate on the first N samples, and score on the others
+    #[arg(long, value_name = "N")]
+    calibration_samples: Option<NonZeroUsize>,
+    /// Leave embedding tables in float
+    #[arg(long)]
+    float_embeddings: bool,
+    /// Give nodes another scheme. NODES is a name, a pattern with * and ?, or op:TYPE. May be repeated, and the last wins
+    #[arg(long = "override", value_name = "NODES=SCHEME", value_parser = parse_override)]
+    overrides: Vec<Override>,
+    /// Leave nodes as they are, in float. May be repeated, and wins over --override
+    #[arg(long, value_name = "NODES")]
+    exclude: Vec<String>,
+    /// Fix a dynamic size, by its name or as INPUT:AXIS. May be repeated
+    #[arg(long, value_name = "NAME=SIZE")]
+    pin_dim: Vec<String>,
+    /// Turn an input into a constant. May be repeated
+    #[arg(long, value_name = "NAME=VALUES")]
+    pin_input: Vec<String>,
+}
+
+fn parse_override(text: &str) -> Result<Override, String> {
+    let parsed = text.rsplit_once('=').and_then(|(nodes, key)| {
+        Some(Override { nodes: nodes.into(), scheme: Scheme::from_key(key.trim())? })
+    });
+    let keys = || Scheme::ALL.iter().map(|scheme| scheme.key()).collect::<Vec<_>>().join(", ");
+    parsed.ok_or_else(|| format!("write it like op:Conv=16a8w, with one of {}", keys()))
+}
+
+impl RecipeArguments {
+    fn recipe(&self, data: DataOptions, task: Option<TaskKind>) -> Result<Recipe> {
+        let saved = self
+            .recipe
+            .as_ref()
+            .map_or(Ok(Recipe::default()), |path| anyhow::Ok(Recipe::read(&files::open(path)?)?))?;
+        let calibration = self
+            .calibration
+            .or(self.percentile.map(|_| Calibration::Percentile))
+            .unwrap_or(saved.calibration);
+        ensure!(
+            self.percentile.is_none() || calibration == Calibration::Percentile,
+            "--percentile does not apply to --calibration {}",
+            calibration.key()
+        );
+        let excluded =
+            self.exclude.iter().map(|nodes| Override { nodes: nodes.clone(), scheme: Scheme::Float });
+        Ok(Recipe {
+            scheme: self.scheme.unwrap_or(saved.scheme),
+            per_tensor: self.per_tensor || saved.per_tensor,
+            block_size: self.block_size.unwrap_or(saved.block_size),
+            placement: self.placement.unwrap_or(saved.placement),
+            fuse: self.fuse.unwrap_or(saved.fuse),
+            calibration,
+            percentile: self.percentile.unwrap_or(saved.percentile),
+            calibration_samples: self.calibration_samples.map(usize::from).or(saved.calibration_samples),
+            float_embeddings: self.float_embeddings || saved.float_embeddings,
+            overrides: saved.overrides.iter().chain(&self.overrides).cloned().chain(excluded).collect(),
+            pin_dims: [&saved.pin_dims[..], &self.pin_dim].concat(),
+            pin_inputs: [&saved.pin_inputs[..], &self.pin_input].concat(),
+            images: data.images.or(saved.images),
+            text: data.text.or(saved.text),
+            task: task.unwrap_or(saved.task),
+            ..saved
+        })
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let Arguments { float, output, test_data, data, task, threads, .. } = arguments;
+    let recipe = arguments.recipe.recipe(data.options(), task.task)?;
+    let source = Source::open(&files::open(float)?, &files::neighbours_of(float), &recipe)?;
+    let [calibration_options, scoring_options] = recipe.divide(data.options());
+    let calibration = data.open(&source.model, &data.data, &calibration_options, Vec::new())?;
+    let scoring = match &test_data[..] {
+        [] => data.open(&source.model, &data.data, &scoring_options, task.files()?)?,
+        paths => {
+            data.open(&source.model, paths, &DataOptions { skip: 0, ..scoring_options }, task.files()?)?
+        }
+    };
+    let external = output.with_added_extension("data");
+    let mut written = vec![output, &external];
+    // A recipe may be saved over the one that it started from.
+    written.extend(
+        arguments.recipe.save_recipe.iter().filter(|&path| arguments.recipe.recipe.as_ref() != Some(path)),
+    );
+    files::check_writable(written.into_iter().chain(arguments.report.paths()))?;
+    arguments.report.check()?;
+
+    let (quantizer, mut statistics) = (Quantizer::new(&source, &recipe, calibration)?, Statistics::default());
+    threads.merge_samples(
+        quantizer.samples(),
+        |sample| Ok(quantizer.observe(sample)?),
+        |sample, seen| statistics.add(sample, seen),
+    )?;
+    let location = external.file_name().unwrap_or_default().to_string_lossy();
+    let Quantized { encoded, mut summary } = quantizer.finish(&statistics, &location)?;
+    drop((quantizer, statistics));
+    encoded.external.iter().try_for_each(|weights| files::write(&external, weights))?;
+    files::write(output, &encoded.model)?;
+    if let Some(path) = &arguments.recipe.save_recipe {
+        files::write(path, recipe.to_json()?)?;
+    }
+
+    summary.held_out = !test_data.is_empty();
+    let quantized = encoded.load(&output.to_string_lossy())?;
+    arguments
+        .report
+        .present(&Comparison::new(source.model, quantized, scoring)?.describing(Some(summary)), threads)
+}

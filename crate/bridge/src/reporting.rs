@@ -1,0 +1,111 @@
+//! Measuring a comparison, and all that is then printed, written and gated.
+
+use crate::choice::{finite, one_of};
+use crate::files;
+use crate::threads::Threads;
+use anyhow::{Result, bail};
+use quantscope_core::compare::{Comparison, Totals};
+use quantscope_core::report;
+use quantscope_core::report::scene::Scene;
+use quantscope_core::report::text::printable;
+use quantscope_core::report::view::{Against, Metric, Scale, View, short};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Report")]
+pub struct ReportArguments {
+    /// Exit with status 1 if any output, or part of one, has a lower SQNR
+    #[arg(long, value_name = "DB", allow_negative_numbers = true, value_parser = finite)]
+    fail_under: Option<f64>,
+    /// Write the whole report
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write a table of layers and weights
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write the coloured graph
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// The metric to rank and colour by
+    #[arg(long, default_value = "sqnr_db", value_parser = one_of::<Metric>())]
+    metric: Metric,
+    /// What a layer adds (own), or all error up to it (total)
+    #[arg(long, default_value = "own", value_parser = one_of::<Against>())]
+    comparison: Against,
+    /// Mark each layer pass or fail on that metric. Without a value: SQNR 10, cosine 0.95, MSE 0.001
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true, value_parser = finite)]
+    threshold: Option<Option<f64>>,
+    /// How many layers to print
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+}
+
+impl ReportArguments {
+    fn view(&self) -> Result<View> {
+        let threshold = self.threshold.and_then(|given| given.or(self.metric.offered_threshold()));
+        if self.threshold.is_some() && threshold.is_none() {
+            bail!("{} has no usual threshold. Give a value after --threshold.", self.metric.label());
+        }
+        Ok(View { metric: self.metric, comparison: self.comparison, threshold })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.json, &self.csv, &self.svg].into_iter().flatten()
+    }
+
+    /// Fails before the work is done.
+    pub fn check(&self) -> Result<()> {
+        self.view()?;
+        files::check_writable(self.paths())
+    }
+
+    pub fn present(&self, comparison: &Comparison, threads: &Threads) -> Result<ExitCode> {
+        let mut totals = Totals::default();
+        threads.merge_samples(
+            comparison.samples(),
+            |sample| Ok(comparison.measure(sample)?),
+            |sample, scores| totals.add(sample, scores),
+        )?;
+        let report = comparison.report(&totals)?;
+        let scale = Scale::new(&report, self.view()?);
+        // A closed pipe must not stop the files from being written.
+        _ = std::io::stdout().write_all(report::text::render(&report, &scale, self.top).as_bytes());
+        if let Some(path) = &self.json {
+            files::write(path, report.to_json()?)?;
+        }
+        if let Some(path) = &self.csv {
+            files::write(path, report::csv::render(&report, &scale)?)?;
+        }
+        if let Some(path) = &self.svg {
+            files::write(path, report::svg::render(&report, &Scene::lay_out(&report.graph)?, &scale))?;
+        }
+        if !report.problems.is_empty() {
+            bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));
+        }
+        let Some(gate) = self.fail_under else { return Ok(ExitCode::SUCCESS) };
+        let missed = report.outputs_under(gate);
+        for output in &missed {
+            let part = if output.worst_tensor == output.tensor {
+                String::new()
+            } else {
+                format!(" in \"{}\"", output.worst_tensor)
+            };
+            let found = match output.worst_sqnr_db.0 {
+                sqnr if sqnr < gate && output.total.non_finite == 0 => {
+                    format!("has {} dB{part}", short(sqnr))
+                }
+                _ => format!("is unscored or not finite{part}"),
+            };
+            eprintln!(
+                "{}",
+                printable(&format!(
+                    "gate missed: output \"{}\" {found}, and {gate} dB is required",
+                    output.tensor
+                ))
+            );
+        }
+        Ok(ExitCode::from(u8::from(!missed.is_empty())))
+    }
+}

@@ -1,0 +1,232 @@
+//! From an image file to a model's input: resize, crop, scale, normalize and lay out.
+
+use super::decoders::Decoders;
+use super::input::Input;
+use super::options::{ChannelOrder, ImageLayout, ImageOptions, Interpolation};
+use crate::choice::Choice;
+use crate::error::Result;
+use crate::graph::Dim;
+use crate::limits::{MAX_IMAGE_PIXELS, MAX_TABLE_BYTES};
+use crate::source::File;
+use crate::tensor::{DType, Tensor, allocate};
+
+const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
+const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
+/// The share of the resized side that is kept: 224 of 256.
+const IMAGENET_CROP: f64 = 0.875;
+
+#[derive(Clone, Copy)]
+enum Resize {
+    ShorterSide(usize),
+    Exact([usize; 2]),
+}
+
+pub struct Preprocessing {
+    /// `None` if the input has no batch axis.
+    pub batch: Option<usize>,
+    resize: Option<Resize>,
+    crop: Option<[usize; 2]>,
+    interpolation: Interpolation,
+    pixel_max: f64,
+    /// The mean and deviation of each channel.
+    channels: Vec<[f64; 2]>,
+    order: ChannelOrder,
+    layout: ImageLayout,
+    dtype: DType,
+}
+
+fn fixed(dim: &Dim) -> Option<usize> {
+    if let Dim::Fixed(size) = dim { Some(*size) } else { None }
+}
+
+fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
+    match stated {
+        None => Ok(None),
+        Some(&[side @ (1..)]) => Ok(Some([side; 2])),
+        Some(&[height @ (1..), width @ (1..)]) => Ok(Some([height, width])),
+        Some(other) => Err(invalid!("the {what} size {other:?} must be one side, or a height and a width")),
+    }
+}
+
+impl Preprocessing {
+    pub fn new(input: &Input, options: &ImageOptions) -> Result<Preprocessing> {
+        let Input { name, declared, assumed } = input;
+        let misfit = |advice: &str| invalid!("input \"{name}\" is {declared}. {advice}.");
+        let (batch, dims) = match assumed.as_deref() {
+            Some([batch, dims @ ..]) if dims.len() == 3 => (Some(fixed(batch).unwrap_or(1).max(1)), dims),
+            Some(dims) if dims.len() == 3 => (None, dims),
+            _ => return Err(misfit("Images need channels, a height and a width")),
+        };
+        let has_channels = |axis: usize| matches!(dims[axis], Dim::Fixed(1 | 3));
+        let layout = match (options.layout, has_channels(0), has_channels(2)) {
+            (Some(layout), ..) => layout,
+            (_, true, false) => ImageLayout::Nchw,
+            (_, false, true) => ImageLayout::Nhwc,
+            _ => return Err(misfit("State the layout, nchw or nhwc")),
+        };
+        let [channels, height, width] =
+            if layout == ImageLayout::Nchw { [0, 1, 2] } else { [2, 0, 1] }.map(|axis| fixed(&dims[axis]));
+        let count = Some(channels.unwrap_or(3)).filter(|count| matches!(count, 1 | 3));
+        let count =
+            count.ok_or_else(|| misfit(&format!("In {} that is not 1 or 3 channels", layout.key())))?;
+
+        let wanted = height.zip(width).map(<[usize; 2]>::from);
+        let mut crop = size_in(options.crop.as_deref(), "crop")?;
+        let resize = match (size_in(options.resize.as_deref(), "resize")?, options.resize.as_deref()) {
+            (_, Some(&[side])) => Some(Resize::ShorterSide(side)),
+            (Some(size), _) => Some(Resize::Exact(size)),
+            _ if options.preset.is_some() => {
+                let [height, width] = crop.or(wanted).unwrap_or([224; 2]);
+                Some(Resize::ShorterSide((height.max(width) as f64 / IMAGENET_CROP) as usize))
+            }
+            _ => wanted.filter(|_| crop.is_none()).map(Resize::Exact),
+        };
+        crop = crop.or(wanted).or(options.preset.map(|_| [224; 2]));
+        if crop.is_some_and(|[rows, columns]| {
+            height.is_some_and(|size| size != rows) || width.is_some_and(|size| size != columns)
+        }) {
+            return Err(misfit("The crop must have that height and width"));
+        }
+        let (order, interpolation) =
+            (options.channels.unwrap_or_default(), options.interpolation.unwrap_or_default());
+        let (pixel_max, channels) =
+            normalization(options, count, order, declared.dtype).map_err(|error| misfit(&error.message))?;
+        Ok(Preprocessing {
+            batch,
+            resize,
+            crop,
+            interpolation,
+            pixel_max,
+            channels,
+            order,
+            layout,
+            dtype: declared.dtype,
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        let resize = match self.resize {
+            None => "not resized".into(),
+            Some(Resize::ShorterSide(side)) => {
+                format!("shorter side to {side} ({})", self.interpolation.key())
+            }
+            Some(Resize::Exact([height, width])) => {
+                format!("stretched to {height}x{width} ({})", self.interpolation.key())
+            }
+        };
+        let is_crop = |crop: &[usize; 2]| !matches!(self.resize, Some(Resize::Exact(size)) if size == *crop);
+        let crop = self
+            .crop
+            .filter(is_crop)
+            .map_or(String::new(), |[height, width]| format!(", centre {height}x{width}"));
+        let [mean, std] =
+            [0, 1].map(|index| self.channels.iter().map(|channel| channel[index]).collect::<Vec<_>>());
+        let colour = if self.channels.len() == 1 { "grey" } else { self.order.key() };
+        format!(
+            "{resize}{crop}, {colour} from 0 to {}, mean {mean:?}, std {std:?}, {}",
+            self.pixel_max,
+            self.layout.key()
+        )
+    }
+
+    /// One image, with no batch axis.
+    pub fn apply(&self, file: &File, decoders: &dyn Decoders) -> Result<Tensor> {
+        let unreadable = |cause: String| invalid!("it cannot be read as JPEG or PNG: {cause}");
+        if file.size() > MAX_TABLE_BYTES {
+            return Err(error!(TooLarge, "it is past the limit of 256 MiB for an image"));
+        }
+        let bytes = file.read_all()?;
+        let [height @ (1..), width @ (1..)] = decoders.image_size(&bytes).map_err(unreadable)?[..] else {
+            return Err(invalid!("it is empty"));
+        };
+        let [height, width] = match self.resize {
+            None => [height, width].map(u64::from),
+            Some(Resize::Exact(size)) => size.map(|side| side as u64),
+            Some(Resize::ShorterSide(side)) => [height, width]
+                .map(|own| u64::from(own).saturating_mul(side as u64) / u64::from(height.min(width))),
+        };
+        if height.saturating_mul(width) > MAX_IMAGE_PIXELS {
+            return Err(error!(
+                TooLarge,
+                "it would be {height}x{width}, past the limit of {MAX_IMAGE_PIXELS} pixels"
+            ));
+        }
+        let pixels = decoders
+            .image_pixels(&bytes, height as u32, width as u32, self.interpolation.key())
+            .map_err(unreadable)?;
+        let (height, width) = (height as usize, width as usize);
+        let [rows, columns] = self.crop.unwrap_or([height, width]);
+        ensure!(
+            rows <= height && columns <= width,
+            "it is {height}x{width} when a crop of {rows}x{columns} is taken. Resize it to at least that."
+        );
+        // Halves go to even, as in torchvision.
+        let [top, left] =
+            [height - rows, width - columns].map(|spare| (spare as f64 / 2.0).round_ties_even() as usize);
+
+        let mut values: Vec<f32> = allocate(rows * columns * self.channels.len())?;
+        for row in pixels.as_chunks::<3>().0.chunks(width).skip(top).take(rows) {
+            for &[red, green, blue] in &row[left..left + columns] {
+                let levels = match self.order {
+                    _ if self.channels.len() == 1 => {
+                        [(0.299 * f64::from(red) + 0.587 * f64::from(green) + 0.114 * f64::from(blue))
+                            .round(); 3]
+                    }
+                    ChannelOrder::Rgb => [red, green, blue].map(f64::from),
+                    ChannelOrder::Bgr => [blue, green, red].map(f64::from),
+                };
+                values.extend(
+                    levels
+                        .iter()
+                        .zip(&self.channels)
+                        .map(|(level, [mean, std])| ((level * self.pixel_max / 255.0 - mean) / std) as f32),
+                );
+            }
+        }
+        let image = Tensor::new(DType::F32, &[rows, columns, self.channels.len()], values)?;
+        (if self.layout == ImageLayout::Nchw { image.transpose(&[2, 0, 1])? } else { image }).cast(self.dtype)
+    }
+}
+
+/// The value of white, and each channel's mean and deviation. Wrong ones are a common cause of lost accuracy, so none are assumed.
+fn normalization(
+    options: &ImageOptions,
+    count: usize,
+    order: ChannelOrder,
+    dtype: DType,
+) -> Result<(f64, Vec<[f64; 2]>)> {
+    let is_stated = options.mean.is_some() || options.std.is_some() || options.pixel_max.is_some();
+    if !dtype.is_float() {
+        ensure!(
+            !is_stated && dtype.range().1 >= 255,
+            "Only floats can be normalized, and only uint8 or wider integers hold plain pixels"
+        );
+        return Ok((255.0, vec![[0.0, 1.0]; count]));
+    }
+    ensure!(
+        is_stated || options.preset.is_some(),
+        "State how its images are normalized: by the preset imagenet, or by a mean and a deviation (0 and 1 leave pixels from 0 to 1)"
+    );
+    let stated = || options.mean.iter().chain(&options.std).flatten();
+    let pixel_max = options.pixel_max.unwrap_or(if stated().any(|&value| value > 1.0) { 255.0 } else { 1.0 });
+    let per_channel = |stated: &Option<Vec<f64>>, mut preset: [f64; 3], neutral: f64| {
+        if order == ChannelOrder::Bgr {
+            preset.reverse();
+        }
+        let fallback = options.preset.map_or(vec![neutral], |_| preset.map(|value| value * pixel_max).into());
+        let values = stated.clone().unwrap_or(fallback);
+        ensure!(
+            [1, count].contains(&values.len()),
+            "Give one mean and deviation for all of its {count} channel(s), or one for each"
+        );
+        Ok(values.into_iter().cycle().take(count))
+    };
+    let (mean, std) =
+        (per_channel(&options.mean, IMAGENET_MEAN, 0.0)?, per_channel(&options.std, IMAGENET_STD, 1.0)?);
+    let channels: Vec<[f64; 2]> = mean.zip(std).map(<[f64; 2]>::from).collect();
+    ensure!(
+        pixel_max > 0.0 && channels.iter().all(|[_, std]| *std > 0.0),
+        "The deviation and the value of white must be above 0"
+    );
+    Ok((pixel_max, channels))
+}

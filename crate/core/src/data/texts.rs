@@ -1,0 +1,227 @@
+//! Texts as samples. A question whose passage is too long for the model takes several rows, one per window.
+
+use super::input::{Input, list_names};
+use super::labels::Labels;
+use super::options::DataOptions;
+use super::records::{Record, Records};
+use super::tokens::{Token, Tokenizer};
+use super::{Item, Samples, describe_span};
+use crate::error::Result;
+use crate::graph::Dim;
+use crate::limits::MAX_TOKENS;
+use crate::source::File;
+use crate::tensor::{DType, Tensor, shape};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// What BERT-style models take, and are given for questions.
+const USUAL_LENGTH: usize = 512;
+const USUAL_QUESTION_LENGTH: usize = 384;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Feed {
+    Ids,
+    Mask,
+    TypeIds,
+    Positions,
+}
+
+/// One view of a passage.
+pub struct Window {
+    pub passage: Arc<str>,
+    /// For each token, its bytes if it is in the passage.
+    pub places: Vec<Option<Range<usize>>>,
+    pub answers: Option<Vec<String>>,
+    pub is_last: bool,
+    /// Some questions of the set have no answer, so the model may give none.
+    pub may_abstain: bool,
+}
+
+pub struct Texts {
+    file: File,
+    records: Records,
+    pub span: Range<usize>,
+    /// Each a record, and which of its tokens to keep if that is a window.
+    rows: Vec<(usize, Option<[Range<usize>; 2]>)>,
+    tokenizer: Tokenizer,
+    feeds: Vec<(Feed, DType)>,
+    batch: usize,
+    limit: usize,
+    /// Every row is padded to the limit.
+    is_padded: bool,
+    may_abstain: bool,
+}
+
+fn feed_of(input: &Input) -> Feed {
+    let name = input.name.to_lowercase();
+    let kinds = [
+        ("mask", Feed::Mask),
+        ("type", Feed::TypeIds),
+        ("segment", Feed::TypeIds),
+        ("position", Feed::Positions),
+    ];
+    kinds.into_iter().find(|(word, _)| name.contains(word)).map_or(Feed::Ids, |(_, feed)| feed)
+}
+
+/// The fixed batch size and length that the inputs have, if any.
+fn fixed_sizes(inputs: &[Input]) -> Result<[Option<usize>; 2]> {
+    let mut sizes = [None; 2];
+    for Input { name, declared, assumed } in inputs {
+        ensure!(
+            assumed.as_ref().is_none_or(|dims| dims.len() == 2),
+            "input \"{name}\" is {declared}, but tokens need a batch and a length. Save the inputs as .npz."
+        );
+        for (size, dim) in sizes.iter_mut().zip(assumed.iter().flatten()) {
+            *size = if let Dim::Fixed(fixed @ 1..) = dim { Some(*fixed) } else { *size };
+        }
+    }
+    Ok(sizes)
+}
+
+impl Texts {
+    pub fn open(file: &File, tokenizer: Tokenizer, inputs: &[Input], options: &DataOptions) -> Result<Texts> {
+        let records = Records::read(file, options)?;
+        let [batch, fixed_length] = fixed_sizes(inputs)?;
+        let feeds: Vec<(Feed, DType)> =
+            inputs.iter().map(|input| (feed_of(input), input.declared.dtype)).collect();
+        let takes_ids: Vec<DType> =
+            feeds.iter().filter(|(feed, _)| *feed == Feed::Ids).map(|&(_, dtype)| dtype).collect();
+        ensure!(
+            matches!(takes_ids[..], [dtype] if dtype.bits() >= 32),
+            "text feeds one input of ids, and others with mask, type, segment or position in their names. The model has {}.",
+            list_names(inputs)
+        );
+        if let Some((fixed, stated)) =
+            fixed_length.zip(options.text.length).filter(|(fixed, stated)| fixed != stated)
+        {
+            return Err(invalid!("a length of {stated} was asked for, but the model takes {fixed} tokens"));
+        }
+        let length = fixed_length.or(options.text.length);
+        let usual = if records.are_questions { USUAL_QUESTION_LENGTH } else { USUAL_LENGTH };
+        let limit = length.or(tokenizer.most_tokens).unwrap_or(usual);
+        if length.is_some_and(|length| length > MAX_TOKENS) {
+            return Err(error!(TooLarge, "a length of {limit} is past the limit of {MAX_TOKENS} tokens"));
+        }
+
+        let (span, mut rows) = (options.span(records.records.len()), Vec::new());
+        for index in span.clone() {
+            let Record { name, first, second, .. } = &records.records[index];
+            if records.are_questions {
+                let windows = tokenizer
+                    .encode(first, second.as_deref())
+                    .and_then(|tokens| tokens.windows(limit, options.text.overlap));
+                rows.extend(
+                    windows
+                        .map_err(|error| error.within(name))?
+                        .into_iter()
+                        .map(|window| (index, Some(window))),
+                );
+            } else {
+                rows.push((index, None));
+            }
+        }
+        let may_abstain =
+            records.records.iter().any(|record| record.answers.as_ref().is_some_and(Vec::is_empty));
+        let (file, batch, is_padded) = (file.clone(), batch.unwrap_or(1), length.is_some());
+        Ok(Texts { file, records, span, rows, tokenizer, feeds, batch, limit, is_padded, may_abstain })
+    }
+
+    pub fn are_questions(&self) -> bool {
+        self.records.are_questions
+    }
+
+    pub fn total(&self) -> usize {
+        self.records.records.len()
+    }
+
+    pub fn labels(&self) -> Option<Labels> {
+        let labels =
+            self.records.records.iter().map(|record| record.label.clone()).collect::<Option<Vec<_>>>()?;
+        Some(Labels::new(labels, self.file.name()))
+    }
+
+    fn rows_of(&self, sample: usize) -> Range<usize> {
+        sample * self.batch..self.rows.len().min((sample + 1) * self.batch)
+    }
+
+    fn tokens(&self, row: usize) -> Result<Vec<Token>> {
+        let (record, window) = &self.rows[row];
+        let Record { name, first, second, .. } = &self.records.records[*record];
+        let tokens = self.tokenizer.encode(first, second.as_deref());
+        let kept = tokens
+            .and_then(|tokens| Ok(tokens.part(&window.clone().map_or_else(|| tokens.cut(self.limit), Ok)?)));
+        kept.map_err(|error| error.within(format_args!("{}, {name}", self.file.path)))
+    }
+}
+
+impl Samples for Texts {
+    fn count(&self) -> usize {
+        self.rows.len().div_ceil(self.batch)
+    }
+
+    fn reading(&self) -> String {
+        let part =
+            describe_span(&self.span, self.total(), "rows").unwrap_or(format!("{} row(s)", self.total()));
+        let windows = if self.rows.len() > self.span.len() {
+            format!(" in {} windows", self.rows.len())
+        } else {
+            String::new()
+        };
+        let length = if self.is_padded { "padded to" } else { "of up to" };
+        format!(
+            "{} of {}: {part}{windows}, {length} {} tokens",
+            self.records.described,
+            self.file.name(),
+            self.limit
+        )
+    }
+
+    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
+        let rows = self.rows_of(index).map(|row| self.tokens(row)).collect::<Result<Vec<_>>>()?;
+        let length = if self.is_padded { self.limit } else { rows.iter().map(Vec::len).max().unwrap_or(0) };
+        let tensor = |&(feed, dtype): &(Feed, DType)| {
+            let mut values = shape::filled(&[self.batch, length], 0i64)?;
+            // A last batch that is not full is filled with repeats.
+            for (row, tokens) in values.chunks_mut(length.max(1)).zip(rows.iter().cycle()) {
+                for (place, value) in row.iter_mut().enumerate() {
+                    *value = match (feed, tokens.get(place)) {
+                        (Feed::Ids, token) => token.map_or(self.tokenizer.pad_id, |token| token.id).into(),
+                        (Feed::Mask, token) => token.is_some().into(),
+                        (Feed::TypeIds, token) => token.map_or(0, |token| token.type_id).into(),
+                        (Feed::Positions, _) => place as i64,
+                    };
+                }
+            }
+            Tensor::collect(dtype, &[self.batch, length], &values)
+        };
+        self.feeds.iter().map(tensor).collect()
+    }
+
+    fn items(&self, index: usize, _: usize) -> Result<Vec<Item>> {
+        let item = |row: usize| {
+            let record = self.rows[row].0;
+            let Record { name, second, answers, .. } = &self.records.records[record];
+            let window = second.clone().filter(|_| self.are_questions()).map(|passage| {
+                let places = self
+                    .tokens(row)?
+                    .into_iter()
+                    .map(|token| (token.text == 2).then_some(token.bytes))
+                    .collect();
+                let is_last = self.rows.get(row + 1).is_none_or(|(next, _)| *next != record);
+                Ok(Window {
+                    passage,
+                    places,
+                    answers: answers.clone(),
+                    is_last,
+                    may_abstain: self.may_abstain,
+                })
+            });
+            Ok(Item { name: name.clone(), row: record, window: window.transpose()? })
+        };
+        self.rows_of(index).map(item).collect()
+    }
+
+    fn label(&self, index: usize) -> String {
+        format!("{}, {}", self.file.path, self.records.records[self.rows[self.rows_of(index).start].0].name)
+    }
+}

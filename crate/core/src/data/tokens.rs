@@ -1,0 +1,132 @@
+//! A `tokenizer.json`, and the cutting of its tokens to a model's length.
+
+use super::decoders::{Decoders, Encode};
+use crate::error::Result;
+use crate::limits::MAX_TABLE_BYTES;
+use crate::source::File;
+use serde::Deserialize;
+use std::ops::Range;
+
+#[derive(Clone)]
+pub struct Token {
+    pub id: u32,
+    pub type_id: u32,
+    /// 1 or 2 for the first or second text, and 0 for a mark that the tokenizer adds.
+    pub text: u32,
+    pub bytes: Range<usize>,
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    truncation: Option<Truncation>,
+    padding: Option<Padding>,
+    #[serde(default)]
+    added_tokens: Vec<Added>,
+}
+
+#[derive(Deserialize)]
+struct Truncation {
+    max_length: usize,
+}
+
+#[derive(Deserialize)]
+struct Padding {
+    pad_id: u32,
+}
+
+#[derive(Deserialize)]
+struct Added {
+    id: u32,
+    content: String,
+}
+
+pub struct Tokenizer {
+    encode: Encode,
+    pub path: String,
+    pub pad_id: u32,
+    pub most_tokens: Option<usize>,
+}
+
+impl Tokenizer {
+    pub fn read(file: &File, decoders: &dyn Decoders) -> Result<Tokenizer> {
+        let json = file.read_text(MAX_TABLE_BYTES).map_err(|error| error.within(&file.path))?;
+        let unreadable = |cause: String| {
+            invalid!("{}: it cannot be read as a Hugging Face tokenizer.json: {cause}", file.path)
+        };
+        let settings: Settings =
+            serde_json::from_str(&json).map_err(|error| unreadable(error.to_string()))?;
+        let pad_token =
+            settings.added_tokens.iter().find(|token| matches!(&*token.content, "[PAD]" | "<pad>"));
+        Ok(Tokenizer {
+            encode: decoders.tokenizer(&json).map_err(unreadable)?,
+            path: file.path.clone(),
+            pad_id: settings
+                .padding
+                .map(|padding| padding.pad_id)
+                .or(pad_token.map(|token| token.id))
+                .unwrap_or(0),
+            most_tokens: settings.truncation.map(|truncation| truncation.max_length),
+        })
+    }
+
+    pub fn encode(&self, first: &str, second: Option<&str>) -> Result<Tokens> {
+        let numbers = (self.encode)(first, second)
+            .map_err(|cause| invalid!("{} cannot split it into tokens: {cause}", self.path))?;
+        let token = |&[id, type_id, text, start, end]: &[u32; 5]| Token {
+            id,
+            type_id,
+            text,
+            bytes: start as usize..end as usize,
+        };
+        Ok(Tokens(numbers.as_chunks().0.iter().map(token).collect()))
+    }
+}
+
+pub struct Tokens(Vec<Token>);
+
+impl Tokens {
+    /// How many tokens each text has, and how many the two may have in all.
+    fn room(&self, limit: usize) -> Result<([usize; 2], usize)> {
+        let count = |text: u32| self.0.iter().filter(|token| token.text == text).count();
+        ensure!(
+            limit > count(0) + 1,
+            "a length of {limit} leaves no room beside the tokenizer's {} marks",
+            count(0)
+        );
+        Ok(([count(1), count(2)], limit - count(0)))
+    }
+
+    /// Every mark, and these tokens of each text.
+    pub fn part(&self, kept: &[Range<usize>; 2]) -> Vec<Token> {
+        let mut seen = [0; 2];
+        let mut keeps = |token: &&Token| {
+            let Some(text) = (token.text as usize).checked_sub(1) else { return true };
+            seen[text] += 1;
+            kept[text].contains(&(seen[text] - 1))
+        };
+        self.0.iter().filter(&mut keeps).cloned().collect()
+    }
+
+    /// Cuts the longer text first.
+    pub fn cut(&self, limit: usize) -> Result<[Range<usize>; 2]> {
+        let ([first, second], room) = self.room(limit)?;
+        let shorter = first.min(second).min(room / 2);
+        Ok(if first > second { [0..room - shorter, 0..shorter] } else { [0..shorter, 0..room - shorter] })
+    }
+
+    /// The question with each window of its passage. A question is cut only if it leaves under a quarter of the room.
+    pub fn windows(&self, limit: usize, overlap: Option<usize>) -> Result<Vec<[Range<usize>; 2]>> {
+        const USUAL_OVERLAP: usize = 128;
+        let ([question, passage], room) = self.room(limit)?;
+        let question = question.min(room - room.div_ceil(4).min(passage.max(1)));
+        let width = room - question;
+        let overlap = overlap.unwrap_or(USUAL_OVERLAP.min(width / 2));
+        ensure!(
+            overlap < width || passage <= width,
+            "its passage has windows of {width} tokens, which cannot overlap by {overlap}"
+        );
+        let step = width.saturating_sub(overlap).max(1);
+        let count = 1 + passage.saturating_sub(width).div_ceil(step);
+        Ok((0..count).map(|window| [0..question, window * step..window * step + width]).collect())
+    }
+}

@@ -1,0 +1,130 @@
+//! What tensors carry: activations, or masks and other bookkeeping, which must stay exact.
+
+use super::calibrate::Statistics;
+use super::select::is_lookup;
+use crate::align::{Class, Skeleton};
+use crate::graph::{Graph, Node, Role, ValueId};
+use crate::tensor::DType;
+
+/// On its way to a softmax, a value this large is there to mask.
+const MASK_MAGNITUDE: f32 = 1e3;
+/// A value this large is a mask wherever it goes.
+const CERTAIN_MASK_MAGNITUDE: f32 = 1e9;
+
+/// How many leading operands an operator multiplies together. Conv and MatMul have two.
+pub fn factors(node: &Node) -> usize {
+    match &*node.op {
+        "Attention" => 3,
+        "Einsum" if node.inputs.len() > 1 => node.inputs.len(),
+        _ if node.role.is_linear() => 2,
+        _ => 0,
+    }
+}
+
+/// For each value, whether it descends from a float or image input, a table or a layer with weights.
+/// Other floats, such as sizes and positions, are whole numbers in disguise.
+pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
+    let graph = skeleton.graph;
+    let facts = |value: ValueId| skeleton.probe.facts[value].as_ref();
+    let mut found = vec![false; graph.values.len()];
+    for &input in &graph.inputs {
+        found[input] = facts(input)
+            .is_some_and(|facts| facts.dtype.is_float() || facts.dtype == DType::U8 && facts.shape.len() > 2);
+    }
+    for node in &graph.nodes {
+        // Rotary embeddings multiply positions by frequencies, with nothing to sum over.
+        let sums = node.op != "MatMul"
+            || node.operand(0).and_then(facts).is_some_and(|facts| facts.shape.last() != Some(&1));
+        let is_layer = factors(node) > 0
+            && sums
+            && node.output().is_some_and(|output| skeleton.classes[output] == Class::Data);
+        let carries = is_layer
+            || is_lookup(graph, node)
+            || node.role != Role::Shape && node.reads().any(|value| found[value]);
+        node.writes().for_each(|value| {
+            found[value] = carries && facts(value).is_some_and(|facts| facts.dtype != DType::Bool)
+        });
+    }
+    found
+}
+
+/// The operands that reach a node's result with their magnitude, as a mask does.
+fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
+    let slots = match (node.role, &*node.op) {
+        (Role::Add | Role::Sub | Role::Mul | Role::Concat, _) | (_, "Max" | "Min" | "If" | "Loop") => {
+            0..node.inputs.len()
+        }
+        (Role::Copy | Role::Cast | Role::Reshape | Role::Move | Role::Div, _)
+        | (_, "Neg" | "Trilu" | "Clip") => 0..1,
+        (_, "Where") => 1..3,
+        (_, "Gemm") => 2..3,
+        (_, "Pad" | "ScatterND" | "ScatterElements") => 0..3,
+        _ => 0..0,
+    };
+    slots.filter_map(|slot| node.operand(slot))
+}
+
+fn softmax_input(node: &Node) -> Option<ValueId> {
+    match &*node.op {
+        "Softmax" | "LogSoftmax" => node.operand(0),
+        "Attention" => node.operand(3),
+        _ => None,
+    }
+}
+
+fn reaches_softmax(graph: &Graph) -> Vec<bool> {
+    let mut reaches = vec![false; graph.values.len()];
+    for node in graph.nodes.iter().rev() {
+        softmax_input(node).into_iter().for_each(|value| reaches[value] = true);
+        if node.writes().any(|value| reaches[value]) {
+            carried(node).for_each(|value| reaches[value] = true);
+        }
+    }
+    reaches
+}
+
+/// Whether two computed tensors are multiplied on the way to a softmax.
+pub fn has_attention(skeleton: &Skeleton) -> bool {
+    let reaches = reaches_softmax(skeleton.graph);
+    skeleton.graph.nodes.iter().any(|node| {
+        let computed =
+            |slot: usize| node.operand(slot).is_some_and(|value| skeleton.classes[value] == Class::Data);
+        node.op == "Attention"
+            || factors(node) > 0 && computed(0) && computed(1) && node.writes().any(|value| reaches[value])
+    })
+}
+
+/// For each value, whether it may hold a mask's constant. The graph decides as well as the
+/// calibration data, which may have had nothing to mask.
+pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
+    let (graph, reaches) = (skeleton.graph, reaches_softmax(skeleton.graph));
+    let is_huge = |value: ValueId, magnitude: f32| {
+        magnitude >= if reaches[value] { MASK_MAGNITUDE } else { CERTAIN_MASK_MAGNITUDE }
+    };
+    let peak = |value: ValueId| {
+        let small = skeleton.probe.kept[value].as_ref().filter(|_| skeleton.classes[value] < Class::Data);
+        let values = graph.constant(value).or(small)?.values::<f32>().ok()?;
+        Some(values.iter().fold(0.0, |peak, value| value.abs().max(peak)))
+    };
+    let mut masked = vec![false; graph.values.len()];
+    for &input in &graph.inputs {
+        // An additive mask is zero where it hides nothing.
+        masked[input] = statistics.extremes(input).is_some_and(|range| {
+            range.high <= 0.0 && reaches[input] && (range.low == 0.0 || is_huge(input, -range.low))
+        });
+    }
+    for node in &graph.nodes {
+        for value in carried(node) {
+            masked[value] |= peak(value).is_some_and(|peak| is_huge(value, peak));
+        }
+        let is_filled = node.op == "ConstantOfShape";
+        let carries = carried(node).any(|value| masked[value]);
+        for value in node.writes() {
+            let seen = statistics.extremes(value).is_some_and(|range| {
+                -range.low >= CERTAIN_MASK_MAGNITUDE || is_filled && is_huge(value, range.magnitude())
+            });
+            masked[value] = carries || seen;
+        }
+    }
+    masked
+}

@@ -1,0 +1,142 @@
+//! The integer grids of each scheme, which follow ExecuTorch's recipes for Qualcomm's NPUs.
+
+use crate::error::Result;
+use crate::recipe::Scheme;
+use crate::tensor::{DType, Granularity, Grid, Tensor, shape};
+use serde::{Deserialize, Serialize};
+
+/// Qualcomm's runtime takes no narrower range.
+const LEAST_RANGE: f32 = 1e-4;
+
+/// It always holds zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Range {
+    pub low: f32,
+    pub high: f32,
+}
+
+impl Range {
+    /// Infinite if any value is not finite.
+    pub fn of(values: &[f32]) -> Range {
+        // Magnitudes order as their bits do, with NaN above all, and integers vectorize.
+        let (high, low) = values.iter().fold((0, 0), |(high, low): (i32, i32), value| {
+            let bits = value.to_bits() as i32;
+            (high.max(bits), low.max(bits ^ i32::MIN))
+        });
+        let magnitude = |bits: i32| f32::from_bits((bits as u32).min(f32::INFINITY.to_bits()));
+        Range { low: -magnitude(low), high: magnitude(high) }
+    }
+
+    pub fn magnitude(self) -> f32 {
+        self.high.max(-self.low)
+    }
+
+    pub fn union(self, other: Range) -> Range {
+        Range { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    pub code: DType,
+    pub symmetric: bool,
+}
+
+impl Format {
+    pub const fn symmetric(code: DType) -> Format {
+        Format { code, symmetric: true }
+    }
+
+    pub fn of_activations(scheme: Scheme) -> Option<Format> {
+        match scheme {
+            Scheme::A8W8 => Some(Format { code: DType::U8, symmetric: false }),
+            Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 => {
+                Some(Format { code: DType::U16, symmetric: false })
+            }
+            Scheme::Int8 => Some(Format::symmetric(DType::I8)),
+            Scheme::Fp16 | Scheme::W8 | Scheme::W4 | Scheme::Float => None,
+        }
+    }
+
+    pub fn of_weights(scheme: Scheme) -> Option<Format> {
+        match scheme {
+            Scheme::A8W8 | Scheme::A16W8 | Scheme::Int8 | Scheme::W8 => Some(Format::symmetric(DType::I8)),
+            Scheme::A16W16 => Some(Format::symmetric(DType::I16)),
+            Scheme::A16W4 | Scheme::W4 => Some(Format::symmetric(DType::I4)),
+            Scheme::Fp16 | Scheme::Float => None,
+        }
+    }
+
+    /// For what takes a weight's place: a MatMul's second input, or a norm's scale.
+    pub fn as_factor(self) -> Format {
+        if self.code == DType::U16 { Format::symmetric(DType::I16) } else { self }
+    }
+
+    /// From the lowest code to the highest. A symmetric signed grid leaves its lowest code out.
+    pub fn steps(self) -> f64 {
+        let (low, high) = self.code.range();
+        (if self.symmetric && low < 0 { 2 * high } else { high - low }) as f64
+    }
+
+    fn step_and_zero(self, range: Range, least_scale: f32) -> (f32, i32) {
+        let (lowest, highest) = self.code.range();
+        let span = if self.symmetric {
+            2.0 * f64::from(range.magnitude())
+        } else {
+            f64::from(range.high) - f64::from(range.low)
+        };
+        let scale = ((span / self.steps()) as f32).max(least_scale);
+        let zero = if self.symmetric {
+            (lowest + highest + 1) / 2
+        } else {
+            lowest - (range.low / scale).round_ties_even() as i64
+        };
+        (scale, zero.clamp(lowest, highest) as i32)
+    }
+
+    pub fn fixed_grid(self, scale: f32, zero: i32) -> Grid {
+        Grid { code: self.code, granularity: Granularity::Tensor, scales: vec![scale], zeros: vec![zero] }
+    }
+
+    pub fn grid(self, range: Range) -> Grid {
+        let (scale, zero) =
+            self.step_and_zero(range, LEAST_RANGE / if self.code.bits() == 8 { 255.0 } else { 65535.0 });
+        self.fixed_grid(scale, zero)
+    }
+
+    /// From the extremes of each channel or block of a constant.
+    pub fn grid_of(self, constant: &Tensor, granularity: Granularity) -> Result<Grid> {
+        let mut grid = Grid { granularity, ..self.fixed_grid(1.0, 0) };
+        let mut ranges = vec![Range::default(); shape::count(&granularity.scale_shape(constant.shape()))?];
+        let values = constant.values::<f32>()?;
+        grid.for_each_run(constant.shape(), |run, index| {
+            ranges[index] = ranges[index].union(Range::of(&values[run]))
+        });
+        (grid.scales, grid.zeros) =
+            ranges.iter().map(|&range| self.step_and_zero(range, LEAST_RANGE / 65535.0)).unzip();
+        if ranges.len() == 1 {
+            grid.granularity = Granularity::Tensor;
+        }
+        Ok(grid)
+    }
+}
+
+/// The int32 grid of a bias, whose step is the input's times the weight's. Where the bias would not
+/// fit, the weight's step is widened: such weights are tiny beside the bias, so little is lost.
+pub fn bias_grid(bias: &Tensor, input_scale: f32, weight: &mut Grid) -> Result<Grid> {
+    // The other half is left for the sum of products that the bias is added to.
+    const MOST_CODE: f64 = (1 << 30) as f64;
+    let (values, channels) = (bias.values::<f32>()?, weight.scales.len());
+    for (channel, value) in values.iter().enumerate() {
+        let least = f64::from(value.abs()) / MOST_CODE / f64::from(input_scale);
+        let scale = &mut weight.scales[channel % channels];
+        *scale = scale.max(least as f32);
+    }
+    let (granularity, count) = if channels == 1 {
+        (Granularity::Tensor, 1)
+    } else {
+        (Granularity::Channel { axis: bias.rank() - 1 }, values.len())
+    };
+    let scales = weight.scales.iter().cycle().take(count).map(|scale| scale * input_scale).collect();
+    Ok(Grid { code: DType::I32, granularity, scales, zeros: vec![0; count] })
+}

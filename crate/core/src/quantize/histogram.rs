@@ -1,0 +1,120 @@
+//! How a tensor's values are spread. The bins follow the bits of a float, so that they need no
+//! range in advance, and merge exactly.
+
+use super::format::Range;
+use serde::{Deserialize, Serialize};
+
+/// The bits below those that pick a bin. There are 64 bins to each power of two.
+const FINE_BITS: u32 = 17;
+/// Values more than 2^20 below a sample's largest count as zeros.
+const BINS: u32 = 20 << (23 - FINE_BITS);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Bin(u32, /** The count. */ f64, /** The sum of the fine bits. */ f64);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Histogram {
+    /// The magnitudes of the positive values and of the negative ones, from the largest down.
+    sides: [Vec<Bin>; 2],
+    count: f64,
+}
+
+impl Bin {
+    fn at(&self, fine: f64) -> f64 {
+        f32::from_bits(self.0 << FINE_BITS | fine as u32).into()
+    }
+
+    fn mean(&self) -> f64 {
+        self.at(self.2 / self.1)
+    }
+}
+
+/// The bound past which these magnitudes, from the largest down, reach by `excess` in all.
+fn bound_with_excess(bins: &[Bin], largest: f64, excess: f64) -> f64 {
+    let (mut count, mut sum, mut bound) = (0.0, 0.0, 0.0);
+    for bin in bins {
+        if count > 0.0 && bound >= bin.mean() {
+            break;
+        }
+        (count, sum) = (count + bin.1, sum + bin.1 * bin.mean());
+        bound = (sum - excess) / count;
+    }
+    // The top bin's mean lies below the largest value, which is known exactly.
+    bound.max(largest - excess).clamp(0.0, largest)
+}
+
+impl Histogram {
+    /// `magnitude` is the largest among the values, which must be finite.
+    pub fn of(values: &[f32], magnitude: f32) -> Histogram {
+        let top = magnitude.to_bits() >> FINE_BITS;
+        let mut counts = vec![[(0u32, 0u64); 2]; BINS as usize];
+        for bits in values.iter().map(|value| value.to_bits()) {
+            let depth = top.wrapping_sub((bits & !(1 << 31)) >> FINE_BITS);
+            if let Some(pair) = counts.get_mut(depth as usize) {
+                let (count, sum) = &mut pair[(bits >> 31) as usize];
+                (*count, *sum) = (*count + 1, *sum + u64::from(bits & ((1 << FINE_BITS) - 1)));
+            }
+        }
+        let side = |sign: usize| {
+            let filled = (0..).zip(&counts).filter(|(_, pair)| pair[sign].0 > 0);
+            filled.map(|(depth, pair)| Bin(top - depth, pair[sign].0.into(), pair[sign].1 as f64)).collect()
+        };
+        Histogram { sides: [0, 1].map(side), count: values.len() as f64 }
+    }
+
+    pub fn merge(&mut self, other: Histogram) {
+        self.count += other.count;
+        for (own, other) in self.sides.iter_mut().zip(other.sides) {
+            join(own, other);
+        }
+    }
+
+    /// Leaves out `100 - percentile` percent of the values at each end.
+    pub fn percentile_range(&self, percentile: f64, extremes: Range) -> Range {
+        let bound = |bins: &[Bin], largest: f32| {
+            let mut left_out = self.count * (100.0 - percentile) / 100.0;
+            let bin = bins.iter().find(|bin| {
+                left_out -= bin.1;
+                left_out < 0.0
+            });
+            // So few values have this sign that the percentile would remove them all.
+            bin.map_or(largest, |bin| {
+                largest.min(bin.at(-left_out / bin.1 * f64::from((1 << FINE_BITS) - 1)) as f32)
+            })
+        };
+        Range { low: -bound(&self.sides[1], -extremes.low), high: bound(&self.sides[0], extremes.high) }
+    }
+
+    /// Each value adds step²/12 by rounding, or the square of its excess by clipping. The sum is least
+    /// where the excess past each bound is `count * step / (12 * steps)`, which a few rounds settle.
+    pub fn least_error_range(&self, steps: f64, symmetric: bool, extremes: Range) -> Range {
+        let (mut sides, mut largest) = (self.sides.clone(), [extremes.high, -extremes.low].map(f64::from));
+        if symmetric {
+            let negative = std::mem::take(&mut sides[1]);
+            join(&mut sides[0], negative);
+            largest = [extremes.magnitude().into(), 0.0];
+        }
+        let (steps, mut bounds) = (if symmetric { steps / 2.0 } else { steps }, largest);
+        for _ in 0..8 {
+            let step = (bounds[0] + bounds[1]) / steps;
+            // Values well under a step round to zero, with an error that the step does not change.
+            let rounded =
+                sides.iter().flatten().map(|bin| bin.1 * (2.0 * bin.mean() / step).min(1.0).powi(2));
+            let excess = rounded.sum::<f64>() * step / (12.0 * steps);
+            bounds = [0, 1].map(|side| bound_with_excess(&sides[side], largest[side], excess));
+        }
+        Range { low: -bounds[1] as f32, high: bounds[0] as f32 }
+    }
+}
+
+fn join(own: &mut Vec<Bin>, other: Vec<Bin>) {
+    own.extend(other);
+    own.sort_by_key(|bin| std::cmp::Reverse(bin.0));
+    own.dedup_by(|later, earlier| {
+        let same = later.0 == earlier.0;
+        if same {
+            *earlier = Bin(earlier.0, earlier.1 + later.1, earlier.2 + later.2);
+        }
+        same
+    });
+}

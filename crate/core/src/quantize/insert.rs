@@ -1,0 +1,247 @@
+//! Carries a plan out on the draft: Q/DQ pairs, casts, and weights stored as codes.
+
+use super::plan::{Form, Plan};
+use super::select::is_lookup;
+use crate::error::Result;
+use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::import::onnx::proto::NodeProto;
+use crate::import::onnx::{Draft, type_code};
+use crate::tensor::{DType, Granularity, Grid, Tensor};
+use std::collections::{HashMap, HashSet};
+
+struct Writer<'a> {
+    draft: Draft,
+    graph: &'a Graph,
+    plan: &'a Plan,
+    /// The names under which each value exists, by form. `None` is what a float32 reader gets.
+    forms: HashMap<ValueId, Vec<(Option<Form>, String)>>,
+    /// The stored codes of each constant. Uses with equal grids share them, each through a node of its own.
+    codes: HashMap<ValueId, Vec<(&'a Grid, String)>>,
+    /// Outputs and what subgraphs read. Their last form must have their name.
+    exposed: HashSet<ValueId>,
+}
+
+pub fn insert_quantizers(mut draft: Draft, graph: &Graph, plan: &Plan) -> Result<Draft> {
+    let protos = std::mem::take(&mut draft.graph.nodes);
+    let captured = graph
+        .nodes
+        .iter()
+        .zip(&protos)
+        .flat_map(|(node, proto)| node.inputs[proto.inputs.len()..].iter().flatten());
+    let exposed = captured.chain(&graph.outputs).copied().collect();
+    let mut writer = Writer { draft, graph, plan, forms: HashMap::new(), codes: HashMap::new(), exposed };
+    for (id, (node, proto)) in graph.nodes.iter().zip(protos).enumerate() {
+        writer.write(id, node, proto)?;
+    }
+    writer.draft.prune();
+    Ok(writer.draft)
+}
+
+impl<'a> Writer<'a> {
+    fn name_for(&mut self, value: ValueId, suffix: &str) -> String {
+        self.draft.fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
+    }
+
+    fn known(&self, value: ValueId, form: Option<&Form>) -> Option<String> {
+        self.forms.get(&value)?.iter().find(|(known, _)| known.as_ref() == form).map(|(_, name)| name.clone())
+    }
+
+    fn record(&mut self, value: ValueId, form: Option<&Form>, name: &str) {
+        self.forms.entry(value).or_default().push((form.cloned(), name.into()));
+    }
+
+    fn cast(&mut self, input: &str, output: &str, dtype: DType) {
+        let mut node = NodeProto::new("Cast", &[input], output);
+        node.set_int("to", type_code(dtype).into());
+        self.draft.graph.nodes.push(node);
+    }
+
+    /// onnxruntime's CPU provider computes fp16 nodes in float32, and skips the rounding between them unless two
+    /// nodes in a row really run in fp16. With these it gives what fp16 hardware would. Graph optimizers remove them.
+    fn keep_rounding(&mut self, value: ValueId, input: &str, output: &str) {
+        let between = self.name_for(value, "rounded");
+        self.draft.graph.nodes.extend([
+            NodeProto::new("Identity", &[input], &between),
+            NodeProto::new("Identity", &[&between], output),
+        ]);
+    }
+
+    /// A DequantizeLinear, with a scale and zero point of its own.
+    fn dequantizer(&mut self, value: ValueId, grid: &Grid, codes: &str, output: &str) -> Result<NodeProto> {
+        let shape = grid.granularity.scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
+        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, &shape, grid.scales.clone())?);
+        let scale = self.draft.add_constant(&format!("{name}_scale"), scales);
+        let mut node = NodeProto::new("DequantizeLinear", &[codes, &scale], output);
+        if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = grid.granularity {
+            node.set_int("axis", axis as i64);
+        }
+        if let Granularity::Block { size, .. } = grid.granularity {
+            node.set_int("block_size", size as i64);
+        } else {
+            let zeros = Tensor::collect(grid.code, &shape, &grid.zeros)?;
+            node.inputs.push(self.draft.add_constant(&format!("{name}_zero_point"), zeros));
+        }
+        Ok(node)
+    }
+
+    fn round_trip(&mut self, value: ValueId, grid: &Grid, input: &str, output: &str) -> Result<()> {
+        let codes = self.name_for(value, "quantized");
+        let dequantizer = self.dequantizer(value, grid, &codes, output)?;
+        let quantizer = NodeProto::new(
+            "QuantizeLinear",
+            &[input, &dequantizer.inputs[1], &dequantizer.inputs[2]],
+            &codes,
+        );
+        self.draft.graph.nodes.extend([quantizer, dequantizer]);
+        Ok(())
+    }
+
+    /// From opset 21, onnxruntime's optimizer carries an int8 pair through a Reshape, even one that it made for a
+    /// MatMul, turns its zero point into uint8, and then rejects its own graph. With none, it leaves the pair alone.
+    fn without_zero_point(&mut self, value: ValueId, dequantized: &str) -> String {
+        let found = self
+            .draft
+            .graph
+            .nodes
+            .iter()
+            .rfind(|node| node.op_type == "DequantizeLinear" && node.outputs[0] == dequantized);
+        let Some([codes, scale]) = found.map(|node| [0, 1].map(|slot| node.inputs[slot].clone())) else {
+            return dequantized.into();
+        };
+        let name = self.name_for(value, "dequantized");
+        self.draft.graph.nodes.push(NodeProto::new("DequantizeLinear", &[&codes, &scale], &name));
+        name
+    }
+
+    fn stored_codes(&mut self, value: ValueId, constant: &Tensor, grid: &'a Grid) -> Result<String> {
+        if let Some((_, name)) = self.codes.entry(value).or_default().iter().find(|(known, _)| *known == grid)
+        {
+            return Ok(name.clone());
+        }
+        let name = self
+            .draft
+            .add_constant(&format!("{}_quantized", self.graph.name(value)), grid.quantize(constant)?);
+        self.codes.entry(value).or_default().push((grid, name.clone()));
+        Ok(name)
+    }
+
+    /// The name of a value in this form, which is made if need be.
+    fn read(&mut self, value: ValueId, form: Option<&'a Form>) -> Result<String> {
+        if let Some(name) = self.known(value, form) {
+            return Ok(name);
+        }
+        let name = match (form, self.graph.constant(value)) {
+            (None, _) => {
+                let Some(half) =
+                    self.known(value, Some(&Form::Half)).filter(|_| self.plan.results.contains_key(&value))
+                else {
+                    return Ok(self.graph.name(value).into());
+                };
+                let name = self.name_for(value, "fp32");
+                self.cast(&half, &name, DType::F32);
+                name
+            }
+            (Some(Form::Half), Some(constant)) => self.draft.add_constant(
+                &format!("{}_fp16", self.graph.name(value)),
+                constant.clone().cast(DType::F16)?,
+            ),
+            (Some(Form::Half), None) => {
+                let (input, cast, name) =
+                    (self.read(value, None)?, self.name_for(value, "cast"), self.name_for(value, "fp16"));
+                self.cast(&input, &cast, DType::F16);
+                self.keep_rounding(value, &cast, &name);
+                name
+            }
+            (Some(Form::Grid(grid)), Some(constant)) => {
+                let (codes, name) =
+                    (self.stored_codes(value, constant, grid)?, self.name_for(value, "dequantized"));
+                let dequantizer = self.dequantizer(value, grid, &codes, &name)?;
+                self.draft.graph.nodes.push(dequantizer);
+                return Ok(name);
+            }
+            (Some(Form::Grid(grid)), None) => {
+                let (input, name) = (self.read(value, None)?, self.name_for(value, "dequantized"));
+                self.round_trip(value, grid, &input, &name)?;
+                name
+            }
+        };
+        self.record(value, form, &name);
+        Ok(name)
+    }
+
+    /// Picks rows of codes and dequantizes those, so that a runtime need not decode the whole table.
+    fn look_up_codes(&mut self, node: &Node, mut proto: NodeProto, grid: &'a Grid) -> Result<()> {
+        let Some((table, output)) = node.operand(0).zip(node.output()) else { return Ok(()) };
+        let Some(constant) = self.graph.constant(table) else { return Ok(()) };
+        proto.inputs[0] = self.stored_codes(table, constant, grid)?;
+        proto.outputs[0] = self.name_for(output, "quantized");
+        let mut dequantizer = self.dequantizer(table, grid, &proto.outputs[0], self.graph.name(output))?;
+        if grid.granularity != Granularity::Tensor {
+            dequantizer.set_int("axis", -1);
+        }
+        self.draft.graph.nodes.extend([proto, dequantizer]);
+        Ok(())
+    }
+
+    fn write(&mut self, id: NodeId, node: &Node, mut proto: NodeProto) -> Result<()> {
+        let (graph, plan) = (self.graph, self.plan);
+        if let Some(Form::Grid(grid)) = plan.operands.get(&(id, 0)).filter(|_| is_lookup(graph, node))
+            && grid.code != DType::I4
+            && !node.writes().any(|value| plan.results.contains_key(&value))
+        {
+            return self.look_up_codes(node, proto, grid);
+        }
+        for (slot, input) in proto.inputs.iter_mut().enumerate() {
+            let Some(value) = node.inputs[slot] else { continue };
+            let as_written = plan.results.get(&value).filter(|_| node.role == Role::Shape);
+            let wanted = plan.operands.get(&(id, slot));
+            *input = self.read(value, wanted.or(as_written))?;
+            let is_int8 = matches!(wanted.or(plan.results.get(&value)), Some(Form::Grid(grid)) if grid.code == DType::I8);
+            let may_be_reshaped = node.op == "MatMul" || wanted.is_none();
+            if is_int8
+                && slot == 0
+                && may_be_reshaped
+                && self.draft.opset() >= 21
+                && graph.constant(value).is_none()
+            {
+                *input = self.without_zero_point(value, input);
+            }
+        }
+        let mut results = Vec::new();
+        for (output, value) in proto.outputs.iter_mut().zip(&node.outputs) {
+            let Some((value, form)) = value.and_then(|value| Some((value, plan.results.get(&value)?))) else {
+                continue;
+            };
+            if self.exposed.contains(&value) || *form == Form::Half {
+                *output = self.name_for(value, if *form == Form::Half { "computed" } else { "float" });
+            }
+            results.push((value, form, output.clone()));
+        }
+        self.draft.graph.nodes.push(proto);
+        results.into_iter().try_for_each(|(value, form, written)| self.finish(value, form, &written))
+    }
+
+    /// Gives a node's result its form.
+    fn finish(&mut self, value: ValueId, form: &Form, written: &str) -> Result<()> {
+        let name = self.graph.name(value);
+        if let Form::Grid(grid) = form {
+            let rounded = if written == name { self.name_for(value, "dequantized") } else { name.into() };
+            self.round_trip(value, grid, written, &rounded)?;
+            [None, Some(form)].into_iter().for_each(|form| self.record(value, form, &rounded));
+            return Ok(());
+        }
+        let half = if self.exposed.contains(&value) { self.name_for(value, "fp16") } else { name.into() };
+        self.keep_rounding(value, written, &half);
+        self.record(value, Some(form), &half);
+        if half == name {
+            let declared = self.draft.graph.inner_values.iter_mut().filter(|declared| declared.name == name);
+            declared
+                .filter_map(|declared| declared.tensor_type_mut())
+                .for_each(|tensor| tensor.data_type = type_code(DType::F16));
+        } else {
+            self.cast(&half, name, DType::F32);
+            self.record(value, None, name);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Removes the nodes that give the same result for every input, and those that only copy.
+
+use super::{Changes, Selection, Stage};
+use crate::error::Result;
+use crate::exec::run_node;
+use crate::graph::{Dim, Node, Role, ValueId};
+use crate::tensor::Tensor;
+use std::collections::HashMap;
+
+/// The inputs whose values decide the shape of a node's result.
+fn sizing_inputs(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
+    let first = match &*node.op {
+        _ if node.role == Role::Reshape => 1,
+        "Expand" | "Tile" | "Slice" | "Split" | "Pad" | "Resize" | "Upsample" | "OneHot" | "TopK" => 1,
+        op if op.starts_with("Reduce") => 1,
+        "Range" | "ConstantOfShape" | "If" | "Loop" => 0,
+        _ if matches!(node.role, Role::Select { .. }) => 0,
+        _ => node.inputs.len(),
+    };
+    node.inputs.iter().skip(first).flatten().copied()
+}
+
+pub fn fold(
+    Stage { draft, graph, probe }: &mut Stage,
+    selection: &Selection,
+    changes: &mut Changes,
+) -> Result<bool> {
+    let mut known: Vec<Option<Tensor>> = graph.values.iter().map(|value| value.constant.clone()).collect();
+    let mut has_fixed_shape: Vec<bool> = known.iter().map(Option::is_some).collect();
+    for &input in &graph.inputs {
+        let dims = graph.values[input].declared.as_ref().and_then(|declared| declared.shape.as_ref());
+        has_fixed_shape[input] = dims.is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
+    }
+    let mut kept = Vec::new();
+    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut draft.graph.nodes)) {
+        let fixed = node.reads().all(|value| has_fixed_shape[value])
+            && sizing_inputs(node).all(|value| known[value].is_some());
+        node.writes().for_each(|value| has_fixed_shape[value] = fixed);
+        let results = match node.role {
+            _ if selection.excludes(graph, node) => None,
+            Role::Shape if fixed => node.writes().map(|value| probe.kept[value].clone()).collect(),
+            _ if node.reads().all(|value| known[value].is_some()) => {
+                Some(run_node(node, node.inputs.iter().map(|&input| known[input?].clone()).collect())?)
+            }
+            _ => None,
+        };
+        let Some(results) = results else {
+            kept.push(proto);
+            continue;
+        };
+        for (value, tensor) in
+            node.outputs.iter().zip(results).filter_map(|(&value, tensor)| Some((value?, tensor)))
+        {
+            changes.note("Folded constants", graph.name(value));
+            draft.set_constant(graph.name(value), tensor.clone());
+            known[value] = Some(tensor);
+        }
+    }
+    draft.graph.nodes = kept;
+    Ok(draft.graph.nodes.len() < graph.nodes.len())
+}
+
+/// Identity and Dropout would hide a layer's activation or batch norm from it.
+pub fn drop_copies(
+    Stage { draft, graph, .. }: &mut Stage,
+    selection: &Selection,
+    changes: &mut Changes,
+) -> bool {
+    let (mut sources, mut kept) = (HashMap::<String, String>::new(), Vec::new());
+    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut draft.graph.nodes)) {
+        match (node.role, node.operand(0), &node.writes().collect::<Vec<_>>()[..]) {
+            (Role::Copy, Some(input), &[output])
+                if !graph.outputs.contains(&output) && !selection.excludes(graph, node) =>
+            {
+                let source = sources.get(graph.name(input)).map_or(graph.name(input), String::as_str);
+                sources.insert(graph.name(output).into(), source.into());
+                changes.note("Removed Identity and Dropout", graph.name(output));
+            }
+            _ => kept.push(proto),
+        }
+    }
+    draft.graph.nodes = kept;
+    draft.graph.inner_values.retain(|value| !sources.contains_key(&value.name));
+    draft.graph.rename(&sources);
+    !sources.is_empty()
+}

@@ -1,0 +1,104 @@
+//! Which of a recipe's overrides applies to a node.
+
+use crate::error::Result;
+use crate::graph::{Graph, Node};
+use crate::recipe::{Recipe, Scheme};
+use std::cell::Cell;
+use std::collections::HashMap;
+use wildmatch::WildMatch;
+
+enum Selector {
+    Operator(String),
+    Names(WildMatch),
+}
+
+/// An override's place in the recipe. The highest wins, and `None` is the recipe's own scheme.
+pub type Rule = Option<usize>;
+
+pub struct Selection<'a> {
+    recipe: &'a Recipe,
+    selectors: Vec<Selector>,
+    matched: Vec<Cell<bool>>,
+    /// By tensor: the names of the nodes and tensors that preparation merged into its producer.
+    former_names: HashMap<String, Vec<String>>,
+}
+
+fn names<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = &'a str> {
+    let own = node.writes().map(|value| graph.name(value)).chain([&*node.name]);
+    own.filter(|name| !name.is_empty())
+}
+
+/// A Gather from a table of floats.
+pub fn is_lookup(graph: &Graph, node: &Node) -> bool {
+    let table = node.operand(0).and_then(|table| graph.constant(table));
+    node.picks_rows() && table.is_some_and(|table| table.dtype().is_float() && table.rank() == 2)
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(recipe: &'a Recipe) -> Selection<'a> {
+        let selectors = recipe.overrides.iter().map(|rule| match rule.nodes.strip_prefix("op:") {
+            Some(op) => Selector::Operator(op.trim().into()),
+            None => Selector::Names(WildMatch::new(&rule.nodes)),
+        });
+        let matched = vec![Cell::new(false); recipe.overrides.len()];
+        Selection { recipe, selectors: selectors.collect(), matched, former_names: HashMap::new() }
+    }
+
+    fn last(&self, matches: impl Fn(&Selector) -> bool) -> Rule {
+        let found = (0..self.selectors.len()).filter(|&index| matches(&self.selectors[index]));
+        found.inspect(|&index| self.matched[index].set(true)).max()
+    }
+
+    pub fn by_operator(&self, op: &str) -> Rule {
+        self.last(
+            |selector| matches!(selector, Selector::Operator(wanted) if wanted.eq_ignore_ascii_case(op)),
+        )
+    }
+
+    pub fn by_name(&self, graph: &Graph, node: &Node) -> Rule {
+        let former = node.output().and_then(|output| self.former_names.get(graph.name(output)));
+        let all = || names(graph, node).chain(former.into_iter().flatten().map(String::as_str));
+        self.last(|selector| matches!(selector, Selector::Names(pattern) if all().any(|name| pattern.matches(name))))
+    }
+
+    pub fn scheme(&self, graph: &Graph, node: &Node, rule: Rule) -> Scheme {
+        match rule {
+            Some(index) => self.recipe.overrides[index].scheme,
+            None if self.recipe.float_embeddings && is_lookup(graph, node) => Scheme::Float,
+            None => self.recipe.scheme,
+        }
+    }
+
+    /// Whether the user asked for this node in float, so that preparation must leave it alone too.
+    pub fn excludes(&self, graph: &Graph, node: &Node) -> bool {
+        let rule = self.by_name(graph, node).max(self.by_operator(&node.op));
+        rule.map_or(self.recipe.float_embeddings && is_lookup(graph, node), |index| {
+            self.recipe.overrides[index].scheme == Scheme::Float
+        })
+    }
+
+    /// Lets the names of `merged` nodes select the one node that now makes `output`.
+    pub fn merge(&mut self, graph: &Graph, merged: &[&Node], output: &str) {
+        let former = merged.iter().flat_map(|node| names(graph, node)).map(String::from);
+        self.former_names.insert(output.into(), former.collect());
+    }
+
+    /// Fails for an override that has matched no node so far.
+    pub fn check_all_matched(&self, graph: &Graph) -> Result<()> {
+        let Some(index) = self.matched.iter().position(|matched| !matched.get()) else { return Ok(()) };
+        let text = &self.recipe.overrides[index].nodes;
+        let mut ops: Vec<&str> = graph.nodes.iter().map(|node| &*node.op).collect();
+        ops.sort_unstable();
+        ops.dedup();
+        let part = text.trim_matches('*');
+        let near = graph.nodes.iter().flat_map(|node| names(graph, node)).find(|name| name.contains(part));
+        let advice = match (&self.selectors[index], near) {
+            (Selector::Operator(_), _) => format!("Its operators are {}", ops.join(", ")),
+            _ if ops.contains(&&**text) => format!("For an operator, write op:{text}"),
+            (_, Some(name)) => format!("A pattern must match a whole name: *{part}* would match \"{name}\""),
+            _ => "Give the name of a node or of its output, a pattern with * and ?, or op: and an operator"
+                .into(),
+        };
+        Err(invalid!("\"{text}\" matches no node. {advice}."))
+    }
+}

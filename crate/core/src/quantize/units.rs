@@ -1,0 +1,274 @@
+//! Groups of nodes that a runtime computes as one, and that therefore have no quantizers inside.
+
+use super::changes::Changes;
+use super::select::{Rule, Selection};
+use crate::align::{Class, Skeleton};
+use crate::graph::{Node, NodeId, Role, ValueId};
+use crate::recipe::{Fusion, Scheme};
+use std::collections::BTreeSet;
+
+/// The longest spelling of a norm or an activation.
+const MOST_SPELLED_NODES: usize = 24;
+const ARITHMETIC: &[&str] =
+    &["Add", "Sub", "Mul", "Div", "Neg", "Pow", "Cast", "Expand", "Abs", "Max", "Min"];
+const REDUCTIONS: &[&str] = &["ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"];
+/// Each with the operator that it is taken to spell out, when there is no reduction.
+const CURVES: &[(&str, &str)] = &[
+    ("Erf", "Gelu"),
+    ("Softplus", "Mish"),
+    ("Tanh", "Gelu"),
+    ("Sigmoid", "Swish"),
+    ("HardSigmoid", "HardSwish"),
+    ("Clip", "HardSwish"),
+    ("Exp", "Activation"),
+    ("Sqrt", "Activation"),
+    ("Reciprocal", "Activation"),
+    ("ReduceL2", "Activation"),
+];
+const ACTIVATIONS: &[&str] = &[
+    "LeakyRelu",
+    "PRelu",
+    "HardSwish",
+    "HardSigmoid",
+    "Sigmoid",
+    "Tanh",
+    "Gelu",
+    "FastGelu",
+    "QuickGelu",
+    "Swish",
+    "Mish",
+    "Elu",
+    "Selu",
+    "Celu",
+    "Softplus",
+];
+
+/// One operator as users think of it: a node, a MatMul with its bias, or a spelled-out norm or activation.
+pub struct Part {
+    pub kind: String,
+    pub nodes: Vec<NodeId>,
+    pub scheme: Scheme,
+    /// The override that gave it that.
+    pub rule: Rule,
+}
+
+pub struct Units {
+    /// In graph order.
+    pub parts: Vec<Part>,
+    /// For each node.
+    pub part_of: Vec<usize>,
+    /// For each value: whether it stays inside a unit.
+    pub inner: Vec<bool>,
+}
+
+struct Finder<'a> {
+    skeleton: &'a Skeleton<'a>,
+    /// Without those that read a shape alone.
+    readers: Vec<Vec<NodeId>>,
+}
+
+impl Part {
+    pub fn is_spelled_norm(&self) -> bool {
+        self.nodes.len() > 1 && (self.kind.ends_with("Normalization") || self.kind == "Softmax")
+    }
+}
+
+impl<'a> Finder<'a> {
+    fn node(&self, id: NodeId) -> &'a Node {
+        &self.skeleton.graph.nodes[id]
+    }
+
+    fn data_reads(&self, id: NodeId) -> BTreeSet<ValueId> {
+        self.node(id).reads().filter(|&value| self.skeleton.classes[value] == Class::Data).collect()
+    }
+
+    /// All readers of a node's result, unless that is also an output of the model.
+    fn followers(&self, id: NodeId) -> Option<&[NodeId]> {
+        let output = self.node(id).output().filter(|output| !self.skeleton.graph.outputs.contains(output))?;
+        Some(&self.readers[output])
+    }
+
+    /// The only reader of a node's result, if it has one of these roles and its other operand is a constant that `fits`.
+    fn constant_step(&self, id: NodeId, roles: &[Role], fits: impl Fn(&[usize]) -> bool) -> Option<NodeId> {
+        let &[next] = self.followers(id)? else { return None };
+        let constant = self.node(next).reads().find_map(|value| self.skeleton.graph.constant(value))?;
+        (roles.contains(&self.node(next).role) && self.node(next).inputs.len() == 2 && fits(constant.shape()))
+            .then_some(next)
+    }
+
+    /// Paths that fork at `source`, read nothing else, and have all met again after a curve.
+    fn closed_region(&self, source: ValueId) -> Option<BTreeSet<NodeId>> {
+        let graph = self.skeleton.graph;
+        let is_curve = |id: &NodeId| CURVES.iter().any(|(op, _)| *op == self.node(*id).op);
+        let (mut made, mut queue) =
+            (BTreeSet::from([source]), BTreeSet::from_iter(self.readers[source].iter().copied()));
+        while let Some(id) = queue.pop_first().filter(|_| made.len() <= MOST_SPELLED_NODES) {
+            let (op, reads) = (&&*self.node(id).op, self.data_reads(id));
+            if !(ARITHMETIC.contains(op) || REDUCTIONS.contains(op) || is_curve(&id))
+                || !reads.is_subset(&made)
+            {
+                continue;
+            }
+            made.extend(self.node(id).output());
+            queue.extend(self.followers(id).unwrap_or_default());
+            let (mut region, mut stack) = (BTreeSet::new(), vec![id]);
+            while let Some(member) = stack.pop() {
+                if region.insert(member) {
+                    let inner = self.data_reads(member).into_iter().filter(|&value| value != source);
+                    stack.extend(inner.filter_map(|value| graph.values[value].producer));
+                }
+            }
+            let stays_inside = |&member: &NodeId| {
+                member == id
+                    || self
+                        .followers(member)
+                        .is_some_and(|next| next.iter().all(|next| region.contains(next)))
+            };
+            let forks = self.readers[source].iter().filter(|reader| region.contains(reader)).count() > 1;
+            if reads.len() > 1 && forks && region.iter().any(is_curve) && region.iter().all(stays_inside) {
+                return Some(region);
+            }
+        }
+        None
+    }
+
+    fn spelled_from(&self, source: ValueId) -> Option<(&'static str, Vec<NodeId>)> {
+        let mut nodes = Vec::from_iter(self.closed_region(source)?);
+        let has = |op: &str| nodes.iter().any(|&id| self.node(id).op == op);
+        let is_norm = REDUCTIONS.iter().any(|op| has(op));
+        let kind = match () {
+            _ if !is_norm => CURVES.iter().find(|(op, _)| has(op))?.1,
+            _ if has("Exp") => "Softmax",
+            _ if has("Sub") => "LayerNormalization",
+            _ if has("ReduceMean") => "RMSNormalization",
+            _ => "LpNormalization",
+        };
+        let tail: &[&[Role]] =
+            if is_norm { &[&[Role::Mul], &[Role::Add]] } else { &[&[Role::Mul, Role::Div]] };
+        for roles in tail {
+            let fits =
+                |shape: &[usize]| shape.iter().filter(|&&size| size > 1).count() <= usize::from(is_norm);
+            nodes.extend(self.constant_step(nodes[nodes.len() - 1], roles, fits));
+        }
+        Some((kind, nodes))
+    }
+
+    /// The Add that gives a MatMul its bias.
+    fn bias_of(&self, id: NodeId) -> Option<NodeId> {
+        let weight = self
+            .skeleton
+            .graph
+            .constant(self.node(id).operand(1).filter(|_| self.node(id).op == "MatMul")?)?;
+        let columns = weight.shape().last().filter(|_| weight.rank() > 1)?;
+        self.constant_step(id, &[Role::Add], |shape| {
+            shape.last() == Some(columns) && shape.iter().product::<usize>() == *columns
+        })
+    }
+
+    fn parts(&self) -> Vec<Part> {
+        let graph = self.skeleton.graph;
+        let (mut parts, mut taken) = (Vec::new(), vec![false; graph.nodes.len()]);
+        for (id, node) in graph.nodes.iter().enumerate() {
+            if taken[id] {
+                continue;
+            }
+            let is_free =
+                |nodes: &[NodeId]| nodes.contains(&id) && nodes.iter().all(|&member| !taken[member]);
+            let spelled = self.data_reads(id).first().and_then(|&source| self.spelled_from(source));
+            let (kind, nodes) = spelled
+                .filter(|(_, nodes)| is_free(nodes))
+                .unwrap_or_else(|| (&node.op, [id].into_iter().chain(self.bias_of(id)).collect()));
+            nodes.iter().for_each(|&member| taken[member] = true);
+            parts.push(Part { kind: kind.into(), nodes, scheme: Scheme::Float, rule: None });
+        }
+        parts
+    }
+
+    /// A layer, and then its batch norm and its activation.
+    fn chain(&self, head: usize, units: &Units, fusion: Fusion) -> Vec<usize> {
+        let first = self.node(units.parts[head].nodes[0]);
+        let mut chain = vec![head];
+        let is_layer = first.role.is_linear()
+            || units.parts[head].nodes.len() == 1 && matches!(first.role, Role::Add | Role::BatchNorm { .. });
+        let next = |chain: &[usize]| {
+            let followers =
+                self.followers(*units.parts[*chain.last()?].nodes.last()?).filter(|_| is_layer)?;
+            let part = units.part_of[*followers.first()?];
+            let is_whole = followers.iter().all(|&id| units.part_of[id] == part);
+            (is_whole && self.data_reads(followers[0]).len() == 1).then_some(part)
+        };
+        chain.extend(
+            next(&chain)
+                .filter(|&part| first.role.is_linear() && units.parts[part].kind == "BatchNormalization"),
+        );
+        chain.extend(next(&chain).filter(|&part| {
+            let kind = &*units.parts[part].kind;
+            matches!(kind, "Relu" | "Clip") || fusion == Fusion::Activations && ACTIVATIONS.contains(&kind)
+        }));
+        chain
+    }
+}
+
+impl Units {
+    pub fn find(skeleton: &Skeleton, selection: &Selection, fusion: Fusion, changes: &mut Changes) -> Units {
+        let graph = skeleton.graph;
+        let mut readers = graph.readers();
+        readers.iter_mut().for_each(|readers| readers.retain(|&id| graph.nodes[id].role != Role::Shape));
+        let finder = Finder { skeleton, readers };
+        let mut units = Units {
+            parts: finder.parts(),
+            part_of: vec![0; graph.nodes.len()],
+            inner: vec![false; graph.values.len()],
+        };
+        for (index, part) in units.parts.iter().enumerate() {
+            part.nodes.iter().for_each(|&id| units.part_of[id] = index);
+        }
+        let mut is_tail = vec![false; units.parts.len()];
+        for head in 0..units.parts.len() {
+            if !is_tail[head] {
+                let chain = finder.chain(head, &units, fusion);
+                chain.iter().for_each(|&part| is_tail[part] = true);
+                units.assign_schemes(&finder, &chain, selection);
+                units.close(&finder, &chain, changes);
+            }
+        }
+        units
+    }
+
+    /// A name selects its whole unit. An operator selects its own part, and what follows a layer goes with it.
+    fn assign_schemes(&mut self, finder: &Finder, chain: &[usize], selection: &Selection) {
+        let graph = finder.skeleton.graph;
+        let members = chain.iter().flat_map(|&part| &self.parts[part].nodes);
+        let mut inherited = members.map(|&id| selection.by_name(graph, finder.node(id))).max().flatten();
+        for &index in chain {
+            let part = &mut self.parts[index];
+            let ops = part.nodes.iter().map(|&id| &*finder.node(id).op).filter(|op| !ARITHMETIC.contains(op));
+            let rule =
+                ops.chain([&*part.kind]).map(|op| selection.by_operator(op)).max().flatten().max(inherited);
+            (part.scheme, part.rule) = (selection.scheme(graph, finder.node(part.nodes[0]), rule), rule);
+            inherited = if index == chain[0] { rule } else { inherited };
+        }
+    }
+
+    fn close(&mut self, finder: &Finder, chain: &[usize], changes: &mut Changes) {
+        let parts: Vec<&Part> = chain.iter().map(|&part| &self.parts[part]).collect();
+        for unit in parts.chunk_by(|a, b| a.scheme == b.scheme) {
+            let members = unit.iter().flat_map(|part| &part.nodes);
+            let results: Vec<ValueId> = members.filter_map(|&id| finder.node(id).output()).collect();
+            let Some((&last, inner @ [_, ..])) = results.split_last() else { continue };
+            inner.iter().for_each(|&value| self.inner[value] = true);
+            let name = |part: &&Part| match part.nodes.len() {
+                1 => part.kind.clone(),
+                _ if part.kind == "MatMul" => "MatMul+Add".into(),
+                _ => format!("spelled-out {}", part.kind),
+            };
+            let kinds: Vec<String> = unit.iter().map(name).collect();
+            changes
+                .note(&format!("Counted {} as one unit", kinds.join("+")), finder.skeleton.graph.name(last));
+        }
+    }
+
+    pub fn part(&self, node: NodeId) -> &Part {
+        &self.parts[self.part_of[node]]
+    }
+}

@@ -1,0 +1,169 @@
+//! Everything that decides how a model is quantized. Its JSON is a stored format: see `docs/quantizing.md`.
+
+use crate::data::{DataOptions, ImageOptions, TaskKind, TextOptions};
+use crate::error::Result;
+use crate::limits::MAX_RECIPE_BYTES;
+use crate::source::File;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+choices! {
+    pub enum Scheme {
+        #[default]
+        A8W8 = "8a8w",
+        A16W8 = "16a8w",
+        A16W16 = "16a16w",
+        A16W4 = "16a4w",
+        Fp16 = "fp16",
+        /// Activations are symmetric too.
+        Int8 = "int8",
+        W8 = "w8",
+        W4 = "w4",
+        Float = "float",
+    }
+
+    pub enum Placement {
+        #[default]
+        Auto = "auto",
+        EveryTensor = "every-tensor",
+        /// The input edges of Conv and MatMul.
+        Inputs = "inputs",
+    }
+
+    pub enum Calibration {
+        #[default]
+        MinMax = "min-max",
+        MovingAverage = "moving-average",
+        Percentile = "percentile",
+        Mse = "mse",
+    }
+
+    /// Which activations count as one unit with the layer before them.
+    pub enum Fusion {
+        #[default]
+        Activations = "activations",
+        /// Relu and Clip.
+        Clamps = "clamps",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(deny_unknown_fields)]
+pub struct Override {
+    /// A node's or tensor's name, a pattern with `*` and `?`, or `op:` and an operator.
+    pub nodes: String,
+    pub scheme: Scheme,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(default, deny_unknown_fields)]
+pub struct Recipe {
+    pub quantscope_recipe: u32,
+    pub scheme: Scheme,
+    pub per_tensor: bool,
+    /// How many 4-bit weights share a scale in `w4`.
+    pub block_size: usize,
+    pub placement: Placement,
+    pub fuse: Fusion,
+    pub calibration: Calibration,
+    pub percentile: f64,
+    /// Calibrates on the first so many, and scores on the others.
+    pub calibration_samples: Option<usize>,
+    pub float_embeddings: bool,
+    /// Later ones win.
+    pub overrides: Vec<Override>,
+    /// Each like `batch=1`.
+    pub pin_dims: Vec<String>,
+    /// Each like `use_cache=0`.
+    pub pin_inputs: Vec<String>,
+    pub images: ImageOptions,
+    pub text: TextOptions,
+    pub task: TaskKind,
+}
+
+impl Default for Recipe {
+    fn default() -> Recipe {
+        Recipe {
+            quantscope_recipe: FORMAT,
+            scheme: Scheme::default(),
+            per_tensor: false,
+            block_size: 32,
+            placement: Placement::default(),
+            fuse: Fusion::default(),
+            calibration: Calibration::default(),
+            percentile: 99.99,
+            calibration_samples: None,
+            float_embeddings: false,
+            overrides: Vec::new(),
+            pin_dims: Vec::new(),
+            pin_inputs: Vec::new(),
+            images: ImageOptions::default(),
+            text: TextOptions::default(),
+            task: TaskKind::default(),
+        }
+    }
+}
+
+impl Scheme {
+    pub fn needs_calibration(self) -> bool {
+        matches!(self, Scheme::A8W8 | Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 | Scheme::Int8)
+    }
+}
+
+impl Recipe {
+    pub fn read(file: &File) -> Result<Recipe> {
+        file.read_text(MAX_RECIPE_BYTES)
+            .and_then(|json| Recipe::from_json(&json))
+            .map_err(|error| error.within(&file.path))
+    }
+
+    pub fn from_json(json: &str) -> Result<Recipe> {
+        #[derive(Deserialize)]
+        struct Version {
+            quantscope_recipe: u32,
+        }
+        let misread = |error: serde_json::Error| invalid!("it cannot be read as a recipe: {error}");
+        // First, since a later format may have fields that this release does not know.
+        let format = serde_json::from_str::<Version>(json).map_err(misread)?.quantscope_recipe;
+        supported!(
+            format == FORMAT,
+            "it is a recipe of format {format}, and this release reads {FORMAT}. Update Quantscope."
+        );
+        let recipe: Recipe = serde_json::from_str(json).map_err(misread)?;
+        recipe.check().map(|()| recipe)
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|error| invalid!("{error}"))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Recipe { percentile, block_size, .. } = *self;
+        ensure!(
+            percentile > 50.0 && percentile <= 100.0,
+            "the percentile is {percentile}, but must be above 50 and at most 100"
+        );
+        ensure!(
+            block_size.is_power_of_two() && (16..=4096).contains(&block_size),
+            "the block size is {block_size}, but must be a power of two from 16 to 4096"
+        );
+        ensure!(self.calibration_samples != Some(0), "the number of calibration samples must be at least 1");
+        Ok(())
+    }
+
+    /// How to read the data for calibration, and for scoring.
+    pub fn divide(&self, options: DataOptions) -> [DataOptions; 2] {
+        let options =
+            DataOptions { images: self.images.clone(), text: self.text.clone(), task: self.task, ..options };
+        let samples = self.calibration_samples.into_iter().chain(options.samples).min();
+        let skip = self.calibration_samples.unwrap_or(0);
+        [DataOptions { samples, ..options.clone() }, DataOptions { skip, ..options }]
+    }
+
+    pub fn needs_calibration(&self) -> bool {
+        self.overrides.iter().map(|rule| rule.scheme).chain([self.scheme]).any(Scheme::needs_calibration)
+    }
+}

@@ -1,0 +1,21 @@
+//! The heavy libraries that read images and text. The command links them in. For the page they are a
+//! wasm module of their own, so only numbers, bytes and strings cross this boundary.
+
+#![forbid(unsafe_code)]
+
+mod images;
+mod text;
+
+pub use images::{image_pixels, image_size};
+pub use text::Tokenizer;
+
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// These libraries panic on some damaged files. In wasm that is an exception, which the engine catches.
+fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Result<T, String> {
+    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("it is damaged".into()));
+    outcome.map_err(|error| error.to_string())
+}

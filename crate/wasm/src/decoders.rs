@@ -1,0 +1,78 @@
+//! The decoders, which are another wasm module. The worker hands over its exports if the data needs them.
+
+use js_sys::{Array, Function, Reflect};
+use quantscope_core::data::{Decoders, Encode};
+use std::cell::RefCell;
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen]
+extern "C" {
+    #[derive(Clone)]
+    #[wasm_bindgen(typescript_type = "object")]
+    pub type Exports;
+    #[wasm_bindgen(method, catch, js_name = imageSize)]
+    fn image_size(this: &Exports, bytes: &[u8]) -> Result<Vec<u32>, JsValue>;
+    #[wasm_bindgen(method, catch, js_name = imagePixels)]
+    fn image_pixels(
+        this: &Exports,
+        bytes: &[u8],
+        height: u32,
+        width: u32,
+        interpolation: &str,
+    ) -> Result<Vec<u8>, JsValue>;
+    #[wasm_bindgen(method, getter, js_name = Tokenizer)]
+    fn tokenizer_class(this: &Exports) -> Function;
+
+    type Tokenizer;
+    #[wasm_bindgen(method, catch)]
+    fn encode(this: &Tokenizer, first: &str, second: Option<&str>) -> Result<Vec<u32>, JsValue>;
+}
+
+thread_local! {
+    /// Decoders must be `Send`, which these are not. They live as long as their worker, which does one job.
+    static EXPORTS: RefCell<Option<Exports>> = const { RefCell::new(None) };
+    static TOKENIZERS: RefCell<Vec<Tokenizer>> = const { RefCell::new(Vec::new()) };
+}
+
+#[wasm_bindgen(js_name = useDecoders)]
+pub fn use_decoders(exports: Exports) {
+    EXPORTS.set(Some(exports));
+}
+
+pub struct Loaded;
+
+/// Anything thrown but a string is a panic.
+fn message(thrown: JsValue) -> String {
+    thrown.as_string().unwrap_or("it is damaged".into())
+}
+
+fn call<T>(work: impl FnOnce(&Exports) -> Result<T, JsValue>) -> Result<T, String> {
+    EXPORTS
+        .with_borrow(|exports| work(exports.as_ref().ok_or("the decoders are not loaded")?).map_err(message))
+}
+
+impl Decoders for Loaded {
+    fn image_size(&self, bytes: &[u8]) -> Result<Vec<u32>, String> {
+        call(|exports| exports.image_size(bytes))
+    }
+
+    fn image_pixels(
+        &self,
+        bytes: &[u8],
+        height: u32,
+        width: u32,
+        interpolation: &str,
+    ) -> Result<Vec<u8>, String> {
+        call(|exports| exports.image_pixels(bytes, height, width, interpolation))
+    }
+
+    fn tokenizer(&self, json: &str) -> Result<Encode, String> {
+        let tokenizer =
+            call(|exports| Reflect::construct(&exports.tokenizer_class(), &Array::of1(&json.into())))?;
+        let index = TOKENIZERS.with_borrow(Vec::len);
+        TOKENIZERS.with_borrow_mut(|all| all.push(tokenizer.unchecked_into()));
+        Ok(Box::new(move |first, second| {
+            TOKENIZERS.with_borrow(|all| all[index].encode(first, second).map_err(message))
+        }))
+    }
+}

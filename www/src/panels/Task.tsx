@@ -1,0 +1,46 @@
+import type { VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import type { TextTable } from "../engine/builds";
+import type { Result } from "../session";
+
+const FIRST_SHOWN = 10;
+
+/** The main score: the float model's, and then the other sides'. */
+export function TaskHeadline({ result: { viewer } }: { result: Result }): VNode | null {
+  const [label, float, quantized, device] = useMemo(() => viewer.taskTables()[0]?.rows[1] ?? [], [viewer]);
+  if (!label) return null;
+  return (
+    <span class="output" title="Float, then quantized">
+      {label} {float} → <strong>{quantized}</strong>
+      {device && <>, on the device <strong>{device}</strong></>}
+    </span>
+  );
+}
+
+function Scores({ title, rows: [header = [], ...rows] }: TextTable): VNode {
+  const [showAll, setShowAll] = useState(false);
+  return (
+    <div>
+      <table>
+        <caption>{title}</caption>
+        <thead><tr>{header.map((cell) => <th key={cell}>{cell}</th>)}</tr></thead>
+        <tbody>
+          {rows.slice(0, showAll ? undefined : FIRST_SHOWN).map((row, index) => (
+            <tr key={index}>{row.map((cell, column) => <td key={column}>{cell}</td>)}</tr>
+          ))}
+        </tbody>
+      </table>
+      {!showAll && rows.length > FIRST_SHOWN && <button onClick={() => setShowAll(true)}>Show all {rows.length}</button>}
+    </div>
+  );
+}
+
+export function Task({ result: { viewer } }: { result: Result }): VNode {
+  const tables = useMemo(() => viewer.taskTables().filter(({ rows }) => rows.length > 1), [viewer]);
+  return (
+    <section class="sheet" aria-label="Task">
+      {tables.map((table) => <Scores key={table.title} {...table} />)}
+      {tables.length === 0 && <p class="muted">No task is known for this model, and no sample changed.</p>}
+    </section>
+  );
+}
