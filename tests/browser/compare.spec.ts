@@ -77,7 +77,7 @@ test("a long run shows progress, and can be cancelled and run again", async ({ p
   await page.getByRole("button", { name: "Files (2)" }).click();
   await page.getByLabel("Samples", { exact: true }).fill("100000000");
   await page.getByRole("button", { name: "Compare" }).click();
-  await expect(page.getByText(/^[1-9]\d* of 100000000 samples/)).toBeVisible();
+  await expect(page.getByText(/^Comparing: [1-9]\d* of 100000000 samples/)).toBeVisible();
   await page.getByRole("button", { name: "Cancel" }).click();
   await reaches(page, "idle");
   await expect.poll(() => page.workers().length).toBe(0);

@@ -3,10 +3,13 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
+from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
 from nets import IMAGES, Net, cnn, single  # noqa: E402
+from texts import sentiment, tokenizer  # noqa: E402
 
 Path("folder/inputs").mkdir(parents=True)
 onnx.save(cnn(), "folder/cnn.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
@@ -23,3 +26,14 @@ huge = single("Relu")
 weight = huge.graph.initializer.add(name="w", data_type=1, dims=[1 << 15, 1 << 15], data_location=1)
 weight.external_data.add(key="location", value="huge.bin")
 onnx.save(huge, "huge.onnx")
+
+for index in range(6):
+    Path(f"pictures/{index % 3}").mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(index).integers(0, 256, (20, 30, 3), np.uint8)
+    Image.fromarray(pixels).save(f"pictures/{index % 3}/{index}.{'jpg' if index % 2 else 'png'}")
+onnx.save(cnn(batch_norm=True), "pictures/cnn.onnx")
+
+tokenizer()
+onnx.save(sentiment(), "sentiment.onnx")
+Path("reviews.csv").write_text("text,label\ngood,1\nbad film,0\ngood café,1\ngood,0\n")
+Path("more.jsonl").write_text('{"text": "bad", "label": 0}\n')

@@ -110,7 +110,11 @@ def test_class_folders(folders, batch):
     Path("images", folders[0], "Thumbs.db").write_bytes(b"junk")
     Path("images", folders[0], "._img 0.png").write_bytes(b"junk")
     worst = check_scores(batch=batch)["changed"][0]
-    assert [worst[key] for key in ("name", "label", "float", "quantized")] == [f"{folders[0]}/img 1.png", *folders[:1], *folders[:2]]
+    assert [worst[key] for key in ("name", "label", "float", "quantized")] == [
+        f"{folders[0]}/img 1.png",
+        *folders[:1],
+        *folders[:2],
+    ]
     # The folders take turns.
     assert len(compare(by_colour(), by_colour(), "images", *PLAIN, "--samples=3")["task"]["classes"]) == 3
 

@@ -44,7 +44,9 @@ def test_a_result_that_others_read_is_not_folded_away():
 
 def test_each_use_of_a_weight_has_its_own_quantizer():
     net = Net(x=[1, 4])
-    net.initializers += [onnx.numpy_helper.from_array(net.weight(*shape), name) for name, shape in [("w", (4, 4)), ("b", (4,))]]
+    net.initializers += [
+        onnx.numpy_helper.from_array(net.weight(*shape), name) for name, shape in [("w", (4, 4)), ("b", (4,))]
+    ]
     second = net.Gemm(net.Mul(net.Relu(net.Gemm("x", "w", "b", out="first")), 100.0), "w", "b", out="second")
     net.Gemm(second, "w", transB=1, out="third")
     data = {"x": normal(16, 4)}
@@ -240,7 +242,12 @@ def test_an_operator_selects_its_spelled_out_form():
 
 @pytest.mark.parametrize(
     ("nodes", "advice"),
-    [("op:LSTM", "Its operators are Add, "), ("Conv", "write op:Conv"), ("depth", '*depth* would match "depthwise"'), ("zz*", "pattern")],
+    [
+        ("op:LSTM", "Its operators are Add, "),
+        ("Conv", "write op:Conv"),
+        ("depth", '*depth* would match "depthwise"'),
+        ("zz*", "pattern"),
+    ],
 )
 def test_a_pattern_that_matches_nothing_is_an_error(nodes, advice):
     message = quantize_refusal(cnn(), IMAGES, "--exclude=stem", "--exclude", nodes)

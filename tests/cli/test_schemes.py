@@ -1,12 +1,15 @@
 """Schemes, placement, calibration, and the defaults that keep a result right."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal, single
 from qdq import Qdq
-from tools import changes, output_sqnr, outputs, quantize, quantize_refusal, quantized, session
+from tools import ROOT, changes, output_sqnr, outputs, quantize, quantize_refusal, quantized, session
 
 SCHEMES = ["8a8w", "16a8w", "16a16w", "16a4w", "fp16", "int8", "w8", "w4"]
 MANY_IMAGES = {"x": normal(64, 3, 8, 8)}
@@ -146,7 +149,11 @@ def test_least_squared_error_is_as_good_as_a_search(scheme):
         return np.mean((np.clip(np.round(HEAVY_TAILED / step) * step, low, high) - HEAVY_TAILED) ** 2)
 
     low, high, shares = HEAVY_TAILED.min(), HEAVY_TAILED.max(), np.linspace(0.5, 1, 11)
-    ranges = [(low * a, high * b) for a in shares for b in shares] if scheme == "8a8w" else [(-high * a, high * a) for a in shares]
+    ranges = (
+        [(low * a, high * b) for a in shares for b in shares]
+        if scheme == "8a8w"
+        else [(-high * a, high * a) for a in shares]
+    )
     found = error(*calibrated(HEAVY_TAILED, "--calibration=mse", "--scheme", scheme).range(), 255)
     assert found < 1.02 * min(error(*bounds, 255) for bounds in ranges) < error(*ranges[-1], 255)
 
@@ -163,7 +170,11 @@ def test_scores_can_come_from_other_samples():
     model, report = quantized(cnn(), calibration, "--test-data", "rest.npz")
     divided, divided_report = quantized(cnn(), MANY_IMAGES, "--calibration-samples", 4)
     assert (divided, divided_report["outputs"]) == (model, report["outputs"])
-    assert (report["samples"], report["quantization"]["held_out"], divided_report["quantization"]["held_out"]) == (60, True, True)
+    assert (report["samples"], report["quantization"]["held_out"], divided_report["quantization"]["held_out"]) == (
+        60,
+        True,
+        True,
+    )
     assert not quantized(cnn(), calibration, "--calibration-samples", 4)[1]["quantization"]["held_out"]
 
 
@@ -203,7 +214,10 @@ MASKS = [(style, constant) for style in ("product", "subtracted", "chosen", "inp
 def test_a_mask_never_sets_a_range(style, constant, padded, scheme):
     def data(mask):
         mask = mask[:, None].astype(np.float32)
-        return {"x": normal(6, 8, 16), "mask": np.where(mask, 0, constant).astype(np.float32) if style == "input" else mask}
+        return {
+            "x": normal(6, 8, 16),
+            "mask": np.where(mask, 0, constant).astype(np.float32) if style == "input" else mask,
+        }
 
     model, seen = attention(style, constant), TOKENS["mask"] if padded else np.ones((6, 8))
     result, _ = quantized(model, data(seen), "--placement=every-tensor", "--scheme", scheme)
@@ -240,9 +254,40 @@ def test_fp16_leaves_what_would_overflow_in_float32():
     assert [tensor.data_type for tensor in result.graph.initializer] == [onnx.TensorProto.FLOAT16]
 
 
+@pytest.mark.parametrize(
+    ("scheme", "op", "attributes"),
+    [("8a8w", "AveragePool", {"kernel_shape": [2, 2], "dilations": [1, 1]}), ("fp16", "Celu", {})],
+)
+def test_forms_that_onnxruntime_would_reject_are_avoided(scheme, op, attributes):
+    net = Net(x=[1, 3, 8, 8])
+    getattr(net, op)(net.Sin("x"), **attributes)
+    assert session(quantized(net.model(), IMAGES, "--scheme", scheme)[0], ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
+
+
 def test_what_cannot_be_quantized_is_refused():
     assert "float.onnx: it is already quantized" in quantize_refusal(quantize(cnn(), IMAGES), IMAGES)
     half = single("MatMul", WEIGHT.astype(np.float16), shape=(np.float16, [1, 2]))
     assert "it computes in float16" in quantize_refusal(half, SPREAD)
     broken = {"x": np.where(IMAGES["x"] > 3, np.nan, IMAGES["x"]).astype(np.float32)}
     assert "NaN" in quantize_refusal(cnn(), broken)
+
+
+def peak_memory(*arguments):
+    """A process of its own starts the command, since a child's peak includes its parent's at the fork."""
+    script = "import resource, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL)"
+    script += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", script, ROOT / "target/release/quantscope", *arguments]
+    return int(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+@pytest.mark.parametrize(("save", "method"), [(np.savez, "min-max"), (np.savez_compressed, "mse")])
+def test_memory_does_not_grow_with_the_samples(save, method):
+    net = Net(x=[1, 3, 96, 96])
+    net.Flatten(net.GlobalAveragePool(net.Relu(net.Conv("x", net.weight(64, 3, 1, 1)))))
+    onnx.save(net.model(), "model.onnx")
+    peaks = []
+    for count in (32, 320):
+        save("data.npz", x=np.round(normal(count, 3, 96, 96)))
+        options = ["--data=data.npz", "-o", "out.onnx", "--threads=1", f"--calibration={method}"]
+        peaks.append(peak_memory("quantize", "model.onnx", *options))
+    assert peaks[1] < 1.1 * peaks[0]

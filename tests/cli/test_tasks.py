@@ -38,7 +38,9 @@ def test_top_1_and_top_5(form):
 def test_without_labels_there_is_agreement_and_what_changed_most():
     report = compare(*models(), {"x": LOGITS})
     best, other = LOGITS.argmax(1), LOGITS * GAINS
-    assert task_scores(report) == pytest.approx({"agreement": within(other, best, 1), "top5_agreement": within(other, best, 5)})
+    assert task_scores(report) == pytest.approx(
+        {"agreement": within(other, best, 1), "top5_agreement": within(other, best, 5)}
+    )
     noise = ((LOGITS - other) ** 2).sum(1) / (LOGITS**2).sum(1)
     order = sorted(range(40), key=lambda row: (other[row].argmax() == best[row], -noise[row]))
     assert [item["name"] for item in report["task"]["changed"]] == [f"sample {row}" for row in order[:20]]
@@ -82,5 +84,7 @@ def test_a_device_stands_beside_the_two_models(dump):
         row.tofile(f"results/Result_{index}/y.raw")
     report = compare(*models(), {"x": LOGITS, "labels": LABELS}, "--dump", dump, "--samples=30")
     assert task_scores(report, "device")["top1"] == pytest.approx(within(device[:30], LABELS[:30], 1))
-    message = refusal("compare", "float.onnx", "quantized.onnx", "--data", saved({"x": LOGITS[:7]}, "few"), "--dump", dump)
+    message = refusal(
+        "compare", "float.onnx", "quantized.onnx", "--data", saved({"x": LOGITS[:7]}, "few"), "--dump", dump
+    )
     assert "results for 40 sample(s), but there are 7" in message

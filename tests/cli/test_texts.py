@@ -85,7 +85,9 @@ def test_pairs_are_cut_and_padded_as_the_tokenizer_does(length, reference):
     reference.enable_padding(pad_id=1, length=length)
     expected = reference.encode_batch([*pairs, pairs[-1]])
     for name, field in [("input_ids", "ids"), ("attention_mask", "attention_mask"), ("token_type_ids", "type_ids")]:
-        assert np.concatenate([sample[name] for sample in samples]).tolist() == [getattr(row, field) for row in expected]
+        assert np.concatenate([sample[name] for sample in samples]).tolist() == [
+            getattr(row, field) for row in expected
+        ]
 
 
 PASSAGE = "Café. " + "A film. " * 6 + "The Red boat sails at dawn."

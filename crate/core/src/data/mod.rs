@@ -6,6 +6,7 @@ mod classes;
 mod decoders;
 mod dump;
 mod images;
+mod inflate;
 mod input;
 mod labels;
 mod numpy;

@@ -1,10 +1,11 @@
 //! `.npy` and `.npz`.
 
 use super::array::Array;
+use super::inflate::Inflated;
 use crate::error::{Error, Result};
 use crate::limits::MAX_UNPACKED_BYTES;
 use crate::source::File;
-use crate::tensor::{ByteOrder, DType, Tensor, allocate, shape};
+use crate::tensor::{ByteOrder, DType, Tensor, shape};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use std::io::{self, Read, Seek, Write};
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -131,32 +132,24 @@ impl Npz {
 
     pub fn array(&self, (key, index): &(String, usize)) -> Result<Array> {
         let label = format!("{}, array \"{key}\"", self.file.path);
-        let (file, index) = (self.file.clone(), *index);
+        let values = self.member(*index).map_err(|error| error.within(&label))?;
+        open_npy(label, values)
+    }
+
+    fn member(&self, index: usize) -> Result<File> {
         let mut archive = archive(&self.file)?;
-        let mut member = archive.by_index(index).map_err(|error| damaged(error).within(&label))?;
-        let size = member.size();
-        if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
-            // Reading to the end checks the checksum, which reading single rows would not.
-            io::copy(&mut member, &mut io::sink()).map_err(|error| damaged(error).within(&label))?;
-            return open_npy(label.clone(), file.part(start, size).map_err(|error| error.within(&label))?);
-        }
-        if size > MAX_UNPACKED_BYTES {
+        let mut member = archive.by_index(index).map_err(damaged)?;
+        let (size, is_compressed) = (member.size(), member.compression() != CompressionMethod::Stored);
+        if is_compressed && size > MAX_UNPACKED_BYTES {
             return Err(error!(
                 TooLarge,
-                "{label}: it unpacks to {size} bytes, past the limit of 2 GiB. Save it without compression."
+                "it unpacks to {size} bytes, past the limit of 2 GiB. Save it without compression."
             ));
         }
-        let header = Header::read(&mut member, size).map_err(|error| error.within(&label))?;
-        Ok(Array::whole(label, header.dtype, header.shape.clone(), move || {
-            let mut bytes = allocate(size as usize)?;
-            self::archive(&file)?
-                .by_index(index)
-                .map_err(damaged)?
-                .take(size + 1)
-                .read_to_end(&mut bytes)
-                .map_err(damaged)?;
-            header.load(&File::from_bytes("", bytes))
-        }))
+        let stored = self.file.part(member.data_start().unwrap_or(u64::MAX), member.compressed_size())?;
+        // Reading to the end checks the checksum, which reading single rows would not.
+        io::copy(&mut member.by_ref().take(size.saturating_add(1)), &mut io::sink()).map_err(damaged)?;
+        Ok(if is_compressed { Inflated::open(stored, size) } else { stored })
     }
 }
 

@@ -207,6 +207,12 @@ impl<'a> Writer<'a> {
                 *input = self.without_zero_point(value, input);
             }
         }
+        // onnxruntime's fused form of a quantized AveragePool rejects this attribute, even at its default.
+        if node.op == "AveragePool"
+            && proto.attribute("dilations").is_some_and(|steps| steps.ints.iter().all(|&step| step == 1))
+        {
+            proto.take_attribute("dilations");
+        }
         let mut results = Vec::new();
         for (output, value) in proto.outputs.iter_mut().zip(&node.outputs) {
             let Some((value, form)) = value.and_then(|value| Some((value, plan.results.get(&value)?))) else {

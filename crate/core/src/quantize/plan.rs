@@ -16,6 +16,8 @@ use std::collections::HashMap;
 /// Half of fp16's largest value, since other inputs may go further than those seen.
 const MOST_HALF: f32 = 32752.0;
 const LEAST_HALF: f32 = 6e-8;
+/// ONNX or onnxruntime lacks some fp16 form of these.
+const FLOAT32_ONLY: &[&str] = &["Celu", "MeanVarianceNormalization", "ScatterElements", "ScatterND"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
@@ -194,6 +196,7 @@ impl<'a> Planner<'a> {
             later >= id && self.graph.nodes[later].reads().all(|value| self.graph.constant(value).is_none())
         };
         if data_slots(node).is_empty()
+            || FLOAT32_ONLY.contains(&&*node.op)
             || part.is_spelled_norm() && part.nodes.iter().any(joins_paths)
             || matches!(node.role, Role::Norm { .. }) && results.len() > 1
         {
