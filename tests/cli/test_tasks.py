@@ -88,3 +88,13 @@ def test_a_device_stands_beside_the_two_models(dump):
         "compare", "float.onnx", "quantized.onnx", "--data", saved({"x": LOGITS[:7]}, "few"), "--dump", dump
     )
     assert "results for 40 sample(s), but there are 7" in message
+
+
+def test_selections_of_unlike_size_have_no_task():
+    def detector(threshold):
+        net = Net(x=[1, 10])
+        net.Expand(net.Unsqueeze(net.Compress(net.Flatten("x"), net.Greater(net.Squeeze("x"), threshold)), [1]), [1, 6])
+        return net.model()
+
+    data = {"x": np.float32([[3] + [0] * 9, [1] * 10])}
+    assert "task" not in compare(detector(0.5), detector(2.0), data)

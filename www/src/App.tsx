@@ -80,15 +80,17 @@ export function App(): VNode {
       {status.state === "error" && <p class="error" role="alert">{status.message}</p>}
       {(!result || showFiles) && (
         <section class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}>
-          <div class="dropzone">
-            <h2>Drop a float ONNX model and some inputs</h2>
-            <p>Add its quantized twin to compare the two, or quantize it here. It all runs in this tab, and nothing is uploaded.</p>
-            <p>Inputs may be .npy, .npz, .pb, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
-            {pickers}
+          <div class="column">
+            <div class="dropzone">
+              <h2>Drop a float ONNX model and some inputs</h2>
+              <p>Add its quantized twin to compare the two, or quantize it here. It all runs in this tab, and nothing is uploaded.</p>
+              <p>Inputs may be .npy, .npz, .pb, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
+              {pickers}
+            </div>
+            {status.state === "running" && <Running status={status} cancel={session.cancel} />}
+            {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
+            {entries.length > 0 && <Files session={session} />}
           </div>
-          {status.state === "running" && <Running status={status} cancel={session.cancel} />}
-          {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
-          {entries.length > 0 && <Files session={session} />}
           {entries.length > 0 && <SettingsForm session={session} />}
         </section>
       )}

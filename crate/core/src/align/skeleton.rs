@@ -232,6 +232,10 @@ impl<'a> Skeleton<'a> {
             || self.grid(value).is_some()
     }
 
+    pub fn is_float32(&self, value: ValueId) -> bool {
+        self.probe.facts[value].as_ref().is_some_and(|facts| facts.dtype == DType::F32)
+    }
+
     pub fn node(&self, op: OpId) -> &'a Node {
         &self.graph.nodes[self.ops[op].node]
     }

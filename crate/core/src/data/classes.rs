@@ -61,7 +61,7 @@ impl Classes {
                 .collect()),
         });
         Ok(Classes {
-            spellings: spellings.map_err(|error| error.within(&file.path))?,
+            spellings: spellings.map_err(|error| error.within(file.name()))?,
             source: file.name().into(),
         })
     }

@@ -1,13 +1,14 @@
 //! The true class of each sample, and which of the model's outputs stands for it.
 
+use super::array::Array;
 use super::classes::Classes;
+use super::named_files::FileIndex;
 use super::numpy::{Npz, open_npy};
-use super::table::{Row, Table};
+use super::table::Table;
 use crate::error::Result;
 use crate::source::File;
 use crate::tensor::Tensor;
 use indexmap::IndexSet;
-use std::collections::HashMap;
 
 pub const LABEL_COLUMNS: &[&str] = &[
     "label",
@@ -42,61 +43,6 @@ fn class_number(label: &str) -> Option<usize> {
     })
 }
 
-fn path_parts(path: &str) -> Vec<String> {
-    path.split(['/', '\\']).rev().map(str::to_lowercase).collect()
-}
-
-fn stem(name: &str) -> &str {
-    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
-}
-
-/// Finds the files that a cell names: by as much of their path as it gives, with or without the extension.
-struct FileIndex {
-    paths: Vec<Vec<String>>,
-    by_name: HashMap<String, Vec<usize>>,
-}
-
-impl FileIndex {
-    fn new(files: &[&str]) -> FileIndex {
-        let mut index =
-            FileIndex { paths: files.iter().map(|path| path_parts(path)).collect(), by_name: HashMap::new() };
-        for (file, parts) in index.paths.iter().enumerate() {
-            [&*parts[0], stem(&parts[0])]
-                .into_iter()
-                .for_each(|name| index.by_name.entry(name.into()).or_default().push(file));
-        }
-        index
-    }
-
-    /// Each with how many parts of the path agree.
-    fn matches(&self, cell: &str) -> Vec<(usize, usize)> {
-        let parts = path_parts(cell);
-        let depth = |file: usize| {
-            1 + self.paths[file][1..].iter().zip(&parts[1..]).take_while(|(own, given)| own == given).count()
-        };
-        self.by_name.get(&parts[0]).into_iter().flatten().map(|&file| (file, depth(file))).collect()
-    }
-
-    /// The column that names the most files, and how well. A name with an extension is better evidence than a number.
-    fn column_in(&self, table: &Table) -> Option<(usize, usize)> {
-        let width = table.rows.iter().map(|row| row.cells.len()).max().unwrap_or(0).min(64);
-        let evidence = |column: usize| {
-            let cells = table
-                .rows
-                .iter()
-                .map(|row| row.cell(column))
-                .filter(|cell| self.by_name.contains_key(&path_parts(cell)[0]));
-            cells.collect::<IndexSet<_>>().iter().map(|cell| 1 + usize::from(cell.contains('.'))).sum()
-        };
-        (0..width)
-            .rev()
-            .filter(|_| width > 1)
-            .map(|column| (column, evidence(column)))
-            .filter(|&(_, found)| found > 0)
-            .max_by_key(|&(_, found)| found)
-    }
-}
-
 impl Labels {
     pub fn new(labels: impl IntoIterator<Item = String>, source: &str) -> Labels {
         let mut distinct = IndexSet::new();
@@ -107,8 +53,8 @@ impl Labels {
     /// `files` are the paths of the samples. If `by_order`, a bare list of labels serves too.
     pub fn read(file: &File, files: &[&str], column: Option<&str>, by_order: bool) -> Result<Labels> {
         if by_order && file.has_extension("npy") {
-            let labels = open_npy(file.path.clone(), file.clone())?.read(None)?;
-            return Labels::of_tensor(labels, file.name()).map_err(|error| error.within(&file.path));
+            let labels = open_npy(file.name().into(), file.clone())?.read(None)?;
+            return Labels::of_tensor(labels, file.name()).map_err(|error| error.within(file.name()));
         }
         let index = FileIndex::new(files);
         let names = column.map_or(LABEL_COLUMNS.to_vec(), |name| vec![name]);
@@ -120,7 +66,7 @@ impl Labels {
             ensure!(header.is_some() || column.is_none(), "it has no column \"{}\"", names[0]);
             let label_column = header.and_then(|header| header.find(&names));
             match index.column_in(&table).filter(|&(found, _)| Some(found) != label_column) {
-                Some((name_column, _)) => by_file(&table, &index, files, name_column, header.zip(label_column)),
+                Some((name_column, _)) => index.labels_in(&table, name_column, header.zip(label_column)),
                 None if by_order && table.rows.iter().all(|row| row.cells.len() == 1) => {
                     let rows = table.rows.iter().filter(|row| header.is_none_or(|header| row.line > header.line));
                     Ok(rows.map(|row| row.cells[0].clone()).collect())
@@ -131,7 +77,7 @@ impl Labels {
                 )),
             }
         });
-        Ok(Labels::new(labels.map_err(|error| error.within(&file.path))?, file.name()))
+        Ok(Labels::new(labels.map_err(|error| error.within(file.name()))?, file.name()))
     }
 
     /// From an array such as `labels` beside the inputs, if every archive has one.
@@ -146,9 +92,14 @@ impl Labels {
             .iter()
             .map(|file| Npz::open(file).ok().and_then(|archive| Some(archive.array(&key_of(&archive)?))));
         let (arrays, source) = (arrays.collect::<Option<Vec<_>>>()?, files.first()?.name());
-        let read = |array: Result<super::array::Array>| {
-            let labels =
-                Labels::of_tensor(array?.read(None)?, source).map_err(|error| error.within(source))?;
+        let read = |array: Result<Array>| {
+            let labels = Labels::of_tensor(
+                array
+                    .and_then(|array| array.read(None))
+                    .map_err(|_| invalid!("{source}: its labels cannot be read as numbers"))?,
+                source,
+            )
+            .map_err(|error| error.within(source))?;
             Ok(labels.rows.iter().map(|&row| labels.distinct[row].clone()).collect::<Vec<_>>())
         };
         Some(
@@ -211,59 +162,4 @@ impl Labels {
             ),
         })
     }
-}
-
-/// Rows for files that are not there are passed over, since a folder often holds a part of a set.
-fn by_file(
-    table: &Table,
-    index: &FileIndex,
-    files: &[&str],
-    name_column: usize,
-    header: Option<(&Row, usize)>,
-) -> Result<Vec<String>> {
-    let mut found: Vec<Vec<(usize, usize, &str)>> = vec![Vec::new(); files.len()];
-    for row in &table.rows {
-        let matches = index.matches(row.cell(name_column));
-        if matches.is_empty() {
-            continue;
-        }
-        let others: Vec<&str> = (0..row.cells.len())
-            .filter(|&column| column != name_column)
-            .map(|column| row.cell(column))
-            .filter(|cell| !cell.is_empty())
-            .collect();
-        let label = match header {
-            Some((header, column)) if row.cells.len() <= header.cells.len() => row.cell(column),
-            Some(_) => {
-                return Err(invalid!(
-                    "line {} has more cells than the header. Put quotes around a cell that holds the delimiter.",
-                    row.line
-                ));
-            }
-            None if others.len() > 1 => {
-                return Err(invalid!(
-                    "it is not clear which cell of line {} is the label. Give that column the header \"label\".",
-                    row.line
-                ));
-            }
-            None => others.first().copied().unwrap_or_default(),
-        };
-        ensure!(!label.is_empty(), "line {} has no label", row.line);
-        matches.into_iter().for_each(|(file, depth)| found[file].push((depth, row.line, label)));
-    }
-    let mut claimed = HashMap::new();
-    let label = |(file, rows): (usize, &Vec<(usize, usize, &str)>)| {
-        let path = files[file];
-        let &(depth, line, label) = rows
-            .iter()
-            .max()
-            .ok_or_else(|| invalid!("it has no label for {path}. Add one, or remove that file."))?;
-        if let Some((_, other, _)) = rows.iter().find(|other| other.0 == depth && other.2 != label) {
-            return Err(invalid!("lines {other} and {line} give {path} different labels"));
-        } else if let Some(other) = claimed.insert(line, path) {
-            return Err(invalid!("line {line} fits both {other} and {path}. Give their folders too."));
-        }
-        Ok(label.into())
-    };
-    found.iter().enumerate().map(label).collect()
 }

@@ -1,6 +1,7 @@
 //! What tensors carry: activations, or masks and other bookkeeping, which must stay exact.
 
 use super::calibrate::Statistics;
+use super::format::Range;
 use super::select::is_lookup;
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, Role, ValueId};
@@ -127,4 +128,36 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
         }
     }
     masked
+}
+
+/// Whether every value of the result is one of the first operand's, so that its grid serves again.
+pub fn keeps_grid(node: &Node) -> bool {
+    matches!(node.role, Role::Copy | Role::Reshape | Role::Move)
+        || matches!(&*node.op, "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin")
+}
+
+/// For each value that a Concat has joined and that goes on to an output: how many times its
+/// range is that of its narrowest part. Boxes up to 640 would wipe out scores up to 1.
+pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
+    let mut reaches_output = vec![false; graph.values.len()];
+    graph.outputs.iter().for_each(|&output| reaches_output[output] = true);
+    for node in graph.nodes.iter().rev().filter(|node| node.role.only_moves()) {
+        if node.writes().any(|value| reaches_output[value]) {
+            node.reads().for_each(|value| reaches_output[value] = true);
+        }
+    }
+    let magnitude = |value: ValueId| statistics.extremes(value).map(Range::magnitude);
+    // The whole's magnitude, and its narrowest part's.
+    let mut joined: Vec<Option<[f32; 2]>> = vec![None; graph.values.len()];
+    for node in &graph.nodes {
+        let found = if node.role == Role::Concat {
+            let parts =
+                node.reads().filter_map(|part| joined[part].map(|[_, least]| least).or(magnitude(part)));
+            node.output().and_then(magnitude).zip(parts.reduce(f32::min)).map(Into::into)
+        } else {
+            node.operand(0).filter(|_| keeps_grid(node)).and_then(|source| joined[source])
+        };
+        node.writes().for_each(|value| joined[value] = found.filter(|_| reaches_output[value]));
+    }
+    joined.into_iter().map(|found| found.map_or(1.0, |[whole, least]| whole / least)).collect()
 }

@@ -7,6 +7,7 @@ mod flow;
 mod format;
 mod histogram;
 mod insert;
+mod layout;
 mod plan;
 mod prepare;
 mod select;
@@ -27,7 +28,8 @@ use crate::source::File;
 use crate::tensor::DType;
 use changes::Changes;
 use format::Format;
-use plan::{Layout, Planner};
+use layout::Layout;
+use plan::Planner;
 use prepare::Stage;
 use select::Selection;
 use units::Units;
@@ -172,6 +174,11 @@ impl Quantizer {
                 .find(|&dtype| dtype.is_float() && dtype != DType::F32);
             return Err(match other {
                 Some(dtype) => unsupported!("it computes in {dtype}. Export it in float32."),
+                None if graph.nodes.iter().any(|node| matches!(&*node.op, "If" | "Loop")) => {
+                    unsupported!(
+                        "its layers are all inside an If or Loop. Pin the input that chooses the branch, or export that branch alone."
+                    )
+                }
                 None => invalid!(
                     "this recipe finds nothing in it to quantize. Check the scheme, the placement and the data."
                 ),

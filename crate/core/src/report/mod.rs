@@ -212,6 +212,9 @@ impl Quantization {
         }
         sentences.push(match self.prepared_sqnr_db.0 {
             f64::INFINITY => "Preparation left the float result exactly as it was.".into(),
+            sqnr if sqnr.is_nan() => {
+                "Preparation could not be checked, as the float result is not finite.".into()
+            }
             sqnr => format!("Preparation kept the float result to {sqnr:.0} dB."),
         });
         sentences

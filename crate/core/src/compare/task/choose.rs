@@ -80,13 +80,18 @@ impl Judge {
     /// `compared` says which of the float model's outputs have a counterpart. Random inputs have no task.
     pub fn new(float: &Skeleton, compared: &[bool], dataset: &Dataset) -> Result<Option<Judge>> {
         let graph = float.graph;
+        // Its rows need not be the same in two models.
+        let is_selection =
+            |value: usize| float.signal_of[value].is_some_and(|signal| float.signals[signal].reordered);
         let output = |(index, &value): (usize, &usize)| {
-            let facts =
-                float.probe.facts[value].as_ref().filter(|_| compared[index] && float.is_real(value))?;
+            let facts = float.probe.facts[value]
+                .as_ref()
+                .filter(|_| compared[index] && float.is_real(value) && !is_selection(value))?;
             Some(Output { index, name: graph.name(value).to_lowercase(), shape: &facts.shape })
         };
         let outputs: Vec<Output> = graph.outputs.iter().enumerate().filter_map(output).collect();
-        if dataset.is_random() || outputs.is_empty() {
+        let is_asked_for = dataset.has_dump() || dataset.labels.as_ref().is_some_and(|labels| labels.stated);
+        if dataset.is_random() || outputs.is_empty() && !is_asked_for {
             return Ok(None);
         }
         let rows = float.probe.inputs.first().and_then(|input| input.shape().first().copied()).unwrap_or(1);

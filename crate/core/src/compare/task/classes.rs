@@ -41,20 +41,11 @@ fn usable<'a, T, U>(
     let Some(Companion { read, stated }) = companion else { return Ok(None) };
     match read.as_ref().map_err(Clone::clone).and_then(apply) {
         Err(error) if !stated => {
-            notes.push(format!("Not used: {}.", without_folders(error.message.trim_end_matches('.'))));
+            notes.push(format!("Not used: {}.", error.message.trim_end_matches('.')));
             Ok(None)
         }
         outcome => outcome.map(Some),
     }
-}
-
-/// Reports get shared.
-fn without_folders(message: &str) -> String {
-    let (path, cause) = message.split_once(": ").unwrap_or(("", message));
-    let words = cause.split(' ').map(|word| word.rsplit('/').next().unwrap_or(word));
-    format!("{}: {}", path.rsplit('/').next().unwrap_or(path), words.collect::<Vec<_>>().join(" "))
-        .trim_start_matches(": ")
-        .into()
 }
 
 impl Classifier {

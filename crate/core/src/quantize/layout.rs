@@ -1,0 +1,60 @@
+//! Where quantizers go, as far as that is known before calibration.
+
+use super::flow::factors;
+use super::select::is_lookup;
+use super::units::{Part, Units};
+use crate::align::Skeleton;
+use crate::graph::{Graph, Node, ValueId};
+use crate::recipe::{Override, Placement, Recipe, Scheme};
+
+pub struct Layout {
+    pub units: Units,
+    pub placement: Placement,
+    pub is_activation: Vec<bool>,
+}
+
+impl Layout {
+    /// Those that select only nodes with no quantizers, under their scheme or the recipe's.
+    pub fn idle_overrides<'a>(&self, graph: &Graph, recipe: &'a Recipe) -> Vec<&'a Override> {
+        let reaches_all = |scheme: Scheme| {
+            scheme == Scheme::Fp16 || scheme.needs_calibration() && self.placement == Placement::EveryTensor
+        };
+        let has_effect = |part: &&Part| {
+            let first = &graph.nodes[part.nodes[0]];
+            factors(first) > 0
+                || is_lookup(graph, first)
+                || reaches_all(part.scheme)
+                || reaches_all(recipe.scheme)
+        };
+        let is_idle = |index: &usize| {
+            let selected = || self.units.parts.iter().filter(|part| part.rule == Some(*index));
+            selected().count() > 0 && !selected().any(|part| has_effect(&part))
+        };
+        (0..recipe.overrides.len()).filter(is_idle).map(|index| &recipe.overrides[index]).collect()
+    }
+
+    /// The values whose ranges a plan may ask for, in graph order.
+    pub fn to_observe(&self, skeleton: &Skeleton) -> Vec<ValueId> {
+        let graph = skeleton.graph;
+        let mut values = Vec::new();
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let (scheme, all) = (self.units.part(id).scheme, node.reads().chain(node.writes()));
+            match self.placement {
+                _ if scheme == Scheme::Fp16 => values.extend(all),
+                _ if !scheme.needs_calibration() => {}
+                Placement::Inputs => values.extend((0..factors(node)).filter_map(|slot| node.operand(slot))),
+                _ => values.extend(all.filter(|&value| !self.units.inner[value])),
+            }
+        }
+        if !values.is_empty() {
+            values.extend(&graph.inputs);
+            values.extend(
+                graph.nodes.iter().filter(|node| node.op == "ConstantOfShape").filter_map(Node::output),
+            );
+        }
+        values.retain(|&value| skeleton.is_float32(value) && graph.constant(value).is_none());
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+}

@@ -1,0 +1,47 @@
+//! Which nodes can compute in fp16.
+
+use super::{Form, Planner, data_slots};
+use crate::graph::{Node, NodeId, Role, ValueId};
+use crate::quantize::format::Range;
+
+/// Half of fp16's largest value, since other inputs may go further than those seen.
+const MOST_HALF: f32 = 32752.0;
+const LEAST_HALF: f32 = 6e-8;
+/// ONNX or onnxruntime lacks some fp16 form of these.
+const FLOAT32_ONLY: &[&str] = &["Celu", "MeanVarianceNormalization", "ScatterElements", "ScatterND"];
+
+impl Planner<'_> {
+    pub(super) fn halve(&mut self, id: NodeId, node: &Node) {
+        let slots = if matches!(&*node.op, "Resize" | "Upsample") { 0..1 } else { 0..node.inputs.len() };
+        let operands: Vec<(usize, ValueId)> = slots
+            .filter_map(|slot| {
+                Some((slot, node.inputs[slot].filter(|&value| self.skeleton.is_float32(value))?))
+            })
+            .collect();
+        let results: Vec<ValueId> = node.writes().filter(|&value| self.skeleton.is_float32(value)).collect();
+        let all = || operands.iter().map(|&(_, value)| value).chain(results.iter().copied());
+        let fits = |value: ValueId| {
+            self.extremes(value)
+                .map(Range::magnitude)
+                .is_some_and(|peak| peak == 0.0 || (LEAST_HALF..MOST_HALF).contains(&peak))
+        };
+        // A norm's statistics are float32 whatever its input is. Its scale and bias, which come after, are not.
+        let part = self.layout.units.part(id);
+        let joins_paths = |&later: &NodeId| {
+            later >= id && self.graph.nodes[later].reads().all(|value| self.graph.constant(value).is_none())
+        };
+        if data_slots(node).is_empty()
+            || FLOAT32_ONLY.contains(&&*node.op)
+            || part.is_spelled_norm() && part.nodes.iter().any(joins_paths)
+            || matches!(node.role, Role::Norm { .. }) && results.len() > 1
+        {
+            return;
+        } else if all().any(|value| self.is_mask[value]) {
+            return self.leave("it holds a mask", node.output());
+        } else if !all().all(fits) {
+            return self.leave("it goes past the range of fp16", node.output());
+        }
+        self.plan.operands.extend(operands.into_iter().map(|(slot, _)| ((id, slot), Form::Half)));
+        self.plan.results.extend(results.into_iter().map(|value| (value, Form::Half)));
+    }
+}

@@ -1,0 +1,144 @@
+//! Decides, from the units and the calibrated ranges, the form in which each node reads and writes.
+
+mod activations;
+mod half;
+mod weights;
+
+use super::calibrate::Statistics;
+use super::changes::Changes;
+use super::flow::{self, factors};
+use super::format::{Format, Range};
+use super::layout::Layout;
+use super::select::is_lookup;
+use crate::align::Skeleton;
+use crate::error::Result;
+use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::recipe::{Placement, Recipe, Scheme};
+use crate::tensor::{DType, Grid, Tensor};
+use std::collections::HashMap;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    Half,
+    Grid(Grid),
+}
+
+/// What is not listed is read as it comes, and written as float32.
+#[derive(Default)]
+pub struct Plan {
+    /// By node and input.
+    pub operands: HashMap<(NodeId, usize), Form>,
+    pub results: HashMap<ValueId, Form>,
+}
+
+/// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.
+fn data_slots(node: &Node) -> std::ops::Range<usize> {
+    match (node.role, &*node.op) {
+        (_, "If" | "Loop" | "Range" | "ConstantOfShape" | "OneHot" | "EyeLike")
+        | (Role::Shape | Role::Cast, _) => 0..0,
+        (Role::Clamp | Role::Pool | Role::Pad | Role::BatchNorm { .. } | Role::Copy, _)
+        | (_, "Pow" | "RoiAlign" | "GridSample") => 0..1,
+        _ => 0..node.inputs.len(),
+    }
+}
+
+pub struct Planner<'a> {
+    skeleton: &'a Skeleton<'a>,
+    graph: &'a Graph,
+    layout: &'a Layout,
+    recipe: &'a Recipe,
+    statistics: &'a Statistics,
+    changes: &'a mut Changes,
+    readers: Vec<Vec<NodeId>>,
+    is_mask: Vec<bool>,
+    /// See [`flow::output_spreads`].
+    spreads: Vec<f32>,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    pub fn plan(
+        skeleton: &'a Skeleton,
+        layout: &'a Layout,
+        recipe: &'a Recipe,
+        statistics: &'a Statistics,
+        changes: &'a mut Changes,
+    ) -> Result<Plan> {
+        let (graph, is_mask) = (skeleton.graph, flow::masks(skeleton, statistics));
+        let (readers, spreads, plan) =
+            (graph.readers(), flow::output_spreads(graph, statistics), Plan::default());
+        let mut planner =
+            Planner { skeleton, graph, layout, recipe, statistics, changes, readers, is_mask, spreads, plan };
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let is_activation =
+                node.writes().any(|value| layout.is_activation[value] && skeleton.is_float32(value));
+            match layout.units.part(id).scheme {
+                Scheme::Float => {}
+                _ if !is_activation => {}
+                _ if matches!(&*node.op, "If" | "Loop") => {
+                    planner.leave("it is inside an If or Loop", node.output())
+                }
+                Scheme::Fp16 => planner.halve(id, node),
+                scheme => planner.quantize(id, node, scheme)?,
+            }
+        }
+        Ok(planner.plan)
+    }
+
+    fn leave(&mut self, reason: &str, value: Option<ValueId>) {
+        self.changes
+            .note(&format!("Left in float, as {reason}"), value.map_or("", |value| self.graph.name(value)));
+    }
+
+    fn float_constant(&self, value: Option<ValueId>) -> Option<&'a Tensor> {
+        self.graph.constant(value?).filter(|tensor| tensor.dtype() == DType::F32 && tensor.count() > 0)
+    }
+
+    fn extremes(&self, value: ValueId) -> Option<Range> {
+        let constant = self.graph.constant(value).and_then(|tensor| tensor.values().ok());
+        constant.map(Range::of).or(self.statistics.extremes(value))
+    }
+
+    /// Whether a value can be given a grid. If it cannot, the user is told why.
+    fn has_range(&mut self, value: ValueId) -> bool {
+        let Some(magnitude) = self.extremes(value).map(Range::magnitude) else { return false };
+        let reason = match () {
+            _ if self.is_mask[value] => "it holds a mask",
+            _ if !magnitude.is_finite() => "it is not finite",
+            _ if magnitude == 0.0 && self.graph.constant(value).is_none() => {
+                "it was zero on every calibration sample"
+            }
+            _ => return true,
+        };
+        self.leave(reason, Some(value));
+        false
+    }
+
+    fn quantize(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
+        let everywhere =
+            Format::of_activations(scheme).filter(|_| self.layout.placement == Placement::EveryTensor);
+        if factors(node) > 0 {
+            self.product(id, node, scheme)?;
+        } else if is_lookup(self.graph, node) {
+            self.table(id, node, scheme, everywhere)?;
+        } else if let Some(format) = everywhere.filter(|_| !node.writes().any(|value| self.is_mask[value])) {
+            if self.joins_unlike_outputs(node, format) {
+                self.leave("it is an output that joins very unlike ranges", node.output());
+                return Ok(());
+            }
+            self.operands(id, node, format)?;
+        }
+        everywhere
+            .into_iter()
+            .for_each(|format| node.writes().for_each(|value| self.result(id, node, value, format)));
+        Ok(())
+    }
+
+    fn set_operand(&mut self, id: NodeId, slot: usize, grid: Grid) {
+        self.plan.operands.insert((id, slot), Form::Grid(grid));
+    }
+
+    fn operand_grid(&self, id: NodeId, slot: usize) -> Option<&Grid> {
+        if let Form::Grid(grid) = self.plan.operands.get(&(id, slot))? { Some(grid) } else { None }
+    }
+}

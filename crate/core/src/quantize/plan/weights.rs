@@ -1,0 +1,134 @@
+//! Grids for what the model stores: weights, biases and tables.
+
+use super::Planner;
+use crate::error::Result;
+use crate::graph::{Node, NodeId, Role, WeightLayout};
+use crate::quantize::flow::factors;
+use crate::quantize::format::{Format, bias_grid};
+use crate::recipe::{Placement, Scheme};
+use crate::tensor::{DType, Granularity, Tensor};
+
+impl Planner<'_> {
+    /// Gives a node's stored input a grid of its own.
+    pub(super) fn stored(
+        &mut self,
+        id: NodeId,
+        slot: usize,
+        format: Format,
+        granularity: Granularity,
+    ) -> Result<()> {
+        let value = self.graph.nodes[id].operand(slot);
+        if let Some(constant) =
+            self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)))
+        {
+            self.set_operand(id, slot, format.grid_of(constant, granularity)?);
+        }
+        Ok(())
+    }
+
+    /// `axes` are those of the output channels and of the sum.
+    fn granularity(&self, scheme: Scheme, weight: &Tensor, axes: Option<[usize; 2]>) -> Granularity {
+        let size = self.recipe.block_size;
+        match axes.filter(|_| !self.recipe.per_tensor) {
+            Some([_, axis]) if scheme == Scheme::W4 && weight.shape()[axis] >= size => {
+                Granularity::Block { axis, size }
+            }
+            Some([axis, _]) => Granularity::Channel { axis },
+            None => Granularity::Tensor,
+        }
+    }
+
+    pub(super) fn product(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
+        for slot in 0..factors(node).min(node.inputs.len()) {
+            let Some((weight, mut format)) =
+                self.float_constant(node.operand(slot)).zip(Format::of_weights(scheme))
+            else {
+                let format = Format::of_activations(scheme);
+                format.into_iter().for_each(|format| {
+                    self.edge(id, slot, if slot == 1 { format.as_factor() } else { format })
+                });
+                continue;
+            };
+            let (rank, layout) = (
+                weight.rank(),
+                if let Role::Linear(linear) = node.role { Some(linear.layout) } else { None },
+            );
+            let axes = match (layout.filter(|_| rank > 1), slot) {
+                (Some(WeightLayout::Conv { .. }), 1) => Some([0, 1]),
+                (Some(WeightLayout::ConvTranspose { .. }), 1) => Some([1, 0]),
+                (Some(WeightLayout::Columns), 1) => Some([rank - 1, rank - 2]),
+                (Some(WeightLayout::Rows), 1) => Some([rank - 2, rank - 1]),
+                (Some(_), 0) if node.op == "MatMul" => Some([rank - 2, rank - 1]),
+                _ => None,
+            };
+            let is_dense = matches!(layout, Some(WeightLayout::Rows | WeightLayout::Columns));
+            if scheme == Scheme::A16W8 && self.recipe.per_tensor && is_dense {
+                format.code = DType::U8;
+            }
+            self.stored(id, slot, format, self.granularity(scheme, weight, axes))?;
+        }
+        if self.layout.placement != Placement::EveryTensor || !node.role.is_linear() {
+            return Ok(());
+        }
+        let bias = match self.layout.units.part(id).nodes[..] {
+            [_, add] => (add, usize::from(self.graph.nodes[add].inputs[0] == node.output())),
+            _ => (id, 2),
+        };
+        self.bias(id, bias)
+    }
+
+    /// The bias at this node and input, for a layer whose input and weight have their grids.
+    pub(super) fn bias(&mut self, layer: NodeId, (id, slot): (NodeId, usize)) -> Result<()> {
+        let value = self.graph.nodes[id].operand(slot);
+        let Some(bias) =
+            self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)))
+        else {
+            return Ok(());
+        };
+        let weight_value =
+            self.graph.nodes[layer].operand(1).filter(|&weight| self.graph.constant(weight).is_some());
+        let (Some(input), Some(weight), Some(weight_value)) =
+            (self.operand_grid(layer, 0), self.operand_grid(layer, 1), weight_value)
+        else {
+            return Ok(());
+        };
+        let is_per_channel =
+            bias.shape().last() == Some(&bias.count()) && bias.count() % weight.scales.len() == 0;
+        if input.scales.len() > 1 || weight.scales.len() > 1 && !is_per_channel {
+            return Ok(());
+        }
+        let mut widened = weight.clone();
+        let grid = bias_grid(bias, input.scales[0], &mut widened)?;
+        if widened != *weight {
+            self.changes.note(
+                "Widened the steps of weights, so that their bias fits 32 bits",
+                self.graph.name(weight_value),
+            );
+            self.set_operand(layer, 1, widened);
+        }
+        self.set_operand(id, slot, grid);
+        Ok(())
+    }
+
+    /// With quantizers everywhere, a table is treated as an activation, so that its rows need no new grid.
+    /// Otherwise it is a weight, whose channels are its columns.
+    pub(super) fn table(
+        &mut self,
+        id: NodeId,
+        node: &Node,
+        scheme: Scheme,
+        everywhere: Option<Format>,
+    ) -> Result<()> {
+        match (everywhere, Format::of_weights(scheme).zip(self.float_constant(node.operand(0)))) {
+            (Some(format), _) => self.stored(id, 0, format, Granularity::Tensor),
+            // Gather takes no 4-bit codes, and one scale for a column of them would lose most rows.
+            (_, Some((format, table))) if format.code == DType::I4 => {
+                self.stored(id, 0, format, self.granularity(Scheme::W4, table, Some([0, 1])))
+            }
+            (_, Some((format, table))) => {
+                self.stored(id, 0, format, self.granularity(scheme, table, Some([1, 0])))
+            }
+            _ => Ok(()),
+        }
+    }
+}
