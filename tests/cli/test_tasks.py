@@ -23,7 +23,7 @@ def within(logits, classes, top):
 @pytest.mark.parametrize("form", ["archive", "npy", "text", "batches"])
 def test_top_1_and_top_5(form):
     np.save("labels.npy", LABELS)
-    np.savetxt("labels.txt", LABELS, "%d")
+    np.savetxt("labels.txt", LABELS)
     data = {"x": LOGITS} | ({"labels": LABELS} if form in ("archive", "batches") else {})
     options = {"npy": ["--labels=labels.npy"], "text": ["--labels=labels.txt"]}.get(form, [])
     report = compare(*models((4, 10) if form == "batches" else ("batch", 10)), data, *options)

@@ -33,14 +33,11 @@ pub struct Labels {
     pub source: String,
 }
 
-/// Spreadsheets and data frames write a class number as 3, 3.0, 3,00 or 03.
+/// Spreadsheets and NumPy write a class number as 3, 3.0, 3,00 or 3.000e+00.
 fn class_number(label: &str) -> Option<usize> {
-    let (whole, fraction) = label.split_once(['.', ',']).unwrap_or((label, ""));
-    // Three digits after the mark could be thousands.
-    whole.parse().ok().filter(|_| {
-        fraction.bytes().all(|digit| digit == b'0')
-            && (fraction.len() != 3 || label.starts_with('0') || label.contains('.'))
-    })
+    let may_be_thousands = label.ends_with(",000") && !label.starts_with('0');
+    let number: f64 = label.replace(',', ".").parse().ok().filter(|_| !may_be_thousands)?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
 }
 
 impl Labels {
