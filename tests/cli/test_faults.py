@@ -14,7 +14,7 @@ def case(name, *options, rename=False, status=0):
 
 
 @pytest.mark.parametrize("rename", [False, True])
-@pytest.mark.parametrize("name", sorted(path.name for path in FAULTS.iterdir()))
+@pytest.mark.parametrize("name", sorted({path.name for path in FAULTS.iterdir()} - {"device-mismatch"}))
 def test_total_sqnr(name, rename):
     report, expected = case(name, rename=rename)
     found = scores(report)

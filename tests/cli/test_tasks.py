@@ -77,7 +77,7 @@ def test_embeddings_are_pooled_over_the_unmasked_tokens():
 
 @pytest.mark.parametrize("dump", ["device.npz", "results"])
 def test_a_device_stands_beside_the_two_models(dump):
-    device = LOGITS * GAINS[::-1]
+    device = LOGITS * GAINS + normal(40, 10, seed=5) * 0.3
     np.savez("device.npz", y=device)
     for index, row in enumerate(device):
         Path(f"results/Result_{index}").mkdir(parents=True)

@@ -4,7 +4,8 @@ import numpy as np
 from nets import Net, ints
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-WORDS = '[UNK] [PAD] [CLS] [SEP] the a good bad film red boat sails at dawn cafe who what when ? . , " ; ##s'.split()
+SPECIAL = "[UNK] [PAD] [CLS] [SEP]"
+WORDS = f'{SPECIAL} the a good bad film red boat sails at dawn cafe who what when ? . , " ; ##s'.split()
 
 
 def tokenizer():

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Report } from "./engine/builds";
 import { loadEngine } from "./engine/load";
 import { fromDemo, fromDrop, fromInput } from "./files/gather";
 import { Files } from "./panels/Files";
@@ -16,6 +17,10 @@ function Running({ status, cancel }: { status: Status & { state: "running" }; ca
       <button onClick={cancel}>Cancel</button>
     </div>
   );
+}
+
+function subjectOf({ quantized_model, float_model, weights_unseen, device }: Report): string {
+  return `${quantized_model}${weights_unseen ? "" : ` against ${float_model}`}${device ? `, with ${device.dump}` : ""}`;
 }
 
 export function App(): VNode {
@@ -72,7 +77,7 @@ export function App(): VNode {
       <header>
         <h1>Quantscope</h1>
         <span class="subject">
-          {result ? `${result.report.quantized_model} against ${result.report.float_model}` : "See where a quantized model loses accuracy"}
+          {result ? subjectOf(result.report) : "See where a quantized model loses accuracy"}
         </span>
         {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length}) and settings</button>}
         {entries.length > 0 && <button onClick={session.clear}>Start over</button>}
@@ -82,8 +87,8 @@ export function App(): VNode {
         <section class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}>
           <div class="column">
             <div class="dropzone">
-              <h2>Drop a float ONNX model and some inputs</h2>
-              <p>Add its quantized twin to compare the two, or quantize it here. It all runs in this tab, and nothing is uploaded.</p>
+              <h2>Drop a model and some inputs</h2>
+              <p>ONNX, .pt2 or an ETRecord. Add its quantized twin or a device's dump, or quantize it here. Nothing is uploaded.</p>
               <p>Inputs may be .npy, .npz, .pb, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
               {pickers}
             </div>

@@ -2,7 +2,7 @@ import { useRef, useState } from "preact/hooks";
 import type { DataOptions, NamedBlob, Recipe, Report, Viewer } from "./engine/builds";
 import { loadEngine, type Engine } from "./engine/load";
 import { compare, quantize, type Progress, type Request } from "./engine/pool";
-import { addFiles, has, readRecipe, type Entry } from "./files/entries";
+import { addFiles, canCompare, has, isModel, readRecipe, type Entry } from "./files/entries";
 import { originOf, withMadeModel, withoutMadeModel } from "./files/made";
 
 export interface Result {
@@ -42,14 +42,16 @@ const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes
 
 /** Why these files cannot be compared yet. */
 function obstacle(entries: Entry[]): Status | undefined {
-  const [float, quantized] = [has(entries, "float"), has(entries, "quantized")];
-  if (float && quantized) return undefined;
+  if (canCompare(entries) && !entries.some(({ problem }) => problem && entries.filter(isModel).length < 2)) return undefined;
   const problems = entries.flatMap(({ problem }) => problem ?? []);
   if (problems.length > 0) return { state: "error", message: problems.join("\n") };
   if (entries[0] && entries.every(({ role }) => role === "unused")) {
-    return { state: "error", message: `${entries[0].path}: it is not an ONNX model or input data. Drop a float .onnx file, and its quantized twin if you have one.` };
+    return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float .onnx file, and its quantized twin if you have one.` };
   }
-  return { state: "idle", hint: float ? "Now add its quantized twin, or quantize it below." : "Now add the float model." };
+  const isOnnx = entries.some(({ role, description }) => role === "float" && description.includes("ONNX"));
+  const twin = `Now add its quantized twin${isOnnx ? ", or quantize it here" : ""}.`;
+  const hint = has(entries, "float") ? twin : has(entries, "quantized") ? "Now add the float model, or a device's dump." : "Now add the model.";
+  return { state: "idle", hint };
 }
 
 /** Whether the next files are likely to complete those that are there, and not to replace them. */

@@ -2,18 +2,30 @@ use crate::files;
 use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, TaskArguments};
 use crate::threads::Threads;
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::DataOptions;
-use std::path::PathBuf;
+use quantscope_core::dump::Dump;
+use quantscope_core::model::Model;
+use quantscope_core::quantize::with_encodings;
+use quantscope_core::source::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The float model
-    float: PathBuf,
-    /// Its quantized twin, or another float model
-    quantized: PathBuf,
+    /// The float model: ONNX or .pt2. Without it, the reference is the quantized model with its activations unrounded
+    #[arg(value_name = "FLOAT")]
+    first: PathBuf,
+    /// Its quantized twin, an ETRecord, or another float model
+    #[arg(value_name = "QUANTIZED")]
+    second: Option<PathBuf>,
+    /// A device's dump: a folder, a zip or an .npz. May be repeated
+    #[arg(long, value_name = "PATH")]
+    dump: Vec<PathBuf>,
+    /// AIMET's encodings for the float model, in place of a quantized one
+    #[arg(long, value_name = "FILE")]
+    encodings: Option<PathBuf>,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -24,11 +36,57 @@ pub struct Arguments {
     task: TaskArguments,
 }
 
+/// An ETDump that is named alone brings the buffer beside it.
+fn dump_files(path: &Path) -> Result<Vec<File>> {
+    let buffer = path.with_file_name("debug_output.bin");
+    let mut paths = if path.is_dir() { files::inside(path)? } else { vec![path.into()] };
+    ensure!(!paths.is_empty(), "{}: it is empty", path.display());
+    paths.extend(
+        (path.extension().is_some_and(|extension| extension == "etdp") && buffer.is_file()).then_some(buffer),
+    );
+    // Reports are often written into the dump's folder.
+    let is_report = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|extension| ["json", "csv", "svg"].iter().any(|known| extension == *known))
+    };
+    paths.iter().map(|path| if is_report(path) { files::peek(path) } else { files::open(path) }).collect()
+}
+
+impl Arguments {
+    fn models(&self) -> Result<[Model; 2]> {
+        Ok(match (&self.second, &self.encodings) {
+            (Some(second), None) => [files::load_model(&self.first)?, files::load_model(second)?],
+            (None, Some(encodings)) => with_encodings(
+                &files::open(&self.first)?,
+                &files::neighbours_of(&self.first),
+                &files::open(encodings)?,
+            )?,
+            (None, None) => {
+                let quantized = files::load_model(&self.first)?;
+                ensure!(
+                    quantized.rounds_activations() || !self.dump.is_empty(),
+                    "{}: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump.",
+                    quantized.path
+                );
+                [quantized.unrounded()?, quantized]
+            }
+            (Some(_), Some(_)) => {
+                bail!("--encodings takes the place of the quantized model. Give the float model alone.")
+            }
+        })
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (float, quantized) = (files::load_model(&arguments.float)?, files::load_model(&arguments.quantized)?);
-    let Arguments { data, task, .. } = arguments;
-    let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
-    let dataset = data.open(&float, &data.data, &options, task.files()?)?;
+    let (Arguments { data, task, .. }, [float, quantized]) = (arguments, arguments.models()?);
+    let dumped = arguments.dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat();
+    let mut dump = Dump::open(&dumped, &quantized)?;
+    let mut options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
+    let mut found = data.files(&data.data, task.files()?)?;
+    if let Some(dump) = &mut dump {
+        found = dump.data([&float, &quantized], found, &mut options)?;
+    }
+    let dataset = DataArguments::dataset(&float, &found, &options)?;
     arguments.report.check()?;
-    arguments.report.present(&Comparison::new(float, quantized, dataset)?, &arguments.threads)
+    arguments.report.present(&Comparison::new(float, quantized, dataset, dump)?, &arguments.threads)
 }

@@ -27,11 +27,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Compare a float model with its quantized twin, layer by layer
-    Compare(compare::Arguments),
+    Compare(Box<compare::Arguments>),
     /// Quantize a float model, and compare the result with it
     Quantize(Box<quantize::Arguments>),
     /// Run one model and save its tensors
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
 }
 
 fn main() -> ExitCode {

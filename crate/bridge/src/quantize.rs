@@ -171,5 +171,5 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let quantized = encoded.load(&output.to_string_lossy())?;
     arguments
         .report
-        .present(&Comparison::new(source.model, quantized, scoring)?.describing(Some(summary)), threads)
+        .present(&Comparison::new(source.model, quantized, scoring, None)?.describing(Some(summary)), threads)
 }

@@ -31,9 +31,9 @@ pub struct ReportArguments {
     /// The metric to rank and colour by
     #[arg(long, default_value = "sqnr_db", value_parser = one_of::<Metric>())]
     metric: Metric,
-    /// What a layer adds (own), or all error up to it (total)
-    #[arg(long, default_value = "own", value_parser = one_of::<Against>())]
-    comparison: Against,
+    /// What a layer adds, or all error up to it, simulated or on the device [default: own; with a dump, device, or device_own if the backend is at fault]
+    #[arg(long, value_parser = one_of::<Against>())]
+    comparison: Option<Against>,
     /// Mark each layer pass or fail on that metric. Without a value: SQNR 10, cosine 0.95, MSE 0.001
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true, value_parser = finite)]
     threshold: Option<Option<f64>>,
@@ -48,7 +48,7 @@ impl ReportArguments {
         if self.threshold.is_some() && threshold.is_none() {
             bail!("{} has no usual threshold. Give a value after --threshold.", self.metric.label());
         }
-        Ok(View { metric: self.metric, comparison: self.comparison, threshold })
+        Ok(View { metric: self.metric, comparison: self.comparison.unwrap_or_default(), threshold })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
@@ -69,7 +69,11 @@ impl ReportArguments {
             |sample, scores| totals.add(sample, scores),
         )?;
         let report = comparison.report(&totals)?;
-        let scale = Scale::new(&report, self.view()?);
+        let comparison = self.comparison.unwrap_or(Against::first_for(&report));
+        if !report.comparisons().contains(&comparison) {
+            bail!("that comparison needs a dump. Give one with --dump.");
+        }
+        let scale = Scale::new(&report, View { comparison, ..self.view()? });
         // A closed pipe must not stop the files from being written.
         _ = std::io::stdout().write_all(report::text::render(&report, &scale, self.top).as_bytes());
         if let Some(path) = &self.json {
@@ -95,6 +99,12 @@ impl ReportArguments {
             let found = match output.worst_sqnr_db.0 {
                 sqnr if sqnr < gate && output.total.non_finite == 0 => {
                     format!("has {} dB{part}", short(sqnr))
+                }
+                sqnr if sqnr >= gate && output.total.non_finite == 0 => {
+                    format!(
+                        "has {} dB on the device",
+                        short(output.device.as_ref().map_or(sqnr, |device| device.sqnr_db.0))
+                    )
                 }
                 _ => format!("is unscored or not finite{part}"),
             };

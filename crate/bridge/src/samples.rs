@@ -6,10 +6,9 @@ use crate::files;
 use anyhow::{Result, ensure};
 use quantscope_core::data::{
     ChannelOrder, DataFile, DataOptions, Dataset, ImageLayout, ImageOptions, Interpolation, Preset, Purpose,
-    TaskKind, TextOptions, is_array,
+    TaskKind, TextOptions,
 };
 use quantscope_core::model::Model;
-use quantscope_core::source::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -99,47 +98,32 @@ pub struct TaskArguments {
     /// The classes' names in the model's order: one on each line, or JSON
     #[arg(long, value_name = "FILE")]
     classes: Option<PathBuf>,
-    /// A device's outputs for the same samples, as a file or folder of arrays
-    #[arg(long, value_name = "[OUTPUT=]PATH")]
-    dump: Vec<PathBuf>,
 }
 
 fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
     Ok(DataFile { file: files::open(path)?, input: None, purpose, stated: true })
 }
 
-/// A file, or those in a folder to which `in_folder` gives a purpose.
-fn files_at(
-    argument: &Path,
-    alone: fn(&File) -> Purpose,
-    in_folder: fn(&File) -> Option<Purpose>,
-) -> Result<Vec<DataFile>> {
+/// A file, or those in a folder that have a purpose.
+fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
     let named = argument.to_str().filter(|_| !argument.exists()).and_then(|text| text.split_once('='));
     let (input, path) =
         named.map_or((None, argument), |(input, path)| (Some(input.to_string()), Path::new(path)));
     if !path.is_dir() {
-        return Ok(vec![DataFile { input, ..stated(path, alone(&files::peek(path)?))? }]);
+        return Ok(vec![DataFile { input, ..stated(path, Purpose::of_input(&files::peek(path)?))? }]);
     }
-    let visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
-    };
     let mut found = Vec::new();
-    for entry in walkdir::WalkDir::new(path).follow_links(true).into_iter().filter_entry(visible) {
-        let entry = entry?;
-        if entry.file_type().is_file()
-            && let Some(purpose) = in_folder(&files::peek(entry.path())?)
-        {
-            found.push(DataFile {
-                file: files::peek(entry.path())?,
-                input: input.clone(),
-                purpose,
-                stated: false,
-            });
-        }
+    for inner in files::inside(path)? {
+        let file = files::peek(&inner)?;
+        found.extend(Purpose::guess(&file).map(|purpose| DataFile {
+            file,
+            input: input.clone(),
+            purpose,
+            stated: false,
+        }));
     }
-    let holds_samples = |data: &DataFile| {
-        matches!(data.purpose, Purpose::Arrays | Purpose::Image | Purpose::Table | Purpose::Dump)
-    };
+    let holds_samples =
+        |data: &DataFile| matches!(data.purpose, Purpose::Arrays | Purpose::Image | Purpose::Table);
     ensure!(
         found.iter().any(holds_samples),
         "{}: it holds no .npy, .npz, .pb or .raw arrays, and no images or tables",
@@ -151,14 +135,7 @@ fn files_at(
 impl TaskArguments {
     pub fn files(&self) -> Result<Vec<DataFile>> {
         let named = [(&self.labels, Purpose::Labels), (&self.classes, Purpose::Classes)];
-        let mut found = named
-            .into_iter()
-            .filter_map(|(path, purpose)| Some(stated(path.as_ref()?, purpose)))
-            .collect::<Result<Vec<_>>>()?;
-        for path in &self.dump {
-            found.extend(files_at(path, |_| Purpose::Dump, |file| is_array(file).then_some(Purpose::Dump))?);
-        }
-        Ok(found)
+        named.into_iter().filter_map(|(path, purpose)| Some(stated(path.as_ref()?, purpose))).collect()
     }
 }
 
@@ -190,21 +167,27 @@ impl DataArguments {
     }
 
     /// The data at `paths`, together with the files that a task needs.
+    pub fn files(&self, paths: &[PathBuf], mut found: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        found
+            .extend(self.text.tokenizer.as_deref().map(|path| stated(path, Purpose::Tokenizer)).transpose()?);
+        paths.iter().try_for_each(|path| files_at(path).map(|inside| found.extend(inside)))?;
+        Ok(found)
+    }
+
     pub fn open(
         &self,
         model: &Model,
         paths: &[PathBuf],
         options: &DataOptions,
-        mut found: Vec<DataFile>,
+        found: Vec<DataFile>,
     ) -> Result<Dataset> {
-        found
-            .extend(self.text.tokenizer.as_deref().map(|path| stated(path, Purpose::Tokenizer)).transpose()?);
-        for path in paths {
-            found.extend(files_at(path, Purpose::of_input, Purpose::guess)?);
-        }
+        DataArguments::dataset(model, &self.files(paths, found)?, options)
+    }
+
+    pub fn dataset(model: &Model, found: &[DataFile], options: &DataOptions) -> Result<Dataset> {
         let dataset = Dataset::open(
             model,
-            &found,
+            found,
             options,
             &|path| files::open(Path::new(path)).ok(),
             Arc::new(Linked),

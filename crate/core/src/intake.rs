@@ -1,7 +1,8 @@
 //! Works out, from their content, what each of a heap of dropped files is.
 
 use crate::data::{DataFile, Purpose};
-use crate::import::onnx::{self, Summary};
+use crate::dump;
+use crate::import::{Summary, summarize};
 use crate::source::File;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +17,10 @@ pub enum FileRole {
     /// The names of classes.
     Classes,
     Tokenizer,
-    /// A device's outputs.
+    /// A part of a device's dump.
     Dump,
+    /// AIMET's quantizers for the float model.
+    Encodings,
     Recipe,
     /// A model's external data.
     Weights,
@@ -47,7 +50,6 @@ pub enum Medium {
 
 /// The role of a file that is no part of a model, and its description.
 fn role_of(file: &File) -> (FileRole, &'static str) {
-    let is_result = file.folder().rsplit('/').next().is_some_and(|folder| folder.starts_with("Result_"));
     match Purpose::guess(file) {
         _ if file.has_extension("json")
             && file.head().contains("\"quantscope_recipe\"")
@@ -55,8 +57,9 @@ fn role_of(file: &File) -> (FileRole, &'static str) {
         {
             (FileRole::Recipe, "recipe")
         }
-        Some(Purpose::Arrays) if is_result => (FileRole::Dump, "a device's output"),
-        Some(Purpose::Arrays | Purpose::Dump) => (FileRole::Data, "input data"),
+        _ if file.has_extension("encodings") => (FileRole::Encodings, "AIMET encodings"),
+        _ if dump::is_part(file) && !file.name().starts_with('.') => (FileRole::Dump, "part of a dump"),
+        Some(Purpose::Arrays) => (FileRole::Data, "input data"),
         Some(Purpose::Image) => (FileRole::Data, "image"),
         Some(Purpose::Table) => (FileRole::Data, "table"),
         Some(Purpose::Labels) => (FileRole::Labels, "labels"),
@@ -73,7 +76,7 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
         FileRole::Labels => Purpose::Labels,
         FileRole::Classes => Purpose::Classes,
         FileRole::Tokenizer => Purpose::Tokenizer,
-        FileRole::Dump => Purpose::Dump,
+
         _ => return None,
     };
     Some(DataFile { file: file.clone(), input: None, purpose, stated: role != role_of(file).0 })
@@ -90,12 +93,6 @@ pub fn find_neighbour<'a>(model: &File, location: &str, files: &'a [File]) -> Op
 }
 
 pub fn identify(files: &[File]) -> Vec<Identified> {
-    let summarize = |file: &File| {
-        let named = file.has_extension("onnx") && !file.name().starts_with('.');
-        (named || onnx::looks_like_model(file))
-            .then(|| onnx::summarize(file))
-            .filter(|summary| named || summary.is_ok())
-    };
     let summaries: Vec<_> = files.iter().map(summarize).collect();
     let mut models: Vec<(usize, &Summary)> = summaries
         .iter()
@@ -104,15 +101,20 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         .collect();
     // Of two float models, the original usually has the shorter name.
     models.sort_by_key(|&(index, summary)| {
-        (summary.reduced_precision > 0, files[index].name().len(), &files[index].path)
+        (summary.reduced_precision > 0, summary.is_record(), files[index].name().len(), &files[index].path)
     });
+    // A dump can be read only with its record.
+    let has_record = models.iter().any(|(_, summary)| summary.is_record());
     let float = models
         .first()
-        .filter(|(_, summary)| summary.reduced_precision == 0 || models.len() > 1)
+        .filter(|(_, summary)| {
+            summary.reduced_precision == 0 && !summary.is_record() || models.len() > 1 && !has_record
+        })
         .map(|&(index, _)| index);
     let others = || models.iter().filter(|&&(index, _)| Some(index) != float);
     let quantized = others()
-        .find(|(_, summary)| summary.reduced_precision > 0)
+        .find(|(_, summary)| summary.is_record())
+        .or(others().find(|(_, summary)| summary.reduced_precision > 0))
         .or(others().next())
         .map(|&(index, _)| index);
     let external = models.iter().flat_map(|&(index, summary)| {
@@ -136,7 +138,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                     .into_iter()
                     .find(|(chosen, _)| *chosen == Some(index));
                 let precision = if summary.reduced_precision > 0 { "quantized" } else { "float" };
-                let description = format!("{precision} ONNX model, {} nodes", summary.nodes);
+                let description = format!("{precision} {}, {} nodes", summary.format, summary.nodes);
                 Identified {
                     weight_bytes: summary.weight_bytes as f64,
                     ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)

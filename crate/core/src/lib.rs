@@ -6,7 +6,9 @@
 pub mod error;
 #[macro_use]
 pub mod choice;
+mod archive;
 mod in_order;
+mod inflate;
 pub mod limits;
 pub mod source;
 #[macro_use]
@@ -14,6 +16,7 @@ pub mod tensor;
 pub mod align;
 pub mod compare;
 pub mod data;
+pub mod dump;
 pub mod exec;
 pub mod graph;
 pub mod import;
@@ -22,6 +25,7 @@ pub mod model;
 pub mod quantize;
 pub mod recipe;
 pub mod report;
+mod unrounded;
 
 pub use error::{Error, ErrorKind, Result};
 pub use quantscope_kernels::instruction_set;

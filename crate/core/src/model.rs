@@ -3,7 +3,9 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::fold_constants;
 use crate::graph::Graph;
+use crate::import;
 use crate::import::onnx::{Draft, Encoded, Neighbours};
+use crate::import::torch::{self, Provenance};
 use crate::source::File;
 use std::collections::BTreeMap;
 
@@ -11,6 +13,10 @@ pub struct Model {
     /// As the user gave it, for messages.
     pub path: String,
     pub graph: Graph,
+    /// If it is an ETRecord.
+    pub provenance: Option<Provenance>,
+    /// It is a quantized model that stands in for its float one.
+    pub is_unrounded: bool,
 }
 
 impl Encoded {
@@ -23,6 +29,11 @@ impl Encoded {
 
 impl Model {
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
+        if import::is_torch(file) {
+            let (mut graph, provenance) = torch::import(file).map_err(|error| error.within(&file.path))?;
+            fold_constants(&mut graph);
+            return Ok(Model { path: file.path.clone(), graph, provenance, is_unrounded: false });
+        }
         Model::from_draft(
             &file.path,
             &Draft::read(file, neighbours).map_err(|error| error.within(&file.path))?,
@@ -32,7 +43,7 @@ impl Model {
     pub fn from_draft(path: &str, draft: &Draft) -> Result<Model> {
         let mut graph = draft.to_graph().map_err(|error| error.within(path))?;
         fold_constants(&mut graph);
-        Ok(Model { path: path.into(), graph })
+        Ok(Model { path: path.into(), graph, provenance: None, is_unrounded: false })
     }
 
     /// The file's name without its folder, which is all that a report should reveal.
@@ -54,7 +65,7 @@ impl Model {
             format!("\n  {op}, at \"{first}\"{others}: {reason}")
         });
         let message = format!(
-            "{}: some operators cannot be run:{}\nExport the model with standard ONNX operators in their place, or cut it before them.",
+            "{}: some operators cannot be run:{}\nExport the model with more usual operators in their place, or cut it before them.",
             self.path,
             String::from_iter(lines)
         );

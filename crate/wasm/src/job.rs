@@ -3,6 +3,7 @@
 use crate::given::{Given, explain};
 use crate::{from_js, to_js};
 use quantscope_core::compare::{Comparison, Totals};
+use quantscope_core::dump::Dump;
 use quantscope_core::exec;
 use quantscope_core::intake::FileRole;
 use quantscope_core::model::Model;
@@ -27,12 +28,17 @@ impl Job {
         #[wasm_bindgen(unchecked_param_type = "Quantization | undefined")] made: JsValue,
     ) -> Result<Job, JsError> {
         let made: Option<Quantization> = from_js(made)?;
-        let float = made
-            .as_ref()
-            .map_or_else(|| given.model(FileRole::Float), |made| Ok(given.source(&made.recipe)?.model))?;
-        let (quantized, dataset) =
-            (given.model(FileRole::Quantized)?, given.dataset(&float, &given.options)?);
-        let comparison = Comparison::new(float, quantized, dataset).map_err(explain)?.describing(made);
+        let [float, quantized] = match &made {
+            Some(made) => [given.source(&made.recipe)?.model, given.model(FileRole::Quantized)?],
+            None => given.models()?,
+        };
+        let (mut dump, mut data, mut options) =
+            (Dump::open(&given.with_role(FileRole::Dump), &quantized)?, given.data(), given.options.clone());
+        if let Some(dump) = &mut dump {
+            data = dump.data([&float, &quantized], data, &mut options)?;
+        }
+        let dataset = given.dataset(&float, &data, &options)?;
+        let comparison = Comparison::new(float, quantized, dataset, dump).map_err(explain)?.describing(made);
         Ok(Job { comparison, totals: Totals::default() })
     }
 
@@ -79,7 +85,7 @@ impl Inference {
     #[wasm_bindgen(constructor)]
     pub fn new(given: &Given) -> Result<Inference, JsError> {
         let model = given.model(FileRole::Float)?;
-        Ok(Inference { inputs: given.dataset(&model, &given.options)?.sample(0)?, model })
+        Ok(Inference { inputs: given.dataset(&model, &given.data(), &given.options)?.sample(0)?, model })
     }
 
     pub fn input(&self, index: usize) -> Result<Vec<f32>, JsError> {

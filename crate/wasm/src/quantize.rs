@@ -36,7 +36,8 @@ impl QuantizeJob {
         let recipe: Recipe = from_js(recipe)?;
         let (source, [options, _]) = (given.source(&recipe)?, recipe.divide(given.options.clone()));
         let quantizer =
-            Quantizer::new(&source, &recipe, given.dataset(&source.model, &options)?).map_err(explain)?;
+            Quantizer::new(&source, &recipe, given.dataset(&source.model, &given.data(), &options)?)
+                .map_err(explain)?;
         Ok(QuantizeJob { quantizer, statistics: Statistics::default() })
     }
 

@@ -23,6 +23,8 @@ struct Readings {
 struct LayerReadings {
     total: Reading,
     own: Reading,
+    device: Reading,
+    device_own: Reading,
 }
 
 #[derive(Serialize, Tsify)]
@@ -84,13 +86,17 @@ impl Viewer {
         let (view, report) = (from_js::<View>(view)?, &self.report);
         self.scale = Scale::new(report, view);
         self.recolour();
-        let [total, own] = Against::ALL.map(|comparison| Scale::new(report, View { comparison, ..view }));
+        let scales = Against::ALL.map(|comparison| Scale::new(report, View { comparison, ..view }));
         to_js(&Readings {
             legend: self.scale.legend(report),
             layers: report
                 .layers
                 .iter()
-                .map(|layer| LayerReadings { total: total.read_layer(layer), own: own.read_layer(layer) })
+                .map(|layer| {
+                    let [total, own, device, device_own] =
+                        scales.each_ref().map(|scale| scale.read_layer(layer));
+                    LayerReadings { total, own, device, device_own }
+                })
                 .collect(),
             weights: report.weights.iter().map(|weight| self.scale.read(&weight.total)).collect(),
         })
@@ -112,6 +118,17 @@ impl Viewer {
     #[wasm_bindgen(js_name = taskTables, unchecked_return_type = "TextTable[]")]
     pub fn task_tables(&self) -> Result<JsValue, JsError> {
         to_js(&Vec::from_iter(self.report.task.iter().flat_map(report::task::Task::tables)))
+    }
+
+    /// What a dump says of the backend, and how it was read.
+    #[wasm_bindgen(js_name = deviceSentences)]
+    pub fn device_sentences(&self) -> Vec<String> {
+        self.report.device_sentences()
+    }
+
+    #[wasm_bindgen(js_name = firstComparison, unchecked_return_type = "Against")]
+    pub fn first_comparison(&self) -> Result<JsValue, JsError> {
+        to_js(&Against::first_for(&self.report))
     }
 
     /// How the quantized model was made, if that was here.

@@ -10,18 +10,25 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   labels: "Labels",
   classes: "Class names",
   tokenizer: "Tokenizer",
-  dump: "Device outputs",
+  dump: "Device dump",
+  encodings: "AIMET encodings",
   recipe: "Recipe",
   weights: "External weights",
   unused: "Not used",
 };
 
-const SINGLE_ROLES: FileRole[] = ["labels", "classes", "tokenizer", "recipe"];
+const SINGLE_ROLES: FileRole[] = ["labels", "classes", "tokenizer", "recipe", "encodings"];
 const SAMPLE_ROLES: FileRole[] = ["data", "labels", "dump"];
 
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
+
+/** Two sides are needed: a second model, encodings for the float one, or a dump. */
+export function canCompare(entries: Entry[]): boolean {
+  const isPair = has(entries, "float") && (has(entries, "quantized") || has(entries, "encodings"));
+  return isPair || (entries.some(isModel) && has(entries, "dump"));
+}
 
 /**
  * What stays when more files are dropped. A pair of models starts afresh, one model replaces its
@@ -38,6 +45,7 @@ function kept(old: Entry[], fresh: Entry[], lacksFiles: boolean): Entry[] {
   const replaced = (entry: Entry): boolean => {
     if (isModel(entry)) return complete && has(fresh, entry.role);
     if (SINGLE_ROLES.includes(entry.role) && has(fresh, entry.role)) return true;
+    if (entry.role === "dump" && has(fresh, "dump") && !lacksFiles) return true;
     return SAMPLE_ROLES.includes(entry.role) && bringsData && !lacksFiles;
   };
   return old.filter((entry) => !entry.problem && !replaced(entry) && !paths.has(entry.path));

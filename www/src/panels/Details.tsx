@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { Metrics, Quantizer } from "../engine/builds";
+import type { Layer, Metrics, Quantizer } from "../engine/builds";
 import type { Result } from "../session";
 import { Chip } from "./Chip";
 
@@ -15,6 +15,12 @@ function describeGrid(quantizer: Quantizer): string {
   return [describeQuantizer(quantizer), ...grid, ...(range ? [`range ${range.map(brief).join(" to ")}`] : [])].join(", ");
 }
 
+function describeDevice({ backend, device_time, device_steps, backend_fault }: Layer): string {
+  const time = device_time === undefined ? "" : `${brief(device_time)} ticks`;
+  const steps = device_steps === undefined ? "" : `${brief(device_steps)} steps from the simulated layer`;
+  return [backend, time, steps, backend_fault && "more than rounding explains"].filter(Boolean).join(", ");
+}
+
 export function Details({ result: { report, viewer, engine }, tensor }: { result: Result; tensor: string | undefined }): VNode {
   if (tensor === undefined) return <section class="details muted" aria-label="Details">Select a layer in the graph or the table.</section>;
   const layer = report.layers.find((layer) => layer.tensor === tensor);
@@ -26,6 +32,7 @@ export function Details({ result: { report, viewer, engine }, tensor }: { result
     ["Tensor", layer && `${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}`],
     ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
     ["Quantizer", layer && (layer.quantizers.map(describeGrid).join("; ") || "none")],
+    ["Device", layer && describeDevice(layer)],
     ["Rescaled", layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring."],
     ["Not finite", !!layer?.total.non_finite && `${layer.total.non_finite} values in the quantized model`],
     ["Not finite", !!layer?.total.non_finite_reference && `${layer.total.non_finite_reference} values in the float model`],
@@ -34,6 +41,7 @@ export function Details({ result: { report, viewer, engine }, tensor }: { result
   const scored = (label: string, metrics: Metrics): [string, Metrics] => [label, metrics];
   const scores = [
     ...(layer ? [scored("Own", layer.own), scored("Total", layer.total)] : []),
+    ...(layer?.device && layer.device_own ? [scored("Device own", layer.device_own), scored("Device", layer.device)] : []),
     ...parts.map((part) => scored(`Part ${part.tensor}`, part.total)),
     ...weights.map((weight) => scored(`${weight.tensor} (${describeQuantizer(weight.quantizer)})`, weight.total)),
   ];

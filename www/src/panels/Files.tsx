@@ -17,7 +17,7 @@ export function Files({ session }: { session: Session }): VNode {
   const [showAll, setShowAll] = useState(false);
   const order = (role: FileRole, description: string): number =>
     // Data and what is not used may be thousands of files, so those come last.
-    ROLES.indexOf(role) + (description.includes("ONNX") || !["data", "dump", "unused"].includes(role) ? 0 : ROLES.length);
+    ROLES.indexOf(role) + (description.includes("nodes") || !["data", "dump", "unused"].includes(role) ? 0 : ROLES.length);
   const sorted = entries.toSorted((a, b) => order(a.role, a.description) - order(b.role, b.description));
 
   return (

@@ -13,6 +13,7 @@ function worstMetrics(output: Output): Metrics | undefined {
 /** The headline: each output's SQNR, with its worst part if that is worse, and how the data was read. */
 export function Outputs({ result }: { result: Result }): VNode {
   const { report, viewer } = result;
+  const sentences = viewer.deviceSentences();
   const sqnr = (metrics: Metrics): VNode[] => viewer.read(metrics).slice(0, 1).map((reading) => <Chip key="sqnr" {...reading} />);
   return (
     <section class="outputs" aria-label="Outputs">
@@ -21,6 +22,7 @@ export function Outputs({ result }: { result: Result }): VNode {
         return (
           <span key={output.tensor} class="output">
             Output <code>{output.tensor}</code> {sqnr(output.total)}
+            {output.device && <> on the device {sqnr(output.device)}</>}
             {worst && <> {output.stand_ins.length > 0 ? "judged by" : "worst part"} <code>{output.worst_tensor}</code> {sqnr(worst)}</>}
           </span>
         );
@@ -29,6 +31,7 @@ export function Outputs({ result }: { result: Result }): VNode {
       <Downloads result={result} />
       {report.random_inputs && <strong class="warning">Random inputs: errors on real data will differ. Drop some inputs.</strong>}
       <span class="muted data" title={report.data}>{report.samples} {report.samples === 1 ? "sample" : "samples"}; {report.data}</span>
+      {sentences.length > 0 && <p class={report.layers.some((layer) => layer.backend_fault) ? "verdict bad" : "verdict"}>{sentences.join(" ")}</p>}
     </section>
   );
 }

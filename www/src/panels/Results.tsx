@@ -10,7 +10,7 @@ import { Table, type Column, type Row } from "./Table";
 import { Task } from "./Task";
 import { Toolbar } from "./Toolbar";
 
-const FIRST_VIEW: View = { metric: "sqnr_db", comparison: "own", threshold: undefined };
+
 
 const COLUMNS = {
   Layers: [
@@ -38,37 +38,46 @@ type Tab = TableTab | "Task" | "Recipe";
 
 const isTable = (tab: Tab): tab is TableTab => tab in COLUMNS;
 
-function rowsOf(report: Report, readings: Readings): Record<TableTab, Row[]> {
+/** The table has two columns of scores: the simulation's, or else the device's. */
+const isOnDevice = ({ comparison }: View): boolean => comparison.startsWith("device");
+
+function columnsOf(tab: TableTab, view: View): Column[] {
+  const titles: Record<string, string> = tab === "Layers" && isOnDevice(view) ? { Own: "Device own", Total: "Device" } : {};
+  return COLUMNS[tab].map((column) => ({ ...column, title: titles[column.title] ?? column.title }));
+}
+
+function rowsOf(report: Report, readings: Readings, view: View): Record<TableTab, Row[]> {
   const fusedInto = new Map(report.layers.flatMap(({ tensor, fused }) => fused.map((part) => [part.tensor, tensor])));
   return {
     Layers: report.layers.map(({ tensor, op, fused }, index) => {
       const operators = [...fused.map((part) => part.op), op].join("+");
       const reading = readings.layers[index];
-      return { target: tensor, cells: [index + 1, tensor, operators, ...(reading ? [reading.own, reading.total] : [])] };
+      const scores = reading ? (isOnDevice(view) ? [reading.device_own, reading.device] : [reading.own, reading.total]) : [];
+      return { target: tensor, cells: [index + 1, tensor, operators, ...scores] };
     }),
     Weights: report.weights.map(({ tensor, layer, quantizer }, index) => ({
       target: layer,
       cells: [index + 1, tensor, describeQuantizer(quantizer), readings.weights[index] ?? ""],
     })),
-    Unpaired: [...report.unmatched, ...report.unmatched_quantized].map(({ tensor, reason }, index) => ({
+    Unpaired: [...report.unmatched, ...report.unmatched_quantized, ...(report.device?.unread ?? [])].map(({ tensor, reason }, index) => ({
       target: fusedInto.get(tensor) ?? tensor,
       cells: [index + 1, tensor, reason],
     })),
   };
 }
 
-function worstLayer(report: Report, { layers }: Readings): string | undefined {
-  const ranks = layers.map(({ own }) => own.rank);
+function worstLayer(report: Report, { layers }: Readings, view: View): string | undefined {
+  const ranks = layers.map((layer) => layer[view.comparison].rank);
   return report.layers[ranks.indexOf(ranks.reduce((a, b) => Math.min(a, b), Infinity))]?.tensor;
 }
 
 export function Results({ result }: { result: Result }): VNode {
   const { report, viewer } = result;
-  const [view, setView] = useState(FIRST_VIEW);
+  const [view, setView] = useState<View>(() => ({ metric: "sqnr_db", comparison: viewer.firstComparison(), threshold: undefined }));
   const [tab, setTab] = useState<Tab>("Layers");
   const [query, setQuery] = useState("");
   const readings = useMemo(() => viewer.setView(view), [viewer, view]);
-  const [selected, select] = useState(() => worstLayer(report, readings));
+  const [selected, select] = useState(() => worstLayer(report, readings, view));
   useEffect(() => () => viewer.free(), [viewer]);
 
   const needle = query.trim().toLowerCase();
@@ -79,7 +88,7 @@ export function Results({ result }: { result: Result }): VNode {
     () => (needle ? report.graph.flatMap(({ tensor, op }, node) => (matches(tensor, op) || byNode.has(tensor) ? [node] : [])) : undefined),
     [report, needle],
   );
-  const tables = useMemo(() => rowsOf(report, readings), [report, readings]);
+  const tables = useMemo(() => rowsOf(report, readings, view), [report, readings]);
   const rows = useMemo(
     () => (isTable(tab) ? tables[tab] : []).filter(({ target, cells }) => matches(...cells) || byNode.has(target)),
     [tables, tab, needle],
@@ -111,8 +120,8 @@ export function Results({ result }: { result: Result }): VNode {
           <Table
             key={tab}
             label={tab}
-            columns={COLUMNS[tab]}
-            sortBy={{ Layers: view.comparison === "own" ? 3 : 4, Weights: 3, Unpaired: 0 }[tab]}
+            columns={columnsOf(tab, view)}
+            sortBy={{ Layers: view.comparison.endsWith("own") ? 3 : 4, Weights: 3, Unpaired: 0 }[tab]}
             {...{ rows, selected, select }}
           />
         )}

@@ -26,6 +26,8 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
         <select value={view.comparison} onChange={(event) => setView({ ...view, comparison: event.currentTarget.value as Against })}>
           <option value="own">Own: what the layer adds</option>
           <option value="total">Total: all error so far</option>
+          {report.device && <option value="device">Device: all error so far</option>}
+          {report.device && <option value="device_own">Device own: what the backend adds</option>}
         </select>
       </label>
       <label>

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Recipe } from "../engine/builds";
 import { loadEngine } from "../engine/load";
-import { has } from "../files/entries";
+import { canCompare } from "../files/entries";
 import type { Session } from "../session";
 import { ImageFields, readOptions, SampleFields, TableFields } from "./DataFields";
 import { Values } from "./fields";
@@ -17,7 +17,8 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
   }, []);
   const { options, recipe = defaultRecipe } = settings;
   const isRunning = status.state === "running";
-  const [hasFloat, hasTwin] = [has(entries, "float"), has(entries, "quantized")];
+  const hasFloat = entries.some(({ role, description }) => role === "float" && description.includes("ONNX"));
+  const hasTwin = canCompare(entries);
 
   const submit = (event: SubmitEvent & { currentTarget: HTMLFormElement }): void => {
     event.preventDefault();
@@ -35,7 +36,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
       <fieldset>
         <legend>Data</legend>
         <SampleFields options={options} />
-        {hasFloat && hasTwin && <button class="primary" disabled={isRunning}>Compare</button>}
+        {hasTwin && <button class="primary" disabled={isRunning}>Compare</button>}
       </fieldset>
       {entries.some(({ medium }) => medium === "image") && <ImageFields images={options.images} />}
       {entries.some(({ medium, role }) => medium === "table" || role === "labels") && <TableFields text={options.text} />}

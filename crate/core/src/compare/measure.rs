@@ -22,7 +22,7 @@ pub fn store(graph: &Graph, value: ValueId, dtype: DType, real: Tensor) -> Resul
     }
 }
 
-fn take_real(model: &Model, run: &mut Run, value: ValueId) -> Result<Tensor> {
+pub fn take_real(model: &Model, run: &mut Run, value: ValueId) -> Result<Tensor> {
     run.take(value)
         .and_then(|tensor| model.graph.decoded(value, tensor).real())
         .map_err(|error| error.within(&model.path))
@@ -33,12 +33,18 @@ impl Comparison {
         let inputs = self.dataset.sample(sample)?;
         let (scores, judged) =
             self.score(inputs.clone()).map_err(|error| on_sample(error, &self.dataset.label(sample)))?;
-        let Some(judge) = &self.judge else { return Ok(SampleScores { scores, verdicts: Vec::new() }) };
+        let on_device = self.device.as_ref().map(|device| self.score_device(device, sample, inputs.clone()));
+        let (device, dumped) = on_device.transpose()?.unwrap_or_default();
+        let Some(judge) = &self.judge else {
+            return Ok(SampleScores { scores, device, verdicts: Vec::new() });
+        };
         let outputs =
             judge.outputs.iter().filter_map(|&output| Some(judged[self.plan.outputs[output].own?].clone()));
-        let verdicts =
-            judge.judge(&self.dataset, sample, &inputs, outputs.unzip::<_, _, Vec<_>, Vec<_>>().into())?;
-        Ok(SampleScores { scores, verdicts })
+        let (float, quantized) = outputs.unzip();
+        let dumped =
+            judge.outputs.iter().map(|&output| dumped.get(output)?.clone()).collect::<Option<Vec<_>>>();
+        let sides = [float, quantized].into_iter().chain(dumped.filter(|_| judge.has_device)).collect();
+        Ok(SampleScores { scores, device, verdicts: judge.judge(&self.dataset, sample, &inputs, sides)? })
     }
 
     /// Also returns both sides of each judged tensor.

@@ -2,6 +2,7 @@
 //! or workers, and their scores are merged in the order of the samples.
 
 mod describe;
+mod device;
 mod measure;
 mod parts;
 mod plan;
@@ -12,12 +13,14 @@ pub use measure::on_sample;
 
 use crate::align::{Probe, Skeleton};
 use crate::data::Dataset;
+use crate::dump::{Dump, Taps};
 use crate::error::{Error, Result};
 use crate::graph::Dim;
 use crate::in_order::InOrder;
 use crate::model::Model;
 use crate::report::{self, Report};
 use crate::tensor::Tensor;
+use device::Device;
 use plan::Plan;
 use score::{Score, Scoring};
 use serde::{Deserialize, Serialize};
@@ -31,6 +34,9 @@ pub struct Comparison {
     feeds: Vec<usize>,
     plan: Plan,
     judge: Option<Judge>,
+    device: Option<Device>,
+    /// The dump's inference for the first sample.
+    first_inference: usize,
     /// What keeps some layers from being compared.
     problems: Vec<Error>,
     quantization: Option<report::Quantization>,
@@ -40,22 +46,27 @@ pub struct Comparison {
 pub struct SampleScores {
     /// `total` and `own` for each layer; then each judged output, followed by its parts.
     scores: Vec<Score>,
+    /// `device` and `device_own` for each dumped tensor.
+    device: Vec<Score>,
     verdicts: Vec<Verdict>,
 }
 
 #[derive(Default)]
 pub struct Totals {
     sums: Vec<Score>,
+    device: Vec<Score>,
     tally: Tally,
     samples: InOrder<SampleScores>,
 }
 
 impl Totals {
     pub fn add(&mut self, sample: usize, scores: SampleScores) {
-        self.samples.add(sample, scores, |SampleScores { scores, verdicts }| {
+        self.samples.add(sample, scores, |SampleScores { scores, device, verdicts }| {
             verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
-            self.sums.resize(scores.len(), Score::default());
-            self.sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
+            for (sums, scores) in [(&mut self.sums, scores), (&mut self.device, device)] {
+                sums.resize(scores.len(), Score::default());
+                sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
+            }
         });
     }
 }
@@ -111,7 +122,7 @@ fn feed([float, quantized]: &[Model; 2], feeds: &[usize], inputs: &[Tensor]) -> 
 
 impl Comparison {
     /// `dataset` holds inputs for the float model. Its first sample is run to learn the shapes.
-    pub fn new(float: Model, quantized: Model, dataset: Dataset) -> Result<Comparison> {
+    pub fn new(float: Model, quantized: Model, dataset: Dataset, dump: Option<Dump>) -> Result<Comparison> {
         let models = [float, quantized];
         let (feeds, inputs) = (match_inputs(&models)?, dataset.sample(0)?);
         let mut problems = Vec::new();
@@ -126,7 +137,26 @@ impl Comparison {
         let sides = [skeleton(0, inputs)?, skeleton(1, fed)?];
         let plan = Plan::new(&sides, &feeds)?;
         let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
-        let judge = Judge::new(&sides[0], &compared, &dataset)?;
+        // Where samples are batches or windows, the dump must have exactly those.
+        let inferences = if dataset.span.len() == dataset.count {
+            (dataset.span.start, dataset.total)
+        } else {
+            (0, dataset.count)
+        };
+        let taps = dump
+            .map(|dump| Taps::new(dump, &sides, &plan.pairs, inferences, models[0].is_unrounded))
+            .transpose()?;
+        problems.extend(taps.as_ref().filter(|taps| taps.starts_wrong).map(|taps| {
+            let name = taps.dump().path.rsplit('/').next().unwrap_or_default();
+            invalid!("{name}: it disagrees with the model from its first layer on, so the device most likely ran another input, unless that very layer is wrong. Give the inputs that it was fed, in the same order.")
+        }));
+        let device = taps.map(|taps| Device::new(taps, &sides, &plan.pairs));
+        let judge = Judge::new(
+            &sides[0],
+            &compared,
+            device.as_ref().map_or(&[], |device| &device.output_taps),
+            &dataset,
+        )?;
         if problems.is_empty() && plan.outputs.iter().all(|output| output.own.is_none()) {
             let [float, quantized] = &models;
             problems.push(invalid!(
@@ -135,7 +165,17 @@ impl Comparison {
                 float.name()
             ));
         }
-        Ok(Comparison { models, dataset, feeds, plan, judge, problems, quantization: None })
+        Ok(Comparison {
+            models,
+            dataset,
+            feeds,
+            plan,
+            judge,
+            device,
+            first_inference: inferences.0,
+            problems,
+            quantization: None,
+        })
     }
 
     /// Has the report say how the quantized model was made.
@@ -188,7 +228,7 @@ impl Comparison {
                 output.stand_ins.iter().map(|&index| judged[index].clone()).collect(),
             )
         };
-        Ok(Report {
+        let mut report = Report {
             format: report::FORMAT,
             float_model: self.models[0].name().into(),
             quantized_model: self.models[1].name().into(),
@@ -198,13 +238,22 @@ impl Comparison {
             problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
             outputs: plan.outputs.iter().map(output).collect(),
             layers,
-            weights: plan.weights.clone(),
-            unmatched: plan.unmatched[0].clone(),
+            weights: if self.models[0].is_unrounded { Vec::new() } else { plan.weights.clone() },
+            weights_unseen: self.models[0].is_unrounded,
+            device: None,
+            // A model that is its own reference has nothing to pair but its switched-off quantizers.
+            unmatched: if self.models[0].is_unrounded && self.problems.is_empty() {
+                Vec::new()
+            } else {
+                plan.unmatched[0].clone()
+            },
             unmatched_quantized: plan.unmatched[1].clone(),
             graph: plan.graph.clone(),
             task: self.judge.as_ref().map(|judge| totals.tally.report(judge)),
             quantization: self.quantization.clone(),
-        })
+        };
+        self.device.iter().for_each(|device| self.add_device(device, &totals.device, &mut report));
+        Ok(report)
     }
 
     fn without_folders(&self, message: &str) -> String {

@@ -42,6 +42,8 @@ pub struct Plan {
     pub weights: Vec<report::Weight>,
     pub unmatched: [Vec<report::Unmatched>; 2],
     pub graph: Vec<report::GraphNode>,
+    /// One for each layer.
+    pub pairs: Vec<Pair>,
 }
 
 fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
@@ -109,6 +111,7 @@ impl Plan {
             weights: weights.into_iter().collect::<Result<_>>()?,
             unmatched: [0, 1].map(unmatched),
             graph: describe::graph(float, &fused),
+            pairs: Vec::new(),
         };
         let by_signal: HashMap<SignalId, &Pair> = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
         for &output in &float.graph.outputs {
@@ -124,7 +127,7 @@ impl Plan {
             let own = own.map(|tap| plan.judge(float, tap));
             plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
         }
-        Ok(plan)
+        Ok(Plan { pairs, ..plan })
     }
 
     /// An output is compared with an output, even where other readers see an earlier form of it.

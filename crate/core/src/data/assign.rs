@@ -68,7 +68,7 @@ fn open(file: &File, input: &Input) -> Result<Array> {
 
 /// Each input's place among an archive's keys.
 fn keys_for(archive: &Npz, inputs: &[Input], file: &File) -> Result<Vec<usize>> {
-    let keys: Vec<&str> = archive.keys.iter().map(|(key, _)| key.as_str()).collect();
+    let keys: Vec<&str> = archive.keys.iter().map(String::as_str).collect();
     let place = |(index, input): (usize, &Input)| {
         let named = |name: &str| keys.iter().position(|&key| key == name);
         let positional = || named(&format!("arr_{index}")).filter(|_| keys.len() == inputs.len());

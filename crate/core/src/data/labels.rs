@@ -80,8 +80,8 @@ impl Labels {
     /// From an array such as `labels` beside the inputs, if every archive has one.
     pub fn in_archives(files: &[&File], inputs: &[String]) -> Option<Result<Labels>> {
         let key_of = |archive: &Npz| {
-            let is_labels = |(key, _): &&(String, usize)| {
-                matches!(&**key, "labels" | "label" | "y" | "targets") && !inputs.contains(key)
+            let is_labels = |key: &&String| {
+                matches!(key.as_str(), "labels" | "label" | "y" | "targets") && !inputs.contains(key)
             };
             archive.keys.iter().find(is_labels).cloned()
         };

@@ -4,9 +4,9 @@ mod array;
 mod assign;
 mod classes;
 mod decoders;
-mod dump;
+
 mod images;
-mod inflate;
+
 mod input;
 mod labels;
 mod named_files;
@@ -24,13 +24,14 @@ mod table;
 mod texts;
 mod tokens;
 
+pub use array::Array;
 pub use assign::is_array;
 pub use classes::Classes;
 pub use decoders::{Decoders, Encode};
-pub use dump::Dump;
+
 pub use input::fits;
 pub use labels::Labels;
-pub use numpy::NpzWriter;
+pub use numpy::{Npz, NpzWriter, npy_file, open_npy};
 pub use options::*;
 pub use purpose::{DataFile, Purpose};
 pub use raw::Finder;
@@ -85,7 +86,6 @@ pub struct Dataset {
     pub task: TaskKind,
     pub labels: Option<Companion<Labels>>,
     pub classes: Option<Companion<Classes>>,
-    dump: Vec<DataFile>,
 }
 
 fn describe_span(span: &Range<usize>, total: usize, what: &str) -> Option<String> {
@@ -109,10 +109,6 @@ fn numbered_items(sample: usize, source: String, rows: usize) -> Vec<Item> {
 impl Dataset {
     pub fn is_random(&self) -> bool {
         self.origin == Origin::Random
-    }
-
-    pub fn has_dump(&self) -> bool {
-        !self.dump.is_empty()
     }
 
     pub fn reads_table(&self) -> bool {

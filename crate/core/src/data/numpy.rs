@@ -1,14 +1,13 @@
 //! `.npy` and `.npz`.
 
 use super::array::Array;
-use super::inflate::Inflated;
+use crate::archive::Archive;
 use crate::error::{Error, Result};
-use crate::limits::MAX_UNPACKED_BYTES;
 use crate::source::File;
 use crate::tensor::{ByteOrder, DType, Tensor, shape};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use std::io::{self, Read, Seek, Write};
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
+use zip::{CompressionMethod, ZipWriter};
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 const SAVE_AGAIN: &str = "Save it again with numpy.";
@@ -109,48 +108,49 @@ pub fn open_npy(label: String, file: File) -> Result<Array> {
 }
 
 pub struct Npz {
-    file: File,
-    /// Each array's name, and its place in the archive.
-    pub keys: Vec<(String, usize)>,
-}
-
-fn archive(file: &File) -> Result<ZipArchive<impl Read + Seek>> {
-    ZipArchive::new(file.reader()).map_err(damaged)
+    archive: Archive,
+    path: String,
+    /// The arrays' names.
+    pub keys: Vec<String>,
 }
 
 impl Npz {
     pub fn open(file: &File) -> Result<Npz> {
-        let mut archive = archive(file).map_err(|error| error.within(&file.path))?;
-        let members = 0..archive.len();
-        let key = |index: usize| {
-            Some((archive.by_index_raw(index).ok()?.name().ok()?.strip_suffix(".npy")?.to_string(), index))
-        };
-        let keys: Vec<_> = members.filter_map(key).collect();
+        let archive = Archive::open(file).map_err(|error| error.advise(SAVE_AGAIN).within(&file.path))?;
+        let keys: Vec<String> =
+            archive.names().filter_map(|name| name.strip_suffix(".npy")).map(String::from).collect();
         ensure!(!keys.is_empty(), "{}: it holds no arrays. Save the inputs with numpy.savez.", file.path);
-        Ok(Npz { file: file.clone(), keys })
+        Ok(Npz { archive, path: file.path.clone(), keys })
     }
 
-    pub fn array(&self, (key, index): &(String, usize)) -> Result<Array> {
-        let label = format!("{}, array \"{key}\"", self.file.path);
-        let values = self.member(*index).map_err(|error| error.within(&label))?;
+    pub fn array(&self, key: &str) -> Result<Array> {
+        let label = format!("{}, array \"{key}\"", self.path);
+        let values = self.archive.member(&format!("{key}.npy")).map_err(|error| error.within(&label))?;
         open_npy(label, values)
     }
+}
 
-    fn member(&self, index: usize) -> Result<File> {
-        let mut archive = archive(&self.file)?;
-        let mut member = archive.by_index(index).map_err(damaged)?;
-        let (size, is_compressed) = (member.size(), member.compression() != CompressionMethod::Stored);
-        if is_compressed && size > MAX_UNPACKED_BYTES {
-            return Err(error!(
-                TooLarge,
-                "it unpacks to {size} bytes, past the limit of 2 GiB. Save it without compression."
-            ));
-        }
-        let stored = self.file.part(member.data_start().unwrap_or(u64::MAX), member.compressed_size())?;
-        // Reading to the end checks the checksum, which reading single rows would not.
-        io::copy(&mut member.by_ref().take(size.saturating_add(1)), &mut io::sink()).map_err(damaged)?;
-        Ok(if is_compressed { Inflated::open(stored, size) } else { stored })
-    }
+/// The header, and the values.
+fn npy_parts(tensor: &Tensor) -> Result<[Vec<u8>; 2]> {
+    let (dtype, values) = tensor.to_bytes()?;
+    let kind = match dtype {
+        DType::Bool => 'b',
+        _ if dtype.is_float() => 'f',
+        _ if dtype.is_signed() => 'i',
+        _ => 'u',
+    };
+    let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+    let header = format!(
+        "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({sizes})}}",
+        dtype.stored_bytes(1)
+    );
+    // With the ten bytes before it, the header fills whole lines of 64.
+    let header = format!("{header:width$}\n", width = (header.len() + 11).next_multiple_of(64) - 11);
+    Ok([[NPY_MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat(), values])
+}
+
+pub fn npy_file(path: String, tensor: &Tensor) -> Result<File> {
+    Ok(File::from_bytes(path, npy_parts(tensor)?.concat()))
 }
 
 pub struct NpzWriter<W: Write + Seek>(ZipWriter<W>);
@@ -161,27 +161,15 @@ impl<W: Write + Seek> NpzWriter<W> {
     }
 
     pub fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
-        let (dtype, values) = tensor.to_bytes()?;
-        let kind = match dtype {
-            DType::Bool => 'b',
-            _ if dtype.is_float() => 'f',
-            _ if dtype.is_signed() => 'i',
-            _ => 'u',
-        };
-        let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
-        let header = format!(
-            "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({sizes})}}",
-            dtype.stored_bytes(1)
-        );
-        // With the ten bytes before it, the header fills whole lines of 64.
-        let header = format!("{header:width$}\n", width = (header.len() + 11).next_multiple_of(64) - 11);
+        let [header, values] = npy_parts(tensor)?;
         let options = zip::write::SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
             .large_file(values.len() >= 1 << 31);
-        let parts: [&[u8]; 5] =
-            [NPY_MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &values];
         self.0.start_file(format!("{name}.npy"), options).map_err(|error| invalid!("{error}"))?;
-        parts.iter().try_for_each(|part| self.0.write_all(part)).map_err(|error| invalid!("{error}"))
+        [header, values]
+            .iter()
+            .try_for_each(|part| self.0.write_all(part))
+            .map_err(|error| invalid!("{error}"))
     }
 
     pub fn finish(self) -> Result<W> {

@@ -73,7 +73,6 @@ impl<'a> Given<'a> {
             task: self.options.task,
             labels,
             classes: self.companion(&[Purpose::Classes], "the classes' names", Classes::read),
-            dump: self.all(Purpose::Dump),
         }
     }
 
@@ -148,7 +147,7 @@ impl Dataset {
             model.path
         );
         let unused = |data: &&DataFile| match kind {
-            None => data.stated || data.purpose == Purpose::Dump,
+            None => data.stated,
             Some(Purpose::Arrays) => data.stated && matches!(data.purpose, Purpose::Image | Purpose::Table),
             Some(_) => false,
         };

@@ -13,8 +13,6 @@ pub enum Purpose {
     /// The names of classes, in the model's order.
     Classes,
     Tokenizer,
-    /// A device's outputs.
-    Dump,
 }
 
 #[derive(Clone)]

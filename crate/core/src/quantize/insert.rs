@@ -56,6 +56,12 @@ impl<'a> Writer<'a> {
         self.draft.graph.nodes.push(node);
     }
 
+    fn cast_and_back(&mut self, value: ValueId, dtype: DType, input: &str, output: &str) {
+        let narrow = self.name_for(value, "cast");
+        self.cast(input, &narrow, dtype);
+        self.cast(&narrow, output, DType::F32);
+    }
+
     /// onnxruntime's CPU provider computes fp16 nodes in float32, and skips the rounding between them unless two
     /// nodes in a row really run in fp16. With these it gives what fp16 hardware would. Graph optimizers remove them.
     fn keep_rounding(&mut self, value: ValueId, input: &str, output: &str) {
@@ -77,7 +83,9 @@ impl<'a> Writer<'a> {
         }
         if let Granularity::Block { size, .. } = grid.granularity {
             node.set_int("block_size", size as i64);
-        } else {
+        }
+        if !matches!(grid.granularity, Granularity::Block { .. }) || grid.zeros.iter().any(|&zero| zero != 0)
+        {
             let zeros = Tensor::collect(grid.code, &shape, &grid.zeros)?;
             node.inputs.push(self.draft.add_constant(&format!("{name}_zero_point"), zeros));
         }
@@ -141,6 +149,11 @@ impl<'a> Writer<'a> {
                 self.cast(&half, &name, DType::F32);
                 name
             }
+            (Some(&Form::Rounded(dtype)), _) => {
+                let (input, name) = (self.read(value, None)?, self.name_for(value, "rounded"));
+                self.cast_and_back(value, dtype, &input, &name);
+                name
+            }
             (Some(Form::Half), Some(constant)) => self.draft.add_constant(
                 &format!("{}_fp16", self.graph.name(value)),
                 constant.clone().cast(DType::F16)?,
@@ -186,7 +199,8 @@ impl<'a> Writer<'a> {
     fn write(&mut self, id: NodeId, node: &Node, mut proto: NodeProto) -> Result<()> {
         let (graph, plan) = (self.graph, self.plan);
         if let Some(Form::Grid(grid)) = plan.operands.get(&(id, 0)).filter(|_| is_lookup(graph, node))
-            && grid.code != DType::I4
+            && grid.code.bits() >= 8
+            && matches!(grid.granularity, Granularity::Tensor | Granularity::Channel { axis: 1 })
             && !node.writes().any(|value| plan.results.contains_key(&value))
         {
             return self.look_up_codes(node, proto, grid);
@@ -230,9 +244,13 @@ impl<'a> Writer<'a> {
     /// Gives a node's result its form.
     fn finish(&mut self, value: ValueId, form: &Form, written: &str) -> Result<()> {
         let name = self.graph.name(value);
-        if let Form::Grid(grid) = form {
+        if *form != Form::Half {
             let rounded = if written == name { self.name_for(value, "dequantized") } else { name.into() };
-            self.round_trip(value, grid, written, &rounded)?;
+            if let Form::Grid(grid) = form {
+                self.round_trip(value, grid, written, &rounded)?;
+            } else if let Form::Rounded(dtype) = *form {
+                self.cast_and_back(value, dtype, written, &rounded);
+            }
             [None, Some(form)].into_iter().for_each(|form| self.record(value, form, &rounded));
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! Quantizes a float ONNX model by a recipe. Calibration samples are observed independently, by any
 //! number of threads or workers, and merged in their own order.
 
+mod aimet;
 mod calibrate;
 mod changes;
 mod flow;
@@ -13,6 +14,7 @@ mod prepare;
 mod select;
 mod units;
 
+pub use aimet::with_encodings;
 pub use calibrate::{Observation, Statistics};
 
 use crate::compare::{on_sample, output_sqnr_db};
@@ -43,6 +45,11 @@ pub struct Source {
 impl Source {
     pub fn open(file: &File, neighbours: Neighbours, recipe: &Recipe) -> Result<Source> {
         recipe.check()?;
+        supported!(
+            !crate::import::is_torch(file),
+            "{}: only ONNX models can be quantized. Export it to ONNX.",
+            file.path
+        );
         let draft = Draft::read(file, neighbours)
             .and_then(|mut draft| prepare::pin(&mut draft, recipe).map(|()| draft));
         let draft = draft.map_err(|error| error.within(&file.path))?;

@@ -22,16 +22,25 @@ fn cells(metrics: Option<&Metrics>) -> impl Iterator<Item = String> {
 
 pub fn render(report: &Report, scale: &Scale) -> Result<String> {
     let keys = Metric::ALL.map(Metric::key).into_iter().chain(["agreement"]);
-    let scores = Against::ALL
-        .into_iter()
-        .flat_map(|against| keys.clone().map(move |key| format!("{}_{key}", against.key())));
+    let columns = |comparisons: &[Against]| {
+        Vec::from_iter(
+            comparisons
+                .iter()
+                .flat_map(|against| keys.clone().map(move |key| format!("{}_{key}", against.key()))),
+        )
+    };
     let names = |names: [&str; 4]| names.map(as_text).into_iter();
-    let mut rows: Vec<Vec<String>> = vec![
-        names(["tensor", "node", "op", "kind"])
-            .chain(scores)
-            .chain(names(["non_finite", "pass", "inputs", "note"]))
-            .collect(),
-    ];
+    // A dump's columns come last, so that the others keep their places.
+    let (simulated, dumped) = report.comparisons().split_at(2);
+    let device_columns =
+        names(["device_steps", "backend_fault", "backend", "device_time"]).filter(|_| !dumped.is_empty());
+    let header = names(["tensor", "node", "op", "kind"]).chain(columns(simulated)).chain(names([
+        "non_finite",
+        "pass",
+        "inputs",
+        "note",
+    ]));
+    let mut rows: Vec<Vec<String>> = vec![header.chain(columns(dumped)).chain(device_columns).collect()];
     let mut add = |described: [&str; 4],
                    [total, own]: [Option<&Metrics>; 2],
                    passes: Option<bool>,
@@ -63,6 +72,15 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
     for unmatched in &report.unmatched {
         add([&unmatched.tensor, "", "", "unmatched"], [None, None], None, &unmatched.reason);
     }
+    for (row, layer) in rows[1..].iter_mut().zip(&report.layers).filter(|_| !dumped.is_empty()) {
+        let [steps, time] = [layer.device_steps, layer.device_time]
+            .map(|value| value.map_or(String::new(), |value| value.to_string()));
+        let fault = layer.device_own.as_ref().map_or(String::new(), |_| layer.backend_fault.to_string());
+        row.extend(dumped.iter().flat_map(|against| cells(against.of(layer))));
+        row.extend(names([&steps, &fault, layer.backend.as_deref().unwrap_or_default(), &time]));
+    }
+    let width = rows[0].len();
+    rows.iter_mut().for_each(|row| row.resize(width, String::new()));
     let mut writer = csv::Writer::from_writer(Vec::new());
     rows.iter().try_for_each(|row| writer.write_record(row)).map_err(|error| invalid!("{error}"))?;
     Ok(String::from_utf8_lossy(&writer.into_inner().map_err(|error| invalid!("{error}"))?).into())

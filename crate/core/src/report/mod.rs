@@ -49,9 +49,21 @@ plain_data! {
         pub graph: Vec<GraphNode>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub task: Option<task::Task>,
+        /// There was no float model, so the reference is the quantized one without its rounding of activations.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub weights_unseen: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device: Option<Device>,
         /// If Quantscope made the quantized model.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub quantization: Option<Quantization>,
+    }
+
+    pub struct Device {
+        pub dump: String,
+        /// What was chosen in reading it, and what it lacks.
+        pub notes: Vec<String>,
+        pub unread: Vec<Unmatched>,
     }
 
     pub struct Quantization {
@@ -97,6 +109,8 @@ plain_data! {
     pub struct Output {
         pub tensor: String,
         pub total: Metrics,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device: Option<Metrics>,
         /// What a gate judges: the lowest SQNR of the whole and its parts, or of the stand-ins.
         pub worst_sqnr_db: Real,
         /// The tensor that has it.
@@ -126,6 +140,21 @@ plain_data! {
         pub rescaled: bool,
         pub total: Metrics,
         pub own: Metrics,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device: Option<Metrics>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_own: Option<Metrics>,
+        /// The root mean square of `device_own`'s error, in quantization steps.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_steps: Option<Real>,
+        /// That error is more than rounding explains.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub backend_fault: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub backend: Option<String>,
+        /// In the dump's own unit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_time: Option<Real>,
     }
 
     pub struct Fused {
@@ -232,7 +261,15 @@ impl Output {
         let (worst_sqnr_db, worst) = judged
             .min_by(|a, b| a.0.nan_lowest().total_cmp(&b.0.nan_lowest()))
             .unwrap_or((Real(f64::NAN), tensor));
-        Output { tensor: tensor.into(), worst_tensor: worst.into(), worst_sqnr_db, total, parts, stand_ins }
+        Output {
+            tensor: tensor.into(),
+            worst_tensor: worst.into(),
+            worst_sqnr_db,
+            total,
+            parts,
+            stand_ins,
+            device: None,
+        }
     }
 }
 
@@ -245,9 +282,46 @@ impl Report {
         serde_json::from_str(json).map_err(|error| invalid!("it is not a Quantscope report ({error})"))
     }
 
+    /// The comparisons that it has.
+    pub fn comparisons(&self) -> &'static [view::Against] {
+        &view::Against::ALL[..if self.device.is_some() { 4 } else { 2 }]
+    }
+
+    /// What the dump says of the backend, and how it was read.
+    pub fn device_sentences(&self) -> Vec<String> {
+        let unseen = "There is no float model, so the reference is this one with its activations unrounded. Weight error cannot be seen.";
+        let mut sentences = Vec::from_iter(self.weights_unseen.then(|| unseen.to_string()));
+        let Some(Device { dump, notes, unread }) = &self.device else { return sentences };
+        let dumped = self.layers.iter().filter(|layer| layer.device.is_some()).count();
+        let faulty: Vec<&str> =
+            self.layers.iter().filter(|layer| layer.backend_fault).map(|layer| &*layer.tensor).collect();
+        let verdict = match faulty.first() {
+            Some(first) => {
+                format!("The backend computes {} of them wrongly, first \"{first}\"", faulty.len())
+            }
+            None => "The backend computes them as simulated, so what is lost is lost to quantization".into(),
+        };
+        sentences
+            .insert(0, format!("Device: {dump} has {dumped} of {} layers. {verdict}.", self.layers.len()));
+        let passed_over = unread.first().map(|first| {
+            format!(
+                "{} dumped tensor(s) were not used, such as \"{}\": {}.",
+                unread.len(),
+                first.tensor,
+                first.reason
+            )
+        });
+        sentences.extend(notes.iter().cloned().chain(passed_over));
+        sentences
+    }
+
     /// The outputs that miss an SQNR gate. One that is unscored or not finite always does.
     pub fn outputs_under(&self, gate_db: f64) -> Vec<&Output> {
-        let passes = |output: &Output| output.worst_sqnr_db.0 >= gate_db && output.total.non_finite == 0;
+        let passes = |output: &Output| {
+            let on_device =
+                output.device.iter().all(|device| device.agreement.is_some() || device.sqnr_db.0 >= gate_db);
+            output.worst_sqnr_db.0 >= gate_db && output.total.non_finite == 0 && on_device
+        };
         self.outputs.iter().filter(|output| !passes(output)).collect()
     }
 }

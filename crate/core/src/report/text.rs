@@ -4,6 +4,7 @@ use super::scene::shorten;
 use super::task::{Task, TextTable};
 use super::view::{Against, Metric, Scale};
 use super::{Change, Metrics, Output, Quantization, Report};
+use crate::choice::Choice;
 
 /// Replaces control characters, with which a name in a file could drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -47,6 +48,7 @@ fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
     let stand_ins = output.stand_ins.iter().flat_map(|other| output_rows(other, "  judged by "));
     [row(format!("{prefix}{}", output.tensor), &output.total)]
         .into_iter()
+        .chain(output.device.iter().map(|device| row("  on the device".into(), device)))
         .chain(parts)
         .chain(stand_ins)
         .collect()
@@ -77,6 +79,7 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
         format!("{} against {}, on {} sample(s)", report.quantized_model, report.float_model, report.samples),
         format!("Data: {}", report.data),
     ]);
+    lines.extend(report.device_sentences());
     if report.random_inputs {
         lines.push("RANDOM INPUTS: errors on real data will differ. Give some with --data.".into());
     }
@@ -103,23 +106,32 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
 
     let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
     layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
+    let shown =
+        &[Against::Own, Against::Total, Against::Device, Against::DeviceOwn][..report.comparisons().len()];
     let rows = layers.iter().take(top).map(|(reading, layer)| {
         let verdict = reading.passes.map_or("", |passes| if passes { "pass" } else { "FAIL" });
-        let [total, own] = Against::ALL.map(|against| metric.format(against.of(layer)));
-        vec![
-            layer.tensor.clone(),
-            layer.operators(),
-            own,
-            total,
-            format!("{verdict} {}", remark(&layer.total)).trim().into(),
-        ]
+        let scores = shown
+            .iter()
+            .map(|against| against.of(layer).map_or(String::new(), |metrics| metric.format(metrics)));
+        let steps = report
+            .device
+            .as_ref()
+            .map(|_| layer.device_steps.map_or(String::new(), |steps| format!("{:.2}", steps.0)));
+        let fault = if layer.backend_fault { "BACKEND FAULT" } else { "" };
+        let remarks = format!("{verdict} {} {fault}", remark(&layer.total)).trim().into();
+        [layer.tensor.clone(), layer.operators()]
+            .into_iter()
+            .chain(scores)
+            .chain(steps)
+            .chain([remarks])
+            .collect()
     });
+    let columns = ["tensor", "op"]
+        .into_iter()
+        .chain(shown.iter().map(|against| against.key()))
+        .chain(report.device.as_ref().map(|_| "steps"));
     let title = format!("Worst {} of {} layers, by {}", top.min(layers.len()), layers.len(), scale.title());
-    lines.extend(table(
-        title,
-        header(&["tensor", "op", "own", "total"]).into_iter().chain(rows).collect(),
-        2,
-    ));
+    lines.extend(table(title, header(&Vec::from_iter(columns)).into_iter().chain(rows).collect(), 2));
 
     let mut weights: Vec<_> =
         report.weights.iter().map(|weight| (scale.read(&weight.total), weight)).collect();

@@ -19,6 +19,8 @@ choices! {
         Total = "total",
         #[default]
         Own = "own",
+        Device = "device",
+        DeviceOwn = "device_own",
     }
 }
 
@@ -124,8 +126,18 @@ impl Metric {
 }
 
 impl Against {
-    pub fn of(self, layer: &Layer) -> &Metrics {
-        [&layer.total, &layer.own][self as usize]
+    /// The one to look at first: with a dump, the backend's own error if it has any, and else the device's whole error.
+    pub fn first_for(report: &Report) -> Against {
+        match report.device {
+            None => Against::Own,
+            _ if report.layers.iter().any(|layer| layer.backend_fault) => Against::DeviceOwn,
+            _ => Against::Device,
+        }
+    }
+
+    pub fn of(self, layer: &Layer) -> Option<&Metrics> {
+        [Some(&layer.total), Some(&layer.own), layer.device.as_ref(), layer.device_own.as_ref()]
+            [self as usize]
     }
 }
 
@@ -144,7 +156,10 @@ impl Scale {
             Metric::Mpeir => [0.01, 0.03, 0.1, 0.3],
             // These have the tensor's units, so their steps are decades below a high value of this report.
             Metric::Mse | Metric::Tae => {
-                let values = report.layers.iter().map(|layer| view.metric.of(view.comparison.of(layer)).0);
+                let values = report
+                    .layers
+                    .iter()
+                    .filter_map(|layer| Some(view.metric.of(view.comparison.of(layer)?).0));
                 let mut values: Vec<f64> = values.filter(|value| value.is_normal()).collect();
                 values.sort_by(f64::total_cmp);
                 let top = values.get(values.len() * 9 / 10).map_or(0, |high| high.log10().round() as i32);
@@ -175,7 +190,8 @@ impl Scale {
     }
 
     pub fn read_layer(&self, layer: &Layer) -> Reading {
-        self.read(self.view.comparison.of(layer))
+        let absent = || Reading { text: "not dumped".into(), rank: f64::MAX, paint: UNSCORED, passes: None };
+        self.view.comparison.of(layer).map_or_else(absent, |metrics| self.read(metrics))
     }
 
     /// One for each node of the graph; `None` where it is not compared.

@@ -4,7 +4,7 @@ use super::classes::Classifier;
 use super::{Judge, Kind};
 use crate::align::Skeleton;
 use crate::choice::Choice;
-use crate::data::{Dataset, Dump, Origin, TaskKind};
+use crate::data::{Dataset, Origin, TaskKind};
 use crate::error::Result;
 
 struct Output<'a> {
@@ -77,8 +77,14 @@ fn guess(dataset: &Dataset, outputs: &[Output], rows: usize) -> TaskKind {
 }
 
 impl Judge {
-    /// `compared` says which of the float model's outputs have a counterpart. Random inputs have no task.
-    pub fn new(float: &Skeleton, compared: &[bool], dataset: &Dataset) -> Result<Option<Judge>> {
+    /// `compared` says which of the float model's outputs have a counterpart, and `dumped` which a dump has.
+    /// Random inputs have no task.
+    pub fn new(
+        float: &Skeleton,
+        compared: &[bool],
+        dumped: &[Option<usize>],
+        dataset: &Dataset,
+    ) -> Result<Option<Judge>> {
         let graph = float.graph;
         // Its rows need not be the same in two models.
         let is_selection =
@@ -90,7 +96,7 @@ impl Judge {
             Some(Output { index, name: graph.name(value).to_lowercase(), shape: &facts.shape })
         };
         let outputs: Vec<Output> = graph.outputs.iter().enumerate().filter_map(output).collect();
-        let is_asked_for = dataset.has_dump() || dataset.labels.as_ref().is_some_and(|labels| labels.stated);
+        let is_asked_for = dataset.labels.as_ref().is_some_and(|labels| labels.stated);
         if dataset.is_random() || outputs.is_empty() && !is_asked_for {
             return Ok(None);
         }
@@ -138,10 +144,10 @@ impl Judge {
             ),
             TaskKind::Auto | TaskKind::None => (Kind::Unknown, String::new()),
         };
-        let wanted: Vec<_> = used.iter().map(|output| (graph.outputs[output.index], output.shape)).collect();
         Ok(Some(Judge {
-            dump: Dump::open(dataset, graph, if matches!(kind, Kind::Unknown) { &[] } else { &wanted })?,
-            names: wanted.iter().map(|&(value, _)| graph.name(value).into()).collect(),
+            has_device: !matches!(kind, Kind::Unknown)
+                && used.iter().all(|output| dumped.get(output.index).is_some_and(Option::is_some)),
+            names: used.iter().map(|output| graph.name(graph.outputs[output.index]).into()).collect(),
             outputs: used.iter().map(|output| output.index).collect(),
             kind,
             mask,

@@ -9,7 +9,7 @@ mod tally;
 pub use tally::Tally;
 
 use super::output_sqnr_db;
-use crate::data::{Dataset, Dump, Item, TaskKind};
+use crate::data::{Dataset, Item, TaskKind};
 use crate::error::Result;
 use crate::report::task::TaskMetric;
 use crate::tensor::Tensor;
@@ -33,7 +33,8 @@ pub struct Judge {
     mask: Option<usize>,
     /// How the labels were read, or why none were used.
     labels: String,
-    dump: Option<Dump>,
+    /// A dump has the task's outputs.
+    pub has_device: bool,
 }
 
 /// What one side made of one item.
@@ -82,16 +83,14 @@ impl Judge {
         }
     }
 
-    /// `sides` holds the task's outputs from the float model, and from the quantized one.
+    /// `sides` holds the task's outputs from the float model, the quantized one, and perhaps the device.
     pub fn judge(
         &self,
         dataset: &Dataset,
         sample: usize,
         inputs: &[Tensor],
-        sides: [Vec<Tensor>; 2],
+        sides: Vec<Vec<Tensor>>,
     ) -> Result<Vec<Verdict>> {
-        let device = self.dump.as_ref().map(|dump| dump.outputs(sample, &sides[0])).transpose()?;
-        let sides: Vec<Vec<Tensor>> = sides.into_iter().chain(device).collect();
         let is_unknown = matches!(self.kind, Kind::Unknown);
         let rows = sides[0]
             .first()

@@ -81,7 +81,7 @@ impl Tally {
     }
 
     pub fn report(&self, judge: &Judge) -> Task {
-        let has_device = judge.dump.is_some();
+        let has_device = judge.has_device;
         let score = |(index, metric)| {
             let [float, quantized, device] = self.all.means(index);
             TaskScore { metric, float, quantized, device: has_device.then_some(device) }

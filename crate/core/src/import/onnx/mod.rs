@@ -18,7 +18,8 @@ pub use outline::StoredTensor;
 pub use tensor::{Neighbours, type_code};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{BodyBuilder, Declared, Dim, Encoding, Graph, GridLayout, Node, Role, Value, ValueId};
+use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, Value, ValueId};
+use crate::import::{Summary, spread_encodings};
 use crate::limits::MAX_NESTING;
 use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
@@ -45,16 +46,6 @@ fn read_outline(file: &File) -> Result<Outline> {
     Outline::read(file).map_err(|error| error.advise("Export or download the model again."))
 }
 
-/// What can be told of a model without reading its weights.
-pub struct Summary {
-    pub nodes: usize,
-    /// Operators that quantize or read quantized values, and fp16 weights.
-    pub reduced_precision: usize,
-    /// What the weights take in memory.
-    pub weight_bytes: u64,
-    pub external_files: Vec<String>,
-}
-
 pub fn summarize(file: &File) -> Result<Summary> {
     let Outline { graph, initializers, .. } = read_outline(file).map_err(|error| error.within(&file.path))?;
     let typed = || initializers.iter().filter_map(|stored| Some((stored.dtype().ok()?, &stored.proto.dims)));
@@ -65,6 +56,7 @@ pub fn summarize(file: &File) -> Result<Summary> {
     let locations: std::collections::BTreeSet<_> =
         entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone()).collect();
     Ok(Summary {
+        format: "ONNX model",
         nodes: graph.nodes.len(),
         reduced_precision: graph.nodes.iter().filter(|node| ops::is_quantized(&node.op_type)).count()
             + typed().filter(|(dtype, _)| dtype.is_narrow_float()).count(),
@@ -229,27 +221,4 @@ fn declared(proto: &ValueProto) -> Result<Option<Declared>> {
         dtype,
         shape: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()).transpose()?,
     }))
-}
-
-/// Codes keep their meaning through operators that only pick or move them.
-fn spread_encodings(graph: &mut Graph) {
-    let Graph { nodes, values, .. } = graph;
-    let carries = |node: &&Node| {
-        !ops::is_quantized(&node.op)
-            && (node.role.only_moves() || matches!(node.role, Role::Pool | Role::Pad | Role::Clamp))
-    };
-    let links = || {
-        nodes.iter().filter(carries).flat_map(|node| {
-            node.writes().filter_map(|output| Some((node.operand(0)?, output, node.picks_rows())))
-        })
-    };
-    let backwards: Vec<_> = links().map(|(input, output, picks_rows)| (output, input, picks_rows)).collect();
-    for (from, to, picks_rows) in links().chain(backwards.into_iter().rev()) {
-        let one_scale =
-            |scale: ValueId| values[scale].constant.as_ref().is_none_or(|scale| scale.count() == 1);
-        let by_column = |encoding: &Encoding| picks_rows && encoding.layout == GridLayout::along(-1);
-        let encoding =
-            values[from].encoding.filter(|encoding| one_scale(encoding.scale) || by_column(encoding));
-        values[to].encoding = values[to].encoding.or(encoding);
-    }
 }

@@ -4,7 +4,8 @@
 use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
 use super::{Context, order, tensor};
 use crate::error::Result;
-use crate::graph::{Body, BodyBuilder, Encoding, Expr, Graph, GridLayout, Node, Role, ValueId};
+use crate::graph::{Body, BodyBuilder, Expr, Graph, Role};
+use crate::import::CodedSlot;
 use crate::tensor::{DType, Tensor, shape};
 use std::cell::{Cell, RefCell};
 
@@ -18,37 +19,13 @@ pub struct Op<'a> {
     /// Which of the node's own inputs each of `inputs` is, or was decoded from.
     pub sources: Vec<usize>,
     pub role: Cell<Role>,
-    pub encoded: RefCell<Vec<Encoded>>,
+    pub encoded: RefCell<Vec<CodedSlot>>,
     proto: &'a NodeProto,
     /// The node's inputs, and then its subgraphs' captures.
     names: &'a [&'a str],
     constants: Vec<Option<&'a Tensor>>,
     context: Context,
     read: Vec<Cell<bool>>,
-}
-
-/// Says that a slot of the body holds codes, and which slots hold their scale and zero point.
-pub struct Encoded {
-    pub codes: usize,
-    pub scale: usize,
-    pub zero: Option<usize>,
-    pub layout: GridLayout,
-}
-
-impl Encoded {
-    /// The same in the graph's terms, if all three are inputs or outputs of the node.
-    pub fn resolve(&self, node: &Node) -> Option<(ValueId, Encoding)> {
-        let results = &node.body.as_ref().ok()?.results;
-        let value = |slot: usize| match node.inputs.get(slot) {
-            Some(input) => *input,
-            None => *node.outputs.get(results.iter().position(|&result| result == slot)?)?,
-        };
-        let zero = match self.zero {
-            Some(zero) => Some(value(zero)?),
-            None => None,
-        };
-        Some((value(self.codes)?, Encoding { scale: value(self.scale)?, zero, layout: self.layout }))
-    }
 }
 
 impl<'a> Op<'a> {

@@ -20,6 +20,8 @@ use std::collections::HashMap;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
     Half,
+    /// To a narrower float and back.
+    Rounded(DType),
     Grid(Grid),
 }
 

@@ -1,19 +1,7 @@
 use super::{Lowered, Op, one};
 use crate::graph::{Binary, Compare, Expr, Primitive, Reshape, Unary};
+use crate::import::formulas::{below_zero, gelu_by_tanh, swish};
 use crate::tensor::DType;
-use std::f64::consts::PI;
-
-pub fn gelu_by_tanh(x: Expr) -> Expr {
-    x * 0.5 * (((x + x * x * x * 0.044715) * (2.0 / PI).sqrt()).unary(Unary::Tanh) + 1.0)
-}
-
-pub fn swish(x: Expr, alpha: f64) -> Expr {
-    x * x.scaled(alpha).unary(Unary::Sigmoid)
-}
-
-fn below_zero<'a>(x: Expr<'a>, then: Expr<'a>) -> Expr<'a> {
-    x.compare(Compare::Less, 0.0).select(then, x)
-}
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0) else { return Ok(None) };

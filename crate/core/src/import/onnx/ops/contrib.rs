@@ -1,10 +1,9 @@
 //! The fused float operators that onnxruntime's optimizer writes.
 
-use super::activation::{gelu_by_tanh, swish};
-use super::norm::standardize;
 use super::{Lowered, Op, lower_float, one};
 use crate::error::Result;
 use crate::graph::{Expr, Linear, Role, Unary, WeightLayout};
+use crate::import::formulas::{gelu_by_tanh, standardize, swish};
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0) else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 use super::{Lowered, Op, one};
 use crate::graph::{Binary, Compare, Expr, Indexing, Primitive};
+use crate::import::formulas::diagonals;
 use crate::tensor::DType;
 
 /// A tensor of this shape that holds each value's own position along `axis`.
@@ -11,11 +12,6 @@ pub fn positions_along<'a>(op: &Op<'a>, shape: Expr<'a>, axis: i64) -> Expr<'a> 
         Primitive::Scan { product: false, exclusive: true, reverse: false },
         &[op.body.integers(&[axis])],
     )
-}
-
-/// For a matrix of this size, each value's column less its row.
-pub fn diagonals<'a>(rows: Expr<'a>, columns: Expr<'a>) -> Expr<'a> {
-    columns.counting() - rows.counting().unsqueeze(1)
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {

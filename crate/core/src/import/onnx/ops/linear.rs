@@ -1,10 +1,10 @@
 //! Convolutions, matrix products and attention.
 
-use super::index::diagonals;
 use super::spatial::window;
 use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::graph::{Compare, Expr, Linear, Primitive, Role, Unary, WeightLayout};
+use crate::import::formulas::diagonals;
 use crate::tensor::DType;
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {

@@ -1,9 +1,6 @@
 use super::{Lowered, Op, one};
-use crate::graph::{Binary, Compare, Expr, Padding, Pool, Primitive, Reduce, Role, Unary, Window};
-
-pub fn standardize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
-    x.apply(Primitive::Standardize { first_axis, epsilon: epsilon as f32 }, &[])
-}
+use crate::graph::{Binary, Compare, Padding, Pool, Primitive, Reduce, Role, Unary, Window};
+use crate::import::formulas::standardize;
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0) else { return Ok(None) };

@@ -4,7 +4,7 @@
 use super::{Lowered, Op, linear, lower_float, one};
 use crate::error::Result;
 use crate::graph::{Compare, Expr, GridLayout, Indexing, Linear, Primitive, Reduce, Role, WeightLayout};
-use crate::import::onnx::op::Encoded;
+use crate::import::CodedSlot;
 use crate::tensor::DType;
 
 const FIRST_AXIS: GridLayout = GridLayout::along(0);
@@ -15,7 +15,7 @@ pub fn is_quantized(op_type: &str) -> bool {
 }
 
 fn note_encoding(op: &Op, codes: Expr, scale: Expr, zero: Option<Expr>, layout: GridLayout) {
-    op.encoded.borrow_mut().push(Encoded {
+    op.encoded.borrow_mut().push(CodedSlot {
         codes: codes.slot,
         scale: scale.slot,
         zero: zero.map(|zero| zero.slot),

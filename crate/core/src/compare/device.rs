@@ -1,0 +1,176 @@
+//! The third side. The float model runs beside the quantized one, which is fed the device's value at every dumped layer.
+
+use super::measure::{store, take_real};
+use super::score::{Score, Scoring};
+use super::{Comparison, feed};
+use crate::align::{Pair, Sides, conform};
+use crate::dump::{DeviceTap, Taps};
+use crate::error::Result;
+use crate::exec::Run;
+use crate::graph::ValueId;
+use crate::report::{self, Layer, Real, Report};
+use crate::tensor::Tensor;
+use std::collections::HashMap;
+
+/// Backends round differently, by about a step. A layer that meets either of these is right.
+const MOST_STEPS: f64 = 2.0;
+const LEAST_SQNR_DB: f64 = 40.0;
+/// Over more undumped layers than this, those differences add up. They then stay below the quantization error.
+const MOST_HIDDEN_LAYERS: usize = 3;
+
+pub struct Device {
+    pub taps: Taps,
+    /// For each tap: the longest run of quantized layers before it that the dump does not have.
+    hidden: Vec<usize>,
+    /// For each layer: what ran it, and its time.
+    marks: Vec<(Option<String>, Option<f64>)>,
+    /// For each output of the float model.
+    pub output_taps: Vec<Option<usize>>,
+}
+
+impl Device {
+    pub fn new(taps: Taps, [float, quantized]: &Sides, pairs: &[Pair]) -> Device {
+        let dumped: HashMap<usize, usize> = taps
+            .taps
+            .iter()
+            .enumerate()
+            .filter_map(|(index, tap)| Some((quantized.signal_of[tap.root]?, index)))
+            .collect();
+        let (mut depths, mut hidden) = (vec![0; quantized.signals.len()], vec![0; taps.taps.len()]);
+        for (id, op) in quantized.ops.iter().enumerate() {
+            let before = op.ports.iter().map(|&port| depths[port]).max().unwrap_or(0);
+            for &signal in &op.outputs {
+                match dumped.get(&signal) {
+                    Some(&index) => hidden[index] = before,
+                    None => {
+                        depths[signal] = before
+                            + usize::from(
+                                !quantized.node(id).role.only_moves()
+                                    && !quantized.quantizers(signal).is_empty(),
+                            )
+                    }
+                }
+            }
+        }
+        let marks = pairs.iter().map(|pair| {
+            let names =
+                || quantized.signals[pair.signals[1]].values.iter().map(|&value| quantized.graph.name(value));
+            let time = names()
+                .filter_map(|name| taps.dump().times.get(name).copied())
+                .reduce(|sum, time| sum + time);
+            (names().next().and_then(|name| taps.dump().backends.get(name)).cloned(), time)
+        });
+        let output_tap = |&output: &ValueId| {
+            let pair = pairs.iter().position(|pair| Some(pair.signals[0]) == float.signal_of[output])?;
+            taps.taps.iter().position(|tap| tap.pair == Some(pair))
+        };
+        Device {
+            marks: marks.collect(),
+            output_taps: float.graph.outputs.iter().map(output_tap).collect(),
+            hidden,
+            taps,
+        }
+    }
+}
+
+fn is_faulty(layer: &Layer, hidden: usize) -> bool {
+    let Some(own) = &layer.device_own else { return false };
+    let is_close =
+        own.sqnr_db.0 >= LEAST_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MOST_STEPS);
+    let has_added_up = hidden > MOST_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.sqnr_db.0 - 6.0;
+    own.agreement.is_none() && own.non_finite_reference == 0 && !is_close && !has_added_up
+}
+
+impl Comparison {
+    /// Where the float model has a tap's value. The reference for a constant is the quantized model itself.
+    fn reference_of(&self, tap: &DeviceTap) -> (ValueId, Scoring, Option<&Tensor>) {
+        tap.pair.map(|pair| &self.plan.layers[pair]).map_or((tap.root, Scoring::Numbers, None), |layer| {
+            (layer.values[0], layer.scoring, layer.factor.as_ref())
+        })
+    }
+
+    /// `device` and `device_own` for each tap, and the device's value of each output.
+    pub(super) fn score_device(
+        &self,
+        device: &Device,
+        sample: usize,
+        inputs: Vec<Tensor>,
+    ) -> Result<(Vec<Score>, Vec<Option<Tensor>>)> {
+        let ([float, quantized], taps) = (&self.models, &device.taps.taps);
+        let roots: Vec<ValueId> = taps.iter().map(|tap| tap.root).collect();
+        let mut own_run = Run::new(&quantized.graph, feed(&self.models, &self.feeds, &inputs)?, &roots)?;
+        let mut float_run =
+            Run::new(&float.graph, inputs, &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)))?;
+        let (mut scores, mut outputs) = (Vec::new(), vec![None; device.output_taps.len()]);
+        for (index, tap) in taps.iter().enumerate() {
+            let (value, scoring, factor) = self.reference_of(tap);
+            let own = tap.finish(
+                &quantized.graph,
+                own_run.take(tap.root).map_err(|error| error.within(&quantized.path))?,
+            )?;
+            let dumped = device.taps.read(tap, self.first_inference + sample, own.shape())?;
+            let reference = take_real(float, &mut float_run, value)?;
+            let conformed = conform(dumped.clone(), &reference, factor)?;
+            scores.extend([Score::of(&reference, &conformed, scoring)?, Score::of(&own, &dumped, scoring)?]);
+            own_run.replace(tap.root, store(&quantized.graph, tap.root, tap.root_type, dumped)?);
+            outputs
+                .iter_mut()
+                .zip(&device.output_taps)
+                .filter(|(_, own)| **own == Some(index))
+                .for_each(|(output, _)| *output = Some(conformed.clone()));
+        }
+        Ok((scores, outputs))
+    }
+
+    pub(super) fn add_device(&self, device: &Device, sums: &[Score], report: &mut Report) {
+        let graph = &self.models[1].graph;
+        for (layer, (backend, time)) in report.layers.iter_mut().zip(&device.marks) {
+            (layer.backend, layer.device_time) = (backend.clone(), time.map(Real));
+        }
+        let mut constants = Vec::new();
+        for (index, (tap, [whole, own])) in device.taps.taps.iter().zip(sums.as_chunks().0).enumerate() {
+            if let Some(tensor) = graph.constant(tap.root) {
+                let (node, exact) = (graph.producer(tap.root), Score::default().metrics(Scoring::Numbers));
+                let (name, op) = node.map(|node| (node.name.clone(), node.op.clone())).unwrap_or_default();
+                let described = Layer {
+                    tensor: graph.name(tap.root).into(),
+                    node: name,
+                    op,
+                    shape: tensor.shape().into(),
+                    ..Layer::default()
+                };
+                let place = self.plan.layers.partition_point(|layer| layer.values[0] < tap.root);
+                constants.push((
+                    place,
+                    Layer {
+                        dtype: tensor.dtype().to_string(),
+                        total: exact.clone(),
+                        own: exact,
+                        ..described
+                    },
+                ));
+            }
+            let Some(layer) = tap
+                .pair
+                .map_or(constants.last_mut().map(|(_, layer)| layer), |pair| report.layers.get_mut(pair))
+            else {
+                continue;
+            };
+            let scoring = self.reference_of(tap).1;
+            (layer.device, layer.device_own) = (Some(whole.metrics(scoring)), Some(own.metrics(scoring)));
+            layer.device_steps =
+                tap.step.map(|step| Real(own.metrics(scoring).mse.0.sqrt() / f64::from(step)));
+            layer.backend_fault = is_faulty(layer, device.hidden[index]);
+            let outputs =
+                report.outputs.iter_mut().zip(&device.output_taps).filter(|(_, own)| **own == Some(index));
+            outputs.for_each(|(output, _)| output.device.clone_from(&layer.device));
+        }
+        constants.into_iter().rev().for_each(|(place, layer)| report.layers.insert(place, layer));
+        let name = device.taps.dump().path.rsplit('/').next().unwrap_or_default();
+        report.device = Some(report::Device {
+            dump: name.into(),
+            notes: device.taps.notes.clone(),
+            unread: device.taps.unread.clone(),
+        });
+    }
+}

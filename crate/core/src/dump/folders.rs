@@ -1,0 +1,122 @@
+//! Dumps that are a file or an array for each tensor: from qnn-net-run, AIMET, ExecuTorch's runner or a script.
+
+use super::{Dump, Entry, Inference, Key};
+use crate::archive::Archive;
+use crate::data::{Npz, is_array, open_npy};
+use crate::error::Result;
+use crate::source::File;
+use indexmap::IndexMap;
+use std::collections::HashMap;
+
+/// Like `Result_3` or `layer_outputs_0`.
+pub fn is_inference_folder(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    stem.len() < name.len()
+        && matches!(
+            &*stem.trim_end_matches(['_', '-']).to_lowercase(),
+            "" | "result" | "layer_outputs" | "run" | "sample" | "inference"
+        )
+}
+
+/// Like `output_3_0`, as the inference and the output.
+pub fn numbered_output(stem: &str) -> Option<(&str, usize)> {
+    let (inference, index) = stem.strip_prefix("output_")?.split_once('_')?;
+    Some((inference, index.parse().ok().filter(|_| inference.parse::<u64>().is_ok())?))
+}
+
+/// With the members of zip files in their place, in natural order.
+pub fn unpacked(files: &[File]) -> Result<Vec<File>> {
+    let mut found = Vec::new();
+    for file in files {
+        if file.has_extension("zip") {
+            let archive = Archive::open(file).map_err(|error| error.within(&file.path))?;
+            let is_visible = |name: &&str| {
+                !name.ends_with('/')
+                    && !name.split('/').any(|part| part.starts_with('.') || part == "__MACOSX")
+            };
+            for name in archive.names().filter(is_visible) {
+                found.push(
+                    archive
+                        .member(name)
+                        .map_err(|error| error.within(format_args!("{}/{name}", file.path)))?,
+                );
+            }
+        } else {
+            found.push(file.clone());
+        }
+    }
+    found.sort_by(|a, b| natord::compare(&a.path, &b.path));
+    Ok(found)
+}
+
+pub fn read(files: &[File]) -> Result<Dump> {
+    let arrays: Vec<&File> =
+        files.iter().filter(|file| is_array(file) && !file.has_extension("pb")).collect();
+    let first = arrays.first().ok_or_else(|| {
+        invalid!(
+            "{}: it holds no .raw, .npy or .npz tensors, and no ETDump",
+            files.first().map_or("", |file| file.folder())
+        )
+    })?;
+    // The folders that all files are in say nothing.
+    let shared = arrays
+        .iter()
+        .map(|file| {
+            file.folder().split('/').zip(first.folder().split('/')).take_while(|(a, b)| a == b).count()
+        })
+        .min()
+        .unwrap_or(0);
+    let (mut inferences, mut input_files) = (IndexMap::<String, Inference>::new(), Vec::new());
+    for &file in &arrays {
+        let mut parts: Vec<&str> = file.folder().split('/').chain([file.stem()]).collect();
+        let folders = parts.len() - 1;
+        if parts[shared..folders].first() == Some(&"inputs") {
+            input_files.push(file.clone());
+        } else if Archive::is_one(file) && !file.has_extension("raw") {
+            let archive = Npz::open(file)?;
+            let entries = archive
+                .keys
+                .iter()
+                .map(|key| Ok((Key::Named(key.clone()), Entry::of_array(key, archive.array(key)?))));
+            inferences.insert(
+                file.path.clone(),
+                Inference { tensors: entries.collect::<Result<_>>()?, inputs: None },
+            );
+        } else {
+            let depth = parts[shared..folders]
+                .iter()
+                .position(|folder| is_inference_folder(folder))
+                .map_or(shared, |index| shared + index + 1);
+            let name = parts.split_off(depth).join("/");
+            let entry = if file.has_extension("npy") {
+                Entry::of_array(&name, open_npy(file.path.clone(), file.clone())?)
+            } else {
+                Entry::raw(&name, file.clone())
+            };
+            let (inference, key) = match numbered_output(file.stem()) {
+                Some((inference, index)) => (format!("output {inference}"), Key::Output(index)),
+                None => (parts.join("/"), Key::Named(name)),
+            };
+            inferences.entry(inference).or_default().tensors.push((key, entry));
+        }
+    }
+    // Loose files beside the inferences' folders are not results.
+    if inferences.keys().any(|key| key.split('/').skip(shared).any(is_inference_folder)) {
+        inferences.retain(|key, _| key.split('/').skip(shared).any(is_inference_folder));
+    }
+    let path = if arrays.len() == 1 {
+        first.path.clone()
+    } else {
+        first.folder().split('/').take(shared).collect::<Vec<_>>().join("/")
+    };
+    let (path, inferences) =
+        (if path.is_empty() { "the dump".into() } else { path }, inferences.into_values().collect());
+    Ok(Dump {
+        path,
+        inferences,
+        notes: Vec::new(),
+        backends: HashMap::new(),
+        times: HashMap::new(),
+        input_files,
+    })
+}
