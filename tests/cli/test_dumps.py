@@ -151,3 +151,10 @@ def test_aimets_layer_dump_is_reproduced():
 def test_encodings_for_another_model_are_refused():
     message = refusal("compare", PAIR[0], "--encodings", AIMET / "tiny_v1.0.0.encodings")
     assert "tiny_v1.0.0.encodings: the model has no tensor" in message
+
+
+def test_slashes_in_names_are_folders():
+    model, result, values = device_values()
+    Path("dump/Result_0/stem").mkdir(parents=True)
+    values["/stem/act:0"][1][0].tofile("dump/Result_0/stem/act_0.raw")
+    assert list(device(compare(model, result, rows(DATA)[0], "--dump=dump"))) == ["/stem/act:0"]

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import shutil
+import struct
 import zipfile
 from pathlib import Path
 
@@ -145,3 +146,38 @@ def test_a_pickle_is_never_run():
             target.writestr(name, inner.getvalue() if name.endswith("state_dict") else source.read(name))
     message = refusal("compare", "bad.etrecord", "--dump", CONV)
     assert "bad.etrecord" in message and "which is not tensor data" in message and not Path("ran").exists()
+
+
+def with_inferences(folder, count):
+    """A copy whose ETDump has a new root, which lists the one inference several times."""
+    old = (folder / "etdump.etdp").read_bytes()[4:]
+
+    def follow(at):
+        return at + struct.unpack_from("<I", old, at)[0]
+
+    root = follow(0)
+    blocks = follow(root + struct.unpack_from("<H", old, root - struct.unpack_from("<i", old, root)[0] + 6)[0])
+    last = follow(blocks + 4 * struct.unpack_from("<I", old, blocks)[0])
+    head = struct.pack("<I4s4HiII", 16, b"ED00", 8, 8, 0, 4, 8, 4, count)
+    new = head + b"".join(struct.pack("<I", 4 * (count - index) + last) for index in range(count)) + old
+    Path(shutil.copytree(folder, "dump", dirs_exist_ok=True), "etdump.etdp").write_bytes(
+        struct.pack("<I", len(new)) + new
+    )
+    return ["compare", folder / "model.etrecord", "--dump=dump"]
+
+
+def test_many_inferences():
+    assert "on 3 sample(s)" in quantscope(*with_inferences(CONV, 3)).stdout
+    # The record's one sample serves a single inference alone.
+    assert "the input for its 2 inference(s) is missing" in refusal(
+        *with_inferences(CASES / "encoder_portable_fp32", 2)
+    )
+
+
+def test_bytes_where_the_graph_has_floats_are_not_read_as_codes():
+    # Without its quantizers, the record is that of an fp16 model, whose tensors QNN labels uint8.
+    with zipfile.ZipFile(CONV / "model.etrecord") as source, zipfile.ZipFile("half.etrecord", "w") as target:
+        for name in source.namelist():
+            if not name.startswith("edge_dialect"):
+                target.writestr(name, source.read(name))
+    assert "labelled uint8, but the model has floats" in quantscope("compare", "half.etrecord", "--dump", CONV).stdout

@@ -66,6 +66,13 @@ pub fn read(files: &[File]) -> Result<Dump> {
         })
         .min()
         .unwrap_or(0);
+    // Unless one is the only inference's: names with slashes make folders inside it.
+    let shared = first
+        .folder()
+        .split('/')
+        .take(shared)
+        .position(|folder| folder.starts_with("Result_"))
+        .unwrap_or(shared);
     let (mut inferences, mut input_files) = (IndexMap::<String, Inference>::new(), Vec::new());
     for &file in &arrays {
         let mut parts: Vec<&str> = file.folder().split('/').chain([file.stem()]).collect();

@@ -94,10 +94,12 @@ fn stored_type(entry: &Entry, count: usize, own: DType, grid: Option<&Grid>) -> 
         _ if dtype.is_float() || !own.is_float() && code.is_none() => Ok(dtype),
         Some(code) if dtype.bits() == code.bits().max(8) || dtype.bits() > 16 => Ok(dtype),
         Some(code) => Err(format!("it is {dtype}, but the model has {code} there")),
-        None => Err(format!(
-            "it is labelled {dtype}, but the model has {own} there. QNN labels fp16 so, and then saves only half of it"
-        )),
+        None => Err(format!("it is {dtype}, but the model has {own} there, with no scale to read it by")),
     }
+}
+
+fn is_bytes(entry: &Entry, count: usize) -> bool {
+    entry.stated().is_some_and(|(dtype, _)| dtype == DType::U8) && entry.bytes() == count as u64
 }
 
 impl DeviceTap {
@@ -210,6 +212,15 @@ impl Taps {
                     if found.get(&root).is_none_or(|other| value > other.value) {
                         found.insert(root, tap);
                     }
+                }
+                Err(_)
+                    if own.is_float()
+                        && grid.is_none()
+                        && matches!(key, Key::Layer(_))
+                        && is_bytes(entry, count_at(value)) =>
+                {
+                    let reason = "it is labelled uint8, but the model has floats there. QNN labels fp16 so, and the dump may then lack half of it";
+                    unread.push(Unmatched { tensor: side.graph.name(named).into(), reason: reason.into() });
                 }
                 Err(reason) => misfits.push(Unmatched { tensor: side.graph.name(named).into(), reason }),
             }

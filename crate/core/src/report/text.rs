@@ -74,9 +74,10 @@ fn quantization_lines(quantization: &Quantization) -> Vec<String> {
 pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
     let metric = scale.view.metric;
     let header = |names: &[&str]| vec![names.iter().map(|name| name.to_string()).collect::<Vec<_>>()];
+    let reference = if report.weights_unseen { "itself, unrounded" } else { &report.float_model };
     let mut lines = report.quantization.as_ref().map_or(Vec::new(), quantization_lines);
     lines.extend([
-        format!("{} against {}, on {} sample(s)", report.quantized_model, report.float_model, report.samples),
+        format!("{} against {reference}, on {} sample(s)", report.quantized_model, report.samples),
         format!("Data: {}", report.data),
     ]);
     lines.extend(report.device_sentences());

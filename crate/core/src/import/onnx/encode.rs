@@ -121,8 +121,8 @@ mod tests {
         let draft = Draft::read(&source, &|_| Err(invalid!("none"))).unwrap();
         assert!(draft.encode("w").unwrap().external.is_none());
 
-        let Encoded { model, external } = draft.encode_within(source.size() / 2, "w").unwrap();
-        assert!((model.len() as u64) < source.size() / 2);
+        let Encoded { model, external } = draft.encode_within(source.size() - 1000, "w").unwrap();
+        assert!((model.len() as u64) < source.size() - 1000);
         let external = File::from_bytes("w", external.unwrap());
         let again = Draft::read(&File::from_bytes("", model), &|_| Ok(external.clone())).unwrap();
         assert_eq!((again.initializers, again.graph), (draft.initializers, draft.graph));

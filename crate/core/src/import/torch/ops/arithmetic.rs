@@ -121,6 +121,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "eq" | "ne" | "lt" | "le" | "gt" | "ge" => compare(op)?,
         "isnan" => op.first()?.compare(Compare::Equal, op.first()?).negated(),
         "isinf" => op.first()?.cast(DType::F64).unary(Unary::Abs).compare(Compare::Equal, f64::INFINITY),
+        "isfinite" => op.first()?.cast(DType::F64).unary(Unary::Abs).compare(Compare::Less, f64::INFINITY),
         "reciprocal" => x()?.literal(1.0) / x()?,
         "rsqrt" => x()?.literal(1.0) / x()?.unary(Unary::Sqrt),
         "square" => x()? * x()?,

@@ -68,16 +68,38 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 &[places, values],
             )
         }
-        name @ ("scatter" | "scatter_add") => {
+        "one_hot" => {
+            supported!(op.int("num_classes", -1)? > 0, "the number of classes must be given");
+            x.unsqueeze(-1)
+                .compare(Compare::Equal, op.required_vector("num_classes")?.counting())
+                .cast(DType::I64)
+        }
+        "nms" => {
+            // It keeps every box that survives, whatever its score.
+            let (scores, all) = (op.tensor("scores")?.reshape_to(&[1, 1, -1]), x.size(0));
+            let threshold = op.body.scalar(DType::F32, op.float("iou_threshold").unwrap_or(0.0));
+            op.is(Role::Select { row: 1 }, "NonMaxSuppression");
+            x.unsqueeze(0)
+                .apply(Primitive::NonMaxSuppression { centre_boxes: false }, &[scores, all, threshold])
+                .slice(1, 2, 3)
+                .reshape_to(&[-1])
+        }
+        name @ ("scatter" | "scatter_add" | "scatter_reduce") => {
+            let combine = match (name, op.text("reduce")) {
+                ("scatter_add", _) | (_, Some("sum" | "add")) => Some(Binary::Add),
+                (_, Some("prod" | "multiply")) => Some(Binary::Mul),
+                (_, Some("amax")) => Some(Binary::Max),
+                (_, Some("amin")) => Some(Binary::Min),
+                (_, None) => None,
+                (_, Some(other)) => return Err(unsupported!("reduce=\"{other}\" is not supported")),
+            };
+            supported!(op.flag("include_self", true), "include_self=False is not supported");
             let (indices, dtype) = (op.tensor("index")?, op.result_type()?);
             let values = op
                 .term("src", dtype)?
                 .map_or_else(|| op.required_term("value", dtype), Ok)?
                 .apply(Primitive::Expand, &[indices.shape()]);
-            let (indexing, combine) = (
-                Indexing::Elements { axis: op.int("dim", 0)? },
-                (name == "scatter_add").then_some(Binary::Add),
-            );
+            let indexing = Indexing::Elements { axis: op.int("dim", 0)? };
             x.apply(Primitive::Scatter { indexing, combine }, &[indices, values])
         }
         name @ ("slice_scatter" | "select_scatter") => {

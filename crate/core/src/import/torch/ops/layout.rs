@@ -3,6 +3,7 @@
 use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::graph::{Binary, Compare, Expr, Indexing, Primitive, Reshape, Role};
+use crate::import::formulas::diagonals;
 use crate::tensor::DType;
 
 /// Tensors of one value, and ranges.
@@ -14,6 +15,12 @@ fn create<'a>(op: &Op<'a>) -> Result<Option<Expr<'a>>> {
         "full" => op.required_term("fill_value", dtype)?,
         "fill" => op.required_term("value", dtype)?,
         "scalar_tensor" => return op.term("s", dtype),
+        "eye" => {
+            let rows = op.required_vector("n")?;
+            return Ok(Some(
+                diagonals(rows, op.vector("m")?.unwrap_or(rows)).compare(Compare::Equal, 0.0).cast(dtype),
+            ));
+        }
         "arange" => {
             let exact = if dtype.is_float() { DType::F64 } else { DType::I64 };
             let term = |name: &str, default: f64| {
@@ -94,6 +101,12 @@ fn move_values<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Option<(&'static str, Vec
                     &[sizes.compare(Compare::Less, 0.0).select(sizes.literal(1.0), sizes)],
                 ),
             )
+        }
+        "tile" => {
+            let listed = op.ints("dims")?.unwrap_or_default();
+            let repeats = [vec![1; op.rank()?.saturating_sub(listed.len())], listed].concat();
+            let spread = x.apply(Primitive::Expand, &[op.body.integers(&vec![1; repeats.len()])]);
+            single("Tile", spread.apply(Primitive::Tile, &[op.body.integers(&repeats)]))
         }
         "expand_as" => single("Expand", x.apply(Primitive::Expand, &[op.tensor("other")?.shape()])),
         "repeat" => {
@@ -193,8 +206,8 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             )
         }
         "permute" | "t" | "mT" | "transpose" | "expand" | "broadcast_to" | "expand_as" | "repeat"
-        | "slice" | "narrow" | "flip" | "roll" | "select" | "unbind" | "split_with_sizes" | "split"
-        | "chunk" => {
+        | "tile" | "slice" | "narrow" | "flip" | "roll" | "select" | "unbind" | "split_with_sizes"
+        | "split" | "chunk" => {
             return Ok(move_values(op, x)?.map(|(kind, results)| {
                 op.is(Role::Move, kind);
                 results

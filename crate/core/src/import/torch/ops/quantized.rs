@@ -1,13 +1,28 @@
 //! PT2E's quantize and dequantize.
 
 use super::{Lowered, Op, one};
-use crate::graph::{GridLayout, Primitive, Role};
+use crate::graph::{GridLayout, Primitive, Reduce, Role, Unary};
 use crate::import::CodedSlot;
 use crate::import::torch::schema::{content, data_type};
 use crate::tensor::DType;
 
+/// A scale and zero point from the input's own range.
+fn choose_grid<'a>(op: &Op<'a>) -> Lowered<'a> {
+    let (x, [lowest, highest]) =
+        (op.first()?, [op.int("quant_min", 0)?, op.int("quant_max", 0)?].map(|code| code as f64));
+    let extreme = |kind: Reduce| {
+        x.apply(Primitive::Reduce { kind, keep_axes: false, empty_is_none: false }, &[]).reshape_to(&[1])
+    };
+    let (low, high) =
+        (extreme(Reduce::Min).clamp(f64::NEG_INFINITY, 0.0), extreme(Reduce::Max).clamp(0.0, f64::INFINITY));
+    let scale = ((high - low) / (highest - lowest)).clamp(op.float("eps").unwrap_or(0.0), f64::INFINITY);
+    let zero = ((low / scale).unary(Unary::Round) * -1.0 + lowest).clamp(lowest, highest);
+    Ok(Some(vec![scale.cast(DType::F64), zero.cast(DType::I64)]))
+}
+
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (scale, zero, layout) = match op.name() {
+        "choose_qparams" => return choose_grid(op),
         "quantize_per_tensor" | "dequantize_per_tensor" => ("scale", "zero_point", GridLayout::along(-1)),
         "quantize_per_channel" | "dequantize_per_channel" => {
             ("scales", "zero_points", GridLayout::along(op.int("axis", 0)?))

@@ -3,10 +3,10 @@
 use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::graph::{
-    Aspect, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce, Resize, Role,
-    Window,
+    Aspect, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce, Resize,
+    RoiAlign, Role, Window,
 };
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, shape};
 
 /// The 2 of `max_pool2d`.
 fn spatial_rank(name: &str) -> usize {
@@ -143,6 +143,21 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         name if name.starts_with("upsample_") && !name.ends_with("_aa") => upsample(op, x)?,
         name if name == "pad" || name.contains("_pad") && name.ends_with('d') => pad(op, x)?,
         "pixel_shuffle" | "pixel_unshuffle" => shuffle(op, x)?,
+        "roi_align" => {
+            let (boxes, size) = (op.tensor("rois")?, |name: &str| shape::size(op.int(name, 0)?.max(0)));
+            let options = RoiAlign {
+                height: size("pooled_height")?,
+                width: size("pooled_width")?,
+                samples: size("sampling_ratio")?,
+                scale: op.float("spatial_scale").unwrap_or(1.0) as f32,
+                half_pixel: op.flag("aligned", false),
+            };
+            op.is(Role::Other, "RoiAlign");
+            x.apply(
+                Primitive::RoiAlign(options),
+                &[boxes.slice(1, 1, 5), boxes.slice(1, 0, 1).reshape_to(&[-1]).cast(DType::I64)],
+            )
+        }
         "grid_sampler" | "grid_sampler_2d" => {
             let filter = [Filter::Linear, Filter::Nearest, Filter::Cubic { sharpness: -0.75 }]
                 [op.int("interpolation_mode", 0)?.clamp(0, 2) as usize];
