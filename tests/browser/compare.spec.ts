@@ -64,7 +64,7 @@ test("dropped files are told apart by content, and can be corrected", async ({ p
 test("files may come one at a time, with random inputs until there is data", async ({ page }) => {
   const [float, quantized, data] = fault("healthy");
   await give(page, quantized, "idle");
-  await expect(page.getByText("Now add the float model.")).toBeVisible();
+  await expect(page.getByText("Now add the float model, or a device's dump.")).toBeVisible();
   await give(page, float);
   await expect(page.getByText("Random inputs:")).toBeVisible();
   await give(page, data);
