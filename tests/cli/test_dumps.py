@@ -148,6 +148,13 @@ def test_aimets_layer_dump_is_reproduced():
     )
 
 
+def test_encodings_may_stand_where_the_quantized_model_does():
+    dump = ["--dump", AIMET / "layer_outputs"]
+    quantscope("compare", AIMET / "tiny.onnx", AIMET / "tiny_v1.0.0.encodings", *dump, "--json=r.json")
+    scores = device(json.loads(Path("r.json").read_text()))
+    assert len(scores) == 10 and min(scores.values()) > 120
+
+
 def test_encodings_for_another_model_are_refused():
     message = refusal("compare", PAIR[0], "--encodings", AIMET / "tiny_v1.0.0.encodings")
     assert "tiny_v1.0.0.encodings: the model has no tensor" in message

@@ -17,7 +17,7 @@ pub struct Arguments {
     /// The float model: ONNX or .pt2. Without it, the reference is the quantized model with its activations unrounded
     #[arg(value_name = "FLOAT")]
     first: PathBuf,
-    /// Its quantized twin, an ETRecord, or another float model
+    /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
     #[arg(value_name = "QUANTIZED")]
     second: Option<PathBuf>,
     /// A device's dump: a folder, a zip or an .npz. May be repeated
@@ -55,8 +55,10 @@ fn dump_files(path: &Path) -> Result<Vec<File>> {
 impl Arguments {
     fn models(&self) -> Result<[Model; 2]> {
         Ok(match (&self.second, &self.encodings) {
-            (Some(second), None) => [files::load_model(&self.first)?, files::load_model(second)?],
-            (None, Some(encodings)) => with_encodings(
+            (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
+                [files::load_model(&self.first)?, files::load_model(second)?]
+            }
+            (Some(encodings), None) | (None, Some(encodings)) => with_encodings(
                 &files::open(&self.first)?,
                 &files::neighbours_of(&self.first),
                 &files::open(encodings)?,
