@@ -155,6 +155,30 @@ def test_encodings_may_stand_where_the_quantized_model_does():
     assert len(scores) == 10 and min(scores.values()) > 120
 
 
+@pytest.mark.parametrize("name", ["tiny_v0.6.1", "tiny_v1.0.0", "tiny_v2.0.0"])
+def test_whole_numbers_in_encodings_may_have_a_point(name):
+    floated = json.loads((AIMET / f"{name}.encodings").read_text(), parse_int=float)
+    Path("e.encodings").write_text(json.dumps(floated))
+    report, clean = (with_encodings(path) for path in [Path("e.encodings").resolve(), f"{name}.encodings"])
+    assert report["layers"] == clean["layers"] and report["weights"] == clean["weights"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("axis", "1", 'its axis is "1", not a whole number'),
+        ("block_size", -2, "its block_size is out of range"),
+        ("y_zero_point", "3", 'it has "3" in place of numbers'),
+        ("y_zero_point", [None], "it has [null] in place of numbers"),
+        ("y_zero_point", -0.5, "fractional zero points are not supported"),
+    ],
+)
+def test_a_bad_field_in_encodings_never_takes_its_default(key, value, cause):
+    record = {"name": "input", "output_dtype": "uint8", "y_scale": 0.1, key: value}
+    Path("e.encodings").write_text(json.dumps({"version": "2.0.0", "encodings": [record]}))
+    assert f'e.encodings: "input": {cause}' in refusal("compare", AIMET / "tiny.onnx", "e.encodings")
+
+
 def test_encodings_for_another_model_are_refused():
     message = refusal("compare", PAIR[0], "--encodings", AIMET / "tiny_v1.0.0.encodings")
     assert "tiny_v1.0.0.encodings: the model has no tensor" in message

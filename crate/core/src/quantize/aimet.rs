@@ -12,14 +12,37 @@ use crate::tensor::{DType, Grid, Tensor};
 use serde_json::Value;
 use std::collections::HashMap;
 
-/// A number, or nested lists of them.
-fn numbers(value: &Value) -> Vec<f64> {
-    value
-        .as_array()
-        .map_or_else(|| Vec::from_iter(value.as_f64()), |items| items.iter().flat_map(numbers).collect())
+/// A number, or nested lists of them. An absent field has none.
+fn numbers(value: &Value) -> Result<Vec<f64>> {
+    match value {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(items) if !items.contains(&Value::Null) => {
+            Ok(items.iter().map(numbers).collect::<Result<Vec<_>>>()?.concat())
+        }
+        _ => Ok(vec![
+            value.as_f64().ok_or_else(|| invalid!("it has {:.40} in place of numbers", value.to_string()))?,
+        ]),
+    }
 }
 
-fn integer_type(bits: u64, signed: bool) -> Result<DType> {
+fn whole(record: &Value, key: &str) -> Result<Option<i64>> {
+    let value = &record[key];
+    let number = value.as_f64().filter(|number| number.fract() == 0.0);
+    ensure!(
+        number.is_some() || value.is_null(),
+        "its {key} is {:.40}, not a whole number",
+        value.to_string()
+    );
+    Ok(number.map(|number| number as i64))
+}
+
+/// 0 where the scales are not blockwise.
+fn block_size(record: &Value) -> Result<usize> {
+    usize::try_from(whole(record, "block_size")?.unwrap_or(0))
+        .map_err(|_| invalid!("its block_size is out of range"))
+}
+
+fn integer_type(bits: i64, signed: bool) -> Result<DType> {
     let all = [
         DType::I2,
         DType::U2,
@@ -31,7 +54,7 @@ fn integer_type(bits: u64, signed: bool) -> Result<DType> {
         DType::U16,
         DType::I32,
     ];
-    let found = all.into_iter().find(|dtype| u64::from(dtype.bits()) == bits && dtype.is_signed() == signed);
+    let found = all.into_iter().find(|dtype| i64::from(dtype.bits()) == bits && dtype.is_signed() == signed);
     found.ok_or_else(|| unsupported!("{bits} bits are not supported"))
 }
 
@@ -53,6 +76,7 @@ impl Target<'_> {
             scales.count() == 1 || !self.shape.is_empty(),
             "activations with several scales are not supported"
         );
+        supported!(zeros.iter().all(|zero| zero.fract() == 0.0), "fractional zero points are not supported");
         let zeros = Tensor::collect(DType::I32, &[zeros.len()], zeros)?;
         Grid::new(self.shape, code, &scales, Some(&zeros).filter(|zeros| zeros.count() > 0), axis, block)
             .map(Form::Grid)
@@ -72,12 +96,13 @@ impl Target<'_> {
         let all = |key: &str| {
             record.as_array().map_or_else(
                 || numbers(&record[key]),
-                |channels| channels.iter().flat_map(|one| numbers(&one[key])).collect(),
+                |channels| {
+                    Ok(channels.iter().map(|one| numbers(&one[key])).collect::<Result<Vec<_>>>()?.concat())
+                },
             )
         };
-        let bits = first["bw"]
-            .as_u64()
-            .or(first["bitwidth"].as_u64())
+        let bits = whole(first, "bw")?
+            .or(whole(first, "bitwidth")?)
             .filter(|bits| (2..=32).contains(bits))
             .ok_or_else(|| invalid!("it has no usable bit width"))?;
         if first["dtype"].as_str().is_some_and(|dtype| dtype.eq_ignore_ascii_case("float")) {
@@ -85,8 +110,12 @@ impl Target<'_> {
             return Ok(Form::Rounded(if bits == 16 { DType::F16 } else { DType::F32 }));
         }
         let (mut scales, mut zeros, mut bits) =
-            (all("scale"), Vec::from_iter(all("offset").iter().map(|offset| -offset)), bits);
-        let steps = all("per_block_int_scale");
+            (all("scale")?, Vec::from_iter(all("offset")?.iter().map(|offset| -offset)), bits);
+        supported!(
+            all("zero_point_shift")?.iter().all(|&shift| shift == 0.0),
+            "fractional zero points are not supported"
+        );
+        let steps = all("per_block_int_scale")?;
         let is_centred = zeros.iter().all(|&zero| zero == (1u64 << (bits - 1)) as f64) || !steps.is_empty();
         if is_centred {
             zeros.clear();
@@ -97,14 +126,11 @@ impl Target<'_> {
                 .zip(scales.iter().flat_map(|scale| vec![scale; blocks]))
                 .map(|(step, scale)| step * scale)
                 .collect();
-            bits = record["compressed_bw"].as_u64().unwrap_or(bits);
+            bits = whole(record, "compressed_bw")?.unwrap_or(bits);
         }
         let (code, [output, input]) = (integer_type(bits, is_centred)?, self.axes);
-        let Some(block) = record["block_size"]
-            .as_u64()
-            .filter(|&block| block > 0 && self.shape.len() > 1)
-            .map(|block| block as usize)
-        else {
+        let block = block_size(record)?;
+        if block == 0 || self.shape.len() < 2 {
             return self.grid(
                 code,
                 Tensor::collect(DType::F32, &[scales.len()], &scales)?,
@@ -112,7 +138,7 @@ impl Target<'_> {
                 output as i64,
                 0,
             );
-        };
+        }
         // The lists run over output channels and then blocks, whatever the weight's layout.
         let shape = self.blocked_shape(input, block);
         let laid_out = |values: &[f64]| {
@@ -137,9 +163,8 @@ impl Target<'_> {
             (_, Some(bits)) => integer_type(bits, !name.starts_with('u'))?,
             _ => return Err(unsupported!("the type \"{name}\" is not supported")),
         };
-        let (axis, block) =
-            (record["axis"].as_i64().unwrap_or(0), record["block_size"].as_u64().unwrap_or(0) as usize);
-        let (mut scales, zeros) = (numbers(&record["y_scale"]), numbers(&record["y_zero_point"]));
+        let (axis, block) = (whole(record, "axis")?.unwrap_or(0), block_size(record)?);
+        let (mut scales, zeros) = (numbers(&record["y_scale"])?, numbers(&record["y_zero_point"])?);
         if block == 0 {
             return self.grid(code, Tensor::collect(DType::F32, &[scales.len()], &scales)?, &zeros, axis, 0);
         }
@@ -148,7 +173,7 @@ impl Target<'_> {
             let sizes: Vec<usize> = std::iter::successors(value.as_array(), |list| list.first()?.as_array())
                 .map(Vec::len)
                 .collect();
-            Tensor::collect(DType::F64, &sizes, &numbers(value))?.broadcast_to(&shape)?.into_vec::<f64>()
+            Tensor::collect(DType::F64, &sizes, &numbers(value)?)?.broadcast_to(&shape)?.into_vec::<f64>()
         };
         scales = if scales.is_empty() {
             spread(&record["per_block_int_scale"])?
