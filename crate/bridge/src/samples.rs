@@ -122,10 +122,9 @@ fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
             stated: false,
         }));
     }
-    let holds_samples =
-        |data: &DataFile| matches!(data.purpose, Purpose::Arrays | Purpose::Image | Purpose::Table);
+
     ensure!(
-        found.iter().any(holds_samples),
+        found.iter().any(DataFile::holds_samples),
         "{}: it holds no .npy, .npz, .pb or .raw arrays, and no images or tables",
         path.display()
     );

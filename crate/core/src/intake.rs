@@ -49,8 +49,8 @@ pub enum Medium {
 }
 
 /// The role of a file that is no part of a model, and its description.
-fn role_of(file: &File) -> (FileRole, &'static str) {
-    match Purpose::guess(file) {
+fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
+    match guess {
         _ if file.has_extension("json")
             && file.head().contains("\"quantscope_recipe\"")
             && !file.head().contains("\"float_model\"") =>
@@ -79,7 +79,12 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
 
         _ => return None,
     };
-    Some(DataFile { file: file.clone(), input: None, purpose, stated: role != role_of(file).0 })
+    Some(DataFile {
+        file: file.clone(),
+        input: None,
+        purpose,
+        stated: role != role_of(file, Purpose::guess(file)).0,
+    })
 }
 
 /// The external-data file of a model among dropped files. Files picked one by one have lost their folders.
@@ -149,8 +154,9 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
             }
             None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
             None => {
-                let (role, description) = role_of(file);
-                let medium = match Purpose::guess(file) {
+                let guess = Purpose::guess(file);
+                let (role, description) = role_of(file, guess);
+                let medium = match guess {
                     Some(Purpose::Image) => Some(Medium::Image),
                     Some(Purpose::Table) => Some(Medium::Table),
                     _ => None,

@@ -6,7 +6,7 @@ use crate::graph::Graph;
 use crate::import;
 use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::import::torch::{self, Provenance};
-use crate::source::File;
+use crate::source::{File, last_part};
 use std::collections::BTreeMap;
 
 pub struct Model {
@@ -48,7 +48,7 @@ impl Model {
 
     /// The file's name without its folder, which is all that a report should reveal.
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        last_part(&self.path)
     }
 
     /// Lists at once every operator that cannot be run.

@@ -26,6 +26,11 @@ pub struct File {
     range: Range<u64>,
 }
 
+/// A path without the folders above it.
+pub fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
 impl File {
     pub fn new(path: impl Into<String>, size: u64, source: impl Source + 'static) -> File {
         File { path: path.into(), source: Arc::new(source), range: 0..size }
@@ -40,7 +45,7 @@ impl File {
     }
 
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        last_part(&self.path)
     }
 
     /// The folder, without a final `/`.

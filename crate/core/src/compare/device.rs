@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::exec::Run;
 use crate::graph::ValueId;
 use crate::report::{self, Layer, Real, Report};
+use crate::source::last_part;
 use crate::tensor::Tensor;
 use std::collections::HashMap;
 
@@ -166,7 +167,7 @@ impl Comparison {
             outputs.for_each(|(output, _)| output.device.clone_from(&layer.device));
         }
         constants.into_iter().rev().for_each(|(place, layer)| report.layers.insert(place, layer));
-        let name = device.taps.dump().path.rsplit('/').next().unwrap_or_default();
+        let name = last_part(&device.taps.dump().path);
         report.device = Some(report::Device {
             dump: name.into(),
             notes: device.taps.notes.clone(),

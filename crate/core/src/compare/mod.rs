@@ -19,6 +19,7 @@ use crate::graph::Dim;
 use crate::in_order::InOrder;
 use crate::model::Model;
 use crate::report::{self, Report};
+use crate::source::last_part;
 use crate::tensor::Tensor;
 use device::Device;
 use plan::Plan;
@@ -147,7 +148,7 @@ impl Comparison {
             .map(|dump| Taps::new(dump, &sides, &plan.pairs, inferences, models[0].is_unrounded))
             .transpose()?;
         problems.extend(taps.as_ref().filter(|taps| taps.starts_wrong).map(|taps| {
-            let name = taps.dump().path.rsplit('/').next().unwrap_or_default();
+            let name = last_part(&taps.dump().path);
             invalid!("{name}: it disagrees with the model from its first layer on, so the device most likely ran another input, unless that very layer is wrong. Give the inputs that it was fed, in the same order.")
         }));
         let device = taps.map(|taps| Device::new(taps, &sides, &plan.pairs));

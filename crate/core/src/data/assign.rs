@@ -7,7 +7,7 @@ use super::purpose::DataFile;
 use super::raw::{Finder, open_raw, read_list};
 use crate::error::Result;
 use crate::import::onnx::StoredTensor;
-use crate::source::File;
+use crate::source::{File, last_part};
 use crate::tensor::shape;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,8 +103,7 @@ fn input_of(data: &DataFile, inputs: &[Input]) -> Result<(usize, String)> {
         })?;
         return Ok((index, String::new()));
     }
-    let (stem, folder) =
-        (simplified(file.stem()), simplified(file.folder().rsplit('/').next().unwrap_or_default()));
+    let (stem, folder) = (simplified(file.stem()), simplified(last_part(file.folder())));
     let is_word_in = |text: &str, name: &str| format!("_{text}_").contains(&format!("_{name}_"));
     let names: Vec<String> = inputs.iter().map(|input| simplified(&input.name)).collect();
     let longest = |text: &str| {

@@ -7,7 +7,7 @@ use super::options::DataOptions;
 use super::preprocess::Preprocessing;
 use super::{Item, Samples, describe_span};
 use crate::error::Result;
-use crate::source::File;
+use crate::source::{File, last_part};
 use crate::tensor::Tensor;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -24,7 +24,7 @@ pub struct Images {
 }
 
 fn folder_name(file: &File) -> &str {
-    file.folder().rsplit('/').next().unwrap_or_default()
+    last_part(file.folder())
 }
 
 impl Images {

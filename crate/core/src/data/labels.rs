@@ -6,7 +6,7 @@ use super::named_files::FileIndex;
 use super::numpy::{Npz, open_npy};
 use super::table::Table;
 use crate::error::Result;
-use crate::source::File;
+use crate::source::{File, last_part};
 use crate::tensor::Tensor;
 use indexmap::IndexSet;
 
@@ -70,7 +70,7 @@ impl Labels {
                 }
                 None => Err(invalid!(
                     "no column of it names a file such as {}. Give it a column of file names and one of labels.",
-                    files.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+                    files.first().map_or("", |path| last_part(path))
                 )),
             }
         });

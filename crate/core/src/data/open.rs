@@ -139,8 +139,7 @@ impl Dataset {
     ) -> Result<Dataset> {
         ensure!(options.samples != Some(0), "the number of samples must be at least 1");
         let (given, inputs) = (Given { files, options }, input::inputs_of(&model.graph, &options.shapes)?);
-        let kinds = [Purpose::Arrays, Purpose::Image, Purpose::Table];
-        let kind = kinds.into_iter().find(|&kind| files.iter().any(|data| data.purpose == kind));
+        let kind = Purpose::SAMPLES.into_iter().find(|&kind| files.iter().any(|data| data.purpose == kind));
         ensure!(
             kind.is_none() || !inputs.is_empty(),
             "{}: it has no inputs, so it takes no data",

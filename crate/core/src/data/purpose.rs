@@ -62,7 +62,16 @@ fn of_text(name: &str, head: &str) -> Option<Purpose> {
     }
 }
 
+impl DataFile {
+    pub fn holds_samples(&self) -> bool {
+        Purpose::SAMPLES.contains(&self.purpose)
+    }
+}
+
 impl Purpose {
+    /// Those that can give samples, in the order in which they are preferred.
+    pub(super) const SAMPLES: [Purpose; 3] = [Purpose::Arrays, Purpose::Image, Purpose::Table];
+
     /// For a file that the user gave as input data, whatever its name.
     pub fn of_input(file: &File) -> Purpose {
         match () {

@@ -8,6 +8,7 @@ use super::split::Split;
 use super::{DataFile, Item, Samples, describe_span, numbered_items};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::source::last_part;
 use crate::tensor::Tensor;
 use std::ops::Range;
 
@@ -72,7 +73,7 @@ impl Samples for Stored {
                 } else {
                     format!(", converted to {}", input.declared.dtype)
                 };
-                let file = path.rsplit('/').next().unwrap_or_default();
+                let file = last_part(path);
                 format!(
                     "{} from {file}{key}: {} {:?}, {}{converted}",
                     input.name,
@@ -99,7 +100,7 @@ impl Samples for Stored {
 
     fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
         let (split, number) = (self.split_of(index).0, self.span.start + index);
-        let file = path_and_key(split).0.rsplit('/').next().filter(|_| self.splits.len() > 1);
+        let file = (self.splits.len() > 1).then(|| last_part(path_and_key(split).0));
         Ok(numbered_items(number, file.map_or(String::new(), |file| format!(" ({file})")), rows))
     }
 

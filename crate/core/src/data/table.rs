@@ -78,8 +78,9 @@ impl Table {
             .chain(file.has_extension("txt").then_some(b' '))
         {
             let table = Table::split(&text, delimiter)?;
-            if best.1.is_none() || merit(&table) > best.0 {
-                best = (merit(&table), Some(table));
+            let rating = merit(&table);
+            if best.1.is_none() || rating > best.0 {
+                best = (rating, Some(table));
             }
         }
         let table = best.1.unwrap_or_default();

@@ -109,8 +109,6 @@ impl Dump {
         mut given: Vec<DataFile>,
         options: &mut DataOptions,
     ) -> Result<Vec<DataFile>> {
-        let is_input =
-            |data: &DataFile| matches!(data.purpose, Purpose::Arrays | Purpose::Image | Purpose::Table);
         let float_names: Vec<&str> =
             float.graph.inputs.iter().map(|&input| float.graph.name(input)).collect();
         let as_data = |source: &str, inference: usize, tensors: Vec<Tensor>| {
@@ -133,7 +131,7 @@ impl Dump {
                 let tensors = inference.inputs.iter().flatten().map(|entry| entry.read(DType::F32, (0, 1)));
                 own.extend(as_data("the dump", index, tensors.collect::<Result<_>>()?)?);
             }
-        } else if own.is_empty() && !given.iter().any(is_input) {
+        } else if own.is_empty() && !given.iter().any(DataFile::holds_samples) {
             let sample = quantized.provenance.as_ref().and_then(|record| record.sample.clone().ok());
             let sample = sample
                 .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
@@ -148,9 +146,12 @@ impl Dump {
         }
         if !own.is_empty() {
             self.notes.extend(
-                given.iter().any(is_input).then(|| "The dump records its inputs, so those were used.".into()),
+                given
+                    .iter()
+                    .any(DataFile::holds_samples)
+                    .then(|| "The dump records its inputs, so those were used.".into()),
             );
-            given.retain(|data| !is_input(data));
+            given.retain(|data| !data.holds_samples());
             options.whole = self.input_files.is_empty();
         }
         Ok([own, given].concat())

@@ -8,7 +8,7 @@ use crate::import::onnx::{Draft, Neighbours};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::model::Model;
 use crate::source::File;
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, Granularity, Grid, Tensor};
 use serde_json::Value;
 use std::collections::HashMap;
 
@@ -82,14 +82,6 @@ impl Target<'_> {
             .map(Form::Grid)
     }
 
-    fn blocked_shape(&self, axis: usize, block: usize) -> Vec<usize> {
-        self.shape
-            .iter()
-            .enumerate()
-            .map(|(own, &size)| if own == axis { size.div_ceil(block) } else { size })
-            .collect()
-    }
-
     /// Versions 0.6.1 and 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
     fn older(&self, record: &Value) -> Result<Form> {
         let first = record.get(0).unwrap_or(record);
@@ -140,7 +132,7 @@ impl Target<'_> {
             );
         }
         // The lists run over output channels and then blocks, whatever the weight's layout.
-        let shape = self.blocked_shape(input, block);
+        let shape = Granularity::Block { axis: input, size: block }.scale_shape(self.shape);
         let laid_out = |values: &[f64]| {
             let table = Tensor::collect(DType::F32, &[shape[output], shape[input]], values)?;
             let sizes: Vec<usize> = (0..shape.len())
@@ -168,7 +160,9 @@ impl Target<'_> {
         if block == 0 {
             return self.grid(code, Tensor::collect(DType::F32, &[scales.len()], &scales)?, &zeros, axis, 0);
         }
-        let shape = self.blocked_shape(crate::tensor::shape::axis(axis, self.shape.len())?, block);
+        let blocks =
+            Granularity::Block { axis: crate::tensor::shape::axis(axis, self.shape.len())?, size: block };
+        let shape = blocks.scale_shape(self.shape);
         let spread = |value: &Value| {
             let sizes: Vec<usize> = std::iter::successors(value.as_array(), |list| list.first()?.as_array())
                 .map(Vec::len)
@@ -246,7 +240,7 @@ fn plan(graph: &Graph, json: &Value) -> Result<Plan> {
 /// The float model, and the same with these encodings.
 pub fn with_encodings(model: &File, neighbours: Neighbours, encodings: &File) -> Result<[Model; 2]> {
     let read = Draft::read(model, neighbours)
-        .and_then(|mut draft| draft.normalize().and_then(|_| Ok((draft.to_graph()?, draft))));
+        .and_then(|mut draft| draft.normalize().and_then(|()| Ok((draft.to_graph()?, draft))));
     let (graph, draft) = read.map_err(|error| error.within(&model.path))?;
     let quantized = encodings.read_text(MAX_PROGRAM_BYTES).and_then(|text| {
         let json = serde_json::from_str(&text).map_err(|error| invalid!("it is not JSON: {error}"))?;

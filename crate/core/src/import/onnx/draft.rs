@@ -87,8 +87,8 @@ impl Draft {
     }
 
     /// Sorts the nodes and turns Constant nodes into initializers, so that the nodes of the draft and of
-    /// the returned graph have the same indices.
-    pub fn normalize(&mut self) -> Result<Graph> {
+    /// its graph have the same indices.
+    pub fn normalize(&mut self) -> Result<()> {
         let graph = self.to_graph()?;
         for value in &graph.values {
             if let (Some(tensor), None) = (&value.constant, self.constant(&value.name)) {
@@ -99,7 +99,7 @@ impl Draft {
         let computed = sorted.filter(|node| node.outputs.iter().all(|name| self.constant(name).is_none()));
         self.graph.nodes = computed.cloned().collect();
         self.graph.inputs.retain(|input| !self.initializers.contains_key(&input.name));
-        Ok(graph)
+        Ok(())
     }
 
     pub fn constant(&self, name: &str) -> Option<&Tensor> {

@@ -159,9 +159,8 @@ pub fn import(archive: &Archive, entry: &str) -> Result<(Graph, Provenance)> {
         .into_iter()
         .map(|(id, handles)| (id, listed(handles)))
         .collect();
-    let saved = ["representative_inputs".to_string(), format!("{entry}_example_inputs")]
-        .map(|name| pickle::read(&archive.member(&name)?));
-    let sample = saved.into_iter().reduce(Result::or).unwrap_or(Ok(pickle::Item::Other));
+    let saved = |name: &str| pickle::read(&archive.member(name)?);
+    let sample = saved("representative_inputs").or_else(|_| saved(&format!("{entry}_example_inputs")));
     let sample = sample.and_then(|item| item.tensors(10_000).iter().map(|tensor| tensor.read()).collect());
     Ok((graph, Provenance { nodes, handles, delegates: by_instruction(archive, "delegate_map")?, sample }))
 }
