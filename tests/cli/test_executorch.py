@@ -4,8 +4,8 @@ import csv
 import io
 import json
 import pickle
+import runpy
 import shutil
-import struct
 import zipfile
 from pathlib import Path
 
@@ -149,20 +149,9 @@ def test_a_pickle_is_never_run():
 
 
 def with_inferences(folder, count):
-    """A copy whose ETDump has a new root, which lists the one inference several times."""
-    old = (folder / "etdump.etdp").read_bytes()[4:]
-
-    def follow(at):
-        return at + struct.unpack_from("<I", old, at)[0]
-
-    root = follow(0)
-    blocks = follow(root + struct.unpack_from("<H", old, root - struct.unpack_from("<i", old, root)[0] + 6)[0])
-    last = follow(blocks + 4 * struct.unpack_from("<I", old, blocks)[0])
-    head = struct.pack("<I4s4HiII", 16, b"ED00", 8, 8, 0, 4, 8, 4, count)
-    new = head + b"".join(struct.pack("<I", 4 * (count - index) + last) for index in range(count)) + old
-    Path(shutil.copytree(folder, "dump", dirs_exist_ok=True), "etdump.etdp").write_bytes(
-        struct.pack("<I", len(new)) + new
-    )
+    repeated = runpy.run_path(ROOT / "tests/phone/qnn_executor_runner")["repeated"]
+    path = Path(shutil.copytree(folder, "dump", dirs_exist_ok=True), "etdump.etdp")
+    path.write_bytes(repeated(path.read_bytes(), count))
     return ["compare", folder / "model.etrecord", "--dump=dump"]
 
 

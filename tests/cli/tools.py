@@ -1,6 +1,7 @@
 """Running the command, and onnxruntime as the reference."""
 
 import json
+import os
 import random
 import subprocess
 from pathlib import Path
@@ -11,12 +12,13 @@ import onnxruntime as ort
 from onnxruntime import quantization
 
 ROOT = Path(__file__).parents[2]
+COMMAND = os.environ.get("QUANTSCOPE", ROOT / "target/release/quantscope")
 FAULTS = ROOT / "tests/fixtures/faults"
 ort.set_default_logger_severity(4)
 
 
 def quantscope(*arguments, status=0):
-    done = subprocess.run([ROOT / "target/release/quantscope", *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 

@@ -1,19 +1,28 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { usePairing } from "./bridge/pairing";
 import type { Report } from "./engine/builds";
 import { loadEngine } from "./engine/load";
+import type { Progress } from "./engine/pool";
 import { fromDemo, fromDrop, fromInput } from "./files/gather";
+import { BridgeBar } from "./panels/BridgeBar";
 import { Files } from "./panels/Files";
 import { Results } from "./panels/Results";
 import { SettingsForm } from "./settings/SettingsForm";
 import { useSession, type Status } from "./session";
 
+function describe({ command, done, samples, isOnBridge }: Progress): string {
+  if (command === "run" && samples === 0) return "Preparing the device…";
+  const doing = { compare: "Comparing", quantize: "Calibrating", run: "Running on the device" }[command];
+  return `${doing}${isOnBridge && command !== "run" ? " on the bridge" : ""}: ${done} of ${samples} samples`;
+}
+
 function Running({ status, cancel }: { status: Status & { state: "running" }; cancel: () => void }): VNode {
   const { progress } = status;
   return (
     <div class="running" role="status">
-      <progress aria-label="Samples done" max={progress?.samples} value={progress?.done} />
-      <span>{progress ? `${progress.command === "quantize" ? "Calibrating" : "Comparing"}: ${progress.done} of ${progress.samples} samples` : "Reading the models…"}</span>
+      <progress aria-label="Samples done" max={progress?.samples} value={progress?.samples ? progress.done : undefined} />
+      <span>{progress ? describe(progress) : "Reading the models…"}</span>
       <button onClick={cancel}>Cancel</button>
     </div>
   );
@@ -24,11 +33,14 @@ function subjectOf({ quantized_model, float_model, weights_unseen, device }: Rep
 }
 
 export function App(): VNode {
-  const session = useSession();
+  const pairing = usePairing();
+  const session = useSession(pairing);
   const { status, entries } = session;
   const result = "result" in status ? status.result : undefined;
   const [dragging, setDragging] = useState(false);
   const [showFiles, setShowFiles] = useState(false);
+  const [asksForBridge, setAsksForBridge] = useState(false);
+  const hasBridge = Boolean(pairing.bridge ?? pairing.offered);
   const filePicker = useRef<HTMLInputElement>(null);
   const folderPicker = useRef<HTMLInputElement>(null);
 
@@ -81,7 +93,9 @@ export function App(): VNode {
         </span>
         {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length}) and settings</button>}
         {entries.length > 0 && <button onClick={session.clear}>Start over</button>}
+        {!hasBridge && <button aria-expanded={asksForBridge} onClick={() => setAsksForBridge(!asksForBridge)}>Use a device</button>}
       </header>
+      {(hasBridge || asksForBridge) && <BridgeBar {...{ pairing, session }} />}
       {status.state === "error" && <p class="error" role="alert">{status.message}</p>}
       {(!result || showFiles) && (
         <section class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}>

@@ -1,17 +1,21 @@
 import { useRef, useState } from "preact/hooks";
+import { compareOn, quantizeOn, runOn, type DeviceChoice } from "./bridge/client";
+import type { Pairing } from "./bridge/pairing";
+import { somewhere } from "./bridge/placement";
 import type { DataOptions, NamedBlob, Recipe, Report, Viewer } from "./engine/builds";
 import { loadEngine, type Engine } from "./engine/load";
 import { compare, quantize, type Progress, type Request } from "./engine/pool";
-import { addFiles, canCompare, has, isModel, readRecipe, type Entry } from "./files/entries";
-import { originOf, withMadeModel, withoutMadeModel } from "./files/made";
+import { addFiles, canCompare, canQuantize, has, isModel, readRecipe, type Entry } from "./files/entries";
+import { madeName, originOf, withMadeModel, withoutMadeModel } from "./files/made";
+import { withoutStaleRun, withRun } from "./files/ran";
 
 export interface Result {
   json: string;
   report: Report;
   viewer: Viewer;
   engine: Engine;
-  /** The quantized model, if it was made here. */
-  made?: Entry;
+  /** The quantized model's files, if it was made here. */
+  made?: Entry[];
 }
 
 export type Status =
@@ -34,6 +38,7 @@ export interface Session {
   add: (files: Promise<NamedBlob[]> | NamedBlob[]) => void;
   compare: (entries: Entry[], settings: Settings) => void;
   quantize: (settings: Required<Settings>) => void;
+  run: (choice: DeviceChoice) => void;
   cancel: () => void;
   clear: () => void;
 }
@@ -48,8 +53,7 @@ function obstacle(entries: Entry[]): Status | undefined {
   if (entries[0] && entries.every(({ role }) => role === "unused")) {
     return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float .onnx file, and its quantized twin if you have one.` };
   }
-  const isOnnx = entries.some(({ role, description }) => role === "float" && description.includes("ONNX"));
-  const twin = `Now add its quantized twin${isOnnx ? ", or quantize it here" : ""}.`;
+  const twin = `Now add its quantized twin${canQuantize(entries) ? ", or quantize it here" : ""}.`;
   const hint = has(entries, "float") ? twin : has(entries, "quantized") ? "Now add the float model, or a device's dump." : "Now add the model.";
   return { state: "idle", hint };
 }
@@ -60,7 +64,7 @@ function lacksFiles(status: Status): boolean {
 }
 
 /** The files, the run and its result. Starting anything cancels what was running. */
-export function useSession(): Session {
+export function useSession(pairing: Pairing): Session {
   const [entries, setEntries] = useState<Entry[]>([]);
   const [settings, setSettings] = useState(DEFAULTS);
   const [status, setStatus] = useState<Status>({ state: "idle" });
@@ -68,7 +72,11 @@ export function useSession(): Session {
   // Files that were dropped but not yet identified, which a quick second drop must not lose.
   const arriving = useRef<Promise<NamedBlob[]>[]>([]);
 
-  const show = (next: Status): void => {
+    // A bridge may connect while files are being read.
+  const paired = useRef(pairing);
+  paired.current = pairing;
+
+  const show =  (next: Status): void => {
     // At once, and not at the next render, so that no script sees the state of the run before.
     if (next.state === "running") document.body.dataset.state = next.state;
     setStatus(next);
@@ -100,21 +108,31 @@ export function useSession(): Session {
     return { compiled, entries: files, options: chosen.options, signal, onProgress: (progress) => show({ state: "running", progress }) };
   };
 
-  const measure = async (files: Entry[], chosen: Settings, engine: Engine, signal: AbortSignal): Promise<Status> => {
-    const request = adopt(files, chosen, engine, signal);
+  const measure = async (given: Entry[], chosen: Settings, engine: Engine, signal: AbortSignal): Promise<Status> => {
+    const files = withoutStaleRun(given);
+    const origin = originOf(files);
+    const request = { ...adopt(files, chosen, engine, signal), options: { ...chosen.options, skip: origin?.skip ?? 0 } };
     const blocked = obstacle(files);
     if (blocked) return blocked;
-    const origin = originOf(files);
-    const { json, scene } = await compare({ ...request, options: { ...chosen.options, skip: origin?.skip ?? 0 } }, origin?.summary);
-    const result = { json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine, made: origin?.model };
+    const { json, scene } = await somewhere(paired.current, () => compare(request, origin?.summary), (bridge) => compareOn(bridge, request, origin?.summary));
+    const result = { json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine, made: origin?.files };
     const { problems } = result.report;
     return problems.length > 0 ? { state: "error", message: problems.join("\n"), result } : { state: "done", result };
   };
 
   const make = async (files: Entry[], chosen: Required<Settings>, engine: Engine, signal: AbortSignal): Promise<Status> => {
-    const request = adopt(files, chosen, engine, signal);
-    const made = await quantize({ ...request, entries: withoutMadeModel(files) }, chosen.recipe);
+    const [request, { recipe }] = [{ ...adopt(files, chosen, engine, signal), entries: withoutMadeModel(files) }, chosen];
+    const weightsName = `${madeName(files, recipe)}.data`;
+    const made = await somewhere(paired.current, () => quantize(request, recipe), (bridge) => quantizeOn(bridge, request, recipe, weightsName));
     return measure(withMadeModel(files, made), chosen, engine, signal);
+  };
+
+  const run = async (choice: DeviceChoice, engine: Engine, signal: AbortSignal): Promise<Status> => {
+    const [origin, { bridge }] = [originOf(entries), paired.current];
+    if (!bridge) throw new Error("No bridge is connected.");
+    const request = { ...adopt(entries, settings, engine, signal), options: { ...settings.options, skip: origin?.skip ?? 0 } };
+    request.onProgress({ command: "run", done: 0, samples: 0 });
+    return measure(withRun(entries, choice.device, await runOn(bridge, request, choice, origin?.summary)), settings, engine, signal);
   };
 
   return {
@@ -142,6 +160,7 @@ export function useSession(): Session {
     },
     compare: (files, chosen) => begin((engine, signal) => measure(files, chosen, engine, signal)),
     quantize: (chosen) => begin((engine, signal) => make(entries, chosen, engine, signal)),
+    run: (choice) => begin((engine, signal) => run(choice, engine, signal)),
     cancel: () => stop({ state: "idle", hint: "Cancelled." }),
     clear() {
       stop({ state: "idle" });

@@ -1,11 +1,11 @@
 use crate::files;
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments};
+use crate::samples::{DataArguments, TaskArguments, dataset};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::DataOptions;
-use quantscope_core::dump::Dump;
+
 use quantscope_core::model::Model;
 use quantscope_core::quantize::with_encodings;
 use quantscope_core::source::File;
@@ -80,15 +80,11 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (Arguments { data, task, .. }, [float, quantized]) = (arguments, arguments.models()?);
+    let (Arguments { data, task, .. }, models) = (arguments, arguments.models()?);
     let dumped = arguments.dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat();
-    let mut dump = Dump::open(&dumped, &quantized)?;
-    let mut options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
-    let mut found = data.files(&data.data, task.files()?)?;
-    if let Some(dump) = &mut dump {
-        found = dump.data([&float, &quantized], found, &mut options)?;
-    }
-    let dataset = DataArguments::dataset(&float, &found, &options)?;
+    let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
+    let comparison =
+        Comparison::open(models, &dumped, data.files(&data.data, task.files()?)?, &options, dataset)?;
     arguments.report.check()?;
-    arguments.report.present(&Comparison::new(float, quantized, dataset, dump)?, &arguments.threads)
+    arguments.report.present(&comparison, &arguments.threads)
 }

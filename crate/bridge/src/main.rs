@@ -1,24 +1,31 @@
 //! The `quantscope` command.
 
+mod child;
 mod choice;
 mod compare;
 mod decoders;
+mod device;
 mod files;
+mod progress;
 mod quantize;
 mod reporting;
 mod run;
 mod samples;
+mod serve;
+mod stop;
 mod threads;
+mod worker;
 
 use clap::{Parser, Subcommand};
 use quantscope_core::report::text::printable;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Finds where a quantized neural network loses accuracy.
 ///
-/// Exit status: 0 done, 1 a gate was missed, 2 bad input or usage.
+/// Exit status: 0 done, 1 a gate was missed, 2 bad input or usage, 130 interrupted.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -32,15 +39,33 @@ enum Command {
     Quantize(Box<quantize::Arguments>),
     /// Run one model and save its tensors
     Run(Box<run::Arguments>),
+    /// Run a model on ONNX Runtime or on a phone
+    #[command(subcommand)]
+    Device(device::command::Arguments),
+    /// Serve the page on this machine, with its devices and its memory
+    Serve(Box<serve::Arguments>),
+    #[command(name = device::ort::WORKER, hide = true)]
+    OrtWorker { folder: PathBuf },
+    #[command(name = serve::operations::WORKER, hide = true)]
+    JobWorker { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
+    // If this fails, signals end the command as they do any other.
+    _ = stop::on_signals();
     let outcome = match Arguments::parse().command {
         Command::Compare(arguments) => compare::run(&arguments),
         Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Device(arguments) => device::command::run(&arguments),
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::OrtWorker { folder } => device::ort::work(&folder).map(|()| ExitCode::SUCCESS),
+        Command::JobWorker { folder } => serve::operations::work(&folder).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
+        if stop::is_requested() {
+            return ExitCode::from(stop::announce());
+        }
         let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
         eprintln!("error: {}", lines.join("\n"));
         ExitCode::from(2)

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use quantscope_core::choice::Choice;
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::{DataOptions, TaskKind};
-use quantscope_core::quantize::{Quantized, Quantizer, Source, Statistics};
+use quantscope_core::quantize::{Quantized, Quantizer, Source};
 use quantscope_core::recipe::{Calibration, Fusion, Override, Placement, Recipe, Scheme};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -152,15 +152,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     files::check_writable(written.into_iter().chain(arguments.report.paths()))?;
     arguments.report.check()?;
 
-    let (quantizer, mut statistics) = (Quantizer::new(&source, &recipe, calibration)?, Statistics::default());
-    threads.merge_samples(
-        quantizer.samples(),
-        |sample| Ok(quantizer.observe(sample)?),
-        |sample, seen| statistics.add(sample, seen),
-    )?;
     let location = external.file_name().unwrap_or_default().to_string_lossy();
-    let Quantized { encoded, mut summary } = quantizer.finish(&statistics, &location)?;
-    drop((quantizer, statistics));
+    let Quantized { encoded, mut summary } =
+        threads.quantize(Quantizer::new(&source, &recipe, calibration)?, &location)?;
     encoded.external.iter().try_for_each(|weights| files::write(&external, weights))?;
     files::write(output, &encoded.model)?;
     if let Some(path) = &arguments.recipe.save_recipe {

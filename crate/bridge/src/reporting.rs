@@ -4,7 +4,7 @@ use crate::choice::{finite, one_of};
 use crate::files;
 use crate::threads::Threads;
 use anyhow::{Result, bail};
-use quantscope_core::compare::{Comparison, Totals};
+use quantscope_core::compare::Comparison;
 use quantscope_core::report;
 use quantscope_core::report::scene::Scene;
 use quantscope_core::report::text::printable;
@@ -62,13 +62,7 @@ impl ReportArguments {
     }
 
     pub fn present(&self, comparison: &Comparison, threads: &Threads) -> Result<ExitCode> {
-        let mut totals = Totals::default();
-        threads.merge_samples(
-            comparison.samples(),
-            |sample| Ok(comparison.measure(sample)?),
-            |sample, scores| totals.add(sample, scores),
-        )?;
-        let report = comparison.report(&totals)?;
+        let report = threads.report(comparison)?;
         let comparison = self.comparison.unwrap_or(Against::first_for(&report));
         if !report.comparisons().contains(&comparison) {
             bail!("that comparison needs a dump. Give one with --dump.");

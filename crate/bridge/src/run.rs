@@ -1,14 +1,14 @@
-use crate::files::{self, Pending};
+use crate::files;
 use crate::samples::DataArguments;
 use crate::threads::Threads;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use quantscope_core::compare::on_sample;
-use quantscope_core::data::NpzWriter;
+
 use quantscope_core::exec::visit_real_values;
 use quantscope_core::graph::ValueId;
 use quantscope_core::report::text::printable;
 use std::collections::BTreeSet;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -37,22 +37,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let computed =
         (0..graph.values.len()).filter(|&value| arguments.all_tensors && graph.constant(value).is_none());
     let values = Vec::from_iter(computed.chain(graph.outputs.iter().copied()).collect::<BTreeSet<ValueId>>());
-    std::fs::create_dir_all(&arguments.out)
-        .with_context(|| format!("{}: it cannot be created", arguments.out.display()))?;
+    files::create_folder(&arguments.out)?;
     let path = |sample: usize| arguments.out.join(format!("{sample}.npz"));
     files::check_writable((0..dataset.count).map(path).filter(|path| path.exists()))?;
 
     arguments.threads.for_each_sample(dataset.count, |sample| {
-        let (mut pending, name) = (Pending::new(&path(sample))?, path(sample).display().to_string());
-        let (mut archive, mut written) = (NpzWriter::new(BufWriter::new(&mut pending.file)), Ok(()));
-        let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
-            written = archive.add(graph.name(value), &tensor);
-            written.clone()
-        });
-        written.context(name.clone())?;
-        ran.map_err(|error| on_sample(error.within(&model.path), &dataset.label(sample)))?;
-        archive.finish().context(name.clone())?.flush().context(name)?;
-        pending.keep()
+        files::write_arrays(&path(sample), |add| {
+            let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
+                add(graph.name(value), &tensor)
+            });
+            Ok(ran.map_err(|error| on_sample(error.within(&model.path), &dataset.label(sample)))?)
+        })
     })?;
     let summary = format!(
         "Wrote {} sample(s) to {}. Data: {}",

@@ -180,23 +180,18 @@ impl DataArguments {
         options: &DataOptions,
         found: Vec<DataFile>,
     ) -> Result<Dataset> {
-        DataArguments::dataset(model, &self.files(paths, found)?, options)
+        Ok(dataset(model, &self.files(paths, found)?, options)?)
     }
+}
 
-    pub fn dataset(model: &Model, found: &[DataFile], options: &DataOptions) -> Result<Dataset> {
-        let dataset = Dataset::open(
-            model,
-            found,
-            options,
-            &|path| files::open(Path::new(path)).ok(),
-            Arc::new(Linked),
-        )?;
-        // A table that is passed over in a folder may well be an earlier result.
-        let is_passed_over = |data: &DataFile| data.purpose == Purpose::Table && !dataset.reads_table();
-        found
-            .iter()
-            .filter(|data| !is_passed_over(data))
-            .for_each(|data| files::protect(Path::new(&data.file.path)));
-        Ok(dataset)
-    }
+pub fn dataset(model: &Model, found: &[DataFile], options: &DataOptions) -> quantscope_core::Result<Dataset> {
+    let dataset =
+        Dataset::open(model, found, options, &|path| files::open(Path::new(path)).ok(), Arc::new(Linked))?;
+    // A table that is passed over in a folder may well be an earlier result.
+    let is_passed_over = |data: &DataFile| data.purpose == Purpose::Table && !dataset.reads_table();
+    found
+        .iter()
+        .filter(|data| !is_passed_over(data))
+        .for_each(|data| files::protect(Path::new(&data.file.path)));
+    Ok(dataset)
 }

@@ -1,8 +1,9 @@
 //! Works out, from their content, what each of a heap of dropped files is.
 
 use crate::data::{DataFile, Purpose};
-use crate::dump;
-use crate::import::{Summary, summarize};
+use crate::device::is_pte;
+use crate::dump::{self, Manifest};
+use crate::import::{Format, Summary, format_of, summarize};
 use crate::source::File;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub enum FileRole {
     Tokenizer,
     /// A part of a device's dump.
     Dump,
+    /// What a device runs in place of the quantized model.
+    Program,
     /// AIMET's quantizers for the float model.
     Encodings,
     Recipe,
@@ -32,6 +35,8 @@ pub enum FileRole {
 pub struct Identified {
     pub role: FileRole,
     pub description: String,
+    /// For a model.
+    pub format: Option<Format>,
     /// Why a file that is meant as a model cannot be read as one.
     pub problem: Option<String>,
     /// What a model's weights take in memory.
@@ -49,7 +54,7 @@ pub enum Medium {
 }
 
 /// The role of a file that is no part of a model, and its description.
-fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
+fn role_of(file: &File, guess: Option<Purpose>, is_of_a_run: bool) -> (FileRole, &'static str) {
     match guess {
         _ if file.has_extension("json")
             && file.head().contains("\"quantscope_recipe\"")
@@ -58,7 +63,10 @@ fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
             (FileRole::Recipe, "recipe")
         }
         _ if file.has_extension("encodings") => (FileRole::Encodings, "AIMET encodings"),
-        _ if dump::is_part(file) && !file.name().starts_with('.') => (FileRole::Dump, "part of a dump"),
+        _ if is_pte(file) => (FileRole::Program, "ExecuTorch program"),
+        _ if dump::is_part(file, is_of_a_run) && !file.name().starts_with('.') => {
+            (FileRole::Dump, "part of a dump")
+        }
         Some(Purpose::Arrays) => (FileRole::Data, "input data"),
         Some(Purpose::Image) => (FileRole::Data, "image"),
         Some(Purpose::Table) => (FileRole::Data, "table"),
@@ -83,7 +91,7 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
         file: file.clone(),
         input: None,
         purpose,
-        stated: role != role_of(file, Purpose::guess(file)).0,
+        stated: role != role_of(file, Purpose::guess(file), false).0,
     })
 }
 
@@ -129,10 +137,13 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
     });
     let external: Vec<&str> = external.map(|file| &*file.path).collect();
 
+    let is_of_a_run = files.iter().any(|file| file.name() == Manifest::NAME);
+
     let identify = |(index, file): (usize, &File)| {
         let plain = |role: FileRole, description: &str| Identified {
             role,
             description: description.into(),
+            format: None,
             problem: None,
             weight_bytes: 0.0,
             medium: None,
@@ -143,8 +154,9 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                     .into_iter()
                     .find(|(chosen, _)| *chosen == Some(index));
                 let precision = if summary.reduced_precision > 0 { "quantized" } else { "float" };
-                let description = format!("{precision} {}, {} nodes", summary.format, summary.nodes);
+                let description = format!("{precision} {}, {} nodes", summary.kind, summary.nodes);
                 Identified {
+                    format: format_of(file),
                     weight_bytes: summary.weight_bytes as f64,
                     ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)
                 }
@@ -155,7 +167,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
             None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
             None => {
                 let guess = Purpose::guess(file);
-                let (role, description) = role_of(file, guess);
+                let (role, description) = role_of(file, guess, is_of_a_run);
                 let medium = match guess {
                     Some(Purpose::Image) => Some(Medium::Image),
                     Some(Purpose::Table) => Some(Medium::Table),

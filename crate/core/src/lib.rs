@@ -7,6 +7,7 @@ pub mod error;
 #[macro_use]
 pub mod choice;
 mod archive;
+mod flat;
 mod in_order;
 mod inflate;
 pub mod limits;
@@ -16,8 +17,10 @@ pub mod tensor;
 pub mod align;
 pub mod compare;
 pub mod data;
+pub mod device;
 pub mod dump;
 pub mod exec;
+pub mod given;
 pub mod graph;
 pub mod import;
 pub mod intake;

@@ -3,9 +3,9 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::fold_constants;
 use crate::graph::Graph;
-use crate::import;
 use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::import::torch::{self, Provenance};
+use crate::import::{Format, format_of};
 use crate::source::{File, last_part};
 use std::collections::BTreeMap;
 
@@ -28,22 +28,24 @@ impl Encoded {
 }
 
 impl Model {
+    pub fn new(path: &str, mut graph: Graph) -> Model {
+        fold_constants(&mut graph);
+        Model { path: path.into(), graph, provenance: None, is_unrounded: false }
+    }
+
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
-        if import::is_torch(file) {
-            let (mut graph, provenance) = torch::import(file).map_err(|error| error.within(&file.path))?;
-            fold_constants(&mut graph);
-            return Ok(Model { path: file.path.clone(), graph, provenance, is_unrounded: false });
+        let within = |error: Error| error.within(&file.path);
+        match format_of(file).unwrap_or(Format::Onnx) {
+            Format::Onnx => Model::from_draft(&file.path, &Draft::read(file, neighbours).map_err(within)?),
+            Format::Torch => {
+                let (graph, provenance) = torch::import(file).map_err(within)?;
+                Ok(Model { provenance, ..Model::new(&file.path, graph) })
+            }
         }
-        Model::from_draft(
-            &file.path,
-            &Draft::read(file, neighbours).map_err(|error| error.within(&file.path))?,
-        )
     }
 
     pub fn from_draft(path: &str, draft: &Draft) -> Result<Model> {
-        let mut graph = draft.to_graph().map_err(|error| error.within(path))?;
-        fold_constants(&mut graph);
-        Ok(Model { path: path.into(), graph, provenance: None, is_unrounded: false })
+        Ok(Model::new(path, draft.to_graph().map_err(|error| error.within(path))?))
     }
 
     /// The file's name without its folder, which is all that a report should reveal.

@@ -3,11 +3,11 @@
 use crate::given::{Given, explain};
 use crate::{from_js, to_js};
 use quantscope_core::compare::{Comparison, Totals};
-use quantscope_core::dump::Dump;
+
 use quantscope_core::exec;
 use quantscope_core::intake::FileRole;
 use quantscope_core::model::Model;
-use quantscope_core::report::Quantization;
+
 use quantscope_core::report::scene::Scene;
 use quantscope_core::tensor::Tensor;
 use wasm_bindgen::prelude::*;
@@ -27,18 +27,7 @@ impl Job {
         given: &Given,
         #[wasm_bindgen(unchecked_param_type = "Quantization | undefined")] made: JsValue,
     ) -> Result<Job, JsError> {
-        let made: Option<Quantization> = from_js(made)?;
-        let [float, quantized] = match &made {
-            Some(made) => [given.source(&made.recipe)?.model, given.model(FileRole::Quantized)?],
-            None => given.models()?,
-        };
-        let (mut dump, mut data, mut options) =
-            (Dump::open(&given.with_role(FileRole::Dump), &quantized)?, given.data(), given.options.clone());
-        if let Some(dump) = &mut dump {
-            data = dump.data([&float, &quantized], data, &mut options)?;
-        }
-        let dataset = given.dataset(&float, &data, &options)?;
-        let comparison = Comparison::new(float, quantized, dataset, dump).map_err(explain)?.describing(made);
+        let comparison = given.0.comparison(from_js(made)?).map_err(explain)?;
         Ok(Job { comparison, totals: Totals::default() })
     }
 
@@ -84,8 +73,8 @@ pub struct Inference {
 impl Inference {
     #[wasm_bindgen(constructor)]
     pub fn new(given: &Given) -> Result<Inference, JsError> {
-        let model = given.model(FileRole::Float)?;
-        Ok(Inference { inputs: given.dataset(&model, &given.data(), &given.options)?.sample(0)?, model })
+        let model = given.0.read(FileRole::Float, Model::load)?;
+        Ok(Inference { inputs: given.0.dataset(&model)?.sample(0)?, model })
     }
 
     pub fn input(&self, index: usize) -> Result<Vec<f32>, JsError> {

@@ -18,6 +18,11 @@ pub fn instruction_set() -> String {
     quantscope_core::instruction_set().into()
 }
 
+#[wasm_bindgen]
+pub fn version() -> String {
+    env!("CARGO_PKG_VERSION").into()
+}
+
 fn to_js(value: &impl Serialize) -> Result<JsValue, JsError> {
     Ok(serde_wasm_bindgen::to_value(value)?)
 }

@@ -1,6 +1,6 @@
 //! Quantizing, in a pool of workers.
 
-use crate::given::{Given, explain};
+use crate::given::{Given, TOO_LARGE, explain};
 use crate::{from_js, to_js};
 use quantscope_core::quantize::{Quantized, Quantizer, Statistics};
 use quantscope_core::recipe::Recipe;
@@ -33,11 +33,7 @@ impl QuantizeJob {
         given: &Given,
         #[wasm_bindgen(unchecked_param_type = "Recipe")] recipe: JsValue,
     ) -> Result<QuantizeJob, JsError> {
-        let recipe: Recipe = from_js(recipe)?;
-        let (source, [options, _]) = (given.source(&recipe)?, recipe.divide(given.options.clone()));
-        let quantizer =
-            Quantizer::new(&source, &recipe, given.dataset(&source.model, &given.data(), &options)?)
-                .map_err(explain)?;
+        let quantizer = given.0.quantizer(&from_js(recipe)?).map_err(explain)?;
         Ok(QuantizeJob { quantizer, statistics: Statistics::default() })
     }
 
@@ -63,9 +59,7 @@ impl QuantizeJob {
     pub fn finish(&self) -> Result<JsValue, JsError> {
         let Quantized { encoded, summary } = self.quantizer.finish(&self.statistics, "").map_err(explain)?;
         if encoded.external.is_some() {
-            return Err(JsError::new(
-                "The result is past 2 GiB, which is too large for a browser tab: run `quantscope` in a terminal.",
-            ));
+            return Err(JsError::new(&format!("The result is past 2 GiB. {TOO_LARGE}")));
         }
         Ok(js_sys::Array::of2(&js_sys::Uint8Array::from(&encoded.model[..]), &to_js(&summary)?).into())
     }

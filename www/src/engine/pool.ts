@@ -10,9 +10,29 @@ const MOST_WEIGHT_BYTES = 3 * GIB;
 const MOST_WORKERS = 8;
 
 export interface Progress {
-  command: "compare" | "quantize";
+  command: "compare" | "quantize" | "run";
   done: number;
   samples: number;
+  isOnBridge?: boolean;
+}
+
+export interface Compared {
+  json: string;
+  scene: unknown;
+}
+
+export interface Made {
+  blob: Blob;
+  /** If they are too large to be inside the model. */
+  weights?: Blob;
+  summary: Quantization;
+}
+
+/** A job that the tab has no room for. */
+export class TooLarge extends Error {
+  constructor(message: string, readonly command: Progress["command"]) {
+    super(message);
+  }
 }
 
 /** What every job needs. */
@@ -42,11 +62,10 @@ function poolSize(weightBytes: number): number {
 async function shareOut<T>({ entries, options, onProgress, signal, ...request }: Request, { command, prepare, conclude }: Steps<T>): Promise<T> {
   const models = entries.filter(isModel);
   const names = models.map(({ path }) => path).join(" and ");
-  const useTerminal = `Run \`quantscope ${command}\` in a terminal, which has no such limit.`;
   const weightBytes = models.reduce((sum, model) => sum + model.weight_bytes, 0);
   if (weightBytes > MOST_WEIGHT_BYTES) {
     const size = (weightBytes / GIB).toFixed(1);
-    throw new Error(`${names}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB). ${useTerminal}`);
+    throw new TooLarge(`${names}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, command);
   }
   const needsDecoders = has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium === "image");
   const compiled = { ...request.compiled, decoders: needsDecoders ? await loadDecoders() : undefined };
@@ -75,12 +94,13 @@ async function shareOut<T>({ entries, options, onProgress, signal, ...request }:
     });
     return conclude(lead, measured);
   }).catch((error: unknown) => {
+    if (error instanceof Error && error.message.includes("too large for a browser tab")) throw new TooLarge(error.message, command);
     if (!(error instanceof Crash)) throw error;
-    throw new Error(`${names}: the engine stopped (${error.message}), most likely because the tab ran out of memory. ${useTerminal}`);
+    throw new TooLarge(`${names}: the engine stopped (${error.message}), most likely because the tab ran out of memory.`, command);
   });
 }
 
-export function compare(request: Request, made: Quantization | undefined): Promise<{ json: string; scene: unknown }> {
+export function compare(request: Request, made: Quantization | undefined): Promise<Compared> {
   return shareOut(request, {
     command: "compare",
     prepare: (worker, compiled, task) => worker.call("prepareToCompare", compiled, task, made),
@@ -91,7 +111,7 @@ export function compare(request: Request, made: Quantization | undefined): Promi
   });
 }
 
-export function quantize(request: Request, recipe: Recipe): Promise<{ blob: Blob; summary: Quantization }> {
+export function quantize(request: Request, recipe: Recipe): Promise<Made> {
   return shareOut(request, {
     command: "quantize",
     prepare: (worker, compiled, task) => worker.call("prepareToQuantize", compiled, task, recipe),

@@ -11,18 +11,26 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   classes: "Class names",
   tokenizer: "Tokenizer",
   dump: "Device dump",
+  program: "Device program",
   encodings: "AIMET encodings",
   recipe: "Recipe",
   weights: "External weights",
   unused: "Not used",
 };
 
-const SINGLE_ROLES: FileRole[] = ["labels", "classes", "tokenizer", "recipe", "encodings"];
+const SINGLE_ROLES: FileRole[] = ["labels", "classes", "tokenizer", "recipe", "encodings", "program"];
 const SAMPLE_ROLES: FileRole[] = ["data", "labels", "dump"];
+
+/** For a file that the page made itself. */
+export function madeEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
+  return { path, blob, role, description, weight_bytes: 0, format: undefined, problem: undefined, medium: undefined };
+}
 
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
+
+export const canQuantize = (entries: Entry[]): boolean => entries.some(({ role, format }) => role === "float" && format === "onnx");
 
 /** Two sides are needed: a second model, encodings for the float one, or a dump. */
 export function canCompare(entries: Entry[]): boolean {

@@ -1,5 +1,6 @@
-import type { Quantization } from "../engine/builds";
-import type { Entry } from "./entries";
+import type { Quantization, Recipe } from "../engine/builds";
+import type { Made } from "../engine/pool";
+import { madeEntry, type Entry } from "./entries";
 
 interface Origin {
   summary: Quantization;
@@ -17,23 +18,28 @@ export function withoutMadeModel(entries: Entry[]): Entry[] {
   return entries.filter(({ blob }) => !origins.has(blob)).map((entry) => (entry.role === "quantized" ? { ...entry, role: "unused" } : entry));
 }
 
-export function withMadeModel(entries: Entry[], { blob, summary }: { blob: Blob; summary: Quantization }): Entry[] {
+export function madeName(entries: Entry[], { scheme }: Recipe): string {
+  return `${entries.find(({ role }) => role === "float")?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${scheme ?? "quantized"}.onnx`;
+}
+
+export function withMadeModel(entries: Entry[], { blob, weights, summary }: Made): Entry[] {
   const others = withoutMadeModel(entries);
-  const float = entries.find(({ role }) => role === "float");
-  let path = `${float?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${summary.recipe.scheme ?? "quantized"}.onnx`;
-  if (others.some((other) => other.path === path)) path = `made/${path}`;
-  origins.set(blob, { summary, float: float?.blob, calibration: new Set(blobsOf(entries, "data")) });
-  const description = "ONNX model, quantized here";
-  return [...others, { path, blob, role: "quantized", description, weight_bytes: blob.size, problem: undefined, medium: undefined }];
+  const name = madeName(entries, summary.recipe);
+  const path = others.some((other) => other.path === name) ? `made/${name}` : name;
+  const made = [madeEntry(path, blob, "quantized", "ONNX model, quantized here")];
+  if (weights) made.push(madeEntry(`${path}.data`, weights, "weights", "external weights"));
+  const origin = { summary, float: blobsOf(entries, "float")[0], calibration: new Set(blobsOf(entries, "data")) };
+  for (const entry of made) origins.set(entry.blob, origin);
+  return [...others, ...made.map((entry): Entry => (entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry))];
 }
 
 /** How the quantized model was made, if that was here and from this float model, and how many samples went to calibration. */
-export function originOf(entries: Entry[]): { model: Entry; summary: Quantization; skip: number } | undefined {
+export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; skip: number } | undefined {
   const model = entries.find(({ role }) => role === "quantized");
   const origin = model && origins.get(model.blob);
   if (!origin || origin.float !== blobsOf(entries, "float")[0]) return undefined;
   const data = blobsOf(entries, "data");
   const held_out = data.length > 0 && !data.some((blob) => origin.calibration.has(blob));
   const isSameData = data.length === origin.calibration.size && data.every((blob) => origin.calibration.has(blob));
-  return { model, summary: { ...origin.summary, held_out }, skip: isSameData ? (origin.summary.recipe.calibration_samples ?? 0) : 0 };
+  return { files: entries.filter(({ blob }) => origins.has(blob)), summary: { ...origin.summary, held_out }, skip: isSameData ? (origin.summary.recipe.calibration_samples ?? 0) : 0 };
 }

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { FileRole } from "../engine/builds";
-import { ROLE_LABELS, withRole } from "../files/entries";
+import { ROLE_LABELS, withRole, type Entry } from "../files/entries";
 import type { Session } from "../session";
 
 const ROLES = Object.keys(ROLE_LABELS) as FileRole[];
@@ -15,10 +15,10 @@ function formatSize(bytes: number): string {
 export function Files({ session }: { session: Session }): VNode {
   const { entries, settings, compare } = session;
   const [showAll, setShowAll] = useState(false);
-  const order = (role: FileRole, description: string): number =>
+  const order = ({ role, format }: Entry): number =>
     // Data and what is not used may be thousands of files, so those come last.
-    ROLES.indexOf(role) + (description.includes("nodes") || !["data", "dump", "unused"].includes(role) ? 0 : ROLES.length);
-  const sorted = entries.toSorted((a, b) => order(a.role, a.description) - order(b.role, b.description));
+    ROLES.indexOf(role) + (format || !["data", "dump", "unused"].includes(role) ? 0 : ROLES.length);
+  const sorted = entries.toSorted((a, b) => order(a) - order(b));
 
   return (
     <div class="files">

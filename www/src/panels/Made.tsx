@@ -8,7 +8,7 @@ export function Downloads({ result: { made, report, engine } }: { result: Result
   const name = report.quantized_model;
   return (
     <span class="buttons">
-      <button class="primary" onClick={() => download(name, "application/octet-stream", made.blob)}>Download model</button>
+      <button class="primary" onClick={() => made.forEach(({ path, blob }) => download(path.replace(/^.*\//, ""), "application/octet-stream", blob))}>Download model</button>
       <button onClick={() => download(name.replace(/onnx$/, "recipe.json"), "application/json", engine.api.recipeJson(recipe))}>Save recipe</button>
     </span>
   );

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Recipe } from "../engine/builds";
 import { loadEngine } from "../engine/load";
-import { canCompare } from "../files/entries";
+import { canCompare, canQuantize } from "../files/entries";
 import type { Session } from "../session";
 import { ImageFields, readOptions, SampleFields, TableFields } from "./DataFields";
 import { Values } from "./fields";
@@ -17,7 +17,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
   }, []);
   const { options, recipe = defaultRecipe } = settings;
   const isRunning = status.state === "running";
-  const hasFloat = entries.some(({ role, description }) => role === "float" && description.includes("ONNX"));
+  const hasFloat = canQuantize(entries);
   const hasTwin = canCompare(entries);
 
   const submit = (event: SubmitEvent & { currentTarget: HTMLFormElement }): void => {

@@ -1,8 +1,8 @@
 //! The third side. The float model runs beside the quantized one, which is fed the device's value at every dumped layer.
 
+use super::Comparison;
 use super::measure::{store, take_real};
 use super::score::{Score, Scoring};
-use super::{Comparison, feed};
 use crate::align::{Pair, Sides, conform};
 use crate::dump::{DeviceTap, Taps};
 use crate::error::Result;
@@ -99,7 +99,8 @@ impl Comparison {
     ) -> Result<(Vec<Score>, Vec<Option<Tensor>>)> {
         let ([float, quantized], taps) = (&self.models, &device.taps.taps);
         let roots: Vec<ValueId> = taps.iter().map(|tap| tap.root).collect();
-        let mut own_run = Run::new(&quantized.graph, feed(&self.models, &self.feeds, &inputs)?, &roots)?;
+        let mut own_run =
+            Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), &inputs)?, &roots)?;
         let mut float_run =
             Run::new(&float.graph, inputs, &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)))?;
         let (mut scores, mut outputs) = (Vec::new(), vec![None; device.output_taps.len()]);

@@ -57,7 +57,7 @@ impl Comparison {
         let part_taps = plan.judged.iter().flat_map(|judged| judged.parts.taps());
         let mut other_run = Run::new(
             &quantized.graph,
-            super::feed(&self.models, &self.feeds, &inputs)?,
+            self.feeds.convert(self.models.each_ref(), &inputs)?,
             &Vec::from_iter(taps(1)),
         )?;
         let mut own_run = Run::new(&float.graph, inputs.clone(), &Vec::from_iter(layer_taps(0)))?;

@@ -3,19 +3,22 @@
 
 mod describe;
 mod device;
+mod feeds;
 mod measure;
+mod open;
 mod parts;
 mod plan;
 mod score;
 mod task;
 
+pub use feeds::Feeds;
 pub use measure::on_sample;
 
 use crate::align::{Probe, Skeleton};
 use crate::data::Dataset;
 use crate::dump::{Dump, Taps};
 use crate::error::{Error, Result};
-use crate::graph::Dim;
+
 use crate::in_order::InOrder;
 use crate::model::Model;
 use crate::report::{self, Report};
@@ -31,8 +34,7 @@ pub struct Comparison {
     /// The float model, then the quantized one.
     models: [Model; 2],
     dataset: Dataset,
-    /// For each input of the quantized model, the float input that it takes.
-    feeds: Vec<usize>,
+    feeds: Feeds,
     plan: Plan,
     judge: Option<Judge>,
     device: Option<Device>,
@@ -82,50 +84,11 @@ pub fn output_sqnr_db(reference: &[Tensor], other: &[Tensor]) -> Result<f64> {
     Ok(lowest)
 }
 
-/// By name, and by order for the names that differ.
-fn match_inputs([float, quantized]: &[Model; 2]) -> Result<Vec<usize>> {
-    let [own, other] = [float, quantized]
-        .map(|model| model.graph.inputs.iter().map(|&input| model.graph.name(input)).collect::<Vec<_>>());
-    let mut spare = (0..own.len()).filter(|&index| !other.contains(&own[index]));
-    let feed = |name: &&str| {
-        own.iter().position(|own| own == name).or_else(|| spare.next().filter(|_| own.len() == other.len()))
-    };
-    other.iter().map(feed).collect::<Option<_>>().ok_or_else(|| {
-        invalid!(
-            "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
-            quantized.path,
-            float.path
-        )
-    })
-}
-
-/// The float model's inputs as the quantized model takes them.
-fn feed([float, quantized]: &[Model; 2], feeds: &[usize], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let graph = &quantized.graph;
-    let convert = |(&input, &feed): (&usize, &usize)| {
-        let tensor = float.graph.decoded(float.graph.inputs[feed], inputs[feed].clone()).real()?;
-        let Some(declared) = &graph.values[input].declared else { return Ok(tensor) };
-        let fits = |dims: &Vec<Dim>| crate::data::fits(dims, tensor.shape());
-        let takes_floats = declared.dtype.is_float() || graph.values[input].encoding.is_some();
-        ensure!(
-            declared.shape.as_ref().is_none_or(fits) && (takes_floats || !tensor.dtype().is_float()),
-            "{}: its input \"{}\" is {declared}, but {} is given {} {:?}. Give two forms of the same model.",
-            quantized.path,
-            graph.name(input),
-            float.path,
-            tensor.dtype(),
-            tensor.shape()
-        );
-        measure::store(graph, input, declared.dtype, tensor)
-    };
-    graph.inputs.iter().zip(feeds).map(convert).collect()
-}
-
 impl Comparison {
     /// `dataset` holds inputs for the float model. Its first sample is run to learn the shapes.
     pub fn new(float: Model, quantized: Model, dataset: Dataset, dump: Option<Dump>) -> Result<Comparison> {
         let models = [float, quantized];
-        let (feeds, inputs) = (match_inputs(&models)?, dataset.sample(0)?);
+        let (feeds, inputs) = (Feeds::new(models.each_ref())?, dataset.sample(0)?);
         let mut problems = Vec::new();
         let mut skeleton = |side: usize, inputs: Vec<Tensor>| -> Result<Skeleton> {
             let model = &models[side];
@@ -134,15 +97,15 @@ impl Comparison {
             problems.extend(model.refusal().or(probe.refusal.clone().map(|error| error.within(&model.path))));
             Ok(Skeleton::new(&model.graph, probe))
         };
-        let fed = feed(&models, &feeds, &inputs)?;
+        let fed = feeds.convert(models.each_ref(), &inputs)?;
         let sides = [skeleton(0, inputs)?, skeleton(1, fed)?];
-        let plan = Plan::new(&sides, &feeds)?;
+        let plan = Plan::new(&sides, &feeds.0)?;
         let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
-        // Where samples are batches or windows, the dump must have exactly those.
-        let inferences = if dataset.span.len() == dataset.count {
-            (dataset.span.start, dataset.total)
-        } else {
-            (0, dataset.count)
+        let inferences = match dump.as_ref().and_then(|dump| dump.inputs_matched) {
+            Some(recorded) => (0, recorded),
+            None if dataset.span.len() == dataset.count => (dataset.span.start, dataset.total),
+            // Where samples are batches or windows, the dump must have exactly those.
+            None => (0, dataset.count),
         };
         let taps = dump
             .map(|dump| Taps::new(dump, &sides, &plan.pairs, inferences, models[0].is_unrounded))

@@ -31,7 +31,7 @@ pub use decoders::{Decoders, Encode};
 
 pub use input::fits;
 pub use labels::Labels;
-pub use numpy::{Npz, NpzWriter, npy_file, open_npy};
+pub use numpy::{Npz, NpzWriter, npy_bytes, open_npy};
 pub use options::*;
 pub use purpose::{DataFile, Purpose};
 pub use raw::Finder;

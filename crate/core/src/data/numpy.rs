@@ -149,8 +149,8 @@ fn npy_parts(tensor: &Tensor) -> Result<[Vec<u8>; 2]> {
     Ok([[NPY_MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat(), values])
 }
 
-pub fn npy_file(path: String, tensor: &Tensor) -> Result<File> {
-    Ok(File::from_bytes(path, npy_parts(tensor)?.concat()))
+pub fn npy_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
+    Ok(npy_parts(tensor)?.concat())
 }
 
 pub struct NpzWriter<W: Write + Seek>(ZipWriter<W>);

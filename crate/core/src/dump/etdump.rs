@@ -1,8 +1,8 @@
 //! ExecuTorch's ETDump: events that point into `debug_output.bin`, and that an ETRecord ties to the graph.
 
-use super::flat::Table;
 use super::{Dump, Entry, Inference, Key};
 use crate::error::Result;
+use crate::flat::Table;
 use crate::graph::Graph;
 use crate::import::torch::Provenance;
 use crate::limits::{MAX_RANK, MAX_TABLE_BYTES};
@@ -14,7 +14,8 @@ pub fn is_etdump(file: &File) -> bool {
     file.has_extension("etdp") || file.part(8, 4).is_ok_and(|mark| mark.starts_with(b"ED00"))
 }
 
-fn data_type(code: u8) -> Result<DType> {
+/// ExecuTorch's numbers for types.
+pub fn scalar_type(code: u8) -> Result<DType> {
     use DType::*;
     let known = [
         (0, U8),
@@ -40,6 +41,18 @@ fn instruction(event: Table, id: usize) -> i64 {
     event.scalar(id).map_or(-1, i32::from_le_bytes).into()
 }
 
+fn tensors_in(value: Table) -> impl Iterator<Item = Table> {
+    value.table(1).into_iter().chain(value.table(2).into_iter().flat_map(|list| list.tables(0)))
+}
+
+/// A tensor's type and shape, and its offset and size in the buffer.
+fn place_of(tensor: Table) -> Result<(DType, Vec<usize>, u64, u64)> {
+    let dtype = scalar_type(tensor.scalar(0).map_or(0, u8::from_le_bytes))?;
+    let sizes = shape::sizes(&tensor.longs(1).take(MAX_RANK + 1).collect::<Vec<_>>())?;
+    let size = dtype.stored_bytes(shape::count(&sizes)?);
+    Ok((dtype, sizes, if size == 0 { 0 } else { tensor.scalar(3).map_or(0, u64::from_le_bytes) }, size))
+}
+
 struct Reader<'a> {
     buffer: &'a File,
     graph: &'a Graph,
@@ -51,11 +64,8 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn entry(&self, tensor: Table, label: &str) -> Result<Entry> {
-        let dtype = data_type(tensor.scalar(0).map_or(0, u8::from_le_bytes))?;
-        let sizes = shape::sizes(&tensor.longs(1).take(MAX_RANK + 1).collect::<Vec<_>>())?;
-        let (size, offset) =
-            (dtype.stored_bytes(shape::count(&sizes)?), tensor.scalar(3).map_or(0, u64::from_le_bytes));
-        let part = self.buffer.part(if size == 0 { 0 } else { offset }, size);
+        let (dtype, sizes, offset, size) = place_of(tensor)?;
+        let part = self.buffer.part(offset, size);
         let part =
             part.map_err(|error| error.within(&self.buffer.path).advise("Pull it from the device again."))?;
         let strides = shape::sizes(&tensor.longs(2).take(MAX_RANK).collect::<Vec<_>>()).unwrap_or_default();
@@ -63,8 +73,7 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(&self, value: Table, label: &str) -> Result<Vec<Entry>> {
-        let listed = value.table(2).into_iter().flat_map(|list| list.tables(0));
-        value.table(1).into_iter().chain(listed).map(|tensor| self.entry(tensor, label)).collect()
+        tensors_in(value).map(|tensor| self.entry(tensor, label)).collect()
     }
 
     fn nodes_of(&self, handles: &'a [i64]) -> impl Iterator<Item = &'a (String, Vec<String>)> + use<'a> {
@@ -170,33 +179,64 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn read(file: &File, buffer: &File, graph: &Graph, provenance: &Provenance) -> Result<Dump> {
-    let within = |error: crate::Error| {
-        if error.message.starts_with(&buffer.path) { error } else { error.within(&file.path) }
-    };
-    ensure!(file.size() <= MAX_TABLE_BYTES, "{}: it is past the limit of 256 MiB for an ETDump", file.path);
-    let bytes = file.read_all().map_err(within)?;
+/// Hands `visit` the block of each inference.
+fn each_block(file: &File, mut visit: impl FnMut(Table) -> Result<()>) -> Result<()> {
+    ensure!(file.size() <= MAX_TABLE_BYTES, "it is past the limit of 256 MiB for an ETDump");
+    let bytes = file.read_all()?;
     let body =
         bytes.split_first_chunk().and_then(|(length, body)| body.get(..u32::from_le_bytes(*length) as usize));
     let root = body.filter(|body| body.get(4..8) == Some(b"ED00")).and_then(Table::root);
-    let root = root.ok_or_else(|| {
-        invalid!("{}: it is cut short, or is not an ETDump. Pull it from the device again.", file.path)
-    })?;
+    let root =
+        root.ok_or_else(|| invalid!("it is cut short, or is not an ETDump. Pull it from the device again."))?;
     // Tables may point at one another's bytes, so a small file could hold endless events.
     let events = root
         .tables(1)
         .try_fold(0, |sum, block| Some(sum + block.tables(3).count()).filter(|&sum| sum <= bytes.len()));
-    ensure!(events.is_some(), "{}: it is damaged", file.path);
-
-    let mut reader = Reader { buffer, graph, provenance, silent: BTreeSet::new(), times: HashMap::new() };
-    let blocks = root.tables(1).filter(|block| block.tables(3).any(|event| event.table(2).is_some()));
-    let inferences =
-        blocks.map(|block| reader.inference(block)).collect::<Result<Vec<_>>>().map_err(within)?;
+    ensure!(events.is_some(), "it is damaged");
+    let mut blocks =
+        root.tables(1).filter(|block| block.tables(3).any(|event| event.table(2).is_some())).peekable();
     ensure!(
-        !inferences.is_empty(),
-        "{}: it holds no tensors. Run the model with --dump_intermediate_outputs and a debug buffer.",
-        file.path
+        blocks.peek().is_some(),
+        "it holds no tensors. Run the model with --dump_intermediate_outputs and a debug buffer."
     );
+    blocks.try_for_each(&mut visit)
+}
+
+/// How much an ETDump holds.
+#[derive(Default)]
+pub struct Extent {
+    pub inferences: usize,
+    /// Of its buffer. The runner writes more, which is whatever was in the device's memory.
+    pub bytes: u64,
+}
+
+impl Extent {
+    pub fn of(file: &File) -> Result<Extent> {
+        let mut extent = Extent::default();
+        each_block(file, |block| {
+            extent.inferences += 1;
+            for tensor in block.tables(3).filter_map(|event| event.table(2)?.table(2)).flat_map(tensors_in) {
+                let (.., offset, size) = place_of(tensor)?;
+                extent.bytes = extent.bytes.max(offset.saturating_add(size));
+            }
+            Ok(())
+        })?;
+        Ok(extent)
+    }
+}
+
+/// `parts` are ETDumps in the order of their inferences, each with its buffer. There is at least one.
+pub fn read(parts: &[(&File, &File)], graph: &Graph, provenance: &Provenance) -> Result<Dump> {
+    let (first, buffer) = parts[0];
+    let mut reader = Reader { buffer, graph, provenance, silent: BTreeSet::new(), times: HashMap::new() };
+    let mut inferences = Vec::new();
+    for &(file, buffer) in parts {
+        reader.buffer = buffer;
+        each_block(file, |block| reader.inference(block).map(|inference| inferences.push(inference)))
+            .map_err(|error| {
+                if error.message.starts_with(&buffer.path) { error } else { error.within(&file.path) }
+            })?;
+    }
     reader.times.values_mut().for_each(|time| *time /= inferences.len() as f64);
     let mut backends = HashMap::new();
     for (id, handles) in &provenance.handles {
@@ -213,11 +253,11 @@ pub fn read(file: &File, buffer: &File, graph: &Graph, provenance: &Provenance) 
         _ => format!("{backend} logs no inner tensors, so its layers cannot be compared. Export without that delegate to see them."),
     });
     Ok(Dump {
-        path: file.path.clone(),
+        path: first.path.clone(),
         inferences,
         notes: notes.collect(),
         backends,
         times: reader.times,
-        input_files: Vec::new(),
+        ..Dump::default()
     })
 }

@@ -6,7 +6,6 @@ use crate::data::{Npz, is_array, open_npy};
 use crate::error::Result;
 use crate::source::File;
 use indexmap::IndexMap;
-use std::collections::HashMap;
 
 /// Like `Result_3` or `layer_outputs_0`.
 pub fn is_inference_folder(name: &str) -> bool {
@@ -18,9 +17,9 @@ pub fn is_inference_folder(name: &str) -> bool {
         )
 }
 
-/// Like `output_3_0`, as the inference and the output.
-pub fn numbered_output(stem: &str) -> Option<(&str, usize)> {
-    let (inference, index) = stem.strip_prefix("output_")?.split_once('_')?;
+/// Like `output_3_0`, as the inference and the index.
+pub fn numbered<'a>(prefix: &str, stem: &'a str) -> Option<(&'a str, usize)> {
+    let (inference, index) = stem.strip_prefix(prefix)?.split_once('_')?;
     Some((inference, index.parse().ok().filter(|_| inference.parse::<u64>().is_ok())?))
 }
 
@@ -100,7 +99,7 @@ pub fn read(files: &[File]) -> Result<Dump> {
             } else {
                 Entry::raw(&name, file.clone())
             };
-            let (inference, key) = match numbered_output(file.stem()) {
+            let (inference, key) = match numbered("output_", file.stem()) {
                 Some((inference, index)) => (format!("output {inference}"), Key::Output(index)),
                 None => (parts.join("/"), Key::Named(name)),
             };
@@ -118,12 +117,5 @@ pub fn read(files: &[File]) -> Result<Dump> {
     };
     let (path, inferences) =
         (if path.is_empty() { "the dump".into() } else { path }, inferences.into_values().collect());
-    Ok(Dump {
-        path,
-        inferences,
-        notes: Vec::new(),
-        backends: HashMap::new(),
-        times: HashMap::new(),
-        input_files,
-    })
+    Ok(Dump { path, inferences, input_files, ..Dump::default() })
 }

@@ -141,7 +141,7 @@ impl Ballot {
             );
             closeness.push(vote[usize::from(tap.is_channels_last)]);
         }
-        taps.notes.extend((turned + kept > 0).then(|| {
+        taps.notes.extend((turned > 0 || self.settled.contains(&None)).then(|| {
             format!(
                 "Layout: {turned} tensor(s) were read as channels-last, and {kept} in the model's own order."
             )

@@ -2,19 +2,22 @@
 
 mod entry;
 mod etdump;
-mod flat;
 mod folders;
+mod inputs;
 mod layout;
 mod locate;
+mod manifest;
 mod taps;
 
+pub use etdump::{Extent, scalar_type};
+pub use inputs::Inputs;
+pub use manifest::{Manifest, input_path};
 pub use taps::{DeviceTap, Taps};
 
-use crate::data::{DataFile, DataOptions, Purpose, npy_file};
 use crate::error::Result;
 use crate::model::Model;
-use crate::source::File;
-use crate::tensor::{DType, Tensor};
+use crate::source::{File, last_part};
+
 use entry::Entry;
 use std::collections::HashMap;
 
@@ -36,6 +39,7 @@ struct Inference {
     inputs: Option<Vec<Entry>>,
 }
 
+#[derive(Default)]
 pub struct Dump {
     pub path: String,
     inferences: Vec<Inference>,
@@ -45,14 +49,18 @@ pub struct Dump {
     pub times: HashMap<String, f64>,
     /// From a folder of inputs inside the dump.
     input_files: Vec<File>,
+    /// From a run of our own, each with its place among the model's inputs.
+    recorded_inputs: Vec<(usize, File)>,
+    /// If the data was found to start with the dump's own inputs: how many of those there are.
+    pub inputs_matched: Option<usize>,
 }
 
 fn is_buffer(file: &File) -> bool {
     file.has_extension("bin") && (file.name().contains("debug") || file.name().contains("buffer"))
 }
 
-/// Whether a dropped file looks like a part of a dump.
-pub fn is_part(file: &File) -> bool {
+/// Whether a dropped file looks like a part of a dump. `is_of_a_run` says that a manifest came with it.
+pub fn is_part(file: &File, is_of_a_run: bool) -> bool {
     let in_folder = file
         .folder()
         .split('/')
@@ -61,99 +69,81 @@ pub fn is_part(file: &File) -> bool {
     etdump::is_etdump(file)
         || is_buffer(file)
         || file.has_extension("zip")
-        || is_tensor && (in_folder || folders::numbered_output(file.stem()).is_some())
+        || file.name() == Manifest::NAME
+        || manifest::recorded_input(file).is_some() && is_of_a_run
+        || file.has_extension("npz") && file.stem().starts_with("Result_")
+        || is_tensor && (in_folder || folders::numbered("output_", file.stem()).is_some())
+}
+
+/// An ETDump's buffer is the `.bin` file beside it.
+fn buffer_of<'a>(events: &File, files: &'a [File]) -> Result<&'a File> {
+    let is_beside = |other: &&File| other.has_extension("bin") && other.folder() == events.folder();
+    files.iter().filter(is_beside).max_by_key(|other| is_buffer(other)).ok_or_else(|| {
+        invalid!("{}: the debug_output.bin that holds its tensors is missing. Give that too.", events.path)
+    })
 }
 
 impl Dump {
     /// `None` if there are no files.
     pub fn open(files: &[File], quantized: &Model) -> Result<Option<Dump>> {
-        let files = folders::unpacked(files)?;
-        let mut events = files.iter().filter(|file| etdump::is_etdump(file));
-        let (first, second) = (events.next(), events.next());
-        let Some(file) = first else {
-            if let Some(buffer) = files.iter().find(|file| is_buffer(file)) {
-                return Err(invalid!(
+        let mut files = folders::unpacked(files)?;
+        let manifests: Vec<File> = files.extract_if(.., |file| file.name() == Manifest::NAME).collect();
+        let [manifest, others @ ..] = &manifests[..] else {
+            return (!files.is_empty()).then(|| Dump::read(&files, quantized, false)).transpose();
+        };
+        if let Some(other) = others.first() {
+            return Err(invalid!("{} and {} are from two runs. Give one.", manifest.path, other.path));
+        }
+        let recorded_inputs =
+            files.iter().filter_map(|file| Some((manifest::recorded_input(file)?, file.clone()))).collect();
+        files.retain(|file| manifest::recorded_input(file).is_none());
+        ensure!(
+            !files.is_empty(),
+            "{}: the results beside it are missing. Give the whole folder.",
+            manifest.path
+        );
+        let (Manifest { device, warnings, .. }, dump) =
+            (Manifest::read(manifest)?, Dump::read(&files, quantized, true)?);
+        Ok(Some(Dump {
+            path: Some(manifest.folder()).filter(|folder| !folder.is_empty()).unwrap_or(&dump.path).into(),
+            notes: [vec![format!("It was run on {device}.")], warnings, dump.notes].concat(),
+            recorded_inputs,
+            ..dump
+        }))
+    }
+
+    /// `has_outputs` says that there are outputs in files of their own.
+    fn read(files: &[File], quantized: &Model, has_outputs: bool) -> Result<Dump> {
+        let events: Vec<&File> = files.iter().filter(|file| etdump::is_etdump(file)).collect();
+        let Some(first) = events.first() else {
+            return match files.iter().find(|file| is_buffer(file)) {
+                Some(buffer) => Err(invalid!(
                     "{}: the etdump.etdp that describes it is missing. Give that too.",
                     buffer.path
-                ));
-            }
-            return (!files.is_empty()).then(|| folders::read(&files)).transpose();
+                )),
+                None => folders::read(files),
+            };
         };
-        if let Some(second) = second {
-            return Err(invalid!("{} and {} are both ETDumps. Give one.", file.path, second.path));
+        let is_numbered = |file: &&File| folders::is_inference_folder(last_part(file.folder()));
+        if let [one, other, ..] = events[..]
+            && (!events.iter().all(is_numbered)
+                || events.windows(2).any(|pair| pair[0].folder() == pair[1].folder()))
+        {
+            return Err(invalid!("{} and {} are both ETDumps. Give one.", one.path, other.path));
         }
-        let is_beside = |other: &&File| other.has_extension("bin") && other.folder() == file.folder();
-        let buffer = files.iter().filter(is_beside).max_by_key(|other| is_buffer(other));
-        let buffer = buffer.ok_or_else(|| {
-            invalid!("{}: the debug_output.bin that holds its tensors is missing. Give that too.", file.path)
-        })?;
-        let provenance = quantized.provenance.as_ref();
-        let provenance = provenance.ok_or_else(|| {
-            invalid!(
+        let parts =
+            events.iter().map(|&file| Ok((file, buffer_of(file, files)?))).collect::<Result<Vec<_>>>()?;
+        match &quantized.provenance {
+            Some(provenance) => etdump::read(&parts, &quantized.graph, provenance),
+            None if has_outputs => {
+                let outputs = Vec::from_iter(files.iter().filter(|file| !is_buffer(file)).cloned());
+                let note = "Only its outputs are compared. Give the ETRecord as the quantized model to see its layers.";
+                Ok(Dump { notes: vec![note.into()], ..folders::read(&outputs)? })
+            }
+            None => Err(invalid!(
                 "{}: the ETRecord that ties it to the graph is missing. Give that as the quantized model.",
-                file.path
-            )
-        })?;
-        etdump::read(file, buffer, &quantized.graph, provenance).map(Some)
-    }
-
-    /// Whether the inputs are the dump's own, so that they cannot be the wrong ones.
-    pub fn records_inputs(&self) -> bool {
-        self.inferences.iter().all(|inference| inference.inputs.is_some()) || !self.input_files.is_empty()
-    }
-
-    /// The data to compare on: the dump's own inputs, else the `given` ones, else an ETRecord's sample.
-    pub fn data(
-        &mut self,
-        [float, quantized]: [&Model; 2],
-        mut given: Vec<DataFile>,
-        options: &mut DataOptions,
-    ) -> Result<Vec<DataFile>> {
-        let float_names: Vec<&str> =
-            float.graph.inputs.iter().map(|&input| float.graph.name(input)).collect();
-        let as_data = |source: &str, inference: usize, tensors: Vec<Tensor>| {
-            let file = |(index, (tensor, &input)): (usize, (Tensor, &usize))| {
-                let name = Some(quantized.graph.name(input))
-                    .filter(|name| float_names.contains(name))
-                    .or(float_names.get(index).copied());
-                let file = npy_file(format!("{inference}/{index}/{source}"), &tensor)?;
-                Ok(DataFile { file, input: name.map(String::from), purpose: Purpose::Arrays, stated: false })
-            };
-            tensors.into_iter().zip(&quantized.graph.inputs).enumerate().map(file).collect::<Result<Vec<_>>>()
-        };
-        let mut own: Vec<DataFile> = self
-            .input_files
-            .iter()
-            .map(|file| DataFile { file: file.clone(), input: None, purpose: Purpose::Arrays, stated: false })
-            .collect();
-        if self.inferences.iter().all(|inference| inference.inputs.is_some()) {
-            for (index, inference) in self.inferences.iter().enumerate() {
-                let tensors = inference.inputs.iter().flatten().map(|entry| entry.read(DType::F32, (0, 1)));
-                own.extend(as_data("the dump", index, tensors.collect::<Result<_>>()?)?);
-            }
-        } else if own.is_empty() && !given.iter().any(DataFile::holds_samples) {
-            let sample = quantized.provenance.as_ref().and_then(|record| record.sample.clone().ok());
-            let sample = sample
-                .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
-            let missing = || {
-                invalid!(
-                    "{}: the input for its {} inference(s) is missing, and a dump is never compared on random ones. Give what the device was fed.",
-                    self.path,
-                    self.inferences.len()
-                )
-            };
-            own = as_data("the ETRecord's sample", 0, sample.ok_or_else(missing)?)?;
+                first.path
+            )),
         }
-        if !own.is_empty() {
-            self.notes.extend(
-                given
-                    .iter()
-                    .any(DataFile::holds_samples)
-                    .then(|| "The dump records its inputs, so those were used.".into()),
-            );
-            given.retain(|data| !data.holds_samples());
-            options.whole = self.input_files.is_empty();
-        }
-        Ok([own, given].concat())
     }
 }

@@ -17,6 +17,8 @@ const LEAST_FIRST_CLOSENESS: f64 = 0.8;
 #[derive(Clone)]
 pub struct DeviceTap {
     pub(super) key: Key,
+    /// Where its entry is in the first inference, and so most likely in the others.
+    pub(super) place: usize,
     /// What the operator writes. The nodes of `path` make the dumped form of it, `value`.
     pub root: ValueId,
     pub root_type: DType,
@@ -162,11 +164,13 @@ impl Taps {
         let (stacked, notes) = (stacked.unwrap_or(1), std::mem::take(&mut dump.notes));
         let (mut found, mut unread, mut misfits) =
             (BTreeMap::<ValueId, DeviceTap>::new(), Vec::new(), Vec::new());
-        for (key, entry) in dump
+        for (place, (key, entry)) in dump
             .inferences
             .get(first / stacked)
             .or(dump.inferences.first())
             .map_or(&[][..], |inference| &inference.tensors)
+            .iter()
+            .enumerate()
         {
             let mut skip = |reason: &str| {
                 // An ETDump also logs weights, indices and the like.
@@ -198,6 +202,7 @@ impl Taps {
                     let root_type = side.probe.facts[root].as_ref().map_or(own, |facts| facts.dtype);
                     let tap = DeviceTap {
                         key: key.clone(),
+                        place,
                         root,
                         root_type,
                         path,
@@ -273,17 +278,20 @@ impl Taps {
             .inferences
             .get(inference / self.stacked)
             .map_or(&[][..], |inference| &inference.tensors);
-        let (_, entry) = tensors.iter().find(|(key, _)| *key == tap.key).ok_or_else(|| {
-            let name = if let Key::Named(name) | Key::Layer(name) | Key::Exact(name) = &tap.key {
-                name
-            } else {
-                "an output"
-            };
-            invalid!(
-                "{}: {name} is missing from inference {inference}. Pull the whole dump again.",
-                self.dump.path
-            )
-        })?;
+        let (_, entry) =
+            tensors.get(tap.place).into_iter().chain(tensors).find(|(key, _)| *key == tap.key).ok_or_else(
+                || {
+                    let name = if let Key::Named(name) | Key::Layer(name) | Key::Exact(name) = &tap.key {
+                        name
+                    } else {
+                        "an output"
+                    };
+                    invalid!(
+                        "{}: {name} is missing from inference {inference}. Pull the whole dump again.",
+                        self.dump.path
+                    )
+                },
+            )?;
         Ok((entry, (inference % self.stacked, self.stacked)))
     }
 

@@ -9,10 +9,20 @@ use crate::archive::Archive;
 use crate::error::Result;
 use crate::source::File;
 use encodings::{CodedSlot, spread_encodings};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Onnx,
+    Torch,
+}
 
 /// What can be told of a model without reading its weights.
 pub struct Summary {
-    pub format: &'static str,
+    /// The format, in words.
+    pub kind: &'static str,
     pub nodes: usize,
     /// Operators that quantize or read quantized values, and fp16 weights.
     pub reduced_precision: usize,
@@ -23,22 +33,30 @@ pub struct Summary {
 
 impl Summary {
     pub fn is_record(&self) -> bool {
-        self.format == torch::RECORD_FORMAT
+        self.kind == torch::RECORD_FORMAT
     }
 }
 
-pub fn is_torch(file: &File) -> bool {
-    Archive::is_one(file) || file.has_extension("pt2") || file.has_extension("etrecord")
+fn named_format(file: &File) -> Option<Format> {
+    let extensions = [("onnx", Format::Onnx), ("pt2", Format::Torch), ("etrecord", Format::Torch)];
+    extensions.into_iter().find(|(extension, _)| file.has_extension(extension)).map(|(_, format)| format)
+}
+
+/// What it would be as a model: by its first bytes, and else by its name.
+pub fn format_of(file: &File) -> Option<Format> {
+    match () {
+        _ if Archive::is_one(file) => Some(Format::Torch),
+        _ => named_format(file).or(onnx::looks_like_model(file).then_some(Format::Onnx)),
+    }
 }
 
 /// `None` for a file that is neither named as a model nor readable as one.
 pub fn summarize(file: &File) -> Option<Result<Summary>> {
-    let is_named = ["onnx", "pt2", "etrecord"].iter().any(|extension| file.has_extension(extension))
-        && !file.name().starts_with('.');
-    let summary = match is_torch(file) {
-        true => (is_named || torch::looks_like_model(file))
-            .then(|| torch::summarize(file).map_err(|error| error.within(&file.path))),
-        false => (is_named || onnx::looks_like_model(file)).then(|| onnx::summarize(file)),
+    let is_named = named_format(file).is_some() && !file.name().starts_with('.');
+    let summary = match format_of(file)? {
+        Format::Torch if !is_named && !torch::looks_like_model(file) => return None,
+        Format::Torch => torch::summarize(file).map_err(|error| error.within(&file.path)),
+        Format::Onnx => onnx::summarize(file),
     };
-    summary.filter(|summary| is_named || summary.is_ok())
+    Some(summary).filter(|summary| is_named || summary.is_ok())
 }

@@ -23,6 +23,7 @@ use crate::error::Result;
 use crate::exec::run_graph;
 use crate::graph::{Graph, ValueId};
 use crate::import::onnx::{Draft, Encoded, Neighbours, is_quantized};
+use crate::import::{Format as ModelFormat, format_of};
 use crate::model::Model;
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::report::{Quantization, Real};
@@ -46,7 +47,7 @@ impl Source {
     pub fn open(file: &File, neighbours: Neighbours, recipe: &Recipe) -> Result<Source> {
         recipe.check()?;
         supported!(
-            !crate::import::is_torch(file),
+            format_of(file).is_none_or(|format| format == ModelFormat::Onnx),
             "{}: only ONNX models can be quantized. Export it to ONNX.",
             file.path
         );

@@ -56,7 +56,7 @@ pub fn summarize(file: &File) -> Result<Summary> {
     let locations: std::collections::BTreeSet<_> =
         entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone()).collect();
     Ok(Summary {
-        format: "ONNX model",
+        kind: "ONNX model",
         nodes: graph.nodes.len(),
         reduced_precision: graph.nodes.iter().filter(|node| ops::is_quantized(&node.op_type)).count()
             + typed().filter(|(dtype, _)| dtype.is_narrow_float()).count(),

@@ -108,7 +108,7 @@ pub fn summarize(file: &File) -> Result<Summary> {
     let nodes = read_json::<Program>(&archive.member(&entry)?)?.graph_module.graph.nodes;
     let is_record = archive.has(RECORD_MARK);
     Ok(Summary {
-        format: if is_record { RECORD_FORMAT } else { "PyTorch model" },
+        kind: if is_record { RECORD_FORMAT } else { "PyTorch model" },
         nodes: nodes.len(),
         reduced_precision: nodes.iter().filter(|node| node.op().contains("quantize")).count(),
         // A record holds its weights three times, and in float too.

@@ -1,14 +1,16 @@
 //! The disk, as the core sees it.
 
+mod writing;
+
+pub use writing::*;
+
 use anyhow::{Context, Result, bail, ensure};
 use quantscope_core::model::Model;
 use quantscope_core::source::{File, Source};
 use quantscope_core::{Error, ErrorKind};
-use std::collections::HashSet;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use tempfile::NamedTempFile;
 
 /// Opened for each read, since a dataset may have more files than a process may hold open.
 struct OnDisk(PathBuf);
@@ -85,66 +87,4 @@ pub fn neighbours_of(path: &Path) -> impl Fn(&str) -> Result<File, Error> {
 
 pub fn load_model(path: &Path) -> Result<Model> {
     Ok(Model::load(&open(path)?, &neighbours_of(path))?)
-}
-
-/// A file that appears whole, once kept, or not at all.
-pub struct Pending {
-    path: PathBuf,
-    pub file: NamedTempFile,
-}
-
-impl Pending {
-    pub fn new(path: &Path) -> Result<Pending> {
-        ensure!(!path.is_dir(), "{}: it is a folder. Name a file to write.", path.display());
-        let create = |name: &Path| std::fs::File::create_new(name);
-        let file = tempfile::Builder::new().prefix(".quantscope").make_in(folder_of(path), create);
-        Ok(Pending {
-            path: path.into(),
-            file: file.with_context(|| format!("{}: it cannot be written", path.display()))?,
-        })
-    }
-
-    pub fn keep(self) -> Result<()> {
-        self.file
-            .persist(&self.path)
-            .with_context(|| format!("{}: it cannot be written", self.path.display()))?;
-        Ok(())
-    }
-}
-
-/// Devices and pipes, such as `/dev/stdout`, are written to and not replaced.
-fn is_stream(path: &Path) -> bool {
-    path.starts_with("/dev")
-        || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
-}
-
-/// Fails before the work is done if a path cannot be written, is given twice, or is one of the files being read.
-pub fn check_writable<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<()> {
-    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-    let inputs: HashSet<PathBuf> = opened.iter().filter_map(|input| input.canonicalize().ok()).collect();
-    let mut targets = HashSet::new();
-    for path in paths {
-        let (path, shown) = (path.as_ref(), path.as_ref().display());
-        let is_input = path.canonicalize().is_ok_and(|target| inputs.contains(&target));
-        ensure!(!is_input, "{shown}: it is one of the inputs. Write to another file.");
-        if !is_stream(path) {
-            Pending::new(path)?;
-            let target = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
-            ensure!(
-                targets.insert(target),
-                "{shown}: two results would be written to it. Give each a file of its own."
-            );
-        }
-    }
-    Ok(())
-}
-
-pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let context = || format!("{}: it cannot be written", path.display());
-    if is_stream(path) {
-        return std::fs::write(path, content).with_context(context);
-    }
-    let mut pending = Pending::new(path)?;
-    io::Write::write_all(&mut pending.file, content.as_ref()).with_context(context)?;
-    pending.keep()
 }

@@ -50,13 +50,28 @@ impl<'a> Table<'a> {
         str::from_utf8(self.vector(id, 1)?.1).ok()
     }
 
+    pub fn bytes(self, id: usize) -> &'a [u8] {
+        self.vector(id, 1).unwrap_or_default().1
+    }
+
+    pub fn items<const N: usize>(self, id: usize) -> impl ExactSizeIterator<Item = [u8; N]> + 'a {
+        self.vector(id, N).unwrap_or_default().1.as_chunks().0.iter().copied()
+    }
+
     pub fn longs(self, id: usize) -> impl Iterator<Item = i64> + 'a {
-        self.vector(id, 8).unwrap_or_default().1.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes))
+        self.items(id).map(i64::from_le_bytes)
+    }
+
+    pub fn ints(self, id: usize) -> impl Iterator<Item = i32> + 'a {
+        self.items(id).map(i32::from_le_bytes)
+    }
+
+    pub fn table_at(self, id: usize, index: usize) -> Option<Table<'a>> {
+        let (first, _) = self.vector(id, 4).filter(|(_, items)| index < items.len() / 4)?;
+        Some(Table { start: follow(self.bytes, first + 4 * index)?, ..self })
     }
 
     pub fn tables(self, id: usize) -> impl Iterator<Item = Table<'a>> {
-        let (first, items) = self.vector(id, 4).unwrap_or_default();
-        (0..items.len() / 4)
-            .filter_map(move |index| Some(Table { start: follow(self.bytes, first + 4 * index)?, ..self }))
+        (0..self.items::<4>(id).len()).filter_map(move |index| self.table_at(id, index))
     }
 }

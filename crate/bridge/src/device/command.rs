@@ -1,0 +1,90 @@
+//! `quantscope device`.
+
+use super::{Run, Settings};
+use crate::files::{self, PendingFolder};
+use crate::samples::DataArguments;
+use crate::stop;
+use anyhow::Result;
+use quantscope_core::device::{Program, Workload};
+use quantscope_core::report::text::printable;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Arguments {
+    /// List the runtimes and phones that can run a model
+    List(Box<Settings>),
+    /// Run a model, and leave a folder that `compare --dump` reads
+    Run(Box<RunArguments>),
+}
+
+#[derive(clap::Args)]
+pub struct RunArguments {
+    /// An ONNX model or a .pte
+    model: PathBuf,
+    /// ort, ort:PROVIDER or adb:SERIAL
+    #[arg(long, value_name = "SPEC")]
+    device: String,
+    /// A new folder for the results
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// What the device loads, if that was compiled from MODEL. MODEL then only says how to read the data
+    #[arg(long, value_name = "FILE")]
+    program: Option<PathBuf>,
+    /// Ask for no inner tensors
+    #[arg(long)]
+    outputs_only: bool,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    data: DataArguments,
+}
+
+fn say(line: &str) {
+    _ = writeln!(std::io::stdout(), "{}", printable(line));
+}
+
+fn list(settings: &Settings) -> Result<()> {
+    let listing = super::list(settings);
+    stop::check()?;
+    let width = listing.devices.iter().map(|found| found.spec.len()).max().unwrap_or(0);
+    listing.devices.iter().for_each(|found| say(&format!("{:width$}  {}", found.spec, found.description)));
+    listing
+        .problems
+        .iter()
+        .flat_map(|problem| problem.lines())
+        .for_each(|line| eprintln!("{}", printable(line)));
+    Ok(())
+}
+
+fn run_model(arguments: &RunArguments) -> Result<()> {
+    let RunArguments { model, data, out, .. } = arguments;
+    let (program, model) = match &arguments.program {
+        Some(path) => {
+            (Program::open(&files::open(path)?, &files::neighbours_of(path))?, files::load_model(model)?)
+        }
+        None => Program::with_model(&files::open(model)?, &files::neighbours_of(model))?,
+    };
+    let dataset = data.open(&model, &data.data, &data.options(), Vec::new())?;
+    let (workload, pending) = (Workload::new(program, model, None, dataset)?, PendingFolder::new(out)?);
+    let run = Run { workload: &workload, dumps: !arguments.outputs_only, folder: pending.path() };
+    let manifest = run.on(&arguments.device, &arguments.settings)?;
+    pending.keep()?;
+    manifest.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let (count, reading) = (workload.dataset.count, &workload.dataset.reading);
+    say(&format!(
+        "Ran {count} sample(s) on {}, and wrote {}. Data: {reading}",
+        manifest.device,
+        out.display()
+    ));
+    Ok(())
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    match arguments {
+        Arguments::List(settings) => list(settings),
+        Arguments::Run(arguments) => run_model(arguments),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

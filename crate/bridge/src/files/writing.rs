@@ -1,0 +1,179 @@
+//! Results, which appear whole or not at all, and scratch space, which is always removed.
+
+use super::{OPENED, folder_of};
+use crate::stop::{self, Hold};
+use anyhow::{Context, Result, ensure};
+use quantscope_core::data::NpzWriter;
+use quantscope_core::import::onnx::{Draft, Encoded};
+use quantscope_core::source::File;
+use quantscope_core::tensor::Tensor;
+use std::collections::HashSet;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+use tempfile::{NamedTempFile, TempDir};
+
+fn unwritable(path: &Path) -> String {
+    format!("{}: it cannot be written", path.display())
+}
+
+/// A file that appears whole, once kept, or not at all.
+pub struct Pending {
+    path: PathBuf,
+    pub file: NamedTempFile,
+    _hold: Hold,
+}
+
+impl Pending {
+    pub fn new(path: &Path) -> Result<Pending> {
+        ensure!(!path.is_dir(), "{}: it is a folder. Name a file to write.", path.display());
+        let hold = Hold::new()?;
+        let create = |name: &Path| std::fs::File::create_new(name);
+        let file = tempfile::Builder::new().prefix(".quantscope").make_in(folder_of(path), create);
+        Ok(Pending { path: path.into(), file: file.with_context(|| unwritable(path))?, _hold: hold })
+    }
+
+    pub fn keep(self) -> Result<()> {
+        self.file.persist(&self.path).with_context(|| unwritable(&self.path))?;
+        stop::check()
+    }
+}
+
+/// Devices and pipes, such as `/dev/stdout`, are written to and not replaced.
+fn is_stream(path: &Path) -> bool {
+    path.starts_with("/dev")
+        || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// Fails before the work is done if a path cannot be written, is given twice, or is one of the files being read.
+pub fn check_writable<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<()> {
+    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+    let inputs: HashSet<PathBuf> = opened.iter().filter_map(|input| input.canonicalize().ok()).collect();
+    let mut targets = HashSet::new();
+    for path in paths {
+        let (path, shown) = (path.as_ref(), path.as_ref().display());
+        let is_input = path.canonicalize().is_ok_and(|target| inputs.contains(&target));
+        ensure!(!is_input, "{shown}: it is one of the inputs. Write to another file.");
+        if !is_stream(path) {
+            Pending::new(path)?;
+            let target = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
+            ensure!(
+                targets.insert(target),
+                "{shown}: two results would be written to it. Give each a file of its own."
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let context = || unwritable(path);
+    if is_stream(path) {
+        return std::fs::write(path, content).with_context(context);
+    }
+    let pending = Pending::new(path)?;
+    pending.file.as_file().write_all(content.as_ref()).with_context(context)?;
+    pending.keep()
+}
+
+pub fn copy(file: &File, path: &Path) -> Result<()> {
+    let mut pending = Pending::new(path)?;
+    io::copy(&mut file.reader(), &mut pending.file).with_context(|| unwritable(path))?;
+    pending.keep()
+}
+
+/// With its weights beside it, if they are too large to be inside.
+pub fn write_model(draft: &Draft, path: &Path) -> Result<()> {
+    let weights = path.with_added_extension("data");
+    let Encoded { model, external } =
+        draft.encode(&weights.file_name().unwrap_or_default().to_string_lossy())?;
+    external.iter().try_for_each(|bytes| write(&weights, bytes))?;
+    write(path, model)
+}
+
+type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_core::Result<()>;
+
+/// An `.npz` of the arrays that `fill` adds.
+pub fn write_arrays(path: &Path, fill: impl FnOnce(AddArray) -> Result<()>) -> Result<()> {
+    let mut pending = Pending::new(path)?;
+    let (mut archive, mut written) = (NpzWriter::new(BufWriter::new(&mut pending.file)), Ok(()));
+    let filled = fill(&mut |name, tensor| {
+        written = archive.add(name, tensor);
+        written.clone()
+    });
+    written.with_context(|| unwritable(path))?;
+    filled?;
+    archive.finish().with_context(|| unwritable(path))?.flush().with_context(|| unwritable(path))?;
+    pending.keep()
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).with_context(|| format!("{}: it cannot be created", path.display()))
+}
+
+/// A folder that is removed when this is dropped.
+pub struct Scratch {
+    folder: TempDir,
+    _hold: Hold,
+}
+
+impl Scratch {
+    /// Among the system's temporary files, for this user alone.
+    pub fn new() -> Result<Scratch> {
+        let scratch = Scratch::inside(&std::env::temp_dir())?;
+        #[cfg(unix)]
+        std::fs::set_permissions(scratch.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        Ok(scratch)
+    }
+
+    pub fn inside(parent: &Path) -> Result<Scratch> {
+        let (hold, folder) =
+            (Hold::new()?, tempfile::Builder::new().prefix(".quantscope").tempdir_in(parent));
+        Ok(Scratch { folder: folder.with_context(|| unwritable(parent))?, _hold: hold })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+/// A folder that appears whole, once kept, or not at all.
+pub struct PendingFolder {
+    path: PathBuf,
+    scratch: Scratch,
+}
+
+impl PendingFolder {
+    pub fn new(path: &Path) -> Result<PendingFolder> {
+        let is_empty = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(
+            is_empty || !path.exists(),
+            "{}: it already exists, and is not empty. Name a new folder.",
+            path.display()
+        );
+        let mut above = path
+            .ancestors()
+            .map(|folder| if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
+        let nearest = above.find(|folder| folder.exists()).unwrap_or(path);
+        Ok(PendingFolder { path: path.into(), scratch: Scratch::inside(nearest)? })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn keep(self) -> Result<()> {
+        stop::check()?;
+        let moved = || -> io::Result<()> {
+            // An empty folder may be a mount, or someone's current one, so it stays.
+            if self.path.exists() {
+                return self.path().read_dir()?.try_for_each(|entry| {
+                    entry.and_then(|entry| std::fs::rename(entry.path(), self.path.join(entry.file_name())))
+                });
+            }
+            std::fs::create_dir_all(folder_of(&self.path))?;
+            std::fs::rename(self.path(), &self.path)
+        };
+        moved().with_context(|| unwritable(&self.path))
+    }
+}

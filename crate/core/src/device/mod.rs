@@ -1,0 +1,99 @@
+//! All that a device is told to do, short of talking to it.
+
+mod pte;
+mod tapped;
+
+pub use pte::{Signature, Slot, is_pte};
+
+use crate::compare::Feeds;
+use crate::data::Dataset;
+use crate::error::Result;
+use crate::import::onnx::{Draft, Neighbours};
+use crate::import::{Format, format_of};
+use crate::model::Model;
+use crate::source::File;
+use crate::tensor::Tensor;
+
+/// The file that a device loads.
+pub struct Program {
+    pub file: File,
+    /// If it is an ONNX model.
+    draft: Option<Draft>,
+    /// If it is a `.pte`.
+    pub signature: Option<Signature>,
+}
+
+impl Program {
+    pub fn open(file: &File, neighbours: Neighbours) -> Result<Program> {
+        let read = || {
+            let signature = is_pte(file).then(|| Signature::read(file)).transpose()?;
+            let is_onnx = signature.is_none() && format_of(file) == Some(Format::Onnx);
+            let draft = is_onnx.then(|| Draft::read(file, neighbours)).transpose()?;
+            Ok(Program { file: file.clone(), draft, signature })
+        };
+        read().map_err(|error: crate::Error| error.within(&file.path))
+    }
+
+    /// A program that is its own model. Of a `.pte`, that has only the inputs.
+    pub fn with_model(file: &File, neighbours: Neighbours) -> Result<(Program, Model)> {
+        let program = Program::open(file, neighbours)?;
+        let model = match (&program.signature, &program.draft) {
+            (Some(signature), _) => signature.as_model(&file.path),
+            (_, Some(draft)) => Model::from_draft(&file.path, draft)?,
+            _ => Model::load(file, neighbours)?,
+        };
+        Ok((program, model))
+    }
+
+    pub fn draft(&self) -> Result<&Draft> {
+        self.draft.as_ref().ok_or_else(|| invalid!("{}: ONNX Runtime runs only ONNX models", self.file.path))
+    }
+}
+
+pub struct Workload {
+    pub program: Program,
+    /// What the program was made from.
+    pub model: Model,
+    /// The model that the data is for, if that is another.
+    float: Option<Model>,
+    pub dataset: Dataset,
+    feeds: Feeds,
+}
+
+impl Workload {
+    pub fn new(program: Program, model: Model, float: Option<Model>, dataset: Dataset) -> Result<Workload> {
+        let feeds = Feeds::new([float.as_ref().unwrap_or(&model), &model])?;
+        let taken = program.signature.as_ref().map_or(feeds.0.len(), |signature| signature.inputs.len());
+        ensure!(
+            taken == feeds.0.len(),
+            "{} takes {taken} input(s), but {} takes {}. Give the two from the same export.",
+            program.file.path,
+            model.path,
+            feeds.0.len()
+        );
+        Ok(Workload { program, model, float, dataset, feeds })
+    }
+
+    /// As the model takes them.
+    pub fn inputs(&self, sample: usize) -> Result<Vec<Tensor>> {
+        self.feeds
+            .convert([self.float.as_ref().unwrap_or(&self.model), &self.model], &self.dataset.sample(sample)?)
+    }
+
+    /// One of those in real numbers, as a float model takes it.
+    pub fn decoded(&self, index: usize, input: Tensor) -> Result<Tensor> {
+        self.model.graph.decoded(self.model.graph.inputs[index], input).real()
+    }
+
+    /// One of those as the bytes that a runner reads.
+    pub fn packed(&self, index: usize, input: Tensor) -> Result<Vec<u8>> {
+        let laid_out = match &self.program.signature {
+            Some(signature) => signature.inputs[index]
+                .lay_out(input)
+                .map_err(|error| error.within(format_args!("{}, input {index}", self.program.file.path)))?,
+            None => input,
+        };
+        let mut bytes = Vec::new();
+        laid_out.pack(&mut bytes).map(|()| bytes)
+    }
+}

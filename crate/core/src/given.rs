@@ -1,0 +1,122 @@
+//! A heap of files, each with the role that the user has confirmed on the page. The tab and the bridge both work from this.
+
+use crate::compare::Comparison;
+use crate::data::{DataFile, DataOptions, Dataset, Decoders};
+use crate::device::{Program, Workload};
+use crate::error::Result;
+use crate::import::onnx::Neighbours;
+use crate::intake::{self, FileRole};
+use crate::model::Model;
+use crate::quantize::{Quantizer, Source, with_encodings};
+use crate::recipe::Recipe;
+use crate::report::Quantization;
+use crate::source::File;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub struct Given {
+    pub files: Vec<File>,
+    pub roles: Vec<FileRole>,
+    pub options: DataOptions,
+    pub decoders: Arc<dyn Decoders>,
+}
+
+impl Given {
+    fn with_role(&self, wanted: FileRole) -> impl Iterator<Item = &File> {
+        self.files.iter().zip(&self.roles).filter(move |(_, role)| **role == wanted).map(|(file, _)| file)
+    }
+
+    fn has(&self, role: FileRole) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub fn read<T>(&self, role: FileRole, read: impl FnOnce(&File, Neighbours) -> Result<T>) -> Result<T> {
+        let file = self.with_role(role).next().ok_or_else(|| invalid!("a file is missing"))?;
+        read(file, &|location| {
+            intake::find_neighbour(file, location, &self.files)
+                .cloned()
+                .ok_or_else(|| invalid!("it is missing"))
+        })
+    }
+
+    fn source(&self, recipe: &Recipe) -> Result<Source> {
+        self.read(FileRole::Float, |file, neighbours| Source::open(file, neighbours, recipe))
+    }
+
+    /// The float model, if there is one. `made` says how the quantized model was made, if that was on the page.
+    fn float(&self, made: Option<&Quantization>) -> Result<Option<Model>> {
+        let load = || match made {
+            Some(made) => Ok(self.source(&made.recipe)?.model),
+            None => self.read(FileRole::Float, Model::load),
+        };
+        self.has(FileRole::Float).then(load).transpose()
+    }
+
+    /// The float model and the quantized one, of which either may have to be made from the other.
+    fn models(&self, made: Option<&Quantization>) -> Result<[Model; 2]> {
+        let encodings = self.with_role(FileRole::Encodings).next();
+        if let Some(encodings) =
+            encodings.filter(|_| self.has(FileRole::Float) && !self.has(FileRole::Quantized))
+        {
+            return self
+                .read(FileRole::Float, |file, neighbours| with_encodings(file, neighbours, encodings));
+        }
+        let quantized = || self.read(FileRole::Quantized, Model::load);
+        let only = match self.float(made)? {
+            Some(float) if self.has(FileRole::Quantized) => return Ok([float, quantized()?]),
+            Some(float) => float,
+            None => quantized()?,
+        };
+        Ok([only.unrounded()?, only])
+    }
+
+    fn data(&self) -> Vec<DataFile> {
+        self.files.iter().zip(&self.roles).filter_map(|(file, &role)| intake::as_data(file, role)).collect()
+    }
+
+    fn open_data(&self, model: &Model, data: &[DataFile], options: &DataOptions) -> Result<Dataset> {
+        let by_path: HashMap<&str, &File> = self.files.iter().map(|file| (&*file.path, file)).collect();
+        Dataset::open(
+            model,
+            data,
+            options,
+            &|path| by_path.get(path).copied().cloned(),
+            self.decoders.clone(),
+        )
+    }
+
+    pub fn dataset(&self, model: &Model) -> Result<Dataset> {
+        self.open_data(model, &self.data(), &self.options)
+    }
+
+    pub fn comparison(&self, made: Option<Quantization>) -> Result<Comparison> {
+        let (models, dumped) =
+            (self.models(made.as_ref())?, Vec::from_iter(self.with_role(FileRole::Dump).cloned()));
+        let read =
+            |model: &Model, data: &[DataFile], options: &DataOptions| self.open_data(model, data, options);
+        Ok(Comparison::open(models, &dumped, self.data(), &self.options, read)?.describing(made))
+    }
+
+    pub fn quantizer(&self, recipe: &Recipe) -> Result<Quantizer> {
+        let (source, [options, _]) = (self.source(recipe)?, recipe.divide(self.options.clone()));
+        Quantizer::new(&source, recipe, self.open_data(&source.model, &self.data(), &options)?)
+    }
+
+    /// A device runs the program if there is one, else the quantized model, else the float one.
+    pub fn workload(&self, made: Option<&Quantization>) -> Result<Workload> {
+        let is_simulated = self.has(FileRole::Encodings) && !self.has(FileRole::Quantized);
+        ensure!(
+            !is_simulated || self.has(FileRole::Program),
+            "A device cannot run AIMET's encodings. Give the quantized model that was exported from them."
+        );
+        let role = if self.has(FileRole::Quantized) { FileRole::Quantized } else { FileRole::Float };
+        let float = if role == FileRole::Quantized { self.float(made)? } else { None };
+        let (program, model) = if self.has(FileRole::Program) {
+            (self.read(FileRole::Program, Program::open)?, self.read(role, Model::load)?)
+        } else {
+            self.read(role, Program::with_model)?
+        };
+        let dataset = self.dataset(float.as_ref().unwrap_or(&model))?;
+        Workload::new(program, model, float, dataset)
+    }
+}

@@ -1,0 +1,40 @@
+/** All that a link says of a bridge. It names no host, so no link can send the user's files off this machine. */
+export interface Link {
+  port: number;
+  token: string;
+}
+
+const KEY = "quantscope-bridge";
+
+export function parseLink(text: string): Link | undefined {
+  const [, port, token] = /bridge=(\d{1,5})\.([0-9a-f]{32})\b/.exec(text) ?? [];
+  return port && token ? { port: Number(port), token } : undefined;
+}
+
+export const formatLink = ({ port, token }: Link): string => `http://127.0.0.1:${port}/#bridge=${port}.${token}`;
+
+/** Whether the bridge served this very page. */
+export const isOwn = ({ port }: Link): boolean => ["127.0.0.1", "localhost"].includes(location.hostname) && location.port === String(port);
+
+export const addressOf = (link: Link): string => (isOwn(link) ? location.origin : `http://127.0.0.1:${link.port}`);
+
+/** The tab's storage, which a browser may withhold. */
+function stored<T>(use: (storage: Storage) => T): T | undefined {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return undefined;
+  }
+}
+
+/** For a reload of this tab. */
+export function remember(link: Link | undefined): void {
+  stored((storage) => (link ? storage.setItem(KEY, formatLink(link)) : storage.removeItem(KEY)));
+}
+
+/** The link that opened the page. It is taken out of the address, which gets copied and bookmarked. */
+export function takeLink(): Link | undefined {
+  const link = parseLink(location.hash);
+  if (link) history.replaceState(null, "", location.pathname + location.search);
+  return link ?? parseLink(stored((storage) => storage.getItem(KEY)) ?? "");
+}

@@ -1,0 +1,60 @@
+import { useEffect, useState } from "preact/hooks";
+import { loadEngine } from "../engine/load";
+import { connect, type Bridge } from "./client";
+import { isOwn, remember, takeLink, type Link } from "./link";
+
+export interface Pairing {
+  bridge?: Bridge;
+  /** One that the page was opened with. */
+  offered?: Link;
+  isConnecting: boolean;
+  problem?: string;
+  /** Everything is computed there, and not only what is too large for the tab. */
+  computesAll: boolean;
+  setComputesAll: (all: boolean) => void;
+  connect: (link: Link | undefined) => void;
+  disconnect: () => void;
+}
+
+export function usePairing(): Pairing {
+  const [state, setState] = useState<Pick<Pairing, "bridge" | "offered" | "isConnecting" | "problem">>({ isConnecting: false });
+  const [computesAll, setComputesAll] = useState(false);
+
+  const pair = (link: Link | undefined): void => {
+    if (!link) {
+      setState({ isConnecting: false, problem: "That is not a bridge's link. Paste the whole line that `quantscope serve` printed." });
+      return;
+    }
+    setState((old) => ({ ...old, offered: link, isConnecting: true }));
+    loadEngine()
+      .then(({ api }) => connect(link, api.version()))
+      .then((bridge) => {
+        remember(link);
+        setState({ bridge, isConnecting: false });
+      })
+      .catch((error: unknown) => setState({ offered: link, isConnecting: false, problem: (error as Error).message }));
+  };
+
+  useEffect(() => {
+    // Another site waits for a click, since the browser then asks for the user's permission.
+    const offer = (): void => {
+      const offered = takeLink();
+      if (offered && isOwn(offered)) pair(offered);
+      else if (offered) setState({ offered, isConnecting: false });
+    };
+    offer();
+    addEventListener("hashchange", offer);
+    return () => removeEventListener("hashchange", offer);
+  }, []);
+
+  return {
+    ...state,
+    computesAll,
+    setComputesAll,
+    connect: pair,
+    disconnect() {
+      remember(undefined);
+      setState({ isConnecting: false });
+    },
+  };
+}
