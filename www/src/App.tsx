@@ -8,6 +8,7 @@ import { fromDemo, fromDrop, fromInput } from "./files/gather";
 import { BridgeBar } from "./panels/BridgeBar";
 import { Files } from "./panels/Files";
 import { Results } from "./panels/Results";
+import { VisqResults } from "./panels/VisqResults";
 import { SettingsForm } from "./settings/SettingsForm";
 import { useSession, type Status } from "./session";
 
@@ -89,7 +90,7 @@ export function App(): VNode {
       <header>
         <h1>Quantscope</h1>
         <span class="subject">
-          {result ? subjectOf(result.report) : "See where a quantized model loses accuracy"}
+          {result ? (result.visq ? result.report.float_model : subjectOf(result.report)) : "See where a quantized model loses accuracy"}
         </span>
         {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length}) and settings</button>}
         {entries.length > 0 && <button onClick={session.clear}>Start over</button>}
@@ -102,8 +103,8 @@ export function App(): VNode {
           <div class="column">
             <div class="dropzone">
               <h2>Drop a model and some inputs</h2>
-              <p>ONNX, .pt2 or an ETRecord. Add its quantized twin or a device's dump, or quantize it here. Nothing is uploaded.</p>
-              <p>Inputs may be .npy, .npz, .pb, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
+              <p>ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized twin or a device's dump, or quantize it here. Nothing is uploaded.</p>
+              <p>Inputs may be .npy, .npz, .pb, .h5, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
               {pickers}
             </div>
             {status.state === "running" && <Running status={status} cancel={session.cancel} />}
@@ -113,7 +114,7 @@ export function App(): VNode {
           {entries.length > 0 && <SettingsForm session={session} />}
         </section>
       )}
-      {result && <Results result={result} />}
+      {result && (result.visq ? <VisqResults result={result} files={result.visq} /> : <Results result={result} />)}
     </div>
   );
 }

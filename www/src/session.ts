@@ -2,9 +2,9 @@ import { useRef, useState } from "preact/hooks";
 import { compareOn, quantizeOn, runOn, type DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
 import { somewhere } from "./bridge/placement";
-import type { DataOptions, NamedBlob, Recipe, Report, Viewer } from "./engine/builds";
+import type { DataOptions, NamedBlob, Recipe, Report, Viewer, Visq } from "./engine/builds";
 import { loadEngine, type Engine } from "./engine/load";
-import { compare, quantize, type Progress, type Request } from "./engine/pool";
+import { compare, openVisq, quantize, type Progress, type Request } from "./engine/pool";
 import { addFiles, canCompare, canQuantize, has, isModel, readRecipe, type Entry } from "./files/entries";
 import { madeName, originOf, withMadeModel, withoutMadeModel } from "./files/made";
 import { withoutStaleRun, withRun } from "./files/ran";
@@ -16,6 +16,8 @@ export interface Result {
   engine: Engine;
   /** The quantized model's files, if it was made here. */
   made?: Entry[];
+  /** If there is only a model and what visq said of it. The report then has nothing but the graph. */
+  visq?: [Visq, ...Visq[]];
 }
 
 export type Status =
@@ -43,7 +45,7 @@ export interface Session {
   clear: () => void;
 }
 
-const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], images: {}, text: {}, task: "auto" } };
+const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], images: {}, text: {}, task: "auto", arithmetic: "auto" } };
 
 /** Why these files cannot be compared yet. */
 function obstacle(entries: Entry[]): Status | undefined {
@@ -51,7 +53,7 @@ function obstacle(entries: Entry[]): Status | undefined {
   const problems = entries.flatMap(({ problem }) => problem ?? []);
   if (problems.length > 0) return { state: "error", message: problems.join("\n") };
   if (entries[0] && entries.every(({ role }) => role === "unused")) {
-    return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float .onnx file, and its quantized twin if you have one.` };
+    return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float model, and its quantized twin if you have one.` };
   }
   const twin = `Now add its quantized twin${canQuantize(entries) ? ", or quantize it here" : ""}.`;
   const hint = has(entries, "float") ? twin : has(entries, "quantized") ? "Now add the float model, or a device's dump." : "Now add the model.";
@@ -112,10 +114,15 @@ export function useSession(pairing: Pairing): Session {
     const files = withoutStaleRun(given);
     const origin = originOf(files);
     const request = { ...adopt(files, chosen, engine, signal), options: { ...chosen.options, skip: origin?.skip ?? 0 } };
+    const shown = (json: string, scene: unknown): Result => ({ json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine });
+    if (has(files, "visq") && files.some(isModel) && !canCompare(files)) {
+      const [json, scene, visq] = await openVisq(request);
+      return { state: "done", result: { ...shown(json, scene), visq } };
+    }
     const blocked = obstacle(files);
     if (blocked) return blocked;
     const { json, scene } = await somewhere(paired.current, () => compare(request, origin?.summary), (bridge) => compareOn(bridge, request, origin?.summary));
-    const result = { json, report: JSON.parse(json) as Report, viewer: new engine.api.Viewer(json, scene), engine, made: origin?.files };
+    const result = { ...shown(json, scene), made: origin?.files };
     const { problems } = result.report;
     return problems.length > 0 ? { state: "error", message: problems.join("\n"), result } : { state: "done", result };
   };

@@ -1,6 +1,6 @@
 use crate::files;
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, dataset};
+use crate::samples::{ArithmeticArgument, DataArguments, TaskArguments, dataset};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
 use quantscope_core::compare::Comparison;
@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The float model: ONNX or .pt2. Without it, the reference is the quantized model with its activations unrounded
+    /// The float model: ONNX, TFLite, Circle or .pt2. Without it, the reference is the quantized model with its activations unrounded
     #[arg(value_name = "FLOAT")]
     first: PathBuf,
     /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
@@ -26,6 +26,8 @@ pub struct Arguments {
     /// AIMET's encodings for the float model, in place of a quantized one
     #[arg(long, value_name = "FILE")]
     encodings: Option<PathBuf>,
+    #[command(flatten)]
+    arithmetic: ArithmeticArgument,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -56,7 +58,7 @@ impl Arguments {
     fn models(&self) -> Result<[Model; 2]> {
         Ok(match (&self.second, &self.encodings) {
             (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
-                [files::load_model(&self.first)?, files::load_model(second)?]
+                [self.arithmetic.load(&self.first)?, self.arithmetic.load(second)?]
             }
             (Some(encodings), None) | (None, Some(encodings)) => with_encodings(
                 &files::open(&self.first)?,
@@ -64,7 +66,7 @@ impl Arguments {
                 &files::open(encodings)?,
             )?,
             (None, None) => {
-                let quantized = files::load_model(&self.first)?;
+                let quantized = self.arithmetic.load(&self.first)?;
                 ensure!(
                     quantized.rounds_activations() || !self.dump.is_empty(),
                     "{}: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump.",

@@ -1,7 +1,8 @@
 //! The decoders, linked into the command.
 
-use quantscope_core::data::{Decoders, Encode};
-use quantscope_decoders::Tokenizer;
+use quantscope_core::data::{Decoders, Encode, ReadArray};
+use quantscope_core::source::File;
+use quantscope_decoders::{Hdf5, Tokenizer};
 
 pub struct Linked;
 
@@ -18,6 +19,15 @@ impl Decoders for Linked {
         interpolation: &str,
     ) -> Result<Vec<u8>, String> {
         quantscope_decoders::image_pixels(bytes, height, width, interpolation)
+    }
+
+    fn hdf5(&self, file: &File) -> Result<(String, ReadArray), String> {
+        let own = file.clone();
+        let read_at = move |offset, length: usize| {
+            own.part(offset, length as u64).and_then(|part| part.read_all()).map_err(|error| error.message)
+        };
+        let opened = Hdf5::open(file.size(), Box::new(read_at))?;
+        Ok((opened.contents()?, Box::new(move |sample, input| opened.read(sample, input))))
     }
 
     fn tokenizer(&self, json: &str) -> Result<Encode, String> {

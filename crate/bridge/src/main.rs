@@ -14,6 +14,7 @@ mod samples;
 mod serve;
 mod stop;
 mod threads;
+mod visq;
 mod worker;
 
 use clap::{Parser, Subcommand};
@@ -44,10 +45,16 @@ enum Command {
     Device(device::command::Arguments),
     /// Serve the page on this machine, with its devices and its memory
     Serve(Box<serve::Arguments>),
+    /// Stand in for Samsung's visq, with its flags and its files
+    Visq(Box<visq::Arguments>),
     #[command(name = device::ort::WORKER, hide = true)]
     OrtWorker { folder: PathBuf },
     #[command(name = serve::operations::WORKER, hide = true)]
     JobWorker { folder: PathBuf },
+}
+
+fn describe(error: &anyhow::Error) -> String {
+    Vec::from_iter(format!("{error:#}").lines().map(printable)).join("\n")
 }
 
 fn main() -> ExitCode {
@@ -59,6 +66,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Device(arguments) => device::command::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
+        Command::Visq(arguments) => Ok(visq::run(&arguments)),
         Command::OrtWorker { folder } => device::ort::work(&folder).map(|()| ExitCode::SUCCESS),
         Command::JobWorker { folder } => serve::operations::work(&folder).map(|()| ExitCode::SUCCESS),
     };
@@ -66,8 +74,7 @@ fn main() -> ExitCode {
         if stop::is_requested() {
             return ExitCode::from(stop::announce());
         }
-        let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
-        eprintln!("error: {}", lines.join("\n"));
+        eprintln!("error: {}", describe(&error));
         ExitCode::from(2)
     })
 }

@@ -8,7 +8,7 @@ use quantscope_core::compare::Comparison;
 use quantscope_core::report;
 use quantscope_core::report::scene::Scene;
 use quantscope_core::report::text::printable;
-use quantscope_core::report::view::{Against, Metric, Scale, View, short};
+use quantscope_core::report::view::{Against, Metric, Palette, Scale, View, short};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -37,6 +37,9 @@ pub struct ReportArguments {
     /// Mark each layer pass or fail on that metric. Without a value: SQNR 10, cosine 0.95, MSE 0.001
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true, value_parser = finite)]
     threshold: Option<Option<f64>>,
+    /// The colours of the SVG
+    #[arg(long, default_value = "usual", value_parser = one_of::<Palette>())]
+    palette: Palette,
     /// How many layers to print
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
@@ -48,7 +51,12 @@ impl ReportArguments {
         if self.threshold.is_some() && threshold.is_none() {
             bail!("{} has no usual threshold. Give a value after --threshold.", self.metric.label());
         }
-        Ok(View { metric: self.metric, comparison: self.comparison.unwrap_or_default(), threshold })
+        Ok(View {
+            metric: self.metric,
+            comparison: self.comparison.unwrap_or_default(),
+            threshold,
+            palette: self.palette,
+        })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {

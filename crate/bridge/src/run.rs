@@ -1,5 +1,5 @@
 use crate::files;
-use crate::samples::DataArguments;
+use crate::samples::{ArithmeticArgument, DataArguments};
 use crate::threads::Threads;
 use anyhow::Result;
 use quantscope_core::compare::on_sample;
@@ -22,13 +22,15 @@ pub struct Arguments {
     #[arg(long)]
     all_tensors: bool,
     #[command(flatten)]
+    arithmetic: ArithmeticArgument,
+    #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
     data: DataArguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let model = files::load_model(&arguments.model)?;
+    let model = arguments.arithmetic.load(&arguments.model)?;
     if let Some(refusal) = model.refusal() {
         return Err(refusal.into());
     }

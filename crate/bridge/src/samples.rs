@@ -8,6 +8,7 @@ use quantscope_core::data::{
     ChannelOrder, DataFile, DataOptions, Dataset, ImageLayout, ImageOptions, Interpolation, Preset, Purpose,
     TaskKind, TextOptions,
 };
+use quantscope_core::import::lite::Arithmetic;
 use quantscope_core::model::Model;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use std::sync::Arc;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data")]
 pub struct DataArguments {
-    /// Inputs: .npy, .npz, .pb, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
+    /// Inputs: .npy, .npz, .pb, .h5, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
     #[arg(long, value_name = "[INPUT=]PATH")]
     pub data: Vec<PathBuf>,
     /// Use only the first N samples
@@ -100,7 +101,20 @@ pub struct TaskArguments {
     classes: Option<PathBuf>,
 }
 
-fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
+#[derive(clap::Args)]
+pub struct ArithmeticArgument {
+    /// How a TFLite or Circle model computes: as LiteRT's integer kernels do, or simulated in floats as by visq. auto is integer for TFLite
+    #[arg(long, default_value = "auto", value_parser = one_of::<Arithmetic>())]
+    arithmetic: Arithmetic,
+}
+
+impl ArithmeticArgument {
+    pub fn load(&self, path: &Path) -> Result<Model> {
+        Ok(Model::load_as(&files::open(path)?, &files::neighbours_of(path), self.arithmetic)?)
+    }
+}
+
+pub fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
     Ok(DataFile { file: files::open(path)?, input: None, purpose, stated: true })
 }
 
@@ -125,7 +139,7 @@ fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
 
     ensure!(
         found.iter().any(DataFile::holds_samples),
-        "{}: it holds no .npy, .npz, .pb or .raw arrays, and no images or tables",
+        "{}: it holds no .npy, .npz, .pb, .h5 or .raw arrays, and no images or tables",
         path.display()
     );
     Ok(found)

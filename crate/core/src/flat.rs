@@ -1,49 +1,91 @@
-//! Reads FlatBuffers with every offset checked. A field that is absent or out of bounds is `None`.
+//! Reads FlatBuffers with every offset checked. A field that is absent or out of bounds is `None`, and [`Flat`] tells which.
+
+use std::cell::Cell;
+
+pub struct Flat<'a> {
+    bytes: &'a [u8],
+    is_damaged: Cell<bool>,
+    /// Tables may point at one another's bytes, so a small file could hold endless ones.
+    bytes_left: Cell<u64>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
-    bytes: &'a [u8],
+    flat: &'a Flat<'a>,
     start: usize,
 }
 
-fn read<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-    bytes.get(at..)?.first_chunk().copied()
-}
+impl<'a> Flat<'a> {
+    pub fn new(bytes: &'a [u8]) -> Flat<'a> {
+        Flat {
+            bytes,
+            is_damaged: Cell::new(false),
+            bytes_left: Cell::new(16 * bytes.len() as u64 + (64 << 20)),
+        }
+    }
 
-fn follow(bytes: &[u8], at: usize) -> Option<usize> {
-    at.checked_add(u32::from_le_bytes(read(bytes, at)?) as usize)
+    pub fn root(&'a self) -> Option<Table<'a>> {
+        Some(Table { flat: self, start: self.follow(0)? })
+    }
+
+    /// Whether anything that was asked for so far lay outside the bytes.
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.get()
+    }
+
+    fn expected<T>(&self, found: Option<T>) -> Option<T> {
+        self.is_damaged.set(self.is_damaged() || found.is_none());
+        found
+    }
+
+    fn read<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+        self.expected(self.bytes.get(at..).and_then(<[u8]>::first_chunk).copied())
+    }
+
+    fn follow(&self, at: usize) -> Option<usize> {
+        self.expected(at.checked_add(u32::from_le_bytes(self.read(at)?) as usize))
+    }
 }
 
 impl<'a> Table<'a> {
-    pub fn root(bytes: &'a [u8]) -> Option<Table<'a>> {
-        Some(Table { bytes, start: follow(bytes, 0)? })
-    }
-
     fn field(self, id: usize) -> Option<usize> {
-        let layout = self.start.checked_add_signed(
-            (i32::from_le_bytes(read(self.bytes, self.start)?) as isize).checked_neg()?,
-        )?;
-        let entry = |at: usize| {
-            read(self.bytes, layout.checked_add(at)?).map(|bytes| usize::from(u16::from_le_bytes(bytes)))
-        };
-        let offset = entry(4 + 2 * id)
-            .filter(|&offset| offset > 0 && entry(0).is_some_and(|size| 4 + 2 * id < size))?;
-        self.start.checked_add(offset)
+        let back = i32::from_le_bytes(self.flat.read(self.start)?) as isize;
+        let layout = self.flat.expected(self.start.checked_sub_signed(back))?;
+        let entry =
+            |at: usize| self.flat.read(layout.saturating_add(at)).map(u16::from_le_bytes).map(usize::from);
+        let offset = (4 + 2 * id < entry(0)?).then(|| entry(4 + 2 * id))?.filter(|&offset| offset > 0)?;
+        Some(self.start.saturating_add(offset))
     }
 
     pub fn scalar<const N: usize>(self, id: usize) -> Option<[u8; N]> {
-        read(self.bytes, self.field(id)?)
+        self.flat.read(self.field(id)?)
+    }
+
+    pub fn int(self, id: usize) -> Option<i32> {
+        self.scalar(id).map(i32::from_le_bytes)
+    }
+
+    pub fn byte(self, id: usize) -> i8 {
+        self.scalar(id).map_or(0, i8::from_le_bytes)
     }
 
     pub fn table(self, id: usize) -> Option<Table<'a>> {
-        Some(Table { start: follow(self.bytes, self.field(id)?)?, ..self })
+        Some(Table { start: self.flat.follow(self.field(id)?)?, ..self })
     }
 
     /// Where a vector's items start, and their bytes.
-    fn vector(self, id: usize, width: usize) -> Option<(usize, &'a [u8])> {
-        let at = follow(self.bytes, self.field(id)?)?;
-        let length = (u32::from_le_bytes(read(self.bytes, at)?) as usize).checked_mul(width)?;
-        Some((at + 4, self.bytes.get(at + 4..)?.get(..length)?))
+    fn place(self, id: usize, width: usize) -> Option<(usize, &'a [u8])> {
+        let at = self.flat.follow(self.field(id)?)?;
+        let length = (u32::from_le_bytes(self.flat.read(at)?) as usize).saturating_mul(width);
+        Some((at + 4, self.flat.expected(self.flat.bytes[at + 4..].get(..length))?))
+    }
+
+    /// The same, for one that will be read through.
+    pub fn vector(self, id: usize, width: usize) -> Option<(usize, &'a [u8])> {
+        let (start, bytes) = self.place(id, width)?;
+        let left = &self.flat.bytes_left;
+        left.set(self.flat.expected(left.get().checked_sub(bytes.len() as u64))?);
+        Some((start, bytes))
     }
 
     pub fn text(self, id: usize) -> Option<&'a str> {
@@ -67,8 +109,8 @@ impl<'a> Table<'a> {
     }
 
     pub fn table_at(self, id: usize, index: usize) -> Option<Table<'a>> {
-        let (first, _) = self.vector(id, 4).filter(|(_, items)| index < items.len() / 4)?;
-        Some(Table { start: follow(self.bytes, first + 4 * index)?, ..self })
+        let (first, _) = self.place(id, 4).filter(|(_, items)| index < items.len() / 4)?;
+        Some(Table { start: self.flat.follow(first + 4 * index)?, ..self })
     }
 
     pub fn tables(self, id: usize) -> impl Iterator<Item = Table<'a>> {

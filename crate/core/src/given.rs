@@ -9,7 +9,8 @@ use crate::intake::{self, FileRole};
 use crate::model::Model;
 use crate::quantize::{Quantizer, Source, with_encodings};
 use crate::recipe::Recipe;
-use crate::report::Quantization;
+use crate::report::visq::{Visq, outline};
+use crate::report::{Quantization, Report};
 use crate::source::File;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,6 +40,10 @@ impl Given {
         })
     }
 
+    fn model(&self, role: FileRole) -> Result<Model> {
+        self.read(role, |file, neighbours| Model::load_as(file, neighbours, self.options.arithmetic))
+    }
+
     fn source(&self, recipe: &Recipe) -> Result<Source> {
         self.read(FileRole::Float, |file, neighbours| Source::open(file, neighbours, recipe))
     }
@@ -47,7 +52,7 @@ impl Given {
     fn float(&self, made: Option<&Quantization>) -> Result<Option<Model>> {
         let load = || match made {
             Some(made) => Ok(self.source(&made.recipe)?.model),
-            None => self.read(FileRole::Float, Model::load),
+            None => self.model(FileRole::Float),
         };
         self.has(FileRole::Float).then(load).transpose()
     }
@@ -61,7 +66,7 @@ impl Given {
             return self
                 .read(FileRole::Float, |file, neighbours| with_encodings(file, neighbours, encodings));
         }
-        let quantized = || self.read(FileRole::Quantized, Model::load);
+        let quantized = || self.model(FileRole::Quantized);
         let only = match self.float(made)? {
             Some(float) if self.has(FileRole::Quantized) => return Ok([float, quantized()?]),
             Some(float) => float,
@@ -102,6 +107,26 @@ impl Given {
         Quantizer::new(&source, recipe, self.open_data(&source.model, &self.data(), &options)?)
     }
 
+    /// A report with nothing but the model's graph, and visq's files for that.
+    pub fn visq(&self) -> Result<(Report, Vec<Visq>)> {
+        let model =
+            self.model(if self.has(FileRole::Float) { FileRole::Float } else { FileRole::Quantized })?;
+        let (name, graph) = (model.name().to_string(), outline(&model.graph));
+        let read = |file: &File| {
+            let visq = Visq::read(file)?;
+            let is_of_model = visq.readings(&graph).iter().any(Option::is_some);
+            ensure!(
+                is_of_model,
+                "{}: none of its tensors is in {name}. It was made for {}.",
+                file.path,
+                visq.model
+            );
+            Ok(visq)
+        };
+        let files = self.with_role(FileRole::Visq).map(read).collect::<Result<_>>()?;
+        Ok((Report { float_model: name.clone(), quantized_model: name, graph, ..Report::default() }, files))
+    }
+
     /// A device runs the program if there is one, else the quantized model, else the float one.
     pub fn workload(&self, made: Option<&Quantization>) -> Result<Workload> {
         let is_simulated = self.has(FileRole::Encodings) && !self.has(FileRole::Quantized);
@@ -112,7 +137,7 @@ impl Given {
         let role = if self.has(FileRole::Quantized) { FileRole::Quantized } else { FileRole::Float };
         let float = if role == FileRole::Quantized { self.float(made)? } else { None };
         let (program, model) = if self.has(FileRole::Program) {
-            (self.read(FileRole::Program, Program::open)?, self.read(role, Model::load)?)
+            (self.read(FileRole::Program, Program::open)?, self.model(role)?)
         } else {
             self.read(role, Program::with_model)?
         };

@@ -1,9 +1,10 @@
 //! Works out, from their content, what each of a heap of dropped files is.
 
-use crate::data::{DataFile, Purpose};
+use crate::data::{DataFile, Purpose, is_hdf5};
 use crate::device::is_pte;
 use crate::dump::{self, Manifest};
 use crate::import::{Format, Summary, format_of, summarize};
+use crate::report::visq::Visq;
 use crate::source::File;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub enum FileRole {
     /// AIMET's quantizers for the float model.
     Encodings,
     Recipe,
+    /// A result of visq.
+    Visq,
     /// A model's external data.
     Weights,
     Unused,
@@ -41,7 +44,7 @@ pub struct Identified {
     pub problem: Option<String>,
     /// What a model's weights take in memory.
     pub weight_bytes: f64,
-    /// For data that is not arrays.
+    /// For data that needs a decoder or settings.
     pub medium: Option<Medium>,
 }
 
@@ -51,6 +54,7 @@ pub struct Identified {
 pub enum Medium {
     Image,
     Table,
+    Hdf5,
 }
 
 /// The role of a file that is no part of a model, and its description.
@@ -63,6 +67,7 @@ fn role_of(file: &File, guess: Option<Purpose>, is_of_a_run: bool) -> (FileRole,
             (FileRole::Recipe, "recipe")
         }
         _ if file.has_extension("encodings") => (FileRole::Encodings, "AIMET encodings"),
+        _ if Visq::looks_like(file) => (FileRole::Visq, "result of visq"),
         _ if is_pte(file) => (FileRole::Program, "ExecuTorch program"),
         _ if dump::is_part(file, is_of_a_run) && !file.name().starts_with('.') => {
             (FileRole::Dump, "part of a dump")
@@ -114,7 +119,14 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         .collect();
     // Of two float models, the original usually has the shorter name.
     models.sort_by_key(|&(index, summary)| {
-        (summary.reduced_precision > 0, summary.is_record(), files[index].name().len(), &files[index].path)
+        // A model with some integer weights may be the float one of a pair.
+        let is_lite = format_of(&files[index]) == Some(Format::Lite);
+        (
+            summary.reduced_precision.min(if is_lite { usize::MAX } else { 1 }),
+            summary.is_record(),
+            files[index].name().len(),
+            &files[index].path,
+        )
     });
     // A dump can be read only with its record.
     let has_record = models.iter().any(|(_, summary)| summary.is_record());
@@ -171,7 +183,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                 let medium = match guess {
                     Some(Purpose::Image) => Some(Medium::Image),
                     Some(Purpose::Table) => Some(Medium::Table),
-                    _ => None,
+                    _ => is_hdf5(file).then_some(Medium::Hdf5),
                 };
                 Identified { medium, ..plain(role, description) }
             }

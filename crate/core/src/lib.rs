@@ -7,6 +7,7 @@ pub mod error;
 #[macro_use]
 pub mod choice;
 mod archive;
+pub mod fixed;
 mod flat;
 mod in_order;
 mod inflate;

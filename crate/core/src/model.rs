@@ -3,6 +3,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::fold_constants;
 use crate::graph::Graph;
+use crate::import::lite::{self, Arithmetic, Imported};
 use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::import::torch::{self, Provenance};
 use crate::import::{Format, format_of};
@@ -17,6 +18,8 @@ pub struct Model {
     pub provenance: Option<Provenance>,
     /// It is a quantized model that stands in for its float one.
     pub is_unrounded: bool,
+    /// If it is a TFLite or Circle model with quantized activations: its file, and how it computes, in words.
+    pub lite: Option<(File, String)>,
 }
 
 impl Encoded {
@@ -30,13 +33,22 @@ impl Encoded {
 impl Model {
     pub fn new(path: &str, mut graph: Graph) -> Model {
         fold_constants(&mut graph);
-        Model { path: path.into(), graph, provenance: None, is_unrounded: false }
+        Model { path: path.into(), graph, provenance: None, is_unrounded: false, lite: None }
     }
 
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
+        Model::load_as(file, neighbours, Arithmetic::Auto)
+    }
+
+    /// `arithmetic` matters to TFLite and Circle alone.
+    pub fn load_as(file: &File, neighbours: Neighbours, arithmetic: Arithmetic) -> Result<Model> {
         let within = |error: Error| error.within(&file.path);
         match format_of(file).unwrap_or(Format::Onnx) {
             Format::Onnx => Model::from_draft(&file.path, &Draft::read(file, neighbours).map_err(within)?),
+            Format::Lite => {
+                let Imported { graph, note } = lite::import(file, Some(arithmetic)).map_err(within)?;
+                Ok(Model { lite: note.map(|note| (file.clone(), note)), ..Model::new(&file.path, graph) })
+            }
             Format::Torch => {
                 let (graph, provenance) = torch::import(file).map_err(within)?;
                 Ok(Model { provenance, ..Model::new(&file.path, graph) })

@@ -2,19 +2,27 @@
 
 use crate::error::Result;
 use crate::graph::{BodyBuilder, Role, ValueId};
+use crate::import::lite;
 use crate::import::onnx::is_quantized;
 use crate::model::Model;
 
 impl Model {
     pub fn rounds_activations(&self) -> bool {
-        self.graph.nodes.iter().any(|node| {
-            is_quantized(&node.op)
-                && node.role != Role::Dequantize
-                && node.writes().any(|value| self.graph.constant(value).is_none())
-        })
+        self.lite.is_some()
+            || self.graph.nodes.iter().any(|node| {
+                is_quantized(&node.op)
+                    && node.role != Role::Dequantize
+                    && node.writes().any(|value| self.graph.constant(value).is_none())
+            })
     }
 
     pub fn unrounded(&self) -> Result<Model> {
+        if let Some((file, _)) = &self.lite {
+            return Ok(Model {
+                is_unrounded: true,
+                ..Model::new(&self.path, lite::import(file, None)?.graph)
+            });
+        }
         let mut graph = self.graph.clone();
         let mut sources: Vec<ValueId> = (0..graph.values.len()).collect();
         for (id, node) in self.graph.nodes.iter().enumerate() {
@@ -57,6 +65,6 @@ impl Model {
         }
         // PyTorch's outputs are named after their last quantizer, which tells a user nothing.
         graph.outputs.iter_mut().for_each(|output| *output = sources[*output]);
-        Ok(Model { path: self.path.clone(), graph, provenance: None, is_unrounded: true })
+        Ok(Model { path: self.path.clone(), graph, provenance: None, is_unrounded: true, lite: None })
     }
 }

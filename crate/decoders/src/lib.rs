@@ -1,11 +1,13 @@
-//! The heavy libraries that read images and text. The command links them in. For the page they are a
+//! The heavy libraries that read images, text and HDF5. The command links them in. For the page they are a
 //! wasm module of their own, so only numbers, bytes and strings cross this boundary.
 
 #![forbid(unsafe_code)]
 
+mod hdf5;
 mod images;
 mod text;
 
+pub use hdf5::Hdf5;
 pub use images::{image_pixels, image_size};
 pub use text::Tokenizer;
 

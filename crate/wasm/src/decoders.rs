@@ -1,7 +1,8 @@
 //! The decoders, which are another wasm module. The worker hands over its exports if the data needs them.
 
 use js_sys::{Array, Function, Reflect};
-use quantscope_core::data::{Decoders, Encode};
+use quantscope_core::data::{Decoders, Encode, ReadArray};
+use quantscope_core::source::File;
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 
@@ -23,6 +24,15 @@ extern "C" {
     #[wasm_bindgen(method, getter, js_name = Tokenizer)]
     fn tokenizer_class(this: &Exports) -> Function;
 
+    #[wasm_bindgen(method, catch, js_name = openHdf5)]
+    fn open_hdf5(this: &Exports, size: f64, read_at: JsValue) -> Result<Hdf5, JsValue>;
+
+    type Hdf5;
+    #[wasm_bindgen(method, catch)]
+    fn contents(this: &Hdf5) -> Result<String, JsValue>;
+    #[wasm_bindgen(method, catch)]
+    fn read(this: &Hdf5, sample: usize, input: usize) -> Result<Vec<u8>, JsValue>;
+
     type Tokenizer;
     #[wasm_bindgen(method, catch)]
     fn encode(this: &Tokenizer, first: &str, second: Option<&str>) -> Result<Vec<u32>, JsValue>;
@@ -31,7 +41,8 @@ extern "C" {
 thread_local! {
     /// Decoders must be `Send`, which these are not. They live as long as their worker, which does one job.
     static EXPORTS: RefCell<Option<Exports>> = const { RefCell::new(None) };
-    static TOKENIZERS: RefCell<Vec<Tokenizer>> = const { RefCell::new(Vec::new()) };
+    static HDF5_FILES: RefCell<Vec<Hdf5>> = const { RefCell::new(Vec::new()) };
+ static TOKENIZERS: RefCell<Vec<Tokenizer>> = const { RefCell::new(Vec::new()) };
 }
 
 #[wasm_bindgen(js_name = useDecoders)]
@@ -64,6 +75,25 @@ impl Decoders for Loaded {
         interpolation: &str,
     ) -> Result<Vec<u8>, String> {
         call(|exports| exports.image_pixels(bytes, height, width, interpolation))
+    }
+
+    fn hdf5(&self, file: &File) -> Result<(String, ReadArray), String> {
+        let own = file.clone();
+        let read_at = move |offset: f64, length: f64| {
+            own.part(offset as u64, length as u64)
+                .and_then(|part| part.read_all())
+                .map_err(|error| error.message)
+        };
+        let read_at = Closure::<dyn Fn(f64, f64) -> Result<Vec<u8>, String>>::new(read_at).into_js_value();
+        let opened = call(|exports| exports.open_hdf5(file.size() as f64, read_at))?;
+        let (contents, index) = (opened.contents().map_err(message)?, HDF5_FILES.with_borrow(Vec::len));
+        HDF5_FILES.with_borrow_mut(|all| all.push(opened));
+        Ok((
+            contents,
+            Box::new(move |sample, input| {
+                HDF5_FILES.with_borrow(|all| all[index].read(sample, input).map_err(message))
+            }),
+        ))
     }
 
     fn tokenizer(&self, json: &str) -> Result<Encode, String> {

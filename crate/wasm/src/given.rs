@@ -6,6 +6,7 @@ use crate::{from_js, to_js};
 use quantscope_core::data::DataOptions;
 use quantscope_core::intake::{self, FileRole};
 use quantscope_core::recipe::Recipe;
+use quantscope_core::report::scene::Scene;
 use quantscope_core::{Error, ErrorKind, given};
 use std::sync::Arc;
 use wasm_bindgen::prelude::*;
@@ -33,6 +34,13 @@ impl Given {
             options,
             decoders: Arc::new(Loaded),
         }))
+    }
+
+    /// A report that has the model's graph alone, its scene, and what visq's files say of it.
+    #[wasm_bindgen(unchecked_return_type = "[string, unknown, [Visq, ...Visq[]]]")]
+    pub fn visq(&self) -> Result<JsValue, JsError> {
+        let (report, files) = self.0.visq()?;
+        to_js(&(report.to_json()?, Scene::lay_out(&report.graph)?, files))
     }
 
     /// The file with the role of a recipe, checked and with every field filled in.

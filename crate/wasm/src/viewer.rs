@@ -4,6 +4,7 @@ use crate::canvas::GraphCanvas;
 use crate::{from_js, to_js};
 use quantscope_core::report::scene::Scene;
 use quantscope_core::report::view::{Against, LegendEntry, Metric, Reading, Scale, View};
+use quantscope_core::report::visq::{Visq, VisqMetric};
 use quantscope_core::report::{self, Metrics, Report};
 use serde::Serialize;
 use std::rc::Rc;
@@ -27,6 +28,13 @@ struct LayerReadings {
     device_own: Reading,
 }
 
+/// For each node of the graph.
+#[derive(Serialize, Tsify)]
+struct VisqReadings {
+    legend: Vec<LegendEntry>,
+    readings: Vec<Option<Reading>>,
+}
+
 #[derive(Serialize, Tsify)]
 struct MetricInfo {
     key: Metric,
@@ -48,6 +56,8 @@ pub struct Viewer {
     report: Report,
     scene: Rc<Scene>,
     scale: Scale,
+    /// For each node.
+    colours: Vec<Option<Reading>>,
     canvas: Option<GraphCanvas>,
 }
 
@@ -63,6 +73,7 @@ impl Viewer {
             scale: Scale::new(&report, View::default()),
             report,
             scene: Rc::new(from_js(scene)?),
+            colours: Vec::new(),
             canvas: None,
         })
     }
@@ -85,6 +96,7 @@ impl Viewer {
     ) -> Result<JsValue, JsError> {
         let (view, report) = (from_js::<View>(view)?, &self.report);
         self.scale = Scale::new(report, view);
+        self.colours = self.scale.read_graph(report);
         self.recolour();
         let scales = Against::ALL.map(|comparison| Scale::new(report, View { comparison, ..view }));
         to_js(&Readings {
@@ -102,6 +114,26 @@ impl Viewer {
         })
     }
 
+    /// Colours the graph by a file of visq's, in place of the report.
+    #[wasm_bindgen(js_name = showVisq, unchecked_return_type = "VisqReadings")]
+    pub fn show_visq(
+        &mut self,
+        #[wasm_bindgen(unchecked_param_type = "Visq")] file: JsValue,
+    ) -> Result<JsValue, JsError> {
+        let file: Visq = from_js(file)?;
+        self.colours = file.readings(&self.report.graph);
+        self.recolour();
+        to_js(&VisqReadings { legend: file.bins.legend(1.0), readings: self.colours.clone() })
+    }
+
+    #[wasm_bindgen(js_name = visqJson)]
+    pub fn visq_json(
+        &self,
+        #[wasm_bindgen(unchecked_param_type = "VisqMetric")] metric: JsValue,
+    ) -> Result<String, JsError> {
+        Ok(Visq::of(&self.report, from_js::<VisqMetric>(metric)?)?.to_json())
+    }
+
     /// One reading for each metric, with no threshold.
     #[wasm_bindgen(unchecked_return_type = "Reading[]")]
     pub fn read(
@@ -110,7 +142,11 @@ impl Viewer {
     ) -> Result<JsValue, JsError> {
         let metrics: Metrics = from_js(metrics)?;
         to_js(&Metric::ALL.map(|metric| {
-            Scale::new(&self.report, View { metric, threshold: None, ..self.scale.view }).read(&metrics)
+            Scale::new(
+                &self.report,
+                View { metric, comparison: self.scale.view.comparison, ..View::default() },
+            )
+            .read(&metrics)
         }))
     }
 
@@ -164,6 +200,6 @@ impl Viewer {
     }
 
     fn recolour(&self) {
-        self.canvas.iter().for_each(|canvas| canvas.recolour(self.scale.read_graph(&self.report)));
+        self.canvas.iter().for_each(|canvas| canvas.recolour(self.colours.clone()));
     }
 }

@@ -1,4 +1,4 @@
-import type { Compiled, DataOptions, Quantization, Recipe } from "./builds";
+import type { Compiled, DataOptions, Quantization, Recipe, Visq } from "./builds";
 import { has, isModel, type Entry } from "../files/entries";
 import { loadDecoders } from "./load";
 import { Crash, withWorkers, type Remote } from "./remote";
@@ -52,6 +52,8 @@ interface Steps<T> {
   conclude: (lead: Remote, measured: Promise<void>) => Promise<T>;
 }
 
+const taskOf = (entries: Entry[], options: DataOptions): Task => ({ files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role), options });
+
 /** Every worker holds the models, so memory limits the pool as well as the cores. */
 function poolSize(weightBytes: number): number {
   const memory = ((navigator as { deviceMemory?: number }).deviceMemory ?? 4) * GIB;
@@ -67,9 +69,9 @@ async function shareOut<T>({ entries, options, onProgress, signal, ...request }:
     const size = (weightBytes / GIB).toFixed(1);
     throw new TooLarge(`${names}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, command);
   }
-  const needsDecoders = has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium === "image");
+  const needsDecoders = has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium && medium !== "table");
   const compiled = { ...request.compiled, decoders: needsDecoders ? await loadDecoders() : undefined };
-  const task = { files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role), options };
+  const task = taskOf(entries, options);
 
   return withWorkers(signal, async (spawn) => {
     const lead = spawn();
@@ -109,6 +111,10 @@ export function compare(request: Request, made: Quantization | undefined): Promi
       return { json: await lead.call("report"), scene };
     },
   });
+}
+
+export function openVisq({ compiled, entries, options, signal }: Request): Promise<[string, unknown, [Visq, ...Visq[]]]> {
+  return withWorkers(signal, (spawn) => spawn().call("visq", compiled, taskOf(entries, options)));
 }
 
 export function quantize(request: Request, recipe: Recipe): Promise<Made> {

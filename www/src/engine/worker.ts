@@ -25,6 +25,9 @@ const methods = {
   async readRecipe(compiled: Compiled, task: Task): Promise<Recipe> {
     return given(await start(compiled), task).recipe();
   },
+  async visq(compiled: Compiled, task: Task): Promise<ReturnType<Given["visq"]>> {
+    return given(await start(compiled), task).visq();
+  },
   /** Returns the number of samples. */
   async prepareToCompare(compiled: Compiled, task: Task, made: Quantization | undefined): Promise<number> {
     const api = await start(compiled);

@@ -14,6 +14,7 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   program: "Device program",
   encodings: "AIMET encodings",
   recipe: "Recipe",
+  visq: "visq result",
   weights: "External weights",
   unused: "Not used",
 };

@@ -31,6 +31,7 @@ export function Outputs({ result }: { result: Result }): VNode {
       <Downloads result={result} />
       {report.random_inputs && <strong class="warning">Random inputs: errors on real data will differ. Drop some inputs.</strong>}
       <span class="muted data" title={report.data}>{report.samples} {report.samples === 1 ? "sample" : "samples"}; {report.data}</span>
+      {report.arithmetic && <p class="verdict muted">Arithmetic: {report.arithmetic}.</p>}
       {sentences.length > 0 && <p class={report.layers.some((layer) => layer.backend_fault) ? "verdict bad" : "verdict"}>{sentences.join(" ")}</p>}
     </section>
   );

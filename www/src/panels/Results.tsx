@@ -73,7 +73,7 @@ function worstLayer(report: Report, { layers }: Readings, view: View): string | 
 
 export function Results({ result }: { result: Result }): VNode {
   const { report, viewer } = result;
-  const [view, setView] = useState<View>(() => ({ metric: "sqnr_db", comparison: viewer.firstComparison(), threshold: undefined }));
+  const [view, setView] = useState<View>(() => ({ metric: "sqnr_db", comparison: viewer.firstComparison(), threshold: undefined, palette: "usual" }));
   const [tab, setTab] = useState<Tab>("Layers");
   const [query, setQuery] = useState("");
   const readings = useMemo(() => viewer.setView(view), [viewer, view]);

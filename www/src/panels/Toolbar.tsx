@@ -1,8 +1,10 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { download } from "../assets";
-import type { Against, Metric, View } from "../engine/builds";
+import type { Against, Metric, View, VisqMetric } from "../engine/builds";
 import type { Result } from "../session";
+
+const VISQ_METRICS: VisqMetric[] = ["MPEIR", "MSE", "TAE", "SRMSE"];
 
 interface Props {
   result: Result;
@@ -17,7 +19,19 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
   const metrics = useMemo(() => engine.api.metricInfo(), [engine]);
   const offered = (metric: Metric): number => metrics.find(({ key }) => key === metric)?.offered_threshold ?? 0;
   const judging = view.threshold !== undefined;
-  const stem = `${report.quantized_model.replace(/\.onnx$/i, "")}.quantscope`;
+  const stem = `${report.quantized_model.replace(/\.(onnx|tflite|circle)$/i, "")}.quantscope`;
+
+  const saveVisq = ({ currentTarget: menu }: { currentTarget: HTMLSelectElement }): void => {
+    const metric = VISQ_METRICS.find((own) => own === menu.value);
+    menu.value = "";
+    menu.setCustomValidity("");
+    try {
+      if (metric) download(`${report.float_model.replace(/\.\w+$/, "")}.${metric.toLowerCase()}.visq.json`, "application/json", viewer.visqJson(metric));
+    } catch (error) {
+      menu.setCustomValidity((error as Error).message);
+      menu.reportValidity();
+    }
+  };
 
   return (
     <div class="toolbar">
@@ -41,6 +55,10 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
         >
           {metrics.map(({ key, label }) => <option key={key} value={key}>{label}</option>)}
         </select>
+      </label>
+      <label title="Nine equal steps, from yellow to red">
+        <input type="checkbox" checked={view.palette === "visq"} onChange={({ currentTarget }) => setView({ ...view, palette: currentTarget.checked ? "visq" : "usual" })} />
+        visq's colours
       </label>
       <label>
         <input type="checkbox" checked={judging} onChange={() => setView({ ...view, threshold: judging ? undefined : offered(view.metric) })} />
@@ -73,6 +91,10 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
         <button onClick={() => download(`${stem}.json`, "application/json", json)}>JSON</button>
         <button onClick={() => download(`${stem}.csv`, "text/csv", viewer.csv())}>CSV</button>
         <button onClick={() => download(`${stem}.svg`, "image/svg+xml", viewer.svg())}>SVG</button>
+        <select aria-label="Export for visq" onChange={saveVisq}>
+          <option value="">visq…</option>
+          {VISQ_METRICS.map((metric) => <option key={metric}>{metric}</option>)}
+        </select>
       </span>
     </div>
   );

@@ -1,8 +1,9 @@
 import type { VNode } from "preact";
-import type { ChannelOrder, DataOptions, ImageLayout, ImageOptions, Interpolation, Preset, TaskKind, TextOptions } from "../engine/builds";
+import type { Arithmetic, ChannelOrder, DataOptions, ImageLayout, ImageOptions, Interpolation, Preset, TaskKind, TextOptions } from "../engine/builds";
 import { Check, Choice, Count, Text, type Values } from "./fields";
 
 const TASKS: Record<TaskKind, string> = { auto: "Automatic", classification: "Classification", qa: "Question answering", embedding: "Embedding", none: "None" };
+const ARITHMETICS: Record<Arithmetic, string> = { auto: "As is usual for the format", integer: "Integer, as LiteRT", float: "Simulated, as visq" };
 const PRESETS: Record<Preset | "", string> = { "": "None", imagenet: "ImageNet" };
 const INTERPOLATIONS: Record<Interpolation, string> = { bilinear: "Bilinear", bicubic: "Bicubic", nearest: "Nearest" };
 const CHANNELS: Record<ChannelOrder, string> = { rgb: "RGB", bgr: "BGR" };
@@ -11,7 +12,7 @@ const SIZE = String.raw`\s*\d{1,6}(\s*x\s*\d{1,6})?\s*`;
 const NUMBER = String.raw`\s*-?(\d+\.?\d*|\.\d+)\s*`;
 const NUMBERS = `${NUMBER}(,${NUMBER})*`;
 
-export function SampleFields({ options }: { options: DataOptions }): VNode {
+export function SampleFields({ options, hasLiteModel }: { options: DataOptions; hasLiteModel: boolean }): VNode {
   return (
     <>
       <Count label="Samples" name="samples" placeholder="all" value={options.samples} />
@@ -24,6 +25,7 @@ export function SampleFields({ options }: { options: DataOptions }): VNode {
       />
       <Check label="Feed arrays whole" name="whole" value={options.whole} />
       <Choice label="Task" name="task" options={TASKS} value={options.task} />
+      {hasLiteModel && <Choice label="Arithmetic" name="arithmetic" options={ARITHMETICS} value={options.arithmetic} />}
     </>
   );
 }
@@ -82,6 +84,7 @@ export function readOptions(values: Values, old: DataOptions): DataOptions {
     whole: values.has("whole"),
     shapes: values.list("shapes") ?? [],
     task: values.choice("task", TASKS) ?? "auto",
+    arithmetic: values.choice("arithmetic", ARITHMETICS) ?? old.arithmetic,
     images: values.has("preset") ? images : old.images,
     text: values.has("columns") ? text : old.text,
   };

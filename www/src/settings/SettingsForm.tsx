@@ -35,7 +35,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
     <form class="settings" key={JSON.stringify(settings)} onSubmit={submit}>
       <fieldset>
         <legend>Data</legend>
-        <SampleFields options={options} />
+        <SampleFields options={options} hasLiteModel={entries.some(({ format }) => format === "lite")} />
         {hasTwin && <button class="primary" disabled={isRunning}>Compare</button>}
       </fieldset>
       {entries.some(({ medium }) => medium === "image") && <ImageFields images={options.images} />}

@@ -35,9 +35,11 @@ impl Affine {
 }
 
 /// The weight of a Conv or MatMul, laid out `[outer, inner, taps]`.
+#[derive(Clone)]
 pub struct Weight {
     pub stored: Tensor,
-    layout: WeightLayout,
+    pub(super) layout: WeightLayout,
+    pub(super) channels_last: bool,
     /// Applied to the sums: the operator's own factor and bias.
     pub after: Affine,
 }
@@ -61,7 +63,15 @@ impl Weight {
 
     /// The axis of the operator's input and output that holds channels, from the end if negative.
     pub fn channel_axis(&self) -> i64 {
-        if matches!(self.layout, WeightLayout::Rows | WeightLayout::Columns) { -1 } else { 1 }
+        if self.is_matrix() || self.channels_last { -1 } else { 1 }
+    }
+
+    pub fn outputs_first(&self) -> bool {
+        self.dimensions().3
+    }
+
+    pub fn is_matrix(&self) -> bool {
+        matches!(self.layout, WeightLayout::Rows | WeightLayout::Columns)
     }
 
     /// Calls `visit` with each value's position, input channel and output channel.
@@ -79,7 +89,7 @@ impl Weight {
 
     /// The values in the same order as `other`'s, if the two have the same dimensions.
     pub fn values_like(&self, other: &Weight) -> Option<Tensor> {
-        let flipped = self.layout != other.layout && self.channel_axis() == -1 && other.channel_axis() == -1;
+        let flipped = self.layout != other.layout && self.is_matrix() && other.is_matrix();
         let real = if flipped { self.stored.transpose(&[1, 0]).ok()? } else { self.stored.clone() };
         (real.shape() == other.stored.shape() && self.channels() == other.channels())
             .then(|| real.cast(DType::F32).ok())?
@@ -151,8 +161,8 @@ impl Skeleton<'_> {
             gain: vec![linear.weight_factor],
             shift: bias.iter().map(|bias| bias * linear.bias_factor).collect(),
         };
-        let weight = Weight { stored, layout: linear.layout, after };
-        let fits = (weight.channel_axis() == 1 || weight.stored.rank() == 2)
+        let weight = Weight { stored, layout: linear.layout, channels_last: self.graph.channels_last, after };
+        let fits = (!weight.is_matrix() || weight.stored.rank() == 2)
             && [1, weight.channels().1].contains(&bias.len());
         (fits && self.shape(self.ops[op].outputs[0]).is_some()).then_some(weight)
     }
@@ -208,7 +218,10 @@ impl Skeleton<'_> {
                 gain,
             });
         }
-        if !matches!(node.role, Role::Add | Role::Sub | Role::Mul | Role::Div) || node.operands.len() != 2 {
+        if !matches!(node.role, Role::Add | Role::Sub | Role::Mul | Role::Div)
+            || node.operands.len() != 2
+            || node.activated
+        {
             return None;
         }
         let (index, constant) = self.constants(op).pop()?;

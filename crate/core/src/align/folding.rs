@@ -3,8 +3,10 @@
 use super::Sides;
 use super::constants::{Affine, Weight, at, rounding_share};
 use super::matching::Matching;
+use super::orient::{in_the_float_order, is_mixed};
 use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
 use crate::graph::Role;
+use crate::tensor::shape::position;
 
 /// Sums over each output channel of two weights, `w` the float one and `q` the other.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +23,8 @@ pub struct Unit {
     pub after: [Affine; 2],
     pub tails: [Vec<OpId>; 2],
     pub ends: [SignalId; 2],
+    /// Where the float side's end has its channels.
+    pub end_axis: i64,
     /// The quantized side's input over the float side's, from unmatched factors just before them.
     pub lead: Vec<f64>,
     /// The signals before those factors.
@@ -63,20 +67,44 @@ fn misfit(rows: &[RowSums], after: [&Affine; 2]) -> f64 {
     with_gains(rows, after).into_iter().enumerate().map(channel).sum::<f64>() / rows.len() as f64
 }
 
-/// The ways that a Conv or MatMul can end: after none, one or more of the unmatched affine ops that follow it.
-fn endings(
-    side: &Skeleton,
-    partners: &[Option<OpId>],
-    op: OpId,
-    weight: &Weight,
-) -> Vec<(Vec<OpId>, SignalId, Affine)> {
-    let mut endings = vec![(Vec::new(), side.ops[op].outputs[0], weight.after.clone())];
-    while let Some((tail, end, after)) = endings.last()
-        && let Some(next) =
-            side.sole_consumer(*end).filter(|&next| partners[next].is_none() && tail.len() < 8)
-        && let Some(affine) = side.affine(next, weight.channel_axis())
+/// A way that a Conv or MatMul can end: after none, one or more of the unmatched affine ops that follow it.
+#[derive(Clone)]
+struct Ending {
+    tail: Vec<OpId>,
+    signal: SignalId,
+    after: Affine,
+    /// Of its channels.
+    axis: i64,
+}
+
+fn endings(side: &Skeleton, partners: &[Option<OpId>], op: OpId, weight: &Weight) -> Vec<Ending> {
+    let mut last = Ending {
+        tail: Vec::new(),
+        signal: side.ops[op].outputs[0],
+        after: weight.after.clone(),
+        axis: weight.channel_axis(),
+    };
+    let mut endings = vec![last.clone()];
+    while let Some(next) = side
+        .sole_consumer(last.signal)
+        .filter(|&next| partners[next].is_none() && last.tail.len() < 8 && !side.node(op).activated)
     {
-        endings.push(([&tail[..], &[next]].concat(), side.ops[next].outputs[0], after.then(&affine)));
+        last.tail.push(next);
+        last.signal = side.ops[next].outputs[0];
+        // A converter's change of layout may stand between a layer and its bias.
+        if let Some(order) = side.node(next).transposition() {
+            let Some(axis) = order
+                .iter()
+                .position(|&from| position(from, order.len()) == position(last.axis, order.len()))
+            else {
+                break;
+            };
+            last.axis = axis as i64;
+            continue;
+        }
+        let Some(affine) = side.affine(next, last.axis) else { break };
+        last.after = last.after.then(&affine);
+        endings.push(last.clone());
     }
     endings
 }
@@ -102,9 +130,14 @@ fn beginnings(
 impl Unit {
     /// The weights decide how much was folded: a neighbouring op may as well have become part of something else.
     pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<Unit> {
-        let weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
+        let mut weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
+        if let Some(reordered) =
+            is_mixed(sides).then(|| in_the_float_order(&sides[0], ops[0], &weights)).flatten()
+        {
+            weights[1].stored = reordered;
+        }
         let before = |side: usize| {
-            beginnings(&sides[side], &matching.partners[side], ops[side], weights[0].channel_axis())
+            beginnings(&sides[side], &matching.partners[side], ops[side], weights[side].channel_axis())
         };
         let (float_starts, quantized_starts) = (before(0)?, before(1)?);
         let mut leads = Vec::new();
@@ -131,20 +164,21 @@ impl Unit {
         let is_batch_norm = |&op: &OpId| matches!(sides[0].node(op).role, Role::BatchNorm { .. });
         let surely_folded = float_ends
             .iter()
-            .rposition(|(tail, ..)| quantized_ends.len() == 1 && tail.last().is_some_and(is_batch_norm));
+            .rposition(|end| quantized_ends.len() == 1 && end.tail.last().is_some_and(is_batch_norm));
         let choices = float_ends[surely_folded.unwrap_or(0)..]
             .iter()
             .flat_map(|a| quantized_ends.iter().map(move |b| (a, b)));
         // A tail that changes nothing, such as a bias of zeros, is folded if only one side has it.
         let margin = if float_ends.len() == 1 || quantized_ends.len() == 1 { 1e-12 } else { -1e-9 };
         let (_, a, b) = choices
-            .map(|(a, b)| (misfit(&rows, [&a.2, &b.2]), a, b))
+            .map(|(a, b)| (misfit(&rows, [&a.after, &b.after]), a, b))
             .reduce(|best, next| if next.0 < best.0 + margin { next } else { best })?;
         Some(Unit {
             weights,
-            after: [a.2.clone(), b.2.clone()],
-            tails: [a.0.clone(), b.0.clone()],
-            ends: [a.1, b.1],
+            after: [a.after.clone(), b.after.clone()],
+            tails: [a.tail.clone(), b.tail.clone()],
+            ends: [a.signal, b.signal],
+            end_axis: a.axis,
             lead,
             starts,
             rows,
@@ -186,6 +220,13 @@ pub fn quantizer_clamps([float, other]: &Sides, op: OpId, quantized: SignalId) -
     })
 }
 
+/// Whether a quantized signal's range does a Relu's work.
+pub fn starts_at_zero(side: &Skeleton, signal: SignalId) -> bool {
+    side.quantizers(signal)
+        .iter()
+        .any(|quantizer| matches!(quantizer, Quantizer::Static(grid) if grid.range().0 == 0.0))
+}
+
 /// The unmatched activations after a float signal that the quantized side has no op for, since its
 /// quantizer's range does the clamping or its operator includes them.
 pub fn folded_activations(
@@ -195,14 +236,21 @@ pub fn folded_activations(
     mut fused: bool,
 ) -> Vec<OpId> {
     let float = &sides[0];
-    let mut folded = Vec::new();
+    let (mut folded, mut kept) = (Vec::new(), 0);
     while let Some(next) = float
         .sole_consumer(end)
         .filter(|&next| matching.partners[0][next].is_none() && float.ops[next].ports.len() == 1)
-        && (std::mem::take(&mut fused) || quantizer_clamps(sides, next, quantized))
     {
+        // TFLite fuses only clamps.
+        let is_fused = fused && (!sides[1].graph.channels_last || float.node(next).role == Role::Clamp);
+        if is_fused || quantizer_clamps(sides, next, quantized) {
+            (fused, kept) = (false, folded.len() + 1);
+        } else if !is_mixed(sides) || float.node(next).transposition().is_none() {
+            break;
+        }
         folded.push(next);
         end = float.ops[next].outputs[0];
     }
+    folded.truncate(kept);
     folded
 }

@@ -5,6 +5,7 @@
 
 use super::Sides;
 use super::likeness::Likeness;
+use super::orient::{is_mixed, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
 use crate::graph::{Role, WeightLayout};
 use std::collections::BTreeMap;
@@ -126,6 +127,8 @@ impl<'a> Matcher<'a> {
         };
         if skeleton.signals[output].reordered {
             shape = vec![shape.len()];
+        } else if is_mixed(self.sides) {
+            shape = sorted_sizes(&shape);
         }
         if is_commutative(node.role) {
             ports.sort();
@@ -210,7 +213,8 @@ impl<'a> Matcher<'a> {
                 beyond.extend(op.outputs.iter().map(|&output| (output, origin.clone())));
             }
             // Past a transpose, an activation may have the same shape and another layout.
-            let comparable = !permuted || !matches!(role, Role::Clamp | Role::Homogeneous);
+            let comparable =
+                !permuted || is_mixed(self.sides) || !matches!(role, Role::Clamp | Role::Homogeneous);
             reachable.extend(self.key(side, id, ports).filter(|_| comparable).map(|key| (key, id, gap)));
         }
         reachable

@@ -7,6 +7,7 @@ mod factor;
 mod folding;
 mod likeness;
 mod matching;
+mod orient;
 mod pairing;
 mod probe;
 mod rescale;
@@ -29,18 +30,32 @@ pub type Sides<'a> = [Skeleton<'a>; 2];
 
 pub struct Pair {
     pub signals: [SignalId; 2],
-    /// What the quantized side's channels were multiplied by. It broadcasts to the float side's shape.
+    pub adjustment: Adjustment,
+}
+
+/// What makes the quantized side's tensor comparable with the float side's.
+#[derive(Clone, Default)]
+pub struct Adjustment {
+    /// A transposition.
+    pub order: Option<Vec<usize>>,
+    /// What its channels were multiplied by. It broadcasts to the float side's shape.
     pub factor: Option<Tensor>,
 }
 
-/// The quantized side's tensor in the float side's shape and scale.
-pub fn conform(other: Tensor, reference: &Tensor, factor: Option<&Tensor>) -> Result<Tensor> {
-    let other = if other.count() == reference.count() { other.reshape(reference.shape())? } else { other };
-    let Some(factor) = factor else { return Ok(other) };
-    let (shape, factors) = (other.shape().to_vec(), factor.broadcast_to(other.shape())?);
-    let mut values = other.into_vec::<f32>()?;
-    values.iter_mut().zip(factors.values::<f32>()?).for_each(|(value, factor)| *value /= factor);
-    Tensor::new(DType::F32, &shape, values)
+impl Adjustment {
+    /// In the float side's shape and scale.
+    pub fn apply(&self, mut other: Tensor, reference: &Tensor) -> Result<Tensor> {
+        if let Some(order) = self.order.as_ref().filter(|order| order.len() == other.rank()) {
+            other = other.transpose(order)?;
+        }
+        let other =
+            if other.count() == reference.count() { other.reshape(reference.shape())? } else { other };
+        let Some(factor) = &self.factor else { return Ok(other) };
+        let (shape, factors) = (other.shape().to_vec(), factor.broadcast_to(other.shape())?);
+        let mut values = other.into_vec::<f32>()?;
+        values.iter_mut().zip(factors.values::<f32>()?).for_each(|(value, factor)| *value /= factor);
+        Tensor::new(DType::F32, &shape, values)
+    }
 }
 
 pub struct Alignment {
@@ -79,10 +94,16 @@ pub fn align(
         Some(scaled) if !scaled.comparable => None,
         scaled => Some(Pair {
             signals: [signal, (*counterpart)?],
-            factor: scaled.as_ref().map(|scaled| scaled.factor.clone()),
+            adjustment: Adjustment {
+                order: None,
+                factor: scaled.as_ref().map(|scaled| scaled.factor.clone()),
+            },
         }),
     };
     let mut pairs: Vec<Pair> = pairing.counterparts.iter().enumerate().filter_map(pair).collect();
+    if orient::is_mixed(sides) {
+        orient::orient(sides, &mut pairs);
+    }
     let transformed = confirm::transformed_signals(sides, &pairs);
     pairs.retain(|pair| !transformed.contains(&pair.signals[0]));
 

@@ -4,9 +4,10 @@
 //! GELU. An op's results pair if its inputs do, or if it has weights. Its inputs pair if its results do.
 
 use super::Sides;
-use super::folding::{Unit, folded_activations};
+use super::folding::{Unit, folded_activations, starts_at_zero};
 use super::likeness::Likeness;
 use super::matching::{ALIKE, Matching, is_commutative};
+use super::orient::{is_mixed, long_axes, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
 use crate::graph::Role;
 
@@ -51,6 +52,7 @@ pub fn pair_signals<'a>(
     while std::mem::take(&mut pairer.changed) {
         (0..float.ops.len()).for_each(|op| _ = pairer.forward(op));
         (0..float.ops.len()).rev().for_each(|op| _ = pairer.backward(op));
+        pairer.pair_turned_outputs();
         for (&a, &b) in outputs_by_position.take().into_iter().flat_map(|[a, b]| a.iter().zip(b)) {
             if let (Some(a), Some(b)) = (float.signal_of[a], sides[1].signal_of[b])
                 && !pairer.found.counterparts.contains(&Some(b))
@@ -63,17 +65,38 @@ pub fn pair_signals<'a>(
 }
 
 impl Pairer<'_> {
-    fn pair(&mut self, [float, quantized]: [SignalId; 2]) {
+    fn fits(&self, [float, quantized]: [SignalId; 2]) -> bool {
         let [a, b] = self.sides;
-        let (Some(own), Some(other)) = (a.shape(float), b.shape(quantized)) else { return };
-        let long_axes = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
+        let (Some(own), Some(other)) = (a.shape(float), b.shape(quantized)) else { return false };
         let flattened = own.last() == other.last()
             && own.len().min(other.len()) == 2
             && own.iter().product::<usize>() == other.iter().product::<usize>();
-        let fits = long_axes(own) == long_axes(other) || flattened || a.signals[float].reordered;
-        if fits && self.found.counterparts[float].is_none() && self.found.fused_into[float].is_none() {
+        let is_turned = is_mixed(self.sides) && sorted_sizes(own) == sorted_sizes(other);
+        long_axes(own) == long_axes(other) || is_turned || flattened || a.signals[float].reordered
+    }
+
+    fn pair(&mut self, [float, quantized]: [SignalId; 2]) {
+        if self.fits([float, quantized])
+            && self.found.counterparts[float].is_none()
+            && self.found.fused_into[float].is_none()
+        {
             self.found.counterparts[float] = Some(quantized);
             self.changed = true;
+        }
+    }
+
+    /// An output may follow a change of layout that only one model has.
+    fn pair_turned_outputs(&mut self) {
+        let outputs = self.sides.each_ref().map(|side| {
+            Vec::from_iter(side.graph.outputs.iter().filter_map(|&output| side.signal_of[output]))
+        });
+        for &own in outputs[0].iter().filter(|_| is_mixed(self.sides)) {
+            let is_done = self.found.counterparts[own].is_some_and(|other| outputs[1].contains(&other));
+            if let Some(&other) = outputs[1].iter().find(|&&other| !is_done && self.are_paired(own, other))
+                && self.fits([own, other])
+            {
+                self.found.counterparts[own] = Some(other);
+            }
         }
     }
 
@@ -82,16 +105,26 @@ impl Pairer<'_> {
         let unit = self.found.units[op].as_ref();
         let mut ends =
             unit.map_or([float.ops[op].outputs[0], quantized.ops[partner].outputs[0]], |unit| unit.ends);
-        let [own_activation, other_activation] = [float.node(op), quantized.node(partner)]
-            .map(|node| matches!(node.role, Role::Linear(linear) if linear.activated));
+        let [own_activation, other_activation] =
+            [float.node(op), quantized.node(partner)].map(|node| node.activated);
         let mut folded = unit.map_or(Vec::new(), |unit| unit.tails[0].clone());
         let activations =
             folded_activations(self.sides, self.matching, ends, other_activation && !own_activation);
+        let is_clamp = |&next: &OpId| {
+            self.matching.partners[1][next].is_none() && quantized.node(next).role == Role::Clamp
+        };
+        let lacks_activation = own_activation && !other_activation;
+        let spelled_out = quantized.sole_consumer(ends[1]).filter(is_clamp).filter(|_| lacks_activation);
+        let is_in_range = lacks_activation && starts_at_zero(quantized, ends[1]);
+        ends[1] = spelled_out.map_or(ends[1], |clamp| quantized.ops[clamp].outputs[0]);
         // A factor that only one side includes may have come from before the op or after it.
         let factors = [float.node(op), quantized.node(partner)]
             .map(|node| if let Role::Linear(linear) = node.role { linear.weight_factor } else { 1.0 });
         if unit.is_none() && factors[0] != factors[1]
-            || own_activation != other_activation && activations.is_empty()
+            || own_activation != other_activation
+                && activations.is_empty()
+                && spelled_out.is_none()
+                && !is_in_range
             || float.ops[op].ports.len() != quantized.ops[partner].ports.len()
         {
             return None;
@@ -104,13 +137,14 @@ impl Pairer<'_> {
         Some(ends)
     }
 
-    /// The signal before any unmatched padding or reshaping, which an optimizer may fold into the next op.
+    /// The signal before any unmatched padding, reshaping or change of layout, which an optimizer may fold into the next op.
     fn source(&self, side: usize, mut signal: SignalId) -> SignalId {
         let skeleton = &self.sides[side];
         while let Some(op) =
             skeleton.signals[signal].producer.filter(|&op| self.matching.partners[side][op].is_none())
-            && let (Role::Pad | Role::Reshape, &[port]) =
-                (skeleton.node(op).role, &skeleton.ops[op].ports[..])
+            && let (node, &[port]) = (skeleton.node(op), &skeleton.ops[op].ports[..])
+            && (matches!(node.role, Role::Pad | Role::Reshape)
+                || node.kind == "Transpose" && is_mixed(self.sides))
         {
             signal = port;
         }

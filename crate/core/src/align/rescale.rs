@@ -8,6 +8,7 @@ use super::constants::{at, rounding_share};
 use super::factor::{self, combine, one, spread};
 use super::folding::{RowSums, Unit};
 use super::matching::Matching;
+use super::orient::is_mixed;
 use super::pairing::Pairing;
 use super::skeleton::{OpId, SignalId};
 use crate::graph::Role;
@@ -152,6 +153,8 @@ impl Pass<'_> {
         let (role, rank) = (float.node(op).role, float.shape(float.ops[op].outputs[0])?.len());
         let ((position, own), (_, other)) =
             (float.constants(op).into_iter().next()?, quantized.constants(partner).into_iter().next()?);
+        // A gain for each channel has another shape in another layout.
+        let other = if is_mixed(self.sides) { other.reshape(own.shape()).ok()? } else { other };
         let gains = match role {
             Role::BatchNorm { .. } => [float.affine(op, 1)?, quantized.affine(partner, 1)?]
                 .map(|affine| factor::along(&affine.gain, 1, rank)),
@@ -214,7 +217,7 @@ impl Pass<'_> {
         let bias_energy: f64 = (0..factors.len()).map(|channel| bias(0, channel).powi(2)).sum();
         let offset = moved > 25.0 * unit.rounding_share() * bias_energy
             && (lowered > 0.98 * moved || input.is_some_and(|input| !input.comparable));
-        let factor = factor::along(&factors, axis, float.shape(unit.ends[0])?.len())?;
+        let factor = factor::along(&factors, unit.end_axis, float.shape(unit.ends[0])?.len())?;
         self.scales[unit.ends[0]] = Some(Scaled { factor, comparable: !offset, origins: [op].into() });
         Some(())
     }

@@ -195,7 +195,7 @@ impl<'a> Skeleton<'a> {
     }
 
     /// Follows a signal for as long as all of its readers take it through the same next form. A
-    /// dynamic quantizer counts as part of the operator that reads it.
+    /// dynamic quantizer, or one from codes to other codes, counts as part of the operator that reads it.
     fn form_seen(&self, signal: SignalId, readers: &[Vec<NodeId>]) -> ValueId {
         let mut seen = self.signals[signal].values[0];
         let mut forms = vec![seen];
@@ -203,7 +203,10 @@ impl<'a> Skeleton<'a> {
             let nodes = forms.iter().flat_map(|&form| &readers[form]).map(|&node| &self.graph.nodes[node]);
             let next = nodes.filter(|node| node.role != Role::Shape).map(|node| {
                 node.output().filter(|&output| {
-                    self.signal_of[output] == Some(signal) && node.role != Role::DynamicQuantize
+                    let requantizes = node.role == Role::Quantize && self.grid(forms[0]).is_some();
+                    self.signal_of[output] == Some(signal)
+                        && node.role != Role::DynamicQuantize
+                        && !requantizes
                 })
             });
             let Some(next) = next.collect::<Option<Vec<_>>>().filter(|next| !next.is_empty()) else { break };

@@ -5,9 +5,10 @@ use super::constants::at;
 use super::factor;
 use super::folding::Unit;
 use super::matching::Matching;
+use super::orient::{is_mixed, long_axes};
 use super::pairing::Pairing;
 use super::rescale::Scaled;
-use super::skeleton::{OpId, Quantizer, SignalId};
+use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
 use crate::graph::{Graph, Role, ValueId};
 use crate::tensor::{DType, Tensor};
 use std::collections::HashSet;
@@ -33,9 +34,12 @@ pub fn stored_value(graph: &Graph, mut value: ValueId) -> ValueId {
     value
 }
 
-fn quantizer_of(stored: &Tensor) -> Option<Quantizer> {
-    let narrow = stored.dtype().is_narrow_float().then(|| Quantizer::Cast(stored.dtype()));
-    stored.grid().cloned().map(Quantizer::Static).or(narrow)
+/// `real` is the operand, which may have been widened from what the file holds.
+fn quantizer_of(side: &Skeleton, op: OpId, operand: usize, real: &Tensor) -> Option<Quantizer> {
+    let stored =
+        side.node(op).operand(operand).and_then(|value| side.graph.constant(stored_value(side.graph, value)));
+    let narrow = [real].into_iter().chain(stored).map(Tensor::dtype).find(|dtype| dtype.is_narrow_float());
+    real.grid().cloned().map(Quantizer::Static).or(narrow.map(Quantizer::Cast))
 }
 
 pub struct WeightPairer<'a> {
@@ -79,14 +83,14 @@ impl WeightPairer<'_> {
     fn of_unit(&self, [op, partner]: [OpId; 2], unit: &Unit) -> Option<Vec<WeightPair>> {
         let float = &self.sides[0];
         let (weight, signal) = (&unit.weights[0], unit.ends[0]);
-        let channel_factors = |signal: SignalId| match &self.scales[signal] {
-            Some(scaled) => {
-                factor::per_channel(&scaled.factor, weight.channel_axis(), float.shape(signal)?.len())
-            }
+        let channel_factors = |signal: SignalId, axis: i64| match &self.scales[signal] {
+            Some(scaled) => factor::per_channel(&scaled.factor, axis, float.shape(signal)?.len()),
             None => Some(vec![1.0]),
         };
-        let (inputs, outputs) =
-            (unit.input_factors(&channel_factors(unit.starts[0])?), channel_factors(signal)?);
+        let (inputs, outputs) = (
+            unit.input_factors(&channel_factors(unit.starts[0], weight.channel_axis())?),
+            channel_factors(signal, unit.end_axis)?,
+        );
         let adjusted = [&inputs, &outputs, &unit.after[0].gain, &unit.after[1].gain]
             .into_iter()
             .flatten()
@@ -108,7 +112,7 @@ impl WeightPairer<'_> {
 
             reference,
             other,
-            quantizer: quantizer_of(&unit.weights[1].stored),
+            quantizer: quantizer_of(&self.sides[1], partner, 1, &unit.weights[1].stored),
             adjusted,
         }];
 
@@ -138,7 +142,9 @@ impl WeightPairer<'_> {
 
                 reference: bias(0, &[1.0]).ok()?,
                 other: bias(1, &outputs).ok()?,
-                quantizer: bias_in(1, partner).and_then(|(_, (_, stored))| quantizer_of(&stored)),
+                quantizer: bias_in(1, partner).and_then(|(holder, (index, stored))| {
+                    quantizer_of(&self.sides[1], holder, index, &stored)
+                }),
                 adjusted,
             });
         }
@@ -153,8 +159,12 @@ impl WeightPairer<'_> {
         let is_weight = |(_, tensor): &(usize, Tensor)| tensor.dtype().is_float();
         let [references, others] =
             [float.constants(op), quantized.constants(partner)].map(|all| all.into_iter().filter(is_weight));
-        let pair = |((index, reference), (_, stored)): ((usize, Tensor), (usize, Tensor))| {
-            let quantizer = quantizer_of(&stored);
+        let pair = |((index, reference), (place, stored)): ((usize, Tensor), (usize, Tensor))| {
+            let quantizer = quantizer_of(quantized, partner, place, &stored);
+            // Its axes may be in another order.
+            if is_mixed(self.sides) && reference.rank() > 2 && long_axes(reference.shape()).len() > 1 {
+                return None;
+            }
             let mut other =
                 (stored.count() == reference.count() && reference.count() > 1).then_some(stored)?;
             if rescaled {

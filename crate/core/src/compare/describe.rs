@@ -52,7 +52,7 @@ pub fn layer([float, quantized]: &Sides, pair: &Pair, fused: &Fused) -> report::
         shape,
         quantized_tensor: quantized.graph.name(quantized.signals[other].seen).into(),
         quantizers: quantized.quantizers(other).iter().map(quantizer).collect(),
-        rescaled: pair.factor.is_some(),
+        rescaled: pair.adjustment.factor.is_some(),
         ..Default::default()
     }
 }

@@ -3,7 +3,7 @@
 use super::Comparison;
 use super::measure::{store, take_real};
 use super::score::{Score, Scoring};
-use crate::align::{Pair, Sides, conform};
+use crate::align::{Adjustment, Pair, Sides};
 use crate::dump::{DeviceTap, Taps};
 use crate::error::Result;
 use crate::exec::Run;
@@ -84,10 +84,12 @@ fn is_faulty(layer: &Layer, hidden: usize) -> bool {
 
 impl Comparison {
     /// Where the float model has a tap's value. The reference for a constant is the quantized model itself.
-    fn reference_of(&self, tap: &DeviceTap) -> (ValueId, Scoring, Option<&Tensor>) {
-        tap.pair.map(|pair| &self.plan.layers[pair]).map_or((tap.root, Scoring::Numbers, None), |layer| {
-            (layer.values[0], layer.scoring, layer.factor.as_ref())
-        })
+    fn reference_of(&self, tap: &DeviceTap) -> (ValueId, Scoring, Adjustment) {
+        tap.pair
+            .map(|pair| &self.plan.layers[pair])
+            .map_or((tap.root, Scoring::Numbers, Adjustment::default()), |layer| {
+                (layer.values[0], layer.scoring, layer.adjustment.clone())
+            })
     }
 
     /// `device` and `device_own` for each tap, and the device's value of each output.
@@ -105,14 +107,14 @@ impl Comparison {
             Run::new(&float.graph, inputs, &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)))?;
         let (mut scores, mut outputs) = (Vec::new(), vec![None; device.output_taps.len()]);
         for (index, tap) in taps.iter().enumerate() {
-            let (value, scoring, factor) = self.reference_of(tap);
+            let (value, scoring, adjustment) = self.reference_of(tap);
             let own = tap.finish(
                 &quantized.graph,
                 own_run.take(tap.root).map_err(|error| error.within(&quantized.path))?,
             )?;
             let dumped = device.taps.read(tap, self.first_inference + sample, own.shape())?;
             let reference = take_real(float, &mut float_run, value)?;
-            let conformed = conform(dumped.clone(), &reference, factor)?;
+            let conformed = adjustment.apply(dumped.clone(), &reference)?;
             scores.extend([Score::of(&reference, &conformed, scoring)?, Score::of(&own, &dumped, scoring)?]);
             own_run.replace(tap.root, store(&quantized.graph, tap.root, tap.root_type, dumped)?);
             outputs

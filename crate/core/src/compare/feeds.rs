@@ -3,11 +3,27 @@
 use super::measure::store;
 use crate::data::fits;
 use crate::error::Result;
+use crate::graph::{Channels, Dim};
 use crate::model::Model;
 use crate::tensor::Tensor;
 
-/// For each input of the quantized model, the float input that it takes.
-pub struct Feeds(pub Vec<usize>);
+pub struct Feeds {
+    /// For each input of the quantized model, the float input that it takes.
+    pub sources: Vec<usize>,
+    /// Between models of different layouts, where each of those most likely wants its channels moved to.
+    moves: Option<Vec<Option<Channels>>>,
+}
+
+/// The order of its axes that fits. If it also fits as it is, the graphs decide.
+fn turned(tensor: Tensor, dims: &[Dim], likely: Option<Channels>) -> Result<Tensor> {
+    let rank = tensor.rank();
+    let mut orders = [likely, None, Some(Channels::Last), Some(Channels::First)]
+        .into_iter()
+        .map(|to| to.map_or_else(|| (0..rank).collect(), |to| to.order(rank)));
+    let fitting =
+        orders.find(|order| fits(dims, &Vec::from_iter(order.iter().map(|&axis| tensor.shape()[axis]))));
+    fitting.map_or(Ok(tensor.clone()), |order| tensor.transpose(&order))
+}
 
 impl Feeds {
     /// By name, and by order for the names that differ.
@@ -20,20 +36,31 @@ impl Feeds {
                 .position(|own| own == name)
                 .or_else(|| spare.next().filter(|_| own.len() == other.len()))
         };
-        other.iter().map(feed).collect::<Option<_>>().map(Feeds).ok_or_else(|| {
+        let sources: Vec<usize> = other.iter().map(feed).collect::<Option<_>>().ok_or_else(|| {
             invalid!(
                 "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
                 quantized.path,
                 float.path
             )
-        })
+        })?;
+        let moves = (float.graph.channels_last != quantized.graph.channels_last).then(|| {
+            let [own, other] = [float, quantized].map(|model| model.graph.channel_places());
+            let to = |(&input, &source): (&usize, &usize)| {
+                other[input].filter(|&to| own[float.graph.inputs[source]].is_some_and(|from| from != to))
+            };
+            quantized.graph.inputs.iter().zip(&sources).map(to).collect()
+        });
+        Ok(Feeds { sources, moves })
     }
 
     pub fn convert(&self, [float, quantized]: [&Model; 2], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let graph = &quantized.graph;
-        let convert = |(&input, &feed): (&usize, &usize)| {
-            let tensor = float.graph.decoded(float.graph.inputs[feed], inputs[feed].clone()).real()?;
+        let convert = |(index, (&input, &feed)): (usize, (&usize, &usize))| {
+            let mut tensor = float.graph.decoded(float.graph.inputs[feed], inputs[feed].clone()).real()?;
             let Some(declared) = &graph.values[input].declared else { return Ok(tensor) };
+            if let (Some(moves), Some(dims)) = (&self.moves, &declared.shape) {
+                tensor = turned(tensor, dims, moves[index])?;
+            }
             let takes_floats = declared.dtype.is_float() || graph.values[input].encoding.is_some();
             ensure!(
                 declared.shape.as_ref().is_none_or(|dims| fits(dims, tensor.shape()))
@@ -47,6 +74,6 @@ impl Feeds {
             );
             store(graph, input, declared.dtype, tensor)
         };
-        graph.inputs.iter().zip(&self.0).map(convert).collect()
+        graph.inputs.iter().zip(&self.sources).enumerate().map(convert).collect()
     }
 }

@@ -4,7 +4,7 @@
 use super::plan::Tap;
 use super::score::{Score, Scoring};
 use super::{Comparison, SampleScores};
-use crate::align::conform;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Run;
 use crate::graph::{Graph, ValueId};
@@ -65,11 +65,8 @@ impl Comparison {
 
         let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<Both> {
             let reference = take_real(float, float_run, tap.values[0])?;
-            let other = conform(
-                take_real(quantized, &mut other_run, tap.values[1])?,
-                &reference,
-                tap.factor.as_ref(),
-            )?;
+            let other =
+                tap.adjustment.apply(take_real(quantized, &mut other_run, tap.values[1])?, &reference)?;
             Ok((reference, other))
         };
         let mut scores = Vec::new();

@@ -99,7 +99,7 @@ impl Comparison {
         };
         let fed = feeds.convert(models.each_ref(), &inputs)?;
         let sides = [skeleton(0, inputs)?, skeleton(1, fed)?];
-        let plan = Plan::new(&sides, &feeds.0)?;
+        let plan = Plan::new(&sides, &feeds.sources)?;
         let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
         let inferences = match dump.as_ref().and_then(|dump| dump.inputs_matched) {
             Some(recorded) => (0, recorded),
@@ -161,21 +161,24 @@ impl Comparison {
         totals.samples.check_complete(self.samples())?;
         let (plan, float) = (&self.plan, &self.models[0].graph);
         let mut sums = totals.sums.iter();
-        let mut next =
-            |scoring: Scoring| sums.next().copied().unwrap_or_else(Score::unscored).metrics(scoring);
-        let layer = |(tap, layer): (&plan::Tap, &report::Layer)| report::Layer {
-            total: next(tap.scoring),
-            own: next(tap.scoring),
-            ..layer.clone()
+        let mut next = || sums.next().copied().unwrap_or_else(Score::unscored);
+        let layer = |(tap, layer): (&plan::Tap, &report::Layer)| {
+            let (total, own) = (next(), next());
+            report::Layer {
+                total: total.metrics(tap.scoring),
+                own: own.metrics(tap.scoring),
+                sample_mse: total.mse_range.map(report::Real),
+                sample_tae: total.tae_range.map(report::Real),
+                ..layer.clone()
+            }
         };
         let layers = plan.layers.iter().zip(&plan.layer_reports).map(layer).collect();
         let judged = plan.judged.iter().map(|judged| {
-            let total = next(judged.tap.scoring);
-            let parts = judged
-                .parts
-                .leaves
-                .iter()
-                .map(|&leaf| report::Part { tensor: float.name(leaf).into(), total: next(Scoring::Numbers) });
+            let total = next().metrics(judged.tap.scoring);
+            let parts = judged.parts.leaves.iter().map(|&leaf| report::Part {
+                tensor: float.name(leaf).into(),
+                total: next().metrics(Scoring::Numbers),
+            });
             report::Output::new(float.name(judged.tap.values[0]), total, parts.collect(), Vec::new())
         });
         let judged: Vec<report::Output> = judged.collect();
@@ -199,6 +202,7 @@ impl Comparison {
             samples: self.samples(),
             random_inputs: self.dataset.is_random(),
             data: self.dataset.reading.clone(),
+            arithmetic: self.models[1].lite.as_ref().map(|(_, note)| note.clone()),
             problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
             outputs: plan.outputs.iter().map(output).collect(),
             layers,

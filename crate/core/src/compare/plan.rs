@@ -3,11 +3,11 @@
 use super::describe;
 use super::parts::Parts;
 use super::score::{Score, Scoring};
-use crate::align::{self, Alignment, Pair, Sides, SignalId, Skeleton, Unpaired};
+use crate::align::{self, Adjustment, Alignment, Pair, Sides, SignalId, Skeleton, Unpaired};
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
 use crate::report;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::DType;
 use std::collections::{BTreeSet, HashMap};
 
 /// Two values that should be equal.
@@ -16,7 +16,7 @@ pub struct Tap {
     pub values: [ValueId; 2],
     /// How the float model holds its value.
     pub dtype: DType,
-    pub factor: Option<Tensor>,
+    pub adjustment: Adjustment,
     pub scoring: Scoring,
 }
 
@@ -58,7 +58,12 @@ fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
 
 fn tap(sides: &Sides, pair: &Pair, values: [ValueId; 2]) -> Tap {
     let dtype = sides[0].probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
-    Tap { values, dtype, factor: pair.factor.clone(), scoring: scoring_of(&sides[0], pair.signals[0]) }
+    Tap {
+        values,
+        dtype,
+        adjustment: pair.adjustment.clone(),
+        scoring: scoring_of(&sides[0], pair.signals[0]),
+    }
 }
 
 /// The last compared floats before a discrete signal.
@@ -145,12 +150,20 @@ impl Plan {
                 float.probe.facts[output].as_ref()?.dtype,
                 namesake.filter(|&other| quantized.probe.facts[other].is_some())?,
             );
-            return Some(Tap { values: [output, other], dtype, factor: None, scoring: Scoring::Numbers });
+            return Some(Tap {
+                values: [output, other],
+                dtype,
+                adjustment: Adjustment::default(),
+                scoring: Scoring::Numbers,
+            });
         };
         let pair = pairs.get(&signal)?;
         let carries = |other: &ValueId| quantized.signal_of[*other] == Some(pair.signals[1]);
         let other = namesake.filter(carries).or(quantized.graph.outputs.iter().copied().find(carries))?;
-        Some(Tap { factor: None, ..tap(sides, pair, [output, other]) })
+        Some(Tap {
+            adjustment: Adjustment { factor: None, ..pair.adjustment.clone() },
+            ..tap(sides, pair, [output, other])
+        })
     }
 
     fn judge(&mut self, float: &Skeleton, tap: Tap) -> usize {

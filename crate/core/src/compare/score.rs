@@ -30,6 +30,9 @@ pub struct Score {
     mse: f64,
     mpeir: f64,
     tae: f64,
+    /// The least and the greatest of any sample.
+    pub mse_range: [f64; 2],
+    pub tae_range: [f64; 2],
     non_finite: [f64; 2],
     /// Entries that agree, and entries in all.
     agreement: [f64; 2],
@@ -101,6 +104,8 @@ impl Score {
             mse: sums.error_energy / count as f64,
             mpeir: sums.peak_error / (sums.reference_max - sums.reference_min + 1e-6),
             tae: sums.absolute_error,
+            mse_range: [sums.error_energy / count as f64; 2],
+            tae_range: [sums.absolute_error; 2],
             ..Score::default()
         }
     }
@@ -134,6 +139,11 @@ impl Score {
     }
 
     pub fn merge(&mut self, other: &Score) {
+        for (own, new) in [(&mut self.mse_range, other.mse_range), (&mut self.tae_range, other.tae_range)] {
+            if other.samples > 0.0 {
+                *own = if self.samples > 0.0 { [own[0].min(new[0]), own[1].max(new[1])] } else { new };
+            }
+        }
         self.samples += other.samples;
         self.unscored += other.unscored;
         self.reference_energy += other.reference_energy;

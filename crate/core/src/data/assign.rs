@@ -1,6 +1,8 @@
 //! Which array feeds which input. The result is rows of arrays, one per input, each holding one or more samples.
 
 use super::array::Array;
+use super::decoders::Decoders;
+use super::hdf5::{self, is_hdf5};
 use super::input::{Input, list_names};
 use super::numpy::{NPY_MAGIC, Npz, open_npy};
 use super::purpose::DataFile;
@@ -15,6 +17,7 @@ enum Kind {
     Npy,
     Npz,
     Protobuf,
+    Hdf5,
     Raw,
     List,
 }
@@ -38,6 +41,7 @@ fn kind(file: &File) -> Option<Kind> {
         {
             Some(Kind::Npz)
         }
+        _ if is_hdf5(file) => Some(Kind::Hdf5),
         _ => named,
     }
 }
@@ -156,7 +160,12 @@ fn rows_of_single_arrays(files: &[&DataFile], inputs: &[Input]) -> Result<Vec<Ve
     longest.iter().enumerate().map(row).collect()
 }
 
-pub fn assign(files: &[DataFile], inputs: &[Input], find: Finder) -> Result<Vec<Vec<Array>>> {
+pub fn assign(
+    files: &[DataFile],
+    inputs: &[Input],
+    find: Finder,
+    decoders: &dyn Decoders,
+) -> Result<Vec<Vec<Array>>> {
     let mut files: Vec<&DataFile> = files.iter().collect();
     files.sort_by(|a, b| natord::compare(&a.file.path, &b.file.path));
     let kinds: Vec<Option<Kind>> = files.iter().map(|data| kind(&data.file)).collect();
@@ -174,13 +183,15 @@ pub fn assign(files: &[DataFile], inputs: &[Input], find: Finder) -> Result<Vec<
             .collect();
     } else if let Some(file) = of_kind(None).next() {
         return Err(invalid!(
-            "{}: it is not .npy, .npz, .pb, .raw, an input list, JPEG, PNG, CSV, JSON Lines or SQuAD JSON. Save the inputs in one of those forms.",
+            "{}: it is not .npy, .npz, .pb, .h5, .raw, an input list, JPEG, PNG, CSV, JSON Lines or SQuAD JSON. Save the inputs in one of those forms.",
             file.path
         ));
     }
     let (mut rows, mut singles) = (Vec::new(), Vec::new());
     for (data, kind) in files.into_iter().zip(kinds) {
-        if kind == Some(Kind::Npz) && data.input.is_none() {
+        if kind == Some(Kind::Hdf5) {
+            rows.extend(hdf5::open(&data.file, inputs, decoders)?);
+        } else if kind == Some(Kind::Npz) && data.input.is_none() {
             let archive = Npz::open(&data.file)?;
             rows.push(
                 keys_for(&archive, inputs, &data.file)?

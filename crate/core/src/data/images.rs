@@ -92,7 +92,9 @@ impl Samples for Images {
 
     fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
         let read = |file: &File| {
-            self.preprocessing.apply(file, &*self.decoders).map_err(|error| error.within(&file.path))
+            let pixels =
+                self.preprocessing.apply(file, &*self.decoders).map_err(|error| error.within(&file.path))?;
+            self.preprocessing.grid.as_ref().map_or(Ok(pixels.clone()), |grid| grid.quantize(&pixels))
         };
         let images = self.files[self.rows(index)].iter().map(read).collect::<Result<Vec<_>>>()?;
         // A last batch that is not full is filled with repeats.

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::graph::{Declared, Dim, Graph};
-use crate::tensor::{DType, Tensor, shape};
+use crate::tensor::{DType, Grid, Tensor, shape};
 
 #[derive(Clone)]
 pub struct Input {
@@ -10,6 +10,8 @@ pub struct Input {
     pub declared: Declared,
     /// The shape to assume where no file states one: the declared shape, or the user's.
     pub assumed: Option<Vec<Dim>>,
+    /// If it takes codes that stand for real numbers.
+    pub grid: Option<Grid>,
 }
 
 pub fn fits(dims: &[Dim], shape: &[usize]) -> bool {
@@ -26,7 +28,12 @@ pub fn inputs_of(graph: &Graph, shapes: &[String]) -> Result<Vec<Input>> {
     let input = |&value: &usize| {
         let declared =
             graph.values[value].declared.clone().unwrap_or(Declared { dtype: DType::F32, shape: None });
-        Input { name: graph.name(value).into(), assumed: declared.shape.clone(), declared }
+        Input {
+            name: graph.name(value).into(),
+            assumed: declared.shape.clone(),
+            grid: graph.static_grid(value, &[], declared.dtype),
+            declared,
+        }
     };
     let mut inputs: Vec<Input> = graph.inputs.iter().map(input).collect();
     for text in shapes {
@@ -64,11 +71,11 @@ pub fn inputs_of(graph: &Graph, shapes: &[String]) -> Result<Vec<Input>> {
 }
 
 impl Input {
-    /// Floats convert to floats and integers to integers. Anything else is likely the wrong file, or unnormalized data.
+    /// Floats convert to floats or codes, and integers to integers. Anything else is likely the wrong file, or unnormalized data.
     pub fn accept_type(&self, dtype: DType) -> Result<()> {
         let (name, wanted) = (&self.name, self.declared.dtype);
         ensure!(
-            dtype.is_float() == wanted.is_float() || dtype == DType::Bool,
+            dtype.is_float() == wanted.is_float() || dtype == DType::Bool || self.grid.is_some(),
             "it is {dtype}, but input \"{name}\" is {}. Save it as {wanted}, preprocessed as the model expects.",
             self.declared
         );
@@ -77,6 +84,9 @@ impl Input {
 
     pub fn convert(&self, tensor: Tensor) -> Result<Tensor> {
         let wanted = self.declared.dtype;
+        if let Some(grid) = self.grid.as_ref().filter(|_| tensor.dtype().is_float()) {
+            return grid.quantize(&tensor);
+        }
         if !wanted.is_float() && tensor.dtype() != wanted {
             let (low, high) = wanted.range();
             if let Some(value) =

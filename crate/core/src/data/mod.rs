@@ -4,9 +4,8 @@ mod array;
 mod assign;
 mod classes;
 mod decoders;
-
+mod hdf5;
 mod images;
-
 mod input;
 mod labels;
 mod named_files;
@@ -27,7 +26,8 @@ mod tokens;
 pub use array::Array;
 pub use assign::is_array;
 pub use classes::Classes;
-pub use decoders::{Decoders, Encode};
+pub use decoders::{Decoders, Encode, ReadArray};
+pub use hdf5::is_hdf5;
 
 pub use input::fits;
 pub use labels::Labels;

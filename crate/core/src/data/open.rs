@@ -76,10 +76,16 @@ impl<'a> Given<'a> {
         }
     }
 
-    fn arrays(&self, model: &Model, inputs: Vec<Input>, find: Finder) -> Result<Dataset> {
+    fn arrays(
+        &self,
+        model: &Model,
+        inputs: Vec<Input>,
+        find: Finder,
+        decoders: &dyn Decoders,
+    ) -> Result<Dataset> {
         let (files, names) =
             (self.all(Purpose::Arrays), Vec::from_iter(inputs.iter().map(|input| input.name.clone())));
-        let stored = Stored::open(&files, (&model.graph, inputs), self.options, find, None)?;
+        let stored = Stored::open(&files, (&model.graph, inputs), self.options, find, decoders)?;
         let paths = stored.paths();
         let labels = self.labels(&[Purpose::Labels], &paths, true).or_else(|| {
             let mut archives: Vec<&File> = files.iter().map(|data| &data.file).collect();
@@ -159,7 +165,7 @@ impl Dataset {
             return Err(invalid!("{}: {cause}.", data.file.path));
         }
         match kind {
-            Some(Purpose::Arrays) => given.arrays(model, inputs, find),
+            Some(Purpose::Arrays) => given.arrays(model, inputs, find, &*decoders),
             Some(Purpose::Image) => given.images(&inputs, decoders),
             _ => match given.one(&[Purpose::Table], "the texts")? {
                 Some(table) => given.texts(&table.file, &inputs, &*decoders),

@@ -1,5 +1,6 @@
 //! How the user wants the data read. Recipes store the options for images and text.
 
+use crate::import::lite::Arithmetic;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -100,6 +101,9 @@ pub struct DataOptions {
     pub images: ImageOptions,
     pub text: TextOptions,
     pub task: TaskKind,
+    /// How a TFLite or Circle model computes on it.
+    #[serde(default)]
+    pub arithmetic: Arithmetic,
 }
 
 impl DataOptions {

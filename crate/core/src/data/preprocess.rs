@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::graph::Dim;
 use crate::limits::{MAX_IMAGE_PIXELS, MAX_TABLE_BYTES};
 use crate::source::File;
-use crate::tensor::{DType, Tensor, allocate};
+use crate::tensor::{DType, Grid, Tensor, allocate};
 
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
@@ -33,6 +33,8 @@ pub struct Preprocessing {
     order: ChannelOrder,
     layout: ImageLayout,
     dtype: DType,
+    /// For an input that takes the codes of real pixels.
+    pub grid: Option<Grid>,
 }
 
 fn fixed(dim: &Dim) -> Option<usize> {
@@ -50,7 +52,10 @@ fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
 
 impl Preprocessing {
     pub fn new(input: &Input, options: &ImageOptions) -> Result<Preprocessing> {
-        let Input { name, declared, assumed } = input;
+        let Input { name, declared, assumed, grid } = input;
+        // By custom, unsigned codes are the pixels themselves.
+        let grid = grid.clone().filter(|grid| grid.code.is_signed() && grid.ties_away);
+        let dtype = if grid.is_some() { DType::F32 } else { declared.dtype };
         let misfit = |advice: &str| invalid!("input \"{name}\" is {declared}. {advice}.");
         let (batch, dims) = match assumed.as_deref() {
             Some([batch, dims @ ..]) if dims.len() == 3 => (Some(fixed(batch).unwrap_or(1).max(1)), dims),
@@ -90,7 +95,7 @@ impl Preprocessing {
         let (order, interpolation) =
             (options.channels.unwrap_or_default(), options.interpolation.unwrap_or_default());
         let (pixel_max, channels) =
-            normalization(options, count, order, declared.dtype).map_err(|error| misfit(&error.message))?;
+            normalization(options, count, order, dtype).map_err(|error| misfit(&error.message))?;
         Ok(Preprocessing {
             batch,
             resize,
@@ -100,7 +105,8 @@ impl Preprocessing {
             channels,
             order,
             layout,
-            dtype: declared.dtype,
+            dtype,
+            grid,
         })
     }
 

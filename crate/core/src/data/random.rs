@@ -46,7 +46,7 @@ impl RandomInput {
         let size = |(axis, dim): (usize, &Dim)| match (dim, axis, dims.len()) {
             (Dim::Fixed(size), ..) => *size,
             (_, 0, 2..) => 1,
-            (_, 1, 4) => 3,
+            (_, axis, 4) if axis == if graph.channels_last { 3 } else { 1 } => 3,
             (_, _, 4) => 224,
             _ => 32,
         };

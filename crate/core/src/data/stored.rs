@@ -5,7 +5,7 @@ use super::input::Input;
 use super::options::DataOptions;
 use super::raw::Finder;
 use super::split::Split;
-use super::{DataFile, Item, Samples, describe_span, numbered_items};
+use super::{DataFile, Decoders, Item, Samples, describe_span, numbered_items};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::source::last_part;
@@ -22,16 +22,15 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// `is_batched` says, if that is known, whether a dynamic first axis is a batch.
     pub fn open(
         files: &[DataFile],
         (graph, inputs): (&Graph, Vec<Input>),
         options: &DataOptions,
         find: Finder,
-        mut is_batched: Option<bool>,
+        decoders: &dyn Decoders,
     ) -> Result<Stored> {
-        let (mut splits, mut total) = (Vec::new(), 0usize);
-        for arrays in assign(files, &inputs, find)? {
+        let (mut splits, mut total, mut is_batched) = (Vec::new(), 0usize, None);
+        for arrays in assign(files, &inputs, find, decoders)? {
             let split = Split::new(arrays, &inputs, graph, options.whole, &mut is_batched)?;
             let first = total;
             total = total.saturating_add(split.samples);

@@ -66,7 +66,7 @@ fn feed_of(input: &Input) -> Feed {
 /// The fixed batch size and length that the inputs have, if any.
 fn fixed_sizes(inputs: &[Input]) -> Result<[Option<usize>; 2]> {
     let mut sizes = [None; 2];
-    for Input { name, declared, assumed } in inputs {
+    for Input { name, declared, assumed, .. } in inputs {
         ensure!(
             assumed.as_ref().is_none_or(|dims| dims.len() == 2),
             "input \"{name}\" is {declared}, but tokens need a batch and a length. Save the inputs as .npz."

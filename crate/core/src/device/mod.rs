@@ -63,13 +63,14 @@ pub struct Workload {
 impl Workload {
     pub fn new(program: Program, model: Model, float: Option<Model>, dataset: Dataset) -> Result<Workload> {
         let feeds = Feeds::new([float.as_ref().unwrap_or(&model), &model])?;
-        let taken = program.signature.as_ref().map_or(feeds.0.len(), |signature| signature.inputs.len());
+        let taken =
+            program.signature.as_ref().map_or(feeds.sources.len(), |signature| signature.inputs.len());
         ensure!(
-            taken == feeds.0.len(),
+            taken == feeds.sources.len(),
             "{} takes {taken} input(s), but {} takes {}. Give the two from the same export.",
             program.file.path,
             model.path,
-            feeds.0.len()
+            feeds.sources.len()
         );
         Ok(Workload { program, model, float, dataset, feeds })
     }

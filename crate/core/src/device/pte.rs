@@ -2,7 +2,7 @@
 
 use crate::dump::scalar_type;
 use crate::error::Result;
-use crate::flat::Table;
+use crate::flat::{Flat, Table};
 use crate::graph::{Declared, Dim, Graph, Value};
 use crate::limits::MAX_RANK;
 use crate::model::Model;
@@ -94,7 +94,8 @@ impl Signature {
             .filter(|body| &head[4..8] == b"ET12" && body.size() < 1 << 31)
             .ok_or_else(damaged)?
             .read_all()?;
-        let plan = Table::root(&bytes).and_then(|program| program.tables(1).next()).ok_or_else(damaged)?;
+        let flat = Flat::new(&bytes);
+        let plan = flat.root().and_then(|program| program.tables(1).next()).ok_or_else(damaged)?;
         let slots = |field: usize| {
             supported!(
                 plan.ints(field).count() <= MOST_SLOTS,
@@ -105,7 +106,7 @@ impl Signature {
                 .collect::<Result<Vec<_>>>()
         };
         let signature = Signature { inputs: slots(3)?, outputs: slots(4)? };
-        if signature.outputs.is_empty() { Err(damaged()) } else { Ok(signature) }
+        if flat.is_damaged() || signature.outputs.is_empty() { Err(damaged()) } else { Ok(signature) }
     }
 
     /// A model that has these inputs and computes nothing.

@@ -2,7 +2,7 @@
 
 use super::{Dump, Entry, Inference, Key};
 use crate::error::Result;
-use crate::flat::Table;
+use crate::flat::{Flat, Table};
 use crate::graph::Graph;
 use crate::import::torch::Provenance;
 use crate::limits::{MAX_RANK, MAX_TABLE_BYTES};
@@ -185,21 +185,19 @@ fn each_block(file: &File, mut visit: impl FnMut(Table) -> Result<()>) -> Result
     let bytes = file.read_all()?;
     let body =
         bytes.split_first_chunk().and_then(|(length, body)| body.get(..u32::from_le_bytes(*length) as usize));
-    let root = body.filter(|body| body.get(4..8) == Some(b"ED00")).and_then(Table::root);
-    let root =
-        root.ok_or_else(|| invalid!("it is cut short, or is not an ETDump. Pull it from the device again."))?;
-    // Tables may point at one another's bytes, so a small file could hold endless events.
-    let events = root
-        .tables(1)
-        .try_fold(0, |sum, block| Some(sum + block.tables(3).count()).filter(|&sum| sum <= bytes.len()));
-    ensure!(events.is_some(), "it is damaged");
+    let flat = Flat::new(body.filter(|body| body.get(4..8) == Some(b"ED00")).unwrap_or_default());
+    let root = flat
+        .root()
+        .ok_or_else(|| invalid!("it is cut short, or is not an ETDump. Pull it from the device again."))?;
     let mut blocks =
         root.tables(1).filter(|block| block.tables(3).any(|event| event.table(2).is_some())).peekable();
     ensure!(
         blocks.peek().is_some(),
         "it holds no tensors. Run the model with --dump_intermediate_outputs and a debug buffer."
     );
-    blocks.try_for_each(&mut visit)
+    blocks.try_for_each(&mut visit)?;
+    ensure!(!flat.is_damaged(), "it is damaged");
+    Ok(())
 }
 
 /// How much an ETDump holds.

@@ -2,7 +2,7 @@
 
 use super::{Dump, Entry, Inference, Key};
 use crate::archive::Archive;
-use crate::data::{Npz, is_array, open_npy};
+use crate::data::{Npz, is_array, is_hdf5, open_npy};
 use crate::error::Result;
 use crate::source::File;
 use indexmap::IndexMap;
@@ -50,7 +50,7 @@ pub fn unpacked(files: &[File]) -> Result<Vec<File>> {
 
 pub fn read(files: &[File]) -> Result<Dump> {
     let arrays: Vec<&File> =
-        files.iter().filter(|file| is_array(file) && !file.has_extension("pb")).collect();
+        files.iter().filter(|file| is_array(file) && !file.has_extension("pb") && !is_hdf5(file)).collect();
     let first = arrays.first().ok_or_else(|| {
         invalid!(
             "{}: it holds no .raw, .npy or .npz tensors, and no ETDump",

@@ -7,7 +7,7 @@ pub use run::Run;
 
 use crate::error::Result;
 use crate::graph::{Body, Graph, Node, ValueId};
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, Tensor};
 
 /// Runs one operator. Narrow floats are rounded here, at its outputs, and never inside its body.
 pub fn run_node(node: &Node, inputs: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
@@ -85,9 +85,7 @@ pub fn visit_real_values(
         if let Some(encoding) = encoding(value) {
             let (scale, zero) =
                 (run.take(encoding.scale)?, encoding.zero.map(|zero| run.take(zero)).transpose()?);
-            let layout = encoding.layout;
-            let grid =
-                Grid::new(tensor.shape(), tensor.dtype(), &scale, zero.as_ref(), layout.axis, layout.block)?;
+            let grid = encoding.layout.grid(tensor.shape(), tensor.dtype(), &scale, zero.as_ref())?;
             tensor = tensor.on_grid(grid, DType::F32);
         }
         visit(value, tensor.real()?)?;

@@ -24,6 +24,22 @@ pub struct Step {
     pub results: usize,
 }
 
+impl Body {
+    /// Empties the steps that lead to no result or operand.
+    pub fn pruned(mut self) -> Body {
+        let mut end = self.reads.len();
+        for step in self.steps.iter_mut().rev() {
+            let start = end - step.results;
+            if (start..end).all(|slot| self.reads[slot] == 0 && !self.operands.contains(&Some(slot))) {
+                step.arguments.drain(..).flatten().for_each(|slot| self.reads[slot] -= 1);
+                step.primitive = Primitive::Constant(Tensor::integers(&[]));
+            }
+            end = start;
+        }
+        self
+    }
+}
+
 pub struct BodyBuilder(RefCell<Body>);
 
 /// A tensor inside a body that is being built. Arithmetic on it adds steps.

@@ -2,10 +2,12 @@
 //! primitives in each operator's [`Body`], which the executor runs.
 
 mod body;
+mod channels;
 mod primitive;
 mod role;
 
 pub use body::{Body, BodyBuilder, Expr, Step};
+pub use channels::Channels;
 pub use primitive::*;
 pub use role::{Linear, Role, WeightLayout};
 
@@ -25,6 +27,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
+    /// Its convolutions and pooling take their channels on the last axis.
+    pub channels_last: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,6 +72,8 @@ pub struct Node {
     /// The float operator that it stands for: `Conv` for `QLinearConv`.
     pub kind: String,
     pub role: Role,
+    /// An activation is applied to the result.
+    pub activated: bool,
     /// The attributes, for people to read.
     pub attributes: String,
     /// Everything that the body reads, including what its subgraphs capture.
@@ -80,6 +86,28 @@ pub struct Node {
 }
 
 impl Node {
+    /// With no name or role, and with its inputs as its operands.
+    pub fn new(
+        op: &str,
+        inputs: Vec<Option<ValueId>>,
+        outputs: Vec<Option<ValueId>>,
+        body: Result<Body>,
+    ) -> Node {
+        let (name, attributes, operands) = (String::new(), String::new(), inputs.clone());
+        Node {
+            name,
+            op: op.into(),
+            kind: op.into(),
+            role: Role::Other,
+            activated: false,
+            attributes,
+            inputs,
+            operands,
+            outputs,
+            body,
+        }
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = ValueId> + '_ {
         self.inputs.iter().flatten().copied()
     }
@@ -96,6 +124,16 @@ impl Node {
     pub fn picks_rows(&self) -> bool {
         let mut steps = self.body.iter().flat_map(|body| &body.steps).filter(|_| self.op == "Gather");
         steps.any(|step| matches!(step.primitive, Primitive::Gather(Indexing::Slices { axis: 0 })))
+    }
+
+    /// The order of axes, if it is a Transpose that states one.
+    pub fn transposition(&self) -> Option<&[i64]> {
+        self.body.iter().filter(|_| self.kind == "Transpose").flat_map(|body| &body.steps).find_map(|step| {
+            match &step.primitive {
+                Primitive::Transpose(order) => order.as_deref(),
+                _ => None,
+            }
+        })
     }
 
     /// The first output.
@@ -147,7 +185,7 @@ impl Graph {
             Some(zero) => Some(self.constant(zero)?),
             None => None,
         };
-        Grid::new(shape, code, self.constant(scale)?, zero, layout.axis, layout.block).ok()
+        layout.grid(shape, code, self.constant(scale)?, zero).ok()
     }
 
     /// Reads integer codes as the real numbers that they stand for. Other tensors pass through.

@@ -2,7 +2,9 @@
 //! time (shapes, axes, pads) arrives as arguments, listed here with `?` where optional.
 
 use super::Graph;
-use crate::tensor::{DType, Tensor};
+use crate::error::Result;
+use crate::fixed::{self, Multiplier, Rounding};
+use crate::tensor::{DType, Grid, Tensor};
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -140,6 +142,10 @@ pub enum Primitive {
     },
     /// Splits each byte of the last axis into values of this type, low bits first.
     Unpack(DType),
+    /// integers, a count to divide by?
+    Rescale(Arc<Rescale>),
+    /// Of codes along the last axis, to codes of this type.
+    IntegerSoftmax(Arc<fixed::Softmax>, DType),
 
     /// condition, then the captures of each branch in turn
     If {
@@ -298,6 +304,8 @@ pub enum Edge {
     Constant,
     Repeat,
     Reflect,
+    /// Like `Reflect`, with the edge itself repeated.
+    Mirror,
     Wrap,
 }
 
@@ -336,15 +344,37 @@ pub enum Indexing {
     Coordinates { batch_axes: usize },
 }
 
+/// `clamp(((x + addend) << lift) × multiplier + zero)`. Each list has one entry, or one for each along `axis`.
+#[derive(Clone, Debug)]
+pub struct Rescale {
+    pub addends: Vec<i64>,
+    pub lift: u32,
+    pub multipliers: Vec<Multiplier>,
+    pub axis: i64,
+    pub rounding: Rounding,
+    pub zero: i64,
+    pub bounds: (i64, i64),
+    pub dtype: DType,
+}
+
 /// How several scales lie over a tensor. `block` is 0 for one scale per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GridLayout {
     pub axis: i64,
     pub block: usize,
+    pub ties_away: bool,
 }
 
 impl GridLayout {
     pub const fn along(axis: i64) -> GridLayout {
-        GridLayout { axis, block: 0 }
+        GridLayout::in_blocks(axis, 0)
+    }
+
+    pub const fn in_blocks(axis: i64, block: usize) -> GridLayout {
+        GridLayout { axis, block, ties_away: false }
+    }
+
+    pub fn grid(self, shape: &[usize], code: DType, scale: &Tensor, zero: Option<&Tensor>) -> Result<Grid> {
+        Ok(Grid { ties_away: self.ties_away, ..Grid::new(shape, code, scale, zero, self.axis, self.block)? })
     }
 }

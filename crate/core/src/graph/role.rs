@@ -52,13 +52,11 @@ pub struct Linear {
     pub bias_factor: f64,
     /// The result is the integer sums, to be scaled by the nodes that follow.
     pub accumulates: bool,
-    /// An activation is applied to the result.
-    pub activated: bool,
 }
 
 impl Linear {
     pub fn new(layout: WeightLayout) -> Linear {
-        Linear { layout, weight_factor: 1.0, bias_factor: 1.0, accumulates: false, activated: false }
+        Linear { layout, weight_factor: 1.0, bias_factor: 1.0, accumulates: false }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod encodings;
 mod formulas;
+pub mod lite;
 pub mod onnx;
 pub mod torch;
 
@@ -17,6 +18,8 @@ use serde::Serialize;
 pub enum Format {
     Onnx,
     Torch,
+    /// TFLite or Circle.
+    Lite,
 }
 
 /// What can be told of a model without reading its weights.
@@ -38,7 +41,13 @@ impl Summary {
 }
 
 fn named_format(file: &File) -> Option<Format> {
-    let extensions = [("onnx", Format::Onnx), ("pt2", Format::Torch), ("etrecord", Format::Torch)];
+    let extensions = [
+        ("onnx", Format::Onnx),
+        ("pt2", Format::Torch),
+        ("etrecord", Format::Torch),
+        ("tflite", Format::Lite),
+        ("circle", Format::Lite),
+    ];
     extensions.into_iter().find(|(extension, _)| file.has_extension(extension)).map(|(_, format)| format)
 }
 
@@ -46,6 +55,7 @@ fn named_format(file: &File) -> Option<Format> {
 pub fn format_of(file: &File) -> Option<Format> {
     match () {
         _ if Archive::is_one(file) => Some(Format::Torch),
+        _ if lite::looks_like_model(file) => Some(Format::Lite),
         _ => named_format(file).or(onnx::looks_like_model(file).then_some(Format::Onnx)),
     }
 }
@@ -57,6 +67,7 @@ pub fn summarize(file: &File) -> Option<Result<Summary>> {
         Format::Torch if !is_named && !torch::looks_like_model(file) => return None,
         Format::Torch => torch::summarize(file).map_err(|error| error.within(&file.path)),
         Format::Onnx => onnx::summarize(file),
+        Format::Lite => lite::summarize(file).map_err(|error| error.within(&file.path)),
     };
     Some(summary).filter(|summary| is_named || summary.is_ok())
 }

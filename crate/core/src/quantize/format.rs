@@ -95,7 +95,13 @@ impl Format {
     }
 
     pub fn fixed_grid(self, scale: f32, zero: i32) -> Grid {
-        Grid { code: self.code, granularity: Granularity::Tensor, scales: vec![scale], zeros: vec![zero] }
+        Grid {
+            code: self.code,
+            granularity: Granularity::Tensor,
+            scales: vec![scale],
+            zeros: vec![zero],
+            ties_away: false,
+        }
     }
 
     pub fn grid(self, range: Range) -> Grid {
@@ -138,5 +144,5 @@ pub fn bias_grid(bias: &Tensor, input_scale: f32, weight: &mut Grid) -> Result<G
         (Granularity::Channel { axis: bias.rank() - 1 }, values.len())
     };
     let scales = weight.scales.iter().cycle().take(count).map(|scale| scale * input_scale).collect();
-    Ok(Grid { code: DType::I32, granularity, scales, zeros: vec![0; count] })
+    Ok(Grid { code: DType::I32, granularity, scales, zeros: vec![0; count], ties_away: false })
 }

@@ -17,6 +17,7 @@ pub mod svg;
 pub mod task;
 pub mod text;
 pub mod view;
+pub mod visq;
 
 pub use real::Real;
 
@@ -39,6 +40,9 @@ plain_data! {
         pub random_inputs: bool,
         /// How the data was read.
         pub data: String,
+        /// How a quantized TFLite or Circle model computed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub arithmetic: Option<String>,
         /// What kept some layers from being compared.
         pub problems: Vec<String>,
         pub outputs: Vec<Output>,
@@ -140,6 +144,11 @@ plain_data! {
         pub rescaled: bool,
         pub total: Metrics,
         pub own: Metrics,
+        /// The least and the greatest of `total` in any one sample.
+        #[serde(default)]
+        pub sample_mse: [Real; 2],
+        #[serde(default)]
+        pub sample_tae: [Real; 2],
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub device: Option<Metrics>,
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -80,6 +80,7 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
         format!("{} against {reference}, on {} sample(s)", report.quantized_model, report.samples),
         format!("Data: {}", report.data),
     ]);
+    lines.extend(report.arithmetic.iter().map(|note| format!("Arithmetic: {note}.")));
     lines.extend(report.device_sentences());
     if report.random_inputs {
         lines.push("RANDOM INPUTS: errors on real data will differ. Give some with --data.".into());

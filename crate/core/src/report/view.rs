@@ -1,5 +1,6 @@
 //! How a report is looked at: which metric of which comparison, and how that turns into text and colour.
 
+use super::visq::{Bins, Visq, VisqMetric};
 use super::{Layer, Metrics, Real, Report};
 use crate::choice::Choice;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,13 @@ choices! {
         Mse = "mse",
         Mpeir = "mpeir",
         Tae = "tae",
+    }
+
+    pub enum Palette {
+        #[default]
+        Usual = "usual",
+        /// Nine equal steps.
+        Visq = "visq",
     }
 
     pub enum Against {
@@ -31,6 +39,7 @@ pub struct View {
     pub comparison: Against,
     /// With one, layers pass or fail in place of being shaded.
     pub threshold: Option<f64>,
+    pub palette: Palette,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,12 +49,12 @@ pub struct Paint {
     pub ink: &'static str,
 }
 
-const fn paint(fill: &'static str, ink: &'static str) -> Paint {
+pub(super) const fn paint(fill: &'static str, ink: &'static str) -> Paint {
     Paint { fill, ink }
 }
 
-const DARK: &str = "#1b1f27";
-const LIGHT: &str = "#ffffff";
+pub(super) const DARK: &str = "#1b1f27";
+pub(super) const LIGHT: &str = "#ffffff";
 /// From good to bad. They darken steadily, so the order holds without colour vision.
 const SHADES: [Paint; 5] = [
     paint("#e6f4f1", DARK),
@@ -146,6 +155,28 @@ pub struct Scale {
     pub view: View,
     /// Where one shade gives way to the next, from good to bad.
     steps: [f64; 4],
+    /// In their place, for visq's palette. Higher is worse in these.
+    bins: Option<Bins>,
+}
+
+/// visq's own range where it has one, and else that of the values.
+fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
+    let own = VisqMetric::from_key(metric.label())
+        .filter(|_| comparison == Against::Total || metric == Metric::Mpeir);
+    let errors = own.and_then(|metric| Visq::of(report, metric).ok()).filter(|visq| !visq.errors.is_empty());
+    errors.map_or_else(
+        || {
+            let values = report
+                .layers
+                .iter()
+                .filter_map(|layer| Some(-metric.merit(metric.of(comparison.of(layer)?).0)));
+            let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
+            Bins::even(
+                values.filter(|value| value.is_finite()).fold([f64::INFINITY, f64::NEG_INFINITY], widen),
+            )
+        },
+        |visq| visq.bins,
+    )
 }
 
 impl Scale {
@@ -166,7 +197,7 @@ impl Scale {
                 [3, 2, 1, 0].map(|below| format!("1e{}", top - below).parse().unwrap_or(1.0))
             }
         };
-        Scale { view, steps }
+        Scale { view, steps, bins: (view.palette == Palette::Visq).then(|| visq_bins(report, view)) }
     }
 
     pub fn title(&self) -> String {
@@ -184,6 +215,7 @@ impl Scale {
             _ if broken => (NOT_FINITE, f64::MIN),
             (Some(share), _) => (DISCRETE, 1e300 * (1.0 + share.nan_lowest().max(0.0))),
             (_, Some(passes)) => (if passes { PASS } else { FAIL }, merit),
+            _ if let Some(bins) = &self.bins => (bins.paint(-merit), merit),
             _ => (SHADES[self.steps.iter().filter(|&&step| merit < metric.merit(step)).count()], merit),
         };
         Reading { text: metric.format(metrics), rank: rank.clamp(f64::MIN, f64::MAX), paint, passes }
@@ -215,6 +247,9 @@ impl Scale {
                 (format!("pass {good} {}", number(limit)), PASS),
                 (format!("fail {bad} {}", number(limit)), FAIL),
             ],
+            None if let Some(bins) = &self.bins => {
+                bins.legend(-metric.merit(1.0)).into_iter().map(|entry| (entry.label, entry.paint)).collect()
+            }
             None => {
                 let bounds = self.steps.iter().map(|&step| format!("{good} {}", number(step)));
                 bounds.chain([format!("{bad} {}", number(self.steps[3]))]).zip(SHADES).collect()

@@ -32,6 +32,17 @@ pub struct Grid {
     pub scales: Vec<f32>,
     /// As many as `scales`.
     pub zeros: Vec<i32>,
+    /// A value halfway between two codes goes away from zero, and not to the even one.
+    pub ties_away: bool,
+}
+
+fn round_away(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), codes: &mut [i32]) {
+    let (low, high) = ((low - zero) as f32, (high - zero) as f32);
+    for (code, value) in codes.iter_mut().zip(values) {
+        let steps = (value / scale).max(low).min(high);
+        // Adding a whole half would carry the float just under it upwards.
+        *code = (steps + 0.5f32.next_down().copysign(steps)) as i32 + zero;
+    }
 }
 
 impl Grid {
@@ -81,7 +92,7 @@ impl Grid {
             );
             Granularity::Block { axis, size: block }
         };
-        Ok(Grid { code, granularity, scales, zeros })
+        Ok(Grid { code, granularity, scales, zeros, ties_away: false })
     }
 
     /// Calls `visit` with each run of consecutive values that share a scale, and that scale's index.
@@ -158,13 +169,8 @@ impl Grid {
             self.for_each_run(real.shape(), |run, index| {
                 for piece in values[run].chunks(wide.len()) {
                     let (wide, limits) = (&mut wide[..piece.len()], (low as i32, high as i32));
-                    quantscope_kernels::round_to_grid(
-                        piece,
-                        self.scales[index],
-                        self.zeros[index],
-                        limits,
-                        wide,
-                    );
+                    let round = if self.ties_away { round_away } else { quantscope_kernels::round_to_grid };
+                    round(piece, self.scales[index], self.zeros[index], limits, wide);
                     codes.extend(wide.iter().map(|code| code.convert::<Code>()));
                 }
             });
@@ -178,7 +184,7 @@ impl Grid {
         self.scales.iter().zip(&self.zeros).fold(
             (f64::INFINITY, f64::NEG_INFINITY),
             |range, (&scale, &zero)| {
-                let real = |code: i64| (code - i64::from(zero)) as f64 * f64::from(scale);
+                let real = |code: i64| (code as f64 - f64::from(zero)) * f64::from(scale);
                 (range.0.min(real(low)), range.1.max(real(high)))
             },
         )

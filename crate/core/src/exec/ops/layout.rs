@@ -135,6 +135,7 @@ pub fn fold_index(edge: Edge, index: i64, length: i64) -> Option<usize> {
     let folded = match edge {
         Edge::Constant => index,
         Edge::Repeat => index.clamp(0, length - 1),
+        Edge::Mirror => index.rem_euclid(2 * length).min((-1 - index).rem_euclid(2 * length)),
         Edge::Wrap => index.rem_euclid(length),
         Edge::Reflect => length - 1 - (index.rem_euclid((2 * length - 2).max(1)) - (length - 1)).abs(),
     };

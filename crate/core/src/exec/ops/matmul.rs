@@ -179,8 +179,13 @@ mod tests {
     fn eight_bit_sums_are_exact_where_floats_are_not() {
         // 4096 products of 255 × 127 cancel, leaving 1. The partial sums pass 2^24.
         let coded = |shape: &[usize], dtype: DType, codes: Vec<i64>| {
-            let grid =
-                Grid { code: dtype, granularity: Granularity::Tensor, scales: vec![0.1], zeros: vec![0] };
+            let grid = Grid {
+                code: dtype,
+                granularity: Granularity::Tensor,
+                scales: vec![0.1],
+                zeros: vec![0],
+                ties_away: false,
+            };
             Tensor::collect(dtype, shape, &codes).unwrap().on_grid(grid, DType::F32)
         };
         let a = coded(&[1, 4097], DType::U8, [vec![1], vec![255; 4096]].concat());

@@ -6,6 +6,7 @@ mod detection;
 mod einsum;
 mod elementwise;
 mod index;
+mod integer;
 mod layout;
 mod matmul;
 mod pool;
@@ -145,6 +146,8 @@ pub fn apply(primitive: &Primitive, arguments: Vec<Option<Tensor>>) -> Result<Ve
             quantize::dequantize(next.real()?, &next.real()?, next.optional()?, layout, real)
         }
         Primitive::Unpack(dtype) => quantize::unpack(&next.real()?, dtype),
+        Primitive::Rescale(ref options) => integer::rescale(options, &next.real()?, next.optional()?),
+        Primitive::IntegerSoftmax(ref kernel, dtype) => integer::softmax(kernel, next.real()?, dtype),
 
         Primitive::If { ref then, ref otherwise } => {
             return control::branch(&next.real()?, then, otherwise, next.rest()?);

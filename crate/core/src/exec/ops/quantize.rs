@@ -1,7 +1,7 @@
 use crate::error::Result;
 use crate::graph::GridLayout;
 use crate::source::File;
-use crate::tensor::{ByteOrder, DType, Grid, Tensor};
+use crate::tensor::{ByteOrder, DType, Tensor};
 
 pub fn quantize(
     input: Tensor,
@@ -11,7 +11,7 @@ pub fn quantize(
     code: Option<DType>,
 ) -> Result<Tensor> {
     let code = code.or(zero.as_ref().map(Tensor::dtype)).unwrap_or(DType::U8);
-    Grid::new(input.shape(), code, scale, zero.as_ref(), layout.axis, layout.block)?.quantize(&input)
+    layout.grid(input.shape(), code, scale, zero.as_ref())?.quantize(&input)
 }
 
 /// Gives a coded tensor, which is decoded only if its reader needs floats.
@@ -27,7 +27,7 @@ pub fn dequantize(
     if let Some(zero) = &zero {
         ensure!(zero.dtype() == code, "its zero point is {}, but its input is {code}", zero.dtype());
     }
-    let grid = Grid::new(codes.shape(), code, scale, zero.as_ref(), layout.axis, layout.block)?;
+    let grid = layout.grid(codes.shape(), code, scale, zero.as_ref())?;
     Ok(codes.on_grid(grid, real))
 }
 

@@ -214,6 +214,7 @@ impl Builder<'_> {
             .iter()
             .filter(|input| names_in(&input.arg).is_empty() && input.arg.get("as_none").is_none());
         let node = Node {
+            activated: false,
             outputs: outputs.collect::<Result<_>>()?,
             name: json.name.clone().unwrap_or_default(),
             op: json.op().into(),

@@ -30,9 +30,6 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             let parameters = (parameter(0, "activation_alpha")?, parameter(1, "activation_beta")?);
             op.kind = &fused["Fused".len()..];
             let sum = lower_float(op)?[0].plus(op.optional(3));
-            if let Role::Linear(linear) = op.role.get() {
-                op.role.set(Role::Linear(Linear { activated: op.text("activation")?.is_some(), ..linear }));
-            }
             activate(op, sum, parameters)?
         }
         _ => return Ok(None),

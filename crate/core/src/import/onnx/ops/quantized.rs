@@ -111,7 +111,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
                 op.dtype("precision")?.is_none_or(|precision| precision == DType::F32),
                 "its precision is not supported"
             );
-            let layout = GridLayout { axis: op.int("axis", 1)?, block: op.size("block_size", 0)? };
+            let layout = GridLayout::in_blocks(op.int("axis", 1)?, op.size("block_size", 0)?);
             let (scale, zero, dtype) = (op.input(1)?, op.optional(2), op.dtype("output_dtype")?);
             become_float(op, op.kind, vec![(0, Some(x))]);
             if op.kind == "QuantizeLinear" {
@@ -177,7 +177,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
                 op.stored_input(0).is_some_and(|table| table.dtype().bits() == 4),
                 "only int4 and uint4 tables are supported"
             );
-            let layout = GridLayout { axis: op.int("quantize_axis", 1)?, block: op.size("block_size", 128)? };
+            let layout = GridLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
             let (table, indices) = (decode(op, x, op.input(2)?, op.optional(3), layout), op.input(1)?);
             become_float(op, "Gather", vec![(0, Some(table)), (1, Some(indices))]);
             op.role.set(Role::Move);
@@ -248,7 +248,7 @@ fn matmul_n_bits<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         by_row(bytes).apply(Primitive::Unpack(code), &[]).slice(1, 0, length as i64)
     };
     let (codes, scales, layout) =
-        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), GridLayout { axis: 1, block });
+        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), GridLayout::in_blocks(1, block));
     let weight = match op.optional(3) {
         None => {
             decode(op, codes, scales, Some(op.body.scalar(code, f64::from(1 << (code.bits() - 1)))), layout)

@@ -1,0 +1,41 @@
+//! Layers with float inputs and integer weights. Their kernels quantize each input as it comes.
+
+use super::Op;
+use crate::graph::{Compare, Expr, GridLayout, Primitive, Reduce, Unary};
+use crate::import::lite::Arithmetic;
+use crate::tensor::DType;
+
+fn nearest_int8<'a>(op: &Op<'a>, x: Expr<'a>) -> Expr<'a> {
+    let layout = GridLayout { ties_away: true, ..GridLayout::along(0) };
+    x.apply(Primitive::Quantize { layout, code: Some(DType::I8) }, &[op.body.scalar(DType::F32, 1.0)])
+        .cast(DType::F32)
+}
+
+/// The input's codes less their zero point, and their scale. The values along `axes` share one. `None` if it is no such layer.
+pub fn quantized_input<'a>(
+    op: &Op<'a>,
+    x: Expr<'a>,
+    axes: &[i64],
+    is_asymmetric: bool,
+) -> Option<(Expr<'a>, Expr<'a>)> {
+    let [input, weight] = [op.operand(0).ok()?, op.operand(1).ok()?].map(|operand| operand.info);
+    if op.arithmetic != Some(Arithmetic::Integer)
+        || input.dtype != DType::F32
+        || weight.grid.is_none()
+        || weight.dtype.bits() > 8
+    {
+        return None;
+    }
+    let axes = op.body.integers(axes);
+    let unless_zero =
+        |value: Expr<'a>, then: f64| value.compare(Compare::Equal, 0.0).select(value.literal(then), value);
+    if !is_asymmetric {
+        let range = unless_zero(x.unary(Unary::Abs).reduce(Reduce::Max, axes), 127.0);
+        return Some((nearest_int8(op, x * (range.literal(127.0) / range)), range / 127.0));
+    }
+    let low = x.reduce(Reduce::Min, axes).clamp(f64::NEG_INFINITY, 0.0).cast(DType::F64);
+    let high = x.reduce(Reduce::Max, axes).clamp(0.0, f64::INFINITY).cast(DType::F64);
+    let exact_scale = unless_zero((high - low) / 255.0, 1.0);
+    let (zero, scale) = (nearest_int8(op, (low / exact_scale + 128.0) * -1.0), exact_scale.cast(DType::F32));
+    Some((nearest_int8(op, zero + x * (scale.literal(1.0) / scale)) - zero, scale))
+}
