@@ -110,10 +110,14 @@ test("the bridge compares and quantizes as the command does", async ({ page }) =
   await page.goto(await serve());
   await page.getByLabel("Compute on the bridge").check();
   await give(page, fault("healthy"));
-  expect(await pageReport(page)).toEqual(terminalReport(fault("healthy")));
+  expect(await pageReport(page)).toEqual(terminalReport(fault("healthy"), "diagnose"));
   await page.getByRole("button", { name: "and settings" }).click();
   const posted = page.waitForRequest("**/api/quantize");
   await page.getByRole("button", { name: "Quantize" }).click();
   await posted;
   await expect(page.getByRole("button", { name: "Download model" })).toBeVisible();
+  const searched = page.waitForRequest("**/api/fix");
+  await page.getByRole("button", { name: /^Fix to/ }).click();
+  await searched;
+  await expect(page.getByRole("region", { name: "Findings" })).toContainText(/The target of \d+ dB is met/);
 });

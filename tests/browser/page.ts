@@ -12,6 +12,7 @@ export function fault(name: string): string[] {
 
 export async function reaches(page: Page, state: string) {
   await expect(page.locator("body")).toHaveAttribute("data-state", state);
+  if (state !== "running") await expect(page.locator("body")).toHaveAttribute("data-harm", "done");
 }
 
 export async function give(page: Page, files, state = "done") {
@@ -29,10 +30,10 @@ export async function pageReport(page: Page) {
   return JSON.parse(await exported(page, "JSON"));
 }
 
-export function terminalReport([float, quantized, data]: string[]) {
+export function terminalReport([float, quantized, data]: string[], command = "compare") {
   const folder = mkdtempSync(join(tmpdir(), "quantscope-"));
   const path = join(folder, "report.json");
-  execFileSync(join(ROOT, "target/release/quantscope"), ["compare", float, quantized, "--data", data, "--json", path]);
+  execFileSync(join(ROOT, "target/release/quantscope"), [command, float, quantized, "--data", data, "--json", path]);
   const report = JSON.parse(readFileSync(path, "utf8"));
   rmSync(folder, { recursive: true });
   return report;

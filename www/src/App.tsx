@@ -3,31 +3,14 @@ import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { usePairing } from "./bridge/pairing";
 import type { Report } from "./engine/builds";
 import { loadEngine } from "./engine/load";
-import type { Progress } from "./engine/pool";
 import { fromDemo, fromDrop, fromInput } from "./files/gather";
 import { BridgeBar } from "./panels/BridgeBar";
 import { Files } from "./panels/Files";
 import { Results } from "./panels/Results";
+import { Running } from "./panels/Running";
 import { VisqResults } from "./panels/VisqResults";
 import { SettingsForm } from "./settings/SettingsForm";
-import { useSession, type Status } from "./session";
-
-function describe({ command, done, samples, isOnBridge }: Progress): string {
-  if (command === "run" && samples === 0) return "Preparing the device…";
-  const doing = { compare: "Comparing", quantize: "Calibrating", run: "Running on the device" }[command];
-  return `${doing}${isOnBridge && command !== "run" ? " on the bridge" : ""}: ${done} of ${samples} samples`;
-}
-
-function Running({ status, cancel }: { status: Status & { state: "running" }; cancel: () => void }): VNode {
-  const { progress } = status;
-  return (
-    <div class="running" role="status">
-      <progress aria-label="Samples done" max={progress?.samples} value={progress?.samples ? progress.done : undefined} />
-      <span>{progress ? describe(progress) : "Reading the models…"}</span>
-      <button onClick={cancel}>Cancel</button>
-    </div>
-  );
-}
+import { useSession } from "./session";
 
 function subjectOf({ quantized_model, float_model, weights_unseen, device }: Report): string {
   return `${quantized_model}${weights_unseen ? "" : ` against ${float_model}`}${device ? `, with ${device.dump}` : ""}`;
@@ -47,6 +30,7 @@ export function App(): VNode {
 
   useLayoutEffect(() => {
     document.body.dataset.state = status.state;
+    document.body.dataset.harm = status.state === "running" || result?.diagnosing ? "running" : "done";
   }, [status]);
 
   useEffect(() => {
@@ -107,14 +91,14 @@ export function App(): VNode {
               <p>Inputs may be .npy, .npz, .pb, .h5, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
               {pickers}
             </div>
-            {status.state === "running" && <Running status={status} cancel={session.cancel} />}
+            {status.state === "running" && !result && <Running progress={status.progress} cancel={session.cancel} />}
             {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
             {entries.length > 0 && <Files session={session} />}
           </div>
           {entries.length > 0 && <SettingsForm session={session} />}
         </section>
       )}
-      {result && (result.visq ? <VisqResults result={result} files={result.visq} /> : <Results result={result} />)}
+      {result && (result.visq ? <VisqResults result={result} files={result.visq} /> : <Results key={result.key} {...{ result, session }} />)}
     </div>
   );
 }

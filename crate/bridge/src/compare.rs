@@ -6,28 +6,48 @@ use anyhow::{Result, bail, ensure};
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::DataOptions;
 
+use quantscope_core::diagnose::{USUAL_SAMPLES, diagnose};
+use quantscope_core::lab::{Lab, Pool};
 use quantscope_core::model::Model;
 use quantscope_core::quantize::with_encodings;
 use quantscope_core::source::File;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Models {
     /// The float model: ONNX, TFLite, Circle or .pt2. Without it, the reference is the quantized model with its activations unrounded
     #[arg(value_name = "FLOAT")]
-    first: PathBuf,
+    pub first: PathBuf,
     /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
     #[arg(value_name = "QUANTIZED")]
     second: Option<PathBuf>,
-    /// A device's dump: a folder, a zip or an .npz. May be repeated
-    #[arg(long, value_name = "PATH")]
-    dump: Vec<PathBuf>,
+
     /// AIMET's encodings for the float model, in place of a quantized one
     #[arg(long, value_name = "FILE")]
     encodings: Option<PathBuf>,
     #[command(flatten)]
     arithmetic: ArithmeticArgument,
+}
+
+#[derive(clap::Args)]
+pub struct Diagnosing {
+    /// How many samples harm is measured on, evenly spread
+    #[arg(long, value_name = "N", default_value_t = USUAL_SAMPLES)]
+    harm_samples: NonZeroUsize,
+    #[command(flatten)]
+    comparing: Arguments,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    models: Models,
+    /// A device's dump: a folder, a zip or an .npz. May be repeated
+    #[arg(long, value_name = "PATH")]
+    dump: Vec<PathBuf>,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -54,8 +74,8 @@ fn dump_files(path: &Path) -> Result<Vec<File>> {
     paths.iter().map(|path| if is_report(path) { files::peek(path) } else { files::open(path) }).collect()
 }
 
-impl Arguments {
-    fn models(&self) -> Result<[Model; 2]> {
+impl Models {
+    pub fn load(&self, has_dump: bool) -> Result<[Model; 2]> {
         Ok(match (&self.second, &self.encodings) {
             (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
                 [self.arithmetic.load(&self.first)?, self.arithmetic.load(second)?]
@@ -68,7 +88,7 @@ impl Arguments {
             (None, None) => {
                 let quantized = self.arithmetic.load(&self.first)?;
                 ensure!(
-                    quantized.rounds_activations() || !self.dump.is_empty(),
+                    quantized.rounds_activations() || has_dump,
                     "{}: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump.",
                     quantized.path
                 );
@@ -81,12 +101,22 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (Arguments { data, task, .. }, models) = (arguments, arguments.models()?);
+fn open(arguments: &Arguments) -> Result<Arc<Lab>> {
+    let (Arguments { data, task, .. }, models) =
+        (arguments, arguments.models.load(!arguments.dump.is_empty())?);
     let dumped = arguments.dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat();
     let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
     let comparison =
         Comparison::open(models, &dumped, data.files(&data.data, task.files()?)?, &options, dataset)?;
     arguments.report.check()?;
-    arguments.report.present(&comparison, &arguments.threads)
+    Ok(Lab::comparing(comparison))
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    arguments.report.present(&arguments.threads.run(&open(arguments)?, Pool::compare)?)
+}
+
+pub fn run_diagnosis(&Diagnosing { harm_samples, ref comparing }: &Diagnosing) -> Result<ExitCode> {
+    let task = async move |pool: &Pool| diagnose(pool, pool.compare().await?, harm_samples).await;
+    comparing.report.present(&comparing.threads.run(&open(comparing)?, task)?)
 }

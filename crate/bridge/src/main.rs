@@ -6,6 +6,7 @@ mod compare;
 mod decoders;
 mod device;
 mod files;
+mod fix;
 mod progress;
 mod quantize;
 mod reporting;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 
 /// Finds where a quantized neural network loses accuracy.
 ///
-/// Exit status: 0 done, 1 a gate was missed, 2 bad input or usage, 130 interrupted.
+/// Exit status: 0 done, 1 a gate or target was missed, 2 bad input or usage, 130 interrupted.
 #[derive(Parser)]
 #[command(version, args_override_self = true)]
 struct Arguments {
@@ -36,6 +37,10 @@ struct Arguments {
 enum Command {
     /// Compare a float model with its quantized twin, layer by layer
     Compare(Box<compare::Arguments>),
+    /// Compare, rank every quantizer by its harm, and name the faults
+    Diagnose(Box<compare::Diagnosing>),
+    /// Search for the cheapest way to quantize that meets a target
+    Fix(Box<fix::Arguments>),
     /// Quantize a float model, and compare the result with it
     Quantize(Box<quantize::Arguments>),
     /// Run one model and save its tensors
@@ -62,6 +67,8 @@ fn main() -> ExitCode {
     _ = stop::on_signals();
     let outcome = match Arguments::parse().command {
         Command::Compare(arguments) => compare::run(&arguments),
+        Command::Diagnose(arguments) => compare::run_diagnosis(&arguments),
+        Command::Fix(arguments) => fix::run(&arguments),
         Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Device(arguments) => device::command::run(&arguments),

@@ -6,12 +6,15 @@ use crate::threads::Threads;
 use anyhow::{Result, ensure};
 use quantscope_core::choice::Choice;
 use quantscope_core::compare::Comparison;
-use quantscope_core::data::{DataOptions, TaskKind};
+use quantscope_core::data::{DataOptions, Dataset, TaskKind};
+use quantscope_core::lab::{Lab, Pool};
+use quantscope_core::model::Model;
 use quantscope_core::quantize::{Quantized, Quantizer, Source};
 use quantscope_core::recipe::{Calibration, Fusion, Override, Placement, Recipe, Scheme};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -71,6 +74,21 @@ struct RecipeArguments {
     /// Leave embedding tables in float
     #[arg(long)]
     float_embeddings: bool,
+    /// Quantize masks too, and outputs that join unlike ranges
+    #[arg(long)]
+    quantize_all: bool,
+    /// Leave room in the ranges for samples that go further than those seen
+    #[arg(long)]
+    headroom: bool,
+    /// Cut the constants that mask a softmax's scores to this size
+    #[arg(long, value_name = "SIZE")]
+    mask_size: Option<f32>,
+    /// Give channels like ranges, by moving factors between neighbouring layers
+    #[arg(long)]
+    equalize: bool,
+    /// Take the mean of each weight's error out through its bias
+    #[arg(long)]
+    correct_bias: bool,
     /// Give nodes another scheme. NODES is a name, a pattern with * and ?, or op:TYPE. May be repeated, and the last wins
     #[arg(long = "override", value_name = "NODES=SCHEME", value_parser = parse_override)]
     overrides: Vec<Override>,
@@ -120,6 +138,11 @@ impl RecipeArguments {
             percentile: self.percentile.unwrap_or(saved.percentile),
             calibration_samples: self.calibration_samples.map(usize::from).or(saved.calibration_samples),
             float_embeddings: self.float_embeddings || saved.float_embeddings,
+            headroom: self.headroom || saved.headroom,
+            quantize_all: self.quantize_all || saved.quantize_all,
+            mask_size: self.mask_size.or(saved.mask_size),
+            equalize: self.equalize || saved.equalize,
+            correct_bias: self.correct_bias || saved.correct_bias,
             overrides: saved.overrides.iter().chain(&self.overrides).cloned().chain(excluded).collect(),
             pin_dims: [&saved.pin_dims[..], &self.pin_dim].concat(),
             pin_inputs: [&saved.pin_inputs[..], &self.pin_input].concat(),
@@ -152,18 +175,32 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     files::check_writable(written.into_iter().chain(arguments.report.paths()))?;
     arguments.report.check()?;
 
-    let location = external.file_name().unwrap_or_default().to_string_lossy();
-    let Quantized { encoded, mut summary } =
-        threads.quantize(Quantizer::new(&source, &recipe, calibration)?, &location)?;
-    encoded.external.iter().try_for_each(|weights| files::write(&external, weights))?;
-    files::write(output, &encoded.model)?;
-    if let Some(path) = &arguments.recipe.save_recipe {
-        files::write(path, recipe.to_json()?)?;
-    }
+    let (lab, location) =
+        (Lab::quantizing(Quantizer::new(&source, &recipe, calibration)?), name_of(&external));
+    let mut made = threads.run(&lab, async move |pool| pool.quantize(&recipe, &location).await)?;
+    drop(lab);
+    made.summary.held_out = !test_data.is_empty();
+    let comparison = save(made, (output, arguments.recipe.save_recipe.as_deref()), source.model, scoring)?;
+    arguments.report.present(&threads.run(&comparison, Pool::compare)?)
+}
 
-    summary.held_out = !test_data.is_empty();
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// Writes a model and perhaps its recipe, and sets it beside the float one.
+pub fn save(
+    Quantized { encoded, summary }: Quantized,
+    (output, recipe): (&Path, Option<&Path>),
+    float: Model,
+    data: Dataset,
+) -> Result<Arc<Lab>> {
+    encoded
+        .external
+        .iter()
+        .try_for_each(|weights| files::write(&output.with_added_extension("data"), weights))?;
+    files::write(output, &encoded.model)?;
+    recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
     let quantized = encoded.load(&output.to_string_lossy())?;
-    arguments
-        .report
-        .present(&Comparison::new(source.model, quantized, scoring, None)?.describing(Some(summary)), threads)
+    Ok(Lab::comparing(Comparison::new(float, quantized, data, None)?.describing(Some(summary))))
 }

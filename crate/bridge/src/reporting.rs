@@ -2,13 +2,11 @@
 
 use crate::choice::{finite, one_of};
 use crate::files;
-use crate::threads::Threads;
 use anyhow::{Result, bail};
-use quantscope_core::compare::Comparison;
-use quantscope_core::report;
 use quantscope_core::report::scene::Scene;
 use quantscope_core::report::text::printable;
 use quantscope_core::report::view::{Against, Metric, Palette, Scale, View, short};
+use quantscope_core::report::{self, Report};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,7 +29,7 @@ pub struct ReportArguments {
     /// The metric to rank and colour by
     #[arg(long, default_value = "sqnr_db", value_parser = one_of::<Metric>())]
     metric: Metric,
-    /// What a layer adds, or all error up to it, simulated or on the device [default: own; with a dump, device, or device_own if the backend is at fault]
+    /// What a layer adds, or all error up to it, simulated or on the device; or its harm [default: harm if there is any, else own; with a dump, device, or device_own if the backend is at fault]
     #[arg(long, value_parser = one_of::<Against>())]
     comparison: Option<Against>,
     /// Mark each layer pass or fail on that metric. Without a value: SQNR 10, cosine 0.95, MSE 0.001
@@ -69,23 +67,26 @@ impl ReportArguments {
         files::check_writable(self.paths())
     }
 
-    pub fn present(&self, comparison: &Comparison, threads: &Threads) -> Result<ExitCode> {
-        let report = threads.report(comparison)?;
-        let comparison = self.comparison.unwrap_or(Against::first_for(&report));
+    pub fn present(&self, report: &Report) -> Result<ExitCode> {
+        let comparison = self.comparison.unwrap_or(Against::first_for(report));
         if !report.comparisons().contains(&comparison) {
-            bail!("that comparison needs a dump. Give one with --dump.");
+            bail!(if comparison == Against::Harm {
+                "harm is found by quantscope diagnose."
+            } else {
+                "that comparison needs a dump. Give one with --dump."
+            });
         }
-        let scale = Scale::new(&report, View { comparison, ..self.view()? });
+        let scale = Scale::new(report, View { comparison, ..self.view()? });
         // A closed pipe must not stop the files from being written.
-        _ = std::io::stdout().write_all(report::text::render(&report, &scale, self.top).as_bytes());
+        _ = std::io::stdout().write_all(report::text::render(report, &scale, self.top).as_bytes());
         if let Some(path) = &self.json {
             files::write(path, report.to_json()?)?;
         }
         if let Some(path) = &self.csv {
-            files::write(path, report::csv::render(&report, &scale)?)?;
+            files::write(path, report::csv::render(report, &scale)?)?;
         }
         if let Some(path) = &self.svg {
-            files::write(path, report::svg::render(&report, &Scene::lay_out(&report.graph)?, &scale))?;
+            files::write(path, report::svg::render(report, &Scene::lay_out(&report.graph)?, &scale))?;
         }
         if !report.problems.is_empty() {
             bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));

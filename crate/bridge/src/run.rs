@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let path = |sample: usize| arguments.out.join(format!("{sample}.npz"));
     files::check_writable((0..dataset.count).map(path).filter(|path| path.exists()))?;
 
-    arguments.threads.for_each_sample(dataset.count, |sample| {
+    arguments.threads.for_each_sample("Running", dataset.count, |sample| {
         files::write_arrays(&path(sample), |add| {
             let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
                 add(graph.name(value), &tensor)

@@ -3,13 +3,11 @@
 use crate::progress::Progress;
 use crate::stop;
 use anyhow::Result;
-use quantscope_core::compare::{Comparison, Totals};
-use quantscope_core::quantize::{Quantized, Quantizer, Statistics};
-use quantscope_core::report::Report;
+use quantscope_core::lab::{Job, Lab, Next, Pool};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, mpsc};
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub struct Threads {
@@ -19,46 +17,39 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn report(&self, comparison: &Comparison) -> Result<Report> {
-        let mut totals = Totals::default();
-        self.merge_samples(
-            comparison.samples(),
-            |sample| Ok(comparison.measure(sample)?),
-            |sample, scores| totals.add(sample, scores),
-        )?;
-        Ok(comparison.report(&totals)?)
-    }
-
-    pub fn quantize(&self, quantizer: Quantizer, external_location: &str) -> Result<Quantized> {
-        let mut statistics = Statistics::default();
-        self.merge_samples(
-            quantizer.samples(),
-            |sample| Ok(quantizer.observe(sample)?),
-            |sample, seen| statistics.add(sample, seen),
-        )?;
-        Ok(quantizer.finish(&statistics, external_location)?)
-    }
-
-    /// Measures samples at once, and merges their results one at a time.
-    fn merge_samples<T>(
+    /// Carries a task out, round by round.
+    pub fn run<T: 'static>(
         &self,
-        count: usize,
-        measure: impl Fn(usize) -> Result<T> + Sync,
-        merge: impl FnMut(usize, T) + Send,
-    ) -> Result<()> {
-        let merge = Mutex::new(merge);
-        self.for_each_sample(count, |sample| {
-            let result = measure(sample)?;
-            merge.lock().unwrap_or_else(PoisonError::into_inner)(sample, result);
-            Ok(())
-        })
+        lab: &Arc<Lab>,
+        task: impl AsyncFnOnce(&Pool) -> quantscope_core::Result<T> + 'static,
+    ) -> Result<T> {
+        let mut job = Job::new(lab.clone(), task);
+        loop {
+            let order = match job.proceed()? {
+                Next::Round(order) => *order,
+                Next::Done(result) => return Ok(result),
+            };
+            let (doing, count, ready) = (order.doing.clone(), order.samples, lab.begin(order)?);
+            let (sender, outcomes) = mpsc::sync_channel(0);
+            let measure = move |index: usize| Ok(sender.send((index, lab.measure(&ready, index)?))?);
+            std::thread::scope(|scope| {
+                let measuring = scope.spawn(move || self.for_each_sample(&doing, count, measure));
+                outcomes.into_iter().for_each(|(index, outcome)| job.add(index, outcome));
+                measuring.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })?;
+        }
     }
 
     /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.
-    pub fn for_each_sample(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    pub fn for_each_sample(
+        &self,
+        doing: &str,
+        count: usize,
+        work: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<()> {
         let threads =
             self.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from).min(count);
-        let progress = Progress::new(count)?;
+        let progress = Progress::new(doing, count)?;
         let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let worker = || {
             while let Some(sample) =

@@ -6,6 +6,7 @@ use crate::threads::Threads;
 use anyhow::{Result, ensure};
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::{DataOptions, Purpose, TaskKind};
+use quantscope_core::lab::{Lab, Pool};
 use quantscope_core::report::text::printable;
 use quantscope_core::report::visq::{Visq, VisqMetric, outline};
 use std::path::PathBuf;
@@ -71,7 +72,7 @@ fn write_all(arguments: &Arguments) -> Result<()> {
         outputs.iter().flat_map(|(path, _)| [path.clone()].into_iter().chain(dot_of(path))),
     )?;
 
-    let report = arguments.threads.report(&comparison)?;
+    let report = arguments.threads.run(&Lab::comparing(comparison), Pool::compare)?;
     ensure!(report.problems.is_empty(), "{}", report.problems.join("\n"));
     let results =
         outputs.iter().map(|(_, metric)| Visq::of(&report, *metric)).collect::<Result<Vec<_>, _>>()?;

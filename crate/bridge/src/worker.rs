@@ -19,7 +19,7 @@ static IS_WORKER: AtomicBool = AtomicBool::new(false);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    Progress { done: u64, samples: u64 },
+    Progress { doing: String, done: u64, samples: u64 },
     Answer(serde_json::Value),
     Error(String),
 }

@@ -4,13 +4,15 @@ use crate::compare::Comparison;
 use crate::data::{DataFile, DataOptions, Dataset, Decoders};
 use crate::device::{Program, Workload};
 use crate::error::Result;
+use crate::fix::{self, Goal, Original};
 use crate::import::onnx::Neighbours;
 use crate::intake::{self, FileRole};
+use crate::lab::Lab;
 use crate::model::Model;
 use crate::quantize::{Quantizer, Source, with_encodings};
 use crate::recipe::Recipe;
 use crate::report::visq::{Visq, outline};
-use crate::report::{Quantization, Report};
+use crate::report::{Quantization, Report, Tool};
 use crate::source::File;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -105,6 +107,28 @@ impl Given {
     pub fn quantizer(&self, recipe: &Recipe) -> Result<Quantizer> {
         let (source, [options, _]) = (self.source(recipe)?, recipe.divide(self.options.clone()));
         Quantizer::new(&source, recipe, self.open_data(&source.model, &self.data(), &options)?)
+    }
+
+    /// For [`fix::fix`].
+    pub fn to_fix(&self, goal: &Goal, made: Option<&Quantization>) -> Result<(Arc<Lab>, Recipe)> {
+        let DataOptions { images, text, task, .. } = self.options.clone();
+        let recipe =
+            Recipe { images, text, task, ..made.map_or_else(Recipe::default, |made| made.recipe.clone()) };
+        self.with_role(FileRole::Float).try_for_each(|float| goal.check(float))?;
+        let [float, quantized] = self.models(made)?;
+        let original = if goal.tool == Tool::Quantscope && !float.is_unrounded {
+            drop(float);
+            Original::Editable(Box::new(self.source(&recipe)?))
+        } else {
+            Original::Other(Box::new(float))
+        };
+        let options = DataOptions { skip: 0, ..self.options.clone() };
+        fix::open(
+            (original, quantized),
+            (recipe, &options),
+            |model, options| self.open_data(model, &self.data(), options),
+            None,
+        )
     }
 
     /// A report with nothing but the model's graph, and visq's files for that.

@@ -4,6 +4,7 @@ use crate::data::{DataFile, Purpose, is_hdf5};
 use crate::device::is_pte;
 use crate::dump::{self, Manifest};
 use crate::import::{Format, Summary, format_of, summarize};
+use crate::report::Tool;
 use crate::report::visq::Visq;
 use crate::source::File;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,7 @@ pub struct Identified {
     pub description: String,
     /// For a model.
     pub format: Option<Format>,
+    pub tools: Vec<Tool>,
     /// Why a file that is meant as a model cannot be read as one.
     pub problem: Option<String>,
     /// What a model's weights take in memory.
@@ -156,6 +158,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
             role,
             description: description.into(),
             format: None,
+            tools: Vec::new(),
             problem: None,
             weight_bytes: 0.0,
             medium: None,
@@ -169,6 +172,7 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                 let description = format!("{precision} {}, {} nodes", summary.kind, summary.nodes);
                 Identified {
                     format: format_of(file),
+                    tools: Tool::all_for(file),
                     weight_bytes: summary.weight_bytes as f64,
                     ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)
                 }
@@ -190,4 +194,16 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         }
     };
     files.iter().enumerate().map(identify).collect()
+}
+
+impl Tool {
+    /// Those that can take a repair of this float model, the usual one first.
+    pub fn all_for(float: &File) -> Vec<Tool> {
+        match format_of(float).unwrap_or(Format::Onnx) {
+            Format::Onnx => vec![Tool::Quantscope, Tool::Onnxruntime, Tool::Aimet, Tool::Tflite],
+            Format::Lite if float.head().contains("CIR0") => vec![Tool::One],
+            Format::Lite => vec![Tool::Tflite, Tool::One],
+            Format::Torch => vec![Tool::Executorch],
+        }
+    }
 }

@@ -10,6 +10,7 @@ use crate::import::{Format, format_of};
 use crate::source::{File, last_part};
 use std::collections::BTreeMap;
 
+#[derive(Clone)]
 pub struct Model {
     /// As the user gave it, for messages.
     pub path: String,

@@ -34,7 +34,7 @@ choices! {
     pub enum Calibration {
         #[default]
         MinMax = "min-max",
-        MovingAverage = "moving-average",
+         MovingAverage = "moving-average",
         Percentile = "percentile",
         Mse = "mse",
     }
@@ -57,6 +57,20 @@ pub struct Override {
     pub scheme: Scheme,
 }
 
+/// A choice for one layer of the prepared model. It wins over any override.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+#[serde(deny_unknown_fields)]
+pub struct LayerChoice {
+    /// The exact name of a tensor that the layer makes.
+    pub tensor: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheme: Option<Scheme>,
+    /// The scheme whose activations its result is like, if not its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Scheme>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
 #[serde(default, deny_unknown_fields)]
@@ -73,6 +87,15 @@ pub struct Recipe {
     /// Calibrates on the first so many, and scores on the others.
     pub calibration_samples: Option<usize>,
     pub float_embeddings: bool,
+    /// Masks, and outputs that join unlike ranges, get grids too.
+    pub quantize_all: bool,
+    /// Ranges leave room for samples that go further than those seen.
+    pub headroom: bool,
+    /// The constants that mask a softmax's scores are cut to this size.
+    pub mask_size: Option<f32>,
+    pub equalize: bool,
+    pub correct_bias: bool,
+    pub layers: Vec<LayerChoice>,
     /// Later ones win.
     pub overrides: Vec<Override>,
     /// Each like `batch=1`.
@@ -97,6 +120,12 @@ impl Default for Recipe {
             percentile: 99.99,
             calibration_samples: None,
             float_embeddings: false,
+            quantize_all: false,
+            headroom: false,
+            mask_size: None,
+            equalize: false,
+            correct_bias: false,
+            layers: Vec::new(),
             overrides: Vec::new(),
             pin_dims: Vec::new(),
             pin_inputs: Vec::new(),
@@ -108,6 +137,19 @@ impl Default for Recipe {
 }
 
 impl Scheme {
+    /// Of activations and of weights.
+    pub fn bits(self) -> [u32; 2] {
+        match self {
+            Scheme::A8W8 | Scheme::Int8 => [8, 8],
+            Scheme::A16W8 => [16, 8],
+            Scheme::A16W16 | Scheme::Fp16 => [16, 16],
+            Scheme::A16W4 => [16, 4],
+            Scheme::W8 => [32, 8],
+            Scheme::W4 => [32, 4],
+            Scheme::Float => [32, 32],
+        }
+    }
+
     pub fn needs_calibration(self) -> bool {
         matches!(self, Scheme::A8W8 | Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 | Scheme::Int8)
     }
@@ -151,6 +193,10 @@ impl Recipe {
             "the block size is {block_size}, but must be a power of two from 16 to 4096"
         );
         ensure!(self.calibration_samples != Some(0), "the number of calibration samples must be at least 1");
+        ensure!(
+            self.mask_size.is_none_or(|size| size >= 1.0),
+            "the size of a mask's constant must be at least 1"
+        );
         Ok(())
     }
 
@@ -164,6 +210,12 @@ impl Recipe {
     }
 
     pub fn needs_calibration(&self) -> bool {
-        self.overrides.iter().map(|rule| rule.scheme).chain([self.scheme]).any(Scheme::needs_calibration)
+        let chosen = self.layers.iter().flat_map(|layer| layer.scheme);
+        self.overrides
+            .iter()
+            .map(|rule| rule.scheme)
+            .chain(chosen)
+            .chain([self.scheme])
+            .any(Scheme::needs_calibration)
     }
 }

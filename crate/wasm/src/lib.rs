@@ -1,4 +1,4 @@
-//! The core, for browsers. [`job`] and [`quantize`] run in workers; [`viewer`] and its canvas run on the main thread.
+//! The core, for browsers. [`job`] runs in workers; [`viewer`] and its canvas run on the main thread.
 
 mod canvas;
 mod decoders;
@@ -6,7 +6,7 @@ mod files;
 mod given;
 mod job;
 mod paint;
-mod quantize;
+mod recipe;
 mod viewer;
 
 use serde::Serialize;

@@ -5,7 +5,7 @@ use crate::{from_js, to_js};
 use quantscope_core::report::scene::Scene;
 use quantscope_core::report::view::{Against, LegendEntry, Metric, Reading, Scale, View};
 use quantscope_core::report::visq::{Visq, VisqMetric};
-use quantscope_core::report::{self, Metrics, Report};
+use quantscope_core::report::{self, Finding, Fix, FixStep, Harm, Metrics, Report};
 use serde::Serialize;
 use std::rc::Rc;
 use tsify::Tsify;
@@ -18,6 +18,8 @@ struct Readings {
     legend: Vec<LegendEntry>,
     layers: Vec<LayerReadings>,
     weights: Vec<Reading>,
+    /// Of the worst part of the outputs.
+    harm: Vec<Reading>,
 }
 
 #[derive(Serialize, Tsify)]
@@ -26,6 +28,7 @@ struct LayerReadings {
     own: Reading,
     device: Reading,
     device_own: Reading,
+    harm: Reading,
 }
 
 /// For each node of the graph.
@@ -78,6 +81,13 @@ impl Viewer {
         })
     }
 
+    /// For a later report of the same graph.
+    #[wasm_bindgen(js_name = setReport)]
+    pub fn set_report(&mut self, report: &str) -> Result<(), JsError> {
+        self.report = Report::from_json(report)?;
+        Ok(())
+    }
+
     /// Draws on `canvas` from now on. A click calls `on_select` with the node's index in the report's graph.
     pub fn attach(
         &mut self,
@@ -99,15 +109,20 @@ impl Viewer {
         self.colours = self.scale.read_graph(report);
         self.recolour();
         let scales = Against::ALL.map(|comparison| Scale::new(report, View { comparison, ..view }));
+        let read_harm = |harm: &Harm| {
+            let reading = scales[Against::Harm as usize].read(&Metrics::of_sqnr(harm.worst_sqnr_db));
+            Reading { text: format!("{}{}", if harm.exact { "" } else { "~" }, reading.text), ..reading }
+        };
         to_js(&Readings {
+            harm: report.harm.iter().flatten().map(read_harm).collect(),
             legend: self.scale.legend(report),
             layers: report
                 .layers
                 .iter()
                 .map(|layer| {
-                    let [total, own, device, device_own] =
+                    let [total, own, device, device_own, harm] =
                         scales.each_ref().map(|scale| scale.read_layer(layer));
-                    LayerReadings { total, own, device, device_own }
+                    LayerReadings { total, own, device, device_own, harm }
                 })
                 .collect(),
             weights: report.weights.iter().map(|weight| self.scale.read(&weight.total)).collect(),
@@ -141,12 +156,10 @@ impl Viewer {
         #[wasm_bindgen(unchecked_param_type = "Metrics")] metrics: JsValue,
     ) -> Result<JsValue, JsError> {
         let metrics: Metrics = from_js(metrics)?;
+        let comparison =
+            Some(self.scale.view.comparison).filter(|&own| own != Against::Harm).unwrap_or_default();
         to_js(&Metric::ALL.map(|metric| {
-            Scale::new(
-                &self.report,
-                View { metric, comparison: self.scale.view.comparison, ..View::default() },
-            )
-            .read(&metrics)
+            Scale::new(&self.report, View { metric, comparison, ..View::default() }).read(&metrics)
         }))
     }
 
@@ -160,6 +173,40 @@ impl Viewer {
     #[wasm_bindgen(js_name = deviceSentences)]
     pub fn device_sentences(&self) -> Vec<String> {
         self.report.device_sentences()
+    }
+
+    /// How the harm is shared out.
+    #[wasm_bindgen(js_name = harmSentences)]
+    pub fn harm_sentences(&self) -> Vec<String> {
+        self.report.harm_sentences()
+    }
+
+    #[wasm_bindgen(js_name = findingSentences)]
+    pub fn finding_sentences(&self, index: usize) -> Vec<String> {
+        self.report.findings.iter().flatten().nth(index).map_or(Vec::new(), Finding::sentences)
+    }
+
+    /// Whether the target was met, and what else there is to know.
+    #[wasm_bindgen(js_name = fixSentences)]
+    pub fn fix_sentences(&self) -> Vec<String> {
+        self.report.fix.iter().flat_map(Fix::sentences).collect()
+    }
+
+    #[wasm_bindgen(js_name = stepTable, unchecked_return_type = "TextTable")]
+    pub fn step_table(
+        &self,
+        title: String,
+        #[wasm_bindgen(unchecked_param_type = "FixStep[]")] steps: JsValue,
+    ) -> Result<JsValue, JsError> {
+        to_js(&FixStep::table(title, &from_js::<Vec<FixStep>>(steps)?))
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "Quality")]
+    pub fn quality(
+        &self,
+        #[wasm_bindgen(unchecked_param_type = "TaskMetric | undefined")] metric: JsValue,
+    ) -> Result<JsValue, JsError> {
+        to_js(&self.report.quality(from_js(metric)?))
     }
 
     #[wasm_bindgen(js_name = firstComparison, unchecked_return_type = "Against")]

@@ -1,5 +1,5 @@
-import type { Quantization, Recipe } from "../engine/builds";
-import type { Compared, Made, Progress, Request } from "../engine/pool";
+import type { Fix, Goal, Quantization, Recipe } from "../engine/builds";
+import type { Command, Compared, Fixed, Made, Progress, Request } from "../engine/pool";
 import { addressOf, isOwn, type Link } from "./link";
 
 export interface Bridge {
@@ -15,7 +15,7 @@ export interface DeviceChoice {
   outputs_only: boolean;
 }
 
-type Message = { progress: Omit<Progress, "command"> } | { error: string } | { answer: number[] };
+type Message = { progress: Progress } | { error: string } | { answer: number[] };
 
 const LOST = "The connection to the bridge was lost. See whether `quantscope serve` is still running.";
 
@@ -50,7 +50,7 @@ export async function connect(link: Link, version: string): Promise<Bridge> {
 }
 
 /** Lines of JSON come first. The last gives the sizes of the results, whose bytes follow it. */
-async function results(response: Response, onProgress: (progress: Omit<Progress, "command">) => void): Promise<Blob[]> {
+async function results(response: Response, onProgress: (progress: Progress) => void): Promise<Blob[]> {
   let [pending, last]: [Uint8Array, Message | undefined] = [new Uint8Array(), undefined];
   const rest = response.body?.pipeThrough(
     new TransformStream<Uint8Array, Uint8Array>({
@@ -81,16 +81,16 @@ async function results(response: Response, onProgress: (progress: Omit<Progress,
   return end.answer.map((each) => bytes.slice(offset, (offset += each)));
 }
 
-async function job(bridge: Bridge, command: Progress["command"], { entries, options, onProgress, signal }: Request, order: object): Promise<Blob[]> {
+async function job(bridge: Bridge, command: Command, { entries, options, onProgress, signal }: Request, order: object): Promise<Blob[]> {
   // A list may name files that have no role of their own.
-  const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || command === "compare"));
+  const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || command === "compare" || command === "diagnose"));
   const files = sent.map(({ path, role, blob }) => ({ path, role, size: blob.size }));
   const body = new Blob([`${JSON.stringify({ ...order, options, files })}\n`, ...sent.map(({ blob }) => blob)]);
   if (body.size > bridge.most_bytes) {
     const [size, limit] = [body.size, bridge.most_bytes].map((bytes) => Math.ceil(bytes / 1e6));
     throw new Error(`The files take ${size} MB, past the bridge's limit of ${limit} MB. Start it with a higher --max-upload.`);
   }
-  return results(await call(bridge.link, command, { method: "POST", body, signal }), (progress) => onProgress({ ...progress, command, isOnBridge: true }));
+  return results(await call(bridge.link, command, { method: "POST", body, signal }), (progress) => onProgress({ ...progress, isOnBridge: command !== "run" }));
 }
 
 /** Returns the dump, as a zip. */
@@ -98,12 +98,25 @@ export async function runOn(bridge: Bridge, request: Request, choice: DeviceChoi
   return new Blob(await job(bridge, "run", request, { ...choice, made }));
 }
 
-export async function compareOn(bridge: Bridge, request: Request, made: Quantization | undefined): Promise<Compared> {
-  const [json = "", scene = ""] = await Promise.all((await job(bridge, "compare", request, { made })).map((blob) => blob.text()));
-  return { json, scene: JSON.parse(scene) };
+export async function diagnoseOn(bridge: Bridge, request: Request, made: Quantization | undefined, onCompared: (compared: Compared) => void): Promise<string> {
+  const texts = async (command: Command): Promise<string[]> => Promise.all((await job(bridge, command, request, { made })).map((blob) => blob.text()));
+  const [json = "", scene = ""] = await texts("compare");
+  onCompared({ json, scene: JSON.parse(scene) });
+  return (await texts("diagnose"))[0] ?? json;
+}
+
+async function madeOf([summary, blob = new Blob(), weights]: Blob[]): Promise<Made> {
+  return { summary: JSON.parse((await summary?.text()) ?? "") as Quantization, blob, weights };
 }
 
 export async function quantizeOn(bridge: Bridge, request: Request, recipe: Recipe, weights_name: string): Promise<Made> {
-  const [summary, blob = new Blob(), weights] = await job(bridge, "quantize", request, { recipe, weights_name });
-  return { summary: JSON.parse((await summary?.text()) ?? "") as Quantization, blob, weights };
+  return madeOf(await job(bridge, "quantize", request, { recipe, weights_name }));
+}
+
+export async function fixOn(bridge: Bridge, request: Request, goal: Goal, made: Quantization | undefined, weights_name: string): Promise<Fixed> {
+  const [first, ...rest] = await job(bridge, "fix", request, { goal, made, weights_name });
+  const fix = JSON.parse((await first?.text()) ?? "") as Fix;
+  if (goal.tool === "quantscope") return { fix, made: await madeOf(rest) };
+  const [ending = "", text = ""] = await Promise.all(rest.map((blob) => blob.text()));
+  return { fix, exported: [ending, text] };
 }

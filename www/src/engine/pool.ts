@@ -1,4 +1,4 @@
-import type { Compiled, DataOptions, Quantization, Recipe, Visq } from "./builds";
+import type { Compiled, DataOptions, Fix, Goal, Product, Quantization, Recipe, Visq, Work } from "./builds";
 import { has, isModel, type Entry } from "../files/entries";
 import { loadDecoders } from "./load";
 import { Crash, withWorkers, type Remote } from "./remote";
@@ -9,8 +9,10 @@ const GIB = 2 ** 30;
 const MOST_WEIGHT_BYTES = 3 * GIB;
 const MOST_WORKERS = 8;
 
+export type Command = "compare" | "diagnose" | "quantize" | "fix" | "run";
+
 export interface Progress {
-  command: "compare" | "quantize" | "run";
+  doing: string;
   done: number;
   samples: number;
   isOnBridge?: boolean;
@@ -28,9 +30,16 @@ export interface Made {
   summary: Quantization;
 }
 
+export interface Fixed {
+  fix: Fix;
+  /** One of these two: a model, or the ending and the text of a file for another quantizer. */
+  made?: Made;
+  exported?: [string, string];
+}
+
 /** A job that the tab has no room for. */
 export class TooLarge extends Error {
-  constructor(message: string, readonly command: Progress["command"]) {
+  constructor(message: string, readonly command: Command) {
     super(message);
   }
 }
@@ -44,13 +53,8 @@ export interface Request {
   signal: AbortSignal;
 }
 
-interface Steps<T> {
-  command: Progress["command"];
-  /** Returns the number of samples. */
-  prepare: (worker: Remote, compiled: Compiled, task: Task) => Promise<number>;
-  /** `measured` settles once every result has been sent to the lead, which handles its calls in order. */
-  conclude: (lead: Remote, measured: Promise<void>) => Promise<T>;
-}
+/** Takes the lead's task through all of its rounds. `meanwhile` is called as each one starts. */
+type Drive = (meanwhile?: () => void) => Promise<Product>;
 
 const taskOf = (entries: Entry[], options: DataOptions): Task => ({ files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role), options });
 
@@ -61,7 +65,27 @@ function poolSize(weightBytes: number): number {
   return Math.max(1, Math.min(navigator.hardwareConcurrency, MOST_WORKERS, fitting));
 }
 
-async function shareOut<T>({ entries, options, onProgress, signal, ...request }: Request, { command, prepare, conclude }: Steps<T>): Promise<T> {
+/** The lead handles its calls in order, so it has every outcome before it is asked what comes next. */
+function shareRound(lead: Remote, workers: Promise<Remote | undefined>[], order: { doing: string; samples: number }, onProgress: Request["onProgress"]): Promise<void> {
+  const progress = { doing: order.doing, done: 0, samples: order.samples };
+  onProgress({ ...progress });
+  return new Promise((resolve, reject) => {
+    let next = 0;
+    const work = async (worker?: Remote): Promise<void> => {
+      if (next < progress.samples) await worker?.call("begin", order);
+      while (worker && next < progress.samples) {
+        const index = next++;
+        lead.call("add", index, await worker.call("measure", index)).catch(reject);
+        onProgress({ ...progress, done: ++progress.done });
+      }
+      if (progress.done === progress.samples) resolve();
+    };
+    for (const worker of workers) worker.then(work).catch(reject);
+  });
+}
+
+async function shareOut<T>({ entries, options, onProgress, signal, ...request }: Request, work: Work, conclude: (drive: Drive, lead: Remote) => Promise<T>): Promise<T> {
+  const command = Object.keys(work)[0] as Command;
   const models = entries.filter(isModel);
   const names = models.map(({ path }) => path).join(" and ");
   const weightBytes = models.reduce((sum, model) => sum + model.weight_bytes, 0);
@@ -77,24 +101,15 @@ async function shareOut<T>({ entries, options, onProgress, signal, ...request }:
     const lead = spawn();
     const helpers = Array.from({ length: poolSize(weightBytes) - 1 }, spawn);
     // The lead reports any fault in the files. A helper that cannot start just takes no samples.
-    const joining = helpers.map((helper) => prepare(helper, compiled, task).then(() => helper, () => undefined));
-    const samples = await prepare(lead, compiled, task);
-    const progress = { command, done: 0, samples };
-    onProgress({ ...progress });
-
-    const measured = new Promise<void>((resolve, reject) => {
-      let next = 0;
-      const work = async (worker?: Remote): Promise<void> => {
-        while (worker && next < samples) {
-          const sample = next++;
-          lead.call("add", sample, await worker.call("measure", sample)).catch(reject);
-          onProgress({ ...progress, done: ++progress.done });
-        }
-        if (progress.done === samples) resolve();
-      };
-      for (const worker of [Promise.resolve(lead), ...joining]) worker.then(work).catch(reject);
-    });
-    return conclude(lead, measured);
+    const joining = helpers.map((helper) => helper.call("prepare", compiled, task, work).then(() => helper, () => undefined));
+    await lead.call("prepare", compiled, task, work);
+    return conclude(async (meanwhile) => {
+      for (let next = await lead.call("proceed"); ; next = await lead.call("proceed")) {
+        if ("done" in next) return next.done;
+        meanwhile?.();
+        await shareRound(lead, [Promise.resolve(lead), ...joining], next.round, onProgress);
+      }
+    }, lead);
   }).catch((error: unknown) => {
     if (error instanceof Error && error.message.includes("too large for a browser tab")) throw new TooLarge(error.message, command);
     if (!(error instanceof Crash)) throw error;
@@ -102,14 +117,14 @@ async function shareOut<T>({ entries, options, onProgress, signal, ...request }:
   });
 }
 
-export function compare(request: Request, made: Quantization | undefined): Promise<Compared> {
-  return shareOut(request, {
-    command: "compare",
-    prepare: (worker, compiled, task) => worker.call("prepareToCompare", compiled, task, made),
-    async conclude(lead, measured) {
-      const [scene] = await Promise.all([lead.call("scene"), measured]);
-      return { json: await lead.call("report"), scene };
-    },
+/** `onCompared` gets the layers' scores. The same workers then go on to the diagnosis, whose report is returned. */
+export function diagnose(request: Request, made: Quantization | undefined, onCompared: (compared: Compared) => void): Promise<string> {
+  return shareOut(request, { compare: { made } }, async (drive, lead) => {
+    let layout: Promise<unknown> | undefined;
+    const { report: json = "" } = await drive(() => void (layout ??= lead.call("scene")).catch(() => undefined));
+    onCompared({ json, scene: await layout });
+    await lead.call("diagnose", json);
+    return (await drive()).report ?? json;
   });
 }
 
@@ -117,10 +132,19 @@ export function openVisq({ compiled, entries, options, signal }: Request): Promi
   return withWorkers(signal, (spawn) => spawn().call("visq", compiled, taskOf(entries, options)));
 }
 
+function madeOf({ model, summary }: Product): Made {
+  if (!model || !summary) throw new Error("No model was made.");
+  return { blob: new Blob([model]), summary };
+}
+
 export function quantize(request: Request, recipe: Recipe): Promise<Made> {
-  return shareOut(request, {
-    command: "quantize",
-    prepare: (worker, compiled, task) => worker.call("prepareToQuantize", compiled, task, recipe),
-    conclude: (lead, measured) => measured.then(() => lead.call("model")),
+  return shareOut(request, { quantize: { recipe } }, (drive) => drive().then(madeOf));
+}
+
+export function fix(request: Request, goal: Goal, made: Quantization | undefined): Promise<Fixed> {
+  return shareOut(request, { fix: { goal, made } }, async (drive) => {
+    const product = await drive();
+    if (!product.fix) throw new Error("The search gave no result.");
+    return product.export ? { fix: product.fix, exported: product.export } : { fix: product.fix, made: madeOf(product) };
   });
 }

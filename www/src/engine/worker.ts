@@ -1,5 +1,5 @@
 import { start, type Api, type Compiled } from "./builds";
-import type { DataOptions, FileRole, Given, Identified, Job, NamedBlob, Quantization, QuantizeJob, Recipe } from "./builds";
+import type { DataOptions, FileRole, Given, Identified, Job, NamedBlob, Recipe, Work } from "./builds";
 
 export interface Task {
   files: NamedBlob[];
@@ -7,15 +7,13 @@ export interface Task {
   options?: DataOptions;
 }
 
-/** A worker has one of the two. */
-const jobs: { compare?: Job; quantize?: QuantizeJob } = {};
+let prepared: Job | undefined;
 
-function existing<T>(job: T | undefined): T {
-  if (!job) throw new Error("The worker has no such job.");
-  return job;
+function job(): Job {
+  if (!prepared) throw new Error("The worker has no job.");
+  return prepared;
 }
 
-const job = (): Job | QuantizeJob => existing(jobs.compare ?? jobs.quantize);
 const given = (api: Api, { files, roles, options }: Task): Given => new api.Given(files, roles, options);
 
 const methods = {
@@ -28,24 +26,16 @@ const methods = {
   async visq(compiled: Compiled, task: Task): Promise<ReturnType<Given["visq"]>> {
     return given(await start(compiled), task).visq();
   },
-  /** Returns the number of samples. */
-  async prepareToCompare(compiled: Compiled, task: Task, made: Quantization | undefined): Promise<number> {
+  async prepare(compiled: Compiled, task: Task, work: Work): Promise<void> {
     const api = await start(compiled);
-    return (jobs.compare = new api.Job(given(api, task), made)).samples();
+    prepared = new api.Job(given(api, task), work);
   },
-  /** Returns the number of samples. */
-  async prepareToQuantize(compiled: Compiled, task: Task, recipe: Recipe): Promise<number> {
-    const api = await start(compiled);
-    return (jobs.quantize = new api.QuantizeJob(given(api, task), recipe)).samples();
-  },
-  measure: (sample: number): unknown => job().measure(sample),
-  add: (sample: number, result: unknown): void => job().add(sample, result),
-  scene: (): unknown => existing(jobs.compare).scene(),
-  report: (): string => existing(jobs.compare).report(),
-  model(): { blob: Blob; summary: Quantization } {
-    const [bytes, summary] = existing(jobs.quantize).finish();
-    return { blob: new Blob([bytes]), summary };
-  },
+  diagnose: (report: string): void => job().diagnose(report),
+  proceed: (): ReturnType<Job["proceed"]> => job().proceed(),
+  begin: (order: unknown): void => job().begin(order),
+  measure: (index: number): Uint8Array => job().measure(index),
+  add: (index: number, outcome: Uint8Array): void => job().add(index, outcome),
+  scene: (): unknown => job().scene(),
 };
 
 export type Methods = typeof methods;

@@ -24,7 +24,7 @@ const SAMPLE_ROLES: FileRole[] = ["data", "labels", "dump"];
 
 /** For a file that the page made itself. */
 export function madeEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
-  return { path, blob, role, description, weight_bytes: 0, format: undefined, problem: undefined, medium: undefined };
+  return { path, blob, role, description, weight_bytes: 0, format: undefined, tools: [], problem: undefined, medium: undefined };
 }
 
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";

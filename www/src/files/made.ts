@@ -1,8 +1,18 @@
-import type { Quantization, Recipe } from "../engine/builds";
+import type { Fix, FixStep, Goal, Quantization } from "../engine/builds";
 import type { Made } from "../engine/pool";
 import { madeEntry, type Entry } from "./entries";
 
+/** What led to a model: a search, and then the user's own changes. */
+export interface History {
+  goal?: Goal;
+  fix?: Fix;
+  /** The models before this one, and what was last changed to make this one. */
+  earlier: FixStep[];
+  change?: string;
+}
+
 interface Origin {
+  history: History;
   summary: Quantization;
   float: Blob | undefined;
   calibration: Set<Blob>;
@@ -18,28 +28,29 @@ export function withoutMadeModel(entries: Entry[]): Entry[] {
   return entries.filter(({ blob }) => !origins.has(blob)).map((entry) => (entry.role === "quantized" ? { ...entry, role: "unused" } : entry));
 }
 
-export function madeName(entries: Entry[], { scheme }: Recipe): string {
-  return `${entries.find(({ role }) => role === "float")?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${scheme ?? "quantized"}.onnx`;
+export function madeName(entries: Entry[], suffix: string | undefined): string {
+  return `${entries.find(({ role }) => role === "float")?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${suffix ?? "quantized"}.onnx`;
 }
 
-export function withMadeModel(entries: Entry[], { blob, weights, summary }: Made): Entry[] {
-  const others = withoutMadeModel(entries);
-  const name = madeName(entries, summary.recipe);
+export function withMadeModel(entries: Entry[], name: string, { blob, weights, summary }: Made, history: History): Entry[] {
+  // The dump of another model would put the blame on the backend.
+  const others = withoutMadeModel(entries).map((entry): Entry => (entry.role === "dump" && history.fix ? { ...entry, role: "unused" } : entry));
   const path = others.some((other) => other.path === name) ? `made/${name}` : name;
   const made = [madeEntry(path, blob, "quantized", "ONNX model, quantized here")];
   if (weights) made.push(madeEntry(`${path}.data`, weights, "weights", "external weights"));
-  const origin = { summary, float: blobsOf(entries, "float")[0], calibration: new Set(blobsOf(entries, "data")) };
+  const origin = { history, summary, float: blobsOf(entries, "float")[0], calibration: new Set(blobsOf(entries, "data")) };
   for (const entry of made) origins.set(entry.blob, origin);
   return [...others, ...made.map((entry): Entry => (entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry))];
 }
 
 /** How the quantized model was made, if that was here and from this float model, and how many samples went to calibration. */
-export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; skip: number } | undefined {
+export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; skip: number; history?: History } | undefined {
   const model = entries.find(({ role }) => role === "quantized");
   const origin = model && origins.get(model.blob);
   if (!origin || origin.float !== blobsOf(entries, "float")[0]) return undefined;
   const data = blobsOf(entries, "data");
   const held_out = data.length > 0 && !data.some((blob) => origin.calibration.has(blob));
   const isSameData = data.length === origin.calibration.size && data.every((blob) => origin.calibration.has(blob));
-  return { files: entries.filter(({ blob }) => origins.has(blob)), summary: { ...origin.summary, held_out }, skip: isSameData ? (origin.summary.recipe.calibration_samples ?? 0) : 0 };
+  const [skip, history] = isSameData ? [origin.summary.recipe.calibration_samples ?? 0, origin.history] : [0, undefined];
+  return { files: entries.filter(({ blob }) => origins.has(blob)), summary: { ...origin.summary, held_out }, skip, history };
 }

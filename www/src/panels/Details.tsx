@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
-import type { Layer, Metrics, Quantizer } from "../engine/builds";
-import type { Result } from "../session";
+import type { Layer, Metrics, Quantizer, Reading, Scheme } from "../engine/builds";
+import type { Result } from "../status";
+import { SCHEMES } from "../settings/RecipeFields";
 import { Chip } from "./Chip";
 
 const brief = (value: number | string): string => (typeof value === "number" ? String(Number(value.toPrecision(4))) : value);
@@ -21,7 +22,15 @@ function describeDevice({ backend, device_time, device_steps, backend_fault }: L
   return [backend, time, steps, backend_fault && "more than rounding explains"].filter(Boolean).join(", ");
 }
 
-export function Details({ result: { report, viewer, engine }, tensor }: { result: Result; tensor: string | undefined }): VNode {
+interface Props {
+  result: Result;
+  tensor: string | undefined;
+  /** One for each of the report's. */
+  harm: Reading[];
+  change: (tensor: string, scheme: Scheme) => void;
+}
+
+export function Details({ result: { report, viewer, engine, made }, tensor, harm, change }: Props): VNode {
   if (tensor === undefined) return <section class="details muted" aria-label="Details">Select a layer in the graph or the table.</section>;
   const layer = report.layers.find((layer) => layer.tensor === tensor);
   const weights = report.weights.filter((weight) => weight.layer === tensor);
@@ -32,6 +41,7 @@ export function Details({ result: { report, viewer, engine }, tensor }: { result
     ["Tensor", layer && `${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}`],
     ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
     ["Quantizer", layer && (layer.quantizers.map(describeGrid).join("; ") || "none")],
+    ["Harm", report.harm?.flatMap((own, index) => (own.layer === tensor ? [`${own.kind} ${harm[index]?.text ?? ""}`] : [])).join(", ")],
     ["Device", layer && describeDevice(layer)],
     ["Rescaled", layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring."],
     ["Not finite", !!layer?.total.non_finite && `${layer.total.non_finite} values in the quantized model`],
@@ -48,7 +58,15 @@ export function Details({ result: { report, viewer, engine }, tensor }: { result
 
   return (
     <section class="details" aria-label="Details">
-      <h2>{tensor}</h2>
+      <div class="title">
+        <h2>{tensor}</h2>
+        {made && layer && layer.op !== "Input" && (
+          <select aria-label="Scheme of this layer" value="" onChange={({ currentTarget }) => change(tensor, currentTarget.value as Scheme)}>
+            <option value="" disabled>Change to…</option>
+            {Object.entries(SCHEMES).map(([key, label]) => <option key={key} value={key}>{label}</option>)}
+          </select>
+        )}
+      </div>
       {scores.length > 0 && (
         <table aria-label="Metrics">
           <thead>

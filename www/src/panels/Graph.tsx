@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { LegendEntry } from "../engine/builds";
-import type { Result } from "../session";
+import type { Result } from "../status";
 import { Chip } from "./Chip";
 
 interface Props {

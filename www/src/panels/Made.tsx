@@ -1,8 +1,9 @@
 import type { VNode } from "preact";
 import { download } from "../assets";
-import type { Result } from "../session";
+import type { Result } from "../status";
 
-export function Downloads({ result: { made, report, engine } }: { result: Result }): VNode | null {
+export function Downloads({ result: { made, report, engine, exported } }: { result: Result }): VNode | null {
+  if (exported) return <button class="primary" onClick={() => download(exported.name, "application/json", exported.text)}>Download {exported.name}</button>;
   const recipe = report.quantization?.recipe;
   if (!made || !recipe) return null;
   const name = report.quantized_model;

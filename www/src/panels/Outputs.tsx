@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { Metrics, Output } from "../engine/builds";
-import type { Result } from "../session";
+import type { Result } from "../status";
 import { Chip } from "./Chip";
 import { Downloads } from "./Made";
 import { TaskHeadline } from "./Task";

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { TextTable } from "../engine/builds";
-import type { Result } from "../session";
+import type { Result } from "../status";
 
 const FIRST_SHOWN = 10;
 
@@ -17,7 +17,7 @@ export function TaskHeadline({ result: { viewer } }: { result: Result }): VNode 
   );
 }
 
-function Scores({ title, rows: [header = [], ...rows] }: TextTable): VNode {
+export function Scores({ title, rows: [header = [], ...rows] }: TextTable): VNode {
   const [showAll, setShowAll] = useState(false);
   return (
     <div>

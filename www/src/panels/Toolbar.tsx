@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { download } from "../assets";
 import type { Against, Metric, View, VisqMetric } from "../engine/builds";
-import type { Result } from "../session";
+import type { Result } from "../status";
 
 const VISQ_METRICS: VisqMetric[] = ["MPEIR", "MSE", "TAE", "SRMSE"];
 
@@ -21,6 +21,10 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
   const judging = view.threshold !== undefined;
   const stem = `${report.quantized_model.replace(/\.(onnx|tflite|circle)$/i, "")}.quantscope`;
 
+  // Harm has no metric but SQNR.
+  const setComparison = (comparison: Against): void =>
+    setView(comparison === "harm" && view.metric !== "sqnr_db" ? { ...view, comparison, metric: "sqnr_db", threshold: undefined } : { ...view, comparison });
+
   const saveVisq = ({ currentTarget: menu }: { currentTarget: HTMLSelectElement }): void => {
     const metric = VISQ_METRICS.find((own) => own === menu.value);
     menu.value = "";
@@ -37,7 +41,8 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
     <div class="toolbar">
       <label>
         Comparison
-        <select value={view.comparison} onChange={(event) => setView({ ...view, comparison: event.currentTarget.value as Against })}>
+        <select value={view.comparison} onChange={(event) => setComparison(event.currentTarget.value as Against)}>
+          {report.harm && <option value="harm">Harm: its effect on the output</option>}
           <option value="own">Own: what the layer adds</option>
           <option value="total">Total: all error so far</option>
           {report.device && <option value="device">Device: all error so far</option>}
@@ -50,7 +55,7 @@ export function Toolbar({ result: { json, report, viewer, engine }, view, setVie
           value={view.metric}
           onChange={(event) => {
             const metric = event.currentTarget.value as Metric;
-            setView({ ...view, metric, threshold: judging ? offered(metric) : undefined });
+            setView({ ...view, metric, comparison: view.comparison === "harm" ? "own" : view.comparison, threshold: judging ? offered(metric) : undefined });
           }}
         >
           {metrics.map(({ key, label }) => <option key={key} value={key}>{label}</option>)}

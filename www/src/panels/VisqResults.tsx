@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Visq } from "../engine/builds";
-import type { Result } from "../session";
+import type { Result } from "../status";
 import { Graph } from "./Graph";
 import { Table, type Column } from "./Table";
 

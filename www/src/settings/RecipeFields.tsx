@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { Calibration, DataOptions, Fusion, Placement, Recipe, Scheme } from "../engine/builds";
 import { Check, Choice, Count, Options, Text, type Values } from "./fields";
 
-const SCHEMES: Record<Scheme, string> = {
+export const SCHEMES: Record<Scheme, string> = {
   "8a8w": "8a8w",
   "16a8w": "16a8w",
   "16a16w": "16a16w",
@@ -42,7 +42,7 @@ function Overrides({ overrides = [] }: Pick<Recipe, "overrides">): VNode {
 }
 
 export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
-  const [isOpen, setOpen] = useState([recipe.overrides, recipe.pin_dims, recipe.pin_inputs].some((list) => list?.length));
+  const [isOpen, setOpen] = useState([recipe.overrides, recipe.layers, recipe.pin_dims, recipe.pin_inputs].some((list) => list?.length));
   return (
     <>
       <Choice label="Scheme" name="scheme" options={SCHEMES} value={recipe.scheme} />
@@ -60,6 +60,12 @@ export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
           <Choice label="Fuse layers with" name="fuse" options={FUSIONS} value={recipe.fuse} />
           <Count label="Percentile" name="percentile" step="any" value={recipe.percentile} />
           <Count label="Block size" name="block_size" value={recipe.block_size} />
+          <Count label="Mask constant's size" name="mask_size" step="any" placeholder="as it is" value={recipe.mask_size} />
+          <Check label="Quantize masks and unlike outputs" name="quantize_all" value={recipe.quantize_all} />
+          <Check label="Headroom" name="headroom" value={recipe.headroom} />
+          <Check label="Equalize channels" name="equalize" value={recipe.equalize} />
+          <Check label="Correct biases" name="correct_bias" value={recipe.correct_bias} />
+          {Boolean(recipe.layers?.length) && <Check label={`Keep the choices for ${recipe.layers?.length} layer(s)`} name="layers" value={true} />}
         </div>
       </details>
     </>
@@ -79,6 +85,12 @@ export function readRecipe(values: Values, old: Recipe, { images, text, task }: 
     block_size: values.number("block_size") ?? old.block_size,
     per_tensor: values.has("per_tensor"),
     float_embeddings: values.has("float_embeddings"),
+    mask_size: values.number("mask_size"),
+    quantize_all: values.has("quantize_all"),
+    headroom: values.has("headroom"),
+    equalize: values.has("equalize"),
+    correct_bias: values.has("correct_bias"),
+    layers: values.has("layers") ? old.layers : [],
     overrides: values.all("nodes").map((nodes, index) => ({ nodes, scheme: schemes[index] ?? "float" })).filter(({ nodes }) => nodes),
     pin_dims: values.list("pin_dims") ?? [],
     pin_inputs: values.list("pin_inputs") ?? [],

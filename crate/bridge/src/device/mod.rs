@@ -46,7 +46,7 @@ impl Run<'_> {
     }
 
     fn progress(&self) -> Result<Progress> {
-        Progress::new(self.samples())
+        Progress::new("Running on the device", self.samples())
     }
 
     pub fn on(&self, spec: &str, settings: &Settings) -> Result<Manifest> {

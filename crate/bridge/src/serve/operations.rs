@@ -7,8 +7,11 @@ use crate::threads::Threads;
 use crate::{stop, worker};
 use anyhow::{Context, Result, ensure};
 use quantscope_core::data::DataOptions;
+use quantscope_core::diagnose::{USUAL_SAMPLES, diagnose};
+use quantscope_core::fix::{Fixed, Goal, Repair, fix};
 use quantscope_core::given::Given;
 use quantscope_core::intake::FileRole;
+use quantscope_core::lab::{Lab, Pool};
 use quantscope_core::quantize::Quantized;
 use quantscope_core::recipe::Recipe;
 use quantscope_core::report::Quantization;
@@ -27,7 +30,9 @@ const MOST_ORDER_BYTES: u64 = 64 << 20;
 pub enum Operation {
     Run,
     Compare,
+    Diagnose,
     Quantize,
+    Fix,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +56,7 @@ struct Order {
     outputs_only: bool,
     #[serde(default)]
     recipe: Recipe,
+    goal: Option<Goal>,
     /// What a model that is made should call its external weights.
     #[serde(default)]
     weights_name: String,
@@ -100,6 +106,11 @@ fn pack(folder: &Path, path: &Path) -> Result<()> {
     pending.keep()
 }
 
+fn model_parts(Quantized { encoded, summary }: Quantized) -> Result<Vec<(&'static str, Vec<u8>)>> {
+    let parts = [("summary", serde_json::to_vec(&summary)?), ("model", encoded.model)];
+    Ok(parts.into_iter().chain(encoded.external.map(|weights| ("weights", weights))).collect())
+}
+
 /// Returns the names of the results, in the order that the page expects.
 fn carry_out(Task { operation, settings, threads }: Task, folder: &Path) -> Result<Vec<String>> {
     let (order, given) = read_request(&folder.join(REQUEST)).context("The bridge cannot read the request")?;
@@ -111,16 +122,34 @@ fn carry_out(Task { operation, settings, threads }: Task, folder: &Path) -> Resu
             pack(&results, &folder.join("dump")).context("The bridge could not store the results")?;
             return Ok(vec!["dump".into()]);
         }
-        Operation::Compare => {
-            let comparison = given.comparison(order.made)?;
-            let (report, scene) = (threads.report(&comparison)?, Scene::lay_out(comparison.graph())?);
-            vec![("report", report.to_json()?.into_bytes()), ("scene", serde_json::to_vec(&scene)?)]
+        Operation::Compare | Operation::Diagnose => {
+            let task = async move |pool: &Pool| match (operation, pool.compare().await?) {
+                (Operation::Diagnose, report) => diagnose(pool, report, USUAL_SAMPLES).await,
+                (_, report) => Ok(report),
+            };
+            let report = threads.run(&Lab::comparing(given.comparison(order.made)?), task)?;
+            vec![
+                ("report", report.to_json()?.into_bytes()),
+                ("scene", serde_json::to_vec(&Scene::lay_out(&report.graph)?)?),
+            ]
         }
         Operation::Quantize => {
-            let Quantized { encoded, summary } =
-                threads.quantize(given.quantizer(&order.recipe)?, &order.weights_name)?;
-            let parts = [("summary", serde_json::to_vec(&summary)?), ("model", encoded.model)];
-            parts.into_iter().chain(encoded.external.map(|weights| ("weights", weights))).collect()
+            let lab = Lab::quantizing(given.quantizer(&order.recipe)?);
+            model_parts(
+                threads
+                    .run(&lab, async move |pool| pool.quantize(&order.recipe, &order.weights_name).await)?,
+            )?
+        }
+        Operation::Fix => {
+            let goal = order.goal.context("The request has no goal")?;
+            let (lab, recipe) = given.to_fix(&goal, order.made.as_ref())?;
+            let Fixed { fix, repair } =
+                threads.run(&lab, async move |pool| fix(pool, &goal, recipe, &order.weights_name).await)?;
+            let parts = match repair {
+                Repair::Model(made) => model_parts(*made)?,
+                Repair::Export(ending, text) => vec![("ending", ending.into()), ("export", text.into())],
+            };
+            [("fix", serde_json::to_vec(&fix)?)].into_iter().chain(parts).collect()
         }
     };
     results

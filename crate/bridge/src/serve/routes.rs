@@ -63,6 +63,8 @@ async fn route(bridge: Arc<Bridge>, request: Request<Incoming>) -> Result<Respon
         (&Method::POST, "run") => Operation::Run,
         (&Method::POST, "compare") => Operation::Compare,
         (&Method::POST, "quantize") => Operation::Quantize,
+        (&Method::POST, "diagnose") => Operation::Diagnose,
+        (&Method::POST, "fix") => Operation::Fix,
         _ => return Err(not_found()),
     };
     Ok(respond("application/octet-stream", job::start(bridge, operation, request.into_body()).await?.boxed()))

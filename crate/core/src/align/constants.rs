@@ -55,6 +55,10 @@ impl Weight {
         }
     }
 
+    pub fn layout(&self) -> WeightLayout {
+        self.layout
+    }
+
     /// Input and output channels.
     pub fn channels(&self) -> (usize, usize) {
         let (outer, inner, groups, outputs_first) = self.dimensions();
@@ -88,11 +92,15 @@ impl Weight {
     }
 
     /// The values in the same order as `other`'s, if the two have the same dimensions.
-    pub fn values_like(&self, other: &Weight) -> Option<Tensor> {
+    pub fn laid_out_like(&self, other: &Weight) -> Option<Tensor> {
         let flipped = self.layout != other.layout && self.is_matrix() && other.is_matrix();
-        let real = if flipped { self.stored.transpose(&[1, 0]).ok()? } else { self.stored.clone() };
-        (real.shape() == other.stored.shape() && self.channels() == other.channels())
-            .then(|| real.cast(DType::F32).ok())?
+        let own = if flipped { self.stored.transpose(&[1, 0]).ok()? } else { self.stored.clone() };
+        (own.shape() == other.stored.shape() && self.channels() == other.channels()).then_some(own)
+    }
+
+    /// The same, decoded.
+    pub fn values_like(&self, other: &Weight) -> Option<Tensor> {
+        self.laid_out_like(other)?.cast(DType::F32).ok()
     }
 
     /// The signs of the first values of the first output channels, which no rescaling changes.

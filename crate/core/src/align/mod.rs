@@ -19,7 +19,7 @@ pub use constants::{Affine, Weight, at};
 pub use probe::{Facts, Probe};
 pub use skeleton::{Class, OpId, Quantizer, SignalId, Skeleton};
 pub use unpaired::Unpaired;
-pub use weights::WeightPair;
+pub use weights::{Standing, WeightPair};
 
 use crate::error::Result;
 use crate::tensor::{DType, Tensor};
@@ -65,6 +65,8 @@ pub struct Alignment {
     pub fused_into: Vec<Option<SignalId>>,
     /// The tensors of each model that have no counterpart.
     pub unpaired: [Vec<Unpaired>; 2],
+    /// For each float op.
+    pub partners: Vec<Option<OpId>>,
 }
 
 /// `feeds` gives, for each input of the quantized model, the float input that it takes.
@@ -116,12 +118,12 @@ pub fn align(
         transformed: &transformed,
     }
     .visit(|layer, pair| {
-        paired_weights.insert(pair.value);
+        paired_weights.extend(pair.is_listed.then_some(pair.value));
         visit_weight(layer, pair);
     });
     let unpaired = [
         unpaired::of_float(float, &pairing, &pairs, &paired_weights),
         unpaired::of_quantized(quantized, &pairing),
     ];
-    Alignment { pairs, fused_into: pairing.fused_into, unpaired }
+    Alignment { pairs, fused_into: pairing.fused_into, unpaired, partners: matching.partners[0].clone() }
 }

@@ -2,7 +2,7 @@
 //! model and its quantized twin look alike.
 
 use super::probe::{Facts, Probe};
-use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::graph::{Dynamic, Graph, Node, NodeId, Role, ValueId};
 use crate::tensor::{DType, Grid};
 
 pub type SignalId = usize;
@@ -19,12 +19,23 @@ pub enum Class {
     Data,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Quantizer {
     Static(Grid),
-    Dynamic,
+    Dynamic(Dynamic),
     /// Rounding to a narrower float.
     Cast(DType),
+}
+
+impl Quantizer {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Quantizer::Static(grid) => grid.code,
+            Quantizer::Dynamic(dynamic) if dynamic.symmetric => DType::I8,
+            Quantizer::Dynamic(_) => DType::U8,
+            Quantizer::Cast(dtype) => *dtype,
+        }
+    }
 }
 
 /// A tensor, together with its copies, casts and quantized forms.
@@ -276,20 +287,21 @@ impl<'a> Skeleton<'a> {
         node.role.is_linear() && node.operand(1).is_some_and(|weight| self.classes[weight] == Class::Constant)
     }
 
+    /// What a value has been rounded by, if it shows that.
+    pub fn quantizer(&self, value: ValueId) -> Option<Quantizer> {
+        let chosen = self.graph.values[value]
+            .encoding
+            .filter(|encoding| self.graph.constant(encoding.scale).is_none());
+        let narrow =
+            self.probe.facts[value].as_ref().map(|facts| facts.dtype).filter(|dtype| dtype.is_narrow_float());
+        let dynamic = chosen.map(|_| Quantizer::Dynamic(Dynamic::default()));
+        self.grid(value).map(Quantizer::Static).or(narrow.map(Quantizer::Cast)).or(dynamic)
+    }
+
     pub fn quantizers(&self, signal: SignalId) -> Vec<Quantizer> {
         let mut quantizers: Vec<Quantizer> = Vec::new();
         for &value in &self.signals[signal].values {
-            let dynamic = self.graph.producer(value).is_some_and(|node| node.role == Role::DynamicQuantize);
-            let narrow = self.probe.facts[value]
-                .as_ref()
-                .map(|facts| facts.dtype)
-                .filter(|dtype| dtype.is_narrow_float());
-            let found = self
-                .grid(value)
-                .map(Quantizer::Static)
-                .or(narrow.map(Quantizer::Cast))
-                .or(dynamic.then_some(Quantizer::Dynamic));
-            quantizers.extend(found.filter(|found| !quantizers.contains(found)));
+            quantizers.extend(self.quantizer(value).filter(|found| !quantizers.contains(found)));
         }
         quantizers
     }

@@ -13,15 +13,28 @@ use crate::graph::{Graph, Role, ValueId};
 use crate::tensor::{DType, Tensor};
 use std::collections::HashSet;
 
+/// What the quantized model's tensor stands for in the float op.
+pub enum Standing {
+    /// This operand, as it is.
+    Operand(usize, Tensor),
+    /// The weight times a gain for each output channel.
+    Folded { gain: Vec<f64> },
+    /// All that is added up to the signal `end`, whose channels the quantized model has multiplied by `factors`.
+    Bias { end: SignalId, axis: i64, factors: Vec<f64> },
+}
+
 pub struct WeightPair {
     /// The float model's stored tensor.
     pub value: ValueId,
-
+    pub op: OpId,
+    pub standing: Standing,
     pub reference: Tensor,
     pub other: Tensor,
     pub quantizer: Option<Quantizer>,
     /// Batch norm or the like was folded in, or a rescaling undone.
     pub adjusted: bool,
+    /// Not so for a scalar, a second use, or a bias that only folding has made.
+    pub is_listed: bool,
 }
 
 /// The tensor in the file that a constant was computed from.
@@ -72,11 +85,10 @@ impl WeightPairer<'_> {
                 .reads()
                 .filter(|&value| self.sides[1].graph.constant(value).is_some())
                 .collect();
-            pairs
-                .into_iter()
-                .flatten()
-                .filter(|pair| seen.insert((pair.value, other_constants.clone())))
-                .for_each(|pair| visit(end, pair));
+            for mut pair in pairs.into_iter().flatten() {
+                pair.is_listed = pair.is_listed && seen.insert((pair.value, other_constants.clone()));
+                visit(end, pair);
+            }
         }
     }
 
@@ -109,7 +121,13 @@ impl WeightPairer<'_> {
         let value = stored_value(float.graph, float.node(op).operand(1)?);
         let mut pairs = vec![WeightPair {
             value,
-
+            op,
+            is_listed: true,
+            standing: if adjusted {
+                Standing::Folded { gain: unit.after[0].gain.clone() }
+            } else {
+                Standing::Operand(1, unit.weights[1].laid_out_like(weight)?)
+            },
             reference,
             other,
             quantizer: quantizer_of(&self.sides[1], partner, 1, &unit.weights[1].stored),
@@ -126,7 +144,10 @@ impl WeightPairer<'_> {
             .flat_map(|&signal| &self.scales[signal])
             .any(|scaled| !scaled.comparable);
         let shifted_before = unit.starts[0] != float.ops[op].ports[0];
-        if let Some((holder, (index, _))) = bias_in(0, op).filter(|_| !offset && !shifted_before) {
+        let own_bias = bias_in(0, op).map(|(holder, (index, _))| (holder, index));
+        let is_batch_norm = |&&op: &&OpId| matches!(float.node(op).role, Role::BatchNorm { .. });
+        let folded_bias = unit.tails[0].iter().find(is_batch_norm).map(|&holder| (holder, 2));
+        if let Some((holder, index)) = own_bias.or(folded_bias).filter(|_| !offset && !shifted_before) {
             let channels = weight.channels().1;
             let bias = |side: usize, factors: &[f64]| {
                 Tensor::collect(
@@ -139,7 +160,9 @@ impl WeightPairer<'_> {
             };
             pairs.push(WeightPair {
                 value: stored_value(float.graph, float.node(holder).operand(index)?),
-
+                op,
+                is_listed: own_bias.is_some(),
+                standing: Standing::Bias { end: signal, axis: unit.end_axis, factors: outputs.clone() },
                 reference: bias(0, &[1.0]).ok()?,
                 other: bias(1, &outputs).ok()?,
                 quantizer: bias_in(1, partner).and_then(|(holder, (index, stored))| {
@@ -165,8 +188,7 @@ impl WeightPairer<'_> {
             if is_mixed(self.sides) && reference.rank() > 2 && long_axes(reference.shape()).len() > 1 {
                 return None;
             }
-            let mut other =
-                (stored.count() == reference.count() && reference.count() > 1).then_some(stored)?;
+            let mut other = (stored.count() == reference.count()).then_some(stored)?;
             if rescaled {
                 // A rescaled gain is where the factor was read from, so it would always score perfectly.
                 let scaled = self.scales[signal].as_ref().filter(|_| float.node(op).role == Role::Add)?;
@@ -175,7 +197,19 @@ impl WeightPairer<'_> {
                     .ok()?;
             }
             let value = stored_value(float.graph, float.node(op).operand(index)?);
-            Some(WeightPair { value, reference, other, quantizer, adjusted: rescaled })
+            let (standing, is_listed) = (Standing::Operand(index, other.clone()), reference.count() > 1);
+            // Only a scalar's rounding counts. Converters also turn a division into a product.
+            (is_listed || quantizer.is_some() && float.node(op).role == quantized.node(partner).role)
+                .then_some(WeightPair {
+                    value,
+                    op,
+                    standing,
+                    reference,
+                    other,
+                    quantizer,
+                    adjusted: rescaled,
+                    is_listed,
+                })
         };
         let is_setting =
             matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select { .. });

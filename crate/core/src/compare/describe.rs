@@ -13,7 +13,7 @@ pub fn quantizer(quantizer: &Quantizer) -> report::Quantizer {
     };
     let grid = match quantizer {
         Quantizer::Static(grid) => grid,
-        Quantizer::Dynamic => return plain(DType::U8, "dynamic"),
+        Quantizer::Dynamic(_) => return plain(quantizer.dtype(), "dynamic"),
         Quantizer::Cast(dtype) => return plain(*dtype, "cast"),
     };
     let granularity = match grid.granularity {

@@ -8,18 +8,19 @@ mod measure;
 mod open;
 mod parts;
 mod plan;
+mod reference;
 mod score;
 mod task;
 
+pub use describe::quantizer as describe_quantizer;
 pub use feeds::Feeds;
 pub use measure::on_sample;
+pub use reference::{Energy, Loss, Record, Reference, Showing, decibels};
 
-use crate::align::{Probe, Skeleton};
+use crate::align::{Probe, Sides, Skeleton};
 use crate::data::Dataset;
 use crate::dump::{Dump, Taps};
 use crate::error::{Error, Result};
-
-use crate::in_order::InOrder;
 use crate::model::Model;
 use crate::report::{self, Report};
 use crate::source::last_part;
@@ -59,19 +60,29 @@ pub struct Totals {
     sums: Vec<Score>,
     device: Vec<Score>,
     tally: Tally,
-    samples: InOrder<SampleScores>,
 }
 
 impl Totals {
-    pub fn add(&mut self, sample: usize, scores: SampleScores) {
-        self.samples.add(sample, scores, |SampleScores { scores, device, verdicts }| {
-            verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
-            for (sums, scores) in [(&mut self.sums, scores), (&mut self.device, device)] {
-                sums.resize(scores.len(), Score::default());
-                sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
-            }
-        });
+    /// Takes the samples in their order.
+    pub fn add(&mut self, SampleScores { scores, device, verdicts }: SampleScores) {
+        verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
+        for (sums, scores) in [(&mut self.sums, scores), (&mut self.device, device)] {
+            sums.resize(scores.len(), Score::default());
+            sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.merge(score));
+        }
     }
+}
+
+/// From the first sample.
+fn sides_of<'a>(models: &'a [Model; 2], feeds: &Feeds, dataset: &Dataset) -> Result<Sides<'a>> {
+    let skeleton = |model: &'a Model, inputs: Vec<Tensor>| {
+        let probe = Probe::run(&model.graph, inputs)
+            .map_err(|error| on_sample(error.within(&model.path), &dataset.label(0)));
+        Ok::<_, Error>(Skeleton::new(&model.graph, probe?))
+    };
+    let inputs = dataset.sample(0)?;
+    let fed = feeds.convert(models.each_ref(), &inputs)?;
+    Ok([skeleton(&models[0], inputs)?, skeleton(&models[1], fed)?])
 }
 
 /// The lowest SQNR among outputs.
@@ -88,17 +99,12 @@ impl Comparison {
     /// `dataset` holds inputs for the float model. Its first sample is run to learn the shapes.
     pub fn new(float: Model, quantized: Model, dataset: Dataset, dump: Option<Dump>) -> Result<Comparison> {
         let models = [float, quantized];
-        let (feeds, inputs) = (Feeds::new(models.each_ref())?, dataset.sample(0)?);
-        let mut problems = Vec::new();
-        let mut skeleton = |side: usize, inputs: Vec<Tensor>| -> Result<Skeleton> {
-            let model = &models[side];
-            let probe = Probe::run(&model.graph, inputs)
-                .map_err(|error| on_sample(error.within(&model.path), &dataset.label(0)))?;
-            problems.extend(model.refusal().or(probe.refusal.clone().map(|error| error.within(&model.path))));
-            Ok(Skeleton::new(&model.graph, probe))
+        let feeds = Feeds::new(models.each_ref())?;
+        let sides = sides_of(&models, &feeds, &dataset)?;
+        let refusal = |(model, side): (&Model, &Skeleton)| {
+            model.refusal().or(side.probe.refusal.clone().map(|error| error.within(&model.path)))
         };
-        let fed = feeds.convert(models.each_ref(), &inputs)?;
-        let sides = [skeleton(0, inputs)?, skeleton(1, fed)?];
+        let mut problems = Vec::from_iter(models.iter().zip(&sides).filter_map(refusal));
         let plan = Plan::new(&sides, &feeds.sources)?;
         let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
         let inferences = match dump.as_ref().and_then(|dump| dump.inputs_matched) {
@@ -152,13 +158,38 @@ impl Comparison {
         self.dataset.count
     }
 
+    pub fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    pub fn float(&self) -> &Model {
+        &self.models[0]
+    }
+
+    pub fn quantized(&self) -> &Model {
+        &self.models[1]
+    }
+
+    /// For each input of the quantized model, the float input that it takes.
+    pub fn feeds(&self) -> &[usize] {
+        &self.feeds.sources
+    }
+
+    pub fn sides(&self) -> Result<Sides<'_>> {
+        sides_of(&self.models, &self.feeds, &self.dataset)
+    }
+
+    /// Fails if some layers cannot be compared.
+    pub fn check_whole(&self) -> Result<()> {
+        self.problems.first().cloned().map_or(Ok(()), Err)
+    }
+
     /// The graph, which is known before any sample is measured.
     pub fn graph(&self) -> &[report::GraphNode] {
         &self.plan.graph
     }
 
-    pub fn report(&self, totals: &Totals) -> Result<Report> {
-        totals.samples.check_complete(self.samples())?;
+    pub fn report(&self, totals: &Totals) -> Report {
         let (plan, float) = (&self.plan, &self.models[0].graph);
         let mut sums = totals.sums.iter();
         let mut next = || sums.next().copied().unwrap_or_else(Score::unscored);
@@ -219,9 +250,10 @@ impl Comparison {
             graph: plan.graph.clone(),
             task: self.judge.as_ref().map(|judge| totals.tally.report(judge)),
             quantization: self.quantization.clone(),
+            ..Report::default()
         };
         self.device.iter().for_each(|device| self.add_device(device, &totals.device, &mut report));
-        Ok(report)
+        report
     }
 
     fn without_folders(&self, message: &str) -> String {

@@ -68,7 +68,7 @@ impl Parts {
     }
 
     /// Sends each part's number along the route, to learn where its values end up.
-    fn numbers(&self, graph: &Graph, run: &mut Run, output: ValueId) -> Result<Vec<i32>> {
+    pub fn numbers(&self, graph: &Graph, run: &mut Run, output: ValueId) -> Result<Vec<i32>> {
         let mut values = HashMap::new();
         for (number, value) in self.taps().enumerate() {
             let tensor = run.take(value)?;

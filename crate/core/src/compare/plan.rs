@@ -83,7 +83,10 @@ impl Plan {
     pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
         let float = &sides[0];
         let mut weights = Vec::new();
-        let Alignment { pairs, fused_into, unpaired } = align::align(sides, feeds, |layer, pair| {
+        let Alignment { pairs, fused_into, unpaired, .. } = align::align(sides, feeds, |layer, pair| {
+            if !pair.is_listed {
+                return;
+            }
             weights.push(Score::of(&pair.reference, &pair.other, Scoring::Numbers).map(|score| {
                 report::Weight {
                     tensor: float.graph.name(pair.value).into(),

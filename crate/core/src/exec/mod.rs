@@ -1,9 +1,13 @@
 //! The reference executor.
 
 mod ops;
+mod reverse;
 mod run;
+mod tape;
 
+pub use reverse::{Gradient, pull_node};
 pub use run::Run;
+pub use tape::{Route, Tape};
 
 use crate::error::Result;
 use crate::graph::{Body, Graph, Node, ValueId};
@@ -11,13 +15,26 @@ use crate::tensor::{DType, Tensor};
 
 /// Runs one operator. Narrow floats are rounded here, at its outputs, and never inside its body.
 pub fn run_node(node: &Node, inputs: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
-    let Body { steps, results, reads, .. } = node.body.as_ref().map_err(Clone::clone)?;
+    run_node_with(node, inputs, &[])
+}
+
+/// The same, with other tensors for some operands, which are listed by their index.
+pub fn run_node_with(
+    node: &Node,
+    inputs: Vec<Option<Tensor>>,
+    replaced: &[(usize, Tensor)],
+) -> Result<Vec<Tensor>> {
+    let Body { steps, results, reads, operands } = node.body.as_ref().map_err(Clone::clone)?;
     let (mut slots, mut reads) = (inputs, reads.clone());
     let mut read = |slots: &mut Vec<Option<Tensor>>, slot: usize| {
         reads[slot] -= 1;
         if reads[slot] == 0 { slots[slot].take() } else { slots[slot].clone() }
     };
     for step in steps {
+        for (index, tensor) in replaced {
+            let slot = operands.get(*index).and_then(|&slot| slots.get_mut(slot?)?.as_mut());
+            slot.into_iter().for_each(|slot| slot.clone_from(tensor));
+        }
         let arguments = step.arguments.iter().map(|&slot| read(&mut slots, slot?)).collect();
         let mut outputs = ops::apply(&step.primitive, arguments)?.into_iter();
         slots.extend((0..step.results).map(|_| outputs.next()));

@@ -64,6 +64,14 @@ pub struct Encoding {
     pub layout: GridLayout,
 }
 
+/// An 8-bit grid that is chosen from the values themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Dynamic {
+    /// Values share a grid if they differ only on the axes from this one on.
+    pub first_axis: i64,
+    pub symmetric: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: String,
@@ -74,6 +82,8 @@ pub struct Node {
     pub role: Role,
     /// An activation is applied to the result.
     pub activated: bool,
+    /// It quantizes its first operand itself.
+    pub rounds_input: Option<Dynamic>,
     /// The attributes, for people to read.
     pub attributes: String,
     /// Everything that the body reads, including what its subgraphs capture.
@@ -100,6 +110,7 @@ impl Node {
             kind: op.into(),
             role: Role::Other,
             activated: false,
+            rounds_input: None,
             attributes,
             inputs,
             operands,

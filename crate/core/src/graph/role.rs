@@ -72,6 +72,18 @@ pub enum WeightLayout {
     Rows,
 }
 
+impl WeightLayout {
+    /// Those of the output channels and of the sum, for a weight with two axes or more.
+    pub fn axes(self, rank: usize) -> [usize; 2] {
+        match self {
+            WeightLayout::Conv { .. } => [0, 1],
+            WeightLayout::ConvTranspose { .. } => [1, 0],
+            WeightLayout::Columns => [rank - 1, rank - 2],
+            WeightLayout::Rows => [rank - 2, rank - 1],
+        }
+    }
+}
+
 impl Role {
     pub fn linear(layout: WeightLayout) -> Role {
         Role::Linear(Linear::new(layout))

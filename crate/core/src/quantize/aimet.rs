@@ -3,7 +3,7 @@
 use super::insert::insert_quantizers;
 use super::plan::{Form, Plan};
 use crate::error::Result;
-use crate::graph::{Graph, Role, ValueId, WeightLayout};
+use crate::graph::{Graph, Role, ValueId};
 use crate::import::onnx::{Draft, Neighbours};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::model::Model;
@@ -188,11 +188,7 @@ fn target_of<'a>(graph: &'a Graph, value: ValueId, readers: &[usize]) -> Target<
     let layout = readers.iter().find_map(|&id| {
         if let Role::Linear(linear) = graph.nodes[id].role { Some(linear.layout) } else { None }
     });
-    let axes = match (layout, shape.len()) {
-        (Some(WeightLayout::Columns), rank @ 2..) => [rank - 1, rank - 2],
-        (Some(WeightLayout::ConvTranspose { .. }), 2..) => [1, 0],
-        _ => [0, 1],
-    };
+    let axes = layout.filter(|_| shape.len() > 1).map_or([0, 1], |layout| layout.axes(shape.len()));
     Target { shape, axes }
 }
 

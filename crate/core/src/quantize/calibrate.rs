@@ -1,93 +1,198 @@
-//! The ranges of activations. Only running statistics are kept, and they merge in the order of the samples.
+//! The ranges of activations. Only running statistics are kept.
 
-use super::format::{Format, Range};
 use super::histogram::Histogram;
 use crate::error::Result;
 use crate::exec::Run;
 use crate::graph::{Graph, ValueId};
-use crate::in_order::InOrder;
+use crate::grids::{Format, Range};
 use crate::recipe::{Calibration, Recipe};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, shape};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::f64::consts::PI;
 
 /// How far each sample moves the range towards its own, as in PyTorch.
 const AVERAGING: f32 = 0.01;
+/// When a sample passes a range, about so many of its values do, or count as so many for being its largest.
+const CLIPPED_TOGETHER: f64 = 3.0;
+
+/// A value, and the axis of its channels.
+type Along = (ValueId, i64);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    pub ranges: Vec<ValueId>,
+    pub method: Calibration,
+    pub channels: Vec<Along>,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Observed {
     extremes: Range,
+    /// For the low end and the high one: the sum of each sample's magnitude there, and of its square.
+    peak_sums: [[f64; 2]; 2],
+    count: f64,
     /// Without zero taken in. `None` until a sample has had values.
     average: Option<[f32; 2]>,
     histogram: Histogram,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Channels {
+    peaks: Vec<f32>,
+    sums: Vec<f64>,
+    /// In each of them.
+    count: f64,
+}
+
 /// What one sample showed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Observation(Vec<(ValueId, Observed)>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Observation(Vec<(ValueId, Observed)>, Vec<(Along, Channels)>);
 
 #[derive(Default)]
 pub struct Statistics {
     observed: HashMap<ValueId, Observed>,
-    pub(super) samples: InOrder<Observation>,
+    channels: HashMap<Along, Channels>,
+    pub samples: usize,
 }
 
-pub fn observe(
-    graph: &Graph,
-    inputs: Vec<Tensor>,
-    values: &[ValueId],
-    method: Calibration,
-) -> Result<Observation> {
-    let mut run = Run::new(graph, inputs, values)?;
-    let observe = |&value: &ValueId| {
-        let tensor = run.take(value)?;
-        let values = tensor.values::<f32>()?;
-        let mut observed = Observed { extremes: Range::of(values), ..Observed::default() };
-        match method {
-            Calibration::MinMax => {}
-            Calibration::MovingAverage => {
-                observed.average =
-                    values.iter().map(|&value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
-            }
-            Calibration::Percentile | Calibration::Mse => {
-                observed.histogram = Histogram::of(values, observed.extremes.magnitude())
-            }
+impl Request {
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty() && self.channels.is_empty()
+    }
+}
+
+impl Observed {
+    fn of(values: &[f32], method: Calibration) -> Observed {
+        let has_histogram = matches!(method, Calibration::Percentile | Calibration::Mse);
+        let extremes = Range::of(values);
+        let bounds =
+            || values.iter().map(|&value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        Observed {
+            extremes,
+            peak_sums: [extremes.low, extremes.high]
+                .map(|peak| [1, 2].map(|power| f64::from(peak.abs()).powi(power))),
+            count: values.len() as f64,
+            average: (method == Calibration::MovingAverage).then(bounds).flatten(),
+            histogram: if has_histogram {
+                Histogram::of(values, extremes.magnitude())
+            } else {
+                Histogram::default()
+            },
         }
-        Ok((value, observed))
-    };
-    values.iter().map(observe).collect::<Result<_>>().map(Observation)
+    }
+
+    fn merge(&mut self, next: Observed) {
+        self.peak_sums
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(next.peak_sums.as_flattened())
+            .for_each(|(sum, own)| *sum += own);
+        self.count += next.count;
+        self.extremes = self.extremes.union(next.extremes);
+        self.average = match (self.average, next.average) {
+            (Some(old), Some(new)) => Some([0, 1].map(|end| old[end] + AVERAGING * (new[end] - old[end]))),
+            (old, new) => old.or(new),
+        };
+        self.histogram.merge(next.histogram);
+    }
+
+    /// A further sample passes the extreme of `n` once in `n + 1`, by an amount that falls off as a Gumbel tail does.
+    /// Each end goes to where more room would add as much in rounding as it saves in clipping: far for
+    /// a small tensor or a fine grid, and not at all for a large one.
+    fn with_headroom(&self, range: Range, samples: f64, steps: f64) -> Range {
+        let rounding = self.count / samples * (f64::from(self.extremes.high) - f64::from(self.extremes.low))
+            / (6.0 * steps * steps);
+        let end = |own: f32, peak: f32, [sum, squares]: [f64; 2]| {
+            let (peak, deviation) =
+                (f64::from(peak), ((squares - sum * sum / samples) / (samples - 1.0)).max(0.0).sqrt());
+            let tail = if samples > 1.0 { deviation * 6f64.sqrt() / PI } else { 0.1 * peak };
+            let room = tail * (2.0 * CLIPPED_TOGETHER * tail / (samples + 1.0) / rounding).ln();
+            if room > 0.0 { ((peak + room.min(peak)) as f32).min(f32::MAX) } else { own }
+        };
+        Range {
+            low: -end(-range.low, -self.extremes.low, self.peak_sums[0]),
+            high: end(range.high, self.extremes.high, self.peak_sums[1]),
+        }
+    }
+}
+
+impl Channels {
+    fn of(tensor: &Tensor, axis: i64) -> Result<Channels> {
+        let (outer, length, inner) = shape::around(tensor.shape(), shape::axis(axis, tensor.rank())?);
+        let mut channels =
+            Channels { peaks: vec![0.0; length], sums: vec![0.0; length], count: (outer * inner) as f64 };
+        for (run, channel) in tensor.values::<f32>()?.chunks(inner.max(1)).zip((0..length).cycle()) {
+            channels.peaks[channel] = channels.peaks[channel].max(Range::of(run).magnitude());
+            channels.sums[channel] +=
+                if let [only] = run { f64::from(*only) } else { quantscope_kernels::sum(run) };
+        }
+        Ok(channels)
+    }
+
+    fn merge(&mut self, next: Channels) {
+        self.peaks.iter_mut().zip(next.peaks).for_each(|(own, next)| *own = own.max(next));
+        self.sums.iter_mut().zip(next.sums).for_each(|(own, next)| *own += next);
+        self.count += next.count;
+    }
+}
+
+pub fn observe(graph: &Graph, inputs: Vec<Tensor>, request: &Request) -> Result<Observation> {
+    let channels = request.channels.iter().map(|&(value, axis)| (value, Some(axis)));
+    let wanted = BTreeSet::from_iter(request.ranges.iter().map(|&value| (value, None)).chain(channels));
+    let mut run = Run::new(graph, inputs, &Vec::from_iter(wanted.iter().map(|&(value, _)| value)))?;
+    let mut observation = Observation::default();
+    for (value, axis) in wanted {
+        let tensor = run.take(value)?;
+        match axis {
+            Some(axis) => observation.1.push(((value, axis), Channels::of(&tensor, axis)?)),
+            None => observation.0.push((value, Observed::of(tensor.values()?, request.method))),
+        }
+    }
+    Ok(observation)
 }
 
 impl Statistics {
-    pub fn add(&mut self, sample: usize, observation: Observation) {
-        self.samples.add(sample, observation, |Observation(observed)| {
-            for (value, next) in observed {
-                let sum = self.observed.entry(value).or_default();
-                sum.extremes = sum.extremes.union(next.extremes);
-                sum.average = match (sum.average, next.average) {
-                    (Some(old), Some(new)) => {
-                        Some([0, 1].map(|end| old[end] + AVERAGING * (new[end] - old[end])))
-                    }
-                    (old, new) => old.or(new),
-                };
-                sum.histogram.merge(next.histogram);
-            }
-        });
+    /// Takes the samples in their order.
+    pub fn add(&mut self, Observation(observed, channels): Observation) {
+        self.samples += 1;
+        if self.samples == 1 {
+            (self.observed, self.channels) = (HashMap::from_iter(observed), HashMap::from_iter(channels));
+            return;
+        }
+        observed.into_iter().for_each(|(value, next)| self.observed.entry(value).or_default().merge(next));
+        channels.into_iter().for_each(|(along, next)| self.channels.entry(along).or_default().merge(next));
     }
 
     pub fn extremes(&self, value: ValueId) -> Option<Range> {
         self.observed.get(&value).map(|observed| observed.extremes)
     }
 
+    pub fn channel_peaks(&self, along: Along) -> Option<Vec<f32>> {
+        self.channels.get(&along).map(|channels| channels.peaks.clone())
+    }
+
+    pub fn channel_means(&self, along: Along) -> Option<Vec<f64>> {
+        self.channels
+            .get(&along)
+            .map(|channels| channels.sums.iter().map(|sum| sum / channels.count).collect())
+    }
+
     /// The value's extremes must be finite.
     pub fn range(&self, value: ValueId, recipe: &Recipe, format: Format) -> Option<Range> {
-        let Observed { extremes, average, histogram } = self.observed.get(&value)?;
+        let observed @ Observed { extremes, average, histogram, .. } = self.observed.get(&value)?;
         let range = match recipe.calibration {
             Calibration::MinMax => *extremes,
+
             Calibration::MovingAverage => Range::of(&average.unwrap_or_default()),
             Calibration::Percentile => histogram.percentile_range(recipe.percentile, *extremes),
             Calibration::Mse => histogram.least_error_range(format.steps(), format.symmetric, *extremes),
         };
-        Some(if range.magnitude() > 0.0 { range } else { *extremes })
+        let range = if range.magnitude() > 0.0 { range } else { *extremes };
+        Some(if recipe.headroom {
+            observed.with_headroom(range, self.samples as f64, format.steps())
+        } else {
+            range
+        })
     }
 }

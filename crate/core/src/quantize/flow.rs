@@ -1,14 +1,14 @@
 //! What tensors carry: activations, or masks and other bookkeeping, which must stay exact.
 
 use super::calibrate::Statistics;
-use super::format::Range;
 use super::select::is_lookup;
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, Role, ValueId};
+use crate::grids::Range;
 use crate::tensor::DType;
 
 /// On its way to a softmax, a value this large is there to mask.
-const MASK_MAGNITUDE: f32 = 1e3;
+pub const MASK_MAGNITUDE: f32 = 1e3;
 /// A value this large is a mask wherever it goes.
 const CERTAIN_MASK_MAGNITUDE: f32 = 1e9;
 
@@ -50,8 +50,8 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
 }
 
 /// The operands that reach a node's result with their magnitude, as a mask does.
-fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
-    let slots = match (node.role, &*node.op) {
+pub fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
+    let slots = match (node.role, &*node.kind) {
         (Role::Add | Role::Sub | Role::Mul | Role::Concat, _) | (_, "Max" | "Min" | "If" | "Loop") => {
             0..node.inputs.len()
         }
@@ -66,14 +66,15 @@ fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
 }
 
 fn softmax_input(node: &Node) -> Option<ValueId> {
-    match &*node.op {
-        "Softmax" | "LogSoftmax" => node.operand(0),
+    match &*node.kind {
+        "Softmax" | "LogSoftmax" | "Exp" => node.operand(0),
         "Attention" => node.operand(3),
         _ => None,
     }
 }
 
-fn reaches_softmax(graph: &Graph) -> Vec<bool> {
+/// For each value, whether it is added to the scores of a softmax, or is those scores.
+pub fn reaches_softmax(graph: &Graph) -> Vec<bool> {
     let mut reaches = vec![false; graph.values.len()];
     for node in graph.nodes.iter().rev() {
         softmax_input(node).into_iter().for_each(|value| reaches[value] = true);
@@ -133,7 +134,7 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
 /// Whether every value of the result is one of the first operand's, so that its grid serves again.
 pub fn keeps_grid(node: &Node) -> bool {
     matches!(node.role, Role::Copy | Role::Reshape | Role::Move)
-        || matches!(&*node.op, "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin")
+        || matches!(&*node.kind, "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin")
 }
 
 /// For each value that a Concat has joined and that goes on to an output: how many times its

@@ -1,7 +1,7 @@
 //! How a tensor's values are spread. The bins follow the bits of a float, so that they need no
 //! range in advance, and merge exactly.
 
-use super::format::Range;
+use crate::grids::Range;
 use serde::{Deserialize, Serialize};
 
 /// The bits below those that pick a bin. There are 64 bins to each power of two.

@@ -1,7 +1,8 @@
 //! Where quantizers go, as far as that is known before calibration.
 
-use super::flow::factors;
-use super::select::is_lookup;
+use super::changes::Changes;
+use super::flow::{self, factors};
+use super::select::{Selection, is_lookup};
 use super::units::{Part, Units};
 use crate::align::Skeleton;
 use crate::graph::{Graph, Node, ValueId};
@@ -14,8 +15,22 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn new(skeleton: &Skeleton, selection: &Selection, recipe: &Recipe, changes: &mut Changes) -> Layout {
+        let placement = match recipe.placement {
+            Placement::Auto if flow::has_attention(skeleton) => Placement::Inputs,
+            Placement::Auto => Placement::EveryTensor,
+            chosen => chosen,
+        };
+        let units = Units::find(skeleton, selection, recipe.fuse, changes);
+        let layout = Layout { units, placement, is_activation: flow::activations(skeleton) };
+        for rule in layout.idle_overrides(skeleton.graph, recipe) {
+            changes.note("Had no effect, as its nodes have no quantizers here", &rule.nodes);
+        }
+        layout
+    }
+
     /// Those that select only nodes with no quantizers, under their scheme or the recipe's.
-    pub fn idle_overrides<'a>(&self, graph: &Graph, recipe: &'a Recipe) -> Vec<&'a Override> {
+    fn idle_overrides<'a>(&self, graph: &Graph, recipe: &'a Recipe) -> Vec<&'a Override> {
         let reaches_all = |scheme: Scheme| {
             scheme == Scheme::Fp16 || scheme.needs_calibration() && self.placement == Placement::EveryTensor
         };

@@ -4,38 +4,36 @@
 mod aimet;
 mod calibrate;
 mod changes;
+mod correct;
 mod flow;
-mod format;
 mod histogram;
 mod insert;
 mod layout;
 mod plan;
 mod prepare;
+mod prepared;
 mod select;
 mod units;
 
 pub use aimet::with_encodings;
-pub use calibrate::{Observation, Statistics};
+pub use calibrate::{Observation, Request, Statistics};
+pub(crate) use flow::{keeps_grid, reaches_softmax};
+pub use prepared::{Preparation, Prepared};
 
-use crate::compare::{on_sample, output_sqnr_db};
+use crate::compare::on_sample;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::exec::run_graph;
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
 use crate::import::onnx::{Draft, Encoded, Neighbours, is_quantized};
-use crate::import::{Format as ModelFormat, format_of};
+use crate::import::{Format, format_of};
 use crate::model::Model;
-use crate::recipe::{Placement, Recipe, Scheme};
+use crate::recipe::{Recipe, Scheme};
 use crate::report::{Quantization, Real};
 use crate::source::File;
 use crate::tensor::DType;
-use changes::Changes;
-use format::Format;
-use layout::Layout;
-use plan::Planner;
-use prepare::Stage;
-use select::Selection;
-use units::Units;
+use prepared::Planned;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// A float model with a recipe's pins applied. Data is read for it, and the result is compared with it.
 pub struct Source {
@@ -47,7 +45,7 @@ impl Source {
     pub fn open(file: &File, neighbours: Neighbours, recipe: &Recipe) -> Result<Source> {
         recipe.check()?;
         supported!(
-            format_of(file).is_none_or(|format| format == ModelFormat::Onnx),
+            format_of(file).is_none_or(|format| format == Format::Onnx),
             "{}: only ONNX models can be quantized. Export it to ONNX.",
             file.path
         );
@@ -60,33 +58,16 @@ impl Source {
 
 pub struct Quantizer {
     path: String,
-    stage: Stage,
-    layout: Layout,
-    observed: Vec<ValueId>,
+    draft: Draft,
+    graph: Graph,
     dataset: Dataset,
-    /// All but the changes that depend on calibration.
-    summary: Quantization,
+    /// A search asks for the same preparation many times.
+    last: Mutex<Option<Arc<Prepared>>>,
 }
 
 pub struct Quantized {
     pub encoded: Encoded,
     pub summary: Quantization,
-}
-
-/// The oldest opset whose QuantizeLinear and DequantizeLinear can express the units' schemes.
-fn opset_needed(graph: &Graph, units: &Units, recipe: &Recipe) -> i64 {
-    let needed = |scheme: Scheme| {
-        let formats = [Format::of_activations(scheme), Format::of_weights(scheme)];
-        match formats.into_iter().flatten().map(|format| format.code.bits() == 8).min() {
-            Some(false) => 21,
-            Some(true) if !recipe.per_tensor => 13,
-            // Older ones need every weight listed as an input.
-            _ => 11,
-        }
-    };
-    // onnxruntime's optimizer writes LayerNormalization into opsets that do not have it.
-    let stray = graph.nodes.iter().any(|node| node.op == "LayerNormalization").then_some(17);
-    units.parts.iter().map(|part| needed(part.scheme)).chain(stray).max().unwrap_or(0)
 }
 
 impl Quantizer {
@@ -98,56 +79,40 @@ impl Quantizer {
             "{path}: it is already quantized. Give the float model that it was made from."
         );
         ensure!(
-            !(dataset.is_random() && recipe.needs_calibration() && !model.graph.inputs.is_empty()),
+            !(dataset.is_random()
+                && (recipe.needs_calibration()
+                    || recipe.correct_bias
+                    || recipe.equalize && !recipe.per_tensor)
+                && !model.graph.inputs.is_empty()),
             "{path}: ranges for its activations cannot be found without data. Give some real inputs, or choose w8, w4 or fp16."
         );
-        let inputs = dataset.sample(0)?;
-        let reference = run_graph(&model.graph, inputs.clone())
-            .map_err(|error| on_sample(error.within(path), &dataset.label(0)))?;
-        let (mut selection, mut changes) = (Selection::new(recipe), Changes::default());
-        recipe.pin_dims.iter().chain(&recipe.pin_inputs).for_each(|pin| changes.note("Pinned", pin));
-        let prepared = (|| {
-            let stage =
-                Stage::new(draft.clone(), inputs.clone())?.simplified(&mut selection, &mut changes)?;
-            let units = Units::find(&stage.skeleton(), &selection, recipe.fuse, &mut Changes::default());
-            selection.check_all_matched(&model.graph)?;
-            let opset = opset_needed(&stage.graph, &units, recipe);
-            let stage = stage.with_opset(opset, &mut changes)?;
-            Ok((output_sqnr_db(&reference, &run_graph(&stage.graph, inputs)?)?, stage))
-        })();
-        let (prepared_sqnr_db, stage) = prepared.map_err(|error: crate::Error| error.within(path))?;
-
-        let skeleton = stage.skeleton();
-        let placement = match recipe.placement {
-            Placement::Auto if flow::has_attention(&skeleton) => Placement::Inputs,
-            Placement::Auto => Placement::EveryTensor,
-            chosen => chosen,
-        };
-        let units = Units::find(&skeleton, &selection, recipe.fuse, &mut changes);
-        let layout = Layout { units, placement, is_activation: flow::activations(&skeleton) };
-        for rule in layout.idle_overrides(&stage.graph, recipe) {
-            changes.note("Had no effect, as its nodes have no quantizers here", &rule.nodes);
-        }
-        let observed = layout.to_observe(&skeleton);
-        let summary = Quantization {
-            recipe: recipe.clone(),
-            placement: recipe.needs_calibration().then_some(placement),
-            calibration_samples: if observed.is_empty() { 0 } else { dataset.count },
-            calibration_data: dataset.reading.clone(),
-            prepared_sqnr_db: Real(prepared_sqnr_db),
-            changes: changes.0,
-            ..Quantization::default()
-        };
-        Ok(Quantizer { path: path.clone(), stage, layout, observed, dataset, summary })
+        Ok(Quantizer {
+            path: path.clone(),
+            draft: draft.clone(),
+            graph: model.graph.clone(),
+            dataset,
+            last: Mutex::default(),
+        })
     }
 
-    /// How many samples to observe. Weights alone need none.
     pub fn samples(&self) -> usize {
-        self.summary.calibration_samples
+        self.dataset.count
     }
 
-    pub fn observe(&self, sample: usize) -> Result<Observation> {
-        let (graph, inputs) = (&self.stage.graph, self.dataset.sample(sample)?);
+    pub fn prepare(&self, preparation: &Preparation) -> Result<Arc<Prepared>> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(prepared) = last.take().filter(|prepared| prepared.preparation == *preparation) {
+            return Ok(last.insert(prepared).clone());
+        }
+        let inputs = self.dataset.sample(0)?;
+        let reference = run_graph(&self.graph, inputs.clone())
+            .map_err(|error| on_sample(error.within(&self.path), &self.dataset.label(0)))?;
+        let prepared = Prepared::new(preparation.clone(), (&self.draft, &self.graph), inputs, &reference);
+        Ok(last.insert(Arc::new(prepared.map_err(|error| error.within(&self.path))?)).clone())
+    }
+
+    pub fn observe(&self, prepared: &Prepared, request: &Request, sample: usize) -> Result<Observation> {
+        let (graph, inputs) = (prepared.graph(), self.dataset.sample(sample)?);
         for (&input, tensor) in graph.inputs.iter().zip(&inputs) {
             let has_nan =
                 tensor.values::<f32>().is_ok_and(|values| values.iter().any(|value| value.is_nan()));
@@ -158,23 +123,37 @@ impl Quantizer {
                 graph.name(input)
             );
         }
-        calibrate::observe(graph, inputs, &self.observed, self.summary.recipe.calibration)
+        calibrate::observe(graph, inputs, request)
             .map_err(|error| on_sample(error.within(&self.path), &self.dataset.label(sample)))
     }
 
     /// Weights too large for the model itself are referred to at `external_location`.
-    pub fn finish(&self, statistics: &Statistics, external_location: &str) -> Result<Quantized> {
-        statistics.samples.check_complete(self.samples())?;
-        self.write(statistics, external_location).map_err(|error| error.within(&self.path))
+    pub fn write(
+        &self,
+        prepared: &Prepared,
+        statistics: &Statistics,
+        external_location: &str,
+    ) -> Result<Quantized> {
+        self.encode(prepared, statistics, external_location).map_err(|error| error.within(&self.path))
     }
 
-    fn write(&self, statistics: &Statistics, external_location: &str) -> Result<Quantized> {
-        let (Stage { draft, graph, probe }, recipe) = (&self.stage, &self.summary.recipe);
-        let mut changes = Changes(self.summary.changes.clone());
-        let plan = Planner::plan(&self.stage.skeleton(), &self.layout, recipe, statistics, &mut changes)?;
-        if plan.operands.is_empty() && self.layout.units.parts.iter().any(|part| part.scheme != Scheme::Float)
+    fn encode(
+        &self,
+        prepared: &Prepared,
+        statistics: &Statistics,
+        external_location: &str,
+    ) -> Result<Quantized> {
+        let (graph, recipe) = (prepared.graph(), &prepared.preparation.recipe);
+        let planned = prepared.plan(recipe, statistics)?;
+        let (sites, layers) = prepared.sites_of(&planned);
+        let Planned { layout, plan, corrections, changes } = planned;
+        if plan.operands.is_empty()
+            && layout.units.parts.iter().any(|part| part.scheme != Scheme::Float)
+            && recipe.layers.is_empty()
         {
-            let other = probe
+            let other = prepared
+                .stage
+                .probe
                 .facts
                 .iter()
                 .flatten()
@@ -192,11 +171,19 @@ impl Quantizer {
                 ),
             });
         }
-        let encoded = insert::insert_quantizers(draft.clone(), graph, &plan)?.encode(external_location)?;
-        let bytes = encoded.model.len() + encoded.external.as_ref().map_or(0, Vec::len);
-        Ok(Quantized {
-            encoded,
-            summary: Quantization { changes: changes.0, bytes: bytes as u64, ..self.summary.clone() },
-        })
+        let (draft, corrected) = correct::with_corrections(&prepared.stage, &corrections)?;
+        let encoded = insert::insert_quantizers(draft, &corrected, &plan)?.encode(external_location)?;
+        let summary = Quantization {
+            recipe: recipe.clone(),
+            placement: recipe.needs_calibration().then_some(layout.placement),
+            calibration_samples: statistics.samples,
+            calibration_data: self.dataset.reading.clone(),
+            held_out: false,
+            prepared_sqnr_db: Real(prepared.sqnr_db),
+            changes: changes.listed(),
+            bytes: (encoded.model.len() + encoded.external.as_ref().map_or(0, Vec::len)) as u64,
+            cost: Some(layers.cost(graph, &sites)),
+        };
+        Ok(Quantized { encoded, summary })
     }
 }

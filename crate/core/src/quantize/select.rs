@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::graph::{Graph, Node};
-use crate::recipe::{Recipe, Scheme};
+use crate::recipe::{LayerChoice, Recipe, Scheme};
 use std::cell::Cell;
 use std::collections::HashMap;
 use wildmatch::WildMatch;
@@ -15,12 +15,16 @@ enum Selector {
 /// An override's place in the recipe. The highest wins, and `None` is the recipe's own scheme.
 pub type Rule = Option<usize>;
 
+/// By tensor: the names of the nodes and tensors that preparation merged into its producer.
+pub type FormerNames = HashMap<String, Vec<String>>;
+
 pub struct Selection<'a> {
     recipe: &'a Recipe,
     selectors: Vec<Selector>,
     matched: Vec<Cell<bool>>,
-    /// By tensor: the names of the nodes and tensors that preparation merged into its producer.
-    former_names: HashMap<String, Vec<String>>,
+    /// The place of each choice for a single layer, and whether it has been asked for.
+    layers: HashMap<&'a str, (usize, Cell<bool>)>,
+    pub former_names: FormerNames,
 }
 
 fn names<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = &'a str> {
@@ -35,13 +39,33 @@ pub fn is_lookup(graph: &Graph, node: &Node) -> bool {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(recipe: &'a Recipe) -> Selection<'a> {
+    pub fn new(recipe: &'a Recipe, former_names: FormerNames) -> Selection<'a> {
         let selectors = recipe.overrides.iter().map(|rule| match rule.nodes.strip_prefix("op:") {
             Some(op) => Selector::Operator(op.trim().into()),
             None => Selector::Names(WildMatch::new(&rule.nodes)),
         });
         let matched = vec![Cell::new(false); recipe.overrides.len()];
-        Selection { recipe, selectors: selectors.collect(), matched, former_names: HashMap::new() }
+        let layers = recipe
+            .layers
+            .iter()
+            .enumerate()
+            .map(|(place, choice)| (&*choice.tensor, (place, Cell::new(false))))
+            .collect();
+        Selection { recipe, selectors: selectors.collect(), matched, layers, former_names }
+    }
+
+    /// The last that names a result of these nodes.
+    pub fn layer_choice<'b>(
+        &self,
+        graph: &Graph,
+        nodes: impl Iterator<Item = &'b Node>,
+    ) -> Option<&'a LayerChoice> {
+        let named = nodes.flat_map(Node::writes).filter_map(|value| self.layers.get(graph.name(value)));
+        named
+            .inspect(|(_, is_matched)| is_matched.set(true))
+            .map(|(place, _)| *place)
+            .max()
+            .map(|place| &self.recipe.layers[place])
     }
 
     fn last(&self, matches: impl Fn(&Selector) -> bool) -> Rule {
@@ -85,6 +109,12 @@ impl<'a> Selection<'a> {
 
     /// Fails for an override that has matched no node so far.
     pub fn check_all_matched(&self, graph: &Graph) -> Result<()> {
+        if let Some(choice) = self.recipe.layers.iter().find(|choice| !self.layers[&*choice.tensor].1.get()) {
+            return Err(invalid!(
+                "no layer makes \"{}\" once the model is prepared. Name the last tensor of a layer.",
+                choice.tensor
+            ));
+        }
         let Some(index) = self.matched.iter().position(|matched| !matched.get()) else { return Ok(()) };
         let text = &self.recipe.overrides[index].nodes;
         let mut ops: Vec<&str> = graph.nodes.iter().map(|node| &*node.op).collect();

@@ -3,7 +3,7 @@
 use super::changes::Changes;
 use super::select::{Rule, Selection};
 use crate::align::{Class, Skeleton};
-use crate::graph::{Node, NodeId, Role, ValueId};
+use crate::graph::{Graph, Node, NodeId, Role, ValueId};
 use crate::recipe::{Fusion, Scheme};
 use std::collections::BTreeSet;
 
@@ -50,6 +50,10 @@ pub struct Part {
     pub scheme: Scheme,
     /// The override that gave it that.
     pub rule: Rule,
+    /// The scheme whose activations its result is like.
+    pub result: Scheme,
+    /// The first part of its layer.
+    pub head: usize,
 }
 
 pub struct Units {
@@ -179,7 +183,14 @@ impl<'a> Finder<'a> {
                 .filter(|(_, nodes)| is_free(nodes))
                 .unwrap_or_else(|| (&node.op, [id].into_iter().chain(self.bias_of(id)).collect()));
             nodes.iter().for_each(|&member| taken[member] = true);
-            parts.push(Part { kind: kind.into(), nodes, scheme: Scheme::Float, rule: None });
+            parts.push(Part {
+                kind: kind.into(),
+                nodes,
+                scheme: Scheme::Float,
+                rule: None,
+                result: Scheme::Float,
+                head: parts.len(),
+            });
         }
         parts
     }
@@ -239,13 +250,20 @@ impl Units {
     fn assign_schemes(&mut self, finder: &Finder, chain: &[usize], selection: &Selection) {
         let graph = finder.skeleton.graph;
         let members = chain.iter().flat_map(|&part| &self.parts[part].nodes);
+        let choice = selection.layer_choice(graph, members.clone().map(|&id| finder.node(id)));
         let mut inherited = members.map(|&id| selection.by_name(graph, finder.node(id))).max().flatten();
         for &index in chain {
             let part = &mut self.parts[index];
             let ops = part.nodes.iter().map(|&id| &*finder.node(id).op).filter(|op| !ARITHMETIC.contains(op));
             let rule =
                 ops.chain([&*part.kind]).map(|op| selection.by_operator(op)).max().flatten().max(inherited);
-            (part.scheme, part.rule) = (selection.scheme(graph, finder.node(part.nodes[0]), rule), rule);
+            part.scheme = choice.and_then(|choice| choice.scheme).unwrap_or(selection.scheme(
+                graph,
+                finder.node(part.nodes[0]),
+                rule,
+            ));
+            (part.rule, part.result, part.head) =
+                (rule, choice.and_then(|choice| choice.result).unwrap_or(part.scheme), chain[0]);
             inherited = if index == chain[0] { rule } else { inherited };
         }
     }
@@ -265,6 +283,14 @@ impl Units {
             let kinds: Vec<String> = unit.iter().map(name).collect();
             changes
                 .note(&format!("Counted {} as one unit", kinds.join("+")), finder.skeleton.graph.name(last));
+        }
+    }
+
+    /// The node and input that hold a layer's bias.
+    pub fn bias_place(&self, graph: &Graph, layer: NodeId) -> (NodeId, usize) {
+        match self.part(layer).nodes[..] {
+            [_, add] => (add, usize::from(graph.nodes[add].inputs[0] == graph.nodes[layer].output())),
+            _ => (layer, 2),
         }
     }
 

@@ -4,6 +4,7 @@ use super::view::{Against, Metric, Scale};
 use super::{Metrics, Report};
 use crate::choice::Choice;
 use crate::error::Result;
+use std::collections::HashMap;
 
 /// A spreadsheet would run a cell that starts like a formula.
 fn as_text(text: &str) -> String {
@@ -12,7 +13,7 @@ fn as_text(text: &str) -> String {
 }
 
 /// Discrete tensors have their agreement alone.
-fn cells(metrics: Option<&Metrics>) -> impl Iterator<Item = String> {
+fn cells(metrics: Option<&Metrics>) -> impl Iterator<Item = String> + use<> {
     let numbers = Metric::ALL.map(|metric| {
         metrics.filter(|metrics| metrics.agreement.is_none()).map(|metrics| metric.of(metrics))
     });
@@ -31,7 +32,7 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
     };
     let names = |names: [&str; 4]| names.map(as_text).into_iter();
     // A dump's columns come last, so that the others keep their places.
-    let (simulated, dumped) = report.comparisons().split_at(2);
+    let (simulated, dumped) = Against::ALL[..if report.device.is_some() { 4 } else { 2 }].split_at(2);
     let device_columns =
         names(["device_steps", "backend_fault", "backend", "device_time"]).filter(|_| !dumped.is_empty());
     let header = names(["tensor", "node", "op", "kind"]).chain(columns(simulated)).chain(names([
@@ -76,11 +77,22 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
         let [steps, time] = [layer.device_steps, layer.device_time]
             .map(|value| value.map_or(String::new(), |value| value.to_string()));
         let fault = layer.device_own.as_ref().map_or(String::new(), |_| layer.backend_fault.to_string());
-        row.extend(dumped.iter().flat_map(|against| cells(against.of(layer))));
+        row.extend(dumped.iter().flat_map(|against| cells(against.of(layer).as_ref())));
         row.extend(names([&steps, &fault, layer.backend.as_deref().unwrap_or_default(), &time]));
     }
     let width = rows[0].len();
     rows.iter_mut().for_each(|row| row.resize(width, String::new()));
+    if let Some(harm) = &report.harm {
+        let stored: HashMap<_, _> =
+            harm.iter().map(|harm| ((&harm.tensor, &harm.layer), harm.worst_sqnr_db)).collect();
+        let weights =
+            report.weights.iter().map(|weight| stored.get(&(&weight.tensor, &weight.layer)).copied());
+        let values = report.layers.iter().map(|layer| layer.harm_sqnr_db).chain(weights);
+        let mut column = ["harm_sqnr_db".into()]
+            .into_iter()
+            .chain(values.map(|value| value.map_or(String::new(), |value| value.to_string())));
+        rows.iter_mut().for_each(|row| row.push(column.next().unwrap_or_default()));
+    }
     let mut writer = csv::Writer::from_writer(Vec::new());
     rows.iter().try_for_each(|row| writer.write_record(row)).map_err(|error| invalid!("{error}"))?;
     Ok(String::from_utf8_lossy(&writer.into_inner().map_err(|error| invalid!("{error}"))?).into())

@@ -10,6 +10,7 @@ macro_rules! plain_data {
 }
 
 pub mod csv;
+mod diagnosis;
 mod real;
 pub mod scene;
 mod sentences;
@@ -19,6 +20,7 @@ pub mod text;
 pub mod view;
 pub mod visq;
 
+pub use diagnosis::*;
 pub use real::Real;
 
 use crate::error::Result;
@@ -61,6 +63,15 @@ plain_data! {
         /// If Quantscope made the quantized model.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub quantization: Option<Quantization>,
+        /// These three come from a diagnosis. The lists are worst first.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub findings: Option<Vec<Finding>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub harm: Option<Vec<Harm>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub harm_summary: Option<HarmSummary>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub fix: Option<Fix>,
     }
 
     pub struct Device {
@@ -85,6 +96,8 @@ plain_data! {
         pub changes: Vec<Change>,
         /// The size of the result.
         pub bytes: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub cost: Option<Cost>,
     }
 
     pub struct Change {
@@ -144,6 +157,9 @@ plain_data! {
         pub rescaled: bool,
         pub total: Metrics,
         pub own: Metrics,
+        /// The worst part of the outputs, with the noise of this layer's quantizers alone.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub harm_sqnr_db: Option<Real>,
         /// The least and the greatest of `total` in any one sample.
         #[serde(default)]
         pub sample_mse: [Real; 2],
@@ -247,8 +263,27 @@ impl Report {
     }
 
     /// The comparisons that it has.
-    pub fn comparisons(&self) -> &'static [view::Against] {
-        &view::Against::ALL[..if self.device.is_some() { 4 } else { 2 }]
+    pub fn comparisons(&self) -> Vec<view::Against> {
+        let simulated = view::Against::ALL[..if self.device.is_some() { 4 } else { 2 }].iter().copied();
+        simulated.chain(self.harm.as_ref().map(|_| view::Against::Harm)).collect()
+    }
+
+    pub fn quality(&self, metric: Option<task::TaskMetric>) -> Quality {
+        let lowest =
+            self.outputs.iter().map(|output| output.worst_sqnr_db.nan_lowest()).fold(f64::INFINITY, f64::min);
+        let score = self.task.iter().flat_map(|task| &task.scores).find(|score| Some(score.metric) == metric);
+        Quality { sqnr_db: Real(lowest), score: score.map(|score| score.quantized) }
+    }
+
+    /// A model that was written is judged by this report of it, and not by the search's simulation.
+    pub fn with_fix(mut self, mut fix: Fix) -> Report {
+        if fix.tool == Tool::Quantscope {
+            self.quantization.iter_mut().for_each(|made| made.held_out &= fix.first_miss.is_none());
+            fix.after = self.quality(fix.metric);
+            fix.met = !fix.breaks_a_limit && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
+        }
+        self.fix = Some(fix);
+        self
     }
 
     /// The outputs that miss an SQNR gate. One that is unscored or not finite always does.

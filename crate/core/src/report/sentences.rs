@@ -1,8 +1,90 @@
 //! Parts of a report in words, for the terminal and the page alike.
 
-use super::{Device, Quantization, Report};
+use super::task::TextTable;
+use super::view::in_decibels;
+use super::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool};
 use crate::choice::Choice;
 use crate::recipe::{Placement, Scheme};
+
+pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that does real harm.";
+
+impl Finding {
+    pub fn sentences(&self) -> Vec<String> {
+        let also = self
+            .also
+            .first()
+            .map(|first| format!(" It also harms {} later tensor(s), first \"{first}\".", self.also.len()));
+        vec![
+            self.message.clone(),
+            format!("Evidence: {}{}", self.evidence, also.unwrap_or_default()),
+            format!("Repair: {}", self.repair),
+        ]
+    }
+}
+
+impl Quality {
+    fn words(&self) -> String {
+        let sqnr = in_decibels(self.sqnr_db.0);
+        self.score.map_or(sqnr.clone(), |score| format!("{:.4} ({sqnr})", score.0))
+    }
+}
+
+impl Fix {
+    pub fn sentences(&self) -> Vec<String> {
+        let target = self
+            .metric
+            .map_or(format!("{} dB", self.target.0), |metric| format!("{} {}", metric.key(), self.target.0));
+        let verdict = if self.met { "is met" } else { "is NOT met" };
+        let place = match self.held_out_samples {
+            0 => "the one sample, which the search also used".into(),
+            count if self.first_miss.is_some() => format!("{count} sample(s) that were held out at first"),
+            count => format!("{count} sample(s) that the search did not see"),
+        };
+        let mut sentences = vec![format!(
+            "The target of {target} {verdict}: from {} to {}, on {place}.",
+            self.before.words(),
+            self.after.words()
+        )];
+        sentences.extend(self.first_miss.map(|miss| {
+            format!("While unseen they gave {}, so the search went on with them. Compare the result on other data for an unbiased figure.", miss.words())
+        }));
+        sentences.extend((self.tool != Tool::Quantscope).then(|| {
+            format!("This is simulated. Quantize again with {}, and compare its result.", self.tool.label())
+        }));
+        [sentences, self.notes.clone()].concat()
+    }
+
+    pub fn table(&self) -> TextTable {
+        FixStep::table(format!("Steps, on the search's {} sample(s)", self.search_samples), &self.steps)
+    }
+}
+
+impl FixStep {
+    pub fn table(title: String, steps: &[FixStep]) -> TextTable {
+        let row = |FixStep { what, quality, cost }: &FixStep| {
+            let size = if cost.weight_bytes < 100_000 {
+                format!("{} B", cost.weight_bytes)
+            } else {
+                format!("{:.2} MB", cost.weight_bytes as f64 / 1e6)
+            };
+            vec![
+                what.clone(),
+                quality.words(),
+                size,
+                format!("{:.1}%", 100.0 * cost.eight_bit_share.0),
+                cost.conversions.to_string(),
+            ]
+        };
+        let header = ["step", "quality", "weights", "8-bit work", "conversions"].map(String::from).into();
+        TextTable { title, rows: [header].into_iter().chain(steps.iter().map(row)).collect() }
+    }
+}
+
+impl Tool {
+    pub fn label(self) -> &'static str {
+        ["Quantscope", "onnxruntime", "AIMET", "ExecuTorch", "TFLite", "ONE"][self as usize]
+    }
+}
 
 impl Quantization {
     /// What was used, in words.
@@ -50,6 +132,38 @@ impl Quantization {
 }
 
 impl Report {
+    /// How the harm is shared out.
+    pub fn harm_sentences(&self) -> Vec<String> {
+        let Some(summary) = &self.harm_summary else { return Vec::new() };
+        let [weights, activations] =
+            [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| in_decibels(sqnr.0));
+        let samples = summary.samples;
+        let shares = match self.weights_unseen {
+            true => format!(
+                "On {samples} sample(s), the activations' quantizers leave the output at {activations}."
+            ),
+            false => format!(
+                "On {samples} sample(s), the output with quantized weights alone is {weights}, and with activations alone {activations}."
+            ),
+        };
+        let spread = match summary.half_from_layers {
+            0 => None,
+            layers if summary.spread => Some(format!(
+                "The loss is spread: it takes {layers} layers to make half of it, so no one repair gains much."
+            )),
+            layers => Some(format!("Half of the loss or more comes from {layers} layer(s).")),
+        };
+        let unranked = summary.unranked.first().map(|first| {
+            format!(
+                "{} quantizer(s) are not ranked, such as that of \"{}\": {}.",
+                summary.unranked.len(),
+                first.tensor,
+                first.reason
+            )
+        });
+        [shares].into_iter().chain(spread).chain(unranked).collect()
+    }
+
     /// What the dump says of the backend, and how it was read.
     pub fn device_sentences(&self) -> Vec<String> {
         let unseen = "There is no float model, so the reference is this one with its activations unrounded. Weight error cannot be seen.";

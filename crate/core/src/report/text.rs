@@ -1,9 +1,10 @@
 //! The summary for a terminal.
 
 use super::scene::shorten;
+use super::sentences::NO_FINDINGS;
 use super::task::{Task, TextTable};
-use super::view::{Against, Metric, Scale};
-use super::{Change, Metrics, Output, Quantization, Report};
+use super::view::{Against, Metric, Scale, in_decibels};
+use super::{Change, Finding, Fix, Harm, Metrics, Output, Quantization, Report};
 use crate::choice::Choice;
 
 /// Replaces control characters, with which a name in a file could drive the terminal.
@@ -70,12 +71,68 @@ fn quantization_lines(quantization: &Quantization) -> Vec<String> {
     lines
 }
 
+fn header(names: &[&str]) -> Vec<Vec<String>> {
+    vec![names.iter().map(|name| name.to_string()).collect()]
+}
+
+fn finding_lines(findings: &[Finding]) -> Vec<String> {
+    let described = findings.iter().enumerate().flat_map(|(index, finding)| {
+        let title = format!("Finding {}: {} at \"{}\"", index + 1, finding.cause.key(), finding.tensor);
+        [title]
+            .into_iter()
+            .chain(finding.sentences().into_iter().map(|line| format!("  {line}")))
+            .chain([String::new()])
+    });
+    if findings.is_empty() { vec![NO_FINDINGS.into(), String::new()] } else { described.collect() }
+}
+
+fn harm_lines(report: &Report, top: usize) -> Vec<String> {
+    let harm = report.harm.as_deref().unwrap_or_default();
+    let row = |harm: &Harm| {
+        let stored = harm
+            .stored_as
+            .as_ref()
+            .map_or("float".into(), |own| format!("{} {}", own.dtype, own.granularity));
+        let [whole, worst] = [harm.sqnr_db, harm.worst_sqnr_db]
+            .map(|sqnr| format!("{}{}", if harm.exact { "" } else { "~" }, in_decibels(sqnr.0)));
+        vec![harm.tensor.clone(), harm.kind.key().into(), stored, whole, worst]
+    };
+    let mut sorted = Vec::from_iter(harm);
+    sorted.sort_by(|a, b| a.worst_sqnr_db.0.total_cmp(&b.worst_sqnr_db.0));
+    let mut rows = [
+        header(&["tensor", "kind", "stored as", "output", "worst part"]),
+        sorted.into_iter().take(top).map(row).collect(),
+    ]
+    .concat();
+    if harm.iter().all(|harm| harm.sqnr_db == harm.worst_sqnr_db) {
+        rows.iter_mut().for_each(|row| row.truncate(4));
+    }
+    let title = format!(
+        "Most harmful {} of {} quantizers: the SQNR with each alone (~ is an estimate)",
+        rows.len() - 1,
+        harm.len()
+    );
+    let table = if harm.is_empty() { Vec::new() } else { table(title, rows, 3) };
+    [table, report.harm_sentences()].concat()
+}
+
+pub fn fix_lines(fix: &Fix) -> Vec<String> {
+    let TextTable { title, rows } = fix.table();
+    let promoted = fix.promoted.iter().map(|line| format!("  {line}"));
+    let promoted = Vec::from_iter(
+        [String::new(), "Promoted".into()].into_iter().chain(promoted).filter(|_| !fix.promoted.is_empty()),
+    );
+    [fix.sentences(), table(title, rows, 1), promoted, vec![String::new()]].concat()
+}
+
 /// Shows the `top` worst layers and weights.
 pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
     let metric = scale.view.metric;
-    let header = |names: &[&str]| vec![names.iter().map(|name| name.to_string()).collect::<Vec<_>>()];
+
     let reference = if report.weights_unseen { "itself, unrounded" } else { &report.float_model };
-    let mut lines = report.quantization.as_ref().map_or(Vec::new(), quantization_lines);
+    let mut lines = report.findings.as_deref().map_or(Vec::new(), finding_lines);
+    lines.extend(report.fix.iter().flat_map(fix_lines));
+    lines.extend(report.quantization.iter().flat_map(quantization_lines));
     lines.extend([
         format!("{} against {reference}, on {} sample(s)", report.quantized_model, report.samples),
         format!("Data: {}", report.data),
@@ -106,15 +163,23 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
         );
     }
 
+    lines.extend(harm_lines(report, top));
+
     let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
     layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
-    let shown =
-        &[Against::Own, Against::Total, Against::Device, Against::DeviceOwn][..report.comparisons().len()];
+    let mut shown = report.comparisons();
+    shown.swap(0, 1);
     let rows = layers.iter().take(top).map(|(reading, layer)| {
         let verdict = reading.passes.map_or("", |passes| if passes { "pass" } else { "FAIL" });
-        let scores = shown
-            .iter()
-            .map(|against| against.of(layer).map_or(String::new(), |metrics| metric.format(metrics)));
+        let scores = shown.iter().map(|against| {
+            against.of(layer).map_or(String::new(), |metrics| {
+                if *against == Against::Harm {
+                    in_decibels(metrics.sqnr_db.0)
+                } else {
+                    metric.format(&metrics)
+                }
+            })
+        });
         let steps = report
             .device
             .as_ref()

@@ -29,6 +29,8 @@ choices! {
         Own = "own",
         Device = "device",
         DeviceOwn = "device_own",
+        /// It has an SQNR alone.
+        Harm = "harm",
     }
 }
 
@@ -97,6 +99,15 @@ pub fn short(value: f64) -> String {
     }
 }
 
+pub fn in_decibels(sqnr: f64) -> String {
+    match sqnr {
+        f64::INFINITY => "exact".into(),
+        _ if !sqnr.is_finite() => Real(sqnr).to_string(),
+        -0.05..0.05 => "0.0 dB".into(),
+        _ => format!("{sqnr:.1} dB"),
+    }
+}
+
 impl Metric {
     pub fn label(self) -> &'static str {
         ["SQNR", "Cosine", "MSE", "MPEIR", "TAE"][self as usize]
@@ -125,9 +136,9 @@ impl Metric {
                 format!("{:.1}% agree", (share.0 * 1000.0).floor() / 10.0)
             }
             _ if metrics.unscored_samples > 0 => "unscored".into(),
-            (_, f64::INFINITY) if self == Metric::SqnrDb => "exact".into(),
+            (_, value) if self == Metric::SqnrDb => in_decibels(value),
             (_, value) if !value.is_finite() => Real(value).to_string(),
-            (_, value) if self == Metric::SqnrDb => format!("{value:.1} dB"),
+
             (_, value) if self == Metric::Cosine => format!("{value:.5}"),
             (_, value) => short(value),
         }
@@ -138,15 +149,29 @@ impl Against {
     /// The one to look at first: with a dump, the backend's own error if it has any, and else the device's whole error.
     pub fn first_for(report: &Report) -> Against {
         match report.device {
-            None => Against::Own,
             _ if report.layers.iter().any(|layer| layer.backend_fault) => Against::DeviceOwn,
+            None if report.harm.as_ref().is_some_and(|harm| !harm.is_empty()) => Against::Harm,
+            None => Against::Own,
             _ => Against::Device,
         }
     }
 
-    pub fn of(self, layer: &Layer) -> Option<&Metrics> {
-        [Some(&layer.total), Some(&layer.own), layer.device.as_ref(), layer.device_own.as_ref()]
-            [self as usize]
+    pub fn of(self, layer: &Layer) -> Option<Metrics> {
+        let harm = layer.harm_sqnr_db.map(Metrics::of_sqnr);
+        [
+            Some(&layer.total),
+            Some(&layer.own),
+            layer.device.as_ref(),
+            layer.device_own.as_ref(),
+            harm.as_ref(),
+        ][self as usize]
+            .cloned()
+    }
+}
+
+impl Metrics {
+    pub fn of_sqnr(sqnr_db: Real) -> Metrics {
+        Metrics { sqnr_db, ..Metrics::default() }
     }
 }
 
@@ -169,7 +194,7 @@ fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
             let values = report
                 .layers
                 .iter()
-                .filter_map(|layer| Some(-metric.merit(metric.of(comparison.of(layer)?).0)));
+                .filter_map(|layer| Some(-metric.merit(metric.of(&comparison.of(layer)?).0)));
             let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
             Bins::even(
                 values.filter(|value| value.is_finite()).fold([f64::INFINITY, f64::NEG_INFINITY], widen),
@@ -180,7 +205,10 @@ fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
 }
 
 impl Scale {
-    pub fn new(report: &Report, view: View) -> Scale {
+    pub fn new(report: &Report, mut view: View) -> Scale {
+        if view.comparison == Against::Harm && view.metric != Metric::SqnrDb {
+            (view.metric, view.threshold) = (Metric::SqnrDb, None);
+        }
         let steps = match view.metric {
             Metric::SqnrDb => [40.0, 30.0, 20.0, 10.0],
             Metric::Cosine => [0.9999, 0.999, 0.99, 0.95],
@@ -190,7 +218,7 @@ impl Scale {
                 let values = report
                     .layers
                     .iter()
-                    .filter_map(|layer| Some(view.metric.of(view.comparison.of(layer)?).0));
+                    .filter_map(|layer| Some(view.metric.of(&view.comparison.of(layer)?).0));
                 let mut values: Vec<f64> = values.filter(|value| value.is_normal()).collect();
                 values.sort_by(f64::total_cmp);
                 let top = values.get(values.len() * 9 / 10).map_or(0, |high| high.log10().round() as i32);
@@ -222,8 +250,9 @@ impl Scale {
     }
 
     pub fn read_layer(&self, layer: &Layer) -> Reading {
-        let absent = || Reading { text: "not dumped".into(), rank: f64::MAX, paint: UNSCORED, passes: None };
-        self.view.comparison.of(layer).map_or_else(absent, |metrics| self.read(metrics))
+        let text = if self.view.comparison == Against::Harm { "not ranked" } else { "not dumped" };
+        let absent = || Reading { text: text.into(), rank: f64::MAX, paint: UNSCORED, passes: None };
+        self.view.comparison.of(layer).map_or_else(absent, |metrics| self.read(&metrics))
     }
 
     /// One for each node of the graph; `None` where it is not compared.

@@ -3,9 +3,10 @@
 use super::shape::{self, allocate};
 use super::{DType, Element, Tensor};
 use crate::error::Result;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Granularity {
     Tensor,
     Channel { axis: usize },
@@ -25,7 +26,7 @@ impl Granularity {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grid {
     pub code: DType,
     pub granularity: Granularity,

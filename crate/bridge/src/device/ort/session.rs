@@ -61,7 +61,7 @@ pub fn run(runtime: &Runtime, settings: &OrtSettings, work: &Work, folder: &Path
     };
     let (mut plain, mut tapped) = (open(PLAIN)?, work.dumps.then(|| open(TAPPED)).transpose()?);
 
-    let (progress, mut agreement) = (Progress::new(work.samples)?, f64::INFINITY);
+    let (progress, mut agreement) = (Progress::new("Running on the device", work.samples)?, f64::INFINITY);
     for sample in 0..work.samples {
         let archive = Npz::open(&files::peek(&inputs_at(folder, sample))?)?;
         let inputs = archive.keys.iter().map(|key| Ok((key.clone(), archive.array(key)?.read(None)?)));

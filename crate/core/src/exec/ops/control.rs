@@ -21,13 +21,13 @@ pub fn branch(
 }
 
 /// The body takes the iteration, the condition and the carried values. It returns the condition,
-/// the carried values, and then values to stack over all iterations.
-pub fn repeat(
+/// the carried values, and then values to stack over all iterations. `watch` sees what it takes each time.
+pub fn iterate(
     body: &Graph,
-    trips: Option<Tensor>,
-    condition: Option<Tensor>,
+    [trips, condition]: [Option<Tensor>; 2],
     carried: usize,
     mut state: Vec<Tensor>,
+    mut watch: impl FnMut(&[Tensor]),
 ) -> Result<Vec<Tensor>> {
     let captures = state.split_off(carried);
     let trips = trips.map_or(Ok(i64::MAX), |trips| trips.item())?;
@@ -41,7 +41,9 @@ pub fn repeat(
             return Err(error!(TooLarge, "it runs past the limit of {MAX_LOOP_ITERATIONS} iterations"));
         }
         let counters = vec![Tensor::scalar(DType::I64, iteration as f64), condition];
-        state = run_graph(body, [counters, state, captures.clone()].concat())?;
+        let inputs = [counters, state, captures.clone()].concat();
+        watch(&inputs);
+        state = run_graph(body, inputs)?;
         stacks.iter_mut().zip(state.split_off(1 + carried)).for_each(|(stack, row)| stack.push(row));
         condition = state.remove(0);
     }

@@ -150,7 +150,7 @@ pub fn conv(
     Tensor::new(input.dtype(), &conv.shape, values?)
 }
 
-fn transposed_axes(
+pub fn transposed_axes(
     window: &Window,
     input: &[usize],
     kernel: &[usize],

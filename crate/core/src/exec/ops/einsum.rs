@@ -90,17 +90,23 @@ impl Term {
     }
 }
 
-pub fn einsum(equation: &str, inputs: Vec<Tensor>) -> Result<Tensor> {
+/// The terms of the inputs, and that of the output, which an equation may leave out.
+pub fn sides(equation: &str) -> (String, String) {
     let equation = equation.replace(' ', "");
-    let (left, right) =
-        equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
+    let used_once = ('A'..='z').filter(|&letter| equation.matches(letter).count() == 1);
+    let implied = format!("...{}", String::from_iter(used_once));
+    let (left, right) = equation.split_once("->").unwrap_or((&equation, &implied));
+    (left.into(), right.into())
+}
+
+pub fn einsum(equation: &str, inputs: Vec<Tensor>) -> Result<Tensor> {
+    let (left, right) = sides(equation);
     ensure!(left.split(',').count() == inputs.len(), "\"{equation}\" does not fit {} inputs", inputs.len());
     let terms = inputs.into_iter().zip(left.split(',')).map(|(tensor, text)| Term::new(tensor, text));
     let mut terms = terms.collect::<Result<Vec<_>>>()?;
     let all = terms.iter().flat_map(|term| &term.labels);
     let ellipsis_axes = all.filter(|&&label| label < 'A'.into()).max().map_or(0, |&last| last as usize + 1);
-    let used_once = ('A'..='z').filter(|&letter| left.matches(letter).count() == 1);
-    let output = parse(right.unwrap_or(&format!("...{}", String::from_iter(used_once))), ellipsis_axes)?;
+    let output = parse(&right, ellipsis_axes)?;
     let mut product = terms.remove(0);
     for (index, term) in terms.iter().enumerate() {
         let later = terms[index + 1..].iter().flat_map(|term| &term.labels);

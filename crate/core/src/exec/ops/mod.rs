@@ -1,20 +1,20 @@
 //! What each primitive computes, one module per family.
 
-mod control;
-mod conv;
+pub mod control;
+pub mod conv;
 mod detection;
-mod einsum;
-mod elementwise;
-mod index;
+pub mod einsum;
+pub mod elementwise;
+pub mod index;
 mod integer;
-mod layout;
-mod matmul;
-mod pool;
+pub mod layout;
+pub mod matmul;
+pub mod pool;
 mod quantize;
-mod reduce;
-mod resize;
-mod sample;
-mod window;
+pub mod reduce;
+pub mod resize;
+pub mod sample;
+pub mod window;
 
 use crate::error::Result;
 use crate::graph::Primitive;
@@ -153,7 +153,13 @@ pub fn apply(primitive: &Primitive, arguments: Vec<Option<Tensor>>) -> Result<Ve
             return control::branch(&next.real()?, then, otherwise, next.rest()?);
         }
         Primitive::Loop { ref body, carried } => {
-            return control::repeat(body, next.optional()?, next.optional()?, carried, next.rest()?);
+            return control::iterate(
+                body,
+                [next.optional()?, next.optional()?],
+                carried,
+                next.rest()?,
+                |_| {},
+            );
         }
     };
     Ok(vec![result?])

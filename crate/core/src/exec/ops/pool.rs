@@ -6,7 +6,7 @@ use crate::tensor::{DType, Tensor};
 use quantscope_kernels as kernels;
 
 /// How many values each output averages.
-fn window_sizes(axes: &[Axis], output: &[usize], count_padding: bool) -> Vec<f32> {
+pub fn window_sizes(axes: &[Axis], output: &[usize], count_padding: bool) -> Vec<f32> {
     let along = |axis: &Axis| -> Vec<f32> {
         let counted = if count_padding {
             0..axis.before + axis.input + axis.after

@@ -14,8 +14,9 @@ pub fn filter_weight(filter: Filter, distance: f64) -> f64 {
     }
 }
 
-struct Stretch<'a> {
+pub struct Stretch<'a> {
     options: &'a Resize,
+    axis: usize,
     input: usize,
     output: usize,
     scale: f32,
@@ -75,8 +76,26 @@ impl Stretch<'_> {
         Some(weights.into_iter().map(|(at, weight)| (self.inside(at), (weight / total) as f32)).collect())
     }
 
-    fn apply(&self, input: &Tensor, axis: usize) -> Result<Tensor> {
-        let outside = self.options.outside_value;
+    /// Hands each result's gradient back to the entries that it was made from.
+    pub fn pull(&self, gradient: &Tensor) -> Result<Tensor> {
+        let (mut sizes, inner) = (gradient.shape().to_vec(), shape::around(gradient.shape(), self.axis).2);
+        sizes[self.axis] = self.input;
+        let mut sums = shape::filled(&sizes, 0f32)?;
+        let weights = Vec::from_iter((0..self.output).map(|index| match self.options.filter {
+            Filter::Nearest => self.nearest(index).map(|at| vec![(at, 1.0)]),
+            _ => self.weights(index),
+        }));
+        for (index, row) in gradient.values::<f32>()?.chunks(inner.max(1)).enumerate() {
+            for &(at, weight) in weights[index % self.output].iter().flatten() {
+                let target = &mut sums[(index / self.output * self.input + at) * inner..];
+                target.iter_mut().zip(row).for_each(|(sum, value)| *sum += weight * value);
+            }
+        }
+        Tensor::new(DType::F32, &sizes, sums)
+    }
+
+    fn apply(&self, input: &Tensor) -> Result<Tensor> {
+        let (axis, outside) = (self.axis, self.options.outside_value);
         if self.options.filter == Filter::Nearest {
             let fill = Tensor::scalar(DType::F32, outside.into());
             return take_along(input, axis, self.output, &|index| self.nearest(index), &fill);
@@ -106,15 +125,27 @@ impl Stretch<'_> {
 
 pub fn resize(
     options: &Resize,
-    mut input: Tensor,
+    input: Tensor,
     region: Option<Tensor>,
     scales: Option<Tensor>,
     sizes: Option<Vec<i64>>,
 ) -> Result<Tensor> {
+    stretches(options, input.shape(), region, scales, sizes)?
+        .iter()
+        .try_fold(input, |input, stretch| stretch.apply(&input))
+}
+
+pub fn stretches<'a>(
+    options: &'a Resize,
+    input: &[usize],
+    region: Option<Tensor>,
+    scales: Option<Tensor>,
+    sizes: Option<Vec<i64>>,
+) -> Result<Vec<Stretch<'a>>> {
     let axes = options
         .axes
         .as_ref()
-        .map_or_else(|| Ok((0..input.rank()).collect()), |axes| shape::axes(axes, input.rank()))?;
+        .map_or_else(|| Ok((0..input.len()).collect()), |axes| shape::axes(axes, input.len()))?;
     let floats = |tensor: Option<Tensor>| tensor.map_or(Ok(Vec::new()), Tensor::into_vec::<f32>);
     let (region, mut scales, sizes) =
         (floats(region)?, floats(scales)?, shape::sizes(&sizes.unwrap_or_default())?);
@@ -127,8 +158,7 @@ pub fn resize(
     let crops = options.coordinates == Coordinates::CropAndResize;
     ensure!(!crops || region.len() == 2 * axes.len(), "its region does not fit {} axes", axes.len());
     if !sizes.is_empty() {
-        scales =
-            sizes.iter().zip(&axes).map(|(&size, &axis)| size as f32 / input.shape()[axis] as f32).collect();
+        scales = sizes.iter().zip(&axes).map(|(&size, &axis)| size as f32 / input[axis] as f32).collect();
         if options.aspect != Aspect::Stretch {
             let common = scales.iter().copied().reduce(if options.aspect == Aspect::NotLarger {
                 f32::min
@@ -138,8 +168,9 @@ pub fn resize(
             scales.fill(common.unwrap_or(1.0));
         }
     }
+    let mut stretches = Vec::new();
     for (i, &axis) in axes.iter().enumerate().rev() {
-        let (length, scale) = (input.shape()[axis], scales[i]);
+        let (length, scale) = (input[axis], scales[i]);
         let scaled = length as f32 * scale;
         let (output, exact_output) = match sizes.get(i) {
             Some(&size) if options.aspect == Aspect::Stretch => (size, size as f32),
@@ -149,9 +180,8 @@ pub fn resize(
         ensure!(length > 0 || output == 0, "an empty axis cannot be resized");
         if crops || scale != 1.0 {
             let region = if crops { (region[i], region[axes.len() + i]) } else { (0.0, 1.0) };
-            input = Stretch { options, input: length, output, scale, exact_output, region }
-                .apply(&input, axis)?;
+            stretches.push(Stretch { options, axis, input: length, output, scale, exact_output, region });
         }
     }
-    Ok(input)
+    Ok(stretches)
 }

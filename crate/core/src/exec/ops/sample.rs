@@ -10,6 +10,9 @@ use crate::tensor::{Tensor, shape};
 /// Entries of one axis, or offsets in one channel, with their weights.
 type Taps = Vec<(usize, f32)>;
 
+/// Takes a result's place, where its channel starts in the input, and its taps there.
+pub type Visit<'a> = &'a mut dyn FnMut(usize, usize, &Taps);
+
 /// The taps of two axes together, where the second has `length` entries.
 fn crossed(outer: &Taps, inner: &Taps, length: usize) -> Taps {
     outer.iter().flat_map(|&(a, u)| inner.iter().map(move |&(b, v)| (a * length + b, u * v))).collect()
@@ -64,18 +67,32 @@ pub fn grid_sample(
     ensure!(fits, "a grid of shape {:?} does not fit input {:?}", grid.shape(), input.shape());
     supported!(rank <= 3, "sampling in {rank} dimensions is not supported");
     let shape = [&[batch, channels], &grid.shape()[1..=rank]].concat();
-    let (points, area) = (shape::count(&shape[2..])?, shape::count(spatial)?);
     let (mut out, values) = (shape::filled(&shape, 0f32)?, input.values::<f32>()?);
-    for (index, point) in grid.values::<f32>()?.chunks(rank).enumerate() {
+    visit_grid(input.shape(), grid, (filter, edge, align_corners), &mut |at, start, taps| {
+        out[at] = weighted(&values[start..], taps)
+    })?;
+    Tensor::new(input.dtype(), &shape, out)
+}
+
+/// For shapes that [`grid_sample`] takes.
+pub fn visit_grid(
+    input: &[usize],
+    grid: &Tensor,
+    (filter, edge, align_corners): (Filter, Edge, bool),
+    visit: Visit,
+) -> Result<()> {
+    let (_, channels, spatial) = split_shape(input)?;
+    let (points, area) = (shape::count(&grid.shape()[1..=spatial.len()])?, shape::count(spatial)?);
+    for (index, point) in grid.values::<f32>()?.chunks(spatial.len()).enumerate() {
         // A point lists the last axis first.
         let taps = point.iter().rev().zip(spatial).fold(vec![(0, 1.0)], |taps, (&coordinate, &length)| {
             crossed(&taps, &grid_taps(coordinate, length, filter, edge, align_corners), length)
         });
         for channel in (0..channels).map(|channel| index / points * channels + channel) {
-            out[channel * points + index % points] = weighted(&values[channel * area..], &taps);
+            visit(channel * points + index % points, channel * area, &taps);
         }
     }
-    Tensor::new(input.dtype(), &shape, out)
+    Ok(())
 }
 
 /// The taps of each bin along one axis of a box, already averaged over the bin's points.
@@ -100,8 +117,23 @@ fn bin_taps(options: RoiAlign, (start, end): (f32, f32), bins: usize, length: us
 }
 
 pub fn roi_align(options: RoiAlign, input: &Tensor, boxes: &Tensor, images: &[i64]) -> Result<Tensor> {
-    let &[batch, channels, height @ (1..), width @ (1..)] = input.shape() else {
-        return Err(invalid!("shape {:?} is not a batch of images", input.shape()));
+    let shape = [images.len(), split_shape(input.shape())?.1, options.height, options.width];
+    let (mut out, values) = (shape::filled(&shape, 0f32)?, input.values::<f32>()?);
+    visit_boxes(options, input.shape(), boxes, images, &mut |at, start, taps| {
+        out[at] = weighted(&values[start..], taps)
+    })?;
+    Tensor::new(input.dtype(), &shape, out)
+}
+
+pub fn visit_boxes(
+    options: RoiAlign,
+    input: &[usize],
+    boxes: &Tensor,
+    images: &[i64],
+    visit: Visit,
+) -> Result<()> {
+    let &[batch, channels, height @ (1..), width @ (1..)] = input else {
+        return Err(invalid!("shape {input:?} is not a batch of images"));
     };
     ensure!(
         boxes.shape() == [images.len(), 4],
@@ -109,9 +141,7 @@ pub fn roi_align(options: RoiAlign, input: &Tensor, boxes: &Tensor, images: &[i6
         boxes.shape(),
         images.len()
     );
-    let shape = [images.len(), channels, options.height, options.width];
-    let (mut out, values) = (shape::allocate(shape::count(&shape)?)?, input.values::<f32>()?);
-    for (corners, &image) in boxes.values::<f32>()?.chunks(4).zip(images) {
+    for (index, (corners, &image)) in boxes.values::<f32>()?.chunks(4).zip(images).enumerate() {
         let image =
             shape::position(image, batch).ok_or_else(|| invalid!("image {image} is not in the batch"))?;
         let rows = bin_taps(options, (corners[1], corners[3]), options.height, height)?;
@@ -119,11 +149,10 @@ pub fn roi_align(options: RoiAlign, input: &Tensor, boxes: &Tensor, images: &[i6
         let bins: Vec<Taps> =
             rows.iter().flat_map(|row| columns.iter().map(|column| crossed(row, column, width))).collect();
         for channel in 0..channels {
-            out.extend(
-                bins.iter()
-                    .map(|taps| weighted(&values[(image * channels + channel) * height * width..], taps)),
-            );
+            let (first, start) =
+                ((index * channels + channel) * bins.len(), (image * channels + channel) * height * width);
+            bins.iter().enumerate().for_each(|(bin, taps)| visit(first + bin, start, taps));
         }
     }
-    Tensor::new(input.dtype(), &shape, out)
+    Ok(())
 }

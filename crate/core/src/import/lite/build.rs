@@ -237,6 +237,7 @@ impl<'a> Builder<'a, '_> {
             role: op.role.get(),
             attributes: op.attributes(),
             activated: op.activation.get().is_some(),
+            rounds_input: op.rounds_input.get(),
             ..Node::new(operator.name, inputs, outputs, body)
         };
         self.importer.simulated.extend(is_simulated.then_some(operator.name));

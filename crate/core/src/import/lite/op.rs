@@ -4,7 +4,7 @@ use super::Arithmetic;
 use super::schema::{Operator, TensorInfo};
 use crate::error::Result;
 use crate::flat::Table;
-use crate::graph::{Body, BodyBuilder, Expr, Primitive, Role};
+use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Primitive, Role};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
 use indexmap::IndexMap;
 use std::cell::{Cell, RefCell};
@@ -60,6 +60,7 @@ pub struct Op<'a> {
     pub role: Cell<Role>,
     /// The bounds of a fused one.
     pub activation: Cell<Option<(f64, f64)>>,
+    pub rounds_input: Cell<Option<Dynamic>>,
     attributes: RefCell<IndexMap<&'static str, String>>,
 }
 
@@ -130,6 +131,7 @@ impl<'a> Op<'a> {
             kind,
             role,
             activation,
+            rounds_input: Cell::default(),
             attributes,
         }
     }

@@ -189,6 +189,7 @@ impl Importer {
             },
             kind,
             role,
+            rounds_input: (proto.op_type == "DynamicQuantizeMatMul").then(Default::default),
             activated: proto.op_type.starts_with("Fused") && proto.attribute("activation").is_some(),
             attributes: op::describe_attributes(proto),
             operands: operands.into_iter().map(|index| inputs[index?]).collect(),

@@ -215,6 +215,7 @@ impl Builder<'_> {
             .filter(|input| names_in(&input.arg).is_empty() && input.arg.get("as_none").is_none());
         let node = Node {
             activated: false,
+            rounds_input: None,
             outputs: outputs.collect::<Result<_>>()?,
             name: json.name.clone().unwrap_or_default(),
             op: json.op().into(),

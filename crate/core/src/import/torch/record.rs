@@ -14,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 const AFTER_PASSES: &str = "edge_after_transform/forward";
 const BEFORE_PASSES: [&str; 2] = ["edge_dialect_exported_program/forward", "edge_dialect_exported_program"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Clone)]
 pub struct Delegate {
     /// The backend's.
     pub name: String,
@@ -22,6 +22,7 @@ pub struct Delegate {
     pub delegate_map: HashMap<String, Vec<i64>>,
 }
 
+#[derive(Clone)]
 pub struct Provenance {
     /// The operator and the outputs of the nodes that have each debug handle, in graph order.
     pub nodes: HashMap<i64, Vec<(String, Vec<String>)>>,

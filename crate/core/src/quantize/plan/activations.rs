@@ -3,8 +3,8 @@
 use super::{Form, Planner, data_slots};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, Role, ValueId};
+use crate::grids::Format;
 use crate::quantize::flow::keeps_grid;
-use crate::quantize::format::Format;
 use crate::tensor::{DType, Granularity};
 
 impl Planner<'_> {

@@ -2,7 +2,7 @@
 
 use super::{Form, Planner, data_slots};
 use crate::graph::{Node, NodeId, Role, ValueId};
-use crate::quantize::format::Range;
+use crate::grids::Range;
 
 /// Half of fp16's largest value, since other inputs may go further than those seen.
 const MOST_HALF: f32 = 32752.0;

@@ -5,14 +5,14 @@ mod half;
 mod weights;
 
 use super::calibrate::Statistics;
-use super::changes::Changes;
+use super::changes::{Changes, LEFT_IN_FLOAT};
 use super::flow::{self, factors};
-use super::format::{Format, Range};
 use super::layout::Layout;
 use super::select::is_lookup;
 use crate::align::Skeleton;
 use crate::error::Result;
 use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::grids::{Format, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::tensor::{DType, Grid, Tensor};
 use std::collections::HashMap;
@@ -66,9 +66,13 @@ impl<'a> Planner<'a> {
         statistics: &'a Statistics,
         changes: &'a mut Changes,
     ) -> Result<Plan> {
-        let (graph, is_mask) = (skeleton.graph, flow::masks(skeleton, statistics));
-        let (readers, spreads, plan) =
+        let (graph, mut is_mask) = (skeleton.graph, flow::masks(skeleton, statistics));
+        let (readers, mut spreads, plan) =
             (graph.readers(), flow::output_spreads(graph, statistics), Plan::default());
+        if recipe.quantize_all {
+            is_mask.fill(false);
+            spreads.fill(1.0);
+        }
         let mut planner =
             Planner { skeleton, graph, layout, recipe, statistics, changes, readers, is_mask, spreads, plan };
         for (id, node) in graph.nodes.iter().enumerate() {
@@ -89,7 +93,7 @@ impl<'a> Planner<'a> {
 
     fn leave(&mut self, reason: &str, value: Option<ValueId>) {
         self.changes
-            .note(&format!("Left in float, as {reason}"), value.map_or("", |value| self.graph.name(value)));
+            .note(&format!("{LEFT_IN_FLOAT}, as {reason}"), value.map_or("", |value| self.graph.name(value)));
     }
 
     fn float_constant(&self, value: Option<ValueId>) -> Option<&'a Tensor> {
@@ -130,7 +134,9 @@ impl<'a> Planner<'a> {
             }
             self.operands(id, node, format)?;
         }
-        everywhere
+        let result =
+            Format::of_activations(self.layout.units.part(id).result).filter(|_| everywhere.is_some());
+        result
             .into_iter()
             .for_each(|format| node.writes().for_each(|value| self.result(id, node, value, format)));
         Ok(())

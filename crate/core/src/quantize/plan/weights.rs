@@ -3,8 +3,8 @@
 use super::Planner;
 use crate::error::Result;
 use crate::graph::{Node, NodeId, Role, WeightLayout};
+use crate::grids::{Format, bias_grid};
 use crate::quantize::flow::factors;
-use crate::quantize::format::{Format, bias_grid};
 use crate::recipe::{Placement, Scheme};
 use crate::tensor::{DType, Granularity, Tensor};
 
@@ -54,11 +54,8 @@ impl Planner<'_> {
                 if let Role::Linear(linear) = node.role { Some(linear.layout) } else { None },
             );
             let axes = match (layout.filter(|_| rank > 1), slot) {
-                (Some(WeightLayout::Conv { .. }), 1) => Some([0, 1]),
-                (Some(WeightLayout::ConvTranspose { .. }), 1) => Some([1, 0]),
-                (Some(WeightLayout::Columns), 1) => Some([rank - 1, rank - 2]),
-                (Some(WeightLayout::Rows), 1) => Some([rank - 2, rank - 1]),
-                (Some(_), 0) if node.op == "MatMul" => Some([rank - 2, rank - 1]),
+                (Some(layout), 1) => Some(layout.axes(rank)),
+                (Some(_), 0) if node.op == "MatMul" => Some(WeightLayout::Rows.axes(rank)),
                 _ => None,
             };
             let is_dense = matches!(layout, Some(WeightLayout::Rows | WeightLayout::Columns));
@@ -70,11 +67,7 @@ impl Planner<'_> {
         if self.layout.placement != Placement::EveryTensor || !node.role.is_linear() {
             return Ok(());
         }
-        let bias = match self.layout.units.part(id).nodes[..] {
-            [_, add] => (add, usize::from(self.graph.nodes[add].inputs[0] == node.output())),
-            _ => (id, 2),
-        };
-        self.bias(id, bias)
+        self.bias(id, self.layout.units.bias_place(self.graph, id))
     }
 
     /// The bias at this node and input, for a layer whose input and weight have their grids.

@@ -2,7 +2,9 @@
 
 mod branches;
 mod constants;
+pub mod equalize;
 mod fold;
+pub mod masks;
 mod opset;
 mod pin;
 
@@ -14,7 +16,8 @@ use crate::align::{Probe, Skeleton};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::import::onnx::Draft;
-use crate::tensor::Tensor;
+use crate::recipe::Recipe;
+use crate::tensor::{DType, Tensor};
 
 /// A draft, its graph with the same node indices, and one run of that.
 pub struct Stage {
@@ -53,6 +56,41 @@ impl Stage {
             self = self.refreshed()?;
         }
         Ok(self)
+    }
+
+    /// With the edits that make it quantize better. `factors` are those for equalizing.
+    pub fn repaired(mut self, recipe: &Recipe, factors: &[Vec<f32>], changes: &mut Changes) -> Result<Stage> {
+        if recipe.mask_size.map_or(Ok(false), |most| masks::shrink(&mut self, most, changes))? {
+            self = self.refreshed()?;
+        }
+        if recipe.correct_bias && self.add_biases()? {
+            self = self.refreshed()?;
+        }
+        if factors.iter().any(|factors| !factors.is_empty()) {
+            equalize::apply(&mut self, factors, changes)?;
+            self = self.refreshed()?;
+        }
+        Ok(self)
+    }
+
+    /// Zeros, for a correction to go to.
+    fn add_biases(&mut self) -> Result<bool> {
+        let (skeleton, mut has_added) = (Skeleton::new(&self.graph, self.probe.clone()), false);
+        for (op, node) in (0..skeleton.ops.len()).map(|op| (op, skeleton.node(op))) {
+            let lacks_one =
+                matches!(&*node.op, "Conv" | "ConvTranspose" | "Gemm") && node.operand(2).is_none();
+            if let Some(weight) =
+                skeleton.weight(op).filter(|weight| lacks_one && weight.stored.dtype() == DType::F32)
+            {
+                let zeros = Tensor::scalar(DType::F32, 0.0).broadcast_to(&[weight.channels().1])?;
+                let name = self
+                    .draft
+                    .add_constant(&format!("{}_bias", skeleton.name(skeleton.ops[op].outputs[0])), zeros);
+                self.draft.graph.nodes[skeleton.ops[op].node].set_input(2, name);
+                has_added = true;
+            }
+        }
+        Ok(has_added)
     }
 
     pub fn with_opset(mut self, opset: i64, changes: &mut Changes) -> Result<Stage> {

@@ -1,7 +1,7 @@
 //! Layers with float inputs and integer weights. Their kernels quantize each input as it comes.
 
 use super::Op;
-use crate::graph::{Compare, Expr, GridLayout, Primitive, Reduce, Unary};
+use crate::graph::{Compare, Dynamic, Expr, GridLayout, Primitive, Reduce, Unary};
 use crate::import::lite::Arithmetic;
 use crate::tensor::DType;
 
@@ -26,6 +26,7 @@ pub fn quantized_input<'a>(
     {
         return None;
     }
+    op.rounds_input.set(Some(Dynamic { first_axis: axes[0], symmetric: !is_asymmetric }));
     let axes = op.body.integers(axes);
     let unless_zero =
         |value: Expr<'a>, then: f64| value.compare(Compare::Equal, 0.0).select(value.literal(then), value);

@@ -31,6 +31,20 @@ impl Range {
         self.high.max(-self.low)
     }
 
+    pub fn width(self) -> f32 {
+        self.high - self.low
+    }
+
+    pub fn scaled(self, factor: f32) -> Range {
+        Range { low: (factor * self.low).max(f32::MIN), high: (factor * self.high).min(f32::MAX) }
+    }
+
+    /// What a grid holds.
+    pub fn of_grid(grid: &Grid) -> Range {
+        let (low, high) = grid.range();
+        Range { low: (low as f32).max(f32::MIN), high: (high as f32).min(f32::MAX) }
+    }
+
     pub fn union(self, other: Range) -> Range {
         Range { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
@@ -45,6 +59,13 @@ pub struct Format {
 impl Format {
     pub const fn symmetric(code: DType) -> Format {
         Format { code, symmetric: true }
+    }
+
+    pub fn of_grid(grid: &Grid) -> Format {
+        Format {
+            code: grid.code,
+            symmetric: grid.code.is_signed() && grid.zeros.iter().all(|&zero| zero == 0),
+        }
     }
 
     pub fn of_activations(scheme: Scheme) -> Option<Format> {

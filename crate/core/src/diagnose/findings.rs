@@ -1,0 +1,179 @@
+//! A suspect becomes a finding if it does real harm, and if mending just that takes most of the harm away.
+
+use super::harm::{Ranked, trial_cost};
+use super::suspects::{Examiner, Suspect};
+use super::words;
+use crate::compare::decibels;
+use crate::error::Result;
+use crate::graph::{Graph, Role};
+use crate::lab::{Pool, Subject};
+use crate::report::{Cause, Finding, Layer, Real, Report};
+
+/// Harm under the first always matters. Under the others it must be that many times the harm of all sound quantizers.
+const THRESHOLDS_DB: [(f64, f64); 3] = [(20.0, 0.0), (30.0, 0.25), (45.0, 10.0)];
+/// What an estimate may be off by.
+const DOUBT: f64 = 2.0;
+const LEAST_GAIN_DB: f64 = 8.0;
+/// Inferences on each sample.
+const BUDGET: f64 = 4.0;
+
+fn matters(loss: f64, sound: f64) -> bool {
+    THRESHOLDS_DB.iter().any(|&(under, times)| decibels(loss) < under && loss >= times * sound)
+}
+
+/// One for each operator that the backend gets wrong.
+pub fn of_device(report: &Report) -> Vec<Finding> {
+    let mut findings: Vec<(&Layer, Finding)> = Vec::new();
+    for layer in report.layers.iter().filter(|layer| layer.backend_fault) {
+        match findings.iter_mut().find(|(first, _)| first.operators() == layer.operators()) {
+            Some((_, finding)) => finding.also.push(layer.tensor.clone()),
+            None => {
+                let sqnr_db = layer.device_own.as_ref().map_or(Real(f64::NAN), |own| own.sqnr_db);
+                let source = layer.fused.first().map_or(&layer.tensor, |first| &first.tensor);
+                findings.push((
+                    layer,
+                    words::finding(
+                        Cause::DeviceMismatch,
+                        [source, &layer.tensor],
+                        words::device(layer),
+                        sqnr_db,
+                    ),
+                ));
+            }
+        }
+    }
+    findings.into_iter().map(|(_, finding)| finding).collect()
+}
+
+/// Whether a later suspect is only the first one's fault again, if that reaches it.
+fn explains(first: Cause, later: Cause) -> bool {
+    use Cause::*;
+    let is_wide =
+        |cause: Cause| matches!(cause, ActivationOutlier | ConcatRange | UnusedRange | MaskConstant);
+    match first {
+        InputRange => {
+            matches!(later, Clipping | UnusedRange | ActivationOutlier | ConcatRange | Fp16Overflow)
+        }
+        WeightRange => later == ActivationOutlier,
+        BiasOverflow | DeviceMismatch => false,
+        _ => first == later || is_wide(first) && is_wide(later) && later != MaskConstant,
+    }
+}
+
+/// The values that a fault at this one shows in. Most end at the next weights, which mix the channels.
+fn reach(graph: &Graph, source: &Suspect) -> Vec<bool> {
+    let passes_weights = matches!(source.cause, Cause::InputRange | Cause::Fp16Overflow);
+    let mut reached = vec![false; graph.values.len()];
+    reached[source.value] = true;
+    for node in graph
+        .nodes
+        .iter()
+        .filter(|node| node.role != Role::Shape && (passes_weights || !node.role.is_linear()))
+    {
+        if node.reads().any(|value| reached[value]) {
+            node.writes().for_each(|value| reached[value] = true);
+        }
+    }
+    reached
+}
+
+/// Each fault's suspects, from its source on.
+fn group(graph: &Graph, mut suspects: Vec<Suspect>) -> Vec<Vec<Suspect>> {
+    let mut faults = Vec::new();
+    while !suspects.is_empty() {
+        let source = suspects.remove(0);
+        let reached = reach(graph, &source);
+        // One mask serves every layer.
+        let is_reached =
+            |later: &Suspect| reached[later.value] || [source.cause, later.cause] == [Cause::MaskConstant; 2];
+        let later = Vec::from_iter(
+            suspects.extract_if(.., |later| explains(source.cause, later.cause) && is_reached(later)),
+        );
+        faults.push([source].into_iter().chain(later).collect());
+    }
+    faults
+}
+
+/// Sites that it runs get their exact loss in `ranked`.
+pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> Result<Vec<Finding>> {
+    let (twin, graph) = (pool.lab.twin()?, &pool.lab.comparison()?.float().graph);
+    let at_most = |own: &Ranked| match () {
+        _ if own.is_exact => own.worst(),
+        _ if own.collapses() => 1.0,
+        _ => DOUBT * own.worst(),
+    };
+    let examiner = Examiner::new(graph, twin);
+    let harmful = (0..ranked.len()).filter(|&site| matters(at_most(&ranked[site]), 0.0));
+    let mut suspects = Vec::from_iter(harmful.filter_map(|site| examiner.examine(site, &ranked[site].seen)));
+    let mut losses = Vec::from_iter(ranked.iter().map(Ranked::worst));
+    suspects.iter().for_each(|suspect| losses[suspect.site] = 0.0);
+    // A site that ruins the output is not sound, even if its cause is unknown.
+    let sound = losses.iter().filter(|&&loss| decibels(loss) >= THRESHOLDS_DB[0].0).sum();
+    suspects.retain(|suspect| matters(at_most(&ranked[suspect.site]), sound));
+    suspects.sort_by_key(|suspect| graph.values[suspect.value].producer);
+    let mut faults = group(graph, suspects);
+    let worst_of = |fault: &[Suspect]| {
+        (0..fault.len()).rev().max_by(|&a, &b| losses_order(ranked, &fault[a], &fault[b])).unwrap_or(0)
+    };
+    faults.sort_by(|a, b| losses_order(ranked, &b[worst_of(b)], &a[worst_of(a)]));
+
+    // The sources first, and then the worst of each fault, in case that its source is cleared.
+    let sources = (0..faults.len()).map(|fault| (fault, 0));
+    let others =
+        (0..faults.len()).map(|fault| (fault, worst_of(&faults[fault]))).filter(|&(_, member)| member > 0);
+    let (mut tried, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
+    for (fault, member) in sources.chain(others) {
+        let (suspect, first) = (&faults[fault][member], variants.len());
+        let (site, is_known) = (&twin.sites[suspect.site], ranked[suspect.site].is_exact);
+        let needed =
+            [(!is_known).then_some(&site.edits), Some(&suspect.mended).filter(|edits| !edits.is_empty())];
+        if spent < BUDGET || needed == [None, None] {
+            variants.extend(needed.into_iter().flatten().cloned());
+            spent += trial_cost(graph, &twin.layers, site) * (variants.len() - first) as f64;
+            tried.push((fault, member, is_known, first));
+        }
+    }
+    let measured = pool.try_out("Testing causes", subject, variants).await?;
+    let mut findings: Vec<Option<Finding>> = vec![None; faults.len()];
+    for (fault, member, was_known, first) in tried {
+        let suspect = &faults[fault][member];
+        if !was_known {
+            (ranked[suspect.site].loss, ranked[suspect.site].is_exact) = (Some(measured[first].loss), true);
+        }
+        let now = ranked[suspect.site].worst();
+        let mended = (!suspect.mended.is_empty())
+            .then(|| decibels(measured[first + usize::from(!was_known)].loss.worst));
+        if findings[fault].is_none()
+            && matters(now, sound)
+            && mended.is_none_or(|mended| mended >= decibels(now) + LEAST_GAIN_DB)
+        {
+            let later =
+                faults[fault][member + 1..].iter().filter(|later| matters(ranked[later.site].worst(), sound));
+            let worst = later
+                .clone()
+                .map(|later| &ranked[later.site])
+                .filter(|later| later.is_exact)
+                .map(Ranked::worst)
+                .fold(now, f64::max);
+            let layer = twin.layers.name_of(graph, suspect.value);
+            let is_last = graph.values[suspect.value]
+                .producer
+                .is_none_or(|node| twin.layers.list[twin.layers.of_node[node]].nodes.last() == Some(&node));
+            let evidence = format!("{} {}", suspect.evidence, words::harm(decibels(now), mended));
+            findings[fault] = Some(Finding {
+                also: later.map(|later| twin.sites[later.site].tensor.clone()).collect(),
+                ..words::finding(
+                    suspect.cause,
+                    [if is_last { layer } else { graph.name(suspect.value) }, layer],
+                    evidence,
+                    Real(decibels(worst)),
+                )
+            });
+        }
+    }
+    Ok(findings.into_iter().flatten().collect())
+}
+
+fn losses_order(ranked: &[Ranked], a: &Suspect, b: &Suspect) -> std::cmp::Ordering {
+    ranked[a.site].worst().total_cmp(&ranked[b.site].worst())
+}

@@ -1,0 +1,159 @@
+//! Findings in plain words.
+
+use crate::compare::decibels;
+use crate::grids::Range;
+use crate::report::view::{in_decibels, short};
+use crate::report::{Cause, Finding, Layer, Real};
+use crate::simulate::{Overflow, Seen};
+
+pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_db: Real) -> Finding {
+    let (message, repair) = match cause {
+        Cause::MaskConstant => (
+            "A mask's huge constant sets the range of the scores, so the real scores fall into a few steps.",
+            "Use a mask constant like -32 or -64, or keep the masking and the softmax in float.",
+        ),
+        Cause::ConcatRange => (
+            "A Concat joins values of very unlike size under one scale, which wipes out the small ones.",
+            "Give the parts outputs of their own, bring them to one range, or keep the Concat in 16 bits.",
+        ),
+        Cause::ActivationOutlier => (
+            "A few channels are far larger than the others and set the scale, so the others get few steps.",
+            "Equalize the channels into the weights on either side, or keep this tensor in 16 bits.",
+        ),
+        Cause::WeightRange => (
+            "The weight's scale does not fit its channels.",
+            "Quantize it per channel from its own extremes. If the backend cannot, equalize the channels across layers.",
+        ),
+        Cause::BiasOverflow => (
+            "A bias does not fit its integers, whose step is the input's times the weight's, and is cut off.",
+            "Widen the weight's scale in those channels until the bias fits, or keep the layer in float.",
+        ),
+        Cause::Clipping => (
+            "The range is too narrow for this data, so values are cut off.",
+            "Calibrate again on data like this, with min-max or a higher percentile.",
+        ),
+        Cause::UnusedRange => (
+            "The range is far wider than any value in this data, so few steps are in use.",
+            "Look for a stray sample in the calibration data, or calibrate by percentile or least error.",
+        ),
+        Cause::InputRange => (
+            "This input is not in the range that the model was calibrated for.",
+            "Preprocess the calibration data and the real inputs alike. Check for 0 to 1 against 0 to 255, and for normalizing twice.",
+        ),
+        Cause::Fp16Overflow => (
+            "Values pass the largest that fp16 holds, and become infinite.",
+            "Keep this layer in float32, with those that read its large values, or scale the values down first.",
+        ),
+        Cause::DeviceMismatch => (
+            "The device computes this layer differently from the quantized model, given the same inputs.",
+            "Run the layer on the CPU, and check how its attributes, layout and scales were converted. Quantizing again will not help.",
+        ),
+    };
+    Finding {
+        cause,
+        tensor: tensor.into(),
+        layer: layer.into(),
+        message: message.into(),
+        evidence,
+        repair: repair.into(),
+        sqnr_db,
+        also: Vec::new(),
+    }
+}
+
+fn number(value: f32) -> String {
+    short(value.into())
+}
+
+fn span(range: Range) -> String {
+    format!("{} to {}", number(range.low), number(range.high))
+}
+
+fn steps(range: Range, step: f32) -> String {
+    match range.width() / step {
+        ..1.0 => "less than one step".into(),
+        steps => format!("{steps:.0} step(s)"),
+    }
+}
+
+pub fn harm(now: f64, mended: Option<f64>) -> String {
+    let after =
+        mended.map_or(String::new(), |mended| format!(", and at {} with that mended", in_decibels(mended)));
+    match now {
+        f64::NEG_INFINITY => "With this quantizer alone the output is not finite.".into(),
+        _ => format!("With this quantizer alone the output is at {}{after}.", in_decibels(now)),
+    }
+}
+
+pub fn mask(held: Range, step: f32, bulk: Range) -> String {
+    format!(
+        "The range reaches {}, while the scores run from {}, which is {}.",
+        number(held.low),
+        span(bulk),
+        steps(bulk, step)
+    )
+}
+
+pub fn concat(whole: Range, part: Range, step: f32) -> String {
+    format!(
+        "The whole runs from {}, and one part from {}, which is {}.",
+        span(whole),
+        span(part),
+        steps(part, step)
+    )
+}
+
+pub fn outlier([large, all]: [usize; 2], axis: usize, [peak, usual]: [f32; 2]) -> String {
+    format!(
+        "{large} of the {all} entries of axis {axis} stand out and reach {}, while a quarter stay within {}.",
+        number(peak),
+        number(usual)
+    )
+}
+
+pub fn clipping(held: Range, seen: &Seen) -> String {
+    let share = short(100.0 * seen.clipped / seen.count);
+    format!(
+        "The range is {}, but values run from {}, and {share}% of them are cut off.",
+        span(held),
+        span(seen.range)
+    )
+}
+
+pub fn unused(held: Range, seen: Range, step: f32) -> String {
+    format!(
+        "The range is {}, but values run from {}, which is {}.",
+        span(held),
+        span(seen),
+        steps(seen, step)
+    )
+}
+
+/// With each channel's loss as it is, and with a fitting scale.
+pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
+    let [now, then] = losses.map(|losses| in_decibels(decibels(losses.iter().copied().fold(0.0, f64::max))));
+    format!(
+        "\"{name}\" has {scales} scale(s) for {} channel(s). The worst channel keeps {now}, and would keep {then} with a scale that fits it.",
+        losses[0].len()
+    )
+}
+
+pub fn overflow(Overflow { channels, bias, most }: &Overflow) -> String {
+    format!(
+        "It happens in {channels} channel(s). One has a bias of {}, and its integers reach {}.",
+        short(*bias),
+        short(*most)
+    )
+}
+
+pub fn half(name: &str, range: Range) -> String {
+    format!("\"{name}\" reaches {}, and fp16 ends at 65504.", number(range.magnitude()))
+}
+
+pub fn device(layer: &Layer) -> String {
+    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |own| own.sqnr_db.0);
+    let steps = layer
+        .device_steps
+        .map_or(String::new(), |steps| format!(", or {} steps, where rounding explains 2", short(steps.0)));
+    format!("The two results of this {} agree to {}{steps}.", layer.operators(), in_decibels(sqnr))
+}

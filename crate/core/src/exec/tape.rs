@@ -1,0 +1,70 @@
+//! An inference that keeps every value, for the reverse pass and to resume from.
+
+use super::run_node;
+use crate::error::Result;
+use crate::graph::{Graph, NodeId, ValueId};
+use crate::tensor::Tensor;
+
+/// The nodes that some values depend on.
+pub struct Route {
+    /// In graph order.
+    pub nodes: Vec<NodeId>,
+    /// For each value: the last of them to read it, or past all of them if it is one of the values.
+    pub last_reader: Vec<Option<NodeId>>,
+}
+
+impl Route {
+    pub fn new(graph: &Graph, values: &[ValueId]) -> Route {
+        let mut route = Route { nodes: Vec::new(), last_reader: vec![None; graph.values.len()] };
+        values.iter().for_each(|&value| route.last_reader[value] = Some(graph.nodes.len()));
+        for (id, node) in graph.nodes.iter().enumerate().rev() {
+            if node
+                .writes()
+                .any(|value| route.last_reader[value].is_some() && graph.constant(value).is_none())
+            {
+                route.nodes.push(id);
+                node.reads().for_each(|value| _ = route.last_reader[value].get_or_insert(id));
+            }
+        }
+        route.nodes.reverse();
+        route
+    }
+}
+
+pub struct Tape<'a> {
+    graph: &'a Graph,
+    values: Vec<Option<Tensor>>,
+}
+
+impl<'a> Tape<'a> {
+    /// With nothing computed yet.
+    pub fn new(graph: &'a Graph, inputs: Vec<Tensor>) -> Tape<'a> {
+        let mut tape = Tape { graph, values: vec![None; graph.values.len()] };
+        graph.inputs.iter().zip(inputs).for_each(|(&input, tensor)| tape.values[input] = Some(tensor));
+        tape
+    }
+
+    pub fn record(graph: &'a Graph, route: &Route, inputs: Vec<Tensor>) -> Result<Tape<'a>> {
+        let mut tape = Tape::new(graph, inputs);
+        for node in route.nodes.iter().map(|&id| &graph.nodes[id]) {
+            let results = run_node(node, tape.list(&node.inputs))
+                .map_err(|error| error.within(graph.describe(node)))?;
+            for (output, tensor) in node.outputs.iter().zip(results) {
+                output.iter().for_each(|&output| tape.values[output] = Some(tensor.clone()));
+            }
+        }
+        Ok(tape)
+    }
+
+    pub fn get(&self, value: ValueId) -> Option<&Tensor> {
+        self.graph.constant(value).or(self.values[value].as_ref())
+    }
+
+    pub fn list(&self, values: &[Option<ValueId>]) -> Vec<Option<Tensor>> {
+        values.iter().map(|&value| self.get(value?).cloned()).collect()
+    }
+
+    pub fn free(&mut self, value: ValueId) {
+        self.values[value] = None;
+    }
+}

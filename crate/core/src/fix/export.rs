@@ -1,0 +1,151 @@
+//! A search's decisions, in the terms of the quantizer that the user's model came from.
+
+use super::promote::Levels;
+use super::search::Attempt;
+use crate::align::Quantizer;
+use crate::error::Result;
+use crate::graph::{Graph, Node};
+use crate::grids::Format;
+use crate::lab::Lab;
+use crate::recipe::Scheme;
+use crate::report::{QuantizerKind, Tool};
+use crate::simulate::{Change, Layer, Site, Twin};
+use crate::tensor::{DType, Granularity, Grid};
+use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
+
+struct Decisions<'a> {
+    graph: &'a Graph,
+    twin: &'a Twin,
+    best: &'a Attempt,
+    levels: Levels,
+}
+
+impl Decisions<'_> {
+    /// The sites that differ from the user's.
+    fn changed(&self) -> impl Iterator<Item = (&Site, &Grid)> {
+        let is_new = |site: &&Site| {
+            !self.twin.sites.iter().any(|own| own.tensor == site.tensor && own.quantizer == site.quantizer)
+        };
+        self.best.design.sites.iter().filter(is_new).filter_map(|site| Some((site, site.grid()?)))
+    }
+
+    fn layers_in(&self, scheme: Scheme) -> impl Iterator<Item = &Layer> {
+        self.twin
+            .layers
+            .list
+            .iter()
+            .enumerate()
+            .filter(move |(number, _)| self.levels.scheme(*number) == Some(scheme))
+            .map(|(_, layer)| layer)
+    }
+
+    fn nodes_in(&self, scheme: Scheme) -> impl Iterator<Item = &Node> {
+        self.layers_in(scheme).flat_map(|layer| &layer.nodes).map(|&id| &self.graph.nodes[id])
+    }
+
+    fn is_per_channel(&self) -> bool {
+        self.best
+            .design
+            .sites
+            .iter()
+            .any(|site| site.grid().is_some_and(|grid| grid.granularity != Granularity::Tensor))
+    }
+
+    /// Tensors whose ranges were fitted to the data. A list cannot say that, but calibrating again does it.
+    fn refitted(&self) -> Vec<&str> {
+        self.changed()
+            .filter(|(site, _)| site.kind == QuantizerKind::Activation)
+            .map(|(site, _)| &*site.tensor)
+            .collect()
+    }
+
+    fn onnxruntime(&self) -> Value {
+        let entry = |(site, grid): (&Site, &Grid)| {
+            let kind = format!("Q{}Int{}", if grid.code.is_signed() { "" } else { "U" }, grid.code.bits());
+            let mut entry = json!({"quant_type": kind, "symmetric": Format::of_grid(grid).symmetric});
+            match grid.granularity {
+                Granularity::Channel { axis } => entry["axis"] = axis.into(),
+                _ if site.kind == QuantizerKind::Activation => {
+                    (entry["rmin"], entry["rmax"]) = (grid.range().0.into(), grid.range().1.into())
+                }
+                _ => {}
+            }
+            (site.tensor.clone(), json!([entry]))
+        };
+        let excluded = Vec::from_iter(self.nodes_in(Scheme::Float).map(|node| &node.name));
+        json!({"nodes_to_exclude": excluded, "TensorQuantOverrides": Map::from_iter(self.changed().map(entry))})
+    }
+
+    /// Version 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
+    fn aimet_record(&self, site: &Site) -> Result<Value> {
+        let grid = match &site.edits[0].change {
+            Change::Round(Quantizer::Static(grid), None) => Some(grid),
+            Change::StandIn(index) => self.twin.stand_ins[*index].grid(),
+            _ => None,
+        };
+        if site.quantizer == Some(Quantizer::Cast(DType::F16)) {
+            return Ok(json!({"name": site.tensor, "dtype": "FLOAT", "enc_type": "PER_TENSOR", "bw": 16}));
+        }
+        let grid = grid.filter(|grid| !matches!(grid.granularity, Granularity::Block { .. })).ok_or_else(|| {
+            unsupported!("\"{}\" is quantized in blocks, dynamically or after folding, which these encodings cannot say. Give the float model that AIMET exported.", site.tensor)
+        })?;
+        Ok(json!({
+            "name": site.tensor,
+            "dtype": "INT",
+            "enc_type": if grid.granularity == Granularity::Tensor { "PER_TENSOR" } else { "PER_CHANNEL" },
+            "bw": grid.code.bits(),
+            "is_sym": Format::of_grid(grid).symmetric,
+            "scale": grid.scales,
+            "offset": Vec::from_iter(grid.zeros.iter().map(|&zero| grid.code.range().0 - i64::from(zero))),
+        }))
+    }
+
+    fn aimet(&self) -> Result<Value> {
+        let records = |kind: QuantizerKind| {
+            let mut named = BTreeSet::new();
+            let sites =
+                self.best.design.sites.iter().filter(|site| {
+                    site.kind == kind && site.quantizer.is_some() && named.insert(&site.tensor)
+                });
+            sites.map(|site| self.aimet_record(site)).collect::<Result<Vec<_>>>()
+        };
+        Ok(
+            json!({"version": "1.0.0", "activation_encodings": records(QuantizerKind::Activation)?, "param_encodings": records(QuantizerKind::Weight)?}),
+        )
+    }
+
+    fn one(&self, model: &str) -> Value {
+        let granularity = if self.is_per_channel() { "channel" } else { "layer" };
+        let names = self.nodes_in(Scheme::A16W16).flat_map(Node::writes).map(|value| self.graph.name(value));
+        json!({
+            "default_quantization_dtype": if self.best.recipe.scheme.bits()[0] == 16 { "int16" } else { "uint8" },
+            "default_granularity": granularity,
+            "layers": Vec::from_iter(names.map(|name| json!({"name": name, "dtype": "int16", "granularity": "channel"}))),
+            "model_path": model,
+        })
+    }
+}
+
+/// The file's usual ending, and its text.
+pub fn write(tool: Tool, lab: &Lab, best: &Attempt) -> Result<(&'static str, String)> {
+    let (float, twin) = (lab.comparison()?.float(), lab.twin()?);
+    let decisions =
+        Decisions { graph: &float.graph, twin, best, levels: Levels::new(&twin.layers, &best.recipe.layers) };
+    let list = |key: &str, names: Vec<&String>| json!({key: names, "per_channel": decisions.is_per_channel(), "recalibrate": decisions.refitted()});
+    let (ending, value) = match tool {
+        Tool::Aimet => ("encodings", decisions.aimet()?),
+        Tool::One => ("mpq.json", decisions.one(float.name())),
+        Tool::Executorch => (
+            "skip.json",
+            list("discard_nodes", decisions.nodes_in(Scheme::Float).map(|node| &node.name).collect()),
+        ),
+        Tool::Tflite => {
+            let names =
+                decisions.layers_in(Scheme::Float).filter_map(|layer| twin.quantized_names.get(&layer.name));
+            ("skip.json", list("denylisted_nodes", names.collect()))
+        }
+        Tool::Onnxruntime | Tool::Quantscope => ("overrides.json", decisions.onnxruntime()),
+    };
+    Ok((ending, format!("{value:#}\n")))
+}

@@ -1,0 +1,102 @@
+//! Searches for the cheapest way to quantize a model that meets a target.
+
+mod export;
+mod goal;
+mod promote;
+mod search;
+mod space;
+mod start;
+
+pub use goal::{Goal, Means};
+
+use crate::compare::Comparison;
+use crate::data::{DataOptions, Dataset};
+use crate::error::Result;
+use crate::lab::{Lab, Pool};
+use crate::model::Model;
+use crate::quantize::{Quantized, Quantizer, Source};
+use crate::recipe::Recipe;
+use crate::report::{Fix, Tool};
+use search::Search;
+use std::sync::Arc;
+
+/// More would make the search slower, and hardly better.
+const MOST_SEARCH_SAMPLES: usize = 48;
+
+pub enum Repair {
+    Model(Box<Quantized>),
+    /// For another quantizer: a file's usual ending, and its text.
+    Export(&'static str, String),
+}
+
+pub struct Fixed {
+    pub fix: Fix,
+    pub repair: Repair,
+}
+
+/// The float model, and what a model is written from if one is wanted.
+pub enum Original {
+    Editable(Box<Source>),
+    Other(Box<Model>),
+}
+
+/// Divides the data, unless there is `test_data`. `recipe` says how the data is read, and comes back with where it was divided.
+pub fn open(
+    (original, quantized): (Original, Model),
+    (mut recipe, options): (Recipe, &DataOptions),
+    read: impl Fn(&Model, &DataOptions) -> Result<Dataset>,
+    test_data: Option<Dataset>,
+) -> Result<(Arc<Lab>, Recipe)> {
+    let float = match &original {
+        Original::Editable(source) => &source.model,
+        Original::Other(model) => model,
+    };
+    ensure!(
+        !float.is_unrounded,
+        "{}: a repair needs the float model that it was made from. Give that too.",
+        quantized.path
+    );
+    recipe.calibration_samples = None;
+    let all = read(float, &recipe.divide(options.clone())[0])?;
+    ensure!(
+        !all.is_random(),
+        "{}: it cannot be repaired on random inputs. Give some real ones.",
+        quantized.path
+    );
+    let (count, divides) = (all.span.len(), test_data.is_none() && all.count > 1);
+    let searched =
+        (count - if divides { (count / 4).max(1).min(count - 1) } else { 0 }).min(MOST_SEARCH_SAMPLES);
+    recipe.calibration_samples = (searched < count).then_some(searched);
+    let [searching, checking] = recipe.divide(options.clone());
+    let held_out =
+        test_data.map(Ok).or_else(|| (searched < count).then(|| read(float, &checking))).transpose()?;
+    let data = read(float, &searching)?;
+    let (float, quantizer) = match original {
+        Original::Editable(source) => {
+            let quantizer = Quantizer::new(&source, &recipe, read(&source.model, &searching)?)?;
+            (source.model, Some(quantizer))
+        }
+        Original::Other(model) => (*model, None),
+    };
+    let comparison = Comparison::new(float, quantized, data, None)?;
+    comparison.check_whole()?;
+    Ok((Lab::new(Some(comparison), quantizer, held_out), recipe))
+}
+
+/// `given` is the recipe from [`open`]. Weights too large for a model are referred to at `external_location`.
+pub async fn fix(pool: &Pool, goal: &Goal, given: Recipe, external_location: &str) -> Result<Fixed> {
+    let mut search = Search::new(pool, goal, given)?;
+    let (fix, best) = search.run().await?;
+    let repair = match goal.tool {
+        Tool::Quantscope => {
+            let recipe = best.recipe.clone();
+            drop((search, best));
+            Repair::Model(Box::new(pool.quantize(&recipe, external_location).await?))
+        }
+        tool => {
+            let (ending, text) = export::write(tool, &pool.lab, &best)?;
+            Repair::Export(ending, text)
+        }
+    };
+    Ok(Fixed { fix, repair })
+}

@@ -1,0 +1,266 @@
+//! Chooses the layers to give more bits: those that remove the most noise for what they cost.
+
+use super::{Goal, Means};
+use crate::graph::Graph;
+use crate::quantize::keeps_grid;
+use crate::recipe::{LayerChoice, Scheme};
+use crate::report::{QuantizerKind, Tool};
+use crate::simulate::{CALLER, Layer, Layers, Place, Site};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// How much a share of the layers counts, beside the same share of the multiply-adds.
+const COST_OF_LAYERS: f64 = 0.02;
+/// And a share of the weights.
+const COST_OF_SIZE: f64 = 0.3;
+/// Only the noisiest sites are weighed at each turn.
+const CANDIDATES: usize = 64;
+
+/// A layer, and whether only its result is meant.
+type Need = (usize, bool);
+
+/// The schemes of the layers and results that are promoted.
+#[derive(Clone, Default)]
+pub struct Levels(BTreeMap<Need, Scheme>);
+
+/// What removes one site's noise, by the layers' names.
+#[derive(Clone)]
+pub struct Move {
+    choices: Vec<LayerChoice>,
+    pub cost: f64,
+}
+
+/// Later moves win.
+pub fn choices_of(moves: &[Move]) -> Vec<LayerChoice> {
+    let mut merged: indexmap::IndexMap<&str, LayerChoice> = Default::default();
+    for choice in moves.iter().flat_map(|own| &own.choices) {
+        let known = merged.entry(&choice.tensor).or_insert_with(|| choice.clone());
+        (known.scheme, known.result) = (choice.scheme.or(known.scheme), choice.result.or(known.result));
+        known.result = known
+            .result
+            .filter(|result| known.scheme.is_none_or(|scheme| result.bits()[0] > scheme.bits()[0]));
+    }
+    merged.into_values().collect()
+}
+
+/// A tensor has few bits while its maker or any of its readers has.
+fn needs(graph: &Graph, layers: &Layers, site: &Site) -> BTreeSet<Need> {
+    let result = |value: usize| graph.values[value].producer.map(|node| (layers.of_node[node], true));
+    let of_place = |place: Place| match place {
+        _ if site.kind != QuantizerKind::Activation => {
+            Vec::from_iter(graph.values[site.value].producer.map(|node| (layers.of_node[node], false)))
+        }
+        Place::Edge(value, CALLER) => Vec::from_iter(result(value)),
+        Place::Edge(_, node) | Place::Operand(node, _) => vec![(layers.of_node[node], false)],
+        Place::Value(value) => {
+            let own = graph.values[value].producer.map(|node| layers.of_node[node]);
+            // Copies and casts of the tensor may be part of its own layer.
+            let nodes = own.iter().flat_map(|&own| &layers.list[own].nodes);
+            let forms = nodes
+                .flat_map(|&node| graph.nodes[node].writes())
+                .filter(|&form| form > value)
+                .chain([value]);
+            let readers = forms.flat_map(|form| &layers.readers[form]).map(|&node| layers.of_node[node]);
+            readers
+                .filter(|&layer| Some(layer) != own)
+                .map(|layer| (layer, false))
+                .chain(result(value))
+                .collect()
+        }
+    };
+    let readers = site.edits.iter().filter_map(|edit| {
+        if let Place::Operand(node, _) = edit.place { Some((layers.of_node[node], false)) } else { None }
+    });
+    site.edits.iter().flat_map(|edit| of_place(edit.place)).chain(readers).collect()
+}
+
+/// Which of a scheme's two widths a site has. Only float mends a 32-bit bias.
+fn width_of(site: &Site) -> (usize, u32) {
+    (usize::from(site.kind != QuantizerKind::Activation), site.bits().min(31))
+}
+
+impl Levels {
+    pub fn new(layers: &Layers, choices: &[LayerChoice]) -> Levels {
+        let numbers: HashMap<&str, usize> =
+            layers.list.iter().enumerate().map(|(number, layer)| (&*layer.name, number)).collect();
+        let listed =
+            choices.iter().flat_map(|choice| [(choice, false, choice.scheme), (choice, true, choice.result)]);
+        Levels(
+            listed
+                .filter_map(|(choice, is_result, scheme)| {
+                    Some(((*numbers.get(&*choice.tensor)?, is_result), scheme?))
+                })
+                .collect(),
+        )
+    }
+
+    pub fn scheme(&self, layer: usize) -> Option<Scheme> {
+        self.0.get(&(layer, false)).copied()
+    }
+
+    /// 0 if it is not promoted.
+    fn bits(&self, need: Need, width: usize) -> u32 {
+        [need, (need.0, false)]
+            .iter()
+            .filter_map(|need| self.0.get(need))
+            .map(|scheme| scheme.bits()[width])
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// The bits that a site gets, if they are more than it has.
+    pub fn of_site(&self, graph: &Graph, layers: &Layers, site: &Site) -> Option<u32> {
+        let (width, now) = width_of(site);
+        needs(graph, layers, site)
+            .into_iter()
+            .map(|need| self.bits(need, width))
+            .min()
+            .filter(|&bits| bits > now)
+    }
+}
+
+/// The schemes that may be used, from the cheapest on.
+pub struct Ladder {
+    base: Scheme,
+    layers: Vec<Scheme>,
+    results: Vec<Scheme>,
+    keep: f64,
+}
+
+impl Ladder {
+    pub fn new(base: Scheme, goal: &Goal, can_leave_out_nodes: bool) -> Ladder {
+        let is_per_tensor = matches!(goal.tool, Tool::Quantscope | Tool::Aimet);
+        let allows = |scheme: &Scheme| match scheme {
+            Scheme::A16W8 => goal.allows(Means::Bits16) && goal.tool != Tool::One,
+            Scheme::A16W16 => goal.allows(Means::Bits16),
+            Scheme::W8 => is_per_tensor && (goal.allows(Means::Float) || base == Scheme::W4),
+            _ => goal.allows(Means::Float) && can_leave_out_nodes,
+        };
+        let layers = Vec::from_iter(
+            [Scheme::A16W8, Scheme::A16W16, Scheme::W8, Scheme::Float].into_iter().filter(allows),
+        );
+        let as_result = |scheme: &Scheme| match scheme {
+            Scheme::A16W8 => is_per_tensor || goal.tool == Tool::Onnxruntime,
+            Scheme::Float => is_per_tensor && base.needs_calibration(),
+            _ => false,
+        };
+        Ladder { base, results: layers.iter().copied().filter(as_result).collect(), layers, keep: goal.keep }
+    }
+
+    fn raise(&self, levels: &Levels, need: Need, (width, now): (usize, u32)) -> Option<(Need, Scheme)> {
+        let is_wider = |scheme: &&Scheme| scheme.bits()[width] > now;
+        let current = levels.scheme(need.0).unwrap_or(self.base).bits();
+        let loses_nothing = |scheme: &&Scheme| (0..2).all(|width| scheme.bits()[width] >= current[width]);
+        let result = self.results.iter().find(is_wider).filter(|_| need.1).map(|&scheme| (need, scheme));
+        result.or_else(|| Some(((need.0, false), *self.layers.iter().filter(is_wider).find(loses_nothing)?)))
+    }
+}
+
+struct Target {
+    needs: BTreeSet<Need>,
+    width: (usize, u32),
+    noise: f64,
+}
+
+/// A tensor that only moves on its grid is rounded once, and stays so until all of its forms are promoted.
+fn targets(graph: &Graph, layers: &Layers, sites: &[Site], noises: &[f64]) -> Vec<Target> {
+    let mut order = Vec::from_iter(0..sites.len());
+    order.sort_by_key(|&site| graph.values[sites[site].value].producer);
+    let (mut targets, mut leaders) = (Vec::<Target>::new(), HashMap::<usize, (usize, &Site)>::new());
+    for (site, noise) in order.into_iter().map(|site| (&sites[site], noises[site].min(1e6))) {
+        let is_result =
+            site.kind == QuantizerKind::Activation && matches!(site.edits[0].place, Place::Value(_));
+        let source = graph
+            .producer(site.value)
+            .filter(|node| is_result && keeps_grid(node))
+            .and_then(|node| node.operand(0));
+        let leader = source
+            .and_then(|source| leaders.get(&source))
+            .filter(|(_, first)| first.quantizer == site.quantizer);
+        let index = leader.map_or(targets.len(), |&(index, _)| index);
+        if index == targets.len() {
+            targets.push(Target { needs: BTreeSet::new(), width: width_of(site), noise });
+        }
+        targets[index].needs.extend(needs(graph, layers, site));
+        leaders.extend(is_result.then_some((site.value, (index, site))));
+    }
+    targets.retain(|target| target.noise > 0.0 && !target.needs.is_empty());
+    targets.sort_by(|a, b| b.noise.total_cmp(&a.noise));
+    targets
+}
+
+/// Moves that should remove this `share` of the sites' noise, or as much as the ladder allows.
+pub fn choose(
+    (graph, layers): (&Graph, &Layers),
+    (sites, noises): (&[Site], &[f64]),
+    ladder: &Ladder,
+    mut levels: Levels,
+    share: f64,
+) -> Vec<Move> {
+    let targets = targets(graph, layers, sites, noises);
+    let mut touching = vec![Vec::new(); layers.list.len()];
+    targets
+        .iter()
+        .enumerate()
+        .for_each(|(index, target)| target.needs.iter().for_each(|need| touching[need.0].push(index)));
+    let [work, stored] = [|own: &Layer| own.multiply_adds, |own: &Layer| own.stored]
+        .map(|of| layers.list.iter().map(of).sum::<f64>().max(1.0));
+    let of_a_layer =
+        COST_OF_LAYERS / touching.iter().filter(|targets| !targets.is_empty()).count().max(1) as f64;
+    let lacking = |levels: &Levels, target: &Target| {
+        Vec::from_iter(
+            target.needs.iter().copied().filter(|&need| levels.bits(need, target.width.0) <= target.width.1),
+        )
+    };
+    let promoted_work = |levels: &Levels| {
+        levels
+            .0
+            .keys()
+            .filter(|need| !need.1)
+            .map(|need| layers.list[need.0].multiply_adds / work)
+            .sum::<f64>()
+    };
+    let (mut moves, mut is_open) =
+        (Vec::new(), Vec::from_iter(targets.iter().map(|target| !lacking(&levels, target).is_empty())));
+    let mut left = share * targets.iter().map(|target| target.noise).sum::<f64>();
+    while left > 0.0 {
+        let weigh = |index: usize| {
+            let (mut next, mut cost, mut raised) = (levels.clone(), 0.0, Vec::new());
+            for need in lacking(&levels, &targets[index]) {
+                let (need, scheme) = ladder.raise(&next, need, targets[index].width)?;
+                let (layer, before) = (&layers.list[need.0], next.0.insert(need, scheme));
+                let more_bits =
+                    f64::from(scheme.bits()[1].saturating_sub(before.unwrap_or(ladder.base).bits()[1])) / 8.0;
+                let of_work = if before.is_none() { layer.multiply_adds / work } else { 0.0 };
+                cost += if need.1 {
+                    of_a_layer / 2.0
+                } else {
+                    of_a_layer + of_work + COST_OF_SIZE * more_bits * layer.stored / stored
+                };
+                raised.push((need, scheme));
+            }
+            let mut solved =
+                BTreeSet::from_iter(raised.iter().flat_map(|(need, _)| &touching[need.0]).copied());
+            solved.retain(|&other| is_open[other] && lacking(&next, &targets[other]).is_empty());
+            let gain: f64 = solved.iter().map(|&other| targets[other].noise).sum();
+            (gain > 0.0 && promoted_work(&next) <= 1.0 - ladder.keep + 1e-9)
+                .then_some((gain, cost, raised, solved))
+        };
+        let candidates =
+            (0..targets.len()).filter(|&index| is_open[index]).filter_map(weigh).take(CANDIDATES);
+        let Some((gain, cost, raised, solved)) =
+            candidates.max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
+        else {
+            break;
+        };
+        let choice = |&((layer, is_result), scheme): &(Need, Scheme)| LayerChoice {
+            tensor: layers.list[layer].name.clone(),
+            scheme: (!is_result).then_some(scheme),
+            result: is_result.then_some(scheme),
+        };
+        moves.push(Move { choices: raised.iter().map(choice).collect(), cost });
+        levels.0.extend(raised);
+        solved.into_iter().for_each(|index| is_open[index] = false);
+        left -= gain;
+    }
+    moves
+}

@@ -1,0 +1,384 @@
+//! First the repairs that cost nothing at run time, and then promotions. Every step is measured.
+
+use super::promote::{self, Ladder, Levels, Move};
+use super::space::{Design, Space};
+use super::{Goal, Means, start};
+use crate::choice::Choice;
+use crate::compare::decibels;
+use crate::diagnose::{Ranked, rank};
+use crate::error::Result;
+use crate::lab::{Measured, Pool, Subject};
+use crate::quantize::Preparation;
+use crate::recipe::{Calibration, LayerChoice, Recipe};
+use crate::report::{Fix, FixStep, Quality, Real, Tool};
+
+/// Other samples do worse than those that were calibrated on. The search aims higher by two standard errors, within these.
+const MARGIN_DB: [f64; 2] = [1.0, 3.0];
+const MASK_SIZES: [f32; 5] = [32.0, 64.0, 128.0, 256.0, 512.0];
+/// A smaller mask must leave the float model this much better than the target.
+const MASK_ROOM_DB: f64 = 20.0;
+const ESTIMATE_SAMPLES: usize = 8;
+/// Inferences on each of those, for quantizers whose harm a slope cannot tell.
+const EXACT_BUDGET: f64 = 3.0;
+const MOST_BATCHES: usize = 24;
+
+const MOST_TAKEN_BACK: usize = 8;
+/// A fault that hid this much may have hidden what a repair gains.
+const UNCOVERED_DB: f64 = 6.0;
+
+/// What it is called, the least that it must gain in dB, and what it does.
+type Free = (&'static str, f64, fn(&mut Recipe));
+
+pub struct Attempt {
+    pub recipe: Recipe,
+    pub design: Design,
+    measured: Measured,
+}
+
+pub struct Search<'a> {
+    pool: &'a Pool,
+    goal: &'a Goal,
+    space: Space<'a>,
+    start: Recipe,
+    subject: Subject,
+    ladder: Ladder,
+
+    moves: Vec<Move>,
+    untaken: Vec<Free>,
+    steps: Vec<FixStep>,
+}
+
+impl Attempt {
+    fn sqnr_db(&self) -> f64 {
+        decibels(self.measured.loss.worst)
+    }
+}
+
+fn describe(LayerChoice { tensor, scheme, result }: &LayerChoice) -> String {
+    let result =
+        result.map(|result| if result.bits()[0] == 32 { "result in float" } else { "result in 16 bits" });
+    format!("{tensor}: {}", Vec::from_iter(scheme.map(Choice::key).into_iter().chain(result)).join(", "))
+}
+
+impl<'a> Search<'a> {
+    pub fn new(pool: &'a Pool, goal: &'a Goal, given: Recipe) -> Result<Search<'a>> {
+        let (comparison, is_own) = (pool.lab.comparison()?, goal.tool == Tool::Quantscope);
+        let (graph, quantized) = (&comparison.float().graph, comparison.quantized());
+        ensure!(
+            comparison.watched().1 > 0,
+            "{}: none of its outputs can be scored, so there is nothing to aim at.",
+            quantized.path
+        );
+        ensure!(
+            goal.tool != Tool::Tflite || quantized.graph.channels_last,
+            "{}: a list for TFLite needs a model that TFLite has quantized.",
+            quantized.path
+        );
+        let mut start = start::recipe_like(graph, pool.lab.twin()?, goal, given);
+        if !is_own {
+            // For the user's own quantizers, these two mean that they are left as they are.
+            (start.per_tensor, start.headroom) = (true, false);
+        }
+        let is_calibrated = start.scheme.needs_calibration();
+        let free: [(bool, Free); 5] = [
+            (
+                goal.allows(Means::PerChannel) && start.per_tensor,
+                ("Weights per channel", if is_own { -0.1 } else { 0.1 }, |own| own.per_tensor = false),
+            ),
+            (!is_own, ("Ranges fitted to these samples", 0.3, |own| own.headroom = true)),
+            (
+                goal.allows(Means::Equalization) && start.scheme.bits()[1] < 16,
+                ("Equalized channels", 0.3, |own| own.equalize = true),
+            ),
+            (
+                goal.allows(Means::BiasCorrection) && start.scheme.bits()[1] < 16,
+                ("Corrected biases", 0.1, |own| own.correct_bias = true),
+            ),
+            (
+                is_own && is_calibrated,
+                ("Ranges of least error", 1.0, |own| own.calibration = Calibration::Mse),
+            ),
+        ];
+        // onnxruntime leaves nodes out by their names.
+        let can_leave_out_nodes = goal.tool != Tool::Onnxruntime
+            || graph.nodes.iter().all(|node| !node.name.is_empty() || node.reads().count() == 0);
+        Ok(Search {
+            pool,
+            goal,
+            space: Space::new(pool, goal),
+            subject: Subject { judges_task: goal.metric.is_some(), ..Subject::of_all(comparison.samples()) },
+            ladder: Ladder::new(start.scheme, goal, can_leave_out_nodes),
+
+            start,
+            moves: Vec::new(),
+            untaken: free.into_iter().filter_map(|(applies, free)| applies.then_some(free)).collect(),
+            steps: Vec::new(),
+        })
+    }
+
+    fn quality(&self, measured: &Measured) -> Quality {
+        let score = |metric| {
+            measured
+                .task
+                .iter()
+                .find(|score| score.metric == metric)
+                .map_or(Real(f64::NAN), |score| score.quantized)
+        };
+        Quality { sqnr_db: Real(decibels(measured.loss.worst)), score: self.goal.metric.map(score) }
+    }
+
+    fn reaches(&self, quality: Quality) -> bool {
+        quality.score.unwrap_or(quality.sqnr_db).0 >= self.goal.target
+    }
+
+    fn aim_db(&self, attempt: &Attempt) -> f64 {
+        let margin = Real(-2.0 * decibels(1.0 + attempt.measured.uncertainty))
+            .nan_lowest()
+            .clamp(MARGIN_DB[0], MARGIN_DB[1]);
+        match self.goal.metric {
+            Some(_) => f64::NEG_INFINITY,
+            None => self.goal.target + if self.subject.is_held_out { MARGIN_DB[0] / 4.0 } else { margin },
+        }
+    }
+
+    fn suffices(&self, attempt: &Attempt) -> bool {
+        self.reaches(self.quality(&attempt.measured)) && attempt.sqnr_db() >= self.aim_db(attempt)
+    }
+
+    async fn measure(&self, doing: &str, subject: &Subject, design: &Design) -> Result<Measured> {
+        let subject = Subject {
+            preparation: design.prepared.as_ref().map(|own| own.preparation.clone()),
+            ..subject.clone()
+        };
+        let edits = design.sites.iter().flat_map(|site| site.edits.clone()).collect();
+        Ok(self.pool.try_out(doing, &subject, vec![edits]).await?.pop().unwrap_or_default())
+    }
+
+    async fn attempt(&mut self, what: &str, recipe: Recipe) -> Result<Attempt> {
+        let design = self.space.design(&recipe, &self.subject).await?;
+        let measured = self
+            .measure(&format!("Step {}: {}", self.steps.len(), what.to_lowercase()), &self.subject, &design)
+            .await?;
+        Ok(Attempt { recipe, design, measured })
+    }
+
+    async fn with_moves(&mut self, best: &Attempt, moves: &[Move]) -> Result<Attempt> {
+        self.attempt("Promoting layers", Recipe { layers: promote::choices_of(moves), ..best.recipe.clone() })
+            .await
+    }
+
+    fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
+        let cost = attempt.design.layers.cost(self.space.graph(&attempt.design)?, &attempt.design.sites);
+        self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
+        Ok(attempt)
+    }
+
+    /// The smallest that still masks, which the float model alone tells.
+    async fn shrink_masks(&mut self, best: Attempt) -> Result<Attempt> {
+        let is_wanted = self.goal.allows(Means::SmallerMask) && best.recipe.scheme.bits()[0] < 32;
+        for size in MASK_SIZES.into_iter().filter(|&size| {
+            is_wanted && best.design.prepared.as_ref().is_some_and(|own| own.has_mask_beyond(size))
+        }) {
+            let recipe = Recipe { mask_size: Some(size), ..best.recipe.clone() };
+            let preparation = Some(Preparation { recipe: recipe.clone(), factors: Vec::new() });
+            let floats = self
+                .pool
+                .try_out(
+                    "Trying a smaller mask",
+                    &Subject { preparation, ..self.subject.clone() },
+                    vec![Vec::new()],
+                )
+                .await?;
+            if floats
+                .iter()
+                .all(|own| decibels(own.loss.worst) >= self.aim_db(&best).max(30.0) + MASK_ROOM_DB)
+            {
+                let what = format!("A mask constant of -{size}");
+                let next = self.attempt(&what, recipe).await?;
+                return if next.sqnr_db() >= best.sqnr_db() - 0.1
+                    && next.design.sites.len() >= best.design.sites.len()
+                {
+                    self.record(&what, next)
+                } else {
+                    Ok(best)
+                };
+            }
+        }
+        Ok(best)
+    }
+
+    async fn repair_freely(&mut self, mut best: Attempt) -> Result<Attempt> {
+        for free @ (what, least_gain_db, apply) in std::mem::take(&mut self.untaken) {
+            let mut recipe = best.recipe.clone();
+            apply(&mut recipe);
+            let next = self.attempt(what, recipe).await?;
+            if next.sqnr_db() > best.sqnr_db() + least_gain_db {
+                best = self.record(what, next)?;
+            } else {
+                self.untaken.push(free);
+            }
+        }
+        Ok(best)
+    }
+
+    async fn next_batch(&self, best: &Attempt) -> Result<Vec<Move>> {
+        let Design { sites, layers, prepared, .. } = &best.design;
+        let preparation = prepared.as_ref().map(|own| own.preparation.clone());
+        let subject = Subject { preparation, judges_task: false, ..self.subject.thinned(ESTIMATE_SAMPLES) };
+        let place = (self.space.graph(&best.design)?, &**layers);
+        let noises = Vec::from_iter(
+            rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(Ranked::worst),
+        );
+        // A third of what is missing, since the noises are estimates and do not quite add up.
+        let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(1.5, 6.0);
+        let share = 1.0 - 10f64.powf(-step_db / 10.0);
+        Ok(promote::choose(
+            place,
+            (sites, &noises),
+            &self.ladder,
+            Levels::new(layers, &best.recipe.layers),
+            share,
+        ))
+    }
+
+    /// Until the aim is reached, or nothing more may be promoted.
+    async fn promote(&mut self, mut best: Attempt) -> Result<Attempt> {
+        let mut tried_freely_at = best.sqnr_db();
+        for _ in 0..MOST_BATCHES {
+            if self.suffices(&best) {
+                break;
+            }
+            let (earlier, batch) = (self.moves.len(), self.next_batch(&best).await?);
+            if batch.is_empty() {
+                break;
+            }
+            let mut moves = [self.moves.clone(), batch].concat();
+            best = self.with_moves(&best, &moves).await?;
+            let mut too_few = earlier;
+            while self.suffices(&best) && moves.len() > too_few + 1 {
+                let middle = too_few.midpoint(moves.len());
+                match self.with_moves(&best, &moves[..middle]).await? {
+                    fewer if self.suffices(&fewer) => (best, moves) = (fewer, moves[..middle].to_vec()),
+                    _ => too_few = middle,
+                }
+            }
+            self.moves = moves;
+            best = self.record(&format!("Promoted {} layer(s)", best.recipe.layers.len()), best)?;
+            if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
+                best = self.repair_freely(best).await?;
+                tried_freely_at = best.sqnr_db();
+            }
+        }
+        Ok(best)
+    }
+
+    /// Later steps can make an earlier promotion needless.
+    async fn take_back(&mut self, mut best: Attempt) -> Result<Attempt> {
+        let mut costliest = Vec::from_iter(0..self.moves.len());
+        costliest.sort_by(|&a, &b| self.moves[b].cost.total_cmp(&self.moves[a].cost));
+        costliest.truncate(if self.suffices(&best) { MOST_TAKEN_BACK } else { 0 });
+        let (all, mut dropped) = (self.moves.clone(), Vec::new());
+        for index in costliest {
+            let kept = Vec::from_iter(
+                (0..all.len())
+                    .filter(|own| *own != index && !dropped.contains(own))
+                    .map(|own| all[own].clone()),
+            );
+            let fewer = self.with_moves(&best, &kept).await?;
+            if self.suffices(&fewer) {
+                (best, self.moves) = (fewer, kept);
+                dropped.push(index);
+            }
+        }
+        if dropped.is_empty() {
+            Ok(best)
+        } else {
+            self.record(&format!("Kept only {} promoted", best.recipe.layers.len()), best)
+        }
+    }
+
+    /// The held-out samples show harm that the others do not, so the search goes on with them. Also returns how they then do.
+    async fn learn_from(&mut self, held_out: &Subject, missed: Attempt) -> Result<(Attempt, Measured)> {
+        let (own, steps) = (std::mem::replace(&mut self.subject, held_out.clone()), self.steps.len());
+        let Attempt { recipe, design, measured: checked } = self.promote(missed).await?;
+        self.subject = own;
+        self.steps.truncate(steps);
+        let measured = self.measure("Verifying", &self.subject, &design).await?;
+        let what = format!("Promoted {}, for the held-out samples", recipe.layers.len());
+        Ok((self.record(&what, Attempt { recipe, design, measured })?, checked))
+    }
+
+    async fn score_theirs(&mut self, held_out: &Subject) -> Result<(Quality, Vec<String>)> {
+        let (theirs, twin, float) = (
+            self.pool.try_twin(&self.subject).await?,
+            self.pool.lab.twin()?,
+            self.pool.lab.comparison()?.float(),
+        );
+        let mut notes = Vec::new();
+        if let Some(metric) = self.goal.metric {
+            let others = Vec::from_iter(theirs.task.iter().map(|score| score.metric.key())).join(", ");
+            let score = theirs.task.iter().find(|score| score.metric == metric).ok_or_else(|| {
+                invalid!("{}: with this data its task has no {}, but only [{others}]. Give labels, or another target.", float.path, metric.key())
+            })?;
+            notes.extend(
+                (score.float.0 < self.goal.target)
+                    .then(|| format!("The float model itself scores only {:.4}.", score.float.0)),
+            );
+        }
+        self.steps.push(FixStep {
+            what: "Your model".into(),
+            quality: self.quality(&theirs),
+            cost: twin.layers.cost(&float.graph, &twin.sites),
+        });
+        Ok((self.quality(&self.pool.try_twin(held_out).await?), notes))
+    }
+
+    pub async fn run(&mut self) -> Result<(Fix, Attempt)> {
+        let held_out_samples = self.pool.lab.held_out.as_ref().map_or(0, |data| data.count);
+        let samples = if held_out_samples > 0 { held_out_samples } else { self.subject.samples };
+        let held_out =
+            Subject { samples, among: samples, is_held_out: held_out_samples > 0, ..self.subject.clone() };
+        let (before, mut notes) = self.score_theirs(&held_out).await?;
+        let what = if self.goal.tool == Tool::Quantscope {
+            "Quantized again, on these samples"
+        } else {
+            "Your quantizers, simulated"
+        };
+        let mut best = self.attempt(what, self.start.clone()).await?;
+        best = self.record(what, best)?;
+        best = self.shrink_masks(best).await?;
+        best = self.repair_freely(best).await?;
+        best = self.promote(best).await?;
+        best = self.take_back(best).await?;
+        let (mut checked, mut first_miss) = (self.measure("Verifying", &held_out, &best.design).await?, None);
+        if !self.reaches(self.quality(&checked)) && self.suffices(&best) {
+            first_miss = Some(self.quality(&checked));
+            (best, checked) = self.learn_from(&held_out, Attempt { measured: checked, ..best }).await?;
+        }
+        let after = self.quality(&checked);
+        let breaks_a_limit = best.design.leaves_floats && !self.goal.allows(Means::Float);
+        notes.extend(breaks_a_limit.then(|| {
+            "Some tensors cannot be given a grid, and stay in float though that was ruled out.".into()
+        }));
+        if !self.reaches(after) {
+            let keep = 100.0 * self.goal.keep;
+            notes.push(format!("This is the best that was found with what is allowed, and with {keep:.0}% of the multiply-adds kept as they are."));
+        }
+        let fix = Fix {
+            tool: self.goal.tool,
+            metric: self.goal.metric,
+            target: Real(self.goal.target),
+            met: self.reaches(after) && !breaks_a_limit,
+            breaks_a_limit,
+            search_samples: self.subject.samples,
+            held_out_samples,
+            first_miss,
+            before,
+            after,
+            steps: std::mem::take(&mut self.steps),
+            promoted: best.recipe.layers.iter().map(describe).collect(),
+            notes,
+        };
+        Ok((fix, best))
+    }
+}

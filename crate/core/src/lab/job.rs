@@ -1,0 +1,86 @@
+//! A task that is written as plain sequential code, and that its host drives one round at a time. The host
+//! shares each round's samples out among threads or workers, which the core knows nothing of.
+
+use super::{Lab, Order, Outcome};
+use crate::error::Result;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+#[derive(Default)]
+struct Mailbox {
+    order: Option<Order>,
+    /// Those whose turn has yet to come.
+    outcomes: BTreeMap<usize, Outcome>,
+}
+
+/// The task's side.
+pub struct Pool {
+    pub lab: Arc<Lab>,
+    mailbox: Rc<RefCell<Mailbox>>,
+}
+
+impl Pool {
+    /// Hands over the outcomes in the order of the samples, so that no result depends on how they were shared out.
+    pub async fn each(&self, order: Order, mut take: impl FnMut(Outcome)) {
+        let count = order.samples;
+        self.mailbox.borrow_mut().order = (count > 0).then_some(order);
+        for index in 0..count {
+            take(
+                poll_fn(|_| {
+                    self.mailbox.borrow_mut().outcomes.remove(&index).map_or(Poll::Pending, Poll::Ready)
+                })
+                .await,
+            );
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next<T> {
+    Round(Box<Order>),
+    Done(T),
+}
+
+/// The host's side.
+pub struct Job<T> {
+    task: Option<Pin<Box<dyn Future<Output = Result<T>>>>>,
+    mailbox: Rc<RefCell<Mailbox>>,
+    result: Option<Result<T>>,
+}
+
+impl<T: 'static> Job<T> {
+    pub fn new(lab: Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> Result<T> + 'static) -> Job<T> {
+        let mailbox = Rc::<RefCell<Mailbox>>::default();
+        let pool = Pool { lab, mailbox: mailbox.clone() };
+        Job { task: Some(Box::pin(async move { task(&pool).await })), mailbox, result: None }
+    }
+
+    fn advance(&mut self) {
+        let context = &mut Context::from_waker(Waker::noop());
+        if let Some(Poll::Ready(result)) = self.task.as_mut().map(|task| task.as_mut().poll(context)) {
+            (self.task, self.result) = (None, Some(result));
+        }
+    }
+
+    /// Every outcome of the round before must have been added.
+    pub fn proceed(&mut self) -> Result<Next<T>> {
+        self.advance();
+        match (self.result.take(), self.mailbox.borrow_mut().order.take()) {
+            (Some(result), _) => result.map(Next::Done),
+            (_, Some(order)) => Ok(Next::Round(Box::new(order))),
+            _ => Err(invalid!("some samples were not measured")),
+        }
+    }
+
+    /// `index` is the sample's place in the round. They may come in any order.
+    pub fn add(&mut self, index: usize, outcome: Outcome) {
+        self.mailbox.borrow_mut().outcomes.insert(index, outcome);
+        self.advance();
+    }
+}

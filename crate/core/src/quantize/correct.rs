@@ -1,0 +1,112 @@
+//! Bias correction. A weight's rounding error meets inputs whose mean is not zero, and so shifts each output channel.
+
+use super::calibrate::Statistics;
+use super::layout::Layout;
+use super::plan::{Form, Plan};
+use super::prepare::Stage;
+use crate::align::{OpId, Skeleton};
+use crate::error::Result;
+use crate::exec::run_node_with;
+use crate::graph::{Graph, NodeId, Role, Value, ValueId};
+use crate::import::onnx::Draft;
+use crate::tensor::{DType, Tensor, shape};
+
+pub struct Correction {
+    pub layer: NodeId,
+    /// The node and input that hold its bias.
+    pub bias: (NodeId, usize),
+    pub amounts: Tensor,
+}
+
+/// A layer with a bias to correct.
+pub struct Correctable {
+    op: OpId,
+    bias: (NodeId, usize),
+    /// Its input, and the axis of the channels there.
+    pub input: (ValueId, i64),
+}
+
+pub fn correctable(skeleton: &Skeleton, layout: &Layout) -> Vec<Correctable> {
+    let find = |op: OpId| {
+        let (weight, node) = (skeleton.weight(op)?, skeleton.node(op));
+        let bias = layout.units.bias_place(skeleton.graph, skeleton.ops[op].node);
+        let stored = skeleton.graph.constant(skeleton.graph.nodes[bias.0].operand(bias.1)?)?;
+        let fits = stored.count() == weight.channels().1
+            && stored.dtype() == DType::F32
+            && !node.attributes.contains("transA=1");
+        let input = node.operand(0).filter(|&input| fits && skeleton.graph.constant(input).is_none())?;
+        Some(Correctable { op, bias, input: (input, weight.channel_axis()) })
+    };
+    (0..skeleton.ops.len()).filter_map(find).collect()
+}
+
+/// The layer itself runs on its error and its mean input, which accounts for padding and strides.
+fn correction(
+    skeleton: &Skeleton,
+    plan: &Plan,
+    statistics: &Statistics,
+    layer: &Correctable,
+) -> Option<Correction> {
+    let (graph, id, node) = (skeleton.graph, skeleton.ops[layer.op].node, skeleton.node(layer.op));
+    let (Form::Grid(grid), Role::Linear(linear)) = (plan.operands.get(&(id, 1))?, node.role) else {
+        return None;
+    };
+    let weight = graph.constant(node.operand(1)?)?;
+    let mut errors = grid.quantize(weight).ok()?.on_grid(grid.clone(), DType::F32).into_vec::<f32>().ok()?;
+    errors.iter_mut().zip(weight.values::<f32>().ok()?).for_each(|(error, own)| *error = own - *error);
+    let (means, mut sizes) =
+        (statistics.channel_means(layer.input)?, skeleton.probe.facts[layer.input.0].as_ref()?.shape.clone());
+    let axis = shape::position(layer.input.1, sizes.len())?;
+    sizes[..axis].fill(1);
+    let along = [vec![means.len()], vec![1; sizes.len() - axis - 1]].concat();
+    let input = Tensor::collect(DType::F32, &along, &means).ok()?.broadcast_to(&sizes).ok()?;
+    let mut inputs = vec![None; node.inputs.len()];
+    (inputs[0], inputs[1]) = (Some(input), Tensor::new(DType::F32, weight.shape(), errors).ok());
+    let bias = graph.constant(graph.nodes[layer.bias.0].operand(layer.bias.1)?)?;
+    inputs
+        .iter_mut()
+        .skip(2)
+        .for_each(|own| *own = Tensor::scalar(DType::F32, 0.0).broadcast_to(bias.shape()).ok());
+    let shifted = run_node_with(node, inputs, &[]).ok()?.pop()?.into_vec::<f64>().ok()?;
+    let mean = |channel: &[f64]| channel.iter().sum::<f64>() / channel.len() as f64 / linear.bias_factor;
+    let amounts = Vec::from_iter(shifted.chunks((shifted.len() / bias.count()).max(1)).map(mean));
+    let amounts = Tensor::collect(DType::F32, bias.shape(), &amounts)
+        .ok()
+        .filter(|_| amounts.iter().all(|own| own.is_finite()))?;
+    Some(Correction { layer: id, bias: layer.bias, amounts })
+}
+
+pub fn corrections(
+    skeleton: &Skeleton,
+    layout: &Layout,
+    plan: &Plan,
+    statistics: &Statistics,
+) -> Vec<Correction> {
+    correctable(skeleton, layout)
+        .iter()
+        .filter_map(|layer| correction(skeleton, plan, statistics, layer))
+        .collect()
+}
+
+/// Each layer gets a bias of its own, as several may share one.
+pub fn with_corrections(
+    Stage { draft, graph, .. }: &Stage,
+    corrections: &[Correction],
+) -> Result<(Draft, Graph)> {
+    let (mut draft, mut graph) = (draft.clone(), graph.clone());
+    for &Correction { bias: (node, slot), ref amounts, .. } in corrections {
+        let Some(old) = graph.nodes[node].operand(slot) else { continue };
+        let mut values = amounts.to_vec::<f32>()?;
+        values
+            .iter_mut()
+            .zip(graph.constant(old).map_or(Ok(&[][..]), Tensor::values::<f32>)?)
+            .for_each(|(sum, own)| *sum += own);
+        let tensor = Tensor::new(DType::F32, amounts.shape(), values)?;
+        let name = draft.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
+        draft.graph.nodes[node].set_input(slot, name.clone());
+        (graph.nodes[node].inputs[slot], graph.nodes[node].operands[slot]) =
+            (Some(graph.values.len()), Some(graph.values.len()));
+        graph.values.push(Value { name, constant: Some(tensor), ..Value::default() });
+    }
+    Ok((draft, graph))
+}

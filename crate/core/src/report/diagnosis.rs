@@ -1,0 +1,131 @@
+//! Which quantizers do the harm, why, and what a search for a repair found.
+
+use super::task::TaskMetric;
+use super::{Quantizer, Real, Unmatched};
+use serde::{Deserialize, Serialize};
+
+choices! {
+    pub enum QuantizerKind {
+        #[default]
+        Activation = "activation",
+        Weight = "weight",
+        Bias = "bias",
+    }
+
+    pub enum Cause {
+        #[default]
+        MaskConstant = "mask-constant",
+        ConcatRange = "concat-range",
+        ActivationOutlier = "activation-outlier",
+        WeightRange = "weight-range",
+        BiasOverflow = "bias-overflow",
+        Clipping = "clipping",
+        UnusedRange = "unused-range",
+        InputRange = "input-range",
+        Fp16Overflow = "fp16-overflow",
+        DeviceMismatch = "device-mismatch",
+    }
+
+    /// What a repair is written for.
+    pub enum Tool {
+        #[default]
+        Quantscope = "quantscope",
+        Onnxruntime = "onnxruntime",
+        Aimet = "aimet",
+        Executorch = "executorch",
+        Tflite = "tflite",
+        One = "one",
+    }
+}
+
+plain_data! {
+    /// The outputs with only one quantizer on.
+    pub struct Harm {
+        pub tensor: String,
+        /// Its number, in graph order.
+        pub quantizer: usize,
+        pub kind: QuantizerKind,
+        /// The layer that it is drawn with.
+        pub layer: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub stored_as: Option<Quantizer>,
+        pub sqnr_db: Real,
+        /// Of the part of the outputs that suffers most.
+        pub worst_sqnr_db: Real,
+        /// It was run, and not estimated.
+        pub exact: bool,
+    }
+
+    pub struct HarmSummary {
+        pub samples: usize,
+        /// The outputs with all of these on, and none of the others.
+        pub weights_sqnr_db: Real,
+        pub activations_sqnr_db: Real,
+        /// The fewest layers that do half of the harm.
+        pub half_from_layers: usize,
+        pub spread: bool,
+        pub unranked: Vec<Unmatched>,
+    }
+
+    pub struct Finding {
+        pub cause: Cause,
+        /// Where it starts, and the layer that this is drawn with.
+        pub tensor: String,
+        pub layer: String,
+        pub message: String,
+        pub evidence: String,
+        pub repair: String,
+        pub sqnr_db: Real,
+        /// Later tensors that the same fault harms.
+        pub also: Vec<String>,
+    }
+
+    #[derive(Copy)]
+    pub struct Cost {
+        pub weight_bytes: u64,
+        /// Of the multiply-adds, those whose two operands have 8 bits or fewer.
+        pub eight_bit_share: Real,
+        /// Places where an activation changes its type.
+        pub conversions: usize,
+    }
+
+    #[derive(Copy)]
+    pub struct Quality {
+        /// Of the worst part of the outputs.
+        pub sqnr_db: Real,
+        /// On the target's metric, if it is a task's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub score: Option<Real>,
+    }
+
+    pub struct FixStep {
+        pub what: String,
+        /// On the search's own samples.
+        pub quality: Quality,
+        pub cost: Cost,
+    }
+
+    pub struct Fix {
+        pub tool: Tool,
+        /// With none, the target is in dB.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub metric: Option<TaskMetric>,
+        pub target: Real,
+        pub met: bool,
+        /// Tensors stay in float, though that was ruled out.
+        pub breaks_a_limit: bool,
+        pub search_samples: usize,
+        pub held_out_samples: usize,
+                /// What those gave, if they missed the target. The search then went on with them, so `after` is not of unseen samples.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub first_miss: Option<Quality>,
+        /// On those: the user's model, and the result.
+        pub before: Quality,
+        pub after: Quality,
+        /// The user's model comes first, and the result last.
+        pub steps: Vec<FixStep>,
+        /// Like `conv_2: 16a8w`.
+        pub promoted: Vec<String>,
+        pub notes: Vec<String>,
+    }
+}

@@ -1,0 +1,228 @@
+//! Every quantizer's noise at the outputs, to first order, from one reverse pass. With `g` the gradient of a
+//! sum of the outputs with random signs, and `e` a quantizer's error, the mean of `(g·e)²` is that noise.
+
+use super::{CALLER, Place, Seen, Trial};
+use crate::compare::Reference;
+use crate::error::Result;
+use crate::exec::{Gradient, Route, Tape, pull_node, run_node_with};
+use crate::graph::{Graph, NodeId, Role, ValueId};
+use crate::tensor::{DType, Tensor};
+
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+/// An error is cut to this, so that an overflow where the gradient is zero counts as nothing.
+const MOST_ERROR: f32 = 1e30;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probing {
+    /// For each part of the outputs. Each sum covers one group, so that large parts do not hide small ones.
+    pub groups: Vec<usize>,
+    pub sums_per_group: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Estimate {
+    /// For each group. It is NaN if the gradient is unknown.
+    pub noise: Vec<f64>,
+    pub seen: Seen,
+}
+
+impl Probing {
+    pub fn group_count(&self) -> usize {
+        self.groups.iter().max().map_or(0, |last| last + 1)
+    }
+
+    fn seed(&self, reference: &Reference, output: usize, random: &mut fastrand::Rng) -> Result<Gradient> {
+        let vector = |sum: usize| {
+            let sign = |part: usize| {
+                f32::from(self.groups[part] == sum / self.sums_per_group)
+                    * [1.0, -1.0][usize::from(random.bool())]
+            };
+            Tensor::new(
+                DType::F32,
+                reference.tensors[output].shape(),
+                reference.parts_of(output).map(sign).collect(),
+            )
+        };
+        (0..self.group_count() * self.sums_per_group).map(vector).collect::<Result<_>>().map(Gradient)
+    }
+}
+
+fn error_of(changed: Tensor, original: &Tensor) -> Result<Vec<f32>> {
+    let (mut errors, original) = (changed.into_vec::<f32>()?, original.clone().cast(DType::F32)?);
+    for (own, &original) in errors.iter_mut().zip(original.values::<f32>()?) {
+        let error = *own - original;
+        *own = if error.abs() <= MOST_ERROR {
+            error
+        } else if original.is_finite() {
+            MOST_ERROR
+        } else {
+            0.0
+        };
+    }
+    Ok(errors)
+}
+
+fn dot(gradient: &[f32], errors: &[f32]) -> f64 {
+    const LANES: usize = 16;
+    let ((own, own_rest), (theirs, their_rest)) =
+        (gradient.as_chunks::<LANES>(), errors.as_chunks::<LANES>());
+    let mut sums = [0f32; LANES];
+    own.iter()
+        .zip(theirs)
+        .for_each(|(own, theirs)| (0..LANES).for_each(|lane| sums[lane] += own[lane] * theirs[lane]));
+    let sum: f32 = sums.into_iter().chain(own_rest.iter().zip(their_rest).map(|(a, b)| a * b)).sum();
+    if sum.is_finite() {
+        return sum.into();
+    }
+    let counted = gradient.iter().zip(errors).filter(|(_, error)| **error != 0.0);
+    counted.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+struct Pass<'a> {
+    graph: &'a Graph,
+    tape: Tape<'a>,
+    sites: &'a [Trial],
+    /// The sites that edit each place. An operand's are all under index 0.
+    places: HashMap<Place, Vec<usize>>,
+    /// For each site, and each sum.
+    dots: Vec<Vec<f64>>,
+    seen: Vec<Option<Seen>>,
+}
+
+impl Pass<'_> {
+    fn add(&mut self, site: usize, gradient: Option<&Gradient>, errors: &[f32]) -> Result<()> {
+        let Some(gradient) = gradient else { return Ok(()) };
+        if gradient.is_unknown() && errors.iter().any(|&error| error != 0.0) {
+            self.dots[site].fill(f64::NAN);
+        }
+        for (sum, vector) in self.dots[site].iter_mut().zip(&gradient.0) {
+            *sum += dot(vector.values()?, errors);
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, place: Place, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
+        for site in self.places.remove(&place).unwrap_or_default() {
+            let Some(original) = self.tape.get(value) else { continue };
+            let errors = error_of(self.sites[site].at(place, original.clone())?, original)?;
+            if self.seen[site].is_none() {
+                let joined = self.graph.producer(value).filter(|node| node.role == Role::Concat);
+                let parts = joined.map_or(Vec::new(), |node| self.tape.list(&node.operands));
+                self.seen[site] =
+                    Some(Seen::of(&self.sites[site].changes[&place][0], original, &errors, &parts)?);
+            }
+            self.add(site, gradient, &errors)?;
+        }
+        Ok(())
+    }
+
+    /// A stored operand's error is the change in its node's results.
+    fn visit_operands(&mut self, id: NodeId, gradients: &[Option<Gradient>]) -> Result<()> {
+        let node = &self.graph.nodes[id];
+        for site in self.places.remove(&Place::Operand(id, 0)).unwrap_or_default() {
+            let changed = run_node_with(node, self.tape.list(&node.inputs), &self.sites[site].operands[&id])?;
+            for ((changed, original), gradient) in
+                changed.into_iter().zip(self.tape.list(&node.outputs)).zip(gradients)
+            {
+                let Some(original) = original.map(|own| own.cast(DType::F32)).transpose()? else { continue };
+                let errors = error_of(changed, &original)?;
+                if errors.len() == original.count() {
+                    self.seen[site] = Some(Seen::of_result(original.values()?, &errors));
+                    self.add(site, gradient.as_ref(), &errors)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each value, whether some edit comes before it, or is on it.
+    fn affected(&self, route: &Route) -> Vec<bool> {
+        let mut affected = vec![false; self.graph.values.len()];
+        for place in self.places.keys() {
+            match *place {
+                Place::Value(value) | Place::Edge(value, _) => affected[value] = true,
+                Place::Operand(node, _) => {
+                    self.graph.nodes[node].writes().for_each(|value| affected[value] = true)
+                }
+            }
+        }
+        for node in route.nodes.iter().map(|&id| &self.graph.nodes[id]) {
+            let follows = node.role != Role::Shape && node.reads().any(|value| affected[value]);
+            for value in node.writes() {
+                let is_float = self.tape.get(value).is_some_and(|own| own.dtype().is_float());
+                affected[value] |= follows && (is_float || self.graph.values[value].encoding.is_some());
+            }
+        }
+        affected
+    }
+}
+
+/// `outputs` are the graph's values for the reference's scored tensors. `seed` picks the signs.
+pub fn estimate(
+    graph: &Graph,
+    sites: &[Trial],
+    (inputs, seed): (Vec<Tensor>, u64),
+    (outputs, reference): (&[ValueId], &Reference),
+    probing: &Probing,
+) -> Result<Vec<Estimate>> {
+    let route = Route::new(graph, outputs);
+    let mut pass = Pass {
+        graph,
+        tape: Tape::record(graph, &route, inputs)?,
+        sites,
+        places: HashMap::new(),
+        dots: vec![vec![0.0; probing.group_count() * probing.sums_per_group]; sites.len()],
+        seen: vec![None; sites.len()],
+    };
+    for (site, trial) in sites.iter().enumerate() {
+        for place in
+            trial.changes.keys().copied().chain(trial.operands.keys().map(|&node| Place::Operand(node, 0)))
+        {
+            pass.places.entry(place).or_default().push(site);
+        }
+    }
+    let (affected, mut sums, mut random) =
+        (pass.affected(&route), vec![None; graph.values.len()], fastrand::Rng::with_seed(seed));
+    for (index, &output) in outputs.iter().enumerate() {
+        let gradient = probing.seed(reference, index, &mut random)?;
+        pass.visit(Place::Edge(output, CALLER), output, Some(&gradient))?;
+        gradient.add_to(&mut sums[output])?;
+    }
+    for (id, node) in route.nodes.iter().rev().map(|&id| (id, &graph.nodes[id])) {
+        node.writes().try_for_each(|value| pass.visit(Place::Value(value), value, sums[value].as_ref()))?;
+        let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
+        pass.visit_operands(id, &gradients)?;
+        let is_wanted =
+            Vec::from_iter(node.inputs.iter().map(|input| input.is_some_and(|value| affected[value])));
+        let mut edges: HashMap<ValueId, Option<Gradient>> = HashMap::new();
+        if is_wanted.contains(&true) && gradients.iter().any(Option::is_some) {
+            let tensors = (pass.tape.list(&node.inputs), &pass.tape.list(&node.outputs)[..]);
+            let pulled = pull_node(node, tensors, gradients, &is_wanted)
+                .map_err(|error| error.within(graph.describe(node)))?;
+            for (input, gradient) in node.inputs.iter().zip(pulled).filter_map(|(&input, own)| input.zip(own))
+            {
+                gradient.add_to(edges.entry(input).or_default())?;
+            }
+        }
+        for input in node.reads() {
+            let gradient = edges.remove(&input).flatten();
+            pass.visit(Place::Edge(input, id), input, gradient.as_ref())?;
+            gradient.map(|gradient| gradient.add_to(&mut sums[input])).transpose()?;
+        }
+        node.writes().for_each(|value| pass.tape.free(value));
+    }
+    graph
+        .inputs
+        .iter()
+        .try_for_each(|&input| pass.visit(Place::Value(input), input, sums[input].as_ref()))?;
+    let finish = |(dots, seen): (Vec<f64>, Option<Seen>)| {
+        let mean_square = |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
+        Estimate {
+            noise: dots.chunks(probing.sums_per_group.max(1)).map(mean_square).collect(),
+            seen: seen.unwrap_or_default(),
+        }
+    };
+    Ok(pass.dots.into_iter().zip(pass.seen).map(finish).collect())
+}

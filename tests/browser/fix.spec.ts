@@ -1,0 +1,86 @@
+import { expect, test, type Page } from "@playwright/test";
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fault, give, pageReport, reaches, ROOT, terminalReport } from "./page";
+
+test.beforeEach(({ page }) => page.goto("/"));
+
+async function downloaded(page: Page, name: string | RegExp) {
+  const download = page.waitForEvent("download");
+  await page.getByRole("button", { name }).click();
+  return (await download).path();
+}
+
+test("from a faulty pair to the finding, the fix and the downloaded model", async ({ page }) => {
+  const files = fault("mask-constant");
+  await give(page, files);
+  const findings = page.getByRole("region", { name: "Findings" });
+  await expect(findings).toContainText(/mask-constant at add_9.*Evidence: .*Repair: /);
+  await expect(page.getByLabel("Comparison")).toHaveValue("harm");
+  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(/add_9.*1\.0 dB/);
+  await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(/54\.9 dB1\.00000/);
+  const [ours, terminal] = [await pageReport(page), terminalReport(files, "diagnose")];
+  expect(ours.harm.slice(0, 3).map(({ tensor }) => tensor)).toEqual(terminal.harm.slice(0, 3).map(({ tensor }) => tensor));
+
+  await page.getByRole("tab", { name: "Repair" }).click();
+  await page.getByLabel("Target").fill("24");
+  await page.getByLabel("Float tensors").uncheck();
+  await page.getByRole("button", { name: "Fix to 24 dB" }).click();
+  await reaches(page, "done");
+  await expect(findings).toContainText(/The target of 24 dB is met.*No finding/);
+  await expect(page.getByRole("region", { name: "Repair" })).toContainText("A mask constant of");
+  await expect(page.locator(".plot .search circle")).toHaveCount((await pageReport(page)).fix.steps.length);
+
+  const script = "import sys, numpy, onnx, tools; a, b, d = sys.argv[1:]; print(tools.output_sqnr(onnx.load(a), onnx.load(b, 'protobuf'), dict(numpy.load(d))))";
+  const model = await downloaded(page, "Download model");
+  const printed = execFileSync("python", ["-c", script, files[0], model, files[2]], { cwd: join(ROOT, "tests/cli") });
+  expect(Number(printed)).toBeGreaterThan(24);
+});
+
+test("one layer of the result is changed, and the effect measured", async ({ page }) => {
+  await give(page, fault("clipping"));
+  await page.getByRole("button", { name: "Fix to 30 dB" }).click();
+  await reaches(page, "done");
+  const before = (await pageReport(page)).outputs[0].total.sqnr_db;
+  await page.getByRole("tab", { name: "Layers" }).click();
+  await page.getByRole("table", { name: "Layers" }).getByText("conv_8").click();
+  await page.getByLabel("Scheme of this layer").selectOption("16a4w");
+  await reaches(page, "done");
+  const report = await pageReport(page);
+  expect(report.weights.find(({ tensor }) => tensor === "conv_8.1").quantizer.dtype).toBe("int4");
+  const rows = page.getByRole("table", { name: "Your changes" }).getByRole("row");
+  await expect(rows.nth(1)).toContainText(`${before.toFixed(1)} dB`);
+  await expect(rows.nth(2)).toContainText(`conv_8: 16a4w${report.outputs[0].total.sqnr_db.toFixed(1)} dB`);
+  expect(report.outputs[0].total.sqnr_db).toBeLessThan(before - 6);
+});
+
+test("a TFLite pair gets a skip list, and a search that fails leaves the result", async ({ page }) => {
+  await give(page, ["fp32.tflite", "quant.tflite", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/tflite/cnn_int8", name)));
+  await page.getByRole("tab", { name: "Repair" }).click();
+  await page.getByLabel("Keep, %").fill("200");
+  await page.getByRole("button", { name: /^Fix to/ }).click();
+  await expect(page.getByRole("alert")).toContainText("must be from 0 to 1");
+  await page.getByLabel("Keep, %").fill("0");
+  await page.getByRole("button", { name: /^Fix to/ }).click();
+  await reaches(page, "done");
+  expect(JSON.parse(readFileSync(await downloaded(page, "Download fp32.skip.json"), "utf8")).denylisted_nodes).not.toEqual([]);
+});
+
+test("the layers can be looked at while harm is computed, and that can be cancelled", async ({ page }) => {
+  // Holds back the workers' first step of the diagnosis.
+  await page.evaluate(() => {
+    const post = Worker.prototype.postMessage;
+    Worker.prototype.postMessage = function (message) {
+      if (message.method !== "diagnose") post.call(this, message);
+    };
+  });
+  await page.locator("input[type=file]").first().setInputFiles(fault("clipping"));
+  const findings = page.getByRole("region", { name: "Findings" });
+  await expect(findings).toContainText("Estimating harm");
+  await page.getByLabel("Comparison").selectOption("total");
+  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText("conv_6");
+  await findings.getByRole("button", { name: "Cancel" }).click();
+  await expect(findings).toContainText("Harm was not measured");
+  await expect(page.getByRole("table", { name: "Layers" })).toContainText("conv_6");
+});

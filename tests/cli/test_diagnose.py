@@ -1,0 +1,245 @@
+"""Harm against onnxruntime with one quantizer on, and findings against planted faults."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import planted
+import pytest
+from lite import case, pair
+from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal
+from onnx import helper
+from qdq import Qdq
+from tools import (
+    FAULTS,
+    ROOT,
+    anonymous,
+    copy_of,
+    output_sqnr,
+    quantize,
+    quantize_dynamic,
+    quantized,
+    quantscope,
+    saved,
+)
+
+CASES = sorted(folder.name for folder in FAULTS.iterdir())
+
+
+def diagnose(float_model, twin, data, *options, status=0):
+    models = saved(float_model, "float"), saved(twin, "quantized")
+    done = quantscope(
+        "diagnose", *models, "--data", saved(data, "data"), "--json", "report.json", *options, status=status
+    )
+    return json.loads(Path("report.json").read_text()) | {"text": done.stdout}
+
+
+def files(name):
+    return [FAULTS / name / file for file in ("fp32.onnx", "quant.onnx", "data.npz")]
+
+
+def found(report):
+    return [(finding["cause"], finding["tensor"]) for finding in report["findings"]]
+
+
+def with_only(model, twin, names):
+    """The float model with onnxruntime's quantizers for these tensors."""
+    model, stored = copy_of(model), {tensor.name: tensor for tensor in twin.graph.initializer}
+    for name in names:
+        decoder = Qdq(twin).producers[name if name == model.graph.output[0].name else f"{name}_DequantizeLinear_Output"]
+        (codes, *grid), rounded = decoder.input, f"{name}_rounded"
+        for node in model.graph.node:
+            node.input[:] = [rounded if own == name else own for own in node.input]
+        known = {tensor.name for tensor in model.graph.initializer}
+        model.graph.initializer.extend(stored[own] for own in decoder.input if own in stored and own not in known)
+        if codes not in stored:
+            model.graph.node.append(helper.make_node("QuantizeLinear", [name, *grid], [codes]))
+        model.graph.node.append(helper.make_node("DequantizeLinear", [codes, *grid], [rounded]))
+        model.graph.node[-1].attribute.extend(decoder.attribute)
+        model.graph.output[0].name = rounded if model.graph.output[0].name == name else model.graph.output[0].name
+    return model
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_has_its_one_finding(name):
+    expected = json.loads((FAULTS / name / "expected.json").read_text())
+    dump = ["--dump", FAULTS / name / "dump_faulty"] if name == "device-mismatch" else []
+    report = diagnose(*files(name), *dump)
+    assert found(report) == ([(expected["cause"], expected["tensor"])] if expected["cause"] else [])
+    assert report["text"].startswith(
+        f'Finding 1: {name} at "{expected["tensor"]}"' if expected["cause"] else "No finding"
+    )
+
+
+def test_a_clean_dump_has_none():
+    assert found(diagnose(*files("device-mismatch"), "--dump", FAULTS / "device-mismatch/dump_clean")) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("make", planted.HEALTHY + planted.FAULTY)
+def test_the_same_faults_in_other_networks(make, seed):
+    model, twin, data, tensor = make(seed)
+    expected = [(make.__name__.replace("_", "-"), tensor)] if tensor else []
+    assert found(diagnose(model, anonymous(twin), data)) == expected
+
+
+def test_a_range_that_a_stray_sample_has_set():
+    model, data = planted.classifier(0), planted.images(0)
+    twin = planted.static(model, data)
+    planted.change(twin, "inner_scale", lambda scale: scale * np.float32(40))
+    assert found(diagnose(model, twin, data)) == [("unused-range", "inner")]
+
+
+def test_two_faults_are_two_findings_with_the_worse_first():
+    model, twin, data, _ = planted.bias_overflow(0)
+    planted.change(twin, "y_scale", lambda scale: scale / np.float32(50))
+    assert found(diagnose(model, twin, data)) == [("clipping", "y"), ("bias-overflow", "inner")]
+
+
+@pytest.mark.parametrize(("model", "data"), [(cnn(), IMAGES), (encoder(), TOKENS)], ids=["cnn", "encoder"])
+def test_harm_is_what_onnxruntime_gives_with_one_quantizer(model, data):
+    twin = quantize(model, data)
+    report = diagnose(model, twin, data)
+    assert len(report["harm"]) == len(Qdq(twin).of("DequantizeLinear"))
+    assert sorted(harm["quantizer"] for harm in report["harm"]) == list(range(len(report["harm"])))
+    ours = [float(harm["sqnr_db"]) for harm in report["harm"]]
+    assert ours == sorted(ours)
+    decoded = Qdq(twin).producers
+    audible = [
+        harm
+        for harm in report["harm"]
+        if float(harm["sqnr_db"]) < 80 and f"{harm['tensor']}_DequantizeLinear_Output" in decoded
+    ]
+    assert len(audible) > 15 and audible[0]["exact"]
+    for harm in audible:
+        expected = output_sqnr(model, with_only(model, twin, [harm["tensor"]]), data)
+        assert harm["sqnr_db"] == pytest.approx(expected, abs=0.05 if harm["exact"] else 3.5), harm
+
+
+def test_weights_and_activations_apart():
+    model, data = planted.classifier(1), planted.images(1)
+    twin = planted.static(model, data, per_channel=False)
+    report = diagnose(model, twin, data, "--harm-samples", 24)
+    for kinds, key in [(("weight", "bias"), "weights_sqnr_db"), (("activation",), "activations_sqnr_db")]:
+        names = [harm["tensor"] for harm in report["harm"] if harm["kind"] in kinds]
+        twin_names = [
+            name if f"{name}_DequantizeLinear_Output" in Qdq(twin).producers or name == "y" else None for name in names
+        ]
+        expected = output_sqnr(model, with_only(model, twin, filter(None, twin_names)), data)
+        assert report["harm_summary"][key] == pytest.approx(expected, abs=0.3)
+
+
+def test_loss_that_is_spread_is_called_so():
+    net, hidden, data = Net(x=[1, 4, 16]), "x", {"x": normal(8, 4, 16)}
+    for _ in range(30):
+        hidden = net.MatMul(hidden, np.linalg.qr(net.weight(16, 16))[0].astype(np.float32))
+    report = diagnose(net.model(), quantize(net.model(), data), data)
+    assert found(report) == [] and report["harm_summary"]["half_from_layers"] >= 10
+    assert "The loss is spread" in report["text"]
+    assert not diagnose(*files("clipping"))["harm_summary"]["spread"]
+
+
+def test_a_part_of_an_output_is_judged_beside_the_whole():
+    harm = next(harm for harm in diagnose(*files("concat-range"))["harm"] if harm["tensor"] == "concat_9")
+    assert harm["sqnr_db"] > 45 and harm["worst_sqnr_db"] == pytest.approx(0, abs=0.01)
+
+
+def test_batch_norm_that_only_the_twin_has_folded():
+    model = cnn(batch_norm=True)
+    twin, made = quantized(model, IMAGES, "--scheme", "w8", "--correct-bias")
+    summary = diagnose(model, twin, IMAGES)["harm_summary"]
+    assert summary["weights_sqnr_db"] == pytest.approx(made["outputs"][0]["total"]["sqnr_db"], abs=0.1)
+
+
+def test_a_corrected_bias_counts_with_its_weight_and_a_table_once():
+    twin, _ = quantized(encoder(), TOKENS, "--correct-bias")
+    harm = diagnose(encoder(), twin, TOKENS)["harm"]
+    assert all("stored_as" in own for own in harm) and "embedded" not in [own["tensor"] for own in harm]
+
+
+def test_a_bias_that_overflows_in_a_node_of_its_own():
+    net, data = Net(x=[1, 4, 16]), {"x": normal(8, 4, 16)}
+    net.MatMul(
+        net.Tanh(net.Add(net.MatMul("x", net.weight(16, 16)), 4 * net.weight(16), out="biased")), net.weight(16, 4)
+    )
+    twin, _ = quantized(net.model(), data)
+    scale = Qdq(twin).input("biased", 1).scale
+    planted.change(twin, "biased.1_scale", lambda _: scale * np.float32(1e-6))
+    planted.change(twin, "biased.1_quantized", lambda codes: np.sign(codes) * np.int32(2**31 - 1))
+    assert found(diagnose(net.model(), twin, data)) == [("bias-overflow", "biased")]
+
+
+def test_a_dynamic_quantizer_is_on_its_own_readers_alone():
+    model = encoder()
+    twin = quantize_dynamic(model, op_types_to_quantize=["MatMul"])
+    report = diagnose(model, twin, TOKENS)
+    harm = {harm["tensor"]: harm for harm in report["harm"]}
+    # The residual reads "hidden" as it is, and only the MatMul reads it quantized.
+    expected = copy_of(model)
+    next(node for node in expected.graph.node if node.name == "node_wide_product").input[0] = "rounded"
+    expected.graph.node.append(helper.make_node("DynamicQuantizeLinear", ["hidden"], ["codes", "scale", "zero"]))
+    expected.graph.node.append(helper.make_node("DequantizeLinear", ["codes", "scale", "zero"], ["rounded"]))
+    assert harm["hidden"]["stored_as"]["granularity"] == "dynamic"
+    assert harm["hidden"]["sqnr_db"] == pytest.approx(
+        output_sqnr(model, expected, TOKENS), abs=0.05 if harm["hidden"]["exact"] else 2
+    )
+
+
+TORCH = ROOT / "tests/fixtures/executorch/conv_qnn_16a4w"
+AIMET = ROOT / "tests/fixtures/aimet"
+FORMATS = {
+    **{
+        name: (*pair(name), case(name) / "inputs.h5")
+        for name in ["tflite/cnn_int8", "tflite/transformer_int8", "circle/tico_cnn_u8", "circle/tico_mlp_w4"]
+    },
+    "pt2": (TORCH / "fp32.pt2", TORCH / "quantized.pt2", TORCH / "input.npy"),
+    "etrecord": (TORCH / "fp32.pt2", TORCH / "model.etrecord", TORCH / "input.npy"),
+    "aimet": (AIMET / "tiny.onnx", AIMET / "tiny_v1.0.0.encodings", AIMET / "input.npy"),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_in_every_format_the_harms_add_up_to_the_models_own_loss(name):
+    report = diagnose(*FORMATS[name])
+    together = -10 * np.log10(sum(10 ** (-float(harm["sqnr_db"]) / 10) for harm in report["harm"]))
+    assert {harm["kind"] for harm in report["harm"]} >= {"weight", "activation"}
+    # The transformer's output is one large probability for each of four samples, too few for chance to average out.
+    tolerance = 7 if name == "tflite/transformer_int8" else 3.5
+    assert together == pytest.approx(min(output["total"]["sqnr_db"] for output in report["outputs"]), abs=tolerance)
+    # TICO rounds two results before their activations, which its float model has fused.
+    assert len(report["harm_summary"]["unranked"]) == (2 if name == "circle/tico_cnn_u8" else 0)
+
+
+def test_behind_a_discrete_output_and_through_a_branch():
+    branch = Net()
+    branch.Tanh("inner", out="taken")
+    other = Net()
+    other.Neg("inner", out="untaken")
+    net, data = Net(x=[1, 16]), {"x": normal(8, 16)}
+    net.MatMul("x", net.weight(16, 16), out="inner")
+    always = net.Greater(net.ReduceMax(net.Abs("x"), ints(0, 1), keepdims=0), 0.0)
+    net.MatMul(net.If(always, then_branch=branch.graph(), else_branch=other.graph()), net.weight(16, 8), out="scores")
+    floats = net.model()
+    net.ArgMax("scores", axis=1)
+    twin = quantize(net.model(), data, op_types_to_quantize=["MatMul"])
+    harm = next(harm for harm in diagnose(net.model(), twin, data)["harm"] if harm["tensor"] == "inner.1")
+    assert harm["sqnr_db"] == pytest.approx(output_sqnr(floats, with_only(floats, twin, ["inner.1"]), data), abs=0.05)
+
+
+def test_threads_do_not_change_it_and_exports_have_it():
+    first, second = (
+        diagnose(*files("healthy"), "--threads", count, "--csv", "t.csv", "--svg", "g.svg") for count in (1, 3)
+    )
+    assert first == second
+    rows = {row["tensor"]: row for row in csv.DictReader(Path("t.csv").read_text().splitlines())}
+    assert float(rows["conv_9"]["harm_sqnr_db"]) == first["layers"][-1]["harm_sqnr_db"]
+    assert "harm SQNR" in Path("g.svg").read_text()
+
+
+def test_without_a_float_model_activations_are_ranked():
+    _, twin, data = files("healthy")
+    quantscope("diagnose", twin, "--data", data, "--json", "alone.json")
+    harm = json.loads(Path("alone.json").read_text())["harm"]
+    assert len(harm) == len(Qdq(onnx.load(twin)).of("QuantizeLinear"))

@@ -1,0 +1,113 @@
+import type { VNode } from "preact";
+import type { FixStep, Goal, Means, TaskMetric, Tool } from "../engine/builds";
+import type { Entry } from "../files/entries";
+import type { Result } from "../status";
+import { Plot } from "./Plot";
+import { Scores } from "./Task";
+
+const MEANS: Record<Means, string> = {
+  float: "Float tensors",
+  "16-bit": "16 bits",
+  "per-channel": "Weights per channel",
+  equalization: "Equalizing channels",
+  "bias-correction": "Bias correction",
+  "smaller-mask": "A smaller mask",
+};
+const TOOLS: Record<Tool, string> = {
+  quantscope: "An ONNX model",
+  onnxruntime: "Overrides for onnxruntime",
+  aimet: "Encodings for AIMET",
+  executorch: "A skip list for ExecuTorch",
+  tflite: "A skip list for TFLite",
+  one: "An mpq file for ONE",
+};
+const USUAL_TARGET_DB = 30;
+
+export const toolsOf = (entries: Entry[]): Tool[] => entries.find(({ role }) => role === "float")?.tools ?? [];
+
+/** `undefined` if these files cannot be repaired. */
+export function usualGoal({ report, viewer, engine }: Result, [tool]: Tool[]): Goal | undefined {
+  if (!tool || report.weights_unseen || report.random_inputs || report.problems.length > 0) return undefined;
+  const now = Number(viewer.quality(undefined).sqnr_db);
+  const higher = Number.isFinite(now) ? Math.max(USUAL_TARGET_DB, Math.ceil(now) + 3) : USUAL_TARGET_DB;
+  const { metric, target = higher } = report.fix ?? {};
+  return { metric, target: Number(target), without: [], keep: engine.api.usualKeep(), tool };
+}
+
+interface Props {
+  result: Result;
+  tools: Tool[];
+  goal: Goal;
+  setGoal: (goal: Goal) => void;
+}
+
+function GoalFields({ result: { report, viewer }, tools, goal, setGoal }: Props): VNode {
+  const setMetric = (metric: TaskMetric | undefined): void => {
+    const float = Number(report.task?.scores.find((score) => score.metric === metric)?.float);
+    setGoal({ ...goal, metric, target: metric ? Math.floor(99 * float) / 100 : USUAL_TARGET_DB });
+  };
+  const number = (value: number, set: (value: number) => void): object => ({
+    type: "number",
+    step: "any",
+    defaultValue: String(value),
+    onInput: ({ currentTarget }: { currentTarget: HTMLInputElement }) => Number.isFinite(currentTarget.valueAsNumber) && set(currentTarget.valueAsNumber),
+  });
+  const labels = viewer.taskTables()[0]?.rows.slice(1) ?? [];
+  return (
+    <div class="goal">
+      <label>
+        Aim at
+        <select value={goal.metric ?? ""} onChange={({ currentTarget }) => setMetric((currentTarget.value || undefined) as TaskMetric | undefined)}>
+          <option value="">Output SQNR, dB</option>
+          {report.task?.scores.map(({ metric }, index) => <option key={metric} value={metric}>{labels[index]?.[0] ?? metric}</option>)}
+        </select>
+      </label>
+      <label>Target <input key={goal.metric} {...number(goal.target, (target) => setGoal({ ...goal, target }))} /></label>
+      <label title="The least share of the multiply-adds that is not promoted">
+        Keep, % <input min={0} max={100} {...number(100 * goal.keep, (keep) => setGoal({ ...goal, keep: keep / 100 }))} />
+      </label>
+      <label>
+        Write
+        <select value={goal.tool} onChange={({ currentTarget }) => setGoal({ ...goal, tool: currentTarget.value as Tool })}>
+          {tools.map((tool) => <option key={tool} value={tool}>{TOOLS[tool]}</option>)}
+        </select>
+      </label>
+      <div role="group" aria-label="Allowed">
+        {(Object.keys(MEANS) as Means[]).slice(0, goal.tool === "quantscope" ? undefined : 3).map((means) => (
+          <label key={means}>
+            <input
+              type="checkbox"
+              checked={!goal.without.includes(means)}
+              onChange={({ currentTarget }) => setGoal({ ...goal, without: currentTarget.checked ? goal.without.filter((own) => own !== means) : [...goal.without, means] })}
+            />
+            {MEANS[means]}
+          </label>
+        ))}
+      </div>
+    </div>
+  );
+}
+
+/** What a search may use, what the last one did, and the user's own changes since. */
+export function Repair(props: Props): VNode {
+  const { report, viewer, history } = props.result;
+  const [fix, cost] = [report.fix ?? history?.fix, report.quantization?.cost];
+  const own: FixStep[] = history?.change && cost ? [...history.earlier, { what: history.change, quality: viewer.quality(fix?.metric), cost }] : [];
+  return (
+    <section class="sheet" aria-label="Repair">
+      <GoalFields {...props} />
+      {(fix !== undefined || own.length > 0) && (
+        <Plot series={[{ kind: "search", steps: fix?.steps ?? [] }, { kind: "own", steps: own }]} target={fix && Number(fix.target)} unit={fix?.metric ?? "SQNR, dB"} />
+      )}
+      {own.length > 0 && <Scores {...viewer.stepTable(`Your changes, in orange, on the ${report.samples} scored sample(s)`, own)} />}
+      {fix && <Scores {...viewer.stepTable(`The search, on its own ${fix.search_samples} sample(s)`, fix.steps)} />}
+      {fix && fix.promoted.length > 0 && (
+        <details>
+          <summary>Promoted by the search ({fix.promoted.length})</summary>
+          <ul>{fix.promoted.map((line) => <li key={line}><code>{line}</code></li>)}</ul>
+        </details>
+      )}
+      {report.quantization && <p class="muted">To change one layer, select it and choose its scheme under Layers.</p>}
+    </section>
+  );
+}
