@@ -272,3 +272,12 @@ def test_held_out_samples_that_miss_are_learned_from_and_that_is_said():
     report = fix(model, twin, data, "--target-sqnr", 36, "--test-data", saved({"x": data["x"][:4] / 6}, "test"))
     assert report["fix"]["first_miss"]["sqnr_db"] < 36 <= report["fix"]["after"]["sqnr_db"]
     assert "While unseen they gave" in report["text"] and not report["quantization"]["held_out"]
+
+
+def test_a_simulation_that_flatters_the_model_does_not_meet_the_target_for_it():
+    name = "tflite/transformer_int8"
+    report = fix(
+        *pair(name), case(name) / "inputs.h5", "--target-sqnr", 36, "--without", "float", out="fix.json", status=1
+    )
+    theirs, simulated = (step["quality"]["sqnr_db"] for step in report["fix"]["steps"][:2])
+    assert theirs < 36 < simulated and "worse than its quantizers do in simulation" in report["text"]

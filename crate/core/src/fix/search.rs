@@ -43,6 +43,8 @@ pub struct Search<'a> {
     subject: Subject,
     ladder: Ladder,
 
+    /// How much better the user's quantizers do in simulation than in their model. The target is raised by that.
+    unseen_db: f64,
     moves: Vec<Move>,
     untaken: Vec<Free>,
     steps: Vec<FixStep>,
@@ -83,7 +85,9 @@ impl<'a> Search<'a> {
         let free: [(bool, Free); 5] = [
             (
                 goal.allows(Means::PerChannel) && start.per_tensor,
-                ("Weights per channel", if is_own { -0.1 } else { 0.1 }, |own| own.per_tensor = false),
+                ("Weights per channel", if is_own { f64::NEG_INFINITY } else { 0.1 }, |own| {
+                    own.per_tensor = false
+                }),
             ),
             (!is_own, ("Ranges fitted to these samples", 0.3, |own| own.headroom = true)),
             (
@@ -110,6 +114,7 @@ impl<'a> Search<'a> {
             ladder: Ladder::new(start.scheme, goal, can_leave_out_nodes),
 
             start,
+            unseen_db: 0.0,
             moves: Vec::new(),
             untaken: free.into_iter().filter_map(|(applies, free)| applies.then_some(free)).collect(),
             steps: Vec::new(),
@@ -128,7 +133,7 @@ impl<'a> Search<'a> {
     }
 
     fn reaches(&self, quality: Quality) -> bool {
-        quality.score.unwrap_or(quality.sqnr_db).0 >= self.goal.target
+        quality.score.map_or(quality.sqnr_db.0 - self.unseen_db, |score| score.0) >= self.goal.target
     }
 
     fn aim_db(&self, attempt: &Attempt) -> f64 {
@@ -137,7 +142,11 @@ impl<'a> Search<'a> {
             .clamp(MARGIN_DB[0], MARGIN_DB[1]);
         match self.goal.metric {
             Some(_) => f64::NEG_INFINITY,
-            None => self.goal.target + if self.subject.is_held_out { MARGIN_DB[0] / 4.0 } else { margin },
+            None => {
+                self.goal.target
+                    + self.unseen_db
+                    + if self.subject.is_held_out { MARGIN_DB[0] / 4.0 } else { margin }
+            }
         }
     }
 
@@ -346,6 +355,11 @@ impl<'a> Search<'a> {
         };
         let mut best = self.attempt(what, self.start.clone()).await?;
         best = self.record(what, best)?;
+        let gap_db = best.sqnr_db() - self.steps[0].quality.sqnr_db.0;
+        if self.goal.tool != Tool::Quantscope && gap_db.is_finite() && gap_db > MARGIN_DB[0] {
+            self.unseen_db = gap_db;
+            notes.push(format!("Your model does {gap_db:.1} dB worse than its quantizers do in simulation, from its kernels' own rounding or from unranked quantizers. A target in dB is raised by as much."));
+        }
         best = self.shrink_masks(best).await?;
         best = self.repair_freely(best).await?;
         best = self.promote(best).await?;

@@ -6,6 +6,9 @@ use super::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool};
 use crate::choice::Choice;
 use crate::recipe::{Placement, Scheme};
 
+/// Two errors that point the same way are 3 dB worse than their sum of squares, and samples differ by about as much.
+const UNEXPLAINED_DB: f64 = 6.0;
+
 pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that does real harm.";
 
 impl Finding {
@@ -161,7 +164,12 @@ impl Report {
                 first.reason
             )
         });
-        [shares].into_iter().chain(spread).chain(unranked).collect()
+        let together =
+            [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| 10f64.powf(-sqnr.0 / 10.0));
+        let is_unexplained =
+            self.quality(None).sqnr_db.0 < -10.0 * (together[0] + together[1]).log10() - UNEXPLAINED_DB;
+        let unexplained = is_unexplained.then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
+        [shares].into_iter().chain(unexplained).chain(spread).chain(unranked).collect()
     }
 
     /// What the dump says of the backend, and how it was read.

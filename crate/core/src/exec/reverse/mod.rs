@@ -96,6 +96,7 @@ impl<'a> Call<'a> {
             }
             (&Unary(kind), _) => pointwise::unary(self, kind),
             (&Binary(kind), _) => pointwise::binary(self, kind),
+            (Quantize { .. } | Dequantize { .. }, 0) => pointwise::straight_through(self),
             (Clamp, _) => pointwise::clamp(self),
             (Where, _) => pointwise::select(self),
             (&Reduce { kind, empty_is_none, .. }, _) => rows::reduction(self, kind, empty_is_none),

@@ -107,3 +107,10 @@ pub fn select<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     let taken = Tensor::scalar(DType::F32, f64::from(call.argument == 1));
     sloped(call, elementwise::compare(Compare::Equal, &call.floats(0)?, &taken)?.cast(DType::F32)?)
 }
+
+/// For a float model that quantizes too, as TFLite's hybrid layers do. Over many steps, rounding has the slope of its grid.
+pub fn straight_through<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
+    let Ok(scale) = call.stored(1)?.item::<f64>() else { return Ok(Rule::Unknown) };
+    let is_decoding = call.results[0].dtype().is_float();
+    sloped(call, Tensor::scalar(DType::F32, if is_decoding { scale } else { 1.0 / scale }))
+}

@@ -259,11 +259,19 @@ fn branches_and_loops() {
 }
 
 #[test]
-fn a_step_with_no_rule_is_unknown_and_not_zero() {
+fn rounding_passes_a_gradient_as_it_is() {
     let graph = graph_of(1, |body| {
-        let (layout, scale) = (GridLayout::along(0), body.scalar(DType::F32, 0.1));
+        let (layout, scale) = (GridLayout::along(0), body.scalar(DType::F32, 0.125));
         let codes = body.input(0).apply(Primitive::Quantize { layout, code: Some(DType::I8) }, &[scale]);
-        vec![codes.apply(Primitive::Dequantize { layout, real: None }, &[scale]) + body.input(0)]
+        vec![codes.apply(Primitive::Dequantize { layout, real: None }, &[scale])]
     });
-    assert!(pulled(&graph, &[signed(&[3])]).1[0].as_ref().is_some_and(Gradient::is_unknown));
+    let (weights, gradients) = pulled(&graph, &[signed(&[3])]);
+    assert_eq!(gradients[0].as_ref().map(|own| &own.0[0]), weights[0].as_ref());
+}
+
+#[test]
+fn a_step_with_no_rule_is_unknown_and_not_zero() {
+    let graph =
+        graph_of(1, |body| vec![body.input(0).apply(Primitive::Einsum("ii->i".into()), &[]) + body.input(0)]);
+    assert!(pulled(&graph, &[signed(&[3, 3])]).1[0].as_ref().is_some_and(Gradient::is_unknown));
 }
