@@ -24,7 +24,6 @@ pub struct Models {
     /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
     #[arg(value_name = "QUANTIZED")]
     second: Option<PathBuf>,
-
     /// AIMET's encodings for the float model, in place of a quantized one
     #[arg(long, value_name = "FILE")]
     encodings: Option<PathBuf>,

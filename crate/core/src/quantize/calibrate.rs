@@ -183,7 +183,6 @@ impl Statistics {
         let observed @ Observed { extremes, average, histogram, .. } = self.observed.get(&value)?;
         let range = match recipe.calibration {
             Calibration::MinMax => *extremes,
-
             Calibration::MovingAverage => Range::of(&average.unwrap_or_default()),
             Calibration::Percentile => histogram.percentile_range(recipe.percentile, *extremes),
             Calibration::Mse => histogram.least_error_range(format.steps(), format.symmetric, *extremes),

@@ -138,7 +138,6 @@ impl Metric {
             _ if metrics.unscored_samples > 0 => "unscored".into(),
             (_, value) if self == Metric::SqnrDb => in_decibels(value),
             (_, value) if !value.is_finite() => Real(value).to_string(),
-
             (_, value) if self == Metric::Cosine => format!("{value:.5}"),
             (_, value) => short(value),
         }

@@ -1,33 +1,20 @@
 //! First the repairs that cost nothing at run time, and then promotions. Every step is measured.
 
-use super::promote::{self, Ladder, Levels, Move};
+mod free;
+mod promotions;
+
+use super::promote::{Ladder, Move};
 use super::space::{Design, Space};
 use super::{Goal, Means, start};
 use crate::choice::Choice;
 use crate::compare::decibels;
-use crate::diagnose::{Ranked, rank};
 use crate::error::Result;
 use crate::lab::{Measured, Pool, Subject};
-use crate::quantize::Preparation;
-use crate::recipe::{Calibration, LayerChoice, Recipe};
+use crate::recipe::{LayerChoice, Recipe};
 use crate::report::{Fix, FixStep, Quality, Real, Tool};
 
 /// Other samples do worse than those that were calibrated on. The search aims higher by two standard errors, within these.
 const MARGIN_DB: [f64; 2] = [1.0, 3.0];
-const MASK_SIZES: [f32; 5] = [32.0, 64.0, 128.0, 256.0, 512.0];
-/// A smaller mask must leave the float model this much better than the target.
-const MASK_ROOM_DB: f64 = 20.0;
-const ESTIMATE_SAMPLES: usize = 8;
-/// Inferences on each of those, for quantizers whose harm a slope cannot tell.
-const EXACT_BUDGET: f64 = 3.0;
-const MOST_BATCHES: usize = 24;
-
-const MOST_TAKEN_BACK: usize = 8;
-/// A fault that hid this much may have hidden what a repair gains.
-const UNCOVERED_DB: f64 = 6.0;
-
-/// What it is called, the least that it must gain in dB, and what it does.
-type Free = (&'static str, f64, fn(&mut Recipe));
 
 pub struct Attempt {
     pub recipe: Recipe,
@@ -42,11 +29,10 @@ pub struct Search<'a> {
     start: Recipe,
     subject: Subject,
     ladder: Ladder,
-
     /// How much better the user's quantizers do in simulation than in their model. The target is raised by that.
     unseen_db: f64,
     moves: Vec<Move>,
-    untaken: Vec<Free>,
+    untaken: Vec<free::Free>,
     steps: Vec<FixStep>,
 }
 
@@ -81,28 +67,6 @@ impl<'a> Search<'a> {
             // For the user's own quantizers, these two mean that they are left as they are.
             (start.per_tensor, start.headroom) = (true, false);
         }
-        let is_calibrated = start.scheme.needs_calibration();
-        let free: [(bool, Free); 5] = [
-            (
-                goal.allows(Means::PerChannel) && start.per_tensor,
-                ("Weights per channel", if is_own { f64::NEG_INFINITY } else { 0.1 }, |own| {
-                    own.per_tensor = false
-                }),
-            ),
-            (!is_own, ("Ranges fitted to these samples", 0.3, |own| own.headroom = true)),
-            (
-                goal.allows(Means::Equalization) && start.scheme.bits()[1] < 16,
-                ("Equalized channels", 0.3, |own| own.equalize = true),
-            ),
-            (
-                goal.allows(Means::BiasCorrection) && start.scheme.bits()[1] < 16,
-                ("Corrected biases", 0.1, |own| own.correct_bias = true),
-            ),
-            (
-                is_own && is_calibrated,
-                ("Ranges of least error", 1.0, |own| own.calibration = Calibration::Mse),
-            ),
-        ];
         // onnxruntime leaves nodes out by their names.
         let can_leave_out_nodes = goal.tool != Tool::Onnxruntime
             || graph.nodes.iter().all(|node| !node.name.is_empty() || node.reads().count() == 0);
@@ -112,11 +76,10 @@ impl<'a> Search<'a> {
             space: Space::new(pool, goal),
             subject: Subject { judges_task: goal.metric.is_some(), ..Subject::of_all(comparison.samples()) },
             ladder: Ladder::new(start.scheme, goal, can_leave_out_nodes),
-
+            untaken: free::worth_trying(&start, goal),
             start,
             unseen_db: 0.0,
             moves: Vec::new(),
-            untaken: free.into_iter().filter_map(|(applies, free)| applies.then_some(free)).collect(),
             steps: Vec::new(),
         })
     }
@@ -171,139 +134,10 @@ impl<'a> Search<'a> {
         Ok(Attempt { recipe, design, measured })
     }
 
-    async fn with_moves(&mut self, best: &Attempt, moves: &[Move]) -> Result<Attempt> {
-        self.attempt("Promoting layers", Recipe { layers: promote::choices_of(moves), ..best.recipe.clone() })
-            .await
-    }
-
     fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
         let cost = attempt.design.layers.cost(self.space.graph(&attempt.design)?, &attempt.design.sites);
         self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
         Ok(attempt)
-    }
-
-    /// The smallest that still masks, which the float model alone tells.
-    async fn shrink_masks(&mut self, best: Attempt) -> Result<Attempt> {
-        let is_wanted = self.goal.allows(Means::SmallerMask) && best.recipe.scheme.bits()[0] < 32;
-        for size in MASK_SIZES.into_iter().filter(|&size| {
-            is_wanted && best.design.prepared.as_ref().is_some_and(|own| own.has_mask_beyond(size))
-        }) {
-            let recipe = Recipe { mask_size: Some(size), ..best.recipe.clone() };
-            let preparation = Some(Preparation { recipe: recipe.clone(), factors: Vec::new() });
-            let floats = self
-                .pool
-                .try_out(
-                    "Trying a smaller mask",
-                    &Subject { preparation, ..self.subject.clone() },
-                    vec![Vec::new()],
-                )
-                .await?;
-            if floats
-                .iter()
-                .all(|own| decibels(own.loss.worst) >= self.aim_db(&best).max(30.0) + MASK_ROOM_DB)
-            {
-                let what = format!("A mask constant of -{size}");
-                let next = self.attempt(&what, recipe).await?;
-                return if next.sqnr_db() >= best.sqnr_db() - 0.1
-                    && next.design.sites.len() >= best.design.sites.len()
-                {
-                    self.record(&what, next)
-                } else {
-                    Ok(best)
-                };
-            }
-        }
-        Ok(best)
-    }
-
-    async fn repair_freely(&mut self, mut best: Attempt) -> Result<Attempt> {
-        for free @ (what, least_gain_db, apply) in std::mem::take(&mut self.untaken) {
-            let mut recipe = best.recipe.clone();
-            apply(&mut recipe);
-            let next = self.attempt(what, recipe).await?;
-            if next.sqnr_db() > best.sqnr_db() + least_gain_db {
-                best = self.record(what, next)?;
-            } else {
-                self.untaken.push(free);
-            }
-        }
-        Ok(best)
-    }
-
-    async fn next_batch(&self, best: &Attempt) -> Result<Vec<Move>> {
-        let Design { sites, layers, prepared, .. } = &best.design;
-        let preparation = prepared.as_ref().map(|own| own.preparation.clone());
-        let subject = Subject { preparation, judges_task: false, ..self.subject.thinned(ESTIMATE_SAMPLES) };
-        let place = (self.space.graph(&best.design)?, &**layers);
-        let noises = Vec::from_iter(
-            rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(Ranked::worst),
-        );
-        // A third of what is missing, since the noises are estimates and do not quite add up.
-        let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(1.5, 6.0);
-        let share = 1.0 - 10f64.powf(-step_db / 10.0);
-        Ok(promote::choose(
-            place,
-            (sites, &noises),
-            &self.ladder,
-            Levels::new(layers, &best.recipe.layers),
-            share,
-        ))
-    }
-
-    /// Until the aim is reached, or nothing more may be promoted.
-    async fn promote(&mut self, mut best: Attempt) -> Result<Attempt> {
-        let mut tried_freely_at = best.sqnr_db();
-        for _ in 0..MOST_BATCHES {
-            if self.suffices(&best) {
-                break;
-            }
-            let (earlier, batch) = (self.moves.len(), self.next_batch(&best).await?);
-            if batch.is_empty() {
-                break;
-            }
-            let mut moves = [self.moves.clone(), batch].concat();
-            best = self.with_moves(&best, &moves).await?;
-            let mut too_few = earlier;
-            while self.suffices(&best) && moves.len() > too_few + 1 {
-                let middle = too_few.midpoint(moves.len());
-                match self.with_moves(&best, &moves[..middle]).await? {
-                    fewer if self.suffices(&fewer) => (best, moves) = (fewer, moves[..middle].to_vec()),
-                    _ => too_few = middle,
-                }
-            }
-            self.moves = moves;
-            best = self.record(&format!("Promoted {} layer(s)", best.recipe.layers.len()), best)?;
-            if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
-                best = self.repair_freely(best).await?;
-                tried_freely_at = best.sqnr_db();
-            }
-        }
-        Ok(best)
-    }
-
-    /// Later steps can make an earlier promotion needless.
-    async fn take_back(&mut self, mut best: Attempt) -> Result<Attempt> {
-        let mut costliest = Vec::from_iter(0..self.moves.len());
-        costliest.sort_by(|&a, &b| self.moves[b].cost.total_cmp(&self.moves[a].cost));
-        costliest.truncate(if self.suffices(&best) { MOST_TAKEN_BACK } else { 0 });
-        let (all, mut dropped) = (self.moves.clone(), Vec::new());
-        for index in costliest {
-            let kept = Vec::from_iter(
-                (0..all.len())
-                    .filter(|own| *own != index && !dropped.contains(own))
-                    .map(|own| all[own].clone()),
-            );
-            let fewer = self.with_moves(&best, &kept).await?;
-            if self.suffices(&fewer) {
-                (best, self.moves) = (fewer, kept);
-                dropped.push(index);
-            }
-        }
-        if dropped.is_empty() {
-            Ok(best)
-        } else {
-            self.record(&format!("Kept only {} promoted", best.recipe.layers.len()), best)
-        }
     }
 
     /// The held-out samples show harm that the others do not, so the search goes on with them. Also returns how they then do.

@@ -1,0 +1,100 @@
+//! Promotions, in batches that are each estimated, chosen and then measured.
+
+use super::{Attempt, Search};
+use crate::diagnose::{Ranked, rank};
+use crate::error::Result;
+use crate::fix::promote::{self, Levels, Move};
+use crate::fix::space::Design;
+use crate::lab::Subject;
+use crate::recipe::Recipe;
+
+const ESTIMATE_SAMPLES: usize = 8;
+/// Inferences on each of those, for quantizers whose harm a slope cannot tell.
+const EXACT_BUDGET: f64 = 3.0;
+const MOST_BATCHES: usize = 24;
+const MOST_TAKEN_BACK: usize = 8;
+/// A fault that hid this much may have hidden what a repair gains.
+const UNCOVERED_DB: f64 = 6.0;
+
+impl Search<'_> {
+    async fn with_moves(&mut self, best: &Attempt, moves: &[Move]) -> Result<Attempt> {
+        self.attempt("Promoting layers", Recipe { layers: promote::choices_of(moves), ..best.recipe.clone() })
+            .await
+    }
+
+    async fn next_batch(&self, best: &Attempt) -> Result<Vec<Move>> {
+        let Design { sites, layers, prepared, .. } = &best.design;
+        let preparation = prepared.as_ref().map(|own| own.preparation.clone());
+        let subject = Subject { preparation, judges_task: false, ..self.subject.thinned(ESTIMATE_SAMPLES) };
+        let place = (self.space.graph(&best.design)?, &**layers);
+        let noises = Vec::from_iter(
+            rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(Ranked::worst),
+        );
+        // A third of what is missing, since the noises are estimates and do not quite add up.
+        let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(1.5, 6.0);
+        let share = 1.0 - 10f64.powf(-step_db / 10.0);
+        Ok(promote::choose(
+            place,
+            (sites, &noises),
+            &self.ladder,
+            Levels::new(layers, &best.recipe.layers),
+            share,
+        ))
+    }
+
+    /// Until the aim is reached, or nothing more may be promoted.
+    pub(super) async fn promote(&mut self, mut best: Attempt) -> Result<Attempt> {
+        let mut tried_freely_at = best.sqnr_db();
+        for _ in 0..MOST_BATCHES {
+            if self.suffices(&best) {
+                break;
+            }
+            let (earlier, batch) = (self.moves.len(), self.next_batch(&best).await?);
+            if batch.is_empty() {
+                break;
+            }
+            let mut moves = [self.moves.clone(), batch].concat();
+            best = self.with_moves(&best, &moves).await?;
+            let mut too_few = earlier;
+            while self.suffices(&best) && moves.len() > too_few + 1 {
+                let middle = too_few.midpoint(moves.len());
+                match self.with_moves(&best, &moves[..middle]).await? {
+                    fewer if self.suffices(&fewer) => (best, moves) = (fewer, moves[..middle].to_vec()),
+                    _ => too_few = middle,
+                }
+            }
+            self.moves = moves;
+            best = self.record(&format!("Promoted {} layer(s)", best.recipe.layers.len()), best)?;
+            if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
+                best = self.repair_freely(best).await?;
+                tried_freely_at = best.sqnr_db();
+            }
+        }
+        Ok(best)
+    }
+
+    /// Later steps can make an earlier promotion needless.
+    pub(super) async fn take_back(&mut self, mut best: Attempt) -> Result<Attempt> {
+        let mut costliest = Vec::from_iter(0..self.moves.len());
+        costliest.sort_by(|&a, &b| self.moves[b].cost.total_cmp(&self.moves[a].cost));
+        costliest.truncate(if self.suffices(&best) { MOST_TAKEN_BACK } else { 0 });
+        let (all, mut dropped) = (self.moves.clone(), Vec::new());
+        for index in costliest {
+            let kept = Vec::from_iter(
+                (0..all.len())
+                    .filter(|own| *own != index && !dropped.contains(own))
+                    .map(|own| all[own].clone()),
+            );
+            let fewer = self.with_moves(&best, &kept).await?;
+            if self.suffices(&fewer) {
+                (best, self.moves) = (fewer, kept);
+                dropped.push(index);
+            }
+        }
+        if dropped.is_empty() {
+            Ok(best)
+        } else {
+            self.record(&format!("Kept only {} promoted", best.recipe.layers.len()), best)
+        }
+    }
+}
