@@ -243,3 +243,10 @@ def test_without_a_float_model_activations_are_ranked():
     quantscope("diagnose", twin, "--data", data, "--json", "alone.json")
     harm = json.loads(Path("alone.json").read_text())["harm"]
     assert len(harm) == len(Qdq(onnx.load(twin)).of("QuantizeLinear"))
+
+
+def test_a_fault_in_every_second_sample_is_not_stepped_over():
+    model, data = planted.classifier(0), planted.images(0)
+    twin = planted.static(model, data)
+    data["x"][1::2] *= 255
+    assert found(diagnose(model, twin, data, "--harm-samples", 12)) == [("input-range", "x")]

@@ -33,7 +33,7 @@ pub struct Models {
 
 #[derive(clap::Args)]
 pub struct Diagnosing {
-    /// How many samples harm is measured on, evenly spread
+    /// How many samples harm is measured on, spread over the data
     #[arg(long, value_name = "N", default_value_t = USUAL_SAMPLES)]
     harm_samples: NonZeroUsize,
     #[command(flatten)]

@@ -71,6 +71,14 @@ pub struct Ready {
     outputs: Vec<ValueId>,
 }
 
+impl Order {
+    /// One from each stretch of the data. A fixed stride would keep to a few classes where they take turns.
+    fn sample(&self, index: usize) -> usize {
+        let [index, among, samples] = [index, self.among, self.samples].map(|count| count as u64);
+        (index * among / samples + fastrand::Rng::with_seed(index).u64(0..(among / samples).max(1))) as usize
+    }
+}
+
 impl Lab {
     pub fn new(
         comparison: Option<Comparison>,
@@ -154,7 +162,7 @@ impl Lab {
     /// `index` is the sample's place in the round.
     pub fn measure(&self, ready: &Ready, index: usize) -> Result<Outcome> {
         ensure!(index < ready.order.samples, "there is no sample {index}");
-        let sample = (index as u64 * ready.order.among as u64 / ready.order.samples as u64) as usize;
+        let sample = ready.order.sample(index);
         match (&ready.order.round, &ready.prepared) {
             (Round::Compare, _) => self.comparison()?.measure(sample).map(Outcome::Scores),
             (Round::Observe(request), Some(prepared)) => {

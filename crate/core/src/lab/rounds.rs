@@ -17,7 +17,7 @@ const MOST_GROUPS: usize = 4;
 /// What variants of the float model are run on.
 #[derive(Clone, Default)]
 pub struct Subject {
-    /// So many samples, evenly spread over the first `among`.
+    /// So many samples, spread over the first `among`.
     pub samples: usize,
     pub among: usize,
     pub preparation: Option<Preparation>,
@@ -49,7 +49,7 @@ impl Subject {
         Subject { samples: count, among: count, ..Subject::default() }
     }
 
-    /// With no more than so many of its samples, evenly spread.
+    /// With no more than so many of its samples, spread over them.
     pub fn thinned(&self, most: usize) -> Subject {
         Subject { samples: most.min(self.samples), ..self.clone() }
     }
