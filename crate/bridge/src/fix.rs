@@ -104,16 +104,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let found = data.files(&data.data, task.files()?)?;
     let tests =
         (!test_data.is_empty()).then(|| data.open(&float, test_data, &options, task.files()?)).transpose()?;
-    let original = if goal.tool == Tool::Quantscope && !float.is_unrounded {
-        drop(float);
-        Original::Editable(Box::new(Source::open(
-            &files::open(&models.first)?,
-            &files::neighbours_of(&models.first),
-            &recipe,
-        )?))
-    } else {
-        Original::Other(Box::new(float))
+    let source = || {
+        anyhow::Ok(Source::open(&files::open(&models.first)?, &files::neighbours_of(&models.first), &recipe)?)
     };
+    let original = Original::new(float, goal.tool, source)?;
     let (lab, recipe) = fix::open(
         (original, quantized),
         (recipe, &options),

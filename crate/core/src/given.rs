@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::quantize::{Quantizer, Source, with_encodings};
 use crate::recipe::Recipe;
 use crate::report::visq::{Visq, outline};
-use crate::report::{Quantization, Report, Tool};
+use crate::report::{Quantization, Report};
 use crate::source::File;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -116,12 +116,7 @@ impl Given {
             Recipe { images, text, task, ..made.map_or_else(Recipe::default, |made| made.recipe.clone()) };
         self.with_role(FileRole::Float).try_for_each(|float| goal.check(float))?;
         let [float, quantized] = self.models(made)?;
-        let original = if goal.tool == Tool::Quantscope && !float.is_unrounded {
-            drop(float);
-            Original::Editable(Box::new(self.source(&recipe)?))
-        } else {
-            Original::Other(Box::new(float))
-        };
+        let original = Original::new(float, goal.tool, || self.source(&recipe))?;
         let options = DataOptions { skip: 0, ..self.options.clone() };
         fix::open(
             (original, quantized),

@@ -40,6 +40,18 @@ pub enum Original {
     Other(Box<Model>),
 }
 
+impl Original {
+    /// `open` reads the same model as a source, which is needed only to write a model.
+    pub fn new<E>(float: Model, tool: Tool, open: impl FnOnce() -> Result<Source, E>) -> Result<Original, E> {
+        if tool != Tool::Quantscope || float.is_unrounded {
+            return Ok(Original::Other(Box::new(float)));
+        }
+        // First, so that the weights are never held twice.
+        drop(float);
+        Ok(Original::Editable(Box::new(open()?)))
+    }
+}
+
 /// Divides the data, unless there is `test_data`. `recipe` says how the data is read, and comes back with where it was divided.
 pub fn open(
     (original, quantized): (Original, Model),

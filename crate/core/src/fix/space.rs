@@ -9,7 +9,7 @@ use crate::exec::constant_operand;
 use crate::graph::Graph;
 use crate::grids::{Format, Range};
 use crate::lab::{Calibrated, Pool, Subject};
-use crate::quantize::Prepared;
+use crate::quantize::{Preparation, Prepared};
 use crate::recipe::{Calibration, Recipe};
 use crate::report::{QuantizerKind, Tool};
 use crate::simulate::{Layers, Place, Seen, Site};
@@ -26,6 +26,12 @@ pub struct Design {
     pub prepared: Option<Arc<Prepared>>,
     /// Some tensors stay in float, though the recipe does not say so.
     pub leaves_floats: bool,
+}
+
+impl Design {
+    pub fn preparation(&self) -> Option<Preparation> {
+        self.prepared.as_ref().map(|prepared| prepared.preparation.clone())
+    }
 }
 
 pub struct Space<'a> {
@@ -78,13 +84,6 @@ fn computed(site: &Site, seen: &Seen, refits: bool, bits: Option<u32>) -> Option
 impl<'a> Space<'a> {
     pub fn new(pool: &'a Pool, goal: &'a Goal) -> Space<'a> {
         Space { pool, goal, calibrations: Vec::new(), seen: Vec::new() }
-    }
-
-    pub fn graph<'b>(&'b self, design: &'b Design) -> Result<&'b Graph> {
-        design
-            .prepared
-            .as_ref()
-            .map_or_else(|| Ok(&self.pool.lab.comparison()?.float().graph), |prepared| Ok(prepared.graph()))
     }
 
     /// It observes enough for every recipe that edits the float model in the same way.

@@ -127,7 +127,7 @@ impl Lab {
         Ok(reference)
     }
 
-    fn graph<'a>(&'a self, prepared: Option<&'a Prepared>) -> Result<&'a Graph> {
+    pub(crate) fn graph<'a>(&'a self, prepared: Option<&'a Prepared>) -> Result<&'a Graph> {
         prepared.map_or_else(|| Ok(&self.comparison()?.float().graph), |prepared| Ok(prepared.graph()))
     }
 

@@ -6,7 +6,7 @@ use super::plan::{Form, Plan};
 use super::prepare::Stage;
 use crate::align::{OpId, Skeleton};
 use crate::error::Result;
-use crate::exec::run_node_with;
+use crate::exec::run_node;
 use crate::graph::{Graph, NodeId, Role, Value, ValueId};
 use crate::import::onnx::Draft;
 use crate::tensor::{DType, Tensor, shape};
@@ -67,7 +67,7 @@ fn correction(
         .iter_mut()
         .skip(2)
         .for_each(|own| *own = Tensor::scalar(DType::F32, 0.0).broadcast_to(bias.shape()).ok());
-    let shifted = run_node_with(node, inputs, &[]).ok()?.pop()?.into_vec::<f64>().ok()?;
+    let shifted = run_node(node, inputs).ok()?.pop()?.into_vec::<f64>().ok()?;
     let mean = |channel: &[f64]| channel.iter().sum::<f64>() / channel.len() as f64 / linear.bias_factor;
     let amounts = Vec::from_iter(shifted.chunks((shifted.len() / bias.count()).max(1)).map(mean));
     let amounts = Tensor::collect(DType::F32, bias.shape(), &amounts)

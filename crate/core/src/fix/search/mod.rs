@@ -118,10 +118,7 @@ impl<'a> Search<'a> {
     }
 
     async fn measure(&self, doing: &str, subject: &Subject, design: &Design) -> Result<Measured> {
-        let subject = Subject {
-            preparation: design.prepared.as_ref().map(|own| own.preparation.clone()),
-            ..subject.clone()
-        };
+        let subject = Subject { preparation: design.preparation(), ..subject.clone() };
         let edits = design.sites.iter().flat_map(|site| site.edits.clone()).collect();
         Ok(self.pool.try_out(doing, &subject, vec![edits]).await?.pop().unwrap_or_default())
     }
@@ -135,7 +132,10 @@ impl<'a> Search<'a> {
     }
 
     fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
-        let cost = attempt.design.layers.cost(self.space.graph(&attempt.design)?, &attempt.design.sites);
+        let cost = attempt
+            .design
+            .layers
+            .cost(self.pool.lab.graph(attempt.design.prepared.as_deref())?, &attempt.design.sites);
         self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
         Ok(attempt)
     }

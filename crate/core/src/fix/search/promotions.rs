@@ -24,9 +24,9 @@ impl Search<'_> {
 
     async fn next_batch(&self, best: &Attempt) -> Result<Vec<Move>> {
         let Design { sites, layers, prepared, .. } = &best.design;
-        let preparation = prepared.as_ref().map(|own| own.preparation.clone());
+        let preparation = best.design.preparation();
         let subject = Subject { preparation, judges_task: false, ..self.subject.thinned(ESTIMATE_SAMPLES) };
-        let place = (self.space.graph(&best.design)?, &**layers);
+        let place = (self.pool.lab.graph(prepared.as_deref())?, &**layers);
         let noises = Vec::from_iter(
             rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(Ranked::worst),
         );
