@@ -1,7 +1,7 @@
 //! A model file, loaded and ready to run.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::fold_constants;
+use crate::exec::{allow_packing, fold_constants};
 use crate::graph::Graph;
 use crate::import::lite::{self, Arithmetic, Imported};
 use crate::import::onnx::{Draft, Encoded, Neighbours};
@@ -34,6 +34,7 @@ impl Encoded {
 impl Model {
     pub fn new(path: &str, mut graph: Graph) -> Model {
         fold_constants(&mut graph);
+        allow_packing(&mut graph);
         Model { path: path.into(), graph, provenance: None, is_unrounded: false, lite: None }
     }
 

@@ -102,6 +102,52 @@ fn convolution_equals_a_plain_loop() {
 }
 
 #[test]
+fn transposed_convolution_equals_a_plain_loop() {
+    for_each_seed(300, |random, seed| {
+        let (rank, groups, is_coded) = (random.usize(1..=3), random.usize(1..4), random.bool());
+        let mut list = |count: usize, range: std::ops::Range<usize>| {
+            Vec::from_iter((0..count).map(|_| random.usize(range.clone())))
+        };
+        let (kernel, steps, dilations) = (list(rank, 1..4), list(rank, 1..4), list(rank, 1..3));
+        let (pads, extra, sizes) = (list(2 * rank, 0..3), list(rank, 0..2), list(rank, 5..8));
+        let [batch, inputs, outputs] = [0; 3].map(|_| random.usize(1..3));
+        let length = |i: usize| {
+            (sizes[i] - 1) * steps[i] + (kernel[i] - 1) * dilations[i] + 1 + extra[i]
+                - pads[i]
+                - pads[rank + i]
+        };
+        let x = numbers(random, &[&[batch, groups * inputs], &sizes[..]].concat(), is_coded);
+        let w = numbers(random, &[&[groups * inputs, outputs], &kernel[..]].concat(), is_coded);
+        let y_shape = Vec::from_iter([batch, groups * outputs].into_iter().chain((0..rank).map(length)));
+        let (xs, ws) = (x.to_vec::<f64>().unwrap(), w.to_vec::<f64>().unwrap());
+        let (mut expected, y_strides, mut values) =
+            (vec![0.0; y_shape.iter().product()], strides(&y_shape), xs.iter());
+        for_each_index(x.shape(), |at| {
+            let (value, mut weights) = (values.next().unwrap(), ws[offset(&[at[1]], w.shape())..].iter());
+            for_each_index(&w.shape()[1..], |tap| {
+                let first = at[0] * y_strides[0] + (at[1] / inputs * outputs + tap[0]) * y_strides[1];
+                let place = (0..rank).try_fold(first, |place, i| {
+                    let index = (at[2 + i] * steps[i] + tap[1 + i] * dilations[i]).checked_sub(pads[i])?;
+                    (index < y_shape[2 + i]).then(|| place + index * y_strides[2 + i])
+                });
+                let product = value * weights.next().unwrap();
+                place.into_iter().for_each(|place| expected[place] += product);
+            });
+        });
+        let window = Window {
+            kernel: Vec::new(),
+            strides: steps,
+            dilations,
+            padding: Padding::Explicit(pads),
+            round_up: false,
+        };
+        let transposed =
+            Primitive::ConvTranspose { window, groups, output_padding: extra, output_shape: Vec::new() };
+        assert_eq!(apply(transposed, &[&x, &w]), expected, "seed {seed}");
+    });
+}
+
+#[test]
 fn an_infinity_in_a_large_convolution_stays_one_and_stays_in_its_window() {
     let mut values = vec![1.0; 48 * 14 * 14];
     values[5 * 14 + 5] = f32::INFINITY;
@@ -129,7 +175,9 @@ fn matrix_products_equal_a_plain_loop() {
         let (batch, rows, is_coded, transpose_b) =
             (random.usize(1..3), random.usize(1..15), random.bool(), random.bool());
         let b_shape = if transpose_b { [batch, columns, depth] } else { [batch, depth, columns] };
-        let (a, b) = (numbers(random, &[batch, rows, depth], is_coded), numbers(random, &b_shape, is_coded));
+        let (a, mut b) =
+            (numbers(random, &[batch, rows, depth], is_coded), numbers(random, &b_shape, is_coded));
+        b.allow_packing();
         let (left, right, mut expected) =
             (a.to_vec::<f64>().unwrap(), b.to_vec::<f64>().unwrap(), Vec::new());
         for_each_index(&[batch, rows, columns], |at| {
@@ -142,12 +190,35 @@ fn matrix_products_equal_a_plain_loop() {
                     .sum::<f64>(),
             );
         });
-        assert_eq!(
-            apply(Primitive::MatMul { transpose_b, accumulate: false }, &[&a, &b]),
-            expected,
-            "seed {seed}"
-        );
+        // The second use packs the matrix, and the third finds it packed.
+        for _ in 0..3 {
+            assert_eq!(
+                apply(Primitive::MatMul { transpose_b, accumulate: false }, &[&a, &b]),
+                expected,
+                "seed {seed}"
+            );
+        }
     });
+}
+
+#[test]
+fn a_packed_matrix_serves_only_its_own_shape_and_grid() {
+    let random = &mut Rng::with_seed(0);
+    let (a, plain) = (numbers(random, &[2, 4], true), numbers(random, &[4, 4], true));
+    let product = |a: &Tensor, b: &Tensor, transpose_b| {
+        apply(Primitive::MatMul { transpose_b, accumulate: false }, &[a, b])
+    };
+    let mut packed = plain.clone();
+    packed.allow_packing();
+    for transpose_b in [false, false, true, true, false] {
+        assert_eq!(product(&a, &packed, transpose_b), product(&a, &plain, transpose_b));
+    }
+    let wide = a.clone().reshape(&[1, 8]).unwrap();
+    let tall = |b: &Tensor| product(&wide, &b.clone().reshape(&[8, 2]).unwrap(), false);
+    assert_eq!(tall(&packed), tall(&plain));
+    let moved = Grid { zeros: vec![50], ..plain.grid().unwrap().clone() };
+    let shifted = |b: &Tensor| product(&a, &b.clone().on_grid(moved.clone(), DType::F32), false);
+    assert_eq!(shifted(&packed), shifted(&plain));
 }
 
 #[test]

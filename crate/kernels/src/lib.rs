@@ -7,6 +7,7 @@ mod lanes;
 mod math;
 mod matmul;
 mod moments;
+mod pack;
 mod passes;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod relaxed;
@@ -15,8 +16,9 @@ mod taps;
 pub use allocator::Watched;
 pub use copy::{Span, copy_spans};
 pub use math::{erf, exp, gelu, log_softmax, mean_and_variance, round_to_grid, sigmoid, softmax, sum, tanh};
-pub use matmul::{Rows, matmul_f32, matmul_i16};
+pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};
+pub use pack::{Operand, Packed, Rows};
 pub use passes::{add_products, column_extremes, dot, errors_in_place, extremes, lowest_above, scale_runs};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub use relaxed::use_relaxed_simd;

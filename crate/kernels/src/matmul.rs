@@ -1,31 +1,37 @@
-//! Matrix multiplication. The left matrix is read in place and the right one is packed a block at
-//! a time, so no second copy of a model's weights is ever kept.
+//! Matrix multiplication. The left matrix is read in place. The right one is packed a block at a time, unless it comes packed.
 
 use crate::lanes::{Lanes, baseline};
 #[cfg(target_arch = "x86_64")]
 use crate::lanes::{avx2, avx512};
+use crate::pack::{MAX_BLOCK_COLUMNS, MAX_TILE_COLUMNS, Operand, Packed, Rows, pack};
 use std::array::from_fn;
 
 /// The depth and the columns of a packed block.
 const USUAL_BLOCK: [usize; 2] = [256, 128];
 /// With few rows, fetching the right matrix takes much of the time, and long runs of it come sooner.
-const WIDE_BLOCK: [usize; 2] = [96, 512];
+const WIDE_BLOCK: [usize; 2] = [96, MAX_BLOCK_COLUMNS];
 const FEW_ROWS: usize = 128;
-/// Two vectors of the widest instruction set.
-const MAX_TILE_COLUMNS: usize = if cfg!(target_arch = "x86_64") { 32 } else { 8 };
+/// With nothing to copy, a block need only stay in the cache.
+const PACKED_BLOCK: [usize; 2] = [512, 128];
 
-/// A matrix whose row `k` has its column `n` at `data[starts[k] + n * step]`. Rows may overlap,
-/// which lets a convolution's windows be rows without being copied out first.
+/// The right side of a product.
 #[derive(Clone, Copy)]
-pub struct Rows<'a, T> {
-    pub data: &'a [T],
-    pub starts: &'a [usize],
-    pub step: usize,
-    pub columns: usize,
+pub enum Right<'a, T: Operand> {
+    Rows(Rows<'a, T>),
+    Packed(&'a Packed<T>),
+}
+
+impl<T: Operand> Right<'_, T> {
+    pub fn depth(&self) -> usize {
+        match self {
+            Right::Rows(rows) => rows.starts.len(),
+            Right::Packed(packed) => packed.depth,
+        }
+    }
 }
 
 /// Appends `a × b` to `out`, row by row. `a` has one row per entry of `bias`, which is added to it.
-pub fn matmul_f32(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
+pub fn matmul_f32(a: &[f32], bias: &[f32], b: Right<f32>, out: &mut Vec<f32>) {
     #[cfg(target_arch = "x86_64")]
     if avx512::available() {
         // SAFETY: the instructions were just detected.
@@ -43,7 +49,7 @@ pub fn matmul_f32(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
 }
 
 /// As [`matmul_f32`], exactly; sums wrap at 32 bits. Each row of `a` is padded to an even length.
-pub fn matmul_i16(a: &[i16], bias: &[i32], b: Rows<i16>, out: &mut Vec<i32>) {
+pub fn matmul_i16(a: &[i16], bias: &[i32], b: Right<i16>, out: &mut Vec<i32>) {
     #[cfg(target_arch = "x86_64")]
     if avx512::available() {
         // SAFETY: the instructions were just detected.
@@ -56,32 +62,6 @@ pub fn matmul_i16(a: &[i16], bias: &[i32], b: Rows<i16>, out: &mut Vec<i32>) {
     unsafe { multiply::<_, baseline::Pairs, { baseline::TILE_ROWS }>(a, bias, b, out) }
 }
 
-/// A matrix element, of which `PER_LANE` consecutive ones along the depth fill a 32-bit lane.
-pub trait Operand: Copy + Default {
-    type Lane: Copy + Default;
-    const PER_LANE: usize;
-    fn lane(first: Self, second: Self) -> Self::Lane;
-}
-
-impl Operand for f32 {
-    type Lane = f32;
-    const PER_LANE: usize = 1;
-    #[inline(always)]
-    fn lane(first: f32, _: f32) -> f32 {
-        first
-    }
-}
-
-impl Operand for i16 {
-    type Lane = i32;
-    const PER_LANE: usize = 2;
-    #[inline(always)]
-    fn lane(first: i16, second: i16) -> i32 {
-        let (low, high) = if cfg!(target_endian = "little") { (first, second) } else { (second, first) };
-        i32::from(low as u16) | i32::from(high) << 16
-    }
-}
-
 macro_rules! multiply_with {
     ($name:ident, $set:ident, $features:literal) => {
         #[cfg(target_arch = "x86_64")]
@@ -89,7 +69,7 @@ macro_rules! multiply_with {
         unsafe fn $name<T: Operand, L: Lanes<Scalar = T::Lane>>(
             a: &[T],
             bias: &[T::Lane],
-            b: Rows<T>,
+            b: Right<T>,
             out: &mut Vec<T::Lane>,
         ) {
             // SAFETY: the caller detected the instructions.
@@ -106,10 +86,20 @@ multiply_with!(multiply_avx512, avx512, "avx512f,avx512vnni");
 pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
     a: &[T],
     bias: &[T::Lane],
-    b: Rows<T>,
+    b: Right<T>,
     out: &mut Vec<T::Lane>,
 ) {
-    let (rows, columns, depth) = (bias.len(), b.columns, b.starts.len().div_ceil(T::PER_LANE));
+    let (rows, depth, width) = (bias.len(), b.depth().div_ceil(T::PER_LANE), 2 * L::WIDTH);
+    let (columns, [most_depth, column_block]) = match b {
+        Right::Packed(b) => {
+            assert_eq!(b.width, width);
+            (b.columns, PACKED_BLOCK)
+        }
+        Right::Rows(b) if rows <= FEW_ROWS && b.columns > USUAL_BLOCK[1] && b.step == 1 => {
+            (b.columns, WIDE_BLOCK)
+        }
+        Right::Rows(b) => (b.columns, USUAL_BLOCK),
+    };
     assert_eq!(Some(a.len()), rows.checked_mul(depth * T::PER_LANE));
     let count = rows.checked_mul(columns).expect("the product's size fits in memory");
     if depth == 0 {
@@ -117,19 +107,26 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
     }
     out.reserve(count);
     let (a, target) = (a.as_ptr().cast::<T::Lane>(), out.spare_capacity_mut().as_mut_ptr().cast::<T::Lane>());
-    let width = 2 * L::WIDTH;
-    let is_wide = rows <= FEW_ROWS && columns > USUAL_BLOCK[1] && b.step == 1;
-    let [most_depth, column_block] = if is_wide { WIDE_BLOCK } else { USUAL_BLOCK };
     let depth_block = depth.div_ceil(depth.div_ceil(most_depth));
-    let mut packed =
-        vec![T::Lane::default(); depth_block * columns.next_multiple_of(width).min(column_block)];
+    let mut block = match b {
+        Right::Rows(_) => {
+            vec![T::Lane::default(); depth_block * columns.next_multiple_of(width).min(column_block)]
+        }
+        Right::Packed(_) => Vec::new(),
+    };
     let mut spill = [[T::Lane::default(); MAX_TILE_COLUMNS]; R];
 
     for first_column in (0..columns).step_by(column_block) {
         let block_columns = column_block.min(columns - first_column);
         for first_depth in (0..depth).step_by(depth_block) {
             let steps = depth_block.min(depth - first_depth);
-            pack::<T, L>(b, (first_depth, steps), (first_column, block_columns), &mut packed);
+            let (panels, pitch) = match b {
+                Right::Rows(b) => {
+                    pack(b, width, (first_depth, steps), (first_column, block_columns), &mut block);
+                    (&block[..], steps * width)
+                }
+                Right::Packed(b) => (&b.lanes[first_column * depth + first_depth * width..], depth * width),
+            };
             for first_row in (0..rows).step_by(R) {
                 // Rows past the end repeat the last one, and so store the same values again.
                 let row: [usize; R] = from_fn(|i| (first_row + i).min(rows - 1));
@@ -142,7 +139,7 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
                     unsafe {
                         let left = row.map(|row| a.add(row * depth + first_depth));
                         let sums = row.map(|row| target.add(row * columns + column));
-                        let right = packed.as_ptr().add(panel * steps * width);
+                        let right = panels.as_ptr().add(panel * pitch);
                         let start = (first_depth == 0).then(|| row.map(|row| bias.as_ptr().add(row)));
                         if valid == width {
                             tile::<L, R, 2>(left, right, steps, start, sums);
@@ -172,52 +169,6 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
 unsafe fn copy_few<T: Copy>(from: *const T, to: *mut T, count: usize) {
     // SAFETY: the caller passes `count` valid values on both sides.
     (0..count).for_each(|i| unsafe { to.add(i).write_volatile(from.add(i).read()) });
-}
-
-/// Lays a block of `b` out as panels two vectors wide. Columns past the end keep stale values,
-/// whose products are never stored.
-// Natively it needs its caller's instruction set. V8 does better with it apart.
-#[cfg_attr(target_arch = "wasm32", inline(never))]
-#[cfg_attr(not(target_arch = "wasm32"), inline(always))]
-fn pack<T: Operand, L: Lanes>(
-    b: Rows<T>,
-    (first_depth, steps): (usize, usize),
-    (first_column, columns): (usize, usize),
-    packed: &mut [T::Lane],
-) {
-    // Panels lie a power of two apart, so writing one step to each in turn would keep to one set of the cache.
-    const TOGETHER: usize = 8;
-    let (width, zeros) = (2 * L::WIDTH, [T::default(); WIDE_BLOCK[1]]);
-    let whole_panels = if b.step == 1 && steps >= TOGETHER { columns / width } else { 0 };
-    let row = |step: usize, part: usize| match b.starts.get((first_depth + step) * T::PER_LANE + part) {
-        Some(start) => (&b.data[start + first_column * b.step..][..(columns - 1) * b.step + 1], b.step),
-        None => (&zeros[..columns], 1),
-    };
-    for first_step in (0..steps).step_by(TOGETHER) {
-        // The last few steps are taken with some before them again.
-        let (first_step, count) = (first_step.min(steps.saturating_sub(TOGETHER)), TOGETHER.min(steps));
-        let rows: [_; TOGETHER] =
-            from_fn(|i| [0, T::PER_LANE - 1].map(|part| row(first_step + i.min(count - 1), part)));
-        for panel in 0..whole_panels {
-            let target = &mut packed[(panel * steps + first_step) * width..][..TOGETHER * width];
-            for (target, sources) in target.chunks_exact_mut(width).zip(&rows) {
-                // SAFETY: with a step of 1, each row has `columns` values, and the panel is whole.
-                let [first, second] =
-                    sources.map(|(row, _)| unsafe { row.get_unchecked(panel * width..(panel + 1) * width) });
-                let mut lanes = [T::Lane::default(); MAX_TILE_COLUMNS];
-                (0..width).for_each(|i| lanes[i] = T::lane(first[i], second[i]));
-                target.copy_from_slice(&lanes[..width]);
-            }
-        }
-        for column in whole_panels * width..columns {
-            let target = packed[(column / width * steps + first_step) * width + column % width..]
-                .iter_mut()
-                .step_by(width);
-            for (target, [(first, first_step), (second, second_step)]) in target.zip(&rows[..count]) {
-                *target = T::lane(first[column * first_step], second[column * second_step]);
-            }
-        }
-    }
 }
 
 /// Sums `steps` products into `R` rows of `V` vectors, from `start` or else from what they hold.
@@ -266,12 +217,20 @@ mod tests {
     use super::*;
     use crate::tests::whole_numbers;
 
+    fn as_rows_and_packed<T: Operand>(b: Rows<T>, width: Option<usize>, mut multiply: impl FnMut(Right<T>)) {
+        let allocate = |_| Ok::<_, ()>(Vec::new());
+        let packed =
+            width.map_or_else(|| Packed::new(b, allocate), |width| Packed::with_width(b, width, allocate));
+        multiply(Right::Rows(b));
+        multiply(Right::Packed(&packed.unwrap()));
+    }
+
     #[test]
     fn every_kernel_equals_a_plain_loop() {
         // The widest, the baseline, and AVX2 again, since the widest may be another.
         let sets = 2 + usize::from(crate::instruction_set().starts_with("avx"));
-        let sizes: [(usize, usize, usize); 6] =
-            [(1, 1, 1), (3, 0, 2), (7, 5, 19), (13, 258, 49), (5, 601, 131), (6, 16, 256)];
+        let sizes: [(usize, usize, usize); 7] =
+            [(1, 1, 1), (3, 0, 2), (7, 5, 19), (13, 258, 49), (5, 601, 131), (6, 16, 256), (2, 9, 530)];
         for ((rows, depth, columns), transposed) in sizes.into_iter().flat_map(|s| [(s, false), (s, true)]) {
             let pitch = depth.next_multiple_of(2);
             let (a, data) = (whole_numbers(rows * pitch, 1), whole_numbers(depth * columns, 2));
@@ -288,30 +247,41 @@ mod tests {
 
             let b = Rows { data: &data, starts: &starts, step, columns };
             let mut integers = Vec::new();
-            matmul_i16(&a, &bias, b, &mut integers);
+            as_rows_and_packed(b, None, |b| matmul_i16(&a, &bias, b, &mut integers));
             // SAFETY: the baseline runs everywhere.
-            unsafe { multiply::<_, baseline::Pairs, 4>(&a, &bias, b, &mut integers) };
+            as_rows_and_packed(b, Some(8), |b| unsafe {
+                multiply::<_, baseline::Pairs, 4>(&a, &bias, b, &mut integers)
+            });
             #[cfg(target_arch = "x86_64")]
             if avx2::available() {
                 // SAFETY: just detected.
-                unsafe { multiply_avx2::<_, avx2::Pairs>(&a, &bias, b, &mut integers) };
+                as_rows_and_packed(b, Some(16), |b| unsafe {
+                    multiply_avx2::<_, avx2::Pairs>(&a, &bias, b, &mut integers)
+                });
             }
-            assert_eq!(integers, expected.repeat(sets), "{rows}x{depth}x{columns}");
+            assert_eq!(integers, expected.repeat(2 * sets), "{rows}x{depth}x{columns}");
 
             let a: Vec<f32> = (0..rows * depth).map(|i| a[i / depth * pitch + i % depth].into()).collect();
             let data: Vec<f32> = data.iter().map(|&value| value.into()).collect();
             let bias: Vec<f32> = bias.iter().map(|&value| value as f32).collect();
             let b = Rows { data: &data, starts: &starts, step, columns };
             let mut floats = Vec::new();
-            matmul_f32(&a, &bias, b, &mut floats);
+            as_rows_and_packed(b, None, |b| matmul_f32(&a, &bias, b, &mut floats));
             // SAFETY: the baseline runs everywhere.
-            unsafe { multiply::<_, baseline::Floats, 4>(&a, &bias, b, &mut floats) };
+            as_rows_and_packed(b, Some(8), |b| unsafe {
+                multiply::<_, baseline::Floats, 4>(&a, &bias, b, &mut floats)
+            });
             #[cfg(target_arch = "x86_64")]
             if avx2::available() {
                 // SAFETY: just detected.
-                unsafe { multiply_avx2::<_, avx2::Floats>(&a, &bias, b, &mut floats) };
+                as_rows_and_packed(b, Some(16), |b| unsafe {
+                    multiply_avx2::<_, avx2::Floats>(&a, &bias, b, &mut floats)
+                });
             }
-            assert_eq!(floats.iter().map(|&value| value as i32).collect::<Vec<_>>(), expected.repeat(sets));
+            assert_eq!(
+                floats.iter().map(|&value| value as i32).collect::<Vec<_>>(),
+                expected.repeat(2 * sets)
+            );
         }
     }
 }

@@ -3,11 +3,11 @@
 
 use crate::lanes::baseline::TILE_ROWS;
 use crate::lanes::relaxed::Floats;
-use crate::matmul::{Rows, multiply};
+use crate::matmul::{Right, multiply};
 use crate::taps::sweep;
 use std::sync::OnceLock;
 
-type Multiply = fn(&[f32], &[f32], Rows<f32>, &mut Vec<f32>);
+type Multiply = fn(&[f32], &[f32], Right<f32>, &mut Vec<f32>);
 type Sweep = unsafe fn(&[f32], &[usize], &[f32], f32, &mut [f32]);
 
 pub struct Loops {
@@ -19,7 +19,7 @@ pub static LOOPS: OnceLock<Loops> = OnceLock::new();
 
 #[inline]
 #[target_feature(enable = "relaxed-simd")]
-fn multiply_relaxed(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
+fn multiply_relaxed(a: &[f32], bias: &[f32], b: Right<f32>, out: &mut Vec<f32>) {
     // SAFETY: a module with instructions that the engine lacks does not load.
     unsafe { multiply::<_, Floats, TILE_ROWS>(a, bias, b, out) }
 }

@@ -7,6 +7,8 @@ import type { Finished, Methods } from "./worker";
 const GIB = 2 ** 30;
 /** Wasm has 4 GiB in all, and activations need their share. */
 const MOST_WEIGHT_BYTES = 3 * GIB;
+/** What two models keep packed for their products. */
+const MOST_PACKED_BYTES = GIB / 6;
 const MOST_WORKERS = 8;
 
 export type Command = "compare" | "diagnose" | "quantize" | "fix" | "run";
@@ -62,7 +64,8 @@ const modelNames = (entries: Entry[]): string => entries.filter(isModel).map(({ 
 /** Every worker holds the models, so memory limits the pool as well as the cores. */
 function poolSize(entries: Entry[]): number {
   const memory = ((navigator as { deviceMemory?: number }).deviceMemory ?? 4) * GIB;
-  const fitting = Math.floor(memory / 2 / (1.5 * weightBytes(entries) + GIB / 4));
+  const weights = weightBytes(entries);
+  const fitting = Math.floor(memory / 2 / (1.5 * weights + Math.min(2 * weights, MOST_PACKED_BYTES) + GIB / 4));
   return Math.max(1, Math.min(navigator.hardwareConcurrency, MOST_WORKERS, fitting));
 }
 

@@ -10,7 +10,7 @@ use crate::quantize::reaches_softmax;
 use crate::report::{Cause, QuantizerKind};
 use crate::simulate::{Change, Edit, Place, Seen, Site, Twin};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
-use quantscope_kernels::{Moments, moments};
+use quantscope_kernels::add_products;
 
 /// So many times as wide, a range costs over two bits.
 const UNLIKE: f32 = 5.0;
@@ -48,17 +48,17 @@ pub fn channel_axis(node: &Node, operand: usize, rank: usize) -> Option<usize> {
 
 /// Noise over signal, for each channel that is not all zeros.
 fn channel_losses(channels: &Grid, own: &Tensor, other: Tensor) -> Result<Vec<f64>> {
-    let (other, mut sums) = (other.cast(DType::F32)?, vec![Moments::default(); channels.scales.len()]);
+    let (other, mut sums) = (other.cast(DType::F32)?, vec![[0.0; 3]; channels.scales.len()]);
     let (values, others) = (own.values::<f32>()?, other.values::<f32>()?);
-    channels.for_each_run(own.shape(), |run, channel| match run.len() {
-        1 => sums[channel].add(values[run.start].into(), others[run.start].into()),
-        _ => sums[channel].merge(&moments(&values[run.clone()], &others[run])),
-    });
-    Ok(sums
-        .iter()
-        .filter(|sum| sum.reference_energy > 0.0)
-        .map(|sum| sum.error_energy / sum.reference_energy)
-        .collect())
+    let block = match channels.granularity {
+        Granularity::Channel { axis } => own.shape()[axis..].iter().product::<usize>(),
+        _ => values.len(),
+    };
+    for (values, others) in values.chunks(block.max(1)).zip(others.chunks(block.max(1))) {
+        add_products(values, others, &[1.0], &mut sums);
+    }
+    let loss = |&[signal, shared, copy]: &[f64; 3]| (signal - 2.0 * shared + copy).max(0.0) / signal;
+    Ok(sums.iter().filter(|sums| sums[0] > 0.0).map(loss).collect())
 }
 
 impl<'a> Examiner<'a> {

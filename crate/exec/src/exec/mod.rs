@@ -10,7 +10,7 @@ pub use run::Run;
 pub use tape::{Route, Tape};
 
 use crate::error::Result;
-use crate::graph::{Body, Graph, Node, ValueId};
+use crate::graph::{Body, Graph, Node, Primitive, ValueId};
 use crate::limits::{MAX_FOLDED_BEYOND, MAX_FOLDED_TIMES};
 use crate::tensor::{DType, Tensor};
 
@@ -69,6 +69,31 @@ pub fn fold_constants(graph: &mut Graph) {
                 made += if tensor.is_shared() { 0 } else { tensor.count() as u64 };
                 values[output].constant = Some(tensor);
             }
+        }
+    }
+}
+
+/// Lets products keep their weights packed, as far as the memory set aside for that goes.
+pub fn allow_packing(graph: &mut Graph) {
+    const MOST_VALUES: usize = 1 << 24;
+    // Panels are padded to whole vectors, which a narrow matrix would mostly be.
+    const LEAST_SIDE: usize = 16;
+    let Graph { nodes, values, .. } = graph;
+    let mut left = MOST_VALUES;
+    let is_product = |node: &&Node| {
+        node.body
+            .iter()
+            .flat_map(|body| &body.steps)
+            .any(|step| matches!(step.primitive, Primitive::MatMul { .. }))
+    };
+    for value in nodes.iter().filter(is_product).flat_map(Node::reads) {
+        if let Some(weight) = &mut values[value].constant
+            && matches!(*weight.shape(), [rows, columns] if rows.min(columns) >= LEAST_SIDE)
+            && weight.packings().is_none()
+            && weight.count() <= left
+        {
+            left -= weight.count();
+            weight.allow_packing();
         }
     }
 }

@@ -6,12 +6,14 @@ mod bytes;
 mod dtype;
 mod grid;
 mod moves;
+mod packing;
 pub mod shape;
 mod walk;
 
 pub use bytes::ByteOrder;
 pub use dtype::DType;
 pub use grid::{Granularity, Grid};
+pub use packing::{Packing, Packings};
 pub use shape::allocate;
 pub use storage::{Array, Element, Storage, slice_of};
 pub use walk::Walk;
@@ -23,18 +25,31 @@ use std::sync::Arc;
 ///
 /// A *coded* tensor is a float tensor held as integer codes on a [`Grid`]. Dequantizing makes one
 /// without copying, so weights stay small, and Conv and MatMul can multiply the codes exactly.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Tensor {
     dtype: DType,
     storage: Storage,
     grid: Option<Arc<Grid>>,
+    /// They hold for these values, this shape and this grid alone.
+    packings: Option<Arc<Packings>>,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Tensor) -> bool {
+        (self.dtype, &self.storage, &self.grid) == (other.dtype, &other.storage, &other.grid)
+    }
 }
 
 // This, like much below, is called from so many places that inlining it swells the page.
 impl Clone for Tensor {
     #[inline(never)]
     fn clone(&self) -> Tensor {
-        Tensor { dtype: self.dtype, storage: self.storage.clone(), grid: self.grid.clone() }
+        Tensor {
+            dtype: self.dtype,
+            storage: self.storage.clone(),
+            grid: self.grid.clone(),
+            packings: self.packings.clone(),
+        }
     }
 }
 
@@ -48,7 +63,7 @@ impl Tensor {
             values.len()
         );
         let array = Array::from_shape_vec(shape, values).map_err(|error| invalid!("{error}"))?;
-        Ok(Tensor { dtype, storage: T::store(array), grid: None })
+        Ok(Tensor { dtype, storage: T::store(array), grid: None, packings: None })
     }
 
     /// Converts the values to `dtype`: integers wrap, and floats are not yet rounded to a narrow type.
@@ -74,14 +89,14 @@ impl Tensor {
     #[inline(never)]
     pub fn integers(values: &[i64]) -> Tensor {
         let array = ndarray::arr1(values).into_dyn().into_shared();
-        Tensor { dtype: DType::I64, storage: Storage::I64(array), grid: None }
+        Tensor { dtype: DType::I64, storage: Storage::I64(array), grid: None, packings: None }
     }
 
     #[inline(never)]
     pub fn scalar(dtype: DType, value: f64) -> Tensor {
         let storage =
             with_element!(dtype, |T| T::store(ndarray::arr0(T::from_f64(value)).into_dyn().into_shared()));
-        Tensor { dtype, storage, grid: None }
+        Tensor { dtype, storage, grid: None, packings: None }
     }
 
     /// New values with this tensor's type and grid: what moving values around gives.
@@ -92,7 +107,7 @@ impl Tensor {
 
     /// These integer codes as a tensor of the float type `real`.
     pub fn on_grid(self, grid: Grid, real: DType) -> Tensor {
-        Tensor { dtype: real, storage: self.storage, grid: Some(Arc::new(grid)) }
+        Tensor { dtype: real, storage: self.storage, grid: Some(Arc::new(grid)), packings: None }
     }
 
     pub fn dtype(&self) -> DType {
@@ -101,6 +116,15 @@ impl Tensor {
 
     pub fn grid(&self) -> Option<&Grid> {
         self.grid.as_deref()
+    }
+
+    /// Lets products keep a second copy of this matrix, which makes them faster.
+    pub fn allow_packing(&mut self) {
+        self.packings.get_or_insert_default();
+    }
+
+    pub fn packings(&self) -> Option<&Packings> {
+        self.packings.as_deref()
     }
 
     /// For a coded tensor, the codes.
@@ -268,6 +292,6 @@ impl Tensor {
             Storage::I8(array) => reshaped(array, shape),
             Storage::U8(array) => reshaped(array, shape),
         }?;
-        Ok(Tensor { storage, ..tensor })
+        Ok(Tensor { storage, packings: None, ..tensor })
     }
 }

@@ -1,13 +1,13 @@
-//! Convolution and its transpose: exact on the codes of two 8-bit tensors, and in floats otherwise.
+//! Convolution: exact on the codes of two 8-bit tensors, and in floats otherwise.
 
-use super::matmul::{Factor, matmul, scales_after_sum};
+use super::matmul::{Factor, scales_after_sum};
 use super::window::{Axis, Planes, split_shape};
 use super::winograd::Winograd;
 use crate::error::Result;
-use crate::graph::{Padding, Window};
+use crate::graph::Window;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Tensor};
-use quantscope_kernels::{self as kernels, Rows};
+use quantscope_kernels::{self as kernels, Right, Rows};
 
 /// The most products of two 8-bit codes whose sum an `f32` always holds exactly.
 const EXACT_FLOAT_DEPTH: usize = (1 << 24) / (255 * 255);
@@ -88,7 +88,7 @@ impl Convolution {
             T::multiply(
                 filters,
                 &bias[group * outputs..][..outputs],
-                windows,
+                Right::Rows(windows),
                 if has_gaps { &mut gapped } else { &mut out },
             );
             gapped.chunks(planes.gapped).for_each(|channel| planes.append(channel, &mut out));
@@ -133,7 +133,7 @@ impl Convolution {
     }
 }
 
-fn bias_values(bias: Option<Tensor>, channels: usize) -> Result<Vec<f32>> {
+pub fn bias_values(bias: Option<Tensor>, channels: usize) -> Result<Vec<f32>> {
     let bias = bias.map_or_else(|| shape::filled(&[channels], 0.0), Tensor::into_vec)?;
     ensure!(bias.len() == channels, "it has {channels} output channels but {} biases", bias.len());
     Ok(bias)
@@ -171,81 +171,4 @@ pub fn conv(
         false => conv.by_matrices::<f32>(input.values()?, weight.values()?, &bias),
     };
     Tensor::new(input.dtype(), &conv.shape, values?)
-}
-
-pub fn transposed_axes(
-    window: &Window,
-    input: &[usize],
-    kernel: &[usize],
-    (extra, wanted): (&[usize], &[usize]),
-) -> Result<Vec<Axis>> {
-    let mut axes = Axis::read(window, input, kernel)?;
-    // The output shape may be written with the batch and channels in front.
-    let wanted = &wanted[wanted.len().saturating_sub(axes.len())..];
-    ensure!(
-        [extra, wanted].iter().all(|list| list.is_empty() || list.len() == input.len()),
-        "its output shape or padding does not fit its input"
-    );
-    for (i, axis) in axes.iter_mut().enumerate() {
-        let full =
-            (axis.input - 1) * axis.stride + axis.reach() + extra.get(i).map_or(0, |&extra| extra as i64);
-        let same = matches!(window.padding, Padding::Same { .. }).then_some(axis.input * axis.stride);
-        axis.output = full - axis.before - axis.after;
-        if let Some(output) = wanted.get(i).map(|&size| size as i64).or(same) {
-            let (total, extra_at_end) =
-                ((full - output).max(0), window.padding == Padding::Same { extra_at_end: true });
-            axis.before = if extra_at_end { total / 2 } else { total - total / 2 };
-            axis.output = output;
-        }
-    }
-    Ok(axes)
-}
-
-/// Multiplies every input position by the whole kernel, then adds each product where it lands.
-pub fn conv_transpose(
-    input: Tensor,
-    weight: Tensor,
-    bias: Option<Tensor>,
-    window: &Window,
-    groups: usize,
-    output: (&[usize], &[usize]),
-) -> Result<Tensor> {
-    let ((batch, channels, spatial), (inputs, outputs, kernel)) =
-        (split_shape(input.shape())?, split_shape(weight.shape())?);
-    ensure!(
-        groups > 0 && inputs == channels && channels % groups == 0,
-        "input {:?} does not fit weight {:?} in {groups} group(s)",
-        input.shape(),
-        weight.shape()
-    );
-    let axes = transposed_axes(window, spatial, kernel, output)?;
-    let sizes = shape::sizes(&axes.iter().map(|axis| axis.output).collect::<Vec<_>>())?;
-    let shape = [&[batch, shape::count(&[groups, outputs])?], &sizes[..]].concat();
-    let (bias, mut out) = (bias_values(bias, shape[1])?, shape::filled(&shape, 0f32)?);
-
-    let (taps, positions) = (shape::count(kernel)?, shape::count(spatial)?);
-    let (mut landings, strides) = (allocate(shape::count(&[taps, positions])?)?, shape::strides(&sizes));
-    shape::for_each_index(kernel, |tap| {
-        shape::for_each_index(spatial, |position| {
-            landings.push(axes.iter().enumerate().try_fold(0, |offset, (i, axis)| {
-                let at = position[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
-                (0..axis.output).contains(&at).then(|| offset + at as usize * strides[i])
-            }));
-        });
-    });
-    let filters =
-        weight.clone().reshape(&[groups, channels / groups, outputs * taps])?.transpose(&[0, 2, 1])?;
-    let products = matmul(
-        filters,
-        input.clone().reshape(&[batch, groups, channels / groups, positions])?,
-        false,
-        false,
-    )?;
-    for (index, channel) in out.chunks_mut(shape::count(&sizes)?.max(1)).enumerate() {
-        channel.fill(bias[index % bias.len()]);
-        for (landing, product) in landings.iter().zip(&products.values::<f32>()?[index * landings.len()..]) {
-            landing.iter().for_each(|&at| channel[at] += product);
-        }
-    }
-    Tensor::new(input.dtype(), &shape, out)
 }

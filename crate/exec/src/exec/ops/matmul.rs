@@ -4,31 +4,31 @@ use super::elementwise::ensure_alike;
 use super::winograd::Ring;
 use crate::error::Result;
 use crate::tensor::shape::{self, allocate};
-use crate::tensor::{DType, Element, Granularity, Storage, Tensor};
-use quantscope_kernels::{self as kernels, Rows};
+use crate::tensor::{DType, Element, Granularity, Packing, Storage, Tensor};
+use quantscope_kernels::{self as kernels, Operand, Right, Rows};
 use std::borrow::Cow;
 
 /// The most products of two 8-bit codes that always fit an `i32`.
 const EXACT_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
 /// What the multiply kernels take: floats, or codes less their zero point.
-pub trait Factor: Ring {
+pub trait Factor: Ring + Operand {
     type Sum: Element + Ring;
     /// Appends `a × b + bias`, where `a` has one row per bias.
-    fn multiply(a: &[Self], bias: &[Self::Sum], b: Rows<Self>, out: &mut Vec<Self::Sum>);
+    fn multiply(a: &[Self], bias: &[Self::Sum], b: Right<Self>, out: &mut Vec<Self::Sum>);
 }
 
 impl Factor for f32 {
     type Sum = f32;
-    fn multiply(a: &[f32], bias: &[f32], b: Rows<f32>, out: &mut Vec<f32>) {
+    fn multiply(a: &[f32], bias: &[f32], b: Right<f32>, out: &mut Vec<f32>) {
         kernels::matmul_f32(a, bias, b, out);
     }
 }
 
 impl Factor for i16 {
     type Sum = i32;
-    fn multiply(a: &[i16], bias: &[i32], b: Rows<i16>, out: &mut Vec<i32>) {
-        let depth = b.starts.len();
+    fn multiply(a: &[i16], bias: &[i32], b: Right<i16>, out: &mut Vec<i32>) {
+        let depth = b.depth();
         let even: Cow<[i16]> = match depth % 2 {
             0 => a.into(),
             _ => a.chunks(depth).flat_map(|row| row.iter().copied().chain([0])).collect(),
@@ -103,26 +103,41 @@ impl Problem {
         if self.transpose_b { (1, self.depth) } else { (self.columns, 1) }
     }
 
-    fn solve<T: Factor>(&self, a: &[T], b: &[T]) -> Result<Vec<T::Sum>> {
+    /// `b` is called only if there is no packed copy of it.
+    fn solve<'b, T: Factor + 'b>(
+        &self,
+        a: &[T],
+        b: impl FnOnce() -> Result<Cow<'b, [T]>>,
+        packings: Option<&[Packing<T>; 2]>,
+    ) -> Result<Vec<T::Sum>> {
         let Problem { rows, depth, columns, .. } = *self;
         let mut out = allocate(self.shape.iter().product())?;
-        let (depth_step, step) = self.b_steps();
+        let no_bias = shape::filled(&[rows.max(columns)], T::Sum::default())?;
+        let packing =
+            packings.filter(|_| self.pairs.len() == 1).map(|own| &own[usize::from(self.transpose_b)]);
+        if let Some(packed) = packing.and_then(Packing::get) {
+            T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out);
+            return Ok(out);
+        }
+        let ((depth_step, step), b) = (self.b_steps(), b()?);
         let mut starts = allocate(depth)?;
         starts.extend((0..depth).map(|k| k * depth_step));
-        let no_bias = shape::filled(&[rows.max(columns)], T::Sum::default())?;
-        for (a, b) in self.matrices(a, b) {
-            if self.transpose_b && rows < columns {
+        for (a, b) in self.matrices(a, &b) {
+            let right = Rows { data: b, starts: &starts, step, columns };
+            match packing.and_then(|packing| packing.note_use(right)) {
+                Some(packed) => T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out),
                 // Only the right side is packed, so the smaller one goes there.
-                let mut flipped = allocate(rows * columns)?;
-                T::multiply(
-                    b,
-                    &no_bias,
-                    Rows { data: a, starts: &starts, step, columns: rows },
-                    &mut flipped,
-                );
-                (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
-            } else {
-                T::multiply(a, &no_bias[..rows], Rows { data: b, starts: &starts, step, columns }, &mut out);
+                None if self.transpose_b && rows < columns => {
+                    let mut flipped = allocate(rows * columns)?;
+                    T::multiply(
+                        b,
+                        &no_bias,
+                        Right::Rows(Rows { data: a, columns: rows, ..right }),
+                        &mut flipped,
+                    );
+                    (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
+                }
+                None => T::multiply(a, &no_bias[..rows], Right::Rows(right), &mut out),
             }
         }
         Ok(out)
@@ -145,7 +160,13 @@ impl Problem {
 
 pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Result<Tensor> {
     let problem = Problem::new(a.shape(), b.shape(), transpose_b)?;
-    let sums = || problem.solve(&a.centred_codes()?, &b.centred_codes()?);
+    let sums = || {
+        problem.solve(
+            &a.centred_codes()?,
+            || b.centred_codes().map(Cow::Owned),
+            b.packings().map(|own| &own.codes),
+        )
+    };
     if accumulate {
         return Tensor::new(DType::I32, &problem.shape, sums()?);
     }
@@ -168,7 +189,12 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
     ensure_alike(&a, &b)?;
     match a.storage() {
         Storage::F32(_) => {
-            Tensor::new(a.dtype(), &problem.shape, problem.solve::<f32>(a.values()?, b.values()?)?)
+            let packings = b.packings().map(|own| &own.floats);
+            Tensor::new(
+                a.dtype(),
+                &problem.shape,
+                problem.solve::<f32>(a.values()?, || b.values().map(Cow::Borrowed), packings)?,
+            )
         }
         Storage::F64(_) => problem.solve_plainly(&a, &b, |a: f64, b, sum| a * b + sum),
         _ => problem.solve_plainly(&a, &b, |a: i64, b, sum| a.wrapping_mul(b).wrapping_add(sum)),

@@ -14,6 +14,7 @@ mod quantize;
 pub mod reduce;
 pub mod resize;
 pub mod sample;
+pub mod transposed;
 pub mod window;
 mod winograd;
 
@@ -91,7 +92,7 @@ pub fn apply(primitive: &Primitive, arguments: Vec<Option<Tensor>>) -> Result<Ve
         }
         Primitive::ConvTranspose { ref window, groups, ref output_padding, ref output_shape } => {
             let (input, weight, bias) = (next.stored()?, next.stored()?, next.optional()?);
-            conv::conv_transpose(input, weight, bias, window, groups, (output_padding, output_shape))
+            transposed::conv_transpose(input, weight, bias, window, groups, (output_padding, output_shape))
         }
         Primitive::Pool { ref window, kind } => pool::pool(kind, next.real()?, window),
         Primitive::Resize(ref options) => resize::resize(

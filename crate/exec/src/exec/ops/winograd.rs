@@ -5,7 +5,7 @@ use super::matmul::Factor;
 use super::window::{Axis, Planes};
 use crate::error::Result;
 use crate::tensor::shape::{self, allocate};
-use quantscope_kernels::Rows;
+use quantscope_kernels::{Right, Rows};
 
 /// With less, the transforms cost more than they save.
 const FEWEST_CHANNELS: usize = 48;
@@ -166,7 +166,12 @@ impl Winograd {
             products.clear();
             for place in 0..16 {
                 let right = Rows { data: &spread[place * tiles..], starts: &starts, step: 1, columns: tiles };
-                T::multiply(&filters[place * pitch..][..inputs * outputs], &no_bias, right, &mut products);
+                T::multiply(
+                    &filters[place * pitch..][..inputs * outputs],
+                    &no_bias,
+                    Right::Rows(right),
+                    &mut products,
+                );
             }
             for (channel, &bias) in bias.iter().enumerate() {
                 let (half, corners) = sums.split_at_mut(4 * tiles);

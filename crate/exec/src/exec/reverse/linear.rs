@@ -5,7 +5,7 @@ use super::{Call, Rule, linear, sum_to, times};
 use crate::error::Result;
 use crate::exec::ops::matmul::matmul;
 use crate::exec::ops::window::{Axis, split_shape};
-use crate::exec::ops::{conv, einsum, layout, pool, resize, sample};
+use crate::exec::ops::{conv, einsum, layout, pool, resize, sample, transposed};
 use crate::graph::{Edge, Padding, Pool, Primitive, Resize, Window};
 use crate::tensor::{DType, Tensor, shape};
 
@@ -95,7 +95,7 @@ pub fn conv<'a>(call: &Call<'a>, window: &Window, groups: usize) -> Result<Rule<
     let window = padded(window, list(&axes, |axis| axis.before), list(&axes, |axis| -unread(axis)));
     let extra = list(&axes, unread);
     linear(move |gradient| {
-        conv::conv_transpose(gradient.clone(), weight.clone(), None, &window, groups, (&extra, &[]))
+        transposed::conv_transpose(gradient.clone(), weight.clone(), None, &window, groups, (&extra, &[]))
     })
 }
 
@@ -107,7 +107,7 @@ pub fn conv_transpose<'a>(
 ) -> Result<Rule<'a>> {
     let weight = call.floats(1)?;
     let axes =
-        conv::transposed_axes(window, split_shape(call.shape()?)?.2, split_shape(weight.shape())?.2, output)?;
+        transposed::axes(window, split_shape(call.shape()?)?.2, split_shape(weight.shape())?.2, output)?;
     let after = |axis: &Axis| (axis.input - 1) * axis.stride + axis.reach() - axis.before - axis.output;
     let pads = Vec::from_iter(
         [0, 0]
