@@ -4,7 +4,7 @@
 
 /// Values in one tensor.
 pub const MAX_ELEMENTS: usize = if cfg!(fuzzing) { 1 << 16 } else { 1 << 30 };
-/// Multiply-adds or the like in one operator, on one sample.
+/// Multiply-adds or the like in one operator, on one sample. A loop is one operator.
 pub const MAX_WORK: u64 = if cfg!(fuzzing) { 1 << 24 } else { 1 << 42 };
 /// Entries in a table of places, such as a window's taps. Unlike a tensor, it is not allocated fallibly.
 pub const MAX_PLACES: usize = if cfg!(fuzzing) { 1 << 14 } else { 1 << 24 };

@@ -4,6 +4,7 @@ mod ops;
 mod reverse;
 mod run;
 mod tape;
+mod work;
 
 pub use reverse::{Gradient, pull_node};
 pub use run::Run;
@@ -37,7 +38,9 @@ pub fn run_node_with(
             slot.into_iter().for_each(|slot| slot.clone_from(tensor));
         }
         let arguments = step.arguments.iter().map(|&slot| read(&mut slots, slot?)).collect();
-        let mut outputs = ops::apply(&step.primitive, arguments)?.into_iter();
+        let outputs = ops::apply(&step.primitive, arguments)?;
+        work::spend_on(&outputs)?;
+        let mut outputs = outputs.into_iter();
         slots.extend((0..step.results).map(|_| outputs.next()));
     }
     let result =

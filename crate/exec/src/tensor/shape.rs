@@ -1,7 +1,7 @@
 //! Shape arithmetic, checked against the limits, since every shape comes from a user's file.
 
 use crate::error::{Error, Result};
-use crate::limits::{MAX_ELEMENTS, MAX_PLACES, MAX_RANK, MAX_WORK};
+use crate::limits::{MAX_ELEMENTS, MAX_PLACES, MAX_RANK};
 use std::cell::Cell;
 
 /// The number of values. Empty shapes are checked too, so that no partial product overflows.
@@ -17,14 +17,6 @@ pub fn count(shape: &[usize]) -> Result<usize> {
         ));
     }
     Ok(shape.iter().product())
-}
-
-/// Refuses an operator whose steps, the product of these, would take hours.
-pub fn check_work(factors: &[usize]) -> Result<()> {
-    match factors.iter().fold(1u64, |work, &factor| work.saturating_mul(factor as u64)) {
-        ..=MAX_WORK => Ok(()),
-        work => Err(error!(TooLarge, "it takes {work} steps, past the limit of {MAX_WORK} for one operator")),
-    }
 }
 
 /// Refuses a table with so many entries, the product of these.

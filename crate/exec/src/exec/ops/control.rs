@@ -2,26 +2,12 @@
 
 use crate::error::Result;
 use crate::exec::run_graph;
-use crate::graph::Graph;
-use crate::limits::MAX_LOOP_ITERATIONS;
+use crate::exec::work::Looping;
+use crate::graph::{Graph, ValueId};
 use crate::tensor::{DType, Tensor};
-use std::cell::Cell;
 
-thread_local! {
-    /// The iterations so far of the outermost running loop and of all inside it, since their limits would multiply.
-    static ITERATIONS: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-/// Ends the count with the outermost loop.
-struct Counting {
-    is_outermost: bool,
-}
-
-impl Drop for Counting {
-    fn drop(&mut self) {
-        ITERATIONS.set(ITERATIONS.get().filter(|_| !self.is_outermost));
-    }
-}
+/// After so many iterations, a loop's pace is taken to be known.
+const TELLING_ITERATIONS: i64 = 16;
 
 pub fn branch(
     condition: &Tensor,
@@ -50,14 +36,14 @@ pub fn iterate(
     let trips = trips.map_or(Ok(i64::MAX), |trips| trips.item())?;
     let mut condition = condition.unwrap_or_else(|| Tensor::scalar(DType::Bool, 1.0));
     let mut stacks = vec![Vec::new(); body.outputs.len() - 1 - carried];
-    let _counting = Counting { is_outermost: ITERATIONS.get().is_none() };
+    let looping = Looping::start();
     for iteration in 0..trips {
         if condition.item::<u8>()? == 0 {
             break;
         }
-        ITERATIONS.set(Some(ITERATIONS.get().unwrap_or(0) + 1));
-        if ITERATIONS.get() > Some(MAX_LOOP_ITERATIONS) {
-            return Err(error!(TooLarge, "it runs past the limit of {MAX_LOOP_ITERATIONS} iterations"));
+        looping.iterate()?;
+        if iteration == TELLING_ITERATIONS && never_breaks(body, carried) {
+            looping.foresee(iteration as u64, trips as u64)?;
         }
         let counters = vec![Tensor::scalar(DType::I64, iteration as f64), condition];
         let inputs = [counters, state, captures.clone()].concat();
@@ -70,6 +56,18 @@ pub fn iterate(
         state.push(if rows.is_empty() { empty_stack(body, output)? } else { Tensor::stack(rows)? });
     }
     Ok(state)
+}
+
+/// Whether a condition that has held twice holds for good, since it depends on nothing else that changes.
+fn never_breaks(body: &Graph, carried: usize) -> bool {
+    let is_steady = |value: ValueId| {
+        value == body.inputs[1]
+            || body.inputs[2 + carried..].contains(&value)
+            || body.constant(value).is_some()
+    };
+    let condition = body.outputs[0];
+    is_steady(condition)
+        || body.values[condition].producer.is_some_and(|node| body.nodes[node].reads().all(is_steady))
 }
 
 fn empty_stack(body: &Graph, output: usize) -> Result<Tensor> {

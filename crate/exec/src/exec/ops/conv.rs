@@ -4,6 +4,7 @@ use super::matmul::{Factor, scales_after_sum};
 use super::window::{Axis, Planes, split_shape};
 use super::winograd::Winograd;
 use crate::error::Result;
+use crate::exec::work;
 use crate::graph::Window;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Tensor};
@@ -36,7 +37,7 @@ impl Convolution {
         let planes = Planes::new(&axes)?;
         let shape = [&[batch, filters], &planes.output[..]].concat();
         shape::check_places(&[inputs, planes.taps.len()])?;
-        shape::check_work(&[shape::count(&shape)?, inputs, planes.taps.len()])?;
+        work::spend(&[shape::count(&shape)?, inputs, planes.taps.len()])?;
         let input_length = spatial.iter().product();
         let winograd =
             (groups == 1 && input_length > 0).then(|| Winograd::new(&axes, inputs, filters)).flatten();

@@ -3,6 +3,7 @@
 use super::elementwise::ensure_alike;
 use super::winograd::Ring;
 use crate::error::Result;
+use crate::exec::work;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Granularity, Packing, Storage, Tensor};
 use quantscope_kernels::{self as kernels, Operand, Right, Rows};
@@ -75,7 +76,7 @@ impl Problem {
         }
         let batch = shape::broadcast(a_batch, b_batch)?;
         let shape: Vec<usize> = batch.iter().copied().chain(rows).chain(columns).collect();
-        shape::check_work(&[shape::count(&shape)?, depth])?;
+        work::spend(&[shape::count(&shape)?, depth])?;
         let (mut rows, columns) = (rows.unwrap_or(1), columns.unwrap_or(1));
         let mut pairs = Vec::new();
         if b_batch.iter().all(|&size| size == 1) {
@@ -146,7 +147,7 @@ impl Problem {
     /// For the types that have no kernel.
     fn solve_plainly<T: Element>(&self, a: &Tensor, b: &Tensor, mul_add: fn(T, T, T) -> T) -> Result<Tensor> {
         // About so much slower than a kernel.
-        shape::check_work(&[shape::count(&self.shape)?, self.depth, 64])?;
+        work::spend(&[shape::count(&self.shape)?, self.depth, 64])?;
         let (mut out, (depth_step, step)) = (allocate(self.shape.iter().product())?, self.b_steps());
         for (a, b) in self.matrices(&a.to_vec()?, &b.to_vec()?) {
             shape::for_each_index(&[self.rows, self.columns], |at| {

@@ -1,5 +1,6 @@
 use super::window::{Axis, Planes, split_shape};
 use crate::error::Result;
+use crate::exec::work;
 use crate::graph::{Pool, Window};
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Tensor};
@@ -35,7 +36,7 @@ pub fn pool(kind: Pool, input: Tensor, window: &Window) -> Result<Tensor> {
     if matches!(kind, Pool::Average { .. }) {
         axes.iter().try_for_each(|axis| shape::check_places(&[axis.output as usize]))?;
     }
-    shape::check_work(&[batch * channels, planes.gapped, planes.taps.len()])?;
+    work::spend(&[batch * channels, planes.gapped, planes.taps.len()])?;
     let mut out = allocate(shape::count(&shape)?)?;
     let mut padded =
         shape::filled(&[planes.length], if kind == Pool::Max { f32::NEG_INFINITY } else { 0.0 })?;

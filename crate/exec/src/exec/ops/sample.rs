@@ -4,6 +4,7 @@ use super::layout::fold_index;
 use super::resize::filter_weight;
 use super::window::split_shape;
 use crate::error::Result;
+use crate::exec::work;
 use crate::graph::{Edge, Filter, RoiAlign};
 use crate::tensor::{Tensor, shape};
 
@@ -149,7 +150,7 @@ pub fn visit_boxes(
         let columns = bin_taps(options, (corners[0], corners[2]), options.width, width)?;
         let taps = [&rows, &columns].map(|bins| bins.iter().map(|bin| bin.len().max(1)).sum());
         shape::check_places(&taps)?;
-        shape::check_work(&[taps[0], taps[1], channels, images.len(), 64])?;
+        work::spend(&[taps[0], taps[1], channels, images.len(), 64])?;
         let bins: Vec<Taps> =
             rows.iter().flat_map(|row| columns.iter().map(|column| crossed(row, column, width))).collect();
         for channel in 0..channels {

@@ -4,6 +4,7 @@ use super::conv::bias_values;
 use super::matmul::matmul;
 use super::window::{Axis, split_shape};
 use crate::error::Result;
+use crate::exec::work;
 use crate::graph::{Padding, Window};
 use crate::tensor::Tensor;
 use crate::tensor::shape::{self, allocate};
@@ -91,7 +92,8 @@ pub fn conv_transpose(
     let (bias, mut out) = (bias_values(bias, shape[1])?, shape::filled(&shape, 0f32)?);
 
     let (taps, positions) = (shape::count(kernel)?, shape::count(spatial)?);
-    shape::check_work(&[batch, channels, outputs, taps, positions])?;
+    // A product that lands takes about as long as so many that are only summed.
+    work::spend(&[batch, shape[1], taps, positions, 16])?;
     let (landings, step) = (landings(&axes, kernel, spatial, &sizes)?, axes[axes.len() - 1].stride as usize);
     // With one input to each group there is nothing to sum, and the products are made as they land.
     let (sources, factors) = if channels == groups {
