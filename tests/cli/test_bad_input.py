@@ -165,6 +165,28 @@ def test_loops_inside_loops_share_the_limit():
     assert "limit of 100000 iterations" in refusal("run", saved(onnx.parser.parse_model(text), "model"), "--out", "out")
 
 
+def looped(step, condition="Identity(c)"):
+    text = f"""<ir_version: 10, opset_import: ["" : 21]> g (float[2048, 1024] x) => (float[2048, 1024] y)
+        <int64 n = {{90000}}, int64 few = {{20}}> {{
+        y = Loop(n, , x) <body = body (int64 i, bool c, float[2048, 1024] a) => (bool d, float[2048, 1024] b) {{
+            d = {condition}
+            b = {step} }}> }}"""
+    return saved(onnx.parser.parse_model(text), "model")
+
+
+@pytest.mark.parametrize("step", ["Neg(a)", "Max(a, a, a)"])
+def test_a_loop_that_would_take_hours_is_refused_early(step):
+    # 90,000 × 2^21 values × 64 is past 2^42.
+    assert "past the limit of 4398046511104" in refusal("run", looped(step), "--out", "out")
+
+
+def test_a_long_loop_that_breaks_early_runs():
+    ones = np.ones((1, 2048, 1024), np.float32)
+    quantscope("run", looped("Neg(a)", "Less(i, few)"), "--data", saved({"x": ones}, "data"), "--out", "out")
+    # It runs 21 times.
+    assert (np.load("out/0.npz")["y"] == -1).all()
+
+
 VAST = {
     "a window": lambda net, big: net.MaxPool(big(1, 1, 1, 1), kernel_shape=[20000, 20000], pads=[10000] * 4),
     "its rows": lambda net, big: net.MaxPool(big(1, 1, 1, 1), kernel_shape=[1, 1], pads=[1 << 27, 0, 0, 0]),
@@ -228,3 +250,13 @@ def test_memory_may_run_out_at_any_point():
         assert done.returncode == 0 or b"no memory left" in done.stderr, (mebibytes, done.stderr)
         statuses.add(done.returncode)
     assert statuses == {0, 2}
+
+
+def test_running_out_of_memory_leaves_no_temporary_file():
+    # The window's 16 million places are not a tensor, so the command ends without unwinding.
+    net = Net(x=[1, 1, 1, 1])
+    net.MaxPool("x", kernel_shape=[4000, 4000], pads=[2000] * 4)
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (128 << 20,) * 2)
+    command = [COMMAND, "run", saved(net.model(), "model"), "--out", "out", "--threads", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    assert (done.returncode, "Use fewer --threads" in done.stderr, os.listdir("out")) == (2, True, [])

@@ -15,6 +15,8 @@ fn on_failure() {
         return;
     }
     let mut stderr = std::io::stderr().lock();
+    // With that lock held, no other thread that runs out ends the process meanwhile.
+    files::remove_temporaries();
     _ = write!(stderr, "error: ");
     files::with_first_opened(|path| _ = write!(stderr, "{}: ", path.display()));
     _ = writeln!(

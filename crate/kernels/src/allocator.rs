@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-/// `on_failure` must neither allocate nor panic.
+/// `on_failure` must not panic. If it allocates, it may be called again.
 pub struct Watched<A> {
     pub allocator: A,
     pub on_failure: fn(),

@@ -1,7 +1,9 @@
 //! The disk, as the core sees it.
 
+mod temporary;
 mod writing;
 
+pub use temporary::remove_temporaries;
 pub use writing::*;
 
 use anyhow::{Context, Result, bail, ensure};

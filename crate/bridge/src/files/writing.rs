@@ -1,5 +1,6 @@
 //! Results, which appear whole or not at all, and scratch space, which is always removed.
 
+use super::temporary::Listed;
 use super::{OPENED, folder_of};
 use crate::stop::{self, Hold};
 use anyhow::{Context, Result, ensure};
@@ -21,6 +22,7 @@ fn unwritable(path: &Path) -> String {
 pub struct Pending {
     path: PathBuf,
     pub file: NamedTempFile,
+    _listed: Listed,
     _hold: Hold,
 }
 
@@ -33,7 +35,7 @@ impl Pending {
         let file = file.with_context(|| unwritable(path))?;
         // A private file stays private when it is replaced. Some file systems have no permissions to set.
         _ = path.metadata().and_then(|old| file.as_file().set_permissions(old.permissions()));
-        Ok(Pending { path: path.into(), file, _hold: hold })
+        Ok(Pending { path: path.into(), _listed: Listed::new(file.path()), file, _hold: hold })
     }
 
     fn holding(path: &Path, content: &[u8]) -> Result<Pending> {
@@ -50,7 +52,7 @@ impl Pending {
 
 /// Devices and pipes, such as `/dev/stdout`, are written to and not replaced.
 fn is_stream(path: &Path) -> bool {
-    path.starts_with("/dev")
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
         || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
@@ -126,6 +128,7 @@ pub fn create_folder(path: &Path) -> Result<()> {
 /// A folder that is removed when this is dropped.
 pub struct Scratch {
     folder: TempDir,
+    _listed: Listed,
     _hold: Hold,
 }
 
@@ -141,7 +144,8 @@ impl Scratch {
     pub fn inside(parent: &Path) -> Result<Scratch> {
         let (hold, folder) =
             (Hold::new()?, tempfile::Builder::new().prefix(".quantscope").tempdir_in(parent));
-        Ok(Scratch { folder: folder.with_context(|| unwritable(parent))?, _hold: hold })
+        let folder = folder.with_context(|| unwritable(parent))?;
+        Ok(Scratch { _listed: Listed::new(folder.path()), folder, _hold: hold })
     }
 
     pub fn path(&self) -> &Path {
