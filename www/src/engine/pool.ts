@@ -10,6 +10,8 @@ const MOST_WEIGHT_BYTES = 3 * GIB;
 /** What two models keep packed for their products. */
 const MOST_PACKED_BYTES = GIB / 6;
 const MOST_WORKERS = 8;
+/** Painting more often would take a core from the workers. */
+const PROGRESS_EVERY_MS = 250;
 
 export type Command = "compare" | "diagnose" | "quantize" | "fix" | "run";
 
@@ -86,12 +88,16 @@ function shareRound(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[
   onProgress({ ...progress });
   return new Promise((resolve, reject) => {
     let next = 0;
+    let shownAt = 0;
     const work = async (worker?: Caller<Methods>): Promise<void> => {
       if (next < progress.samples) await worker?.call("begin", round);
       while (worker && next < progress.samples) {
         const index = next++;
         lead.call("add", index, await worker.call("measure", index)).catch(reject);
-        onProgress({ ...progress, done: ++progress.done });
+        progress.done++;
+        if (performance.now() - shownAt < PROGRESS_EVERY_MS) continue;
+        shownAt = performance.now();
+        onProgress({ ...progress });
       }
       if (progress.done === progress.samples) resolve();
     };
