@@ -250,6 +250,13 @@ def test_hundreds_of_siblings_are_told_apart(rename):
     assert len(found) == 602 and set(found.values()) == {np.inf}
 
 
+def test_hundreds_of_siblings_with_like_constants_are_told_apart():
+    net = Net(x=[1, 16])
+    net.Sum(*(net.Tanh(net.Mul("x", 1 + normal(16, seed=seed) / 10)) for seed in range(300)))
+    found = scores(compare(net.model(), anonymous(net.model()), {"x": normal(2, 16)}))
+    assert len(found) == 602 and set(found.values()) == {np.inf}
+
+
 def test_a_gap_in_every_block_is_jumped():
     def blocks(spelled_out):
         net, x = Net(x=[1, 16]), "x"

@@ -7,6 +7,8 @@ use crate::tensor::Tensor;
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 
+pub const ALIKE: f64 = 0.9;
+
 type Sketch = Option<Vec<Vec<i8>>>;
 
 pub struct Likeness<'a> {
@@ -27,11 +29,21 @@ fn sign_agreement(a: &[Vec<i8>], b: &[Vec<i8>]) -> f64 {
     f64::from(agreed) / f64::from(counted)
 }
 
+fn head(tensor: &Tensor) -> Option<Vec<f64>> {
+    const SAMPLED: usize = 1 << 12;
+    tensor.view(0, &[tensor.count().min(SAMPLED)], &[1]).ok()?.into_vec().ok()
+}
+
+fn is_rounding_of(rounded: &Tensor, exact: &Tensor) -> bool {
+    let step = rounded.grid().map_or(0.0, |grid| grid.scales.iter().copied().fold(0.0, f32::max));
+    let share = if rounded.dtype().is_narrow_float() { 1.0 / 256.0 } else { 0.0 };
+    let is_near = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= f64::from(step) + share * b.abs();
+    rounded.count() == exact.count()
+        && head(rounded).zip(head(exact)).is_some_and(|(a, b)| a.iter().zip(&b).all(is_near))
+}
+
 /// 1 for equal tensors, falling to 0 as they part.
 fn closeness(a: &Tensor, b: &Tensor) -> Option<f64> {
-    const SAMPLED: usize = 1 << 12;
-    let head =
-        |tensor: &Tensor| tensor.view(0, &[tensor.count().min(SAMPLED)], &[1]).ok()?.into_vec::<f64>().ok();
     let (a, b, exact) = (head(a).filter(|_| a.count() == b.count())?, head(b)?, !a.dtype().is_float());
     let distance: f64 = a.iter().zip(&b).map(|(a, b)| (a - b).powi(2)).sum();
     let size: f64 = a.iter().chain(&b).map(|value| value * value).sum();
@@ -67,6 +79,15 @@ impl<'a> Likeness<'a> {
         }
         let (a, b) = (float.constants(ops[0]), quantized.constants(ops[1]));
         a.iter().zip(&b).map(|((_, a), (_, b))| closeness(a, b).unwrap_or(0.0)).fold(1.0, f64::min)
+    }
+
+    /// Whether no other op's constants could fit better.
+    pub fn have_same_constants(&self, ops: [OpId; 2]) -> bool {
+        if self.sides[0].is_weighted(ops[0]) {
+            return self.of_constants(ops) >= ALIKE;
+        }
+        let [exact, rounded] = [0, 1].map(|side| self.sides[side].constants(ops[side]));
+        rounded.iter().zip(&exact).all(|((_, rounded), (_, exact))| is_rounding_of(rounded, exact))
     }
 
     fn names(&self, side: usize, op: OpId) -> impl Iterator<Item = &'a str> + use<'a> {

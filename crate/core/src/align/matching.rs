@@ -5,7 +5,7 @@
 
 use super::Sides;
 use super::gaps::Gaps;
-use super::likeness::Likeness;
+use super::likeness::{ALIKE, Likeness};
 use super::orient::{is_mixed, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
 use crate::graph::{Role, WeightLayout};
@@ -15,7 +15,6 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const MOST_SIBLINGS: usize = 256;
 /// The same, for those that are left when names and order have settled what they can.
 const MOST_UNSETTLED: usize = 2048;
-pub const ALIKE: f64 = 0.9;
 
 /// Marks the signals, of both models, that matched ops have made.
 pub type Label = usize;
@@ -176,7 +175,7 @@ impl<'a> Matcher<'a> {
             let fits = |&float: &OpId| {
                 self.found.partners[0][float].is_none()
                     && self.sides[0].node(float).attributes == self.sides[1].node(op).attributes
-                    && likeness.of_constants([float, op]) >= ALIKE
+                    && likeness.have_same_constants([float, op])
             };
             if let Some(float) = namesake.into_iter().chain(floats.get(place).copied()).find(fits) {
                 self.join([float, op], None);
@@ -218,6 +217,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn weighted_floats(&self) -> BTreeMap<Key<'a>, [Vec<OpId>; 2]> {
+        // The same type of map as for siblings, since each type adds to the page.
         let mut buckets = BTreeMap::<Key, [Vec<OpId>; 2]>::new();
         for op in (0..self.sides[0].ops.len()).filter(|&op| self.sides[0].is_weighted(op)) {
             self.key(0, op, Vec::new())

@@ -5,8 +5,8 @@
 
 use super::Sides;
 use super::folding::{Unit, folded_activations, starts_at_zero};
-use super::likeness::Likeness;
-use super::matching::{ALIKE, Matching, is_commutative};
+use super::likeness::{ALIKE, Likeness};
+use super::matching::{Matching, is_commutative};
 use super::orient::{is_mixed, long_axes, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
 use crate::graph::Role;
