@@ -31,7 +31,7 @@ def test_a_backend_fault_shows_at_its_layer_alone(dump, planted):
         *PAIR, "--dump", MISMATCH / dump, "--csv=r.csv", "--svg=r.svg", "--threshold=30", "--comparison=device_own"
     )
     assert faults(report) == [name for name, score in device(report).items() if score < 35] == planted
-    assert len(device(report)) == 10 and "10 tensor(s) were read as channels-last" in report["device"]["notes"][0]
+    assert len(device(report)) == 10 and "channels-last for 10 tensors" in report["device"]["notes"][0]
     with open("r.csv", newline="") as table:
         assert [
             row["tensor"] for row in csv.DictReader(table) if row["pass"] == "false" or row["backend_fault"] == "true"

@@ -130,7 +130,7 @@ def test_a_dump_needs_its_record_and_its_input():
     np.save("x.npy", np.random.default_rng(0).standard_normal((1, 6, 16), np.float32))
     assert "most likely ran another input" in refusal(*command)
     np.save("x.npy", np.zeros((2, 6, 16), np.float32))
-    assert "results for 1 sample(s), but there are 2" in refusal(*command)
+    assert "results for 1 sample, but there are 2" in refusal(*command)
 
 
 def refusal_of_weights(pickled):
@@ -164,11 +164,9 @@ def with_inferences(folder, count):
 
 
 def test_many_inferences():
-    assert "on 3 sample(s)" in quantscope(*with_inferences(CONV, 3)).stdout
+    assert "on 3 samples" in quantscope(*with_inferences(CONV, 3)).stdout
     # The record's one sample serves a single inference alone.
-    assert "the input for its 2 inference(s) is missing" in refusal(
-        *with_inferences(CASES / "encoder_portable_fp32", 2)
-    )
+    assert "the input for its 2 inferences is missing" in refusal(*with_inferences(CASES / "encoder_portable_fp32", 2))
 
 
 def test_bytes_where_the_graph_has_floats_are_not_read_as_codes():

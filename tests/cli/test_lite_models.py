@@ -229,7 +229,7 @@ def test_a_truncated_model_is_named(model):
 
 def test_mismatches_are_named():
     assert "Give two forms of the same model" in refusal("compare", pair(CNN)[0], pair("circle/tico_mlp_w4")[1])
-    assert "/value/0 has 2 input(s), but the model takes" in refusal(
+    assert "/value/0 has 2 inputs, but the model takes" in refusal(
         "compare", *pair(CNN), "--data", case("tflite/transformer_int8") / "inputs.h5"
     )
     net = Lite()

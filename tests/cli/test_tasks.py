@@ -87,7 +87,7 @@ def test_a_device_stands_beside_the_two_models(dump):
     message = refusal(
         "compare", "float.onnx", "quantized.onnx", "--data", saved({"x": LOGITS[:7]}, "few"), "--dump", dump
     )
-    assert "results for 40 sample(s), but there are 7" in message
+    assert "results for 40 samples, but there are 7" in message
 
 
 def test_selections_of_unlike_size_have_no_task():

@@ -9,3 +9,5 @@ export function brief(value: Real, digits = 4): string {
 }
 
 export const decibels = (value: Real): string => (typeof value === "number" ? `${value.toFixed(1)} dB` : value === "inf" ? "exact" : value);
+
+export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -6,6 +6,7 @@ use quantscope_core::compare::on_sample;
 use quantscope_core::exec::visit_real_values;
 use quantscope_core::graph::ValueId;
 use quantscope_core::report::text::printable;
+use quantscope_core::words::Count;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
@@ -51,8 +52,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         })
     })?;
     let summary = format!(
-        "Wrote {} sample(s) to {}. Data: {}",
-        dataset.count,
+        "Wrote {} to {}. Data: {}",
+        Count(dataset.count, "sample"),
         arguments.out.display(),
         dataset.reading
     );

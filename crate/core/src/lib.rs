@@ -31,5 +31,5 @@ mod simulate;
 mod unrounded;
 
 pub use error::{Error, ErrorKind, Result};
-pub use quantscope_exec::{error, exec, fixed, graph, limits, source, tensor};
+pub use quantscope_exec::{error, exec, fixed, graph, limits, source, tensor, words};
 pub use quantscope_kernels::instruction_set;

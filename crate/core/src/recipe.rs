@@ -34,7 +34,7 @@ choices! {
     pub enum Calibration {
         #[default]
         MinMax = "min-max",
-         MovingAverage = "moving-average",
+        MovingAverage = "moving-average",
         Percentile = "percentile",
         Mse = "mse",
     }

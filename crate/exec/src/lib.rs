@@ -12,3 +12,4 @@ pub mod source;
 pub mod tensor;
 pub mod exec;
 pub mod graph;
+pub mod words;

@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import { counted } from "../numbers";
 import type { Result } from "../status";
 import type { OutputLine } from "../viewer/desk";
 import { Chip } from "./Chip";
@@ -20,7 +21,7 @@ export function Outputs({ result, lines }: { result: Result; lines: OutputLine[]
       <TaskHeadline tables={task_tables} />
       <Downloads result={result} />
       {random_inputs && <strong class="warning">Random inputs: errors on real data will differ. Drop some inputs.</strong>}
-      <span class="muted data" title={data}>{samples} {samples === 1 ? "sample" : "samples"}; {data}</span>
+      <span class="muted data" title={data}>{counted(samples, "sample")}; {data}</span>
       {arithmetic && <p class="verdict muted">Arithmetic: {arithmetic}.</p>}
       {device_sentences.length > 0 && <p class={has_backend_fault ? "verdict bad" : "verdict"}>{device_sentences.join(" ")}</p>}
     </section>

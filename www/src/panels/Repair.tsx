@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import type { FixStep, Goal, Means, TaskMetric, Tool } from "../engine/builds";
 import { qualityOf } from "../files/made";
+import { counted } from "../numbers";
 import type { Result } from "../status";
 import { stepTable } from "../viewer/desk";
 import { Plot } from "./Plot";
@@ -100,8 +101,8 @@ export function Repair(props: Props): VNode {
       {(fix !== undefined || own.length > 0) && (
         <Plot series={[{ kind: "search", steps: fix?.steps ?? [] }, { kind: "own", steps: own }]} target={fix && Number(fix.target)} unit={fix?.metric ?? "SQNR, dB"} />
       )}
-      {own.length > 0 && <Scores {...stepTable(`Your changes, in orange, on the ${summary.samples} scored sample(s)`, JSON.stringify(own))} />}
-      {fix && <Scores {...stepTable(`The search, on its own ${fix.search_samples} sample(s)`, JSON.stringify(fix.steps))} />}
+      {own.length > 0 && <Scores {...stepTable(`Your changes, in orange, on the ${counted(summary.samples, "scored sample")}`, JSON.stringify(own))} />}
+      {fix && <Scores {...stepTable(`The search, on its own ${counted(fix.search_samples, "sample")}`, JSON.stringify(fix.steps))} />}
       {fix && fix.promoted.length > 0 && (
         <details>
           <summary>Promoted by the search ({fix.promoted.length})</summary>

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Calibration, DataOptions, Fusion, Placement, Recipe, Scheme } from "../engine/builds";
+import { counted } from "../numbers";
 import { Check, Choice, Count, Options, Text, type Values } from "./fields";
 
 export const SCHEMES: Record<Scheme, string> = {
@@ -65,7 +66,7 @@ export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
           <Check label="Headroom" name="headroom" value={recipe.headroom} />
           <Check label="Equalize channels" name="equalize" value={recipe.equalize} />
           <Check label="Correct biases" name="correct_bias" value={recipe.correct_bias} />
-          {Boolean(recipe.layers?.length) && <Check label={`Keep the choices for ${recipe.layers?.length} layer(s)`} name="layers" value={true} />}
+          {Boolean(recipe.layers?.length) && <Check label={`Keep the choices for ${counted(recipe.layers?.length ?? 0, "layer")}`} name="layers" value={true} />}
         </div>
       </details>
     </>

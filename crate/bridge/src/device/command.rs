@@ -7,6 +7,7 @@ use crate::stop;
 use anyhow::Result;
 use quantscope_core::device::{Program, Workload};
 use quantscope_core::report::text::printable;
+use quantscope_core::words::Count;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -74,7 +75,8 @@ fn run_model(arguments: &RunArguments) -> Result<()> {
     manifest.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     let (count, reading) = (workload.dataset.count, &workload.dataset.reading);
     say(&format!(
-        "Ran {count} sample(s) on {}, and wrote {}. Data: {reading}",
+        "Ran {} on {}, and wrote {}. Data: {reading}",
+        Count(count, "sample"),
         manifest.device,
         out.display()
     ));

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Bytes, Frame, Incoming};
+use quantscope_core::words::Count;
 use std::convert::Infallible;
 use std::io::Read;
 use std::path::Path;
@@ -160,8 +161,8 @@ pub async fn start(bridge: Arc<Bridge>, operation: Operation, mut body: Incoming
         },
         Err(_) => {
             let message = format!(
-                "The bridge is busy with {} job(s), which is its limit. Try again when one is done.",
-                job.bridge.arguments.max_jobs
+                "The bridge is busy with {}, which is its limit. Try again when one is done.",
+                Count(job.bridge.arguments.max_jobs as usize, "job")
             );
             Err(Refusal(StatusCode::TOO_MANY_REQUESTS, message))
         }

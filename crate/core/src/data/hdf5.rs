@@ -7,6 +7,7 @@ use super::raw::open_raw;
 use crate::error::Result;
 use crate::source::{File, Source};
 use crate::tensor::{ByteOrder, DType, Tensor, shape};
+use crate::words::Count;
 use std::io;
 use std::sync::Arc;
 
@@ -44,7 +45,8 @@ pub fn open(file: &File, inputs: &[Input], decoders: &dyn Decoders) -> Result<Ve
         let (count, names) = (arrays.len(), list_names(inputs));
         ensure!(
             count == inputs.len(),
-            "{path}: /value/{sample} has {count} input(s), but the model takes {names}"
+            "{path}: /value/{sample} has {}, but the model takes {names}",
+            Count(count, "input")
         );
         let array = |(index, ((code, sizes), input)): (usize, (&(String, Vec<i64>), &Input))| {
             let label = format!("{path}, array \"/value/{sample}/{index}\"");

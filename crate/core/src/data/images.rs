@@ -9,6 +9,7 @@ use super::{Item, Samples, describe_span};
 use crate::error::Result;
 use crate::source::{File, last_part};
 use crate::tensor::Tensor;
+use crate::words::Count;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -86,7 +87,7 @@ impl Samples for Images {
 
     fn reading(&self) -> String {
         let part = describe_span(&self.span, self.files.len(), "images")
-            .unwrap_or(format!("{} image(s)", self.files.len()));
+            .unwrap_or(Count(self.files.len(), "image").to_string());
         format!("{} from {part}: {}", self.input, self.preprocessing.describe())
     }
 

@@ -9,6 +9,7 @@ use crate::graph::Dim;
 use crate::limits::{MAX_IMAGE_PIXELS, MAX_TABLE_BYTES};
 use crate::source::File;
 use crate::tensor::{DType, Grid, Tensor, allocate};
+use crate::words::Count;
 
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
@@ -219,7 +220,8 @@ fn normalization(
         let values = stated.clone().unwrap_or(fallback);
         ensure!(
             [1, count].contains(&values.len()),
-            "Give one mean and deviation for all of its {count} channel(s), or one for each"
+            "It has {}. Give one mean and deviation for all, or one for each",
+            Count(count, "channel")
         );
         Ok(values.into_iter().cycle().take(count))
     };

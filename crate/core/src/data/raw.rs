@@ -7,6 +7,7 @@ use crate::graph::Dim;
 use crate::limits::MAX_LIST_BYTES;
 use crate::source::File;
 use crate::tensor::{ByteOrder, DType, shape};
+use crate::words::Count;
 use std::collections::HashMap;
 
 /// The model must settle the shape: at most one of its sizes can follow from the file's.
@@ -63,12 +64,13 @@ fn locate(list: &File, entry: &str, given: &[&File], find: Finder) -> Option<Fil
     let beside = |skipped: usize| {
         find(&format!("{}{}", &list.path[..list.path.len() - list.name().len()], parts[skipped..].join("/")))
     };
-    let namesakes: Vec<_> = given.iter().filter(|file| Some(&file.name()) == parts.last()).take(2).collect();
+    let only_namesake = || {
+        let mut namesakes = given.iter().filter(|file| Some(&file.name()) == parts.last());
+        namesakes.next().filter(|_| namesakes.next().is_none()).map(|&file| file.clone())
+    };
     let direct =
         (!path.starts_with('/') && !parts.is_empty()).then(|| beside(0)).flatten().or_else(|| find(&path));
-    direct
-        .or_else(|| (0..parts.len()).find_map(beside))
-        .or_else(|| (namesakes.len() == 1).then(|| (*namesakes[0]).clone()))
+    direct.or_else(|| (0..parts.len()).find_map(beside)).or_else(only_namesake)
 }
 
 /// One row of files per sample, in the inputs' order. Entries are `path` or `name:=path`.
@@ -97,8 +99,8 @@ pub fn read_list(list: &File, inputs: &[Input], given: &[&File], find: Finder) -
         let entries: Vec<&str> = if inputs.len() == 1 { vec![line] } else { words.collect() };
         ensure!(
             entries.len() == inputs.len(),
-            "{place}: it names {} file(s), but the model's inputs are {}",
-            entries.len(),
+            "{place}: it names {}, but the model's inputs are {}",
+            Count(entries.len(), "file"),
             list_names(inputs)
         );
         let mut row = vec![None; inputs.len()];

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::exec::run_graph;
 use crate::graph::{Dim, Graph};
 use crate::tensor::Tensor;
+use crate::words::Count;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cut {
@@ -125,8 +126,9 @@ impl Split {
                 });
                 ensure!(
                     own == rows,
-                    "{} has {own} sample(s), but {first} has {rows}. Give each input the same number.",
-                    array.label
+                    "{} has {}, but {first} has {rows}. Give each input the same number.",
+                    array.label,
+                    Count(own, "sample")
                 );
             }
             split.samples = rows;

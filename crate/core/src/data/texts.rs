@@ -11,6 +11,7 @@ use crate::graph::Dim;
 use crate::limits::MAX_TOKENS;
 use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
+use crate::words::Count;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -161,7 +162,7 @@ impl Samples for Texts {
 
     fn reading(&self) -> String {
         let part =
-            describe_span(&self.span, self.total(), "rows").unwrap_or(format!("{} row(s)", self.total()));
+            describe_span(&self.span, self.total(), "rows").unwrap_or(Count(self.total(), "row").to_string());
         let windows = if self.rows.len() > self.span.len() {
             format!(" in {} windows", self.rows.len())
         } else {

@@ -13,6 +13,7 @@ use crate::import::{Format, format_of};
 use crate::model::Model;
 use crate::source::File;
 use crate::tensor::Tensor;
+use crate::words::Count;
 
 /// The file that a device loads.
 pub struct Program {
@@ -67,8 +68,9 @@ impl Workload {
             program.signature.as_ref().map_or(feeds.sources.len(), |signature| signature.inputs.len());
         ensure!(
             taken == feeds.sources.len(),
-            "{} takes {taken} input(s), but {} takes {}. Give the two from the same export.",
+            "{} takes {}, but {} takes {}. Give the two from the same export.",
             program.file.path,
+            Count(taken, "input"),
             model.path,
             feeds.sources.len()
         );

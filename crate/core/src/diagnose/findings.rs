@@ -8,6 +8,8 @@ use crate::error::Result;
 use crate::graph::{Graph, Role};
 use crate::lab::{Pool, Subject};
 use crate::report::{Cause, Finding, Layer, Real, Report};
+use crate::simulate::{Edit, Twin};
+use std::cmp::Ordering;
 
 /// Harm under the first always matters. Under the others it must be that many times the harm of all sound quantizers.
 const THRESHOLDS_DB: [(f64, f64); 3] = [(20.0, 0.0), (30.0, 0.25), (45.0, 10.0)];
@@ -94,9 +96,17 @@ fn group(graph: &Graph, mut suspects: Vec<Suspect>) -> Vec<Vec<Suspect>> {
     faults
 }
 
-/// Sites that it runs get their exact loss in `ranked`.
-pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> Result<Vec<Finding>> {
-    let (twin, graph) = (pool.lab.twin()?, &pool.lab.comparison()?.float().graph);
+/// From the mildest to the worst.
+fn by_loss(ranked: &[Ranked], a: &Suspect, b: &Suspect) -> Ordering {
+    ranked[a.site].worst().total_cmp(&ranked[b.site].worst())
+}
+
+fn worst_member(ranked: &[Ranked], fault: &[Suspect]) -> usize {
+    (0..fault.len()).rev().max_by(|&a, &b| by_loss(ranked, &fault[a], &fault[b])).unwrap_or(0)
+}
+
+/// The faults that may matter, with the worst first, and the loss of all sound sites.
+fn suspected_faults(graph: &Graph, twin: &Twin, ranked: &[Ranked]) -> (Vec<Vec<Suspect>>, f64) {
     let at_most = |own: &Ranked| match () {
         _ if own.is_exact => own.worst(),
         _ if own.collapses() => 1.0,
@@ -112,68 +122,96 @@ pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> 
     suspects.retain(|suspect| matters(at_most(&ranked[suspect.site]), sound));
     tiny_sort::stable::sort_by_key(&mut suspects, |suspect| graph.values[suspect.value].producer);
     let mut faults = group(graph, suspects);
-    let worst_of = |fault: &[Suspect]| {
-        (0..fault.len()).rev().max_by(|&a, &b| losses_order(ranked, &fault[a], &fault[b])).unwrap_or(0)
-    };
-    tiny_sort::stable::sort_by(&mut faults, |a, b| losses_order(ranked, &b[worst_of(b)], &a[worst_of(a)]));
+    tiny_sort::stable::sort_by(&mut faults, |a, b| {
+        by_loss(ranked, &b[worst_member(ranked, b)], &a[worst_member(ranked, a)])
+    });
+    (faults, sound)
+}
 
-    // The sources first, and then the worst of each fault, in case that its source is cleared.
+/// One member of a fault, and the places among the variants of the runs that it needs.
+struct Test {
+    fault: usize,
+    member: usize,
+    as_it_is: Option<usize>,
+    mended: Option<usize>,
+}
+
+/// The sources first, and then the worst of each fault, in case that its source is cleared.
+fn plan_tests(
+    graph: &Graph,
+    twin: &Twin,
+    ranked: &[Ranked],
+    faults: &[Vec<Suspect>],
+) -> (Vec<Test>, Vec<Vec<Edit>>) {
     let sources = (0..faults.len()).map(|fault| (fault, 0));
     let others =
-        (0..faults.len()).map(|fault| (fault, worst_of(&faults[fault]))).filter(|&(_, member)| member > 0);
-    let (mut tried, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
+        faults.iter().map(|fault| worst_member(ranked, fault)).enumerate().filter(|&(_, member)| member > 0);
+    let (mut tests, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
     for (fault, member) in sources.chain(others) {
-        let (suspect, first) = (&faults[fault][member], variants.len());
-        let (site, is_known) = (&twin.sites[suspect.site], ranked[suspect.site].is_exact);
-        let needed =
-            [(!is_known).then_some(&site.edits), Some(&suspect.mended).filter(|edits| !edits.is_empty())];
+        let suspect = &faults[fault][member];
+        let site = &twin.sites[suspect.site];
+        let needed = [
+            (!ranked[suspect.site].is_exact).then_some(&site.edits),
+            Some(&suspect.mended).filter(|edits| !edits.is_empty()),
+        ];
         if spent < BUDGET || needed == [None, None] {
-            variants.extend(needed.into_iter().flatten().cloned());
-            spent += trial_cost(graph, &twin.layers, site) * (variants.len() - first) as f64;
-            tried.push((fault, member, is_known, first));
+            let [as_it_is, mended] = needed.map(|edits| {
+                variants.push(edits?.clone());
+                spent += trial_cost(graph, &twin.layers, site);
+                Some(variants.len() - 1)
+            });
+            tests.push(Test { fault, member, as_it_is, mended });
         }
     }
+    (tests, variants)
+}
+
+fn describe(graph: &Graph, twin: &Twin, suspect: &Suspect, harm: String, worst: f64) -> Finding {
+    let layer = twin.layers.name_of(graph, suspect.value);
+    let is_last = graph.values[suspect.value]
+        .producer
+        .is_none_or(|node| twin.layers.list[twin.layers.of_node[node]].nodes.last() == Some(&node));
+    let source = if is_last { layer } else { graph.name(suspect.value) };
+    words::finding(
+        suspect.cause,
+        [source, layer],
+        format!("{} {harm}", suspect.evidence),
+        Real(decibels(worst)),
+    )
+}
+
+/// Sites that it runs get their exact loss in `ranked`.
+pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> Result<Vec<Finding>> {
+    let (twin, graph) = (pool.lab.twin()?, &pool.lab.comparison()?.float().graph);
+    let (faults, sound) = suspected_faults(graph, twin, ranked);
+    let (tests, variants) = plan_tests(graph, twin, ranked, &faults);
     let measured = pool.try_out("Testing causes", subject, variants).await?;
     let mut findings: Vec<Option<Finding>> = vec![None; faults.len()];
-    for (fault, member, was_known, first) in tried {
+    for Test { fault, member, as_it_is, mended } in tests {
         let suspect = &faults[fault][member];
-        if !was_known {
-            (ranked[suspect.site].loss, ranked[suspect.site].is_exact) = (Some(measured[first].loss), true);
+        if let Some(variant) = as_it_is {
+            (ranked[suspect.site].loss, ranked[suspect.site].is_exact) = (Some(measured[variant].loss), true);
         }
         let now = ranked[suspect.site].worst();
-        let mended = (!suspect.mended.is_empty())
-            .then(|| decibels(measured[first + usize::from(!was_known)].loss.worst));
-        if findings[fault].is_none()
-            && matters(now, sound)
-            && mended.is_none_or(|mended| mended >= decibels(now) + LEAST_GAIN_DB)
-        {
-            let later =
-                faults[fault][member + 1..].iter().filter(|later| matters(ranked[later.site].worst(), sound));
+        let mended = mended.map(|variant| decibels(measured[variant].loss.worst));
+        let is_proven =
+            matters(now, sound) && mended.is_none_or(|mended| mended >= decibels(now) + LEAST_GAIN_DB);
+        if is_proven && findings[fault].is_none() {
+            let later = faults[fault][member + 1..]
+                .iter()
+                .map(|later| later.site)
+                .filter(|&site| matters(ranked[site].worst(), sound));
             let worst = later
                 .clone()
-                .map(|later| &ranked[later.site])
-                .filter(|later| later.is_exact)
-                .map(Ranked::worst)
+                .filter(|&site| ranked[site].is_exact)
+                .map(|site| ranked[site].worst())
                 .fold(now, f64::max);
-            let layer = twin.layers.name_of(graph, suspect.value);
-            let is_last = graph.values[suspect.value]
-                .producer
-                .is_none_or(|node| twin.layers.list[twin.layers.of_node[node]].nodes.last() == Some(&node));
-            let evidence = format!("{} {}", suspect.evidence, words::harm(decibels(now), mended));
+            let also = later.map(|site| twin.sites[site].tensor.clone()).collect();
             findings[fault] = Some(Finding {
-                also: later.map(|later| twin.sites[later.site].tensor.clone()).collect(),
-                ..words::finding(
-                    suspect.cause,
-                    [if is_last { layer } else { graph.name(suspect.value) }, layer],
-                    evidence,
-                    Real(decibels(worst)),
-                )
+                also,
+                ..describe(graph, twin, suspect, words::harm(decibels(now), mended), worst)
             });
         }
     }
     Ok(findings.into_iter().flatten().collect())
-}
-
-fn losses_order(ranked: &[Ranked], a: &Suspect, b: &Suspect) -> std::cmp::Ordering {
-    ranked[a.site].worst().total_cmp(&ranked[b.site].worst())
 }

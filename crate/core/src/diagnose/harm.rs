@@ -53,7 +53,6 @@ pub async fn rank(
     budget: f64,
 ) -> Result<Vec<Ranked>> {
     let sums = (SUMS / subject.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
-
     let estimates = pool.estimate(subject, sites, sums).await?.into_iter();
     let mut ranked = Vec::from_iter(estimates.map(|(loss, seen)| Ranked {
         loss: loss.filter(|_| seen.count > 0.0),

@@ -5,6 +5,7 @@ use crate::grids::Range;
 use crate::report::view::{in_decibels, short};
 use crate::report::{Cause, Finding, Layer, Real};
 use crate::simulate::{Overflow, Seen};
+use crate::words::Count;
 
 pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_db: Real) -> Finding {
     let (message, repair) = match cause {
@@ -72,7 +73,8 @@ fn span(range: Range) -> String {
 fn steps(range: Range, step: f32) -> String {
     match range.width() / step {
         ..1.0 => "less than one step".into(),
-        steps => format!("{steps:.0} step(s)"),
+        ..1.5 => "1 step".into(),
+        steps => format!("{steps:.0} steps"),
     }
 }
 
@@ -137,14 +139,16 @@ pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
     let most = channels.max_by(|a, b| gain(a).total_cmp(&gain(b))).unwrap_or_default();
     let [now, then] = most.map(|loss| in_decibels(decibels(loss)));
     format!(
-        "\"{name}\" has {scales} scale(s) for {} channel(s). One keeps {now}, and would keep {then} with a scale that fits it.",
-        losses[0].len()
+        "\"{name}\" has {} for {}. One keeps {now}, and would keep {then} with a scale that fits it.",
+        Count(scales, "scale"),
+        Count(losses[0].len(), "channel")
     )
 }
 
 pub fn overflow(Overflow { channels, bias, most }: &Overflow) -> String {
     format!(
-        "It happens in {channels} channel(s). One has a bias of {}, and its integers reach {}.",
+        "It happens in {}. One has a bias of {}, and its integers reach {}.",
+        Count(*channels, "channel"),
         short(*bias),
         short(*most)
     )

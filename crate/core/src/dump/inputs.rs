@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::source::File;
 use crate::tensor::{DType, Tensor};
+use crate::words::Count;
 
 pub struct Inputs {
     pub files: Vec<DataFile>,
@@ -58,10 +59,7 @@ impl Dump {
                 .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
             let sample = sample.ok_or_else(|| {
                 invalid!(
-                    "{}: the input for its {} inference(s) is missing, and a dump is never compared on random ones. Give what the device was fed.",
-                    self.path,
-                    self.inferences.len()
-                )
+                    "{}: the input for its {} is missing, and a dump is never compared on random ones. Give what the device was fed.", self.path, Count(self.inferences.len(), "inference"))
             })?;
             for (index, tensor) in sample.iter().enumerate() {
                 files.push(in_memory("the ETRecord's sample", 0, index, tensor)?);

@@ -1,12 +1,12 @@
 //! Chooses what a dump does not say: where its channels are, and whether its bytes are signed. Like
 //! tensors vote together, so that one wrongly permuted layer still shows as a fault.
 
-use super::taps::DeviceTap;
-use super::{Entry, Taps};
+use super::{DeviceTap, Entry};
 use crate::align::Skeleton;
 use crate::error::Result;
 use crate::graph::{Role, WeightLayout};
 use crate::tensor::{DType, Tensor};
+use crate::words::Count;
 use std::collections::BTreeMap;
 
 /// The shape as a channels-last device holds it.
@@ -40,6 +40,12 @@ fn spatial_signals(side: &Skeleton) -> Vec<bool> {
 fn closeness(simulated: &Tensor, dumped: &Tensor) -> Result<f64> {
     let sums = quantscope_kernels::moments(&simulated.to_vec()?, &dumped.to_vec()?);
     Ok((1.0 - sums.error_energy / (sums.reference_energy + sums.other_energy)).max(0.0))
+}
+
+fn is_at_an_end(side: &Skeleton, tap: &DeviceTap) -> bool {
+    side.signal_of[tap.root]
+        .map(|signal| &side.signals[signal])
+        .is_some_and(|signal| signal.is_output || signal.producer.is_none())
 }
 
 fn other_sign(dtype: DType) -> Option<DType> {
@@ -97,59 +103,57 @@ impl Ballot {
         Ok(())
     }
 
-    /// Returns, for each tap, how close it then is to the simulation.
-    pub fn count(&self, side: &Skeleton, taps: &mut Taps) -> Vec<f64> {
+    /// For each tap, whether it is read with the other sign. All that could be go together.
+    fn flips(&self) -> Vec<bool> {
         let best = |vote: &[f64; 2]| vote[0].max(vote[1]);
         let has_choice = |vote: &&[[f64; 2]; 2]| vote[1] != [0.0; 2];
-        let sign = usize::from(
-            self.votes.iter().filter(has_choice).map(|vote| best(&vote[1]) - best(&vote[0])).sum::<f64>()
-                > 0.0,
-        );
-        let signs: Vec<usize> =
-            self.votes.iter().map(|vote| if has_choice(&vote) { sign } else { 0 }).collect();
+        let margin: f64 =
+            self.votes.iter().filter(has_choice).map(|vote| best(&vote[1]) - best(&vote[0])).sum();
+        self.votes.iter().map(|vote| margin > 0.0 && has_choice(&vote)).collect()
+    }
 
+    /// For each tap, whether those of its rank and kind are closer channels-last.
+    fn group_verdicts(&self, side: &Skeleton, taps: &[DeviceTap], flips: &[bool]) -> Vec<bool> {
         let spatial = spatial_signals(side);
-        let group = |index: usize, tap: &DeviceTap| {
+        let group = |index: usize| {
+            let signal = side.signal_of[taps[index].root];
             (
                 self.shapes[index].len(),
-                side.signal_of[tap.root]
-                    .is_none_or(|signal| spatial[signal] || side.signals[signal].producer.is_none()),
+                signal.is_none_or(|signal| spatial[signal] || side.signals[signal].producer.is_none()),
             )
-        };
-        let is_at_an_end = |tap: &DeviceTap| {
-            side.signal_of[tap.root].is_some_and(|signal| {
-                side.signals[signal].is_output || side.signals[signal].producer.is_none()
-            })
         };
         let mut margins = BTreeMap::<_, f64>::new();
-        for (index, tap) in taps.taps.iter().enumerate().filter(|(index, _)| can_differ(&self.shapes[*index]))
-        {
-            let [first, last] = self.votes[index][signs[index]];
-            *margins.entry(group(index, tap)).or_default() += last - first;
+        for index in (0..taps.len()).filter(|&index| can_differ(&self.shapes[index])) {
+            let [first, last] = self.votes[index][usize::from(flips[index])];
+            *margins.entry(group(index)).or_default() += last - first;
         }
+        (0..taps.len()).map(|index| margins.get(&group(index)).is_some_and(|&margin| margin > 0.0)).collect()
+    }
+
+    /// Sets how each tap is read, and returns how close it then is to the simulation.
+    pub fn count(&self, side: &Skeleton, taps: &mut [DeviceTap], notes: &mut Vec<String>) -> Vec<f64> {
+        let flips = self.flips();
+        let by_group = self.group_verdicts(side, taps, &flips);
         let (mut turned, mut kept, mut closeness) = (0, 0, Vec::new());
-        for (index, tap) in taps.taps.iter_mut().enumerate() {
-            let vote = self.votes[index][signs[index]];
-            let by_group = margins.get(&group(index, tap)).is_some_and(|&margin| margin > 0.0);
+        for (index, tap) in taps.iter_mut().enumerate() {
+            let vote = self.votes[index][usize::from(flips[index])];
             // Runtimes often keep a model's inputs and outputs in its own layout.
-            tap.is_channels_last =
-                self.settled[index].unwrap_or(by_group && !(is_at_an_end(tap) && vote[0] > vote[1].max(0.9)));
-            tap.stored = other_sign(tap.stored).filter(|_| signs[index] == 1).unwrap_or(tap.stored);
-            (turned, kept) = (
-                turned + usize::from(tap.is_channels_last),
-                kept + usize::from(can_differ(&self.shapes[index]) && !tap.is_channels_last),
-            );
+            let is_exempt = is_at_an_end(side, tap) && vote[0] > vote[1].max(0.9);
+            tap.is_channels_last = self.settled[index].unwrap_or(by_group[index] && !is_exempt);
+            tap.stored = other_sign(tap.stored).filter(|_| flips[index]).unwrap_or(tap.stored);
+            turned += usize::from(tap.is_channels_last);
+            kept += usize::from(can_differ(&self.shapes[index]) && !tap.is_channels_last);
             closeness.push(vote[usize::from(tap.is_channels_last)]);
         }
-        taps.notes.extend((turned > 0 || self.settled.contains(&None)).then(|| {
-            format!(
-                "Layout: {turned} tensor(s) were read as channels-last, and {kept} in the model's own order."
-            )
-        }));
-        taps.notes.extend(
-            (sign == 1)
-                .then(|| "Its integers have the other sign than the model's, and were shifted.".into()),
-        );
+        if turned > 0 || self.settled.contains(&None) {
+            notes.push(format!(
+                "Layout: channels-last for {}, and the model's own order for {kept}.",
+                Count(turned, "tensor")
+            ));
+        }
+        if flips.contains(&true) {
+            notes.push("Its integers have the other sign than the model's, and were shifted.".into());
+        }
         closeness
     }
 }

@@ -7,12 +7,14 @@ mod inputs;
 mod layout;
 mod locate;
 mod manifest;
+mod tap;
 mod taps;
 
 pub use etdump::{Extent, scalar_type};
 pub use inputs::Inputs;
 pub use manifest::{Manifest, input_path};
-pub use taps::{DeviceTap, Taps};
+pub use tap::DeviceTap;
+pub use taps::Taps;
 
 use crate::error::Result;
 use crate::model::Model;

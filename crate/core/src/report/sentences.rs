@@ -5,6 +5,7 @@ use super::view::in_decibels;
 use super::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool};
 use crate::choice::Choice;
 use crate::recipe::{Placement, Scheme};
+use crate::words::Count;
 
 /// Two errors that point the same way are 3 dB worse than their sum of squares, and samples differ by about as much.
 const UNEXPLAINED_DB: f64 = 6.0;
@@ -13,10 +14,9 @@ pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that d
 
 impl Finding {
     pub fn sentences(&self) -> Vec<String> {
-        let also = self
-            .also
-            .first()
-            .map(|first| format!(" It also harms {} later tensor(s), first \"{first}\".", self.also.len()));
+        let also = self.also.first().map(|first| {
+            format!(" It also harms {}, first \"{first}\".", Count(self.also.len(), "later tensor"))
+        });
         vec![
             self.message.clone(),
             format!("Evidence: {}{}", self.evidence, also.unwrap_or_default()),
@@ -40,8 +40,8 @@ impl Fix {
         let verdict = if self.met { "is met" } else { "is NOT met" };
         let place = match self.held_out_samples {
             0 => "the one sample, which the search also used".into(),
-            count if self.first_miss.is_some() => format!("{count} sample(s) that were held out at first"),
-            count => format!("{count} sample(s) that the search did not see"),
+            count if self.first_miss.is_some() => format!("{} held out at first", Count(count, "sample")),
+            count => format!("{} that the search did not see", Count(count, "sample")),
         };
         let mut sentences = vec![format!(
             "The target of {target} {verdict}: from {} to {}, on {place}.",
@@ -58,7 +58,10 @@ impl Fix {
     }
 
     pub fn table(&self) -> TextTable {
-        FixStep::table(format!("Steps, on the search's {} sample(s)", self.search_samples), &self.steps)
+        FixStep::table(
+            format!("Steps, on the search's {}", Count(self.search_samples, "sample")),
+            &self.steps,
+        )
     }
 }
 
@@ -118,9 +121,9 @@ impl Quantization {
             };
             sentences.push(format!("Quantizers: on {place}{default}."));
             sentences.push(format!(
-                "Calibration: {} on {} sample(s); {scored}.",
+                "Calibration: {} on {}; {scored}.",
                 recipe.calibration.key(),
-                self.calibration_samples
+                Count(self.calibration_samples, "sample")
             ));
         }
         sentences.push(match self.prepared_sqnr_db.0 {
@@ -143,10 +146,12 @@ impl Report {
         let samples = summary.samples;
         let shares = match self.weights_unseen {
             true => format!(
-                "On {samples} sample(s), the activations' quantizers leave the output at {activations}."
+                "On {}, the activations' quantizers leave the output at {activations}.",
+                Count(samples, "sample")
             ),
             false => format!(
-                "On {samples} sample(s), the output with quantized weights alone is {weights}, and with activations alone {activations}."
+                "On {}, the output with quantized weights alone is {weights}, and with activations alone {activations}.",
+                Count(samples, "sample")
             ),
         };
         let spread = match summary.half_from_layers {
@@ -154,12 +159,12 @@ impl Report {
             layers if summary.spread => Some(format!(
                 "The loss is spread: it takes {layers} layers to make half of it, so no one repair gains much."
             )),
-            layers => Some(format!("Half of the loss or more comes from {layers} layer(s).")),
+            layers => Some(format!("Half of the loss or more comes from {}.", Count(layers, "layer"))),
         };
         let unranked = summary.unranked.first().map(|first| {
             format!(
-                "{} quantizer(s) are not ranked, such as that of \"{}\": {}.",
-                summary.unranked.len(),
+                "The ranking leaves out {}, such as that of \"{}\": {}.",
+                Count(summary.unranked.len(), "quantizer"),
                 first.tensor,
                 first.reason
             )
@@ -190,8 +195,8 @@ impl Report {
             .insert(0, format!("Device: {dump} has {dumped} of {} layers. {verdict}.", self.layers.len()));
         let passed_over = unread.first().map(|first| {
             format!(
-                "{} dumped tensor(s) were not used, such as \"{}\": {}.",
-                unread.len(),
+                "{} went unused, such as \"{}\": {}.",
+                Count(unread.len(), "dumped tensor"),
                 first.tensor,
                 first.reason
             )

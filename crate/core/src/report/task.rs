@@ -2,6 +2,7 @@
 
 use super::Real;
 use crate::data::TaskKind;
+use crate::words::Count;
 use serde::{Deserialize, Serialize};
 
 choices! {
@@ -153,9 +154,9 @@ impl Task {
         [
             table(
                 format!(
-                    "{name}, by {} on {} item(s). {}",
+                    "{name}, by {} on {}. {}",
                     self.outputs.join(" and "),
-                    self.items,
+                    Count(self.items, "item"),
                     self.labels
                 )
                 .trim()

@@ -6,6 +6,7 @@ use super::task::{Task, TextTable};
 use super::view::{Against, Metric, Scale, in_decibels};
 use super::{Change, Finding, Fix, Harm, Metrics, Output, Quantization, Report};
 use crate::choice::Choice;
+use crate::words::Count;
 
 /// Replaces control characters, with which a name in a file could drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -134,7 +135,7 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
     lines.extend(report.fix.iter().flat_map(fix_lines));
     lines.extend(report.quantization.iter().flat_map(quantization_lines));
     lines.extend([
-        format!("{} against {reference}, on {} sample(s)", report.quantized_model, report.samples),
+        format!("{} against {reference}, on {}", report.quantized_model, Count(report.samples, "sample")),
         format!("Data: {}", report.data),
     ]);
     lines.extend(report.arithmetic.iter().map(|note| format!("Arithmetic: {note}.")));
@@ -222,18 +223,24 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
     lines.push(String::new());
     if let Some(threshold) = scale.view.threshold {
         let failed = layers.iter().filter(|(reading, _)| reading.passes == Some(false)).count();
-        lines.push(format!("{failed} layer(s) fail the threshold of {threshold} on {}.", scale.title()));
+        lines.push(format!(
+            "{} failed the threshold of {threshold} on {}.",
+            Count(failed, "layer"),
+            scale.title()
+        ));
     }
     let rescaled = report.layers.iter().filter(|layer| layer.rescaled).count();
-    lines.extend(
-        (rescaled > 0)
-            .then(|| format!("{rescaled} layer(s) had rescaled channels, which was undone before scoring.")),
-    );
+    lines.extend((rescaled > 0).then(|| {
+        format!("{} had rescaled channels, which was undone before scoring.", Count(rescaled, "layer"))
+    }));
     let fused = report.unmatched.iter().filter(|unmatched| unmatched.reason.starts_with("fused")).count();
     let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
     lines.push(match unpaired {
         0 => "Every tensor is paired.".into(),
-        _ => format!("{unpaired} tensor(s) are unpaired, {fused} of them fused into a layer; --json lists each with the reason."),
+        _ => format!(
+            "{} went unpaired, with {fused} fused into a layer; --json lists each with the reason.",
+            Count(unpaired, "tensor")
+        ),
     });
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

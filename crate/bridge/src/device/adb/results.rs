@@ -6,6 +6,7 @@ use crate::files;
 use anyhow::{Context, Result, ensure};
 use quantscope_core::data::npy_bytes;
 use quantscope_core::dump::Extent;
+use quantscope_core::words::Count;
 use std::ops::Range;
 use std::path::Path;
 
@@ -63,8 +64,9 @@ pub fn keep_etdump(run: &Run, pulled: &Path, samples: Range<usize>) -> Result<u6
     let Extent { inferences, bytes } = Extent::of(&files::peek(&events)?).context(ETDUMP)?;
     ensure!(
         inferences == samples.len(),
-        "it dumped {inferences} inference(s) for {} sample(s)",
-        samples.len()
+        "it dumped {} for {}",
+        Count(inferences, "inference"),
+        Count(samples.len(), "sample")
     );
     let size = buffer.metadata()?.len();
     ensure!(

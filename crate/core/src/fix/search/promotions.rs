@@ -7,6 +7,7 @@ use crate::fix::promote::{self, Levels, Move};
 use crate::fix::space::Design;
 use crate::lab::Subject;
 use crate::recipe::Recipe;
+use crate::words::Count;
 
 const ESTIMATE_SAMPLES: usize = 8;
 /// Inferences on each of those, for quantizers whose harm a slope cannot tell.
@@ -64,7 +65,7 @@ impl Search<'_> {
                 }
             }
             self.moves = moves;
-            best = self.record(&format!("Promoted {} layer(s)", best.recipe.layers.len()), best)?;
+            best = self.record(&format!("Promoted {}", Count(best.recipe.layers.len(), "layer")), best)?;
             if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
                 best = self.repair_freely(best).await?;
                 tried_freely_at = best.sqnr_db();

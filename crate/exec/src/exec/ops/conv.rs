@@ -8,6 +8,7 @@ use crate::exec::work;
 use crate::graph::Window;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Tensor};
+use crate::words::Count;
 use quantscope_kernels::{self as kernels, Right, Rows};
 
 /// The most products of two 8-bit codes whose sum an `f32` always holds exactly.
@@ -31,7 +32,8 @@ impl Convolution {
             (split_shape(input)?, split_shape(weight)?);
         ensure!(
             groups > 0 && inputs.checked_mul(groups) == Some(channels) && filters % groups == 0,
-            "input {input:?} does not fit weight {weight:?} in {groups} group(s)"
+            "input {input:?} does not fit weight {weight:?} in {}",
+            Count(groups, "group")
         );
         let axes = Axis::slide(window, spatial, kernel)?;
         let planes = Planes::new(&axes)?;

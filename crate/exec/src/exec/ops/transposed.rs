@@ -8,6 +8,7 @@ use crate::exec::work;
 use crate::graph::{Padding, Window};
 use crate::tensor::Tensor;
 use crate::tensor::shape::{self, allocate};
+use crate::words::Count;
 use quantscope_kernels::Span;
 
 pub fn axes(
@@ -82,9 +83,10 @@ pub fn conv_transpose(
         (split_shape(input.shape())?, split_shape(weight.shape())?);
     ensure!(
         groups > 0 && inputs == channels && channels % groups == 0,
-        "input {:?} does not fit weight {:?} in {groups} group(s)",
+        "input {:?} does not fit weight {:?} in {}",
         input.shape(),
-        weight.shape()
+        weight.shape(),
+        Count(groups, "group")
     );
     let axes = axes(window, spatial, kernel, output)?;
     let sizes = shape::sizes(&axes.iter().map(|axis| axis.output).collect::<Vec<_>>())?;

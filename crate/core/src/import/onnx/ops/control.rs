@@ -1,5 +1,6 @@
 use super::{Lowered, Op};
 use crate::graph::Primitive;
+use crate::words::Count;
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let outputs = op.output_count();
@@ -11,7 +12,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 [(&then, &then_captures), (&otherwise, &other_captures)].iter().all(|(branch, captures)| {
                     branch.outputs.len() == outputs && branch.inputs.len() == captures.len()
                 });
-            ensure!(fits, "each branch must have no input and {outputs} output(s)");
+            ensure!(fits, "each branch must have no input and {}", Count(outputs, "output"));
             let arguments = [vec![Some(op.input(0)?)], then_captures, other_captures].concat();
             (Primitive::If { then: then.into(), otherwise: otherwise.into() }, arguments)
         }

@@ -1,0 +1,76 @@
+//! The sites' losses, as the report lists them.
+
+use super::Ranked;
+use crate::compare::{decibels, describe_quantizer};
+use crate::graph::Graph;
+use crate::report::{Harm, QuantizerKind, Real, Unmatched};
+use crate::simulate::{Site, Twin};
+use std::collections::HashMap;
+
+pub struct Ranking<'a> {
+    /// The worst first.
+    pub harm: Vec<Harm>,
+    pub unranked: Vec<Unmatched>,
+    /// The summed loss of each layer's sites.
+    pub by_layer: HashMap<&'a str, f64>,
+}
+
+impl<'a> Ranking<'a> {
+    pub fn new(graph: &'a Graph, twin: &'a Twin, ranked: &[Ranked]) -> Ranking<'a> {
+        let mut order: Vec<(&Site, &Ranked)> = twin.sites.iter().zip(ranked).collect();
+        tiny_sort::stable::sort_by_key(&mut order, |(site, _)| {
+            (graph.values[site.value].producer, site.kind == QuantizerKind::Activation)
+        });
+        let (mut harm, mut unranked, mut by_layer) =
+            (Vec::new(), twin.unplaced.clone(), HashMap::<&str, f64>::new());
+        for (quantizer, (site, ranked)) in order.into_iter().enumerate() {
+            let (tensor, layer) = (site.tensor.clone(), twin.layers.name_of(graph, site.value));
+            let Some(loss) = ranked.loss else {
+                unranked.push(Unmatched { tensor, reason: ranked.obstacle().into() });
+                continue;
+            };
+            *by_layer.entry(layer).or_default() += loss.worst;
+            harm.push(Harm {
+                tensor,
+                quantizer,
+                kind: site.kind,
+                layer: layer.into(),
+                stored_as: site.quantizer.as_ref().map(describe_quantizer),
+                sqnr_db: Real(decibels(loss.whole)),
+                worst_sqnr_db: Real(decibels(loss.worst)),
+                exact: ranked.is_exact,
+            });
+        }
+        tiny_sort::stable::sort_by(&mut harm, |a, b| a.sqnr_db.0.total_cmp(&b.sqnr_db.0));
+        Ranking { harm, unranked, by_layer }
+    }
+}
+
+/// The fewest of these losses that make half of their sum.
+pub fn layers_for_half(mut losses: Vec<f64>) -> usize {
+    tiny_sort::stable::sort_by(&mut losses, |a, b| b.total_cmp(a));
+    let (mut left, mut taken) = (losses.iter().sum::<f64>() / 2.0, 0);
+    while left > 0.0 && taken < losses.len() {
+        left -= losses[taken];
+        taken += 1;
+    }
+    taken.max(usize::from(losses.first().is_some_and(|&loss| loss > 0.0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::layers_for_half;
+
+    #[test]
+    fn half_of_the_loss_is_counted_from_the_worst() {
+        let cases = [
+            vec![],
+            vec![0.0, 0.0],
+            vec![1.0, 5.0, 1.0],
+            vec![1.0; 4],
+            vec![1.0; 5],
+            vec![f64::INFINITY, 1.0],
+        ];
+        assert_eq!(cases.map(layers_for_half), [0, 0, 1, 2, 3, 1]);
+    }
+}

@@ -1,0 +1,170 @@
+//! One dumped tensor: which value of the quantized model it is, and how to read it as real numbers.
+
+use super::layout::channels_last;
+use super::{Entry, Key};
+use crate::align::Skeleton;
+use crate::error::Result;
+use crate::exec::run_node;
+use crate::graph::{Graph, NodeId, ValueId};
+use crate::tensor::{DType, Granularity, Grid, Tensor};
+
+#[derive(Clone)]
+pub struct DeviceTap {
+    pub(super) key: Key,
+    /// Where its entry is in the first inference, and so most likely in the others.
+    pub(super) place: usize,
+    /// What the operator writes. The nodes of `path` make the dumped form of it, `value`.
+    pub root: ValueId,
+    pub root_type: DType,
+    pub(super) path: Vec<NodeId>,
+    pub value: ValueId,
+    /// Its place among the pairs. A constant has none.
+    pub pair: Option<usize>,
+    /// The size of a quantization step there.
+    pub step: Option<f32>,
+    pub(super) stored: DType,
+    /// If the dump holds codes.
+    pub(super) grid: Option<Grid>,
+    pub(super) is_channels_last: bool,
+}
+
+/// Why an entry cannot be read as the tensor that it names.
+pub(super) enum Misfit {
+    /// A known fault of QNN's dumps, which does not mean that the dump is of another model.
+    HalvesAsBytes,
+    Other(String),
+}
+
+pub(super) fn count_at(side: &Skeleton, value: ValueId) -> usize {
+    side.probe.facts[value].as_ref().map_or(0, |facts| facts.shape.iter().product())
+}
+
+/// The nodes that lead from a signal's first form to `value`, each with constants for its other inputs.
+fn path_to(side: &Skeleton, value: ValueId) -> (ValueId, Vec<NodeId>) {
+    let (mut root, mut path) = (value, Vec::new());
+    while let Some(id) = side.graph.values[root].producer {
+        let mut computed = side.graph.nodes[id].reads().filter(|&input| side.graph.constant(input).is_none());
+        match (computed.next(), computed.next()) {
+            (Some(input), None)
+                if side.signal_of[input].is_some() && side.signal_of[input] == side.signal_of[value] =>
+            {
+                root = input
+            }
+            _ => break,
+        }
+        path.push(id);
+    }
+    path.reverse();
+    (root, path)
+}
+
+/// The grid that a value's codes are on, or were on last. A constant that was only reshaped keeps its own.
+fn grid_of(side: &Skeleton, root: ValueId, path: &[NodeId]) -> Option<Grid> {
+    let forms = [root].into_iter().chain(path.iter().filter_map(|&id| side.graph.nodes[id].output()));
+    forms.filter_map(|form| side.grid(form)).next().or_else(|| side.graph.constant(root)?.grid().cloned())
+}
+
+/// The type of a tensor's bytes in the dump, or why they cannot be this tensor's.
+fn stored_type(entry: &Entry, count: usize, own: DType, grid: Option<&Grid>) -> Result<DType, String> {
+    let code = grid.map(|grid| grid.code);
+    let Some((dtype, shape)) = entry.stated() else {
+        let candidates = [
+            code,
+            Some(own).filter(|own| !own.is_float()),
+            Some(DType::F32),
+            Some(if own == DType::I64 { DType::I32 } else { DType::F16 }),
+        ];
+        let fitting = candidates
+            .into_iter()
+            .flatten()
+            .find(|dtype| dtype.bits() >= 8 && dtype.stored_bytes(count) == entry.bytes());
+        return fitting.ok_or_else(|| {
+            format!("it has {} bytes, which do not fit the model's {count} values", entry.bytes())
+        });
+    };
+    match code {
+        _ if shape.iter().product::<usize>() != count => {
+            Err(format!("its shape is {shape:?}, but the model has {count} values there"))
+        }
+        _ if dtype.is_float() || !own.is_float() && code.is_none() => Ok(dtype),
+        Some(code) if dtype.bits() == code.bits().max(8) || dtype.bits() > 16 => Ok(dtype),
+        Some(code) => Err(format!("it is {dtype}, but the model has {code} there")),
+        None => Err(format!("it is {dtype}, but the model has {own} there, with no scale to read it by")),
+    }
+}
+
+fn is_bytes(entry: &Entry, count: usize) -> bool {
+    entry.stated().is_some_and(|(dtype, _)| dtype == DType::U8) && entry.bytes() == count as u64
+}
+
+impl DeviceTap {
+    /// `named` is the value that the key stands for. The entry holds `stacked` inferences.
+    pub(super) fn new(
+        side: &Skeleton,
+        (place, (key, entry)): (usize, &(Key, Entry)),
+        named: ValueId,
+        pair: Option<usize>,
+        stacked: usize,
+    ) -> Result<DeviceTap, Misfit> {
+        let seen = side.signal_of[named].map_or(named, |signal| side.signals[signal].seen);
+        let value = if matches!(key, Key::Exact(_)) && named < seen { named } else { seen };
+        let type_at = |value: ValueId| side.probe.facts[value].as_ref().map(|facts| facts.dtype);
+        let (own, count) = (type_at(value).unwrap_or(DType::F32), count_at(side, value));
+        let (root, path) = path_to(side, value);
+        let grid = grid_of(side, root, &path);
+        let stored = stored_type(entry, count * stacked, own, grid.as_ref()).map_err(|reason| {
+            let is_float_layer = own.is_float() && grid.is_none() && matches!(key, Key::Layer(_));
+            if is_float_layer && is_bytes(entry, count) {
+                Misfit::HalvesAsBytes
+            } else {
+                Misfit::Other(reason)
+            }
+        })?;
+        let step =
+            grid.as_ref().filter(|grid| grid.granularity == Granularity::Tensor).map(|grid| grid.scales[0]);
+        let (key, root_type) = (key.clone(), type_at(root).unwrap_or(own));
+        Ok(DeviceTap {
+            key,
+            place,
+            root,
+            root_type,
+            path,
+            value,
+            pair,
+            step,
+            stored,
+            grid,
+            is_channels_last: false,
+        })
+    }
+
+    /// The dumped form, in real numbers, of what the operator wrote.
+    pub fn finish(&self, graph: &Graph, mut tensor: Tensor) -> Result<Tensor> {
+        for node in self.path.iter().map(|&id| &graph.nodes[id]) {
+            let inputs =
+                node.inputs.iter().map(|&input| Some(graph.constant(input?).unwrap_or(&tensor).clone()));
+            tensor = run_node(node, inputs.collect())?.swap_remove(0);
+        }
+        graph.decoded(self.value, tensor).real()
+    }
+
+    pub(super) fn decode(&self, entry: &Entry, part: (usize, usize), shape: &[usize]) -> Result<Tensor> {
+        let mut tensor = entry.read(self.stored, part)?;
+        ensure!(
+            tensor.count() == shape.iter().product::<usize>(),
+            "its tensor {} has {} values, but the model's has shape {shape:?}. Give the inputs that the device was fed, in the same order.",
+            entry.label,
+            tensor.count()
+        );
+        if self.is_channels_last {
+            let order: Vec<usize> = [0, shape.len() - 1].into_iter().chain(1..shape.len() - 1).collect();
+            tensor = tensor.reshape(&channels_last(shape))?.transpose(&order)?;
+        }
+        let (tensor, dtype) = (tensor.clone().reshape(shape)?, tensor.dtype());
+        let Some(mut grid) = self.grid.clone().filter(|_| !dtype.is_float()) else { return Ok(tensor) };
+        // QNN holds signed codes as unsigned ones, half the range up.
+        let shift = if dtype.bits() == grid.code.bits() { dtype.range().0 - grid.code.range().0 } else { 0 };
+        grid.zeros.iter_mut().for_each(|zero| *zero = zero.wrapping_add(shift as i32));
+        tensor.on_grid(grid, DType::F32).real()
+    }
+}
