@@ -76,13 +76,16 @@ def test_a_tokenizer_is_needed_and_checked():
     assert "tokenizer.json: it cannot be read as a Hugging Face tokenizer" in refusal(*command, *GIVEN)
 
 
-@pytest.mark.parametrize("length", [8, 9])
-def test_pairs_are_cut_and_padded_as_the_tokenizer_does(length, reference):
-    pairs = [("good " * first, "bad " * second) for first, second in [(1, 1), (9, 1), (2, 9), (7, 7), (9, 8)]]
+@pytest.mark.parametrize(("length", "side"), [(8, None), (9, None), (9, "left")])
+def test_pairs_are_cut_and_padded_as_the_tokenizer_does(length, side, reference):
+    sizes = [(1, 1), (9, 1), (2, 9), (7, 7), (9, 8)]
+    pairs = [("the " + "good " * (first - 1), "a " + "bad " * (second - 1)) for first, second in sizes]
+    reference.enable_truncation(length, direction=side or "right")
+    reference.enable_padding(pad_id=1, length=length, direction=side or "right")
+    if side:
+        reference.save("tokenizer.json")
     Path("a.csv").write_text("b,a\n" + "".join(f"{second},{first}\n" for first, second in pairs))
     samples = fed(sentiment(length, batch=2), "a.csv", "--text-column=a", "--text-column=b")
-    reference.enable_truncation(length)
-    reference.enable_padding(pad_id=1, length=length)
     expected = reference.encode_batch([*pairs, pairs[-1]])
     for name, field in [("input_ids", "ids"), ("attention_mask", "attention_mask"), ("token_type_ids", "type_ids")]:
         assert np.concatenate([sample[name] for sample in samples]).tolist() == [

@@ -149,8 +149,11 @@ impl Texts {
         let (record, window) = &self.rows[row];
         let Record { name, first, second, .. } = &self.records.records[*record];
         let tokens = self.tokenizer.encode(first, second.as_deref());
-        let kept = tokens
-            .and_then(|tokens| Ok(tokens.part(&window.clone().map_or_else(|| tokens.cut(self.limit), Ok)?)));
+        let kept = tokens.and_then(|tokens| {
+            Ok(tokens.part(
+                &window.clone().map_or_else(|| tokens.cut(self.limit, self.tokenizer.cuts_at_start), Ok)?,
+            ))
+        });
         kept.map_err(|error| error.within(format_args!("{}, {name}", self.file.path)))
     }
 }
@@ -180,16 +183,20 @@ impl Samples for Texts {
     fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
         let rows = self.rows_of(index).map(|row| self.tokens(row)).collect::<Result<Vec<_>>>()?;
         let length = if self.is_padded { self.limit } else { rows.iter().map(Vec::len).max().unwrap_or(0) };
+        // Answers are found by their places from a window's start.
+        let pads_at_start = self.tokenizer.pads_at_start && !self.are_questions();
         let tensor = |&(feed, dtype): &(Feed, DType)| {
             let mut values = shape::filled(&[self.batch, length], 0i64)?;
             // A last batch that is not full is filled with repeats.
             for (row, tokens) in values.chunks_mut(length.max(1)).zip(rows.iter().cycle()) {
-                for (place, value) in row.iter_mut().enumerate() {
-                    *value = match (feed, tokens.get(place)) {
+                let padding = if pads_at_start { length.saturating_sub(tokens.len()) } else { 0 };
+                for (column, value) in row.iter_mut().enumerate() {
+                    let place = column.checked_sub(padding);
+                    *value = match (feed, place.and_then(|place| tokens.get(place))) {
                         (Feed::Ids, token) => token.map_or(self.tokenizer.pad_id, |token| token.id).into(),
                         (Feed::Mask, token) => token.is_some().into(),
                         (Feed::TypeIds, token) => token.map_or(0, |token| token.type_id).into(),
-                        (Feed::Positions, _) => place as i64,
+                        (Feed::Positions, _) => place.unwrap_or(0) as i64,
                     };
                 }
             }

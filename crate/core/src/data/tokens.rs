@@ -27,11 +27,15 @@ struct Settings {
 #[derive(Deserialize)]
 struct Truncation {
     max_length: usize,
+    #[serde(default)]
+    direction: String,
 }
 
 #[derive(Deserialize)]
 struct Padding {
     pad_id: u32,
+    #[serde(default)]
+    direction: String,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +49,8 @@ pub struct Tokenizer {
     pub path: String,
     pub pad_id: u32,
     pub most_tokens: Option<usize>,
+    pub pads_at_start: bool,
+    pub cuts_at_start: bool,
 }
 
 impl Tokenizer {
@@ -60,6 +66,11 @@ impl Tokenizer {
         Ok(Tokenizer {
             encode: decoders.tokenizer(&json).map_err(unreadable)?,
             path: file.path.clone(),
+            pads_at_start: settings.padding.as_ref().is_some_and(|padding| padding.direction == "Left"),
+            cuts_at_start: settings
+                .truncation
+                .as_ref()
+                .is_some_and(|truncation| truncation.direction == "Left"),
             pad_id: settings
                 .padding
                 .map(|padding| padding.pad_id)
@@ -108,10 +119,13 @@ impl Tokens {
     }
 
     /// Cuts the longer text first.
-    pub fn cut(&self, limit: usize) -> Result<[Range<usize>; 2]> {
+    pub fn cut(&self, limit: usize, at_start: bool) -> Result<[Range<usize>; 2]> {
         let ([first, second], room) = self.room(limit)?;
         let shorter = first.min(second).min(room / 2);
-        Ok(if first > second { [0..room - shorter, 0..shorter] } else { [0..shorter, 0..room - shorter] })
+        let kept = if first > second { [room - shorter, shorter] } else { [shorter, room - shorter] };
+        let span =
+            |count: usize, kept: usize| if at_start { count.saturating_sub(kept)..count } else { 0..kept };
+        Ok([span(first, kept[0]), span(second, kept[1])])
     }
 
     /// The question with each window of its passage. A question is cut only if it leaves under a quarter of the room.
