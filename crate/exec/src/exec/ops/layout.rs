@@ -57,7 +57,7 @@ pub fn reshape(rule: Reshape, input: Tensor, argument: Option<Tensor>) -> Result
         Reshape::Unsqueeze => {
             let listed = listed()?;
             let (mut axes, mut sizes) = (shape::axes(&listed, rank + listed.len())?, own.to_vec());
-            axes.sort_unstable();
+            tiny_sort::stable::sort(&mut axes);
             axes.into_iter().for_each(|axis| sizes.insert(axis, 1));
             sizes
         }

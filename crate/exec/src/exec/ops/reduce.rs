@@ -48,7 +48,7 @@ pub fn reduce(
     } else {
         shape::axes(axes, input.rank())?
     };
-    axes.sort_unstable();
+    tiny_sort::stable::sort(&mut axes);
     let (rows, dtype) = (to_rows(input, &axes)?, input.dtype());
     let shape = reduced_shape(input.shape(), &axes, keep_axes);
     let divisor = |length: usize| if kind == Reduce::Mean { length as f64 } else { 1.0 };

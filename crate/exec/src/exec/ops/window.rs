@@ -85,7 +85,7 @@ impl Axis {
     /// The remainders, by the stride, of the positions that taps read.
     fn phases(&self) -> Vec<i64> {
         let mut phases: Vec<i64> = (0..self.kernel).map(|tap| tap * self.dilation % self.stride).collect();
-        phases.sort_unstable();
+        tiny_sort::stable::sort(&mut phases);
         phases.dedup();
         phases
     }
