@@ -58,7 +58,7 @@ fn convolution_equals_a_plain_loop() {
             [&[batch, groups * inputs], &sizes[..]].concat(),
             [&[groups * outputs, inputs], &kernel[..]].concat(),
         );
-        let (x, w, bias) = (
+        let (x, mut w, bias) = (
             numbers(random, &x_shape, is_coded),
             numbers(random, &w_shape, is_coded),
             numbers(random, &[groups * outputs], false),
@@ -93,11 +93,11 @@ fn convolution_equals_a_plain_loop() {
             padding: Padding::Explicit(pads),
             round_up: false,
         };
-        assert_eq!(
-            apply(Primitive::Conv { window, groups, accumulate: false }, &[&x, &w, &bias]),
-            expected,
-            "seed {seed}"
-        );
+        let convolution = Primitive::Conv { window, groups, accumulate: false };
+        w.allow_packing();
+        for _ in 0..if is_wide { 3 } else { 1 } {
+            assert_eq!(apply(convolution.clone(), &[&x, &w, &bias]), expected, "seed {seed}");
+        }
     });
 }
 

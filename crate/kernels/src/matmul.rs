@@ -181,6 +181,8 @@ unsafe fn tile<L: Lanes, const R: usize, const V: usize>(
     start: Option<[*const L::Scalar; R]>,
     out: [*mut L::Scalar; R],
 ) {
+    // x86 adds an index to an address for nothing, and wasm does not.
+    const IS_INDEXED: bool = cfg!(target_arch = "x86_64");
     // SAFETY: the caller passes `steps` values per left row, and two vectors per step and per output row.
     unsafe {
         let mut sums = [[L::splat(right); V]; R];
@@ -193,14 +195,14 @@ unsafe fn tile<L: Lanes, const R: usize, const V: usize>(
             }
         }
         // Unrolled, this needs more than 16 vector registers in V8, and runs a third slower.
-        for _ in 0..steps {
+        for step in 0..steps {
             let vectors = [L::load(right), L::load(right.add(L::WIDTH))];
             for i in 0..R {
-                let factor = L::splat(left[i]);
+                let factor = L::splat(left[i].add(if IS_INDEXED { step } else { 0 }));
                 for j in 0..V {
                     sums[i][j] = L::mul_add(factor, vectors[j], sums[i][j]);
                 }
-                left[i] = left[i].add(1);
+                left[i] = left[i].add(usize::from(!IS_INDEXED));
             }
             right = right.add(2 * L::WIDTH);
         }

@@ -76,7 +76,7 @@ pub fn fold_constants(graph: &mut Graph) {
     }
 }
 
-/// Lets products keep their weights packed, as far as the memory set aside for that goes.
+/// Lets products and convolutions keep their weights packed, as far as the memory set aside for that goes.
 pub fn allow_packing(graph: &mut Graph) {
     const MOST_VALUES: usize = 1 << 24;
     // Panels are padded to whole vectors, which a narrow matrix would mostly be.
@@ -87,11 +87,11 @@ pub fn allow_packing(graph: &mut Graph) {
         node.body
             .iter()
             .flat_map(|body| &body.steps)
-            .any(|step| matches!(step.primitive, Primitive::MatMul { .. }))
+            .any(|step| matches!(step.primitive, Primitive::MatMul { .. } | Primitive::Conv { .. }))
     };
     for value in nodes.iter().filter(is_product).flat_map(Node::reads) {
         if let Some(weight) = &mut values[value].constant
-            && matches!(*weight.shape(), [rows, columns] if rows.min(columns) >= LEAST_SIDE)
+            && matches!(*weight.shape(), [rows, columns] | [rows, columns, 3, 3] if rows.min(columns) >= LEAST_SIDE)
             && weight.packings().is_none()
             && weight.count() <= left
         {

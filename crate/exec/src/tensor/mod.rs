@@ -13,7 +13,7 @@ mod walk;
 pub use bytes::ByteOrder;
 pub use dtype::DType;
 pub use grid::{Granularity, Grid};
-pub use packing::{Packing, Packings};
+pub use packing::{Forms, Kept, Packings};
 pub use shape::allocate;
 pub use storage::{Array, Element, Storage, slice_of};
 pub use walk::Walk;
@@ -118,7 +118,7 @@ impl Tensor {
         self.grid.as_deref()
     }
 
-    /// Lets products keep a second copy of this matrix, which makes them faster.
+    /// Lets products and convolutions keep a second copy of this weight, which makes them faster.
     pub fn allow_packing(&mut self) {
         self.packings.get_or_insert_default();
     }

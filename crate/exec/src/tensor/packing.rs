@@ -1,34 +1,46 @@
-//! Copies of a weight matrix, laid out for the multiply kernels.
+//! Copies of a weight, laid out for the kernels.
 
-use super::shape::allocate;
 use crate::error::Result;
-use quantscope_kernels::{Operand, Packed, Rows};
+use quantscope_kernels::{Operand, Packed};
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Each is of the matrix as it is, and then transposed. Only those that are used take memory.
+/// Only those that are used take memory.
 #[derive(Default)]
 pub struct Packings {
-    pub floats: [Packing<f32>; 2],
-    pub codes: [Packing<i16>; 2],
+    pub floats: Forms<f32>,
+    pub codes: Forms<i16>,
 }
 
 #[derive(Default)]
-pub struct Packing<T: Operand> {
-    is_used: AtomicBool,
-    packed: OnceLock<Option<Packed<T>>>,
+pub struct Forms<T: Operand> {
+    /// Of a matrix as it is, and transposed.
+    pub panels: [Kept<Packed<T>>; 2],
+    /// Of a 3×3 convolution, after Winograd's transform.
+    pub filters: Kept<Vec<T>>,
 }
 
-impl<T: Operand> Packing<T> {
-    pub fn get(&self) -> Option<&Packed<T>> {
-        self.packed.get()?.as_ref()
+pub struct Kept<V> {
+    is_used: AtomicBool,
+    value: OnceLock<Option<V>>,
+}
+
+impl<V> Default for Kept<V> {
+    fn default() -> Self {
+        Kept { is_used: AtomicBool::new(false), value: OnceLock::new() }
+    }
+}
+
+impl<V> Kept<V> {
+    pub fn get(&self) -> Option<&V> {
+        self.value.get()?.as_ref()
     }
 
-    /// Packs on the second use, since many a model runs only once. With no memory for it, products go without.
-    pub fn note_use(&self, matrix: Rows<T>) -> Option<&Packed<T>> {
+    /// Makes it on the second use, since many a model runs only once. With no memory for it, all uses go without.
+    pub fn note_use(&self, make: &dyn Fn() -> Result<V>) -> Option<&V> {
         if self.is_used.swap(true, Ordering::Relaxed) {
-            self.packed.get_or_init(|| Result::ok(Packed::new(matrix, allocate)));
+            self.value.get_or_init(|| make().ok());
         }
         self.get()
     }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::exec::work;
 use crate::graph::Window;
 use crate::tensor::shape::{self, allocate};
-use crate::tensor::{DType, Element, Tensor};
+use crate::tensor::{DType, Element, Forms, Tensor};
 use crate::words::Count;
 use quantscope_kernels::{self as kernels, Right, Rows};
 
@@ -59,12 +59,17 @@ impl Convolution {
         self.inputs * self.planes.taps.len()
     }
 
-    fn by_matrices<T: Factor>(&self, input: &[T], weight: &[T], bias: &[T::Sum]) -> Result<Vec<T::Sum>> {
+    fn by_matrices<T: Factor>(
+        &self,
+        input: &[T],
+        (weight, forms): (&[T], Option<&Forms<T>>),
+        bias: &[T::Sum],
+    ) -> Result<Vec<T::Sum>> {
         let Convolution { ref planes, inputs, outputs, input_length, .. } = *self;
         let mut out = allocate(self.shape.iter().product())?;
         if let Some(winograd) = &self.winograd {
             // It takes more memory, and its differences turn an infinity into NaN.
-            let is_done = winograd.run(input, weight, bias, &mut out).is_ok();
+            let is_done = winograd.run(input, (weight, forms), bias, &mut out).is_ok();
             if is_done && out.iter().fold(true, |all, value| all & value.convert::<f32>().is_finite()) {
                 return Ok(out);
             }
@@ -126,13 +131,14 @@ impl Convolution {
     }
 
     fn integer_sums(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<i32>> {
+        let forms = weight.packings().map(|own| &own.codes);
         let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
         if self.is_depthwise() && self.depth() <= EXACT_FLOAT_DEPTH {
             let floats = |codes: Vec<i16>| codes.into_iter().map(f32::from).collect::<Vec<_>>();
             let sums = self.depthwise(&floats(input), &floats(weight), &vec![0.0; self.shape[1]])?;
             return Ok(sums.into_iter().map(|sum| sum as i32).collect());
         }
-        self.by_matrices(&input, &weight, &vec![0; self.shape[1]])
+        self.by_matrices(&input, (&weight, forms), &vec![0; self.shape[1]])
     }
 }
 
@@ -171,7 +177,11 @@ pub fn conv(
     let (input, weight) = (input.real()?, weight.real()?);
     let values = match conv.is_depthwise() {
         true => conv.depthwise(input.values()?, weight.values()?, &bias),
-        false => conv.by_matrices::<f32>(input.values()?, weight.values()?, &bias),
+        false => conv.by_matrices(
+            input.values()?,
+            (weight.values()?, weight.packings().map(|own| &own.floats)),
+            &bias,
+        ),
     };
     Tensor::new(input.dtype(), &conv.shape, values?)
 }

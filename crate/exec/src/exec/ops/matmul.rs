@@ -5,8 +5,8 @@ use super::winograd::Ring;
 use crate::error::Result;
 use crate::exec::work;
 use crate::tensor::shape::{self, allocate};
-use crate::tensor::{DType, Element, Granularity, Packing, Storage, Tensor};
-use quantscope_kernels::{self as kernels, Operand, Right, Rows};
+use crate::tensor::{DType, Element, Forms, Granularity, Kept, Storage, Tensor};
+use quantscope_kernels::{self as kernels, Operand, Packed, Right, Rows};
 use std::borrow::Cow;
 
 /// The most products of two 8-bit codes that always fit an `i32`.
@@ -109,14 +109,14 @@ impl Problem {
         &self,
         a: &[T],
         b: impl FnOnce() -> Result<Cow<'b, [T]>>,
-        packings: Option<&[Packing<T>; 2]>,
+        forms: Option<&Forms<T>>,
     ) -> Result<Vec<T::Sum>> {
         let Problem { rows, depth, columns, .. } = *self;
         let mut out = allocate(self.shape.iter().product())?;
         let no_bias = shape::filled(&[rows.max(columns)], T::Sum::default())?;
         let packing =
-            packings.filter(|_| self.pairs.len() == 1).map(|own| &own[usize::from(self.transpose_b)]);
-        if let Some(packed) = packing.and_then(Packing::get) {
+            forms.filter(|_| self.pairs.len() == 1).map(|own| &own.panels[usize::from(self.transpose_b)]);
+        if let Some(packed) = packing.and_then(Kept::get) {
             T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out);
             return Ok(out);
         }
@@ -125,7 +125,7 @@ impl Problem {
         starts.extend((0..depth).map(|k| k * depth_step));
         for (a, b) in self.matrices(a, &b) {
             let right = Rows { data: b, starts: &starts, step, columns };
-            match packing.and_then(|packing| packing.note_use(right)) {
+            match packing.and_then(|packing| packing.note_use(&|| Packed::new(right, allocate))) {
                 Some(packed) => T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out),
                 // Only the right side is packed, so the smaller one goes there.
                 None if self.transpose_b && rows < columns => {

@@ -4,8 +4,10 @@
 use super::matmul::Factor;
 use super::window::{Axis, Planes};
 use crate::error::Result;
+use crate::tensor::Forms;
 use crate::tensor::shape::{self, allocate};
 use quantscope_kernels::{Right, Rows};
+use std::borrow::Cow;
 
 /// With less, the transforms cost more than they save.
 const FEWEST_CHANNELS: usize = 48;
@@ -114,8 +116,8 @@ impl Winograd {
         Some(Winograd { planes, output: [down.output as usize, across.output as usize], inputs, outputs })
     }
 
-    /// Sixteen matrices, and their pitch.
-    fn filters<T: Factor>(&self, weight: &[T]) -> Result<(Vec<T>, usize)> {
+    /// Sixteen matrices.
+    fn filters<T: Factor>(&self, weight: &[T]) -> Result<Vec<T>> {
         // An odd number of lines keeps the sixteen out of each other's sets of the cache.
         let pitch = (self.inputs * self.outputs).next_multiple_of(TOGETHER) + 32;
         let mut filters = shape::filled(&[16, pitch], T::default())?;
@@ -132,19 +134,22 @@ impl Winograd {
                 (&mut filters[index * TOGETHER..], pitch),
             );
         }
-        Ok((filters, pitch))
+        Ok(filters)
     }
 
     /// Appends the results for each item of a batch.
     pub fn run<T: Factor>(
         &self,
         input: &[T],
-        weight: &[T],
+        (weight, forms): (&[T], Option<&Forms<T>>),
         bias: &[T::Sum],
         out: &mut Vec<T::Sum>,
     ) -> Result<()> {
         let Winograd { ref planes, inputs, outputs, output: [height, width] } = *self;
-        let ((filters, pitch), tiles) = (self.filters(weight)?, planes.gapped);
+        let kept = forms.and_then(|forms| forms.filters.note_use(&|| self.filters(weight)));
+        let filters =
+            kept.map_or_else(|| self.filters(weight).map(Cow::Owned), |kept| Ok(Cow::from(kept)))?;
+        let (pitch, tiles) = (filters.len() / 16, planes.gapped);
         let (mut padded, mut half) =
             (shape::filled(&[planes.length], T::default())?, shape::filled(&[4, tiles], T::default())?);
         let mut spread = shape::filled(&[inputs, 16, tiles], T::default())?;

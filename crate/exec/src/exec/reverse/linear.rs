@@ -84,7 +84,8 @@ pub fn conv<'a>(call: &Call<'a>, window: &Window, groups: usize) -> Result<Rule<
         let sizes = [groups, inputs, outputs, taps];
         let strides = [outputs * inputs * taps, taps, inputs * taps].map(|stride| stride as isize);
         let mirrored = weight.view(taps - 1, &sizes, &[strides[0], strides[1], strides[2], -1])?;
-        let mirrored = mirrored.reshape(&[&[groups * inputs, outputs], kernel].concat())?;
+        let mut mirrored = mirrored.reshape(&[&[groups * inputs, outputs], kernel].concat())?;
+        mirrored.allow_packing();
         let rest = |pad: fn(&Axis) -> i64| list(&axes, |axis| axis.reach() - 1 - pad(axis));
         let window = padded(window, rest(|axis| axis.before), rest(|axis| axis.after));
         return linear(move |gradient| {
