@@ -10,6 +10,14 @@ pub struct Span {
 
 /// Copies each span, reading every `step`th value of `source`.
 pub fn copy_spans<T: Copy>(source: &[T], step: usize, spans: &[Span], target: &mut [T]) {
+    crate::with_wide_vectors(
+        #[inline(always)]
+        || copy_each(source, step, spans, target),
+    );
+}
+
+#[inline(always)]
+fn copy_each<T: Copy>(source: &[T], step: usize, spans: &[Span], target: &mut [T]) {
     const CHUNK: usize = 4;
     for span in spans {
         let (from, to) = (&source[span.from..], &mut target[span.to..][..span.length]);

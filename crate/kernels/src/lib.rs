@@ -39,6 +39,21 @@ pub fn instruction_set() -> &'static str {
     lanes::baseline::NAME
 }
 
+/// Runs plain loops with wider vectors than every x86 processor has, if this one has them. `work` must be inlined.
+#[inline(always)]
+pub fn with_wide_vectors<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if lanes::avx2::available() {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the instructions were just detected.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
 #[cfg(test)]
 mod tests {
     /// Whole numbers from -255 to 255, so that sums are exact in any order.

@@ -3,6 +3,7 @@
 use super::shape::{self, allocate};
 use super::{DType, Element, Tensor};
 use crate::error::Result;
+use quantscope_kernels::with_wide_vectors;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -140,7 +141,7 @@ impl Grid {
             }
             _ => self.for_each_run(shape, |run, index| {
                 let (zero, scale) = (self.zeros[index], self.scales[index]);
-                out.extend(codes[run].iter().map(|&code| one(code, zero, scale)));
+                with_wide_vectors(|| out.extend(codes[run].iter().map(|&code| one(code, zero, scale))));
             }),
         }
         Ok(out)

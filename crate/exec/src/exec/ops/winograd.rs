@@ -6,7 +6,7 @@ use super::window::{Axis, Planes};
 use crate::error::Result;
 use crate::tensor::Forms;
 use crate::tensor::shape::{self, allocate};
-use quantscope_kernels::{Right, Rows};
+use quantscope_kernels::{Right, Rows, with_wide_vectors};
 use std::borrow::Cow;
 
 /// With less, the transforms cost more than they save.
@@ -61,18 +61,23 @@ fn sum<T: Ring>(
     start: &dyn Fn(usize) -> usize,
     (first, others): (usize, &[(usize, bool)]),
 ) {
-    let terms = source[start(first)..].iter().zip(&source[start(others[0].0)..]);
-    match others[0].1 {
-        true => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.minus(b)),
-        false => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.plus(b)),
-    }
-    for &(place, is_taken) in &others[1..] {
-        let terms = out.iter_mut().zip(&source[start(place)..]);
-        match is_taken {
-            true => terms.for_each(|(out, &term)| *out = out.minus(term)),
-            false => terms.for_each(|(out, &term)| *out = out.plus(term)),
-        }
-    }
+    with_wide_vectors(
+        #[inline(always)]
+        || {
+            let terms = source[start(first)..].iter().zip(&source[start(others[0].0)..]);
+            match others[0].1 {
+                true => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.minus(b)),
+                false => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.plus(b)),
+            }
+            for &(place, is_taken) in &others[1..] {
+                let terms = out.iter_mut().zip(&source[start(place)..]);
+                match is_taken {
+                    true => terms.for_each(|(out, &term)| *out = out.minus(term)),
+                    false => terms.for_each(|(out, &term)| *out = out.plus(term)),
+                }
+            }
+        },
+    )
 }
 
 /// Transforms many squares along both axes. Each place of them is a run: in `source` at its entry of `starts`, and
@@ -152,7 +157,7 @@ impl Winograd {
         let (pitch, tiles) = (filters.len() / 16, planes.gapped);
         let (mut padded, mut half) =
             (shape::filled(&[planes.length], T::default())?, shape::filled(&[4, tiles], T::default())?);
-        let mut spread = shape::filled(&[inputs, 16, tiles], T::default())?;
+        let mut spread = allocate(shape::count(&[inputs, 16, tiles])?)?;
         let (mut products, mut sums) =
             (allocate(shape::count(&[16, outputs, tiles])?)?, shape::filled(&[8, tiles], T::Sum::default())?);
         let (starts, no_bias) = (
@@ -164,9 +169,16 @@ impl Winograd {
             shape::filled(&[2, tiles], [T::Sum::default(); 2])?,
         );
         for item in input.chunks(inputs * planes.input_length) {
-            for (channel, spread) in item.chunks(planes.input_length).zip(spread.chunks_mut(16 * tiles)) {
+            for (index, channel) in item.chunks(planes.input_length).enumerate() {
+                // A channel at a time, so that what was zeroed is still in the cache.
+                spread.resize((index + 1) * 16 * tiles, T::default());
                 planes.fill(channel, &mut padded);
-                transform(TILES, (&padded, &planes.taps), &mut half, (spread, tiles));
+                transform(
+                    TILES,
+                    (&padded, &planes.taps),
+                    &mut half,
+                    (&mut spread[index * 16 * tiles..], tiles),
+                );
             }
             products.clear();
             for place in 0..16 {
