@@ -126,10 +126,95 @@ pub fn fix_lines(fix: &Fix) -> Vec<String> {
     [fix.sentences(), table(title, rows, 1), promoted, vec![String::new()]].concat()
 }
 
+fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
+    let metric = scale.view.metric;
+    let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
+    layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
+    let mut shown = report.comparisons();
+    shown.swap(0, 1);
+    let rows = layers.iter().take(top).map(|(reading, layer)| {
+        let verdict = reading.passes.map_or("", |passes| if passes { "pass" } else { "FAIL" });
+        let scores = shown.iter().map(|against| {
+            against.of(layer).map_or(String::new(), |metrics| {
+                if *against == Against::Harm {
+                    in_decibels(metrics.sqnr_db.0)
+                } else {
+                    metric.format(&metrics)
+                }
+            })
+        });
+        let steps = report
+            .device
+            .as_ref()
+            .map(|_| layer.device_steps.map_or(String::new(), |steps| format!("{:.2}", steps.0)));
+        let fault = if layer.backend_fault { "BACKEND FAULT" } else { "" };
+        let remarks = format!("{verdict} {} {fault}", remark(&layer.total)).trim().into();
+        [layer.tensor.clone(), layer.operators()]
+            .into_iter()
+            .chain(scores)
+            .chain(steps)
+            .chain([remarks])
+            .collect()
+    });
+    let columns = ["tensor", "op"]
+        .into_iter()
+        .chain(shown.iter().map(|against| against.key()))
+        .chain(report.device.as_ref().map(|_| "steps"));
+    let title = format!("Worst {} of {} layers, by {}", top.min(layers.len()), layers.len(), scale.title());
+    table(title, header(&Vec::from_iter(columns)).into_iter().chain(rows).collect(), 2)
+}
+
+fn weight_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
+    if report.weights.is_empty() {
+        return Vec::new();
+    }
+    let mut weights: Vec<_> =
+        report.weights.iter().map(|weight| (scale.read(&weight.total), weight)).collect();
+    weights.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
+    let rows = weights.iter().take(top).map(|(reading, weight)| {
+        let stored = weight
+            .quantizer
+            .as_ref()
+            .map_or("float".into(), |quantizer| format!("{} {}", quantizer.dtype, quantizer.granularity));
+        vec![weight.tensor.clone(), stored, reading.text.clone()]
+    });
+    let title = format!("Worst {} of {} weights", rows.len(), weights.len());
+    table(
+        title,
+        header(&["tensor", "stored as", scale.view.metric.label()]).into_iter().chain(rows).collect(),
+        2,
+    )
+}
+
+fn closing_lines(report: &Report, scale: &Scale) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    if let Some(threshold) = scale.view.threshold {
+        let failed =
+            report.layers.iter().filter(|layer| scale.read_layer(layer).passes == Some(false)).count();
+        lines.push(format!(
+            "{} failed the threshold of {threshold} on {}.",
+            Count(failed, "layer"),
+            scale.title()
+        ));
+    }
+    let rescaled = report.layers.iter().filter(|layer| layer.rescaled).count();
+    lines.extend((rescaled > 0).then(|| {
+        format!("{} had rescaled channels, which was undone before scoring.", Count(rescaled, "layer"))
+    }));
+    let fused = report.unmatched.iter().filter(|unmatched| unmatched.reason.starts_with("fused")).count();
+    let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
+    lines.push(match unpaired {
+        0 => "Every tensor is paired.".into(),
+        _ => format!(
+            "{} went unpaired, with {fused} fused into a layer; --json lists each with the reason.",
+            Count(unpaired, "tensor")
+        ),
+    });
+    lines
+}
+
 /// Shows the `top` worst layers and weights.
 pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
-    let metric = scale.view.metric;
-
     let reference = if report.weights_unseen { "itself, unrounded" } else { &report.float_model };
     let mut lines = report.findings.as_deref().map_or(Vec::new(), finding_lines);
     lines.extend(report.fix.iter().flat_map(fix_lines));
@@ -166,81 +251,8 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
 
     lines.extend(harm_lines(report, top));
 
-    let mut layers: Vec<_> = report.layers.iter().map(|layer| (scale.read_layer(layer), layer)).collect();
-    layers.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
-    let mut shown = report.comparisons();
-    shown.swap(0, 1);
-    let rows = layers.iter().take(top).map(|(reading, layer)| {
-        let verdict = reading.passes.map_or("", |passes| if passes { "pass" } else { "FAIL" });
-        let scores = shown.iter().map(|against| {
-            against.of(layer).map_or(String::new(), |metrics| {
-                if *against == Against::Harm {
-                    in_decibels(metrics.sqnr_db.0)
-                } else {
-                    metric.format(&metrics)
-                }
-            })
-        });
-        let steps = report
-            .device
-            .as_ref()
-            .map(|_| layer.device_steps.map_or(String::new(), |steps| format!("{:.2}", steps.0)));
-        let fault = if layer.backend_fault { "BACKEND FAULT" } else { "" };
-        let remarks = format!("{verdict} {} {fault}", remark(&layer.total)).trim().into();
-        [layer.tensor.clone(), layer.operators()]
-            .into_iter()
-            .chain(scores)
-            .chain(steps)
-            .chain([remarks])
-            .collect()
-    });
-    let columns = ["tensor", "op"]
-        .into_iter()
-        .chain(shown.iter().map(|against| against.key()))
-        .chain(report.device.as_ref().map(|_| "steps"));
-    let title = format!("Worst {} of {} layers, by {}", top.min(layers.len()), layers.len(), scale.title());
-    lines.extend(table(title, header(&Vec::from_iter(columns)).into_iter().chain(rows).collect(), 2));
-
-    let mut weights: Vec<_> =
-        report.weights.iter().map(|weight| (scale.read(&weight.total), weight)).collect();
-    weights.sort_by(|a, b| a.0.rank.total_cmp(&b.0.rank));
-    let rows = weights.iter().take(top.div_ceil(2)).map(|(reading, weight)| {
-        let stored = weight
-            .quantizer
-            .as_ref()
-            .map_or("float".into(), |quantizer| format!("{} {}", quantizer.dtype, quantizer.granularity));
-        vec![weight.tensor.clone(), stored, reading.text.clone()]
-    });
-    if !weights.is_empty() {
-        let title = format!("Worst {} of {} weights", rows.len(), weights.len());
-        lines.extend(table(
-            title,
-            header(&["tensor", "stored as", metric.label()]).into_iter().chain(rows).collect(),
-            2,
-        ));
-    }
-
-    lines.push(String::new());
-    if let Some(threshold) = scale.view.threshold {
-        let failed = layers.iter().filter(|(reading, _)| reading.passes == Some(false)).count();
-        lines.push(format!(
-            "{} failed the threshold of {threshold} on {}.",
-            Count(failed, "layer"),
-            scale.title()
-        ));
-    }
-    let rescaled = report.layers.iter().filter(|layer| layer.rescaled).count();
-    lines.extend((rescaled > 0).then(|| {
-        format!("{} had rescaled channels, which was undone before scoring.", Count(rescaled, "layer"))
-    }));
-    let fused = report.unmatched.iter().filter(|unmatched| unmatched.reason.starts_with("fused")).count();
-    let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
-    lines.push(match unpaired {
-        0 => "Every tensor is paired.".into(),
-        _ => format!(
-            "{} went unpaired, with {fused} fused into a layer; --json lists each with the reason.",
-            Count(unpaired, "tensor")
-        ),
-    });
+    lines.extend(layer_lines(report, scale, top));
+    lines.extend(weight_lines(report, scale, top.div_ceil(2)));
+    lines.extend(closing_lines(report, scale));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
