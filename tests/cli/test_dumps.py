@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from nets import cnn, normal
+from nets import Net, cnn, ints, normal
 from onnx import numpy_helper
 from tools import FAULTS, ROOT, compare, quantize, quantscope, reference, refusal, rows, sqnr
 
@@ -43,6 +43,22 @@ def test_one_wrongly_permuted_layer_is_a_fault():
     for path in Path("dump").glob("*/conv_4.raw"):
         np.fromfile(path, np.float32).reshape(8, 8, 8).transpose(2, 0, 1).tofile(path)
     assert faults(compare(*PAIR, "--dump=dump"))[0] == "conv_4"
+
+
+@pytest.mark.parametrize(("offset", "blamed"), [(0, []), (3, ["rows"])])
+def test_rounding_before_a_move_is_no_fault(offset, blamed):
+    def model(is_quantized):
+        net = Net(x=[1, 64])
+        moved = net.Transpose(net.Reshape(net.Neg("x"), ints(8, 8), out="rows"), perm=[1, 0])
+        grid = np.float32(0.125), np.int8(0)
+        net.Tanh(net.DequantizeLinear(net.QuantizeLinear(moved, *grid), *grid) if is_quantized else moved)
+        return net.model()
+
+    x = normal(1, 64)
+    Path("dump").mkdir()
+    np.savez("dump/Result_0.npz", rows=(np.round(-x * 8) + offset).reshape(8, 8) / 8)
+    report = compare(model(False), model(True), {"x": x}, "--dump=dump")
+    assert device(report)["rows"] < 40 and faults(report) == blamed
 
 
 def test_the_gate_judges_the_device_too():

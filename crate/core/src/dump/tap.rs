@@ -2,11 +2,12 @@
 
 use super::layout::channels_last;
 use super::{Entry, Key};
-use crate::align::Skeleton;
+use crate::align::{SignalId, Skeleton};
 use crate::error::Result;
 use crate::exec::run_node;
 use crate::graph::{Graph, NodeId, ValueId};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
+use std::iter::successors;
 
 #[derive(Clone)]
 pub struct DeviceTap {
@@ -20,7 +21,7 @@ pub struct DeviceTap {
     pub value: ValueId,
     /// Its place among the pairs. A constant has none.
     pub pair: Option<usize>,
-    /// The size of a quantization step there.
+    /// The size of a quantization step there, or where it is moved to.
     pub step: Option<f32>,
     pub(super) stored: DType,
     /// If the dump holds codes.
@@ -62,6 +63,19 @@ fn path_to(side: &Skeleton, value: ValueId) -> (ValueId, Vec<NodeId>) {
 fn grid_of(side: &Skeleton, root: ValueId, path: &[NodeId]) -> Option<Grid> {
     let forms = [root].into_iter().chain(path.iter().filter_map(|&id| side.graph.nodes[id].output()));
     forms.filter_map(|form| side.grid(form)).next().or_else(|| side.graph.constant(root)?.grid().cloned())
+}
+
+/// The grid that a float value is only moved on to. A runtime may round it before those moves, which changes no result.
+fn grid_ahead(side: &Skeleton, value: ValueId) -> Option<Grid> {
+    const MOST_MOVES: usize = 8;
+    let moved = |&signal: &SignalId| {
+        let op = side.sole_consumer(signal).filter(|&op| side.node(op).role.only_moves())?;
+        side.ops[op].outputs.first().copied()
+    };
+    successors(side.signal_of[value], moved).skip(1).take(MOST_MOVES).find_map(|signal| {
+        let (root, path) = path_to(side, side.signals[signal].seen);
+        grid_of(side, root, &path)
+    })
 }
 
 /// The type of a tensor's bytes in the dump, or why they cannot be this tensor's.
@@ -120,8 +134,8 @@ impl DeviceTap {
                 Misfit::Other(reason)
             }
         })?;
-        let step =
-            grid.as_ref().filter(|grid| grid.granularity == Granularity::Tensor).map(|grid| grid.scales[0]);
+        let step = grid.clone().or_else(|| grid_ahead(side, value));
+        let step = step.filter(|grid| grid.granularity == Granularity::Tensor).map(|grid| grid.scales[0]);
         let (key, root_type) = (key.clone(), type_at(root).unwrap_or(own));
         Ok(DeviceTap {
             key,
