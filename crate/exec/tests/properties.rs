@@ -33,6 +33,10 @@ fn numbers(random: &mut Rng, shape: &[usize], is_coded: bool) -> Tensor {
     if is_coded { plain.on_grid(grid, DType::F32) } else { plain }
 }
 
+fn padded_window(strides: Vec<usize>, dilations: Vec<usize>, pads: Vec<usize>) -> Window {
+    Window { kernel: Vec::new(), strides, dilations, padding: Padding::Explicit(pads), round_up: false }
+}
+
 fn offset(index: &[usize], shape: &[usize]) -> usize {
     index.iter().zip(strides(shape)).map(|(index, stride)| index * stride).sum()
 }
@@ -86,13 +90,7 @@ fn convolution_equals_a_plain_loop() {
                 expected.push(sum);
             },
         );
-        let window = Window {
-            kernel: Vec::new(),
-            strides: steps,
-            dilations,
-            padding: Padding::Explicit(pads),
-            round_up: false,
-        };
+        let window = padded_window(steps, dilations, pads);
         let convolution = Primitive::Conv { window, groups, accumulate: false };
         w.allow_packing();
         for _ in 0..if is_wide { 3 } else { 1 } {
@@ -134,13 +132,7 @@ fn transposed_convolution_equals_a_plain_loop() {
                 place.into_iter().for_each(|place| expected[place] += product);
             });
         });
-        let window = Window {
-            kernel: Vec::new(),
-            strides: steps,
-            dilations,
-            padding: Padding::Explicit(pads),
-            round_up: false,
-        };
+        let window = padded_window(steps, dilations, pads);
         let transposed =
             Primitive::ConvTranspose { window, groups, output_padding: extra, output_shape: Vec::new() };
         assert_eq!(apply(transposed, &[&x, &w]), expected, "seed {seed}");
@@ -153,13 +145,7 @@ fn an_infinity_in_a_large_convolution_stays_one_and_stays_in_its_window() {
     values[5 * 14 + 5] = f32::INFINITY;
     let x = Tensor::new(DType::F32, &[1, 48, 14, 14], values).unwrap();
     let w = Tensor::new(DType::F32, &[48, 48, 3, 3], vec![1f32; 48 * 48 * 9]).unwrap();
-    let window = Window {
-        kernel: Vec::new(),
-        strides: Vec::new(),
-        dilations: Vec::new(),
-        padding: Padding::Explicit(Vec::new()),
-        round_up: false,
-    };
+    let window = padded_window(Vec::new(), Vec::new(), Vec::new());
     let found = apply(Primitive::Conv { window, groups: 1, accumulate: false }, &[&x, &w]);
     let expected = (0..48 * 144).map(|at| {
         if [at % 12, at / 12 % 12].iter().all(|own| (3..6).contains(own)) { f64::INFINITY } else { 432.0 }

@@ -59,7 +59,10 @@ impl Dump {
                 .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
             let sample = sample.ok_or_else(|| {
                 invalid!(
-                    "{}: the input for its {} is missing, and a dump is never compared on random ones. Give what the device was fed.", self.path, Count(self.inferences.len(), "inference"))
+                    "{}: the input for its {} is missing, and a dump is never compared on random ones. Give what the device was fed.",
+                    self.path,
+                    Count(self.inferences.len(), "inference")
+                )
             })?;
             for (index, tensor) in sample.iter().enumerate() {
                 files.push(in_memory("the ETRecord's sample", 0, index, tensor)?);

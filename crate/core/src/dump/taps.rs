@@ -49,9 +49,10 @@ struct Sorted {
 
 impl Sorted {
     fn check_same_model(&self, path: &str) -> Result<()> {
-        let fit_too_few = self.by_root.len() < self.misfits.len().max(1);
+        if self.by_root.len() >= self.misfits.len().max(1) {
+            return Ok(());
+        }
         match self.misfits.first().or(self.unread.first()) {
-            _ if !fit_too_few => Ok(()),
             Some(Unmatched { tensor, reason }) => {
                 Err(invalid!("{path}: it seems to be from another model. For \"{tensor}\", {reason}."))
             }

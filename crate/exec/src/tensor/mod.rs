@@ -13,7 +13,7 @@ mod walk;
 pub use bytes::ByteOrder;
 pub use dtype::DType;
 pub use grid::{Granularity, Grid};
-pub use packing::{Forms, Kept, Packings};
+pub use packing::{Forms, Packings};
 pub use shape::allocate;
 pub use storage::{Array, Element, Storage, slice_of};
 pub use walk::Walk;

@@ -33,16 +33,10 @@ impl<V> Default for Kept<V> {
 }
 
 impl<V> Kept<V> {
-    pub fn get(&self) -> Option<&V> {
-        self.value.get()?.as_ref()
-    }
-
     /// Makes it on the second use, since many a model runs only once. With no memory for it, all uses go without.
     pub fn note_use(&self, make: &dyn Fn() -> Result<V>) -> Option<&V> {
-        if self.is_used.swap(true, Ordering::Relaxed) {
-            self.value.get_or_init(|| make().ok());
-        }
-        self.get()
+        let was_used = self.is_used.swap(true, Ordering::Relaxed);
+        was_used.then(|| self.value.get_or_init(|| make().ok()))?.as_ref()
     }
 }
 

@@ -5,7 +5,7 @@ use super::winograd::Ring;
 use crate::error::Result;
 use crate::exec::work;
 use crate::tensor::shape::{self, allocate};
-use crate::tensor::{DType, Element, Forms, Granularity, Kept, Storage, Tensor};
+use crate::tensor::{DType, Element, Forms, Granularity, Storage, Tensor};
 use quantscope_kernels::{self as kernels, Operand, Packed, Right, Rows};
 use std::borrow::Cow;
 
@@ -108,37 +108,31 @@ impl Problem {
     fn solve<'b, T: Factor + 'b>(
         &self,
         a: &[T],
-        b: impl FnOnce() -> Result<Cow<'b, [T]>>,
+        b: impl Fn() -> Result<Cow<'b, [T]>>,
         forms: Option<&Forms<T>>,
     ) -> Result<Vec<T::Sum>> {
         let Problem { rows, depth, columns, .. } = *self;
         let mut out = allocate(self.shape.iter().product())?;
         let no_bias = shape::filled(&[rows.max(columns)], T::Sum::default())?;
-        let packing =
+        let (depth_step, step) = self.b_steps();
+        let mut starts = allocate(depth)?;
+        starts.extend((0..depth).map(|k| k * depth_step));
+        let pack = || Packed::new(Rows { data: &b()?, starts: &starts, step, columns }, allocate);
+        let kept =
             forms.filter(|_| self.pairs.len() == 1).map(|own| &own.panels[usize::from(self.transpose_b)]);
-        if let Some(packed) = packing.and_then(Kept::get) {
+        if let Some(packed) = kept.and_then(|kept| kept.note_use(&pack)) {
             T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out);
             return Ok(out);
         }
-        let ((depth_step, step), b) = (self.b_steps(), b()?);
-        let mut starts = allocate(depth)?;
-        starts.extend((0..depth).map(|k| k * depth_step));
-        for (a, b) in self.matrices(a, &b) {
-            let right = Rows { data: b, starts: &starts, step, columns };
-            match packing.and_then(|packing| packing.note_use(&|| Packed::new(right, allocate))) {
-                Some(packed) => T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out),
+        for (a, b) in self.matrices(a, &b()?) {
+            let right = |data, columns| Right::Rows(Rows { data, starts: &starts, step, columns });
+            if self.transpose_b && rows < columns {
                 // Only the right side is packed, so the smaller one goes there.
-                None if self.transpose_b && rows < columns => {
-                    let mut flipped = allocate(rows * columns)?;
-                    T::multiply(
-                        b,
-                        &no_bias,
-                        Right::Rows(Rows { data: a, columns: rows, ..right }),
-                        &mut flipped,
-                    );
-                    (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
-                }
-                None => T::multiply(a, &no_bias[..rows], Right::Rows(right), &mut out),
+                let mut flipped = allocate(rows * columns)?;
+                T::multiply(b, &no_bias, right(a, rows), &mut flipped);
+                (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
+            } else {
+                T::multiply(a, &no_bias[..rows], right(b, columns), &mut out);
             }
         }
         Ok(out)

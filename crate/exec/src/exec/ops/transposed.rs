@@ -51,8 +51,7 @@ fn landings(
     let (strides, mut tap_index) = (shape::strides(output), 0);
     shape::for_each_index(kernel, |tap| {
         let origin = tap[last] as i64 * columns.dilation - columns.before;
-        let positions_below =
-            |at: i64| ((at - origin + columns.stride - 1) / columns.stride).clamp(0, columns.input);
+        let positions_below = |at: i64| columns.places_below(origin, columns.input, at);
         let (first, end, mut row_start) = (positions_below(0), positions_below(columns.output), 0);
         shape::for_each_index(&input[..last], |row| {
             let target = axes[..last].iter().enumerate().try_fold(0, |offset, (i, axis)| {

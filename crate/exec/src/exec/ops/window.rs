@@ -26,6 +26,11 @@ impl Axis {
         (self.kernel - 1) * self.dilation + 1
     }
 
+    /// How many of `count` places, a stride apart from `origin` on, lie below `end`.
+    pub fn places_below(&self, origin: i64, count: i64, end: i64) -> i64 {
+        ((end - origin + self.stride - 1) / self.stride).clamp(0, count)
+    }
+
     /// The window's own numbers; `output` and automatic padding are left to the caller.
     pub fn read(window: &Window, input: &[usize], kernel: &[usize]) -> Result<Vec<Axis>> {
         let rank = input.len();
@@ -151,9 +156,7 @@ impl Planes {
             let (mut first, mut source, mut counts) = (Vec::new(), Vec::new(), Vec::new());
             for (i, axis) in axes.iter().enumerate() {
                 let origin = phases[i][phase[i]] - axis.before;
-                let entries_below = |index: i64| {
-                    ((index - origin + axis.stride - 1) / axis.stride).clamp(0, extents[i] as i64)
-                };
+                let entries_below = |index: i64| axis.places_below(origin, extents[i] as i64, index);
                 first.push(entries_below(0) as usize);
                 source.push((origin + entries_below(0) * axis.stride).max(0) as usize);
                 counts.push((entries_below(axis.input) - entries_below(0)) as usize);
