@@ -5,7 +5,7 @@ use crate::{files, site};
 use anyhow::{Result, bail};
 use quantscope_core::report::scene::Outline;
 use quantscope_core::report::text::printable;
-use quantscope_core::report::view::{Against, Metric, Palette, Scale, View, short};
+use quantscope_core::report::view::{Against, Metric, Palette, Scale, View};
 use quantscope_core::report::{self, Report};
 use std::io::Write;
 use std::path::PathBuf;
@@ -109,33 +109,8 @@ impl ReportArguments {
             bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));
         }
         let Some(gate) = self.fail_under else { return Ok(ExitCode::SUCCESS) };
-        let missed = report.outputs_under(gate);
-        for output in &missed {
-            let part = if output.worst_tensor == output.tensor {
-                String::new()
-            } else {
-                format!(" in \"{}\"", output.worst_tensor)
-            };
-            let found = match output.worst_sqnr_db.0 {
-                sqnr if sqnr < gate && output.total.non_finite == 0 => {
-                    format!("has {} dB{part}", short(sqnr))
-                }
-                sqnr if sqnr >= gate && output.total.non_finite == 0 => {
-                    format!(
-                        "has {} dB on the device",
-                        short(output.device.as_ref().map_or(sqnr, |device| device.sqnr_db.0))
-                    )
-                }
-                _ => format!("is unscored or not finite{part}"),
-            };
-            eprintln!(
-                "{}",
-                printable(&format!(
-                    "gate missed: output \"{}\" {found}, and {gate} dB is required",
-                    output.tensor
-                ))
-            );
-        }
+        let missed = report.gate_misses(gate);
+        missed.iter().for_each(|miss| eprintln!("gate missed: {}", printable(miss)));
         Ok(ExitCode::from(u8::from(!missed.is_empty())))
     }
 }

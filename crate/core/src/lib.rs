@@ -22,6 +22,7 @@ pub mod import;
 mod inflate;
 pub mod intake;
 pub mod lab;
+mod masks;
 pub mod model;
 mod modules;
 pub mod quantize;

@@ -4,6 +4,7 @@
 mod allocator;
 mod copy;
 mod lanes;
+mod mask;
 mod math;
 mod matmul;
 mod moments;
@@ -15,6 +16,7 @@ mod taps;
 
 pub use allocator::Watched;
 pub use copy::{Span, copy_spans};
+pub use mask::Mask;
 pub use math::{erf, exp, gelu, log_softmax, mean_and_variance, round_to_grid, sigmoid, softmax, sum, tanh};
 pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};

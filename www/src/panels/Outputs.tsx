@@ -11,11 +11,11 @@ export function Outputs({ result, lines }: { result: Result; lines: OutputLine[]
   const { samples, data, random_inputs, arithmetic, device_sentences, has_backend_fault, task_tables } = result.summary;
   return (
     <section class="outputs" aria-label="Outputs" tabIndex={0}>
-      {lines.map(({ tensor, total, device, worst, has_stand_ins }) => (
+      {lines.map(({ tensor, total, device, worst, is_stand_in }) => (
         <span key={tensor} class="output">
           Output <code>{tensor}</code> <Chip {...total} />
           {device && <> on the device <Chip {...device} /></>}
-          {worst && <> {has_stand_ins ? "judged by" : "worst part"} <code>{worst[0]}</code> <Chip {...worst[1]} /></>}
+          {worst && <> {is_stand_in ? "judged by" : "worst part"} <code>{worst[0]}</code> <Chip {...worst[1]} /></>}
         </span>
       ))}
       <TaskHeadline tables={task_tables} />

@@ -18,7 +18,7 @@ mod weights;
 
 pub use constants::{Affine, Weight, at};
 pub use probe::{Facts, Probe};
-pub use skeleton::{Class, OpId, Quantizer, SignalId, Skeleton};
+pub use skeleton::{Class, OpId, Quantizer, Signal, SignalId, Skeleton};
 pub use unpaired::Unpaired;
 pub use weights::{Standing, WeightPair};
 

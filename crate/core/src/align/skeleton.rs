@@ -151,7 +151,7 @@ impl<'a> Skeleton<'a> {
         }
         // Selecting by a mask that comes from the inputs alone gives the same order in both models.
         let selects =
-            matches!(node.role, Role::Select { .. }) && ports.iter().any(|&port| self.follows_floats(port));
+            matches!(node.role, Role::Select) && ports.iter().any(|&port| self.follows_floats(port));
         let reordered = selects || ports.iter().any(|&port| self.signals[port].reordered);
         let outputs = outputs.into_iter().map(|value| self.add_signal(value, Some(op), reordered)).collect();
         self.ops.push(Op { node: id, ports, outputs });

@@ -65,7 +65,7 @@ pub fn of_float(
         .ops
         .iter()
         .enumerate()
-        .filter(|&(id, _)| !matches!(float.node(id).role, Role::Pool | Role::Select { .. }))
+        .filter(|&(id, _)| !matches!(float.node(id).role, Role::Pool | Role::Select))
     {
         let is_weight = |&value: &ValueId| {
             float.graph.constant(value).is_some_and(|tensor| tensor.dtype().is_float() && tensor.count() > 1)

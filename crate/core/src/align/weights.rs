@@ -212,7 +212,7 @@ impl WeightPairer<'_> {
                 })
         };
         let is_setting =
-            matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select { .. });
+            matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select);
         (!is_setting).then(|| references.zip(others).filter_map(pair).collect())
     }
 }

@@ -80,11 +80,12 @@ impl Device {
 }
 
 fn is_faulty(layer: &Layer, hidden: usize) -> bool {
-    let Some(own) = &layer.device_own else { return false };
+    let Some(own) = layer.device_own.as_ref().filter(|own| own.agreement.is_none()) else { return false };
+    let own = own.judged();
     let is_close =
         own.sqnr_db.0 >= LEAST_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MOST_STEPS);
-    let has_added_up = hidden > MOST_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.sqnr_db.0 - 6.0;
-    own.agreement.is_none() && own.non_finite_reference == 0 && !is_close && !has_added_up
+    let has_added_up = hidden > MOST_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - 6.0;
+    own.non_finite_reference == 0 && !is_close && !has_added_up
 }
 
 impl Comparison {
@@ -92,7 +93,7 @@ impl Comparison {
     fn reference_of(&self, tap: &DeviceTap) -> (ValueId, Scoring, Adjustment) {
         tap.pair
             .map(|pair| &self.plan.layers[pair])
-            .map_or((tap.root, Scoring::Numbers, Adjustment::default()), |layer| {
+            .map_or((tap.root, Scoring::NUMBERS, Adjustment::default()), |layer| {
                 (layer.values[0], layer.scoring, layer.adjustment.clone())
             })
     }
@@ -146,7 +147,7 @@ impl Comparison {
         let mut constants = Vec::new();
         for (index, (tap, [whole, own])) in device.taps.taps.iter().zip(sums.as_chunks().0).enumerate() {
             if let Some(tensor) = graph.constant(tap.root) {
-                let (node, exact) = (graph.producer(tap.root), Score::default().metrics(Scoring::Numbers));
+                let (node, exact) = (graph.producer(tap.root), Score::default().metrics(Scoring::NUMBERS));
                 let (name, op) = node.map(|node| (node.name.clone(), node.op.clone())).unwrap_or_default();
                 let described = Layer {
                     tensor: graph.name(tap.root).into(),
@@ -178,11 +179,8 @@ impl Comparison {
             let (whole, own) = (whole.score, own.score);
             (layer.device, layer.device_own) = (Some(whole.metrics(scoring)), Some(own.metrics(scoring)));
             layer.device_steps =
-                tap.step.map(|step| Real(own.metrics(scoring).mse.0.sqrt() / f64::from(step)));
+                tap.step.map(|step| Real(own.metrics(scoring).judged().mse.0.sqrt() / f64::from(step)));
             layer.backend_fault = is_faulty(layer, device.hidden[index]);
-            let outputs =
-                report.outputs.iter_mut().zip(&device.output_taps).filter(|(_, own)| **own == Some(index));
-            outputs.for_each(|(output, _)| output.device.clone_from(&layer.device));
         }
         constants.into_iter().rev().for_each(|(place, layer)| report.layers.insert(place, layer));
         let name = last_part(&device.taps.dump().path);

@@ -1,7 +1,7 @@
 //! Runs a sample again, up to one layer, and describes the two sides of one of its comparisons.
 
 use super::Comparison;
-use super::score::{Score, Scoring};
+use super::score::Score;
 use crate::data::npy_bytes;
 use crate::error::Result;
 use crate::graph::Channels;
@@ -168,9 +168,9 @@ impl Comparison {
         Ok(Inspection {
             sample: self.dataset.label(spot.sample),
             shape: shape.to_vec(),
-            metrics: Score::of(&reference, &other, tap.scoring)?.metrics(tap.scoring),
+            metrics: Score::of(&reference, &other, tap.scoring)?.metrics(tap.scoring).judged().clone(),
             range,
-            clipped: range.filter(|_| tap.scoring == Scoring::Numbers).map(clipped),
+            clipped: range.filter(|_| tap.scoring.is_numbers()).map(clipped),
             levels: values.levels(),
             histogram: values.histogram(range),
             scatter: values.scatter(),

@@ -1,8 +1,9 @@
 //! Scores one sample. Three inferences advance in step, a layer at a time: the float model, the
 //! quantized model, and the float model again, fed at every layer with the quantized model's value.
 
+use super::outputs::{Sampled, score_outputs};
 use super::plan::Tap;
-use super::score::{Score, Scoring};
+use super::score::Score;
 use super::{Comparison, SampleScores};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Run;
@@ -43,26 +44,30 @@ impl Comparison {
         let scored = self
             .score(inputs.clone(), watcher)
             .map_err(|error| on_sample(error, &self.dataset.label(sample)))?;
-        let Some((scores, judged)) = scored else { return Ok(SampleScores::default()) };
-        let on_device =
-            self.device.as_ref().map(|device| self.score_device(device, sample, inputs.clone(), watcher));
-        let Some((device, dumped)) = on_device.transpose()?.unwrap_or(Some(Default::default())) else {
-            return Ok(SampleScores::default());
-        };
-        let Some(judge) = &self.judge else {
-            return Ok(SampleScores { scores, device, verdicts: Vec::new() });
-        };
-        let outputs =
-            judge.outputs.iter().filter_map(|&output| Some(judged[self.plan.outputs[output].own?].clone()));
-        let (float, quantized) = outputs.unzip();
+        let Some((mut scores, judged)) = scored else { return Ok(SampleScores::default()) };
+        let mut dumped = Vec::new();
+        if let Some(device) = &self.device {
+            let Some(scored) = self.score_device(device, sample, inputs.clone(), watcher)? else {
+                return Ok(SampleScores::default());
+            };
+            (scores.device, dumped) = scored;
+            let mut on_device = vec![None; judged.len()];
+            for (own, other) in self.plan.outputs.iter().zip(&dumped).filter_map(|(plan, own)| plan.own.zip(own.clone())) {
+                on_device[own] = judged[own].clone().map(|sampled| Sampled { other, ..sampled });
+            }
+            scores.device_outputs = score_outputs(&self.plan.judged, &on_device, false)?;
+        }
+        let Some(judge) = &self.judge else { return Ok(scores) };
+        let outputs = judge.outputs.iter().filter_map(|&output| judged[self.plan.outputs[output].own?].clone());
+        let (float, quantized) = outputs.map(|sampled| (sampled.reference, sampled.other)).unzip();
         let dumped =
             judge.outputs.iter().map(|&output| dumped.get(output)?.clone()).collect::<Option<Vec<_>>>();
         let sides = [float, quantized].into_iter().chain(dumped.filter(|_| judge.has_device)).collect();
-        Ok(SampleScores { scores, device, verdicts: judge.judge(&self.dataset, sample, &inputs, sides)? })
+        Ok(SampleScores { verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?, ..scores })
     }
 
     /// Also returns both sides of each judged tensor.
-    fn score(&self, inputs: Vec<Tensor>, watcher: Watcher) -> Result<Option<(Vec<Score>, Vec<Both>)>> {
+    fn score(&self, inputs: Vec<Tensor>, watcher: Watcher) -> Result<Option<(SampleScores, Vec<Option<Sampled>>)>> {
         let (plan, [float, quantized]) = (&self.plan, &self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {
@@ -83,39 +88,33 @@ impl Comparison {
                 tap.adjustment.apply(take_real(quantized, &mut other_run, tap.values[1])?, &reference)?;
             Ok((reference, other))
         };
-        let mut scores = Vec::new();
+        let (mut layers, mut in_order) = (Vec::new(), plan.selectors.is_some());
         for (layer, tap) in plan.layers.iter().enumerate() {
             let (reference, other) = take_both(tap, &mut float_run)?;
             if watcher(layer, Against::Total, [&reference, &other]).is_break() {
                 return Ok(None);
             }
-            scores.push(Score::of(&reference, &other, tap.scoring)?);
+            let selects = plan.selectors.as_ref().is_some_and(|selectors| selectors[layer]);
+            in_order &= !selects || reference == other;
+            layers.push(Score::in_order(&reference, &other, tap.scoring, in_order)?);
             drop(reference);
             // Selections of different sizes can leave the float layer with inputs that do not fit together.
-            scores.push(match take_real(float, &mut own_run, tap.values[0]) {
+            layers.push(match take_real(float, &mut own_run, tap.values[0]) {
                 Ok(own) if watcher(layer, Against::Own, [&own, &other]).is_break() => return Ok(None),
-                Ok(own) => Score::of(&own, &other, tap.scoring)?,
+                Ok(own) => Score::in_order(&own, &other, tap.scoring, !selects)?,
                 Err(error) if error.kind == ErrorKind::TooLarge => return Err(error),
                 Err(_) => Score::unscored(),
             });
             own_run.replace(tap.values[0], store(&float.graph, tap.values[0], tap.dtype, other)?);
         }
-        let mut outputs = Vec::new();
+        let mut sampled = Vec::new();
         for judged in &plan.judged {
             let (reference, other) = take_both(&judged.tap, &mut float_run)?;
-            scores.push(Score::of(&reference, &other, judged.tap.scoring)?);
-            if judged.tap.scoring == Scoring::Numbers {
-                scores.extend(judged.parts.score(
-                    &float.graph,
-                    &mut float_run,
-                    judged.tap.values[0],
-                    &reference,
-                    &other,
-                )?);
-            }
-            outputs.push((reference, other));
+            let numbers = judged.parts.numbers(&float.graph, &mut float_run, judged.tap.values[0])?;
+            sampled.push(Some(Sampled { reference, other, numbers }));
         }
-        Ok(Some((scores, outputs)))
+        let outputs = score_outputs(&plan.judged, &sampled, in_order)?;
+        Ok(Some((SampleScores { layers, outputs, ..SampleScores::default() }, sampled)))
     }
 }
 

@@ -7,10 +7,13 @@ mod feeds;
 mod inspect;
 mod measure;
 mod open;
+mod outputs;
 mod parts;
 mod plan;
 mod reference;
 mod score;
+mod selection;
+mod sums;
 mod task;
 mod totals;
 
@@ -66,7 +69,7 @@ fn sides_of<'a>(models: &'a [Model; 2], feeds: &Feeds, dataset: &Dataset) -> Res
 pub fn output_sqnr_db(reference: &[Tensor], other: &[Tensor]) -> Result<f64> {
     let mut lowest = f64::INFINITY;
     for (reference, other) in reference.iter().zip(other).filter(|(reference, other)| reference != other) {
-        let sqnr = Score::of(reference, other, Scoring::Numbers)?.metrics(Scoring::Numbers).sqnr_db.0;
+        let sqnr = Score::of(reference, other, Scoring::NUMBERS)?.sqnr_db().0;
         lowest = if sqnr.is_nan() || sqnr < lowest { sqnr } else { lowest };
     }
     Ok(lowest)
@@ -172,8 +175,7 @@ impl Comparison {
     }
 
     pub fn report(&self, totals: &Totals) -> Report {
-        let (plan, float) = (&self.plan, &self.models[0].graph);
-        let mut sums = totals.sums.iter();
+        let (plan, mut sums) = (&self.plan, totals.layers.iter());
         let unscored = Sum::unscored();
         let mut next = || sums.next().unwrap_or(&unscored);
         let layer = |(tap, layer): (&plan::Tap, &report::Layer)| {
@@ -186,33 +188,27 @@ impl Comparison {
                     own: own.worst(tap.scoring),
                     ..Default::default()
                 },
-                sample_mse: total.score.mse_range.map(report::Real),
-                sample_tae: total.score.tae_range.map(report::Real),
+                sample_mse: total.score.all.mse_range.map(report::Real),
+                sample_tae: total.score.all.tae_range.map(report::Real),
                 ..layer.clone()
             }
         };
         let layers = plan.layers.iter().zip(&plan.layer_reports).map(layer).collect();
-        let judged = plan.judged.iter().map(|judged| {
-            let total = next().score.metrics(judged.tap.scoring);
-            let parts = judged.parts.leaves.iter().map(|&leaf| report::Part {
-                tensor: float.name(leaf).into(),
-                total: next().score.metrics(Scoring::Numbers),
-            });
-            report::Output::new(float.name(judged.tap.values[0]), total, parts.collect(), Vec::new())
-        });
-        let judged: Vec<report::Output> = judged.collect();
-        let output = |output: &plan::OutputPlan| {
-            let own = output.own.map(|index| judged[index].clone());
+        let (judged, on_device) = (self.judged_reports(&totals.outputs), self.judged_reports(&totals.device_outputs));
+        let output = |(index, output): (usize, &plan::OutputPlan)| {
+            let own = output.own.map(|own| judged[own].clone());
             let (total, parts) = own.map_or_else(
-                || (Score::unscored().metrics(Scoring::Numbers), Vec::new()),
+                || (Score::unscored().metrics(Scoring::NUMBERS), Vec::new()),
                 |own| (own.total, own.parts),
             );
-            report::Output::new(
-                &output.name,
-                total,
-                parts,
-                output.stand_ins.iter().map(|&index| judged[index].clone()).collect(),
-            )
+            let stand_ins = output.stand_ins.iter().map(|&own| judged[own].clone()).collect();
+            let is_dumped = self.device.as_ref().is_some_and(|device| device.output_taps[index].is_some());
+            let dumped = output.own.filter(|_| is_dumped).map(|own| &on_device[own]);
+            report::Output {
+                device: dumped.map(|own| own.total.clone()),
+                device_worst_sqnr_db: dumped.map(|own| own.worst_sqnr_db),
+                ..report::Output::new(&output.name, total, parts, stand_ins)
+            }
         };
         let mut report = Report {
             samples: self.samples(),
@@ -220,7 +216,7 @@ impl Comparison {
             data: self.dataset.reading.clone(),
             arithmetic: self.models[1].lite.as_ref().map(|(_, note)| note.clone()),
             problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
-            outputs: plan.outputs.iter().map(output).collect(),
+            outputs: plan.outputs.iter().enumerate().map(output).collect(),
             layers,
             weights: if self.models[0].is_unrounded { Vec::new() } else { plan.weights.clone() },
             weights_unseen: self.models[0].is_unrounded,
@@ -238,6 +234,14 @@ impl Comparison {
         };
         self.device.iter().for_each(|device| self.add_device(device, &totals.device, &mut report));
         report
+    }
+
+    fn judged_reports(&self, sums: &[Sum]) -> Vec<report::Output> {
+        let mut sums = sums.iter().cloned().chain(std::iter::repeat(Sum::unscored()));
+        let report = |judged: &outputs::Judged| {
+            judged.report(&self.models[0].graph, &Vec::from_iter(sums.by_ref().take(judged.score_count())))
+        };
+        self.plan.judged.iter().map(report).collect()
     }
 
     fn without_folders(&self, message: &str) -> String {

@@ -1,11 +1,14 @@
 //! What to compare, worked out once: the layers, the outputs, and the report that their scores will fill.
 
 use super::describe;
-use super::parts::{Parts, joined_values};
+use super::outputs::Judged;
+use super::parts::joined_values;
+use super::selection::{Entries, selections};
 use super::score::{Score, Scoring};
-use crate::align::{self, Adjustment, Alignment, Pair, Sides, SignalId, Skeleton, Unpaired};
+use crate::align::{self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired};
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
+use crate::masks::mask_magnitudes;
 use crate::report;
 use crate::tensor::DType;
 use std::collections::{BTreeSet, HashMap};
@@ -20,12 +23,6 @@ pub struct Tap {
     pub scoring: Scoring,
 }
 
-/// An output of the float model, or a float tensor that stands in for a discrete one.
-pub struct Judged {
-    pub tap: Tap,
-    pub parts: Parts,
-}
-
 pub struct OutputPlan {
     pub name: String,
     /// Indices into [`Plan::judged`].
@@ -35,6 +32,8 @@ pub struct OutputPlan {
 
 pub struct Plan {
     pub layers: Vec<Tap>,
+    /// For each layer, whether it says which entries a selection picked. `None` if not all of those are compared.
+    pub selectors: Option<Vec<bool>>,
     pub judged: Vec<Judged>,
     pub outputs: Vec<OutputPlan>,
     /// These have no scores yet.
@@ -46,108 +45,52 @@ pub struct Plan {
     pub pairs: Vec<Pair>,
 }
 
-fn scoring_of(float: &Skeleton, signal: SignalId) -> Scoring {
-    let own = &float.signals[signal];
-    match own.producer.map(|op| float.node(op).role) {
-        Some(Role::Select { row }) if own.reordered => Scoring::Entries { row },
-        _ if own.reordered => Scoring::Entries { row: 1 },
-        _ if float.is_real(own.seen) => Scoring::Numbers,
-        _ => Scoring::Positions,
-    }
+/// How each signal of the float model is scored.
+fn scorings(float: &Skeleton) -> Vec<Scoring> {
+    let magnitudes = mask_magnitudes(float.graph);
+    let scoring = |(signal, entries): (&Signal, Option<Entries>)| match (entries, float.is_real(signal.seen)) {
+        (Some(entries), is_real) => Scoring::Selection { entries, is_real },
+        (None, true) => Scoring::Numbers { mask_magnitude: magnitudes[signal.values[0]] },
+        (None, false) => Scoring::Positions,
+    };
+    float.signals.iter().zip(selections(float)).map(scoring).collect()
 }
 
-fn tap(sides: &Sides, pair: &Pair, values: [ValueId; 2]) -> Tap {
-    let dtype = sides[0].probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
-    Tap {
-        values,
-        dtype,
-        adjustment: pair.adjustment.clone(),
-        scoring: scoring_of(&sides[0], pair.signals[0]),
-    }
+struct Planner<'a> {
+    sides: &'a Sides<'a>,
+    scorings: Vec<Scoring>,
+    /// By the float model's signal.
+    pairs: HashMap<SignalId, &'a Pair>,
 }
 
-/// The last compared floats before a discrete signal.
-fn stand_ins(float: &Skeleton, signal: SignalId, pairs: &HashMap<SignalId, &Pair>) -> BTreeSet<SignalId> {
-    let (mut found, mut visited, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![signal]);
-    while let Some(signal) = stack.pop() {
-        if scoring_of(float, signal) == Scoring::Numbers && pairs.contains_key(&signal) {
-            found.insert(signal);
-        } else if let Some(op) = float.signals[signal].producer {
-            stack.extend(float.ops[op].ports.iter().filter(|&&port| visited.insert(port)));
-        }
+impl Planner<'_> {
+    fn tap(&self, pair: &Pair, values: [ValueId; 2]) -> Tap {
+        let float = &self.sides[0];
+        let dtype = float.probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
+        Tap { values, dtype, adjustment: pair.adjustment.clone(), scoring: self.scorings[pair.signals[0]] }
     }
-    found
-}
 
-impl Plan {
-    pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
-        let float = &sides[0];
-        let mut weights = Vec::new();
-        let Alignment { pairs, fused_into, unpaired, .. } = align::align(sides, feeds, |layer, pair| {
-            if !pair.is_listed {
-                return;
+    fn layer_tap(&self, pair: &Pair) -> Tap {
+        self.tap(pair, [0, 1].map(|side| self.sides[side].signals[pair.signals[side]].seen))
+    }
+
+    /// The last compared floats before a discrete signal or a selection.
+    fn stand_ins(&self, signal: SignalId) -> BTreeSet<SignalId> {
+        let float = &self.sides[0];
+        let (mut found, mut visited, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![signal]);
+        while let Some(signal) = stack.pop() {
+            if self.scorings[signal].is_numbers() && self.pairs.contains_key(&signal) {
+                found.insert(signal);
+            } else if let Some(op) = float.signals[signal].producer {
+                stack.extend(float.ops[op].ports.iter().filter(|&&port| visited.insert(port)));
             }
-            weights.push(Score::of(&pair.reference, &pair.other, Scoring::Numbers).map(|score| {
-                report::Weight {
-                    tensor: float.graph.name(pair.value).into(),
-                    layer: float.name(layer).into(),
-                    shape: pair.reference.shape().to_vec(),
-                    quantizer: pair.quantizer.as_ref().map(describe::quantizer),
-                    adjusted: pair.adjusted,
-                    total: score.metrics(Scoring::Numbers),
-                }
-            }));
-        });
-        let mut fused = vec![Vec::new(); float.signals.len()];
-        fused_into
-            .iter()
-            .enumerate()
-            .for_each(|(signal, end)| end.iter().for_each(|&end| fused[end].push(signal)));
-        let seen = |pair: &Pair| [0, 1].map(|side| sides[side].signals[pair.signals[side]].seen);
-        let unmatched = |side: usize| {
-            let describe = |Unpaired { value, reason }: &Unpaired| report::Unmatched {
-                tensor: sides[side].graph.name(*value).into(),
-                reason: reason.clone(),
-            };
-            unpaired[side].iter().map(describe).collect()
-        };
-        let mut plan = Plan {
-            layers: pairs.iter().map(|pair| tap(sides, pair, seen(pair))).collect(),
-            judged: Vec::new(),
-            outputs: Vec::new(),
-            layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
-            weights: weights.into_iter().collect::<Result<_>>()?,
-            unmatched: [0, 1].map(unmatched),
-            graph: describe::graph(float, &fused),
-            pairs: Vec::new(),
-        };
-        let by_signal: HashMap<SignalId, &Pair> = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
-        let (joined, namesakes) = (joined_values(float), align::namesake_outputs(sides));
-        for (&output, namesake) in float.graph.outputs.iter().zip(namesakes) {
-            let own = Plan::output_tap(sides, (output, namesake), &by_signal);
-            let discrete = own.as_ref().is_some_and(|tap| tap.scoring != Scoring::Numbers);
-            let behind = float.signal_of[output]
-                .filter(|_| discrete)
-                .map_or_else(BTreeSet::new, |signal| stand_ins(float, signal, &by_signal));
-            let stand_ins = behind
-                .iter()
-                .map(|signal| {
-                    plan.judge(float, &joined, tap(sides, by_signal[signal], seen(by_signal[signal])))
-                })
-                .collect();
-            let own = own.map(|tap| plan.judge(float, &joined, tap));
-            plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
         }
-        Ok(Plan { pairs, ..plan })
+        found
     }
 
     /// An output is compared with an output, even where other readers see an earlier form of it.
-    fn output_tap(
-        sides: &Sides,
-        (output, namesake): (ValueId, Option<ValueId>),
-        pairs: &HashMap<SignalId, &Pair>,
-    ) -> Option<Tap> {
-        let [float, quantized] = sides;
+    fn output_tap(&self, output: ValueId, namesake: Option<ValueId>) -> Option<Tap> {
+        let [float, quantized] = self.sides;
         let Some(signal) = float.signal_of[output] else {
             // It is a constant or a shape.
             let (dtype, other) = (
@@ -158,26 +101,89 @@ impl Plan {
                 values: [output, other],
                 dtype,
                 adjustment: Adjustment::default(),
-                scoring: Scoring::Numbers,
+                scoring: Scoring::NUMBERS,
             });
         };
-        let pair = pairs.get(&signal)?;
+        let pair = self.pairs.get(&signal)?;
         let carries = |other: &ValueId| quantized.signal_of[*other] == Some(pair.signals[1]);
         let other =
             namesake.filter(carries).or_else(|| quantized.graph.outputs.iter().copied().find(carries))?;
         Some(Tap {
             adjustment: Adjustment { factor: None, ..pair.adjustment.clone() },
-            ..tap(sides, pair, [output, other])
+            ..self.tap(pair, [output, other])
         })
     }
 
-    fn judge(&mut self, float: &Skeleton, joined: &[bool], tap: Tap) -> usize {
-        let parts = if tap.scoring == Scoring::Numbers {
-            Parts::find(float, joined, tap.values[0])
-        } else {
-            Parts::default()
+    fn selectors(&self, pairs: &[Pair]) -> Option<Vec<bool>> {
+        let float = &self.sides[0];
+        let selects = |signal: SignalId| {
+            matches!(self.scorings[signal], Scoring::Selection { .. })
+                && float.signals[signal].producer.is_some_and(|op| float.node(op).role == Role::Select)
         };
-        self.judged.push(Judged { tap, parts });
-        self.judged.len() - 1
+        (0..float.signals.len())
+            .all(|signal| !selects(signal) || self.pairs.contains_key(&signal))
+            .then(|| pairs.iter().map(|pair| selects(pair.signals[0])).collect())
+    }
+}
+
+impl Plan {
+    pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
+        let float = &sides[0];
+        let mut weights = Vec::new();
+        let Alignment { pairs, fused_into, unpaired, .. } = align::align(sides, feeds, |layer, pair| {
+            if !pair.is_listed {
+                return;
+            }
+            weights.push(Score::of(&pair.reference, &pair.other, Scoring::NUMBERS).map(|score| {
+                report::Weight {
+                    tensor: float.graph.name(pair.value).into(),
+                    layer: float.name(layer).into(),
+                    shape: pair.reference.shape().to_vec(),
+                    quantizer: pair.quantizer.as_ref().map(describe::quantizer),
+                    adjusted: pair.adjusted,
+                    total: score.metrics(Scoring::NUMBERS),
+                }
+            }));
+        });
+        let mut fused = vec![Vec::new(); float.signals.len()];
+        fused_into
+            .iter()
+            .enumerate()
+            .for_each(|(signal, end)| end.iter().for_each(|&end| fused[end].push(signal)));
+        let by_signal = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
+        let planner = Planner { sides, scorings: scorings(float), pairs: by_signal };
+        let unmatched = |side: usize| {
+            let describe = |Unpaired { value, reason }: &Unpaired| report::Unmatched {
+                tensor: sides[side].graph.name(*value).into(),
+                reason: reason.clone(),
+            };
+            unpaired[side].iter().map(describe).collect()
+        };
+        let mut plan = Plan {
+            layers: pairs.iter().map(|pair| planner.layer_tap(pair)).collect(),
+ selectors: planner.selectors(&pairs),
+            judged: Vec::new(),
+            outputs: Vec::new(),
+            layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
+            weights: weights.into_iter().collect::<Result<_>>()?,
+            unmatched: [0, 1].map(unmatched),
+            graph: describe::graph(float, &fused),
+            pairs: Vec::new(),
+        };
+        let (joined, namesakes) = (joined_values(float), align::namesake_outputs(sides));
+        for (&output, namesake) in float.graph.outputs.iter().zip(namesakes) {
+            let own = planner.output_tap(output, namesake);
+            let behind = float.signal_of[output]
+                .filter(|_| own.as_ref().is_some_and(|tap| !tap.scoring.is_numbers()))
+                .map_or_else(BTreeSet::new, |signal| planner.stand_ins(signal));
+            let mut judge = |tap: Tap| {
+                plan.judged.push(Judged::new(float, &joined, tap));
+                plan.judged.len() - 1
+            };
+            let stand_ins = behind.iter().map(|signal| judge(planner.layer_tap(planner.pairs[signal]))).collect();
+            let own = own.map(judge);
+            plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
+        }
+        Ok(Plan { pairs, ..plan })
     }
 }

@@ -1,8 +1,7 @@
 //! The float model's outputs on one sample, to hold many variants of it against.
 
 use super::measure::take_real;
-use super::plan::Judged;
-use super::score::Scoring;
+use super::outputs::Judged;
 use super::task::Verdict;
 use super::{Comparison, Tally};
 use crate::data::Dataset;
@@ -53,7 +52,7 @@ pub struct Reference {
     /// One for each of [`Comparison::watched`].
     pub tensors: Vec<Tensor>,
     /// For each scored one: the number of its first part, and each value's part after that if it has several.
-    parts: Vec<(usize, Vec<i32>)>,
+    parts: Vec<(usize, Vec<Option<u32>>)>,
     pub signal: Energy,
 }
 
@@ -79,20 +78,20 @@ impl Record {
 }
 
 impl Reference {
-    pub fn parts_of(&self, output: usize) -> impl Iterator<Item = usize> {
+    /// For each value. Padding, masked values and those that are not finite are in no part.
+    pub fn parts_of(&self, output: usize) -> impl Iterator<Item = Option<usize>> {
         let (first, numbers) = &self.parts[output];
-        (0..self.tensors[output].count())
-            .map(move |at| first + numbers.get(at).map_or(0, |&number| number as usize))
+        let number = |at: usize| numbers.get(at).copied().unwrap_or(Some(0));
+        (0..self.tensors[output].count()).map(move |at| Some(first + number(at)? as usize))
     }
 
-    /// Values that are not finite in the float model are left out.
     fn energy(&self, parts: usize, others: Option<&[Tensor]>) -> Result<Energy> {
         let mut sums = vec![0.0; parts];
         for (output, own) in self.tensors.iter().enumerate().take(self.parts.len()) {
             let other = others.map(|others| others[output].to_vec::<f32>()).transpose()?;
             for (at, (part, &own)) in self.parts_of(output).zip(own.values::<f32>()?).enumerate() {
                 let other = other.as_ref().map_or(0.0, |other| other.get(at).copied().unwrap_or(f32::NAN));
-                sums[part] += if own.is_finite() { (f64::from(own) - f64::from(other)).powi(2) } else { 0.0 };
+                part.into_iter().for_each(|part| sums[part] += (f64::from(own) - f64::from(other)).powi(2));
             }
         }
         Ok(Energy(sums))
@@ -110,7 +109,7 @@ impl Comparison {
             self.plan
                 .judged
                 .iter()
-                .filter(|judged| judged.tap.scoring == Scoring::Numbers && judged.tap.dtype.is_float()),
+                .filter(|judged| judged.tap.scoring.is_numbers() && judged.tap.dtype.is_float()),
         );
         tiny_sort::stable::sort_by_key(&mut scored, |judged| judged.tap.values[0]);
         scored.dedup_by_key(|judged| judged.tap.values[0]);
@@ -142,7 +141,14 @@ impl Comparison {
         let (mut parts, mut count) = (Vec::new(), 0);
         for (judged, tensor) in scored.iter().zip(&mut tensors) {
             *tensor = tensor.clone().cast(DType::F32)?;
-            parts.push((count, judged.parts.numbers(&float.graph, &mut run, judged.tap.values[0])?));
+            let mut numbers = judged.parts.numbers(&float.graph, &mut run, judged.tap.values[0])?;
+            let mask = judged.tap.scoring.mask(tensor)?;
+            let is_left_out = |value: f32| !value.is_finite() || mask.is_some_and(|mask| mask.hides(value, value));
+            for (at, _) in tensor.values::<f32>()?.iter().enumerate().filter(|(_, value)| is_left_out(**value)) {
+                numbers.resize(tensor.count(), Some(0));
+                numbers[at] = None;
+            }
+            parts.push((count, numbers));
             count += judged.parts.leaves.len().max(1);
         }
         let reference = Reference { tensors, parts, signal: Energy::default() };

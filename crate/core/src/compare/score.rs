@@ -1,198 +1,135 @@
 //! Running sums for one comparison of one tensor, and the metrics that follow from them.
 
+use super::selection::{Entries, Matching, Table};
+use super::sums::{Sums, moments_of};
 use crate::error::Result;
+use crate::masks::CERTAIN_MASK_MAGNITUDE;
 use crate::report::{Metrics, Real};
-use crate::tensor::{Storage, Tensor};
-use quantscope_kernels::Moments;
+use crate::tensor::Tensor;
+use quantscope_kernels::{Mask, Moments};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scoring {
-    Numbers,
+    /// Values at or below minus this magnitude may be masked.
+    Numbers { mask_magnitude: f32 },
     /// Integers: the share that are equal.
     Positions,
-    /// Results of a selection: the share of entries, `row` values each, that both sides have in any order.
-    Entries {
-        row: usize,
-    },
+    /// The share of entries that both sides have, in any order. Real ones are also scored as numbers.
+    Selection { entries: Entries, is_real: bool },
+}
+
+impl Scoring {
+    pub const NUMBERS: Scoring = Scoring::Numbers { mask_magnitude: CERTAIN_MASK_MAGNITUDE };
+
+    pub fn is_numbers(self) -> bool {
+        matches!(self, Scoring::Numbers { .. })
+    }
+
+    /// What masks this reference, if anything does.
+    pub fn mask(self, reference: &Tensor) -> Result<Option<Mask>> {
+        let Scoring::Numbers { mask_magnitude } = self else { return Ok(None) };
+        Ok(Mask::find(&reference.to_vec()?, mask_magnitude))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Score {
-    /// Samples that had values to compare.
-    samples: f64,
-    /// Samples where a side failed, or the shapes differed.
-    unscored: f64,
-    reference_energy: f64,
-    other_energy: f64,
-    product: f64,
-    error_energy: f64,
-    mse: f64,
-    mpeir: f64,
-    tae: f64,
-    /// The least and the greatest of any sample.
-    pub mse_range: [f64; 2],
-    pub tae_range: [f64; 2],
-    non_finite: [f64; 2],
+    /// Of all values, place by place.
+    pub all: Sums,
+    /// Of the unmasked values, or of a selection's matched entries.
+    judged: Sums,
+    is_masked: bool,
     /// Entries that agree, and entries in all.
     agreement: [f64; 2],
 }
 
-/// Adds two runs of real values, a piece at a time so that a large coded weight is never decoded whole.
-fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
-    const PIECE: usize = 1 << 18;
-    let mut total = Moments::default();
-    let (reference, other) = (reference.clone().movable()?, other.clone().movable()?);
-    if let (Ok(reference), Ok(other)) = (reference.values(), other.values()) {
-        return Ok(quantscope_kernels::moments(reference, other));
-    }
-    for start in (0..reference.count()).step_by(PIECE) {
-        let piece = |tensor: &Tensor| tensor.view(start, &[PIECE.min(tensor.count() - start)], &[1])?.real();
-        let (reference, other) = (piece(&reference)?, piece(&other)?);
-        match (reference.storage(), other.storage()) {
-            (Storage::F32(_), Storage::F32(_)) => {
-                total.merge(&quantscope_kernels::moments(reference.values()?, other.values()?))
-            }
-            _ => reference.into_vec()?.into_iter().zip(other.into_vec()?).for_each(|(f, q)| total.add(f, q)),
-        }
-    }
-    Ok(total)
-}
-
-/// Floats count as equal within 1% of the reference's largest.
-fn shared_entries(reference: &Tensor, other: &Tensor, row: usize) -> Result<usize> {
-    let (own, theirs) = (reference.to_vec::<f64>()?, other.to_vec::<f64>()?);
-    let peak = own.iter().filter(|value| value.is_finite()).fold(0.0, |peak, value| value.abs().max(peak));
-    let tolerance = if reference.dtype().is_float() { 0.01 * peak } else { 0.0 };
-    let order = |a: &&[f64], b: &&[f64]| {
-        a.iter()
-            .zip(*b)
-            .map(|(a, b)| a.total_cmp(b))
-            .find(|order| order.is_ne())
-            .unwrap_or(std::cmp::Ordering::Equal)
-    };
-    let [own, theirs] = [&own, &theirs].map(|values| {
-        let mut entries: Vec<&[f64]> = values.chunks(row).collect();
-        entries.sort_by(order);
-        entries
-    });
-    let (mut i, mut j, mut shared) = (0, 0, 0);
-    while let (Some(a), Some(b)) = (own.get(i), theirs.get(j)) {
-        let equal = a.iter().zip(*b).all(|(a, b)| (a - b).abs() <= tolerance);
-        shared += usize::from(equal);
-        i += usize::from(equal || order(a, b).is_le());
-        j += usize::from(equal || order(a, b).is_gt());
-    }
-    Ok(shared)
-}
-
 impl Score {
     pub fn unscored() -> Score {
-        Score { unscored: 1.0, ..Score::default() }
+        Score::of_sums(Sums::unscored())
     }
 
-    pub fn from_moments(sums: &Moments, count: usize) -> Score {
-        if count == 0 {
-            return Score::default();
-        }
-        Score {
-            samples: 1.0,
-            reference_energy: sums.reference_energy,
-            other_energy: sums.other_energy,
-            product: sums.product,
-            error_energy: sums.error_energy,
-            mse: sums.error_energy / count as f64,
-            mpeir: sums.peak_error / (sums.reference_max - sums.reference_min + 1e-6),
-            tae: sums.absolute_error,
-            mse_range: [sums.error_energy / count as f64; 2],
-            tae_range: [sums.absolute_error; 2],
-            ..Score::default()
-        }
+    pub fn of_sums(all: Sums) -> Score {
+        Score { all, judged: all, ..Score::default() }
+    }
+
+    pub fn with_agreement(self, agreed: usize, entries: usize) -> Score {
+        Score { agreement: [agreed as f64, entries as f64], ..self }
     }
 
     /// One sample's score.
     pub fn of(reference: &Tensor, other: &Tensor, scoring: Scoring) -> Result<Score> {
-        let mut score = Score::unscored();
-        if reference.count() == other.count() {
-            score = Score::from_moments(&moments_of(reference, other)?, reference.count());
+        Score::in_order(reference, other, scoring, false)
+    }
+
+    /// `in_order` says that both models have picked the same entries for any selection.
+    pub fn in_order(reference: &Tensor, other: &Tensor, scoring: Scoring, in_order: bool) -> Result<Score> {
+        if let Scoring::Selection { entries, .. } = scoring {
+            let table = Table::new([reference, other], entries, |_| false)?;
+            let matching = Matching::of(&Vec::from_iter(&table), in_order);
+            return Score::of_selection([reference, other], table.as_ref(), &matching);
         }
-        if !score.error_energy.is_finite() {
-            for (count, tensor) in score.non_finite.iter_mut().zip([reference, other]) {
-                *count = tensor.to_vec::<f64>()?.iter().filter(|value| !value.is_finite()).count() as f64;
+        let (mut score, moments) = Score::by_place(reference, other)?;
+        match scoring {
+            Scoring::Numbers { mask_magnitude } if moments.reference_min <= f64::from(-mask_magnitude) => {
+                if let Some(mask) = scoring.mask(reference)? {
+                    let (reference, other) = mask.unmasked(&reference.to_vec()?, &other.to_vec()?);
+                    let sums = Sums::new(&quantscope_kernels::moments(&reference, &other), reference.len());
+                    (score.judged, score.is_masked) = (sums.counting_non_finite([&reference, &other]), true);
+                }
             }
+            Scoring::Positions => {
+                let pairs = reference.to_vec::<i64>()?.into_iter().zip(other.to_vec::<i64>()?);
+                score = score.with_agreement(pairs.filter(|(a, b)| a == b).count(), reference.count().max(other.count()));
+            }
+            _ => {}
         }
-        let most = reference.count().max(other.count());
-        let (agreed, entries) = match scoring {
-            Scoring::Numbers => (0, 0),
-            Scoring::Positions => (
-                reference
-                    .to_vec::<i64>()?
-                    .iter()
-                    .zip(other.to_vec::<i64>()?)
-                    .filter(|(a, b)| *a == b)
-                    .count(),
-                most,
-            ),
-            Scoring::Entries { row } => (shared_entries(reference, other, row)?, most.div_ceil(row)),
-        };
-        Ok(Score { agreement: [agreed as f64, entries as f64], ..score })
+        Ok(score)
+    }
+
+    fn by_place(reference: &Tensor, other: &Tensor) -> Result<(Score, Moments)> {
+        if reference.count() != other.count() {
+            return Ok((Score::unscored(), Moments::default()));
+        }
+        let moments = moments_of(reference, other)?;
+        let mut sums = Sums::new(&moments, reference.count());
+        if !moments.error_energy.is_finite() {
+            sums = sums.counting_non_finite([&reference.to_vec()?, &other.to_vec()?]);
+        }
+        Ok((Score::of_sums(sums), moments))
+    }
+
+    /// There is no table if the two sides cannot be lined up.
+    pub fn of_selection([reference, other]: [&Tensor; 2], table: Option<&Table>, matching: &Matching) -> Result<Score> {
+        let (score, _) = Score::by_place(reference, other)?;
+        let Some(table) = table else { return Ok(Score { judged: Sums::unscored(), ..score }.with_agreement(0, 1)) };
+        let judged = Sums::of_pairs(table.matched(matching).map(|(_, values)| values));
+        // An entry that is not finite matches none, and must not pass for one that is merely missing.
+        let judged = judged.counting_non_finite([&reference.to_vec()?, &other.to_vec()?]);
+        Ok(Score { judged, ..score }.with_agreement(matching.found(), matching.entries))
     }
 
     pub fn merge(&mut self, other: &Score) {
-        for (own, new) in [(&mut self.mse_range, other.mse_range), (&mut self.tae_range, other.tae_range)] {
-            if other.samples > 0.0 {
-                *own = if self.samples > 0.0 { [own[0].min(new[0]), own[1].max(new[1])] } else { new };
-            }
-        }
-        self.samples += other.samples;
-        self.unscored += other.unscored;
-        self.reference_energy += other.reference_energy;
-        self.other_energy += other.other_energy;
-        self.product += other.product;
-        self.error_energy += other.error_energy;
-        self.mse += other.mse;
-        self.mpeir += other.mpeir;
-        self.tae += other.tae;
-        for side in 0..2 {
-            self.non_finite[side] += other.non_finite[side];
-            self.agreement[side] += other.agreement[side];
-        }
+        self.all.merge(&other.all);
+        self.judged.merge(&other.judged);
+        self.is_masked |= other.is_masked;
+        self.agreement = [0, 1].map(|index| self.agreement[index] + other.agreement[index]);
     }
 
+    /// Over the values that are judged.
     pub fn sqnr_db(&self) -> Real {
-        Real(match self.error_energy {
-            _ if self.unscored > 0.0 => f64::NAN,
-            0.0 => f64::INFINITY,
-            noise => 10.0 * (self.reference_energy / noise).log10(),
-        })
+        self.judged.sqnr_db()
     }
 
     pub fn metrics(&self, scoring: Scoring) -> Metrics {
-        let Score { reference_energy, other_energy, error_energy, .. } = *self;
-        let cosine = match (reference_energy == 0.0, other_energy == 0.0) {
-            _ if !error_energy.is_finite() => f64::NAN,
-            (true, true) => 1.0,
-            (true, _) | (_, true) => 0.0,
-            _ => (self.product / (reference_energy.sqrt() * other_energy.sqrt())).clamp(-1.0, 1.0),
-        };
-        // A figure that left some samples out would look better than it is.
-        let whole = |value: f64| Real(if self.unscored > 0.0 { f64::NAN } else { value });
-        let mean = |sum: f64| whole(sum / self.samples.max(1.0));
-        let [agreed, entries] = self.agreement;
+        let (all, [agreed, entries]) = (self.all.metrics(), self.agreement);
+        let share = if entries == 0.0 && all.unscored_samples == 0 { 1.0 } else { agreed / entries };
+        let judged = || Box::new(self.judged.metrics());
         Metrics {
-            cosine: whole(cosine),
-            sqnr_db: self.sqnr_db(),
-            mse: mean(self.mse),
-            mpeir: mean(self.mpeir),
-            tae: mean(self.tae),
-            agreement: (scoring != Scoring::Numbers).then_some(Real(if entries + self.unscored == 0.0 {
-                1.0
-            } else {
-                agreed / entries
-            })),
-            non_finite_reference: self.non_finite[0] as u64,
-            non_finite: self.non_finite[1] as u64,
-            unscored_samples: self.unscored as u64,
+            agreement: (!scoring.is_numbers()).then_some(Real(share)),
+            unmasked: self.is_masked.then(judged),
+            matched: matches!(scoring, Scoring::Selection { is_real: true, .. }).then(judged),
+            ..all
         }
     }
 }
@@ -208,14 +145,14 @@ mod tests {
     }
 
     fn numbers(reference: &[f64], other: &[f64]) -> Metrics {
-        score(DType::F32, reference, other, Scoring::Numbers).metrics(Scoring::Numbers)
+        score(DType::F32, reference, other, Scoring::NUMBERS).metrics(Scoring::NUMBERS)
     }
 
     #[test]
     fn two_metrics_pool_and_three_average() {
-        let mut both = score(DType::F32, &[3.0, 4.0], &[3.0, 2.0], Scoring::Numbers);
-        both.merge(&score(DType::F32, &[0.0, 0.0, 0.0, 5.0], &[1.0, 0.0, 0.0, 5.0], Scoring::Numbers));
-        let Metrics { cosine, sqnr_db, mse, mpeir, tae, .. } = both.metrics(Scoring::Numbers);
+        let mut both = score(DType::F32, &[3.0, 4.0], &[3.0, 2.0], Scoring::NUMBERS);
+        both.merge(&score(DType::F32, &[0.0, 0.0, 0.0, 5.0], &[1.0, 0.0, 0.0, 5.0], Scoring::NUMBERS));
+        let Metrics { cosine, sqnr_db, mse, mpeir, tae, .. } = both.metrics(Scoring::NUMBERS);
         let expected = [42.0 / (50.0f64 * 39.0).sqrt(), 10.0, (2.0 + 0.25) / 2.0, (2.0 + 0.2) / 2.0, 1.5];
         for (found, expected) in [cosine, sqnr_db, mse, mpeir, tae].into_iter().zip(expected) {
             assert!((found.0 - expected).abs() < 1e-5, "{} is not {expected}", found.0);
@@ -233,12 +170,12 @@ mod tests {
                     |value: f32| (f64::from(value * unit), f64::from((value + 0.01 * random.f32()) * unit));
                 let sample = Vec::from_iter((0..seed * 100 + 1).map(|at| pair((at as f32).cos())));
                 let (reference, other): (Vec<_>, Vec<_>) = sample.iter().copied().unzip();
-                merged.merge(&score(DType::F32, &reference, &other, Scoring::Numbers));
+                merged.merge(&score(DType::F32, &reference, &other, Scoring::NUMBERS));
                 pairs.extend(sample);
             }
             let sum = |term: fn(f64, f64) -> f64| pairs.iter().map(|&(f, q)| term(f, q)).sum::<f64>();
             let (signal, noise) = (sum(|f, _| f * f), sum(|f, q| (f - q).powi(2)));
-            let found = merged.metrics(Scoring::Numbers);
+            let found = merged.metrics(Scoring::NUMBERS);
             assert!((found.sqnr_db.0 - 10.0 * (signal / noise).log10()).abs() < 1e-4, "seed {seed}");
             assert!(
                 (found.cosine.0 - sum(|f, q| f * q) / signal.sqrt() / sum(|_, q| q * q).sqrt()).abs() < 1e-6,
@@ -272,15 +209,21 @@ mod tests {
     }
 
     #[test]
+    fn a_masked_tensor_is_also_scored_without_its_mask() {
+        for mask in [f64::NEG_INFINITY, f32::MIN.into()] {
+            let metrics = numbers(&[3.0, 4.0, mask], &[3.0, 3.5, mask]);
+            assert_eq!((metrics.judged().sqnr_db.0, metrics.judged().non_finite), (20.0, 0));
+            assert!(metrics.sqnr_db.0.is_nan() || metrics.sqnr_db.0 > 700.0);
+        }
+    }
+
+    #[test]
     fn integers_agree_by_position_and_selections_in_any_order() {
-        let agreement = |a: &[f64], b: &[f64], scoring| {
-            score(DType::I64, a, b, scoring).metrics(scoring).agreement.unwrap().0
+        let agreement = |scoring| {
+            score(DType::I64, &[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], scoring).metrics(scoring).agreement
         };
-        assert_eq!(agreement(&[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], Scoring::Positions), 0.25);
-        assert_eq!(
-            agreement(&[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], Scoring::Entries { row: 1 }),
-            0.75
-        );
-        assert_eq!(agreement(&[0.0, 7.0, 0.0, 8.0], &[0.0, 8.0], Scoring::Entries { row: 2 }), 0.5);
+        assert_eq!(agreement(Scoring::Positions), Some(Real(0.25)));
+        let entries = Entries { axis: 0, is_batched: false };
+        assert_eq!(agreement(Scoring::Selection { entries, is_real: false }), Some(Real(0.75)));
     }
 }

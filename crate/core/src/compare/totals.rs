@@ -9,8 +9,12 @@ const WORST_SAMPLES: usize = 5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SampleScores {
-    /// `total` and `own` for each layer; then each judged output, followed by its parts.
-    pub(super) scores: Vec<Score>,
+    /// `total` and `own` for each layer.
+    pub(super) layers: Vec<Score>,
+    /// Each judged tensor, followed by its parts.
+    pub(super) outputs: Vec<Score>,
+    /// The same, as a device computed them.
+    pub(super) device_outputs: Vec<Score>,
     /// `device` and `device_own` for each dumped tensor.
     pub(super) device: Vec<Score>,
     pub(super) verdicts: Vec<Verdict>,
@@ -25,7 +29,9 @@ pub struct Sum {
 #[derive(Default)]
 pub struct Totals {
     samples: usize,
-    pub(super) sums: Vec<Sum>,
+    pub(super) layers: Vec<Sum>,
+    pub(super) outputs: Vec<Sum>,
+    pub(super) device_outputs: Vec<Sum>,
     pub(super) device: Vec<Sum>,
     pub(super) tally: Tally,
 }
@@ -46,15 +52,15 @@ impl Sum {
     }
 
     pub fn worst(&self, scoring: Scoring) -> Vec<WorstSample> {
-        if scoring == Scoring::Numbers { self.worst.clone() } else { Vec::new() }
+        if scoring.is_numbers() { self.worst.clone() } else { Vec::new() }
     }
 }
 
 impl Totals {
     /// Takes the samples in their order.
-    pub fn add(&mut self, SampleScores { scores, device, verdicts }: SampleScores) {
+    pub fn add(&mut self, SampleScores { layers, outputs, device_outputs, device, verdicts }: SampleScores) {
         verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
-        for (sums, scores) in [(&mut self.sums, scores), (&mut self.device, device)] {
+        for (sums, scores) in [(&mut self.layers, layers), (&mut self.outputs, outputs), (&mut self.device_outputs, device_outputs), (&mut self.device, device)] {
             sums.resize(scores.len(), Sum::default());
             sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.add(self.samples, score));
         }

@@ -30,7 +30,7 @@ pub fn of_device(report: &Report) -> Vec<Finding> {
         match findings.iter_mut().find(|(first, _)| first.operators() == layer.operators()) {
             Some((_, finding)) => finding.also.push(layer.tensor.clone()),
             None => {
-                let sqnr_db = layer.device_own.as_ref().map_or(Real(f64::NAN), |own| own.sqnr_db);
+                let sqnr_db = layer.device_own.as_ref().map_or(Real(f64::NAN), |own| own.judged().sqnr_db);
                 let source = layer.fused.first().map_or(&layer.tensor, |first| &first.tensor);
                 findings.push((
                     layer,

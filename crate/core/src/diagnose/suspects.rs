@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::exec::constant_operand;
 use crate::graph::{Graph, Node, Role, ValueId};
 use crate::grids::{Format, Range};
-use crate::quantize::reaches_softmax;
+use crate::masks::reaches_softmax;
 use crate::report::{Cause, QuantizerKind};
 use crate::simulate::{Change, Edit, Place, Seen, Site, Twin};
 use crate::tensor::{DType, Granularity, Grid, Tensor};

@@ -159,7 +159,7 @@ pub fn half(name: &str, range: Range) -> String {
 }
 
 pub fn device(layer: &Layer) -> String {
-    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |own| own.sqnr_db.0);
+    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |own| own.judged().sqnr_db.0);
     let steps = layer
         .device_steps
         .map_or(String::new(), |steps| format!(", or {} steps, where rounding explains 2", short(steps.0)));

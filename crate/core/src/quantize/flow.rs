@@ -5,12 +5,8 @@ use super::select::is_lookup;
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, Role, ValueId};
 use crate::grids::Range;
+use crate::masks::{CERTAIN_MASK_MAGNITUDE, MASK_MAGNITUDE, carried, reaches_softmax};
 use crate::tensor::DType;
-
-/// On its way to a softmax, a value this large is there to mask.
-pub const MASK_MAGNITUDE: f32 = 1e3;
-/// A value this large is a mask wherever it goes.
-const CERTAIN_MASK_MAGNITUDE: f32 = 1e9;
 
 /// How many leading operands an operator multiplies together. Conv and MatMul have two.
 pub fn factors(node: &Node) -> usize {
@@ -47,42 +43,6 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
         });
     }
     found
-}
-
-/// The operands that reach a node's result with their magnitude, as a mask does.
-pub fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
-    let slots = match (node.role, &*node.kind) {
-        (Role::Add | Role::Sub | Role::Mul | Role::Concat, _) | (_, "Max" | "Min" | "If" | "Loop") => {
-            0..node.inputs.len()
-        }
-        (Role::Copy | Role::Cast | Role::Reshape | Role::Move | Role::Div, _)
-        | (_, "Neg" | "Trilu" | "Clip") => 0..1,
-        (_, "Where") => 1..3,
-        (_, "Gemm") => 2..3,
-        (_, "Pad" | "ScatterND" | "ScatterElements") => 0..3,
-        _ => 0..0,
-    };
-    slots.filter_map(|slot| node.operand(slot))
-}
-
-fn softmax_input(node: &Node) -> Option<ValueId> {
-    match &*node.kind {
-        "Softmax" | "LogSoftmax" | "Exp" => node.operand(0),
-        "Attention" => node.operand(3),
-        _ => None,
-    }
-}
-
-/// For each value, whether it is added to the scores of a softmax, or is those scores.
-pub fn reaches_softmax(graph: &Graph) -> Vec<bool> {
-    let mut reaches = vec![false; graph.values.len()];
-    for node in graph.nodes.iter().rev() {
-        softmax_input(node).into_iter().for_each(|value| reaches[value] = true);
-        if node.writes().any(|value| reaches[value]) {
-            carried(node).for_each(|value| reaches[value] = true);
-        }
-    }
-    reaches
 }
 
 /// Whether two computed tensors are multiplied on the way to a softmax.

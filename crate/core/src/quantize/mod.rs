@@ -17,7 +17,7 @@ mod units;
 
 pub use aimet::with_encodings;
 pub use calibrate::{Observation, Request, Statistics};
-pub(crate) use flow::{keeps_grid, reaches_softmax};
+pub(crate) use flow::keeps_grid;
 pub use prepared::{Preparation, Prepared};
 
 use crate::compare::on_sample;

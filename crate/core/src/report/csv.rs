@@ -12,10 +12,10 @@ fn as_text(text: &str) -> String {
     if formula { format!("'{text}") } else { text.into() }
 }
 
-/// Discrete tensors have their agreement alone.
+/// As they are shown and judged. Discrete tensors have their agreement alone.
 fn cells(metrics: Option<&Metrics>) -> impl Iterator<Item = String> + use<> {
     let numbers = Metric::ALL.map(|metric| {
-        metrics.filter(|metrics| metrics.agreement.is_none()).map(|metrics| metric.of(metrics))
+        metrics.filter(|metrics| !metrics.is_discrete()).map(|metrics| metric.of(metrics.judged()))
     });
     let all = numbers.into_iter().chain([metrics.and_then(|metrics| metrics.agreement)]);
     all.map(|value| value.map_or(String::new(), |value| value.to_string()))
@@ -47,19 +47,24 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
                    passes: Option<bool>,
                    note: &str| {
         let non_finite =
-            total.map_or(String::new(), |total| (total.non_finite + total.non_finite_reference).to_string());
+            total.map_or(String::new(), |total| total.non_finite_count().to_string());
         let inputs = if report.random_inputs { "random" } else { "given" };
         let last =
             names([&non_finite, &passes.map_or(String::new(), |passes| passes.to_string()), inputs, note]);
         rows.push(names(described).chain(cells(total)).chain(cells(own)).chain(last).collect());
     };
     for layer in &report.layers {
-        let note = if layer.rescaled { "rescaling undone" } else { "" };
+        let notes = [
+            (layer.rescaled, "rescaling undone"),
+            (layer.total.unmasked.is_some(), "unmasked values"),
+            (layer.total.matched.is_some(), "matched entries"),
+        ];
+        let note = Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))).join("; ");
         add(
             [&layer.tensor, &layer.node, &layer.op, "layer"],
             [Some(&layer.total), Some(&layer.own)],
             scale.read_layer(layer).passes,
-            note,
+            &note,
         );
     }
     for weight in &report.weights {

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 pub fn render(report: &Report, scale: &Scale) -> String {
     let results = report.layers.iter().filter_map(|layer| {
         let metrics = scale.view.comparison.of(layer)?;
-        let (reading, number) = (scale.read(&metrics), scale.view.metric.of(&metrics).0);
-        let value = if number.is_finite() && metrics.agreement.is_none() {
+        let (reading, number) = (scale.read(&metrics), scale.view.metric.judge(&metrics).0);
+        let value = if number.is_finite() && !metrics.is_discrete() {
             json!(number)
         } else {
             json!(reading.text)

@@ -12,6 +12,7 @@ macro_rules! plain_data {
 pub mod csv;
 mod diagnosis;
 pub mod explorer;
+mod gate;
 pub mod html;
 pub mod inspection;
 pub mod paint;
@@ -115,9 +116,15 @@ plain_data! {
         pub mse: Real,
         pub mpeir: Real,
         pub tae: Real,
-        /// For integers and selections, which are judged by this alone.
+        /// For integers and selections.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub agreement: Option<Real>,
+        /// Of a masked tensor: the same without its masked values.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub unmasked: Option<Box<Metrics>>,
+        /// Of a selection of real numbers: the same for the entries that both sides have.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub matched: Option<Box<Metrics>>,
         /// NaN and infinite values on the quantized side.
         #[serde(default, skip_serializing_if = "is_default")]
         pub non_finite: u64,
@@ -125,7 +132,7 @@ plain_data! {
         pub non_finite_reference: u64,
         #[serde(default, skip_serializing_if = "is_default")]
         pub unscored_samples: u64,
-            }
+    }
 
     /// For each comparison, worst first.
     pub struct WorstSamples {
@@ -149,8 +156,11 @@ plain_data! {
         pub total: Metrics,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub device: Option<Metrics>,
-        /// What a gate judges: the lowest SQNR of the whole and its parts, or of the stand-ins.
+        /// What a gate judges: the lowest [`Metrics::gate_db`] of the whole, its parts and the stand-ins.
         pub worst_sqnr_db: Real,
+        /// The same on the device.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_worst_sqnr_db: Option<Real>,
         /// The tensor that has it.
         pub worst_tensor: String,
         pub parts: Vec<Part>,
@@ -257,29 +267,6 @@ impl Layer {
     }
 }
 
-impl Output {
-    pub fn new(tensor: &str, total: Metrics, parts: Vec<Part>, stand_ins: Vec<Output>) -> Output {
-        let own = [(total.sqnr_db, tensor)]
-            .into_iter()
-            .chain(parts.iter().map(|part| (part.total.sqnr_db, &*part.tensor)));
-        let judged = own
-            .filter(|_| stand_ins.is_empty())
-            .chain(stand_ins.iter().map(|other| (other.worst_sqnr_db, &*other.worst_tensor)));
-        let (worst_sqnr_db, worst) = judged
-            .min_by(|a, b| a.0.nan_lowest().total_cmp(&b.0.nan_lowest()))
-            .unwrap_or((Real(f64::NAN), tensor));
-        Output {
-            tensor: tensor.into(),
-            worst_tensor: worst.into(),
-            worst_sqnr_db,
-            total,
-            parts,
-            stand_ins,
-            device: None,
-        }
-    }
-}
-
 impl Report {
     pub fn to_json(&self) -> Result<String> {
         serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|error| invalid!("{error}"))
@@ -332,15 +319,5 @@ impl Report {
         }
         self.fix = Some(fix);
         self
-    }
-
-    /// The outputs that miss an SQNR gate. One that is unscored or not finite always does.
-    pub fn outputs_under(&self, gate_db: f64) -> Vec<&Output> {
-        let passes = |output: &Output| {
-            let on_device =
-                output.device.iter().all(|device| device.agreement.is_some() || device.sqnr_db.0 >= gate_db);
-            output.worst_sqnr_db.0 >= gate_db && output.total.non_finite == 0 && on_device
-        };
-        self.outputs.iter().filter(|output| !passes(output)).collect()
     }
 }

@@ -31,7 +31,8 @@ fn table(title: String, rows: Vec<Vec<String>>, left: usize) -> Vec<String> {
 }
 
 fn remark(metrics: &Metrics) -> String {
-    match metrics.non_finite + metrics.non_finite_reference {
+    match metrics.non_finite_count() {
+        0 if metrics.unmasked.is_some() => "unmasked values".into(),
         0 => String::new(),
         count => format!("{count} not finite"),
     }
@@ -39,7 +40,7 @@ fn remark(metrics: &Metrics) -> String {
 
 fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
     let row = |name: String, metrics: &Metrics| {
-        let shown = Metric::ALL.iter().take(if metrics.agreement.is_some() { 1 } else { 5 });
+        let shown = Metric::ALL.iter().take(if metrics.is_discrete() { 1 } else { 5 });
         [name]
             .into_iter()
             .chain(shown.map(|metric| metric.format(metrics)))
@@ -47,7 +48,7 @@ fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
             .collect()
     };
     let parts = output.parts.iter().map(|part| row(format!("  part {}", part.tensor), &part.total));
-    let stand_ins = output.stand_ins.iter().flat_map(|other| output_rows(other, "  judged by "));
+    let stand_ins = output.stand_ins.iter().flat_map(|other| output_rows(other, "  also judged by "));
     [row(format!("{prefix}{}", output.tensor), &output.total)]
         .into_iter()
         .chain(output.device.iter().map(|device| row("  on the device".into(), device)))

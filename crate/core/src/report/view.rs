@@ -115,16 +115,26 @@ impl Metric {
     }
 
     pub fn format(self, metrics: &Metrics) -> String {
-        match (metrics.agreement, self.of(metrics).0) {
-            (Some(share), _) if share.0.is_finite() => {
-                format!("{:.1}% agree", (share.0 * 1000.0).floor() / 10.0)
-            }
-            _ if metrics.unscored_samples > 0 => "unscored".into(),
-            (_, value) if self == Metric::SqnrDb => in_decibels(value),
-            (_, value) if !value.is_finite() => Real(value).to_string(),
-            (_, value) if self == Metric::Cosine => format!("{value:.5}"),
-            (_, value) => short(value),
+        let judged = metrics.judged();
+        let number = match self.of(judged).0 {
+            _ if judged.unscored_samples > 0 => "unscored".into(),
+            value if self == Metric::SqnrDb => in_decibels(value),
+            value if !value.is_finite() => Real(value).to_string(),
+            value if self == Metric::Cosine => format!("{value:.5}"),
+            value => short(value),
+        };
+        let Some(Real(share)) = metrics.agreement.filter(|share| share.0.is_finite()) else { return number };
+        let agreement = format!("{:.1}% agree", (share * 1000.0).floor() / 10.0);
+        match self {
+            _ if metrics.is_discrete() || share == 0.0 => agreement,
+            Metric::SqnrDb if share < 1.0 => format!("{number}, {agreement}"),
+            _ => number,
         }
+    }
+
+    /// What a tensor is ranked and coloured by.
+    pub fn judge(self, metrics: &Metrics) -> Real {
+        if self == Metric::SqnrDb && metrics.matched.is_some() { metrics.gate_db() } else { self.of(metrics.judged()) }
     }
 }
 
@@ -160,6 +170,11 @@ impl Metrics {
     pub fn of_sqnr(sqnr_db: Real) -> Metrics {
         Metrics { sqnr_db, ..Metrics::default() }
     }
+
+    /// On either side, among the values that are judged.
+    pub fn non_finite_count(&self) -> u64 {
+        self.judged().non_finite + self.judged().non_finite_reference
+    }
 }
 
 /// A view applied to one report.
@@ -182,7 +197,7 @@ fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
             let values = report
                 .layers
                 .iter()
-                .filter_map(|layer| Some(-metric.merit(metric.of(&comparison.of(layer)?).0)));
+                .filter_map(|layer| Some(-metric.merit(metric.judge(&comparison.of(layer)?).0)));
             let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
             Bins::even(
                 values.filter(|value| value.is_finite()).fold([f64::INFINITY, f64::NEG_INFINITY], widen),
@@ -206,7 +221,7 @@ impl Scale {
                 let values = report
                     .layers
                     .iter()
-                    .filter_map(|layer| Some(view.metric.of(&view.comparison.of(layer)?).0));
+                    .filter_map(|layer| Some(view.metric.judge(&view.comparison.of(layer)?).0));
                 let mut values: Vec<f64> = values.filter(|value| value.is_normal()).collect();
                 tiny_sort::stable::sort_by(&mut values, f64::total_cmp);
                 let top = values.get(values.len() * 9 / 10).map_or(0, |high| high.log10().round() as i32);
@@ -231,12 +246,12 @@ impl Scale {
 
     pub fn read(&self, metrics: &Metrics) -> Reading {
         let View { metric, threshold, .. } = self.view;
-        let merit = Real(metric.merit(metric.of(metrics).0)).nan_lowest();
-        let broken = metrics.non_finite + metrics.non_finite_reference > 0
-            || metric.of(metrics).0.is_nan() && metrics.agreement.is_none();
-        let judged = threshold.filter(|_| broken || metrics.agreement.is_none());
+        let value = metric.judge(metrics).0;
+        let merit = Real(metric.merit(value)).nan_lowest();
+        let broken = metrics.non_finite_count() > 0 || value.is_nan() && !metrics.is_discrete();
+        let judged = threshold.filter(|_| broken || !metrics.is_discrete());
         let passes = judged.map(|threshold| !broken && merit >= metric.merit(threshold));
-        let (paint, rank) = match (metrics.agreement, passes) {
+        let (paint, rank) = match (metrics.agreement.filter(|_| metrics.is_discrete()), passes) {
             _ if broken => (self.theme.not_finite, f64::MIN),
             (Some(share), _) => (self.theme.discrete, 1e300 * (1.0 + share.nan_lowest().max(0.0))),
             (_, Some(passes)) => (if passes { self.theme.shades[0] } else { self.theme.fail }, merit),

@@ -34,8 +34,8 @@ impl Probing {
 
     fn seed(&self, reference: &Reference, output: usize, random: &mut fastrand::Rng) -> Result<Gradient> {
         let vector = |sum: usize| {
-            let sign = |part: usize| {
-                f32::from(self.groups[part] == sum / self.sums_per_group)
+            let sign = |part: Option<usize>| {
+                f32::from(part.is_some_and(|part| self.groups[part] == sum / self.sums_per_group))
                     * [1.0, -1.0][usize::from(random.bool())]
             };
             Tensor::new(

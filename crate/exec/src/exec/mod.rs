@@ -84,10 +84,7 @@ pub fn allow_packing(graph: &mut Graph) {
     let Graph { nodes, values, .. } = graph;
     let mut left = MOST_VALUES;
     let is_product = |node: &&Node| {
-        node.body
-            .iter()
-            .flat_map(|body| &body.steps)
-            .any(|step| matches!(step.primitive, Primitive::MatMul { .. } | Primitive::Conv { .. }))
+        node.primitives().any(|step| matches!(step, Primitive::MatMul { .. } | Primitive::Conv { .. }))
     };
     for value in nodes.iter().filter(is_product).flat_map(Node::reads) {
         if let Some(weight) = &mut values[value].constant

@@ -140,10 +140,19 @@ impl Node {
         self.operands.get(index).copied().flatten()
     }
 
+    pub fn primitives(&self) -> impl Iterator<Item = &Primitive> {
+        self.body.iter().flat_map(|body| &body.steps).map(|step| &step.primitive)
+    }
+
     /// Whether it is a Gather along the first axis.
     pub fn picks_rows(&self) -> bool {
-        let mut steps = self.body.iter().flat_map(|body| &body.steps).filter(|_| self.op == "Gather");
-        steps.any(|step| matches!(step.primitive, Primitive::Gather(Indexing::Slices { axis: 0 })))
+        self.op == "Gather"
+            && self.primitives().any(|step| matches!(step, Primitive::Gather(Indexing::Slices { axis: 0 })))
+    }
+
+    /// Whether it writes values into its first operand, at places that indices give.
+    pub fn scatters(&self) -> bool {
+        matches!(self.primitives().last(), Some(Primitive::Scatter { .. }))
     }
 
     /// The order of axes, if it is a Transpose that states one.

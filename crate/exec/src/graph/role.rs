@@ -37,10 +37,7 @@ pub enum Role {
     /// Reads its operand's shape, and not its values.
     Shape,
     /// Picks entries by their values, so that order and count can differ between two close models.
-    /// `row` consecutive values make one entry.
-    Select {
-        row: usize,
-    },
+    Select,
     Other,
 }
 

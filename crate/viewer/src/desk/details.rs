@@ -34,7 +34,7 @@ pub struct OutputLine<'a> {
     device: Option<Reading>,
     /// The part or the stand-in that the gate judges.
     worst: Option<(&'a str, Reading)>,
-    has_stand_ins: bool,
+    is_stand_in: bool,
 }
 
 fn sqnr_scale(report: &Report, theme: &'static Theme) -> Scale {
@@ -52,11 +52,11 @@ impl<'a> Details<'a> {
         let (layer, scale) =
             (report.layers.iter().find(|layer| layer.tensor == tensor), sqnr_scale(report, theme));
         let scored = |label: String, metrics: &Metrics| Scores {
-            label,
+            label: if metrics.unmasked.is_some() { format!("{label}, unmasked") } else { label },
             sqnr: scale.read(metrics),
             others: Metric::ALL[1..]
                 .iter()
-                .filter(|_| metrics.agreement.is_none())
+                .filter(|_| !metrics.is_discrete())
                 .map(|metric| metric.format(metrics))
                 .collect(),
         };
@@ -90,17 +90,12 @@ impl<'a> Details<'a> {
 pub fn outputs<'a>(report: &'a Report, theme: &'static Theme) -> Vec<OutputLine<'a>> {
     let scale = sqnr_scale(report, theme);
     let line = |output: &'a Output| {
-        let parts = [output].into_iter().chain(&output.stand_ins).flat_map(|own| &own.parts);
-        let stand_ins = output.stand_ins.iter().map(|own| (&own.tensor, &own.total));
-        let worst = stand_ins
-            .chain(parts.map(|part| (&part.tensor, &part.total)))
-            .find(|own| *own.0 == output.worst_tensor);
         OutputLine {
             tensor: &output.tensor,
             total: scale.read(&output.total),
             device: output.device.as_ref().map(|metrics| scale.read(metrics)),
-            worst: worst.map(|(tensor, metrics)| (&**tensor, scale.read(metrics))),
-            has_stand_ins: !output.stand_ins.is_empty(),
+            worst: output.worst_piece().map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
+            is_stand_in: !output.parts.iter().any(|part| part.tensor == output.worst_tensor),
         }
     };
     report.outputs.iter().map(line).collect()

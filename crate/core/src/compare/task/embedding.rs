@@ -20,8 +20,8 @@ fn pooled(output: &Tensor, mask: Option<&[f32]>) -> Result<Tensor> {
 pub fn judge(mask: Option<&[f32]>, sides: &[Vec<Tensor>]) -> Result<Answers> {
     let reference = pooled(&sides[0][0], mask)?;
     let answer = |(side, outputs): (usize, &Vec<Tensor>)| {
-        let cosine = Score::of(&reference, &pooled(&outputs[0], mask)?, Scoring::Numbers)?
-            .metrics(Scoring::Numbers)
+        let cosine = Score::of(&reference, &pooled(&outputs[0], mask)?, Scoring::NUMBERS)?
+            .metrics(Scoring::NUMBERS)
             .cosine
             .0;
         Ok(Answer {

@@ -14,7 +14,7 @@ fn sizing_inputs(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
         "Expand" | "Tile" | "Slice" | "Split" | "Pad" | "Resize" | "Upsample" | "OneHot" | "TopK" => 1,
         op if op.starts_with("Reduce") => 1,
         "Range" | "ConstantOfShape" | "If" | "Loop" => 0,
-        _ if matches!(node.role, Role::Select { .. }) => 0,
+        _ if matches!(node.role, Role::Select) => 0,
         _ => node.inputs.len(),
     };
     node.inputs.iter().skip(first).flatten().copied()

@@ -3,7 +3,7 @@
 use super::{Changes, Stage};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
-use crate::quantize::flow::{MASK_MAGNITUDE, carried, reaches_softmax};
+use crate::masks::{MASK_MAGNITUDE, carried, reaches_softmax};
 use crate::tensor::{DType, Tensor};
 
 /// A positive one, as in `(mask - 1) * 1e4`, must be too large to be a temperature.

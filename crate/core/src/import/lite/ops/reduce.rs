@@ -57,7 +57,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             )
         }
         "TOPK_V2" => {
-            op.is("TopK", Role::Select { row: 1 });
+            op.is("TopK", Role::Select);
             return Ok(Some(op.body.step(
                 Primitive::TopK { axis: -1, largest: true },
                 &[Some(x), Some(op.input(1)?)],

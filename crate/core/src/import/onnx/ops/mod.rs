@@ -81,8 +81,7 @@ fn role(kind: &str) -> Role {
         | "GatherElements" | "GatherND" => Role::Move,
         "Concat" => Role::Concat,
         "Shape" | "Size" => Role::Shape,
-        "TopK" | "NonZero" | "Compress" => Role::Select { row: 1 },
-        "NonMaxSuppression" => Role::Select { row: 3 },
+        "TopK" | "NonZero" | "Compress" | "NonMaxSuppression" => Role::Select,
         _ => Role::Other,
     }
 }

@@ -78,7 +78,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             // It keeps every box that survives, whatever its score.
             let (scores, all) = (op.tensor("scores")?.reshape_to(&[1, 1, -1]), x.size(0));
             let threshold = op.body.scalar(DType::F32, op.float("iou_threshold").unwrap_or(0.0));
-            op.is(Role::Select { row: 1 }, "NonMaxSuppression");
+            op.is(Role::Select, "NonMaxSuppression");
             x.unsqueeze(0)
                 .apply(Primitive::NonMaxSuppression { centre_boxes: false }, &[scores, all, threshold])
                 .slice(1, 2, 3)
@@ -130,7 +130,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             low.compare(Compare::LessOrEqual, high).select(x, 0.0)
         }
         "nonzero" => {
-            op.is(Role::Select { row: op.rank()?.max(1) }, "NonZero");
+            op.is(Role::Select, "NonZero");
             x.apply(Primitive::NonZero, &[]).transpose(&[1, 0])
         }
         name @ ("topk" | "sort") => {
@@ -138,7 +138,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             op.ignore(&["sorted", "stable"]);
             let (axis, largest) =
                 (op.int("dim", -1)?, op.flag("largest", name == "topk") || op.flag("descending", false));
-            op.is(Role::Select { row: 1 }, "TopK");
+            op.is(Role::Select, "TopK");
             let count = op.vector("k")?.unwrap_or_else(|| x.size(axis));
             return Ok(Some(op.body.step(Primitive::TopK { axis, largest }, &[Some(x), Some(count)], 2)));
         }
