@@ -131,8 +131,11 @@ def anonymous(model):
 
 
 def quantized(model, data=None, *options):
-    """The model that `quantscope quantize` writes, once the checker has passed it, and the report."""
-    given = [] if data is None else ["--data", saved(data, "data")]
+    """The model that `quantscope quantize` writes, once the checker has passed it, and the report.
+
+    All of the data calibrates, unless the options say otherwise.
+    """
+    given = [] if data is None else ["--data", saved(data, "data"), "--split", "first"]
     quantscope("quantize", saved(model, "float"), *given, "-o", "out.onnx", "--json", "report.json", *options)
     onnx.checker.check_model("out.onnx", full_check=True)
     return onnx.load("out.onnx"), json.loads(Path("report.json").read_text())

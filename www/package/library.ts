@@ -36,7 +36,7 @@ export interface Library<I> {
   compare: (files: I[], options?: CompareOptions) => Promise<Report>;
   /** The same, with harm and findings. */
   diagnose: (files: I[], options?: CompareOptions) => Promise<Report>;
-  /** Calibrates on all of the given inputs. */
+  /** Calibrates on all of the given inputs, or on as many as the recipe says. */
   quantize: (files: I[], recipe?: Partial<Recipe>, options?: Options) => Promise<{ model: Uint8Array; summary: Quantization }>;
 }
 
@@ -114,8 +114,8 @@ export function library<I>(read: (name: string) => Promise<BufferSource>, gather
     if (sides.length === 0) throw new Error("None of the files is a model.");
     if ("compare" in work() && sides.length < 2 && !roles.includes("dump") && !roles.includes("encodings")) throw new Error("Give a second model, or a device's dump.");
     if (found.some(({ role, medium }) => role === "tokenizer" || (medium && medium !== "table"))) await start("decoders.wasm", startDecoders);
-    const { samples, whole = false, shapes = [], images = {}, text = {}, task = "auto", arithmetic = "auto" } = options;
-    const opened = new engine.Given(files, roles, { samples, whole, shapes, images, text, task, arithmetic });
+    const { samples, whole = false, shapes = [], dtypes = [], signature, images = {}, text = {}, task = "auto", arithmetic = "auto" } = options;
+    const opened = new engine.Given(files, roles, { samples, whole, shapes, dtypes, signature, images, text, task, arithmetic });
     let job: Job | undefined;
     try {
       return await use((job = new engine.Job(opened, JSON.stringify(work()),  () => options.onProgress?.("Pairing layers", 0, 0))));
@@ -141,7 +141,9 @@ export function library<I>(read: (name: string) => Promise<BufferSource>, gather
     diagnose: comparing(true),
     quantize(files, recipe = {}, options = {}) {
       const { images = recipe.images, text = recipe.text } = options;
-      return withJob(files, { ...options, images, text }, () => ({ quantize: { recipe: { ...engine.basics().recipe, ...recipe } } }), async (job) => {
+      // Nothing is scored here, so nothing is held out unless the recipe asks for it.
+      const { split = recipe.calibration_samples ? "shuffled" : "first" } = recipe;
+      return withJob(files, { ...options, images, text }, () => ({ quantize: { recipe: { ...engine.basics().recipe, ...recipe, split } } }), async (job) => {
         const { model, summary } = await drive(job, options);
         if (!model || !summary) throw new Error("No model was made.");
         return { model, summary };

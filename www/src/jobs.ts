@@ -35,9 +35,9 @@ function obstacle(entries: Entry[]): Status | undefined {
   return { state: "idle", hint };
 }
 
-function requestFor({ signal, kept, adopt, show }: Host, entries: Entry[], chosen: Settings, skip = 0): Request {
+function requestFor({ signal, kept, adopt, show }: Host, entries: Entry[], chosen: Settings): Request {
   adopt(entries, chosen);
-  return { entries, options: { ...chosen.options, skip }, signal, onProgress: (progress) => show({ state: "running", progress, result: kept }) };
+  return { entries, options: chosen.options, signal, onProgress: (progress) => show({ state: "running", progress, result: kept }) };
 }
 
 const withFix = async (json: Blob, fix: Fix | undefined): Promise<Blob> => (fix ? desk.call("withFix", json, JSON.stringify(fix)) : json);
@@ -63,7 +63,7 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
   const saved = files.find(({ role }) => role === "report");
   if (saved && !files.some((entry) => isModel(entry) || entry.problem)) return openSaved(host, files, chosen, saved);
   const origin = originOf(files);
-  const comparing = requestFor(host, files, chosen, origin?.skip);
+  const comparing = requestFor(host, files, chosen);
   if (has(files, "visq") && files.some(isModel) && !canCompare(files)) return openVisq(comparing);
   const blocked = obstacle(files);
   if (blocked) return blocked;
@@ -145,7 +145,7 @@ export async function repair(host: Host, files: Entry[], settings: Settings, goa
 export async function runOnDevice(host: Host, files: Entry[], settings: Settings, choice: DeviceChoice): Promise<Status> {
   const [origin, { bridge }] = [originOf(files), host.pairing()];
   if (!bridge) throw new Error("No bridge is connected.");
-  const request = requestFor(host, files, settings, origin?.skip);
+  const request = requestFor(host, files, settings);
   request.onProgress({ doing: "Preparing the device", done: 0, samples: 0 });
   return measure(host, withRun(files, choice.device, await runOn(bridge, request, choice, origin?.summary)), settings);
 }

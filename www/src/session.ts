@@ -31,7 +31,7 @@ export interface Session {
   clear: () => void;
 }
 
-const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], images: {}, text: {}, task: "auto", arithmetic: "auto" } };
+const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], dtypes: [], images: {}, text: {}, task: "auto", arithmetic: "auto" } };
 
 /** Whether the next files are likely to complete those that are there, and not to replace them. */
 function lacksFiles(status: Status): boolean {

@@ -1,6 +1,6 @@
 use crate::files;
 use crate::reporting::ReportArguments;
-use crate::samples::{ArithmeticArgument, DataArguments, TaskArguments, dataset};
+use crate::samples::{DataArguments, LiteArguments, TaskArguments, dataset};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
 use quantscope_core::compare::Comparison;
@@ -27,7 +27,7 @@ pub struct Models {
     #[arg(long, value_name = "FILE")]
     encodings: Option<PathBuf>,
     #[command(flatten)]
-    arithmetic: ArithmeticArgument,
+    lite: LiteArguments,
 }
 
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ impl Models {
     pub fn load(&self, has_dump: bool) -> Result<[Model; 2]> {
         Ok(match (&self.second, &self.encodings) {
             (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
-                [self.arithmetic.load(&self.first)?, self.arithmetic.load(second)?]
+                [self.lite.load(&self.first)?, self.lite.load(second)?]
             }
             (Some(encodings), None) | (None, Some(encodings)) => with_encodings(
                 &files::open(&self.first)?,
@@ -84,7 +84,7 @@ impl Models {
                 &files::open(encodings)?,
             )?,
             (None, None) => {
-                let quantized = self.arithmetic.load(&self.first)?;
+                let quantized = self.lite.load(&self.first)?;
                 ensure!(
                     quantized.rounds_activations() || has_dump,
                     "{}: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump.",
@@ -105,8 +105,8 @@ fn open(arguments: &Arguments) -> Result<Arc<Lab>> {
     let dumped = arguments.dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat();
     let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
     let comparison =
-        Comparison::open(models, &dumped, data.files(&data.data, task.files()?)?, &options, dataset)?;
-    arguments.report.check()?;
+        Comparison::open(models, &dumped, data.files(&data.data, task.files()?)?, (&options, None), dataset)?;
+    arguments.report.check(&[])?;
     Ok(Lab::comparing(comparison))
 }
 

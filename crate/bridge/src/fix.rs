@@ -1,9 +1,9 @@
 use crate::choice::{finite, one_of};
 use crate::compare::Models;
-use crate::files;
-use crate::quantize::{name_of, save};
+use crate::files::{self, Kind};
+use crate::quantize::save;
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, dataset};
+use crate::samples::{DataArguments, TaskArguments, TestArguments, dataset};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
 use quantscope_core::choice::Choice;
@@ -45,9 +45,8 @@ pub struct Arguments {
     /// Save the recipe, with which quantize makes the same model
     #[arg(long, value_name = "FILE")]
     save_recipe: Option<PathBuf>,
-    /// Verify on this data, and not on the last quarter of --data. May be repeated
-    #[arg(long, value_name = "[INPUT=]PATH")]
-    test_data: Vec<PathBuf>,
+    #[command(flatten)]
+    test: TestArguments,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -91,7 +90,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (Arguments { models, output, test_data, data, task, threads, save_recipe, .. }, goal) =
+    let (Arguments { models, output, test, data, task, threads, save_recipe, .. }, goal) =
         (arguments, arguments.goal()?);
     let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
     let recipe = Recipe {
@@ -102,43 +101,33 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let [float, quantized] = models.load(false)?;
     let found = data.files(&data.data, task.files()?)?;
-    let tests =
-        (!test_data.is_empty()).then(|| data.open(&float, test_data, &options, task.files()?)).transpose()?;
+    let tests = test.open(&float, (data, task), &options, None)?;
     let source = || {
         anyhow::Ok(Source::open(&files::open(&models.first)?, &files::neighbours_of(&models.first), &recipe)?)
     };
     let original = Original::new(float, goal.tool, source)?;
-    let (lab, recipe) = fix::open(
-        (original, quantized),
-        (recipe, &options),
-        |model, options| dataset(model, &found, options),
-        tests,
-    )?;
-    let external = output.with_added_extension("data");
-    files::check_writable(
-        [output, &external].into_iter().chain(save_recipe).chain(arguments.report.paths()),
-    )?;
-    arguments.report.check()?;
+    let (lab, recipe) =
+        fix::open((original, quantized), recipe, |model| dataset(model, &found, &options), tests.as_ref())?;
+    let kind = if goal.tool == Tool::Quantscope { Kind::Model } else { Kind::Repair };
+    arguments.report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
 
-    let ([_, held_out], location) = (recipe.divide(options.clone()), name_of(&external));
+    let location = files::weights_name(output);
     let Fixed { fix, repair } =
         threads.run(&lab, async move |pool| fix::fix(pool, &goal, recipe, &location).await)?;
-    let [float, quantized] =
-        [Comparison::float, Comparison::quantized].map(|model| lab.comparison().map(model).cloned());
-    let float: Model = float?;
+    let (searched, mut scoring) = (lab.comparison()?, lab.dataset(true)?.clone());
+    if test.is_given() {
+        scoring.add_unused(searched.dataset().unused(true));
+    }
+    let [float, quantized] = [searched.float(), searched.quantized()].map(Model::clone);
     drop(lab);
-    let scoring = match &test_data[..] {
-        [] => dataset(&float, &found, &held_out)?,
-        paths => data.open(&float, paths, &options, task.files()?)?,
-    };
     let comparison = match repair {
-        Repair::Model(mut made) => {
-            made.summary.held_out = !test_data.is_empty();
-            save(*made, (output, save_recipe.as_deref()), float, scoring)?
+        Repair::Model(made) => {
+            drop(quantized);
+            save(*made, (output, save_recipe.as_deref()), float, &scoring)?
         }
         Repair::Export(_, text) => {
             files::write(output, text)?;
-            Lab::comparing(Comparison::new(float, quantized?, scoring, None)?)
+            Lab::comparing(Comparison::new(float, quantized, scoring, None)?)
         }
     };
     let report = threads.run(&comparison, Pool::compare)?.with_fix(fix);

@@ -1,12 +1,12 @@
 use crate::choice::{finite, one_of};
-use crate::files;
+use crate::files::{self, Kind};
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments};
+use crate::samples::{DataArguments, TaskArguments, TestArguments};
 use crate::threads::Threads;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use quantscope_core::choice::Choice;
 use quantscope_core::compare::Comparison;
-use quantscope_core::data::{DataOptions, Dataset, TaskKind};
+use quantscope_core::data::{DataOptions, Dataset, Sampling, TaskKind};
 use quantscope_core::lab::{Lab, Pool};
 use quantscope_core::model::Model;
 use quantscope_core::quantize::{Quantized, Quantizer, Source};
@@ -23,9 +23,8 @@ pub struct Arguments {
     /// The ONNX file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Score on this data, and not on --data. May be repeated
-    #[arg(long, value_name = "[INPUT=]PATH")]
-    test_data: Vec<PathBuf>,
+    #[command(flatten)]
+    test: TestArguments,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -68,9 +67,12 @@ struct RecipeArguments {
     /// Calibrate by this percentile [default: 99.99]
     #[arg(long, value_name = "P", value_parser = finite)]
     percentile: Option<f64>,
-    /// Calibrate on the first N samples, and score on the others
+    /// Calibrate on N samples, and score on the others [default: three quarters, or all with --test-data]
     #[arg(long, value_name = "N")]
     calibration_samples: Option<NonZeroUsize>,
+    /// How those are chosen. With first and no number, all calibrate [default: shuffled]
+    #[arg(long, value_parser = one_of::<Sampling>())]
+    split: Option<Sampling>,
     /// Leave embedding tables in float
     #[arg(long)]
     float_embeddings: bool,
@@ -137,6 +139,7 @@ impl RecipeArguments {
             calibration,
             percentile: self.percentile.unwrap_or(saved.percentile),
             calibration_samples: self.calibration_samples.map(usize::from).or(saved.calibration_samples),
+            split: self.split.unwrap_or(saved.split),
             float_embeddings: self.float_embeddings || saved.float_embeddings,
             headroom: self.headroom || saved.headroom,
             quantize_all: self.quantize_all || saved.quantize_all,
@@ -154,38 +157,43 @@ impl RecipeArguments {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let Arguments { float, output, test_data, data, task, threads, .. } = arguments;
-    let recipe = arguments.recipe.recipe(data.options(), task.task)?;
-    let source = Source::open(&files::open(float)?, &files::neighbours_of(float), &recipe)?;
-    let [calibration_options, scoring_options] = recipe.divide(data.options());
-    let calibration = data.open(&source.model, &data.data, &calibration_options, Vec::new())?;
-    let scoring = match &test_data[..] {
-        [] => data.open(&source.model, &data.data, &scoring_options, task.files()?)?,
-        paths => {
-            data.open(&source.model, paths, &DataOptions { skip: 0, ..scoring_options }, task.files()?)?
-        }
+/// The data to calibrate on, and the data to score on.
+fn datasets(
+    Arguments { test, data, task, .. }: &Arguments,
+    model: &Model,
+    recipe: &Recipe,
+) -> Result<[Dataset; 2]> {
+    let options = recipe.reading(data.options());
+    let all = data.open(model, &data.data, &options, task.files()?)?;
+    // Only the scores need labels, so those that cannot be of --data are meant for the test data.
+    let spare_labels = task.labels.as_ref().filter(|_| !all.has_fitting_labels());
+    let Some(mut scoring) = test.open(model, (data, task), &options, spare_labels)? else {
+        return Ok([recipe.calibration_set(&all, false), all]);
     };
-    let external = output.with_added_extension("data");
-    let mut written = vec![output, &external];
-    // A recipe may be saved over the one that it started from.
-    written.extend(
-        arguments.recipe.save_recipe.iter().filter(|&path| arguments.recipe.recipe.as_ref() != Some(path)),
-    );
-    files::check_writable(written.into_iter().chain(arguments.report.paths()))?;
-    arguments.report.check()?;
-
-    let (lab, location) =
-        (Lab::quantizing(Quantizer::new(&source, &recipe, calibration)?), name_of(&external));
-    let mut made = threads.run(&lab, async move |pool| pool.quantize(&recipe, &location).await)?;
-    drop(lab);
-    made.summary.held_out = !test_data.is_empty();
-    let comparison = save(made, (output, arguments.recipe.save_recipe.as_deref()), source.model, scoring)?;
-    arguments.report.present(&threads.run(&comparison, Pool::compare)?)
+    if let Some(labels) = task.labels.as_ref().filter(|_| scoring.labels.is_none()) {
+        bail!(
+            "{}: these are the labels of --data, and the scores are of --test-data. Give its own with --test-labels.",
+            labels.display()
+        );
+    }
+    scoring.add_unused(all.unused(true));
+    Ok([recipe.calibration_set(&all, true), scoring])
 }
 
-pub fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let Arguments { float, output, data, task, threads, .. } = arguments;
+    let (recipe, saved) =
+        (arguments.recipe.recipe(data.options(), task.task)?, &arguments.recipe.save_recipe);
+    let source = Source::open(&files::open(float)?, &files::neighbours_of(float), &recipe)?;
+    let [calibration, scoring] = datasets(arguments, &source.model, &recipe)?;
+    arguments.report.check(&[(Some(output), Kind::Model), (saved.as_ref(), Kind::Recipe)])?;
+
+    let (lab, location) =
+        (Lab::quantizing(Quantizer::new(&source, &recipe, calibration)?), files::weights_name(output));
+    let made = threads.run(&lab, async move |pool| pool.quantize(&recipe, &location).await)?;
+    drop(lab);
+    let comparison = save(made, (output, saved.as_deref()), source.model, &scoring)?;
+    arguments.report.present(&threads.run(&comparison, Pool::compare)?)
 }
 
 /// Writes a model and perhaps its recipe, and sets it beside the float one.
@@ -193,10 +201,10 @@ pub fn save(
     Quantized { encoded, summary }: Quantized,
     (output, recipe): (&Path, Option<&Path>),
     float: Model,
-    data: Dataset,
+    data: &Dataset,
 ) -> Result<Arc<Lab>> {
     files::write_model(&encoded, output)?;
     recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
     let quantized = encoded.load(&output.to_string_lossy())?;
-    Ok(Lab::comparing(Comparison::new(float, quantized, data, None)?.describing(Some(summary))))
+    Ok(Lab::comparing(Comparison::of_made([float, quantized], data, summary)?))
 }

@@ -1,7 +1,8 @@
 //! Measuring a comparison, and all that is then printed, written and gated.
 
 use crate::choice::{finite, one_of};
-use crate::{files, site};
+use crate::files::{self, Kind};
+use crate::site;
 use anyhow::{Result, bail};
 use quantscope_core::report::scene::Outline;
 use quantscope_core::report::text::printable;
@@ -63,15 +64,18 @@ impl ReportArguments {
         })
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.json, &self.csv, &self.svg, &self.html, &self.model_explorer].into_iter().flatten()
-    }
-
-    /// Fails before the work is done.
-    pub fn check(&self) -> Result<()> {
+    /// Fails before the work is done. `others` are the command's further results.
+    pub fn check(&self, others: &[(Option<&PathBuf>, Kind)]) -> Result<()> {
         self.view()?;
         self.html.iter().try_for_each(|_| site::report_page().map(drop))?;
-        files::check_writable(self.paths())
+        let own = [
+            (self.json.as_ref(), Kind::Report),
+            (self.csv.as_ref(), Kind::Table),
+            (self.svg.as_ref(), Kind::Picture),
+            (self.html.as_ref(), Kind::Page),
+            (self.model_explorer.as_ref(), Kind::NodeData),
+        ];
+        files::check_writable(others.iter().chain(&own).filter_map(|&(path, kind)| Some((path?, kind))))
     }
 
     pub fn present(&self, report: &Report) -> Result<ExitCode> {

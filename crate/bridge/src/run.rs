@@ -1,5 +1,5 @@
-use crate::files;
-use crate::samples::{ArithmeticArgument, DataArguments};
+use crate::files::RunFolder;
+use crate::samples::{DataArguments, LiteArguments, warn_of_unused};
 use crate::threads::Threads;
 use anyhow::Result;
 use quantscope_core::compare::on_sample;
@@ -15,14 +15,14 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 pub struct Arguments {
     model: PathBuf,
-    /// The folder that gets 0.npz, 1.npz…, keyed by tensor name
+    /// The folder that gets 0.npz, 1.npz…, keyed by tensor name. They replace all of an earlier run there
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Save the inputs and every tensor computed from them, and not only the outputs
     #[arg(long)]
     all_tensors: bool,
     #[command(flatten)]
-    arithmetic: ArithmeticArgument,
+    lite: LiteArguments,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -30,7 +30,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let model = arguments.arithmetic.load(&arguments.model)?;
+    let model = arguments.lite.load(&arguments.model)?;
     if let Some(refusal) = model.refusal() {
         return Err(refusal.into());
     }
@@ -39,18 +39,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let computed =
         (0..graph.values.len()).filter(|&value| arguments.all_tensors && graph.constant(value).is_none());
     let values = Vec::from_iter(computed.chain(graph.outputs.iter().copied()).collect::<BTreeSet<ValueId>>());
-    files::create_folder(&arguments.out)?;
-    let path = |sample: usize| arguments.out.join(format!("{sample}.npz"));
-    files::check_writable((0..dataset.count).map(path).filter(|path| path.exists()))?;
+    warn_of_unused(&dataset);
+    let results = RunFolder::open(&arguments.out)?;
 
     arguments.threads.for_each_sample("Running", dataset.count, |sample| {
-        files::write_arrays(&path(sample), |add| {
+        results.write(sample, |add| {
             let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
                 add(graph.name(value), &tensor)
             });
             Ok(ran.map_err(|error| on_sample(error.within(&model.path), &dataset.label(sample)))?)
         })
     })?;
+    results.keep(dataset.count)?;
     let summary = format!(
         "Wrote {} to {}. Data: {}",
         Count(dataset.count, "sample"),

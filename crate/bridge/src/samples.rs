@@ -9,7 +9,9 @@ use quantscope_core::data::{
     TaskKind, TextOptions,
 };
 use quantscope_core::import::lite::Arithmetic;
-use quantscope_core::model::Model;
+use quantscope_core::model::{LoadOptions, Model};
+use quantscope_core::report::Unused;
+use quantscope_core::report::text::printable;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use std::sync::Arc;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data")]
 pub struct DataArguments {
-    /// Inputs: .npy, .npz, .pb, .h5, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
+    /// Inputs: .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
     #[arg(long, value_name = "[INPUT=]PATH")]
     pub data: Vec<PathBuf>,
     /// Use only the first N samples
@@ -29,6 +31,9 @@ pub struct DataArguments {
     /// The shape of raw or random inputs, like image=1,3,224,224. One size may be -1. May be repeated
     #[arg(long, value_name = "[INPUT=]SIZES", allow_hyphen_values = true)]
     shape: Vec<String>,
+    /// What raw files hold, like float16 or ids=int32. May be repeated [default: the input's type, or float32 where the values show that]
+    #[arg(long, value_name = "[INPUT=]TYPE")]
+    dtype: Vec<String>,
     #[command(flatten)]
     images: ImageArguments,
     #[command(flatten)]
@@ -62,7 +67,7 @@ struct ImageArguments {
     /// [default: rgb]
     #[arg(long, value_parser = one_of::<ChannelOrder>())]
     channels: Option<ChannelOrder>,
-    /// [default: as the model's input shows]
+    /// Where raw files and arrays have their channels, or where the model wants those of images [default: as the model's input shows]
     #[arg(long, value_parser = one_of::<ImageLayout>())]
     layout: Option<ImageLayout>,
 }
@@ -95,22 +100,29 @@ pub struct TaskArguments {
     pub task: Option<TaskKind>,
     /// The true classes: a CSV of file names and labels, or one for each sample in .npy or text
     #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
+    pub labels: Option<PathBuf>,
     /// The classes' names in the model's order: one on each line, or JSON
     #[arg(long, value_name = "FILE")]
     classes: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-pub struct ArithmeticArgument {
+pub struct LiteArguments {
     /// How a TFLite or Circle model computes: as LiteRT's integer kernels do, or simulated in floats as by visq. auto is integer for TFLite
     #[arg(long, default_value = "auto", value_parser = one_of::<Arithmetic>())]
     arithmetic: Arithmetic,
+    /// Which signature of a TFLite model to run [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
 }
 
-impl ArithmeticArgument {
+impl LiteArguments {
+    pub fn options(&self) -> LoadOptions<'_> {
+        LoadOptions { arithmetic: self.arithmetic, signature: self.signature.as_deref() }
+    }
+
     pub fn load(&self, path: &Path) -> Result<Model> {
-        Ok(Model::load_as(&files::open(path)?, &files::neighbours_of(path), self.arithmetic)?)
+        Ok(Model::load_as(&files::open(path)?, &files::neighbours_of(path), self.options())?)
     }
 }
 
@@ -118,7 +130,7 @@ pub fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
     Ok(DataFile { file: files::open(path)?, input: None, purpose, stated: true })
 }
 
-/// A file, or those in a folder that have a purpose.
+/// A file, or those in a folder.
 fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
     let named = argument.to_str().filter(|_| !argument.exists()).and_then(|text| text.split_once('='));
     let (input, path) =
@@ -126,20 +138,17 @@ fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
     if !path.is_dir() {
         return Ok(vec![DataFile { input, ..stated(path, Purpose::of_input(&files::peek(path)?))? }]);
     }
-    let mut found = Vec::new();
+    let (mut found, opened) = (Vec::new(), files::opened());
     for inner in files::inside(path)? {
         let file = files::peek(&inner)?;
-        found.extend(Purpose::guess(&file).map(|purpose| DataFile {
-            file,
-            input: input.clone(),
-            purpose,
-            stated: false,
-        }));
+        // The models may well be in the same folder.
+        let is_idle = || !inner.canonicalize().is_ok_and(|own| opened.contains(&own));
+        let purpose = Purpose::guess(&file).or_else(|| is_idle().then_some(Purpose::Other));
+        found.extend(purpose.map(|purpose| DataFile { file, input: input.clone(), purpose, stated: false }));
     }
-
     ensure!(
         found.iter().any(DataFile::holds_samples),
-        "{}: it holds no .npy, .npz, .pb, .h5 or .raw arrays, and no images or tables",
+        "{}: it holds no .npy, .npz, .pt, .safetensors, .pb, .h5 or .raw arrays, and no images or tables",
         path.display()
     );
     Ok(found)
@@ -147,8 +156,12 @@ fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
 
 impl TaskArguments {
     pub fn files(&self) -> Result<Vec<DataFile>> {
-        let named = [(&self.labels, Purpose::Labels), (&self.classes, Purpose::Classes)];
-        named.into_iter().filter_map(|(path, purpose)| Some(stated(path.as_ref()?, purpose))).collect()
+        self.files_with(self.labels.as_ref())
+    }
+
+    fn files_with(&self, labels: Option<&PathBuf>) -> Result<Vec<DataFile>> {
+        let named = [(labels, Purpose::Labels), (self.classes.as_ref(), Purpose::Classes)];
+        named.into_iter().filter_map(|(path, purpose)| Some(stated(path?, purpose))).collect()
     }
 }
 
@@ -163,6 +176,7 @@ impl DataArguments {
             samples: self.samples.map(usize::from),
             whole: self.whole,
             shapes: self.shape.clone(),
+            dtypes: self.dtype.clone(),
             images: ImageOptions {
                 preset,
                 resize,
@@ -199,13 +213,47 @@ impl DataArguments {
 }
 
 pub fn dataset(model: &Model, found: &[DataFile], options: &DataOptions) -> quantscope_core::Result<Dataset> {
-    let dataset =
-        Dataset::open(model, found, options, &|path| files::open(Path::new(path)).ok(), Arc::new(Linked))?;
-    // A table that is passed over in a folder may well be an earlier result.
-    let is_passed_over = |data: &DataFile| data.purpose == Purpose::Table && !dataset.reads_table();
+    // Nothing else in a folder can be taken for an earlier result, and so be replaced.
     found
         .iter()
-        .filter(|data| !is_passed_over(data))
+        .filter(|data| data.purpose == Purpose::Arrays)
         .for_each(|data| files::protect(Path::new(&data.file.path)));
-    Ok(dataset)
+    Dataset::open(model, found, options, &|path| files::open(Path::new(path)).ok(), Arc::new(Linked))
+}
+
+/// For a command that scores nothing.
+pub fn warn_of_unused(dataset: &Dataset) {
+    Unused::sentences(&dataset.unused(false))
+        .iter()
+        .for_each(|line| eprintln!("warning: {}", printable(line)));
+}
+
+#[derive(clap::Args)]
+pub struct TestArguments {
+    /// Score on this data, and not on a part of --data. May be repeated
+    #[arg(long, value_name = "[INPUT=]PATH")]
+    test_data: Vec<PathBuf>,
+    /// The true classes of --test-data, as --labels has those of --data
+    #[arg(long, value_name = "FILE", requires = "test_data")]
+    test_labels: Option<PathBuf>,
+}
+
+impl TestArguments {
+    pub fn is_given(&self) -> bool {
+        !self.test_data.is_empty()
+    }
+
+    /// `labels` serve if there is no --test-labels.
+    pub fn open(
+        &self,
+        model: &Model,
+        (data, task): (&DataArguments, &TaskArguments),
+        options: &DataOptions,
+        labels: Option<&PathBuf>,
+    ) -> Result<Option<Dataset>> {
+        let open = || {
+            data.open(model, &self.test_data, options, task.files_with(self.test_labels.as_ref().or(labels))?)
+        };
+        self.is_given().then(open).transpose()
+    }
 }

@@ -21,6 +21,16 @@ pub fn announce() -> u8 {
     130
 }
 
+#[cfg(unix)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills in the current one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 pub fn on_signals() -> std::io::Result<()> {
     let raised = Arc::new(AtomicBool::new(false));
     let watched = raised.clone();
@@ -31,9 +41,15 @@ pub fn on_signals() -> std::io::Result<()> {
         request();
     })?;
     let mut signals = vec![signal::SIGINT, signal::SIGTERM];
-    // `nohup` takes the terminal away, and wants this one ignored.
     #[cfg(unix)]
-    signals.extend(std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(signal::SIGHUP));
+    {
+        // `nohup` wants a hangup ignored.
+        signals.extend(
+            [signal::SIGHUP, signal::SIGQUIT, signal::SIGXCPU].into_iter().filter(|&own| !is_ignored(own)),
+        );
+        // With any handler, a write past the limit on a file's size fails as on a full disk, and does not kill.
+        signal_hook::flag::register(signal::SIGXFSZ, Arc::default())?;
+    }
     signals.into_iter().try_for_each(|signal| signal_hook::flag::register(signal, raised.clone()).map(drop))
 }
 

@@ -1,7 +1,7 @@
 //! `quantscope visq`: the flags, files and exit status of Samsung's visq.
 
-use crate::files;
-use crate::samples::{ArithmeticArgument, dataset, stated};
+use crate::files::{self, Kind};
+use crate::samples::{LiteArguments, dataset, stated};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
 use quantscope_core::compare::Comparison;
@@ -44,13 +44,13 @@ pub struct Arguments {
     #[arg(long)]
     dump_dot_graph: bool,
     #[command(flatten)]
-    arithmetic: ArithmeticArgument,
+    lite: LiteArguments,
     #[command(flatten)]
     threads: Threads,
 }
 
 fn write_all(arguments: &Arguments) -> Result<()> {
-    let Arguments { mpeir_output, mse_output, tae_output, srmse_output, data, arithmetic, .. } = arguments;
+    let Arguments { mpeir_output, mse_output, tae_output, srmse_output, data, lite, .. } = arguments;
     let paths = [mpeir_output, mse_output, tae_output, srmse_output];
     let outputs = Vec::from_iter(
         paths.into_iter().zip(VisqMetric::ALL).filter_map(|(path, metric)| Some((path.clone()?, metric))),
@@ -60,17 +60,17 @@ fn write_all(arguments: &Arguments) -> Result<()> {
         "give at least one of --mpeir_output, --mse_output, --tae_output and --srmse_output"
     );
     ensure!(arguments.batch_size.is_none() || data.is_some(), "--batch_size needs --data");
-    let models = [arithmetic.load(&arguments.fp32_circle)?, arithmetic.load(&arguments.q_circle)?];
+    let models = [lite.load(&arguments.fp32_circle)?, lite.load(&arguments.q_circle)?];
     let (nodes, data) = (
         outline(&models[0].graph),
         data.iter().map(|path| stated(path, Purpose::Arrays)).collect::<Result<_>>()?,
     );
     let options = DataOptions { task: TaskKind::None, ..DataOptions::default() };
-    let comparison = Comparison::open(models, &[], data, &options, dataset)?;
+    let comparison = Comparison::open(models, &[], data, (&options, None), dataset)?;
     let dot_of = |path: &PathBuf| arguments.dump_dot_graph.then(|| path.with_added_extension("dot"));
-    files::check_writable(
-        outputs.iter().flat_map(|(path, _)| [path.clone()].into_iter().chain(dot_of(path))),
-    )?;
+    files::check_writable(outputs.iter().flat_map(|(path, _)| {
+        [(path.clone(), Kind::Visq)].into_iter().chain(dot_of(path).map(|dot| (dot, Kind::Dot)))
+    }))?;
 
     let report = arguments.threads.run(&Lab::comparing(comparison), Pool::compare)?;
     ensure!(report.problems.is_empty(), "{}", report.problems.join("\n"));

@@ -44,7 +44,7 @@ impl Given {
     }
 
     fn model(&self, role: FileRole) -> Result<Model> {
-        self.read(role, |file, neighbours| Model::load_as(file, neighbours, self.options.arithmetic))
+        self.read(role, |file, neighbours| Model::load_as(file, neighbours, self.options.loading()))
     }
 
     fn source(&self, recipe: &Recipe) -> Result<Source> {
@@ -102,12 +102,13 @@ impl Given {
         let dumped = Vec::from_iter(self.with_role(FileRole::Dump).cloned());
         let read =
             |model: &Model, data: &[DataFile], options: &DataOptions| self.open_data(model, data, options);
-        Ok(Comparison::open(models, &dumped, self.data(), &self.options, read)?.describing(made))
+        Comparison::open(models, &dumped, self.data(), (&self.options, made), read)
     }
 
     pub fn quantizer(&self, recipe: &Recipe) -> Result<Quantizer> {
-        let (source, [options, _]) = (self.source(recipe)?, recipe.divide(self.options.clone()));
-        Quantizer::new(&source, recipe, self.open_data(&source.model, &self.data(), &options)?)
+        let source = self.source(recipe)?;
+        let data = self.open_data(&source.model, &self.data(), &recipe.reading(self.options.clone()))?;
+        Quantizer::new(&source, recipe, recipe.calibration_set(&data, false))
     }
 
     /// For [`fix::fix`].
@@ -118,13 +119,7 @@ impl Given {
         self.with_role(FileRole::Float).try_for_each(|float| goal.check(float))?;
         let [float, quantized] = self.models(made)?;
         let original = Original::new(float, goal.tool, || self.source(&recipe))?;
-        let options = DataOptions { skip: 0, ..self.options.clone() };
-        fix::open(
-            (original, quantized),
-            (recipe, &options),
-            |model, options| self.open_data(model, &self.data(), options),
-            None,
-        )
+        fix::open((original, quantized), recipe, |model| self.dataset(model), None)
     }
 
     /// A report with nothing but the model's graph, and visq's files for that.
@@ -166,9 +161,10 @@ impl Given {
         let (program, model) = if self.has(FileRole::Program) {
             (self.read(FileRole::Program, Program::open)?, self.model(role)?)
         } else {
-            self.read(role, Program::with_model)?
+            self.read(role, |file, neighbours| Program::with_model(file, neighbours, self.options.loading()))?
         };
         let dataset = self.dataset(float.as_ref().unwrap_or(&model))?;
-        Workload::new(program, model, float, dataset)
+        let seen = made.map_or(&[][..], |made| &made.fingerprints);
+        Workload::new(program, model, float, dataset.held_out(seen)?.dataset)
     }
 }

@@ -62,7 +62,7 @@ pub enum Medium {
 }
 
 /// Its keys may have been sorted.
-fn is_report(file: &File) -> bool {
+pub fn is_report(file: &File) -> bool {
     let (head, keys) = (
         file.head(),
         ["float_model", "unmatched_quantized", "quantized_tensor", "worst_sqnr_db", "half_from_layers"],
@@ -89,7 +89,7 @@ fn role_of(file: &File, guess: Option<Purpose>, is_of_a_run: bool) -> (FileRole,
         Some(Purpose::Labels) => (FileRole::Labels, "labels"),
         Some(Purpose::Classes) => (FileRole::Classes, "names of classes"),
         Some(Purpose::Tokenizer) => (FileRole::Tokenizer, "tokenizer"),
-        None => (FileRole::Unused, "not a model or input data"),
+        Some(Purpose::Other) | None => (FileRole::Unused, "not a model or input data"),
     }
 }
 
@@ -100,14 +100,14 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
         FileRole::Labels => Purpose::Labels,
         FileRole::Classes => Purpose::Classes,
         FileRole::Tokenizer => Purpose::Tokenizer,
-
+        FileRole::Unused if !file.name().starts_with('.') => Purpose::Other,
         _ => return None,
     };
     Some(DataFile {
         file: file.clone(),
         input: None,
         purpose,
-        stated: role != role_of(file, Purpose::guess(file), false).0,
+        stated: purpose != Purpose::Other && role != role_of(file, Purpose::guess(file), false).0,
     })
 }
 

@@ -61,7 +61,8 @@ pub fn mask_magnitudes(graph: &Graph) -> Vec<f32> {
         }
     };
     for node in &graph.nodes {
-        let found = carried(node).filter_map(|value| stated[value].or_else(|| of_constant(value))).reduce(f32::min);
+        let found =
+            carried(node).filter_map(|value| stated[value].or_else(|| of_constant(value))).reduce(f32::min);
         for value in node.writes() {
             stated[value] = found;
             magnitudes[value] = found.unwrap_or(magnitudes[value]);

@@ -2,9 +2,9 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{allow_packing, fold_constants};
-use crate::graph::Graph;
+use crate::graph::{Graph, Node, Primitive};
 use crate::import::lite::{self, Arithmetic, Imported};
-use crate::import::onnx::{Draft, Encoded, Neighbours};
+use crate::import::onnx::{Draft, Encoded, Neighbours, is_quantized};
 use crate::import::torch::{self, Provenance};
 use crate::import::{Format, format_of};
 use crate::source::{File, last_part};
@@ -21,6 +21,23 @@ pub struct Model {
     pub is_unrounded: bool,
     /// If it is a TFLite or Circle model with quantized activations: its file, and how it computes, in words.
     pub lite: Option<(File, String)>,
+    /// The one that is run, if it is a TFLite model with several.
+    pub signature: Option<String>,
+}
+
+/// These matter to TFLite and Circle alone.
+#[derive(Clone, Copy, Default)]
+pub struct LoadOptions<'a> {
+    pub arithmetic: Arithmetic,
+    pub signature: Option<&'a str>,
+}
+
+/// The coarsest numbers that a model holds, the finest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precision {
+    Full,
+    Half,
+    Integer,
 }
 
 impl Encoded {
@@ -35,21 +52,25 @@ impl Model {
     pub fn new(path: &str, mut graph: Graph) -> Model {
         fold_constants(&mut graph);
         allow_packing(&mut graph);
-        Model { path: path.into(), graph, provenance: None, is_unrounded: false, lite: None }
+        Model { path: path.into(), graph, provenance: None, is_unrounded: false, lite: None, signature: None }
     }
 
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
-        Model::load_as(file, neighbours, Arithmetic::Auto)
+        Model::load_as(file, neighbours, LoadOptions::default())
     }
 
-    /// `arithmetic` matters to TFLite and Circle alone.
-    pub fn load_as(file: &File, neighbours: Neighbours, arithmetic: Arithmetic) -> Result<Model> {
+    pub fn load_as(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<Model> {
         let within = |error: Error| error.within(&file.path);
         match format_of(file).unwrap_or(Format::Onnx) {
             Format::Onnx => Model::from_draft(&file.path, &Draft::read(file, neighbours).map_err(within)?),
             Format::Lite => {
-                let Imported { graph, note } = lite::import(file, Some(arithmetic)).map_err(within)?;
-                Ok(Model { lite: note.map(|note| (file.clone(), note)), ..Model::new(&file.path, graph) })
+                let Imported { graph, note, signature } =
+                    lite::import(file, Some(options.arithmetic), options.signature).map_err(within)?;
+                Ok(Model {
+                    lite: note.map(|note| (file.clone(), note)),
+                    signature,
+                    ..Model::new(&file.path, graph)
+                })
             }
             Format::Torch => {
                 let (graph, provenance) = torch::import(file).map_err(within)?;
@@ -65,6 +86,38 @@ impl Model {
     /// The file's name without its folder, which is all that a report should reveal.
     pub fn name(&self) -> &str {
         last_part(&self.path)
+    }
+
+    fn precision(&self) -> Precision {
+        let Graph { values, nodes, .. } = &self.graph;
+        let stored = || values.iter().filter_map(|value| value.constant.as_ref());
+        let casts_to_half =
+            |step: &Primitive| matches!(step, Primitive::Cast(Some(to)) if to.is_narrow_float());
+        if values.iter().any(|value| value.encoding.is_some())
+            || stored().any(|tensor| tensor.grid().is_some())
+            || nodes.iter().any(|node| is_quantized(&node.op))
+        {
+            Precision::Integer
+        } else if stored().any(|tensor| tensor.dtype().is_narrow_float())
+            || nodes.iter().flat_map(Node::primitives).any(casts_to_half)
+        {
+            Precision::Half
+        } else {
+            Precision::Full
+        }
+    }
+
+    /// With the two the wrong way round, every score would be of the better model against the worse.
+    pub fn check_is_reference_for(&self, quantized: &Model) -> Result<()> {
+        let own = self.precision();
+        ensure!(
+            self.is_unrounded || own <= quantized.precision(),
+            "{} is {}, and {} is not, so they seem to be in the wrong order. Give the float model first.",
+            self.path,
+            if own == Precision::Integer { "quantized" } else { "in 16-bit floats" },
+            quantized.path
+        );
+        Ok(())
     }
 
     /// Lists at once every operator that cannot be run.

@@ -1,6 +1,6 @@
 //! Everything that decides how a model is quantized. Its JSON is a stored format: see `docs/quantizing.md`.
 
-use crate::data::{DataOptions, ImageOptions, TaskKind, TextOptions};
+use crate::data::{DataOptions, Dataset, ImageOptions, Sampling, TaskKind, TextOptions};
 use crate::error::Result;
 use crate::limits::MAX_RECIPE_BYTES;
 use crate::source::File;
@@ -84,8 +84,10 @@ pub struct Recipe {
     pub fuse: Fusion,
     pub calibration: Calibration,
     pub percentile: f64,
-    /// Calibrates on the first so many, and scores on the others.
+    /// Calibrates on so many, and scores on the others.
     pub calibration_samples: Option<usize>,
+    /// How those are chosen. With `First` and no number, all calibrate.
+    pub split: Sampling,
     pub float_embeddings: bool,
     /// Masks, and outputs that join unlike ranges, get grids too.
     pub quantize_all: bool,
@@ -119,6 +121,7 @@ impl Default for Recipe {
             calibration: Calibration::default(),
             percentile: 99.99,
             calibration_samples: None,
+            split: Sampling::default(),
             float_embeddings: false,
             quantize_all: false,
             headroom: false,
@@ -174,7 +177,12 @@ impl Recipe {
             format == FORMAT,
             "it is a recipe of format {format}, and this release reads {FORMAT}. Update Quantscope."
         );
-        let recipe: Recipe = serde_json::from_str(json).map_err(misread)?;
+        let mut recipe: Recipe = serde_json::from_str(json).map_err(misread)?;
+        // Recipes that were saved before there was a choice must make the same model again.
+        let fields: serde_json::Value = serde_json::from_str(json).map_err(misread)?;
+        if fields.get("calibration_samples").is_some() && fields.get("split").is_none() {
+            recipe.split = Sampling::First;
+        }
         recipe.check().map(|()| recipe)
     }
 
@@ -200,22 +208,49 @@ impl Recipe {
         Ok(())
     }
 
-    /// How to read the data for calibration, and for scoring.
-    pub fn divide(&self, options: DataOptions) -> [DataOptions; 2] {
-        let options =
-            DataOptions { images: self.images.clone(), text: self.text.clone(), task: self.task, ..options };
-        let samples = self.calibration_samples.into_iter().chain(options.samples).min();
-        let skip = self.calibration_samples.unwrap_or(0);
-        [DataOptions { samples, ..options.clone() }, DataOptions { skip, ..options }]
+    /// With the recipe's way of reading data.
+    pub fn reading(&self, options: DataOptions) -> DataOptions {
+        DataOptions { images: self.images.clone(), text: self.text.clone(), task: self.task, ..options }
+    }
+
+    /// What to calibrate on. Unless there is other data to score on, some rows are kept for that.
+    pub fn calibration_set(&self, data: &Dataset, has_test_data: bool) -> Dataset {
+        let holds_out =
+            self.split == Sampling::Shuffled && !has_test_data && self.uses_samples() && !data.is_random();
+        let count = self.calibration_samples.or(holds_out.then(|| data.default_subset_size()));
+        data.subset(count.unwrap_or(usize::MAX), self.split)
+    }
+
+    fn schemes(&self) -> impl Iterator<Item = Scheme> {
+        let chosen = self.layers.iter().flat_map(|layer| layer.scheme);
+        self.overrides.iter().map(|rule| rule.scheme).chain(chosen).chain([self.scheme])
     }
 
     pub fn needs_calibration(&self) -> bool {
-        let chosen = self.layers.iter().flat_map(|layer| layer.scheme);
-        self.overrides
-            .iter()
-            .map(|rule| rule.scheme)
-            .chain(chosen)
-            .chain([self.scheme])
-            .any(Scheme::needs_calibration)
+        self.schemes().any(Scheme::needs_calibration)
+    }
+
+    /// Whether the model that it makes depends on the data.
+    pub fn uses_samples(&self) -> bool {
+        self.needs_calibration()
+            || self.correct_bias
+            || self.equalize
+            || self.schemes().any(|own| own == Scheme::Fp16)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recipe_that_counts_its_samples_and_names_no_split_takes_the_first() {
+        let split = |fields: &str| {
+            Recipe::from_json(&format!(r#"{{"quantscope_recipe": 1{fields}}}"#)).unwrap().split
+        };
+        assert_eq!(split(r#", "calibration_samples": 8"#), Sampling::First);
+        assert_eq!(split(r#", "calibration_samples": null"#), Sampling::First);
+        assert_eq!(split(r#", "calibration_samples": 8, "split": "shuffled""#), Sampling::Shuffled);
+        assert_eq!(split(""), Sampling::Shuffled);
     }
 }

@@ -20,7 +20,7 @@ impl Model {
         if let Some((file, _)) = &self.lite {
             return Ok(Model {
                 is_unrounded: true,
-                ..Model::new(&self.path, lite::import(file, None)?.graph)
+                ..Model::new(&self.path, lite::import(file, None, self.signature.as_deref())?.graph)
             });
         }
         let mut graph = self.graph.clone();
@@ -65,6 +65,13 @@ impl Model {
         }
         // PyTorch's outputs are named after their last quantizer, which tells a user nothing.
         graph.outputs.iter_mut().for_each(|output| *output = sources[*output]);
-        Ok(Model { path: self.path.clone(), graph, provenance: None, is_unrounded: true, lite: None })
+        Ok(Model {
+            path: self.path.clone(),
+            graph,
+            provenance: None,
+            is_unrounded: true,
+            lite: None,
+            signature: None,
+        })
     }
 }

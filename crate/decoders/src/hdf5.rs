@@ -1,4 +1,4 @@
-//! HDF5 files in visq's layout: a dataset `/value/<sample>/<input>`, each counted from 0.
+//! HDF5 files: any datasets, or visq's layout, with a dataset `/value/<sample>/<input>`, each counted from 0.
 
 use crate::{Outcome, guarded};
 use hdf5_reader::error::Error;
@@ -28,8 +28,33 @@ impl Storage for Bytes {
 
 #[cfg_attr(target_family = "wasm", wasm_bindgen)]
 pub struct Hdf5 {
-    samples: Vec<Group>,
-    is_raw: bool,
+    layout: Layout,
+}
+
+enum Layout {
+    Visq {
+        samples: Vec<Group>,
+        is_raw: bool,
+    },
+    /// Each with its path.
+    Plain(Vec<(String, Dataset)>),
+}
+
+/// Groups may link to one another in a circle.
+const MAX_MEMBERS: usize = 10_000;
+
+fn datasets_below(root: Group) -> Outcome<Vec<(String, Dataset)>> {
+    let (mut found, mut groups, mut members) = (Vec::new(), vec![(String::new(), root)], 0);
+    while let Some((path, group)) = groups.pop() {
+        let (datasets, inner) = (group.datasets()?, group.groups()?);
+        members += datasets.len() + inner.len();
+        if members > MAX_MEMBERS {
+            return Err(format!("it has more than {MAX_MEMBERS} groups and datasets").into());
+        }
+        found.extend(datasets.into_iter().map(|dataset| (format!("{path}{}", dataset.name()), dataset)));
+        groups.extend(inner.into_iter().map(|group| (format!("{path}{}/", group.name()), group)));
+    }
+    Ok(found)
 }
 
 /// In the order of their names, which must be 0, 1, 2…
@@ -43,7 +68,7 @@ fn numbered<T>(mut members: Vec<T>, name: impl Fn(&T) -> &str, place: &str) -> O
     }
 }
 
-/// As NumPy spells it, like `f4`.
+/// As NumPy spells it, like `f4`, if it is a number.
 fn type_of(dataset: &Dataset) -> Outcome<String> {
     Ok(match dataset.dtype() {
         Datatype::FloatingPoint { size, .. } => format!("f{size}"),
@@ -51,7 +76,7 @@ fn type_of(dataset: &Dataset) -> Outcome<String> {
         Datatype::Enum { members, .. } if members.len() == 2 && dataset.raw_element_size()? == 1 => {
             "b1".into()
         }
-        _ => return Err("it holds something other than numbers".into()),
+        _ => "other".into(),
     })
 }
 
@@ -65,39 +90,62 @@ impl Hdf5 {
                 return Err("it is cut short".into());
             }
             let root = file.root_group()?;
-            let value = root.group("value").map_err(|error| match error {
-                Error::GroupNotFound(_) => "it has no group /value".into(),
-                other => other.to_string(),
-            })?;
-            let is_raw = value.raw_attributes()?.iter().any(|attribute| attribute.name() == "rawData");
-            Ok(Hdf5 { samples: numbered(value.groups()?, Group::name, "/value")?, is_raw })
+            let layout = match root.groups()?.into_iter().find(|group| group.name() == "value") {
+                Some(value) => Layout::Visq {
+                    is_raw: value.raw_attributes()?.iter().any(|attribute| attribute.name() == "rawData"),
+                    samples: numbered(value.groups()?, Group::name, "/value")?,
+                },
+                None => Layout::Plain(datasets_below(root)?),
+            };
+            Ok(Hdf5 { layout })
         })
     }
 }
 
 #[cfg_attr(target_family = "wasm", wasm_bindgen)]
 impl Hdf5 {
-    /// JSON: for each sample and input, its type and its shape. The type of raw bytes is `raw`.
+    /// JSON: `is_visq`, and in `samples` the path, type and shape of each one's arrays. Plain datasets are listed as one
+    /// sample. The type of raw bytes is `raw`.
     pub fn contents(&self) -> Result<String, String> {
-        let describe = |dataset: &Dataset| {
-            Ok(json!([if self.is_raw { "raw".into() } else { type_of(dataset)? }, dataset.shape()]))
+        let is_raw = matches!(self.layout, Layout::Visq { is_raw: true, .. });
+        let describe = |path: &str, dataset: &Dataset| {
+            Ok(json!([path, if is_raw { "raw".into() } else { type_of(dataset)? }, dataset.shape()]))
         };
         let sample = |group: &Group| {
-            let inputs = numbered(group.datasets()?, Dataset::name, &format!("/value/{}", group.name()))?;
-            inputs.iter().map(describe).collect::<Outcome<Value>>()
+            let place = format!("/value/{}", group.name());
+            let inputs = numbered(group.datasets()?, Dataset::name, &place)?;
+            inputs
+                .iter()
+                .map(|own| describe(&format!("{place}/{}", own.name()), own))
+                .collect::<Outcome<Value>>()
         };
-        guarded(|| Ok(self.samples.iter().map(sample).collect::<Outcome<Value>>()?.to_string()))
+        guarded(|| {
+            let (is_visq, samples) = match &self.layout {
+                Layout::Visq { samples, .. } => {
+                    (true, samples.iter().map(sample).collect::<Outcome<Value>>()?)
+                }
+                Layout::Plain(all) => (
+                    false,
+                    json!([all.iter().map(|(path, own)| describe(path, own)).collect::<Outcome<Value>>()?]),
+                ),
+            };
+            Ok(json!({"is_visq": is_visq, "samples": samples}).to_string())
+        })
     }
 
     /// Little-endian.
     pub fn read(&self, sample: usize, input: usize) -> Result<Vec<u8>, String> {
         guarded(|| {
-            Ok(self
-                .samples
-                .get(sample)
-                .ok_or("it has no such sample")?
-                .dataset(&input.to_string())?
-                .read_native_bytes()?)
+            Ok(match &self.layout {
+                Layout::Visq { samples, .. } => samples
+                    .get(sample)
+                    .ok_or("it has no such sample")?
+                    .dataset(&input.to_string())?
+                    .read_native_bytes()?,
+                Layout::Plain(all) => {
+                    all.get(input).ok_or("it has no such dataset")?.1.read_native_bytes()?
+                }
+            })
         })
     }
 }

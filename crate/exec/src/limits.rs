@@ -31,3 +31,5 @@ pub const MAX_TABLE_BYTES: u64 = 256 << 20;
 pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 /// Bytes of a saved report.
 pub const MAX_REPORT_BYTES: u64 = 480 << 20;
+/// Samples, images or texts that are used at once.
+pub const MAX_SAMPLES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 24 };

@@ -47,6 +47,9 @@ mod tests {
     fn a_lost_mask_stays_in_view() {
         let reference = [1.0, 3.0, f32::NEG_INFINITY, -1e4];
         let mask = Mask::find(&reference, 1e3).expect("two values are masked");
-        assert_eq!(mask.unmasked(&reference, &[1.5, 3.0, -20.0, 2.5]), (vec![1.0, 3.0, -1e4], vec![1.5, 3.0, 2.5]));
+        assert_eq!(
+            mask.unmasked(&reference, &[1.5, 3.0, -20.0, 2.5]),
+            (vec![1.0, 3.0, -1e4], vec![1.5, 3.0, 2.5])
+        );
     }
 }

@@ -46,14 +46,12 @@ export function withMadeModel(entries: Entry[], name: string, { blob, weights, s
   return [...others, ...made.map((entry): Entry => (entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry))];
 }
 
-/** How the quantized model was made, if that was here and from this float model, and how many samples went to calibration. */
-export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; skip: number; history?: History } | undefined {
+/** How the quantized model was made, if that was here and from this float model. */
+export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; history?: History } | undefined {
   const model = entries.find(({ role }) => role === "quantized");
   const origin = model && origins.get(model.blob);
   if (!origin || origin.float !== blobsOf(entries, "float")[0]) return undefined;
   const data = blobsOf(entries, "data");
-  const held_out = data.length > 0 && !data.some((blob) => origin.calibration.has(blob));
   const isSameData = data.length === origin.calibration.size && data.every((blob) => origin.calibration.has(blob));
-  const [skip, history] = isSameData ? [origin.summary.recipe.calibration_samples ?? 0, origin.history] : [0, undefined];
-  return { files: entries.filter(({ blob }) => origins.has(blob)), summary: { ...origin.summary, held_out }, skip, history };
+  return { files: entries.filter(({ blob }) => origins.has(blob)), summary: origin.summary, history: isSameData ? origin.history : undefined };
 }

@@ -12,7 +12,7 @@ const SIZE = String.raw`\s*\d{1,6}(\s*x\s*\d{1,6})?\s*`;
 const NUMBER = String.raw`\s*-?(\d+\.?\d*|\.\d+)\s*`;
 const NUMBERS = `${NUMBER}(,${NUMBER})*`;
 
-export function SampleFields({ options, hasLiteModel }: { options: DataOptions; hasLiteModel: boolean }): VNode {
+export function SampleFields({ options, hasLiteModel, hasArrays }: { options: DataOptions; hasLiteModel: boolean; hasArrays: boolean }): VNode {
   return (
     <>
       <Count label="Samples" name="samples" placeholder="all" value={options.samples} />
@@ -23,9 +23,16 @@ export function SampleFields({ options, hasLiteModel }: { options: DataOptions; 
         placeholder="name=1,3,224,224"
         value={options.shapes.join("; ")}
       />
+      {hasArrays && (
+        <>
+          <Text label="Type" name="dtypes" class="short" title="What raw files hold, like float16 or ids=int32. Separate several with semicolons." placeholder="model's" value={options.dtypes?.join("; ")} />
+          <Choice label="Layout" name="array_layout" title="Where the files have their channels" options={LAYOUTS} value={options.images.layout} />
+        </>
+      )}
       <Check label="Feed arrays whole" name="whole" value={options.whole} />
       <Choice label="Task" name="task" options={TASKS} value={options.task} />
       {hasLiteModel && <Choice label="Arithmetic" name="arithmetic" options={ARITHMETICS} value={options.arithmetic} />}
+      {hasLiteModel && <Text label="Signature" name="signature" placeholder="serving_default" value={options.signature} />}
     </>
   );
 }
@@ -83,9 +90,11 @@ export function readOptions(values: Values, old: DataOptions): DataOptions {
     samples: values.number("samples"),
     whole: values.has("whole"),
     shapes: values.list("shapes") ?? [],
+    dtypes: values.list("dtypes") ?? [],
+    signature: values.text("signature"),
     task: values.choice("task", TASKS) ?? "auto",
     arithmetic: values.choice("arithmetic", ARITHMETICS) ?? old.arithmetic,
-    images: values.has("preset") ? images : old.images,
+    images: values.has("preset") ? images : { ...old.images, layout: values.has("array_layout") ? values.choice("array_layout", LAYOUTS) : old.images.layout },
     text: values.has("columns") ? text : old.text,
   };
 }

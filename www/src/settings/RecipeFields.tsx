@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Calibration, DataOptions, Fusion, Placement, Recipe, Scheme } from "../engine/builds";
+import type { Calibration, DataOptions, Fusion, Placement, Recipe, Sampling, Scheme } from "../engine/builds";
 import { counted } from "../numbers";
 import { Check, Choice, Count, Options, Text, type Values } from "./fields";
 
@@ -22,6 +22,7 @@ const CALIBRATIONS: Record<Calibration, string> = {
   percentile: "Percentile",
   mse: "Least squared error",
 };
+const SPLITS: Record<Sampling, string> = { shuffled: "Shuffled", first: "The first" };
 const FUSIONS: Record<Fusion, string> = { activations: "Any activation", clamps: "Relu and Clip only" };
 
 /** There is always an empty row to add to. */
@@ -49,7 +50,8 @@ export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
       <Choice label="Scheme" name="scheme" options={SCHEMES} value={recipe.scheme} />
       <Choice label="Quantizers" name="placement" title="Automatic is the inputs for a model with attention, and else every tensor" options={PLACEMENTS} value={recipe.placement} />
       <Choice label="Ranges" name="calibration" options={CALIBRATIONS} value={recipe.calibration} />
-      <Count label="Calibrate on the first" name="calibration_samples" title="The other samples give the scores" placeholder="all" value={recipe.calibration_samples} />
+      <Count label="Calibrate on" name="calibration_samples" title="So many samples. The others give the scores." placeholder={recipe.split === "first" ? "all" : "3 in 4"} value={recipe.calibration_samples} />
+      <Choice label="Split" name="split" title="How those are chosen" options={SPLITS} value={recipe.split} />
       <Check label="Weights per tensor" name="per_tensor" value={recipe.per_tensor} />
       <Check label="Embeddings in float" name="float_embeddings" value={recipe.float_embeddings} />
       <details open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
@@ -82,6 +84,7 @@ export function readRecipe(values: Values, old: Recipe, { images, text, task }: 
     calibration: values.choice("calibration", CALIBRATIONS),
     fuse: values.choice("fuse", FUSIONS),
     calibration_samples: values.number("calibration_samples"),
+    split: values.choice("split", SPLITS),
     percentile: values.number("percentile") ?? old.percentile,
     block_size: values.number("block_size") ?? old.block_size,
     per_tensor: values.has("per_tensor"),

@@ -18,6 +18,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
   const { options, recipe = defaultRecipe } = settings;
   const isRunning = status.state === "running";
   const hasFloat = canQuantize(entries);
+  const hasImages = entries.some(({ medium }) => medium === "image");
   const hasTwin = canCompare(entries);
 
   const submit = (event: SubmitEvent & { currentTarget: HTMLFormElement }): void => {
@@ -35,10 +36,10 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
     <form class="settings" key={JSON.stringify(settings)} onSubmit={submit}>
       <fieldset>
         <legend>Data</legend>
-        <SampleFields options={options} hasLiteModel={entries.some(({ format }) => format === "lite")} />
+        <SampleFields options={options} hasLiteModel={entries.some(({ format }) => format === "lite")} hasArrays={!hasImages && entries.some(({ role, medium }) => role === "data" && medium !== "table")} />
         {hasTwin && <button class="primary" disabled={isRunning}>Compare</button>}
       </fieldset>
-      {entries.some(({ medium }) => medium === "image") && <ImageFields images={options.images} />}
+      {hasImages && <ImageFields images={options.images} />}
       {entries.some(({ medium, role }) => medium === "table" || role === "labels") && <TableFields text={options.text} />}
       {hasFloat && recipe && (
         <fieldset name="recipe">

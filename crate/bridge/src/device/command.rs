@@ -2,7 +2,7 @@
 
 use super::{Run, Settings};
 use crate::files::{self, PendingFolder};
-use crate::samples::DataArguments;
+use crate::samples::{DataArguments, LiteArguments, warn_of_unused};
 use crate::stop;
 use anyhow::Result;
 use quantscope_core::device::{Program, Workload};
@@ -39,6 +39,8 @@ pub struct RunArguments {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
+    lite: LiteArguments,
+    #[command(flatten)]
     data: DataArguments,
 }
 
@@ -63,11 +65,14 @@ fn run_model(arguments: &RunArguments) -> Result<()> {
     let RunArguments { model, data, out, .. } = arguments;
     let (program, model) = match &arguments.program {
         Some(path) => {
-            (Program::open(&files::open(path)?, &files::neighbours_of(path))?, files::load_model(model)?)
+            (Program::open(&files::open(path)?, &files::neighbours_of(path))?, arguments.lite.load(model)?)
         }
-        None => Program::with_model(&files::open(model)?, &files::neighbours_of(model))?,
+        None => {
+            Program::with_model(&files::open(model)?, &files::neighbours_of(model), arguments.lite.options())?
+        }
     };
     let dataset = data.open(&model, &data.data, &data.options(), Vec::new())?;
+    warn_of_unused(&dataset);
     let (workload, pending) = (Workload::new(program, model, None, dataset)?, PendingFolder::new(out)?);
     let run = Run { workload: &workload, dumps: !arguments.outputs_only, folder: pending.path() };
     let manifest = run.on(&arguments.device, &arguments.settings)?;

@@ -1,15 +1,19 @@
 //! The disk, as the core sees it.
 
+mod kind;
+mod run_folder;
 mod temporary;
 mod writing;
 
+pub use kind::Kind;
+pub use run_folder::RunFolder;
 pub use temporary::remove_temporaries;
 pub use writing::*;
 
 use anyhow::{Context, Result, bail, ensure};
-use quantscope_core::model::Model;
 use quantscope_core::source::{File, Source};
 use quantscope_core::{Error, ErrorKind};
+use std::collections::HashSet;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -30,6 +34,12 @@ static OPENED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub fn protect(path: &Path) {
     OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
+}
+
+/// Those that exist, by their canonical paths.
+pub fn opened() -> HashSet<PathBuf> {
+    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+    opened.iter().filter_map(|input| input.canonicalize().ok()).collect()
 }
 
 /// It neither waits nor allocates.
@@ -90,8 +100,4 @@ pub fn neighbours_of(path: &Path) -> impl Fn(&str) -> Result<File, Error> {
         open_neighbour(path, location)
             .map_err(|error| Error { kind: ErrorKind::Invalid, message: format!("{error:#}") })
     }
-}
-
-pub fn load_model(path: &Path) -> Result<Model> {
-    Ok(Model::load(&open(path)?, &neighbours_of(path))?)
 }

@@ -1,20 +1,20 @@
 //! Results, which appear whole or not at all, and scratch space, which is always removed.
 
 use super::temporary::Listed;
-use super::{OPENED, folder_of};
+use super::{Kind, folder_of, opened, peek};
 use crate::stop::{self, Hold};
 use anyhow::{Context, Result, ensure};
 use quantscope_core::data::NpzWriter;
 use quantscope_core::import::onnx::{Draft, Encoded};
+use quantscope_core::import::summarize;
 use quantscope_core::source::File;
 use quantscope_core::tensor::Tensor;
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 use tempfile::{NamedTempFile, TempDir};
 
-fn unwritable(path: &Path) -> String {
+pub(super) fn unwritable(path: &Path) -> String {
     format!("{}: it cannot be written", path.display())
 }
 
@@ -56,17 +56,26 @@ fn is_stream(path: &Path) -> bool {
         || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
-/// Fails before the work is done if a path cannot be written, is given twice, or is one of the files being read.
-pub fn check_writable<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<()> {
-    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-    let inputs: HashSet<PathBuf> = opened.iter().filter_map(|input| input.canonicalize().ok()).collect();
-    let mut targets = HashSet::new();
-    for path in paths {
+/// Fails before the work is done if a path cannot be written, is given twice, is one of the files being read, or holds
+/// something else than its kind of result.
+pub fn check_writable<P: AsRef<Path>>(results: impl IntoIterator<Item = (P, Kind)>) -> Result<()> {
+    let (inputs, mut targets) = (opened(), HashSet::new());
+    for (path, kind) in results {
         let (path, shown) = (path.as_ref(), path.as_ref().display());
+        let is_of_kind = || peek(path).ok().is_none_or(|old| old.size() == 0 || kind.includes(&old));
         let is_input = path.canonicalize().is_ok_and(|target| inputs.contains(&target));
-        ensure!(!is_input, "{shown}: it is one of the inputs. Write to another file.");
+        // A recipe may be saved over the one that it started from.
+        ensure!(
+            !is_input || kind == Kind::Recipe && is_of_kind(),
+            "{shown}: it is one of the inputs. Write to another file."
+        );
         if !is_stream(path) {
             Pending::new(path)?;
+            ensure!(
+                is_of_kind(),
+                "{shown}: it exists and is not {}, so it is left as it is. Write to another file, or remove this one.",
+                kind.name()
+            );
             let target = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
             ensure!(
                 targets.insert(target),
@@ -90,9 +99,23 @@ pub fn copy(file: &File, path: &Path) -> Result<()> {
     pending.keep()
 }
 
+/// The file beside a model may be replaced only if it holds the weights of the model that is replaced.
+fn check_weights_are_ours(model: &Path) -> Result<()> {
+    let weights = model.with_added_extension("data");
+    let old = peek(model).ok().and_then(|old| summarize(&old)?.ok());
+    let is_of_old = old.is_some_and(|old| old.external_files.iter().any(|own| *own == weights_name(model)));
+    ensure!(
+        weights.canonicalize().ok().is_none_or(|target| is_of_old && !opened().contains(&target)),
+        "{}: the weights would replace it, and it belongs to another file. Write the model under another name.",
+        weights.display()
+    );
+    Ok(())
+}
+
 /// With its weights beside it, if they are too large to be inside.
 pub fn write_model(Encoded { model, external }: &Encoded, path: &Path) -> Result<()> {
     let Some(external) = external else { return write(path, model) };
+    check_weights_are_ours(path)?;
     // Both are written before either is kept, so that new weights never stand beside an old model.
     let weights = Pending::holding(&path.with_added_extension("data"), external)?;
     let model = Pending::holding(path, model)?;
@@ -101,23 +124,36 @@ pub fn write_model(Encoded { model, external }: &Encoded, path: &Path) -> Result
 }
 
 pub fn write_draft(draft: &Draft, path: &Path) -> Result<()> {
-    let weights = path.with_added_extension("data");
-    write_model(&draft.encode(&weights.file_name().unwrap_or_default().to_string_lossy())?, path)
+    write_model(&draft.encode(&weights_name(path))?, path)
 }
 
-type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_core::Result<()>;
+/// What a model calls the file of its weights.
+pub fn weights_name(model: &Path) -> String {
+    model.with_added_extension("data").file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+pub type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_core::Result<()>;
 
 /// An `.npz` of the arrays that `fill` adds.
 pub fn write_arrays(path: &Path, fill: impl FnOnce(AddArray) -> Result<()>) -> Result<()> {
+    write_marked_arrays(path, (path, ""), fill)
+}
+
+/// The same, with a comment at its end. Messages call it by the path that is `shown`.
+pub(super) fn write_marked_arrays(
+    path: &Path,
+    (shown, comment): (&Path, &str),
+    fill: impl FnOnce(AddArray) -> Result<()>,
+) -> Result<()> {
     let mut pending = Pending::new(path)?;
     let (mut archive, mut written) = (NpzWriter::new(BufWriter::new(&mut pending.file)), Ok(()));
     let filled = fill(&mut |name, tensor| {
         written = archive.add(name, tensor);
         written.clone()
     });
-    written.with_context(|| unwritable(path))?;
+    written.with_context(|| unwritable(shown))?;
     filled?;
-    archive.finish().with_context(|| unwritable(path))?.flush().with_context(|| unwritable(path))?;
+    archive.finish(comment).with_context(|| unwritable(shown))?.flush().with_context(|| unwritable(shown))?;
     pending.keep()
 }
 

@@ -3,7 +3,7 @@
 use super::skeleton::{Class, OpId, Skeleton};
 use crate::exec::{constant_operand, run_node};
 use crate::graph::{Role, WeightLayout};
-use crate::tensor::{DType, Granularity, Tensor};
+use crate::tensor::{DType, Tensor};
 use std::ops::Range;
 
 /// `gain * x + shift`, per channel. A single entry stands for all channels.
@@ -168,10 +168,11 @@ impl Skeleton<'_> {
         let mut stored = self
             .constant(op, 1)
             .filter(|weight| weight.count() > 0 && weight.rank() >= 2 && weight.dtype().is_float())?;
+        let mut bias = self.constant(op, 2).map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
         if linear.accumulates {
             stored = self.scale_codes(op, stored, linear.layout)?;
+            bias = self.integer_bias(op, stored.grid()?).unwrap_or(bias);
         }
-        let bias = self.constant(op, 2).map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
         let after = Affine {
             gain: vec![linear.weight_factor],
             shift: bias.iter().map(|bias| bias * linear.bias_factor).collect(),
@@ -180,34 +181,6 @@ impl Skeleton<'_> {
         let fits = (!weight.is_matrix() || weight.stored.rank() == 2)
             && [1, weight.channels().1].contains(&bias.len());
         (fits && self.shape(self.ops[op].outputs[0]).is_some()).then_some(weight)
-    }
-
-    /// An integer Conv or MatMul leaves its weight's scale to the Mul after it, which also applies the input's.
-    fn scale_codes(&self, op: OpId, codes: Tensor, layout: WeightLayout) -> Option<Tensor> {
-        let forms = self.signals[self.ops[op].outputs[0]].values.iter();
-        let mul = forms.filter_map(|&form| self.graph.producer(form)).find(|node| node.role == Role::Mul)?;
-        let factor = mul.reads().find(|&value| self.classes[value] != Class::Data)?;
-        let scales: Vec<f32> = match self.graph.constant(factor) {
-            Some(both) => {
-                let input_scale = self.grid(self.node(op).operand(0)?)?.scales[0];
-                both.to_vec::<f32>().ok()?.iter().map(|scale| scale / input_scale).collect()
-            }
-            None => self
-                .graph
-                .producer(factor)?
-                .reads()
-                .find_map(|value| self.graph.constant(value))?
-                .to_vec()
-                .ok()?,
-        };
-        let (mut grid, axis) = (codes.grid()?.clone(), if layout == WeightLayout::Columns { 1 } else { 0 });
-        let count = scales.len().max(grid.zeros.len());
-        if count > 1 {
-            grid.granularity = Granularity::Channel { axis };
-        }
-        grid.scales = scales.iter().cycle().take(count).copied().collect();
-        grid.zeros = grid.zeros.iter().cycle().take(count).copied().collect();
-        [1, codes.shape()[axis]].contains(&count).then(|| codes.on_grid(grid, DType::F32))
     }
 
     /// What an op does to its one port, if that is a gain and a shift per entry of `axis`.

@@ -2,6 +2,7 @@
 
 use super::Sides;
 use super::folding::quantizer_clamps;
+use super::orient::sorted_sizes;
 use super::skeleton::{OpId, SignalId, Skeleton};
 use crate::tensor::Tensor;
 use std::cell::OnceCell;
@@ -43,7 +44,7 @@ fn is_rounding_of(rounded: &Tensor, exact: &Tensor) -> bool {
 }
 
 /// 1 for equal tensors, falling to 0 as they part.
-fn closeness(a: &Tensor, b: &Tensor) -> Option<f64> {
+pub fn closeness(a: &Tensor, b: &Tensor) -> Option<f64> {
     let (a, b, exact) = (head(a).filter(|_| a.count() == b.count())?, head(b)?, !a.dtype().is_float());
     let distance: f64 = a.iter().zip(&b).map(|(a, b)| (a - b).powi(2)).sum();
     let size: f64 = a.iter().chain(&b).map(|value| value * value).sum();
@@ -79,6 +80,21 @@ impl<'a> Likeness<'a> {
         }
         let (a, b) = (float.constants(ops[0]), quantized.constants(ops[1]));
         a.iter().zip(&b).map(|((_, a), (_, b))| closeness(a, b).unwrap_or(0.0)).fold(1.0, f64::min)
+    }
+
+    /// Whether the operands that either op computes from shapes, and the other may store, can be the same.
+    pub fn have_like_settings(&self, ops: [OpId; 2]) -> bool {
+        let [own, other] = [0, 1].map(|side| {
+            let skeleton = &self.sides[side];
+            let value = skeleton.setting_of(skeleton.node(ops[side]))?;
+            let known = skeleton.graph.constant(value).or(skeleton.probe.kept[value].as_ref());
+            let shape = sorted_sizes(&skeleton.probe.facts[value].as_ref()?.shape);
+            Some((skeleton.classes[value], shape, known.filter(|known| known.dtype().is_float())))
+        });
+        let Some(((own_class, own_shape, own), (class, shape, other))) = own.zip(other) else { return true };
+        own_class == class
+            || own_shape == shape
+                && own.zip(other).is_none_or(|(a, b)| closeness(a, b).is_some_and(|own| own >= ALIKE))
     }
 
     /// Whether no other op's constants could fit better.

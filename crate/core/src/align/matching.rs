@@ -144,7 +144,7 @@ impl<'a> Matcher<'a> {
     /// Arithmetic with another constant is more likely a neighbour of the op than the op itself.
     pub fn differs_in_constant(&self, ops: [OpId; 2]) -> bool {
         matches!(self.sides[0].node(ops[0]).role, Role::Add | Role::Sub | Role::Mul | Role::Div)
-            && self.likeness.of_constants(ops) < ALIKE
+            && (self.likeness.of_constants(ops) < ALIKE || !self.likeness.have_like_settings(ops))
     }
 
     fn match_directly(&mut self, mut candidates: [Vec<OpId>; 2]) {

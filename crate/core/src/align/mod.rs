@@ -1,6 +1,7 @@
 //! Pairs the layers of two models, once, before the samples are shared out. Structure, weights and
 //! names decide. Activations only confirm, since they disagree exactly where a model is broken.
 
+mod accumulators;
 mod confirm;
 mod constants;
 mod factor;
@@ -23,7 +24,7 @@ pub use unpaired::Unpaired;
 pub use weights::{Standing, WeightPair};
 
 use crate::error::Result;
-use crate::graph::ValueId;
+use crate::graph::{Graph, ValueId};
 use crate::tensor::{DType, Tensor};
 use std::collections::{HashMap, HashSet};
 
@@ -71,11 +72,30 @@ pub struct Alignment {
     pub partners: Vec<Option<OpId>>,
 }
 
+/// For each of one graph's inputs or outputs, the place of the other graph's of the same name. A signature's name wins over a
+/// tensor's, which converters number as they please.
+pub fn namesakes([(own_graph, own), (graph, others)]: [(&Graph, &[ValueId]); 2]) -> Vec<Option<usize>> {
+    let public: HashMap<&str, usize> =
+        others.iter().map(|&value| graph.public_name(value)).zip(0..).collect();
+    let plain: HashMap<&str, usize> = others.iter().map(|&value| graph.name(value)).zip(0..).collect();
+    let has_signature = |graph: &Graph, value: ValueId| graph.values[value].signature_name.is_some();
+    let mut places =
+        Vec::from_iter(own.iter().map(|&value| public.get(own_graph.public_name(value)).copied()));
+    let taken: HashSet<usize> = places.iter().flatten().copied().collect();
+    for (place, &value) in places.iter_mut().zip(own).filter(|(place, _)| place.is_none()) {
+        let is_free = |other: &usize| {
+            !(taken.contains(other)
+                || has_signature(own_graph, value) && has_signature(graph, others[*other]))
+        };
+        *place = plain.get(own_graph.name(value)).copied().filter(is_free);
+    }
+    places
+}
+
 /// For each output of the float model, the other model's of the same name.
-pub fn namesake_outputs([float, quantized]: &Sides) -> Vec<Option<ValueId>> {
-    let named = quantized.graph.outputs.iter().map(|&output| (quantized.graph.name(output), output));
-    let named: HashMap<&str, ValueId> = named.collect();
-    float.graph.outputs.iter().map(|&output| named.get(float.graph.name(output)).copied()).collect()
+pub fn namesake_outputs(sides: &Sides) -> Vec<Option<ValueId>> {
+    let places = namesakes(sides.each_ref().map(|side| (side.graph, &side.graph.outputs[..])));
+    places.into_iter().map(|place| Some(sides[1].graph.outputs[place?])).collect()
 }
 
 /// `feeds` gives, for each input of the quantized model, the float input that it takes.

@@ -174,7 +174,7 @@ impl<'a> Skeleton<'a> {
     fn passes_on(&self, node: &Node) -> Option<SignalId> {
         let dtype = |value: ValueId| self.probe.facts[value].as_ref().map(|facts| facts.dtype);
         let mut operands = node.operands.iter().flatten().copied();
-        let input = if node.role == Role::Mul {
+        let input = if matches!(node.role, Role::Mul | Role::Add) {
             operands.find(|&value| self.classes[value] == Class::Data)?
         } else {
             node.operand(0)?
@@ -185,24 +185,13 @@ impl<'a> Skeleton<'a> {
                 let (from, to) = (dtype(input)?, dtype(node.output()?)?);
                 from == to || to.is_float() && (from.is_float() || self.awaits_scale(input))
             }
-            Role::Mul => {
-                self.awaits_scale(input)
-                    && node.reads().filter(|&value| self.classes[value] == Class::Data).count() == 1
+            Role::Mul => self.awaits_scale(input) && self.setting_of(node).is_some(),
+            Role::Add => {
+                self.awaits_scale(input) && self.setting_of(node).is_some() && !dtype(input)?.is_float()
             }
             _ => false,
         };
         self.signal_of[input].filter(|_| passes)
-    }
-
-    /// Whether a value is the integer sums of a Conv or MatMul, which have yet to be scaled.
-    fn awaits_scale(&self, value: ValueId) -> bool {
-        let sums = self
-            .graph
-            .producer(value)
-            .filter(|node| node.role == Role::Cast)
-            .and_then(|cast| cast.operand(0));
-        let node = self.graph.producer(sums.unwrap_or(value));
-        node.is_some_and(|node| matches!(node.role, Role::Linear(linear) if linear.accumulates))
     }
 
     /// Follows a signal for as long as all of its readers take it through the same next form. A

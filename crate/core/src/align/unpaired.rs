@@ -79,10 +79,15 @@ pub fn of_float(
             .filter(is_weight)
             .map(|value| stored_value(float.graph, value));
         for value in weights.filter(|&value| listed.insert(value)) {
-            let reason = format!(
-                "a weight of {}, which the quantized model has folded, rescaled or dropped",
-                float.name(op.outputs[0])
-            );
+            let layer = float.name(op.outputs[0]);
+            let reason = match float.node(id).has_subgraphs() {
+                true => format!(
+                    "a weight inside {layer}, which the quantized model holds in another form; its error counts there"
+                ),
+                false => {
+                    format!("a weight of {layer}, which the quantized model has folded, rescaled or dropped")
+                }
+            };
             unpaired.push(Unpaired { value, reason });
         }
     }

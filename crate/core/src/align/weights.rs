@@ -4,6 +4,7 @@ use super::Sides;
 use super::constants::at;
 use super::factor;
 use super::folding::Unit;
+use super::likeness::{ALIKE, closeness};
 use super::matching::Matching;
 use super::orient::{is_mixed, long_axes};
 use super::pairing::Pairing;
@@ -211,8 +212,18 @@ impl WeightPairer<'_> {
                     is_listed,
                 })
         };
-        let is_setting =
-            matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select);
+        if float.node(op).has_subgraphs() {
+            // What subgraphs capture comes in no fixed order, and with the scales of any quantizers among it.
+            let others = Vec::from_iter(others);
+            let nearest = |reference: (usize, Tensor)| {
+                let alike =
+                    others.iter().filter_map(|other| Some((closeness(&reference.1, &other.1)?, other)));
+                let (_, other) = alike.filter(|(own, _)| *own >= ALIKE).max_by(|a, b| a.0.total_cmp(&b.0))?;
+                pair((reference, other.clone()))
+            };
+            return Some(references.filter_map(nearest).collect());
+        }
+        let is_setting = matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select);
         (!is_setting).then(|| references.zip(others).filter_map(pair).collect())
     }
 }

@@ -111,6 +111,7 @@ impl Comparison {
             Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), &inputs)?, &roots)?;
         let mut float_run =
             Run::new(&float.graph, inputs, &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)))?;
+        let inference = if self.dump_has_all_rows { self.dataset.place_of(sample) } else { sample };
         let (mut scores, mut outputs) = (Vec::new(), vec![None; device.output_taps.len()]);
         for (index, tap) in taps.iter().enumerate() {
             let (value, scoring, adjustment) = self.reference_of(tap);
@@ -118,7 +119,7 @@ impl Comparison {
                 &quantized.graph,
                 own_run.take(tap.root).map_err(|error| error.within(&quantized.path))?,
             )?;
-            let dumped = device.taps.read(tap, self.first_inference + sample, own.shape())?;
+            let dumped = device.taps.read(tap, inference, own.shape())?;
             let reference = take_real(float, &mut float_run, value)?;
             let conformed = adjustment.apply(dumped.clone(), &reference)?;
             for (against, sides) in

@@ -1,9 +1,10 @@
 //! The float model's inputs, as the quantized model takes them.
 
 use super::measure::store;
+use crate::align::namesakes;
 use crate::data::fits;
 use crate::error::Result;
-use crate::graph::{Channels, Dim};
+use crate::graph::{Channels, Dim, Graph};
 use crate::model::Model;
 use crate::tensor::Tensor;
 
@@ -25,24 +26,40 @@ fn turned(tensor: Tensor, dims: &[Dim], likely: Option<Channels>) -> Result<Tens
     fitting.map_or(Ok(tensor.clone()), |order| tensor.transpose(&order))
 }
 
+/// Whether an input takes real numbers, and its fixed sizes in any order.
+fn outline(graph: &Graph, index: usize) -> Option<(bool, Vec<usize>)> {
+    let input = &graph.values[graph.inputs[index]];
+    let declared = input.declared.as_ref()?;
+    let mut sizes =
+        Vec::from_iter(declared.shape.as_ref()?.iter().filter_map(Dim::fixed).filter(|&size| size > 1));
+    tiny_sort::stable::sort(&mut sizes);
+    Some((declared.dtype.is_float() || input.encoding.is_some(), sizes))
+}
+
 impl Feeds {
-    /// By name, and by order for the names that differ.
+    /// By name. Those whose names differ go by type and shape, and then by order.
     pub fn new([float, quantized]: [&Model; 2]) -> Result<Feeds> {
-        let [own, other] = [float, quantized]
-            .map(|model| model.graph.inputs.iter().map(|&input| model.graph.name(input)).collect::<Vec<_>>());
-        let mut spare = (0..own.len()).filter(|&index| !other.contains(&own[index]));
-        let feed = |name: &&str| {
-            own.iter()
-                .position(|own| own == name)
-                .or_else(|| spare.next().filter(|_| own.len() == other.len()))
+        let graphs = [&quantized.graph, &float.graph];
+        let named = namesakes(graphs.map(|graph| (graph, &graph.inputs[..])));
+        let mut spare =
+            Vec::from_iter((0..float.graph.inputs.len()).filter(|own| !named.contains(&Some(*own))));
+        let feed = |(index, source): (usize, &Option<usize>)| {
+            source.or_else(|| {
+                let is_alike = |own: &usize| outline(&float.graph, *own) == outline(&quantized.graph, index);
+                let place = spare.iter().position(is_alike).unwrap_or(0);
+                (named.len() == float.graph.inputs.len() && place < spare.len()).then(|| spare.remove(place))
+            })
         };
-        let sources: Vec<usize> = other.iter().map(feed).collect::<Option<_>>().ok_or_else(|| {
-            invalid!(
-                "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
-                quantized.path,
-                float.path
-            )
-        })?;
+        let sources: Vec<usize> =
+            named.iter().enumerate().map(feed).collect::<Option<_>>().ok_or_else(|| {
+                let [other, own] = graphs
+                    .map(|graph| Vec::from_iter(graph.inputs.iter().map(|&own| graph.public_name(own))));
+                invalid!(
+                    "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
+                    quantized.path,
+                    float.path
+                )
+            })?;
         let moves = (float.graph.channels_last != quantized.graph.channels_last).then(|| {
             let [own, other] = [float, quantized].map(|model| model.graph.channel_places());
             let to = |(&input, &source): (&usize, &usize)| {

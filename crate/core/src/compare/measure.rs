@@ -52,13 +52,16 @@ impl Comparison {
             };
             (scores.device, dumped) = scored;
             let mut on_device = vec![None; judged.len()];
-            for (own, other) in self.plan.outputs.iter().zip(&dumped).filter_map(|(plan, own)| plan.own.zip(own.clone())) {
+            for (own, other) in
+                self.plan.outputs.iter().zip(&dumped).filter_map(|(plan, own)| plan.own.zip(own.clone()))
+            {
                 on_device[own] = judged[own].clone().map(|sampled| Sampled { other, ..sampled });
             }
             scores.device_outputs = score_outputs(&self.plan.judged, &on_device, false)?;
         }
         let Some(judge) = &self.judge else { return Ok(scores) };
-        let outputs = judge.outputs.iter().filter_map(|&output| judged[self.plan.outputs[output].own?].clone());
+        let outputs =
+            judge.outputs.iter().filter_map(|&output| judged[self.plan.outputs[output].own?].clone());
         let (float, quantized) = outputs.map(|sampled| (sampled.reference, sampled.other)).unzip();
         let dumped =
             judge.outputs.iter().map(|&output| dumped.get(output)?.clone()).collect::<Option<Vec<_>>>();
@@ -67,7 +70,11 @@ impl Comparison {
     }
 
     /// Also returns both sides of each judged tensor.
-    fn score(&self, inputs: Vec<Tensor>, watcher: Watcher) -> Result<Option<(SampleScores, Vec<Option<Sampled>>)>> {
+    fn score(
+        &self,
+        inputs: Vec<Tensor>,
+        watcher: Watcher,
+    ) -> Result<Option<(SampleScores, Vec<Option<Sampled>>)>> {
         let (plan, [float, quantized]) = (&self.plan, &self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {

@@ -46,8 +46,8 @@ pub struct Comparison {
     plan: Plan,
     judge: Option<Judge>,
     device: Option<Device>,
-    /// The dump's inference for the first sample.
-    first_inference: usize,
+    /// The dump has an inference for each row of the data, used or not, and not one for each sample.
+    dump_has_all_rows: bool,
     /// What keeps some layers from being compared.
     problems: Vec<Error>,
     quantization: Option<report::Quantization>,
@@ -87,11 +87,12 @@ impl Comparison {
         let mut problems = Vec::from_iter(models.iter().zip(&sides).filter_map(refusal));
         let plan = Plan::new(&sides, &feeds.sources)?;
         let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
-        let inferences = match dump.as_ref().and_then(|dump| dump.inputs_matched) {
-            Some(recorded) => (0, recorded),
-            None if dataset.span.len() == dataset.count => (dataset.span.start, dataset.total),
-            // Where samples are batches or windows, the dump must have exactly those.
-            None => (0, dataset.count),
+        let matched = dump.as_ref().and_then(|dump| dump.inputs_matched);
+        // Where samples are batches or windows, the dump must have exactly those.
+        let dump_has_all_rows = matched.is_none() && dataset.has_plain_rows();
+        let inferences = match dump_has_all_rows {
+            true => (dataset.place_of(0), dataset.readable),
+            false => (0, matched.unwrap_or(dataset.count)),
         };
         let taps = dump
             .map(|dump| Taps::new(dump, &sides, &plan.pairs, inferences, models[0].is_unrounded))
@@ -122,16 +123,10 @@ impl Comparison {
             plan,
             judge,
             device,
-            first_inference: inferences.0,
+            dump_has_all_rows,
             problems,
             quantization: None,
         })
-    }
-
-    /// Has the report say how the quantized model was made.
-    pub fn describing(self, mut quantization: Option<report::Quantization>) -> Comparison {
-        quantization.iter_mut().for_each(|made| made.held_out |= self.dataset.span.start > 0);
-        Comparison { quantization, ..self }
     }
 
     pub fn samples(&self) -> usize {
@@ -194,7 +189,8 @@ impl Comparison {
             }
         };
         let layers = plan.layers.iter().zip(&plan.layer_reports).map(layer).collect();
-        let (judged, on_device) = (self.judged_reports(&totals.outputs), self.judged_reports(&totals.device_outputs));
+        let (judged, on_device) =
+            (self.judged_reports(&totals.outputs), self.judged_reports(&totals.device_outputs));
         let output = |(index, output): (usize, &plan::OutputPlan)| {
             let own = output.own.map(|own| judged[own].clone());
             let (total, parts) = own.map_or_else(
@@ -215,6 +211,8 @@ impl Comparison {
             random_inputs: self.dataset.is_random(),
             data: self.dataset.reading.clone(),
             arithmetic: self.models[1].lite.as_ref().map(|(_, note)| note.clone()),
+            signature: self.models.iter().rev().find_map(|model| model.signature.clone()),
+            unused: self.dataset.unused(self.judge.as_ref().is_some_and(Judge::classifies)),
             problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
             outputs: plan.outputs.iter().enumerate().map(output).collect(),
             layers,

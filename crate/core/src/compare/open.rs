@@ -1,54 +1,97 @@
-//! Chooses the data for a comparison, where a dump may bring its own.
+//! Chooses the data for a comparison, where a dump may bring its own, and a model that was made here has seen some.
 
 use super::Comparison;
 use super::feeds::Feeds;
-use crate::data::{DataFile, DataOptions, Dataset};
+use crate::data::{DataFile, DataOptions, Dataset, HeldOut, ImageOptions, Sampling};
 use crate::dump::{Dump, Inputs};
 use crate::error::Result;
 use crate::model::Model;
+use crate::report::Quantization;
 use crate::source::File;
 
 /// Whether the quantized model gets the same from `data` as from the first samples of `recorded`.
-fn leads(models: [&Model; 2], data: &Dataset, recorded: &Dataset) -> bool {
-    let Ok(feeds) = Feeds::new(models) else { return false };
+fn leads(models: [&Model; 2], feeds: &Feeds, data: &Dataset, recorded: &Dataset) -> bool {
     let fed = |dataset: &Dataset, sample| feeds.convert(models, &dataset.sample(sample).ok()?).ok();
-    (0..data.count).all(|sample| fed(data, sample).is_some_and(|own| Some(own) == fed(recorded, sample)))
+    data.count <= recorded.count
+        && (0..data.count)
+            .all(|sample| fed(data, sample).is_some_and(|own| Some(own) == fed(recorded, sample)))
+}
+
+/// A dump's own inputs, or the user's files if they hold the same, since labels and names come with those.
+fn data_of_dump(
+    (models, feeds): ([&Model; 2], &Feeds),
+    (dump, Inputs { files, are_whole: whole }): (&mut Dump, Inputs),
+    (mut given, options): (Vec<DataFile>, &DataOptions),
+    seen: &[u64],
+    read: impl Fn(&[DataFile], &DataOptions) -> Result<Dataset>,
+) -> Result<Dataset> {
+    // What a run has recorded is already as the model takes it.
+    let images = if whole { ImageOptions::default() } else { options.images.clone() };
+    let as_recorded = DataOptions { whole, images, ..options.clone() };
+    let recorded = read(&files, &DataOptions { samples: None, ..as_recorded.clone() })?;
+    let are_given = given.iter().any(DataFile::holds_samples);
+    // With no data these are random inputs, of which the run may have had any number.
+    let samples = options.samples.or((!are_given).then_some(recorded.count));
+    let candidates = read(&given, &DataOptions { samples, ..options.clone() }).into_iter().flat_map(|data| {
+        let unseen = data.held_out(seen).map(|own| own.dataset);
+        unseen.into_iter().chain([data.subset(recorded.count, Sampling::First)])
+    });
+    if let Some(same) = candidates.into_iter().find(|data| leads(models, feeds, data, &recorded)) {
+        dump.inputs_matched = Some(recorded.count);
+        return Ok(same);
+    } else if are_given {
+        dump.notes.push("The dump records other inputs than those given, so its own were used.".into());
+    }
+    given.retain(|data| !data.holds_samples());
+    read(&[files, given].concat(), &as_recorded)
 }
 
 impl Comparison {
-    /// `read` opens files as data for a model.
+    /// `read` opens files as data for a model. `made` says how the quantized model was made, if that was here.
     pub fn open(
         [float, quantized]: [Model; 2],
         dumped: &[File],
-        mut given: Vec<DataFile>,
-        options: &DataOptions,
+        given: Vec<DataFile>,
+        (options, made): (&DataOptions, Option<Quantization>),
         read: impl Fn(&Model, &[DataFile], &DataOptions) -> Result<Dataset>,
     ) -> Result<Comparison> {
-        let (mut dump, are_given) =
-            (Dump::open(dumped, &quantized)?, given.iter().any(DataFile::holds_samples));
-        let inputs = dump.as_ref().map(|dump| dump.inputs([&float, &quantized], are_given)).transpose()?;
-        let dataset = match dump.as_mut().zip(inputs.flatten()) {
-            None => read(&float, &given, options)?,
-            Some((dump, Inputs { files, are_whole: whole })) => {
-                let all = DataOptions { whole, samples: None, skip: 0, ..options.clone() };
-                let recorded = read(&float, &files, &all)?;
-                // The user's own files are better if they hold the same, since labels and names come with them.
-                let same = [options.samples, Some(recorded.count)].into_iter().find_map(|samples| {
-                    let data = read(&float, &given, &DataOptions { samples, ..options.clone() }).ok()?;
-                    (data.count <= recorded.count && leads([&float, &quantized], &data, &recorded))
-                        .then_some(data)
-                });
-                dump.inputs_matched = same.as_ref().map(|_| recorded.count);
-                if same.is_none() && are_given {
-                    dump.notes
-                        .push("The dump records other inputs than those given, so its own were used.".into());
-                }
-                given.retain(|data| !data.holds_samples());
-                let own =
-                    || read(&float, &[files, given].concat(), &DataOptions { whole, ..options.clone() });
-                same.map_or_else(own, Ok)?
-            }
+        let models = [&float, &quantized];
+        if made.is_none() {
+            float.check_is_reference_for(&quantized)?;
+        }
+        let (mut dump, feeds) = (Dump::open(dumped, &quantized)?, Feeds::new(models)?);
+        let are_given = given.iter().any(DataFile::holds_samples);
+        let inputs = dump.as_ref().map(|dump| dump.inputs(models, &feeds.sources, are_given)).transpose()?;
+        let seen = made.as_ref().map_or(&[][..], |made| &made.fingerprints);
+        let (mut held_out, read) =
+            (None, |files: &[DataFile], options: &DataOptions| read(&float, files, options));
+        let mut dataset = match dump.as_mut().zip(inputs.flatten()) {
+            Some(recorded) => data_of_dump((models, &feeds), recorded, (given, options), seen, read)?,
+            None => held_out.insert(read(&given, options)?.held_out(seen)?).dataset.clone(),
         };
-        Comparison::new(float, quantized, dataset, dump)
+        // A run that was recorded is compared whole, so any seen sample in it counts.
+        let held_out = held_out.map_or_else(
+            || dataset.held_out(seen).map(|own| HeldOut { is_unseen: own.seen == 0, ..own }),
+            Ok,
+        )?;
+        dataset.add_unused(dump.iter().flat_map(|dump| dump.unused.clone()));
+        Ok(Comparison::new(float, quantized, dataset, dump)?.describing(made, &held_out))
+    }
+
+    /// Of a model that was just made, on those rows of the data that it was not made from.
+    pub fn of_made([float, quantized]: [Model; 2], data: &Dataset, made: Quantization) -> Result<Comparison> {
+        let held_out = data.held_out(&made.fingerprints)?;
+        Ok(Comparison::new(float, quantized, held_out.dataset.clone(), None)?
+            .describing(Some(made), &held_out))
+    }
+
+    fn describing(self, made: Option<Quantization>, held_out: &HeldOut) -> Comparison {
+        let described = |made| Quantization {
+            held_out: held_out.is_unseen && !self.dataset.is_random(),
+            seen_samples: held_out.seen,
+            fingerprints: Vec::new(),
+            ..made
+        };
+        Comparison { quantization: made.map(described), ..self }
     }
 }

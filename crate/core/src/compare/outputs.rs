@@ -57,10 +57,12 @@ fn column_count(float: &Skeleton, tap: &Tap) -> Option<usize> {
 
 /// The columns of each size, if there are several sizes. All that stay within 1, as probabilities do, are of one.
 fn unlike_columns(columns: &[Sums]) -> Vec<Vec<usize>> {
-    let mut sized = Vec::from_iter(columns.iter().map(Sums::root_mean_square).zip(0..).filter(|(size, _)| *size > 0.0));
+    let mut sized =
+        Vec::from_iter(columns.iter().map(Sums::root_mean_square).zip(0..).filter(|(size, _)| *size > 0.0));
     tiny_sort::stable::sort_by(&mut sized, |a, b| a.0.total_cmp(&b.0));
     let groups = sized.chunk_by(|(smaller, _), (larger, _)| *larger <= (UNLIKE_SIZES * smaller).max(1.0));
-    let mut groups = Vec::from_iter(groups.map(|group| Vec::from_iter(group.iter().map(|(_, column)| *column))));
+    let mut groups =
+        Vec::from_iter(groups.map(|group| Vec::from_iter(group.iter().map(|(_, column)| *column))));
     groups.iter_mut().for_each(|group| tiny_sort::stable::sort(group));
     tiny_sort::stable::sort(&mut groups);
     if groups.len() > 1 { groups } else { Vec::new() }
@@ -76,7 +78,11 @@ fn column_name(tensor: &str, columns: &[usize]) -> String {
 
 impl Judged {
     pub fn new(float: &Skeleton, joined: &[[bool; 2]], tap: Tap) -> Judged {
-        let parts = if float.is_real(tap.values[0]) { Parts::find(float, joined, tap.values[0]) } else { Parts::default() };
+        let parts = if float.is_real(tap.values[0]) {
+            Parts::find(float, joined, tap.values[0])
+        } else {
+            Parts::default()
+        };
         let columns = column_count(float, &tap).filter(|_| parts.leaves.len() < 2).unwrap_or(0);
         Judged { tap, parts, columns }
     }
@@ -89,14 +95,19 @@ impl Judged {
     fn table(&self, Sampled { reference, other, numbers }: &Sampled) -> Result<Option<Table>> {
         let Scoring::Selection { entries, .. } = self.tap.scoring else { return Ok(None) };
         let is_discrete = |place: usize| {
-            numbers.get(place).copied().flatten().is_some_and(|part| self.parts.leaves[part as usize].is_discrete)
+            numbers
+                .get(place)
+                .copied()
+                .flatten()
+                .is_some_and(|part| self.parts.leaves[part as usize].is_discrete)
         };
         Table::new([reference, other], entries, is_discrete)
     }
 
     /// `values` has each place of the reference that counts, with what the two sides hold there.
     fn score_pieces(&self, sampled: &Sampled, values: impl Iterator<Item = (usize, [f64; 2])>) -> Vec<Score> {
-        let (parts, has_columns) = (self.parts.leaves.len(), sampled.reference.shape().last() == Some(&self.columns));
+        let (parts, has_columns) =
+            (self.parts.leaves.len(), sampled.reference.shape().last() == Some(&self.columns));
         let mut pieces = vec![(Moments::default(), 0, 0); parts + self.columns];
         for (place, [reference, other]) in values {
             let part = sampled.numbers.get(place).map(|part| part.map(|part| part as usize));
@@ -118,8 +129,10 @@ impl Judged {
         let mut scores = vec![Score::of(reference, other, self.tap.scoring)?];
         if self.score_count() > 1 && reference.count() == other.count() {
             let mask = self.tap.scoring.mask(reference)?;
-            let values = reference.to_vec::<f64>()?.into_iter().zip(other.to_vec::<f64>()?).map(<[f64; 2]>::from);
-            let is_shown = |(_, [f, q]): &(usize, [f64; 2])| mask.is_none_or(|mask| !mask.hides(*f as f32, *q as f32));
+            let values =
+                reference.to_vec::<f64>()?.into_iter().zip(other.to_vec::<f64>()?).map(<[f64; 2]>::from);
+            let is_shown =
+                |(_, [f, q]): &(usize, [f64; 2])| mask.is_none_or(|mask| !mask.hides(*f as f32, *q as f32));
             scores.extend(self.score_pieces(sampled, values.enumerate().filter(is_shown)));
         }
         Ok(scores)
@@ -129,12 +142,20 @@ impl Judged {
     pub fn report(&self, graph: &Graph, sums: &[Sum]) -> Output {
         let (name, (whole, pieces)) = (graph.name(self.tap.values[0]), (&sums[0].score, &sums[1..]));
         let (of_parts, of_columns) = pieces.split_at(self.parts.leaves.len());
-        let parts = self.parts.leaves.iter().zip(of_parts).map(|(leaf, sum)| Part {
-            tensor: graph.name(leaf.value).into(),
-            total: sum.score.metrics(if leaf.is_discrete { Scoring::Positions } else { Scoring::NUMBERS }),
-        });
+        let parts = self.parts.leaves.iter().zip(of_parts).filter(|(_, sum)| sum.score.all.values() > 0).map(
+            |(leaf, sum)| Part {
+                tensor: graph.name(leaf.value).into(),
+                total: sum.score.metrics(if leaf.is_discrete {
+                    Scoring::Positions
+                } else {
+                    Scoring::NUMBERS
+                }),
+            },
+        );
         let min_rows = if self.tap.scoring.is_numbers() { MIN_ROWS } else { 1 };
-        let columns = Vec::from_iter(of_columns.iter().map(|sum| sum.score.all).filter(|sums| sums.values() >= min_rows));
+        let columns = Vec::from_iter(
+            of_columns.iter().map(|sum| sum.score.all).filter(|sums| sums.values() >= min_rows),
+        );
         let groups = if columns.len() == self.columns { unlike_columns(&columns) } else { Vec::new() };
         let groups = groups.into_iter().map(|group| Part {
             tensor: column_name(name, &group),
@@ -147,17 +168,27 @@ impl Judged {
 /// All scores of all judged tensors, in order. Selections with equally many entries are matched as one table, so that a box
 /// must keep its score and its class. `in_order` says that both models picked the same entries.
 pub fn score_outputs(judged: &[Judged], sampled: &[Option<Sampled>], in_order: bool) -> Result<Vec<Score>> {
-    let table = |(judged, sampled): (&Judged, &Option<Sampled>)| sampled.as_ref().map_or(Ok(None), |own| judged.table(own));
+    let table = |(judged, sampled): (&Judged, &Option<Sampled>)| {
+        sampled.as_ref().map_or(Ok(None), |own| judged.table(own))
+    };
     let tables = judged.iter().zip(sampled).map(table).collect::<Result<Vec<_>>>()?;
     let mut scores = Vec::new();
     for ((judged, sampled), table) in judged.iter().zip(sampled).zip(&tables) {
         let end = scores.len() + judged.score_count();
         match (sampled, judged.tap.scoring) {
             (Some(sampled), Scoring::Selection { .. }) => {
-                let is_alike = |other: &&Table| table.as_ref().is_some_and(|own| own.extent() == other.extent());
-                let matching = Matching::of(&Vec::from_iter(tables.iter().flatten().filter(is_alike)), in_order);
-                scores.push(Score::of_selection([&sampled.reference, &sampled.other], table.as_ref(), &matching)?);
-                scores.extend(table.iter().flat_map(|table| judged.score_pieces(sampled, table.matched(&matching))));
+                let is_alike =
+                    |other: &&Table| table.as_ref().is_some_and(|own| own.extent() == other.extent());
+                let matching =
+                    Matching::of(&Vec::from_iter(tables.iter().flatten().filter(is_alike)), in_order);
+                scores.push(Score::of_selection(
+                    [&sampled.reference, &sampled.other],
+                    table.as_ref(),
+                    &matching,
+                )?);
+                scores.extend(
+                    table.iter().flat_map(|table| judged.score_pieces(sampled, table.matched(&matching))),
+                );
             }
             (Some(sampled), _) => scores.extend(judged.score_by_place(sampled)?),
             (None, _) => {}

@@ -41,8 +41,14 @@ struct Step {
 
 fn step_of(float: &Skeleton, node: &Node) -> Option<Step> {
     let is_data = |value: &ValueId| float.classes[*value] == Class::Data;
-    let (first, reals) = (Vec::from_iter(node.operand(0)), Vec::from_iter(node.reads().filter(|&value| float.is_real(value))));
-    let step = |carried: Vec<ValueId>, joins: bool| Step { carried, is_in_place: false, joins, is_fixed_move: false };
+    let (first, reals) =
+        (Vec::from_iter(node.operand(0)), Vec::from_iter(node.reads().filter(|&value| float.is_real(value))));
+    let step = |carried: Vec<ValueId>, joins: bool| Step {
+        carried,
+        is_in_place: false,
+        joins,
+        is_fixed_move: false,
+    };
     let is_where = matches!(Vec::from_iter(node.primitives())[..], [Primitive::Where]);
     let step = match node.role {
         _ if node.inputs != node.operands => return None,
@@ -52,9 +58,12 @@ fn step_of(float: &Skeleton, node: &Node) -> Option<Step> {
             Step { is_fixed_move: !node.reads().skip(1).any(|value| is_data(&value)), ..step(first, false) }
         }
         Role::Pad => step(reals.clone(), reals.len() > 1),
-        Role::Add | Role::Sub | Role::Mul | Role::Div | Role::Clamp if node.reads().filter(is_data).count() == 1 => {
+        Role::Add | Role::Sub | Role::Mul | Role::Div | Role::Clamp
+            if node.reads().filter(is_data).count() == 1 =>
+        {
             let shape = |value: ValueId| float.probe.facts[value].as_ref().map(|facts| &facts.shape);
-            let input = node.reads().find(is_data).filter(|&input| shape(input) == node.output().and_then(shape))?;
+            let input =
+                node.reads().find(is_data).filter(|&input| shape(input) == node.output().and_then(shape))?;
             Step { is_in_place: true, ..step(vec![input], false) }
         }
         _ if node.scatters() => step(reals, true),
@@ -71,7 +80,9 @@ pub fn joined_values(float: &Skeleton) -> Vec<[bool; 2]> {
         let Some(step) = step_of(float, node) else { continue };
         let follows = |how: usize| step.joins || step.carried.iter().any(|&value| joined[value][how]);
         let found = [step.is_fixed_move && follows(0), follows(1)];
-        node.writes().filter(|&value| float.graph.constant(value).is_none()).for_each(|value| joined[value] = found);
+        node.writes()
+            .filter(|&value| float.graph.constant(value).is_none())
+            .for_each(|value| joined[value] = found);
     }
     joined
 }
@@ -95,20 +106,26 @@ impl Parts {
         // Past a Concat only moves are followed, or a detector's scores would fall apart into its strides.
         let mut stack = Vec::from_iter(joined[output][1].then_some((output, false)));
         while let Some((value, is_past_concat)) = stack.pop() {
-            let producer = float.graph.values[value].producer.filter(|_| joined[value][usize::from(!is_past_concat)]);
+            let producer =
+                float.graph.values[value].producer.filter(|_| joined[value][usize::from(!is_past_concat)]);
             match producer.and_then(|id| Some((id, step_of(float, &float.graph.nodes[id])?))) {
                 Some((id, _)) if route.contains_key(&id) => {}
                 Some((id, step)) => {
                     let node = &float.graph.nodes[id];
-                    stack.extend(step.carried.iter().map(|&own| (own, is_past_concat || node.role == Role::Concat)));
-                    settings.extend(node.reads().filter(|own| !step.is_in_place && !step.carried.contains(own)));
+                    stack.extend(
+                        step.carried.iter().map(|&own| (own, is_past_concat || node.role == Role::Concat)),
+                    );
+                    settings
+                        .extend(node.reads().filter(|own| !step.is_in_place && !step.carried.contains(own)));
                     route.insert(id, step);
                 }
                 None => _ = ends.insert(value),
             }
         }
-        let (leaves, padding): (Vec<_>, _) = ends.into_iter().partition(|&value| float.classes[value] == Class::Data);
-        let leaves = leaves.into_iter().map(|value| Leaf { value, is_discrete: is_discrete(float, value) }).collect();
+        let (leaves, padding): (Vec<_>, _) =
+            ends.into_iter().partition(|&value| float.classes[value] == Class::Data);
+        let leaves =
+            leaves.into_iter().map(|value| Leaf { value, is_discrete: is_discrete(float, value) }).collect();
         Parts { leaves, padding, route, settings: Vec::from_iter(settings) }
     }
 
@@ -131,13 +148,17 @@ impl Parts {
         }
         for (&id, step) in &self.route {
             let node = &graph.nodes[id];
-            let read = |value: ValueId| if step.carried.contains(&value) { &tracers } else { &settings }.get(&value).cloned();
+            let read = |value: ValueId| {
+                if step.carried.contains(&value) { &tracers } else { &settings }.get(&value).cloned()
+            };
             let outputs = if step.is_in_place {
                 Vec::from_iter(read(step.carried[0]))
             } else {
                 run_node(node, node.inputs.iter().map(|&input| read(input?)).collect())?
             };
-            tracers.extend(node.outputs.iter().zip(outputs).filter_map(|(value, tensor)| Some(((*value)?, tensor))));
+            tracers.extend(
+                node.outputs.iter().zip(outputs).filter_map(|(value, tensor)| Some(((*value)?, tensor))),
+            );
         }
         let traced = tracers.remove(&output).filter(|_| !self.leaves.is_empty());
         let parts = FIRST_TRACER..FIRST_TRACER + self.leaves.len() as f32;

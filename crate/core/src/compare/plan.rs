@@ -3,8 +3,8 @@
 use super::describe;
 use super::outputs::Judged;
 use super::parts::joined_values;
-use super::selection::{Entries, selections};
 use super::score::{Score, Scoring};
+use super::selection::{Entries, selections};
 use crate::align::{self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired};
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
@@ -48,7 +48,8 @@ pub struct Plan {
 /// How each signal of the float model is scored.
 fn scorings(float: &Skeleton) -> Vec<Scoring> {
     let magnitudes = mask_magnitudes(float.graph);
-    let scoring = |(signal, entries): (&Signal, Option<Entries>)| match (entries, float.is_real(signal.seen)) {
+    let scoring = |(signal, entries): (&Signal, Option<Entries>)| match (entries, float.is_real(signal.seen))
+    {
         (Some(entries), is_real) => Scoring::Selection { entries, is_real },
         (None, true) => Scoring::Numbers { mask_magnitude: magnitudes[signal.values[0]] },
         (None, false) => Scoring::Positions,
@@ -161,7 +162,7 @@ impl Plan {
         };
         let mut plan = Plan {
             layers: pairs.iter().map(|pair| planner.layer_tap(pair)).collect(),
- selectors: planner.selectors(&pairs),
+            selectors: planner.selectors(&pairs),
             judged: Vec::new(),
             outputs: Vec::new(),
             layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
@@ -180,7 +181,8 @@ impl Plan {
                 plan.judged.push(Judged::new(float, &joined, tap));
                 plan.judged.len() - 1
             };
-            let stand_ins = behind.iter().map(|signal| judge(planner.layer_tap(planner.pairs[signal]))).collect();
+            let stand_ins =
+                behind.iter().map(|signal| judge(planner.layer_tap(planner.pairs[signal]))).collect();
             let own = own.map(judge);
             plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
         }

@@ -143,8 +143,11 @@ impl Comparison {
             *tensor = tensor.clone().cast(DType::F32)?;
             let mut numbers = judged.parts.numbers(&float.graph, &mut run, judged.tap.values[0])?;
             let mask = judged.tap.scoring.mask(tensor)?;
-            let is_left_out = |value: f32| !value.is_finite() || mask.is_some_and(|mask| mask.hides(value, value));
-            for (at, _) in tensor.values::<f32>()?.iter().enumerate().filter(|(_, value)| is_left_out(**value)) {
+            let is_left_out =
+                |value: f32| !value.is_finite() || mask.is_some_and(|mask| mask.hides(value, value));
+            for (at, _) in
+                tensor.values::<f32>()?.iter().enumerate().filter(|(_, value)| is_left_out(**value))
+            {
                 numbers.resize(tensor.count(), Some(0));
                 numbers[at] = None;
             }

@@ -80,7 +80,10 @@ impl Score {
             }
             Scoring::Positions => {
                 let pairs = reference.to_vec::<i64>()?.into_iter().zip(other.to_vec::<i64>()?);
-                score = score.with_agreement(pairs.filter(|(a, b)| a == b).count(), reference.count().max(other.count()));
+                score = score.with_agreement(
+                    pairs.filter(|(a, b)| a == b).count(),
+                    reference.count().max(other.count()),
+                );
             }
             _ => {}
         }
@@ -100,9 +103,15 @@ impl Score {
     }
 
     /// There is no table if the two sides cannot be lined up.
-    pub fn of_selection([reference, other]: [&Tensor; 2], table: Option<&Table>, matching: &Matching) -> Result<Score> {
+    pub fn of_selection(
+        [reference, other]: [&Tensor; 2],
+        table: Option<&Table>,
+        matching: &Matching,
+    ) -> Result<Score> {
         let (score, _) = Score::by_place(reference, other)?;
-        let Some(table) = table else { return Ok(Score { judged: Sums::unscored(), ..score }.with_agreement(0, 1)) };
+        let Some(table) = table else {
+            return Ok(Score { judged: Sums::unscored(), ..score }.with_agreement(0, 1));
+        };
         let judged = Sums::of_pairs(table.matched(matching).map(|(_, values)| values));
         // An entry that is not finite matches none, and must not pass for one that is merely missing.
         let judged = judged.counting_non_finite([&reference.to_vec()?, &other.to_vec()?]);
@@ -220,7 +229,9 @@ mod tests {
     #[test]
     fn integers_agree_by_position_and_selections_in_any_order() {
         let agreement = |scoring| {
-            score(DType::I64, &[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], scoring).metrics(scoring).agreement
+            score(DType::I64, &[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], scoring)
+                .metrics(scoring)
+                .agreement
         };
         assert_eq!(agreement(Scoring::Positions), Some(Real(0.25)));
         let entries = Entries { axis: 0, is_batched: false };

@@ -60,7 +60,12 @@ impl Totals {
     /// Takes the samples in their order.
     pub fn add(&mut self, SampleScores { layers, outputs, device_outputs, device, verdicts }: SampleScores) {
         verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
-        for (sums, scores) in [(&mut self.layers, layers), (&mut self.outputs, outputs), (&mut self.device_outputs, device_outputs), (&mut self.device, device)] {
+        for (sums, scores) in [
+            (&mut self.layers, layers),
+            (&mut self.outputs, outputs),
+            (&mut self.device_outputs, device_outputs),
+            (&mut self.device, device),
+        ] {
             sums.resize(scores.len(), Sum::default());
             sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.add(self.samples, score));
         }

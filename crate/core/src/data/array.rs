@@ -11,6 +11,8 @@ pub struct Array {
     pub label: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// What is done to it as it is read, in words.
+    pub changes: Vec<String>,
     values: Values,
 }
 
@@ -19,11 +21,13 @@ enum Values {
     InFile(File, ByteOrder),
     /// Only to be had whole. It is kept if it serves several samples.
     Whole(Box<dyn Fn() -> Result<Tensor> + Send + Sync>, OnceLock<Result<Tensor>>),
+    /// Another array, with each part changed as it is read.
+    Mapped(Box<Array>, Box<dyn Fn(Tensor) -> Result<Tensor> + Send + Sync>),
 }
 
 impl Array {
     pub fn in_file(label: String, dtype: DType, shape: Vec<usize>, file: File, order: ByteOrder) -> Array {
-        Array { label, dtype, shape, values: Values::InFile(file, order) }
+        Array { label, dtype, shape, changes: Vec::new(), values: Values::InFile(file, order) }
     }
 
     pub fn whole(
@@ -32,7 +36,24 @@ impl Array {
         shape: Vec<usize>,
         load: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
     ) -> Array {
-        Array { label, dtype, shape, values: Values::Whole(Box::new(load), OnceLock::new()) }
+        Array {
+            label,
+            dtype,
+            shape,
+            changes: Vec::new(),
+            values: Values::Whole(Box::new(load), OnceLock::new()),
+        }
+    }
+
+    /// `change` says in words what `map` does. Rows must stay rows, unless the array is only read whole.
+    pub fn mapped(
+        self,
+        (dtype, shape): (DType, Vec<usize>),
+        change: String,
+        map: impl Fn(Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Array {
+        let (label, changes) = (self.label.clone(), [self.changes.clone(), vec![change]].concat());
+        Array { label, dtype, shape, changes, values: Values::Mapped(Box::new(self), Box::new(map)) }
     }
 
     /// The two parts of its label.
@@ -49,6 +70,7 @@ impl Array {
                 let part = file.part(rows.start as u64 * row, rows.len() as u64 * row)?;
                 Tensor::read(&part, self.dtype, &[&[rows.len()], &self.shape[1..]].concat(), *order)
             }
+            (Values::Mapped(array, map), rows) => map(array.read(rows)?),
             (Values::Whole(load, _), None) => load(),
             (Values::Whole(load, kept), Some(rows)) => {
                 kept.get_or_init(load).clone().and_then(|all| all.narrow(0, rows.start, rows.len()))

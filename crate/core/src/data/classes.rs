@@ -5,6 +5,7 @@ use crate::limits::MAX_RECIPE_BYTES;
 use crate::source::File;
 use serde_json::Value;
 use std::collections::BTreeMap;
+use unicode_normalization::UnicodeNormalization;
 
 pub struct Classes {
     /// For each class, every spelling. The first is the one shown.
@@ -86,7 +87,7 @@ impl Classes {
                 (0..self.spellings.len()).filter(|&class| self.spellings[class].iter().any(matches));
             found.next().filter(|_| found.next().is_none())
         };
-        let loose = |name: &str| name.to_lowercase().replace('_', " ");
+        let loose = |name: &str| String::from_iter(name.nfc()).to_lowercase().replace('_', " ");
         only(&|name| name == label).or_else(|| only(&|name| loose(name) == loose(label)))
     }
 }

@@ -1,13 +1,16 @@
-//! HDF5 in visq's layout. Its arrays have no names, and feed the inputs in order.
+//! HDF5: named datasets, or visq's layout, whose arrays have no names and feed the inputs in order.
 
 use super::array::Array;
+use super::bundle::{Bundle, array_label, positional_key};
 use super::decoders::{Decoders, ReadArray};
 use super::input::{Input, list_names};
-use super::raw::open_raw;
+use super::options::ImageOptions;
+use super::raw::{open_raw, stored_type};
 use crate::error::Result;
 use crate::source::{File, Source};
 use crate::tensor::{ByteOrder, DType, Tensor, shape};
 use crate::words::Count;
+use serde::Deserialize;
 use std::io;
 use std::sync::Arc;
 
@@ -32,40 +35,61 @@ fn data_type(code: &str) -> Option<DType> {
     )
 }
 
-/// A row of arrays for each sample.
-pub fn open(file: &File, inputs: &[Input], decoders: &dyn Decoders) -> Result<Vec<Vec<Array>>> {
+#[derive(Deserialize)]
+struct Contents {
+    is_visq: bool,
+    /// For each sample and array: its path, type and shape.
+    samples: Vec<Vec<(String, String, Vec<i64>)>>,
+}
+
+pub fn open(
+    file: &File,
+    inputs: &[Input],
+    options: &ImageOptions,
+    decoders: &dyn Decoders,
+) -> Result<Vec<Bundle>> {
     let path = &file.path;
     let (contents, read) = decoders.hdf5(file).map_err(|cause| {
-        invalid!("{path}: {cause}. Save it as HDF5, with a dataset /value/<sample>/<input> for each.")
+        invalid!("{path}: {cause}. Save it as HDF5, with a dataset for each input, or /value/<sample>/<input> for each.")
     })?;
-    let contents: Vec<Vec<(String, Vec<i64>)>> =
+    let Contents { is_visq, samples } =
         serde_json::from_str(&contents).map_err(|_| invalid!("{path}: it is damaged"))?;
-    let read = Arc::new(read);
-    let row = |(sample, arrays): (usize, &Vec<(String, Vec<i64>)>)| {
-        let (count, names) = (arrays.len(), list_names(inputs));
+    let (read, shared) = (Arc::new(read), Arc::new((inputs.to_vec(), options.clone())));
+    let bundle = |(sample, arrays): (usize, Vec<(String, String, Vec<i64>)>)| {
         ensure!(
-            count == inputs.len(),
-            "{path}: /value/{sample} has {}, but the model takes {names}",
-            Count(count, "input")
+            !is_visq || arrays.len() == inputs.len(),
+            "{path}: /value/{sample} has {}, but the model takes {}",
+            Count(arrays.len(), "input"),
+            list_names(inputs)
         );
-        let array = |(index, ((code, sizes), input)): (usize, (&(String, Vec<i64>), &Input))| {
-            let label = format!("{path}, array \"/value/{sample}/{index}\"");
+        let key = |(index, (name, ..)): (usize, &(String, _, _))| {
+            if is_visq { positional_key(index) } else { name.clone() }
+        };
+        let (keys, file, read, shared) =
+            (arrays.iter().enumerate().map(key).collect(), file.clone(), read.clone(), shared.clone());
+        let open = move |index: usize| {
+            let ((name, code, sizes), read) = (&arrays[index], read.clone());
+            let label = array_label(&file.path, name);
             let (shape, count) = shape::sizes(sizes)
                 .and_then(|shape| Ok((shape.clone(), shape::count(&shape)?)))
                 .map_err(|error| error.within(&label))?;
-            if code == "raw" {
-                return open_raw(&File::new(label, count as u64, Member(read.clone(), sample, index)), input);
+            if let ("raw", Some(input)) = (&**code, shared.0.get(index)) {
+                let bytes = File::new(label, count as u64, Member(read, sample, index));
+                return open_raw(
+                    &bytes,
+                    input,
+                    stored_type(&bytes, input)?.unwrap_or(input.declared.dtype),
+                    &shared.1,
+                );
             }
-            let (dtype, read) = (
-                data_type(code).ok_or_else(|| unsupported!("{label}: its type is not supported"))?,
-                read.clone(),
-            );
+            let dtype = data_type(code)
+                .ok_or_else(|| unsupported!("{label}: it holds something other than numbers"))?;
             Ok(Array::whole(label, dtype, shape.clone(), move || {
                 let bytes = read(sample, index).map_err(|cause| invalid!("it cannot be read: {cause}"))?;
                 Tensor::read(&File::from_bytes("", bytes), dtype, &shape, ByteOrder::Little)
             }))
         };
-        arrays.iter().zip(inputs).enumerate().map(array).collect()
+        Ok(Bundle { keys, open: Box::new(open) })
     };
-    contents.iter().enumerate().map(row).collect()
+    samples.into_iter().enumerate().map(bundle).collect()
 }

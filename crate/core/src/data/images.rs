@@ -1,22 +1,23 @@
-//! JPEG and PNG files as samples.
+//! Image files as samples.
 
+use super::dataset::{Item, Rows, Slot};
 use super::decoders::Decoders;
 use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
-use super::preprocess::Preprocessing;
-use super::{Item, Samples, describe_span};
+use super::preprocess::{Preprocessing, image_bytes, unreadable};
+use super::subset::{Fingerprint, fingerprint};
 use crate::error::Result;
+use crate::report::Unused;
 use crate::source::{File, last_part};
 use crate::tensor::Tensor;
 use crate::words::Count;
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Images {
+    /// In natural order.
     pub files: Vec<File>,
-    pub span: Range<usize>,
     /// Each folder holds one class.
     by_folder: bool,
     input: String,
@@ -46,22 +47,33 @@ impl Images {
         let preprocessing =
             Preprocessing::new(input, &options.images).map_err(|error| error.within(&first))?;
         let by_folder = files.iter().map(folder_name).collect::<HashSet<_>>().len() > 1;
-        // Folders take turns, so that the first few samples are not all of one class.
-        let mut seen = HashMap::<String, usize>::new();
-        let turn = |file: File| {
-            (*seen.entry(file.folder().into()).and_modify(|count| *count += 1).or_default(), file)
-        };
-        let mut turns: Vec<(usize, File)> = files.into_iter().map(turn).collect();
-        tiny_sort::stable::sort_by_key(&mut turns, |(turn, _)| *turn);
-        let files: Vec<File> = turns.into_iter().map(|(_, file)| file).collect();
-        Ok(Images {
-            span: options.span(files.len()),
-            files,
-            by_folder,
-            input: input.name.clone(),
-            preprocessing,
-            decoders,
-        })
+        Ok(Images { files, by_folder, input: input.name.clone(), preprocessing, decoders })
+    }
+
+    /// The first so many that can be decoded, and those that were passed over on the way. Folders take turns, so that
+    /// the first few are not all of one class.
+    pub fn readable(&self, count: usize) -> Result<(Vec<usize>, Vec<Unused>)> {
+        let mut seen = HashMap::<&str, usize>::new();
+        let turns =
+            self.files.iter().map(|file| *seen.entry(file.folder()).and_modify(|own| *own += 1).or_default());
+        let mut order = Vec::from_iter(turns.zip(0..));
+        order.sort_unstable();
+        let (mut rows, mut skipped, mut refusal) = (Vec::new(), Vec::new(), None);
+        for (_, row) in order {
+            if rows.len() == count {
+                break;
+            }
+            let file: &File = &self.files[row];
+            let bytes = image_bytes(file).map_err(|error| error.within(&file.path))?;
+            match self.decoders.image_pixels(&bytes, 1, 1, "nearest").map_err(unreadable) {
+                Ok(_) => rows.push(row),
+                Err(error) => {
+                    skipped.push(Unused { file: self.name(row), reason: error.message.clone() });
+                    refusal.get_or_insert(error.within(&file.path));
+                }
+            }
+        }
+        refusal.filter(|_| rows.is_empty()).map_or(Ok((rows, skipped)), Err)
     }
 
     pub fn folder_labels(&self) -> Option<Labels> {
@@ -70,34 +82,26 @@ impl Images {
         })
     }
 
-    fn batch(&self) -> usize {
-        self.preprocessing.batch.unwrap_or(1)
-    }
-
-    fn rows(&self, sample: usize) -> Range<usize> {
-        let start = self.span.start + sample * self.batch();
-        start..self.span.end.min(start + self.batch())
+    fn name(&self, row: usize) -> String {
+        let file = &self.files[row];
+        if self.by_folder { format!("{}/{}", folder_name(file), file.name()) } else { file.name().into() }
     }
 }
 
-impl Samples for Images {
-    fn count(&self) -> usize {
-        self.span.len().div_ceil(self.batch())
-    }
-
-    fn reading(&self) -> String {
-        let part = describe_span(&self.span, self.files.len(), "images")
-            .unwrap_or(Count(self.files.len(), "image").to_string());
+impl Rows for Images {
+    fn reading(&self, part: Option<String>, _: &[Slot]) -> String {
+        let part = part.unwrap_or(Count(self.files.len(), "image").to_string());
         format!("{} from {part}: {}", self.input, self.preprocessing.describe())
     }
 
-    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
-        let read = |file: &File| {
+    fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
+        let read = |slot: &Slot| {
+            let file = &self.files[slot.row];
             let pixels =
                 self.preprocessing.apply(file, &*self.decoders).map_err(|error| error.within(&file.path))?;
             self.preprocessing.grid.as_ref().map_or(Ok(pixels.clone()), |grid| grid.quantize(&pixels))
         };
-        let images = self.files[self.rows(index)].iter().map(read).collect::<Result<Vec<_>>>()?;
+        let images = slots.iter().map(read).collect::<Result<Vec<_>>>()?;
         // A last batch that is not full is filled with repeats.
         let filled = self
             .preprocessing
@@ -106,20 +110,19 @@ impl Samples for Images {
         Ok(filled.map(|filled| Tensor::stack(&filled)).transpose()?.map_or(images, |batch| vec![batch]))
     }
 
-    fn items(&self, index: usize, _: usize) -> Result<Vec<Item>> {
-        let item = |row: usize| {
-            let file = &self.files[row];
-            let name = if self.by_folder {
-                format!("{}/{}", folder_name(file), file.name())
-            } else {
-                file.name().into()
-            };
-            Item { name, row, window: None }
-        };
-        Ok(self.rows(index).map(item).collect())
+    fn items(&self, slots: &[Slot], _: usize) -> Result<Vec<Item>> {
+        Ok(slots.iter().map(|&Slot { row, .. }| Item { name: self.name(row), row, window: None }).collect())
     }
 
-    fn label(&self, index: usize) -> String {
-        self.files[self.rows(index).start].path.clone()
+    fn label(&self, row: usize) -> String {
+        self.files[row].path.clone()
+    }
+
+    fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
+        Ok(fingerprint([&image_bytes(&self.files[row])?[..]]))
+    }
+
+    fn batch(&self) -> usize {
+        self.preprocessing.batch.unwrap_or(1)
     }
 }

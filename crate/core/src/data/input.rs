@@ -1,17 +1,25 @@
 //! What a model asks of each input.
 
+use super::array::Array;
+use super::options::{DataOptions, ImageLayout};
 use crate::error::Result;
-use crate::graph::{Declared, Dim, Graph};
+use crate::graph::{Channels, Declared, Dim, Graph};
 use crate::tensor::{DType, Grid, Tensor, shape};
 
 #[derive(Clone)]
 pub struct Input {
+    /// As the model's signature has it, if there is one.
     pub name: String,
+    tensor_name: String,
     pub declared: Declared,
     /// The shape to assume where no file states one: the declared shape, or the user's.
     pub assumed: Option<Vec<Dim>>,
     /// If it takes codes that stand for real numbers.
     pub grid: Option<Grid>,
+    /// What the user says that its raw files hold.
+    pub raw_type: Option<DType>,
+    /// Where it has its channels, if the user says that the files have them in the other place.
+    pub moves_channels: Option<Channels>,
 }
 
 pub fn fits(dims: &[Dim], shape: &[usize]) -> bool {
@@ -23,22 +31,70 @@ pub fn list_names(inputs: &[Input]) -> String {
     inputs.iter().map(|input| format!("\"{}\"", input.name)).collect::<Vec<_>>().join(", ")
 }
 
-/// `shapes` are the user's: `NAME=1,3,224,224`, or sizes alone for every input. A size of -1 stays open.
-pub fn inputs_of(graph: &Graph, shapes: &[String]) -> Result<Vec<Input>> {
+/// As its convolutions tell, or else its shape.
+fn channel_place(known: Option<Channels>, declared: &Declared) -> Option<Channels> {
+    let is_channels = |dim: &Dim| matches!(dim, Dim::Fixed(1..=4));
+    match declared.shape.as_deref()? {
+        [_, _, _, ..] if known.is_some() => known,
+        [_, first, _, .., last] if is_channels(first) != is_channels(last) => {
+            Some(if is_channels(first) { Channels::First } else { Channels::Last })
+        }
+        _ => None,
+    }
+}
+
+/// A setting like `NAME=VALUE`, or a value alone for every input: the value, and the inputs that it is for.
+fn addressed<'a>(
+    inputs: &'a mut [Input],
+    what: &str,
+    text: &'a str,
+) -> Result<(&'a str, Vec<&'a mut Input>)> {
+    let (name, value) =
+        text.rsplit_once('=').map_or((None, text), |(name, value)| (Some(name.trim()), value));
+    let is_meant = |input: &Input| name.is_none_or(|name| input.is_named(name));
+    let known = name.is_none() || inputs.iter().any(is_meant);
+    ensure!(known, "the {what} \"{text}\" names no input. The model has {}.", list_names(inputs));
+    Ok((value, inputs.iter_mut().filter(|input| is_meant(input)).collect()))
+}
+
+fn state_type(inputs: &mut [Input], text: &str) -> Result<()> {
+    use DType::*;
+    const TYPES: [DType; 13] = [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool];
+    let (name, meant) = addressed(inputs, "type", text)?;
+    let names = TYPES.map(|dtype| dtype.to_string());
+    let index = names.iter().position(|own| own.eq_ignore_ascii_case(name.trim()));
+    let index = index.ok_or_else(|| invalid!("the type \"{text}\" is not one of {}", names.join(", ")))?;
+    meant.into_iter().for_each(|input| input.raw_type = Some(TYPES[index]));
+    Ok(())
+}
+
+/// In the user's shapes, a size of -1 stays open.
+pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
+    let stated = options
+        .images
+        .layout
+        .map(|own| if own == ImageLayout::Nchw { Channels::First } else { Channels::Last });
+    let places = stated.map_or(Vec::new(), |_| graph.channel_places());
     let input = |&value: &usize| {
         let declared =
             graph.values[value].declared.clone().unwrap_or(Declared { dtype: DType::F32, shape: None });
         Input {
-            name: graph.name(value).into(),
+            name: graph.public_name(value).into(),
+            tensor_name: graph.name(value).into(),
+            raw_type: None,
+            moves_channels: places
+                .get(value)
+                .and_then(|&own| channel_place(own, &declared))
+                .filter(|&own| Some(own) != stated),
             assumed: declared.shape.clone(),
             grid: graph.static_grid(value, &[], declared.dtype),
             declared,
         }
     };
     let mut inputs: Vec<Input> = graph.inputs.iter().map(input).collect();
-    for text in shapes {
-        let (name, sizes) =
-            text.rsplit_once('=').map_or((None, &**text), |(name, sizes)| (Some(name.trim()), sizes));
+    options.dtypes.iter().try_for_each(|text| state_type(&mut inputs, text))?;
+    for text in &options.shapes {
+        let (sizes, meant) = addressed(&mut inputs, "shape", text)?;
         let dim = |size: &str| match size.trim().parse::<i64>() {
             Ok(-1) => Ok(Dim::Dynamic(String::new())),
             Ok(size @ 1..) => shape::size(size).map(Dim::Fixed),
@@ -49,9 +105,7 @@ pub fn inputs_of(graph: &Graph, shapes: &[String]) -> Result<Vec<Input>> {
             .split([',', 'x'])
             .map(dim)
             .collect::<Result<Vec<_>>>()?;
-        let known = name.is_none_or(|name| inputs.iter().any(|input| input.name == name));
-        ensure!(known, "the shape \"{text}\" names no input. The model has {}.", list_names(&inputs));
-        for input in inputs.iter_mut().filter(|input| name.is_none_or(|name| name == input.name)) {
+        for input in meant {
             let declared = input.declared.shape.as_ref().unwrap_or(&dims);
             let merged = declared.iter().zip(&dims).map(|pair| match pair {
                 (Dim::Fixed(own), Dim::Fixed(given)) if own != given => None,
@@ -71,6 +125,29 @@ pub fn inputs_of(graph: &Graph, shapes: &[String]) -> Result<Vec<Input>> {
 }
 
 impl Input {
+    pub fn names(&self) -> [&str; 2] {
+        [&self.name, &self.tensor_name]
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.names().contains(&name)
+    }
+
+    /// The array with its channels where this input has them, if the user says that they are elsewhere and that fits.
+    pub fn laid_out(&self, array: Array) -> Array {
+        let (Some(to), Some(dims)) = (self.moves_channels, &self.declared.shape) else { return array };
+        // It may have an axis of samples too, or no batch axis.
+        let Some(leading) = array.shape.len().checked_sub(dims.len() - 1) else { return array };
+        let moved = to.order(dims.len()).into_iter().skip(1).map(|axis| axis + leading - 1);
+        let order = Vec::from_iter((0..leading).chain(moved));
+        let shape = Vec::from_iter(order.iter().map(|&axis| array.shape[axis]));
+        if !fits(&dims[1..], &shape[leading..]) {
+            return array;
+        }
+        let (dtype, change) = (array.dtype, if to == Channels::First { "from NHWC" } else { "from NCHW" });
+        array.mapped((dtype, shape), change.into(), move |tensor| tensor.transpose(&order))
+    }
+
     /// Floats convert to floats or codes, and integers to integers. Anything else is likely the wrong file, or unnormalized data.
     pub fn accept_type(&self, dtype: DType) -> Result<()> {
         let (name, wanted) = (&self.name, self.declared.dtype);

@@ -3,12 +3,11 @@
 use super::array::Array;
 use super::classes::Classes;
 use super::named_files::FileIndex;
-use super::numpy::{Npz, open_npy};
 use super::table::Table;
 use crate::error::Result;
 use crate::source::{File, last_part};
-use crate::tensor::Tensor;
 use indexmap::IndexSet;
+use unicode_normalization::UnicodeNormalization;
 
 pub const LABEL_COLUMNS: &[&str] = &[
     "label",
@@ -25,7 +24,7 @@ pub const LABEL_COLUMNS: &[&str] = &[
 ];
 
 pub struct Labels {
-    /// Each different label, as written.
+    /// Each different label.
     pub distinct: IndexSet<String>,
     /// For each row of the data, an index into those.
     pub rows: Vec<usize>,
@@ -43,16 +42,12 @@ fn class_number(label: &str) -> Option<usize> {
 impl Labels {
     pub fn new(labels: impl IntoIterator<Item = String>, source: &str) -> Labels {
         let mut distinct = IndexSet::new();
-        let rows = labels.into_iter().map(|label| distinct.insert_full(label).0).collect();
+        let rows = labels.into_iter().map(|label| distinct.insert_full(label.nfc().collect()).0).collect();
         Labels { distinct, rows, source: source.into() }
     }
 
     /// `files` are the paths of the samples. If `by_order`, a bare list of labels serves too.
     pub fn read(file: &File, files: &[&str], column: Option<&str>, by_order: bool) -> Result<Labels> {
-        if by_order && file.has_extension("npy") {
-            let labels = open_npy(file.name().into(), file.clone())?.read(None)?;
-            return Labels::of_tensor(labels, file.name()).map_err(|error| error.within(file.name()));
-        }
         let index = FileIndex::new(files);
         let names = column.map_or(LABEL_COLUMNS.to_vec(), |name| vec![name]);
         let width = |table: &Table| {
@@ -77,44 +72,29 @@ impl Labels {
         Ok(Labels::new(labels.map_err(|error| error.within(file.name()))?, file.name()))
     }
 
-    /// From an array such as `labels` beside the inputs, if every archive has one.
-    pub fn in_archives(files: &[&File], inputs: &[String]) -> Option<Result<Labels>> {
-        let key_of = |archive: &Npz| {
-            let is_labels = |key: &&String| {
-                matches!(key.as_str(), "labels" | "label" | "y" | "targets") && !inputs.contains(key)
+    /// Class numbers, or a row with a single one for each sample, from arrays that follow one another.
+    pub fn of_arrays(arrays: impl IntoIterator<Item = Result<Array>>, source: &str) -> Result<Labels> {
+        let mut labels = Vec::new();
+        for array in arrays {
+            let tensor = array.and_then(|array| array.read(None));
+            let tensor = tensor.map_err(|_| invalid!("{source}: its labels cannot be read as numbers"))?;
+            let (shape, values) = (tensor.shape(), tensor.to_vec::<f64>()?);
+            let one_hot = |row: &[f64]| {
+                let is_single = row.iter().filter(|&&value| value != 0.0).count() == 1;
+                row.iter().position(|&value| value == 1.0).filter(|_| is_single).map(|class| class as f64)
             };
-            archive.keys.iter().find(is_labels).cloned()
-        };
-        let arrays = files
-            .iter()
-            .map(|file| Npz::open(file).ok().and_then(|archive| Some(archive.array(&key_of(&archive)?))));
-        let (arrays, source) = (arrays.collect::<Option<Vec<_>>>()?, files.first()?.name());
-        let read = |array: Result<Array>| {
-            let labels = Labels::of_tensor(
-                array
-                    .and_then(|array| array.read(None))
-                    .map_err(|_| invalid!("{source}: its labels cannot be read as numbers"))?,
-                source,
-            )
-            .map_err(|error| error.within(source))?;
-            Ok(labels.rows.iter().map(|&row| labels.distinct[row].clone()).collect::<Vec<_>>())
-        };
-        Some(
-            arrays
-                .into_iter()
-                .map(read)
-                .collect::<Result<Vec<_>>>()
-                .map(|all| Labels::new(all.concat(), source)),
-        )
-    }
-
-    fn of_tensor(labels: Tensor, source: &str) -> Result<Labels> {
-        let shape = labels.shape();
-        ensure!(
-            shape.iter().skip(1).all(|&size| size == 1),
-            "its labels have shape {shape:?}, but one class number per sample is needed"
-        );
-        Ok(Labels::new(labels.into_vec::<f64>()?.iter().map(f64::to_string), source))
+            let numbers = match *shape {
+                [_, classes @ (2..)] => values.chunks(classes).map(one_hot).collect(),
+                _ => shape.iter().skip(1).all(|&size| size == 1).then_some(values),
+            };
+            let misfit = || {
+                invalid!(
+                    "{source}: its labels have shape {shape:?}, but one class number per sample is needed"
+                )
+            };
+            labels.extend(numbers.ok_or_else(misfit)?.iter().map(f64::to_string));
+        }
+        Ok(Labels::new(labels, source))
     }
 
     /// The class of each distinct label, for a model with so many, and how that was decided.

@@ -4,9 +4,11 @@ use super::table::{Row, Table};
 use crate::error::Result;
 use indexmap::IndexSet;
 use std::collections::HashMap;
+use unicode_normalization::UnicodeNormalization;
 
+/// macOS stores an accent apart from its letter, and a table seldom does.
 fn path_parts(path: &str) -> Vec<String> {
-    path.split(['/', '\\']).rev().map(str::to_lowercase).collect()
+    path.split(['/', '\\']).rev().map(|part| String::from_iter(part.nfc()).to_lowercase()).collect()
 }
 
 fn stem(name: &str) -> &str {

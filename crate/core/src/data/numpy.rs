@@ -1,6 +1,7 @@
 //! `.npy` and `.npz`.
 
 use super::array::Array;
+use super::bundle::array_label;
 use crate::archive::Archive;
 use crate::error::{Error, Result};
 use crate::source::File;
@@ -124,7 +125,7 @@ impl Npz {
     }
 
     pub fn array(&self, key: &str) -> Result<Array> {
-        let label = format!("{}, array \"{key}\"", self.path);
+        let label = array_label(&self.path, key);
         let values = self.archive.member(&format!("{key}.npy")).map_err(|error| error.within(&label))?;
         open_npy(label, values)
     }
@@ -172,7 +173,9 @@ impl<W: Write + Seek> NpzWriter<W> {
             .map_err(|error| invalid!("{error}"))
     }
 
-    pub fn finish(self) -> Result<W> {
+    /// NumPy passes the comment over.
+    pub fn finish(mut self, comment: &str) -> Result<W> {
+        self.0.set_comment(comment).map_err(|error| invalid!("{error}"))?;
         self.0.finish().map_err(|error| invalid!("{error}"))
     }
 }

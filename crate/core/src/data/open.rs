@@ -1,35 +1,44 @@
 //! Sorts the user's files into samples, and what goes with them.
 
+use super::assign::{Assigned, Reader};
 use super::images::Images;
 use super::input::{self, Input};
-use super::random::Random;
+use super::random::{DEFAULT_SAMPLES, Random};
 use super::stored::Stored;
 use super::texts::Texts;
 use super::tokens::Tokenizer;
-use super::{
-    Classes, Companion, DataFile, DataOptions, Dataset, Decoders, Finder, Labels, Origin, Purpose, Samples,
-};
+use super::{Classes, Companion, DataFile, DataOptions, Dataset, Decoders, Finder, Labels, Origin, Purpose};
 use crate::error::Result;
 use crate::model::Model;
-use crate::source::File;
-use std::ops::Range;
+use crate::report::Unused;
+use crate::source::{File, last_part};
 use std::sync::Arc;
 
 /// The files of a dataset, by purpose.
-struct Given<'a> {
+struct Opener<'a> {
+    model: &'a Model,
+    inputs: Vec<Input>,
     files: &'a [DataFile],
     options: &'a DataOptions,
+    decoders: Arc<dyn Decoders>,
 }
 
-impl<'a> Given<'a> {
-    fn all(&self, purpose: Purpose) -> Vec<DataFile> {
-        self.files.iter().filter(|data| data.purpose == purpose).cloned().collect()
+fn found<T>(read: Result<T>) -> Companion<T> {
+    Companion { read, stated: false, file: None }
+}
+
+impl<'a> Opener<'a> {
+    fn all(&self, purpose: Purpose) -> impl Iterator<Item = &'a DataFile> + use<'a> {
+        self.files.iter().filter(move |data| data.purpose == purpose)
     }
 
-    /// The one file of these purposes. One that the user named wins over those that came with a folder.
-    fn one(&self, purposes: &[Purpose], what: &str) -> Result<Option<&'a DataFile>> {
-        let found = || self.files.iter().filter(|data| purposes.contains(&data.purpose));
-        let mut best = found().filter(|data| data.stated || !found().any(|other| other.stated));
+    /// Whether the user has named another file for the same purpose, which wins over one that came with a folder.
+    fn is_overruled(&self, data: &DataFile) -> bool {
+        !data.stated && self.all(data.purpose).any(|other| other.stated)
+    }
+
+    fn one(&self, purpose: Purpose, what: &str) -> Result<Option<&'a DataFile>> {
+        let mut best = self.all(purpose).filter(|data| !self.is_overruled(data));
         let first = best.next();
         match first.zip(best.next()) {
             Some((a, b)) => {
@@ -41,101 +50,154 @@ impl<'a> Given<'a> {
 
     fn companion<T>(
         &self,
-        purposes: &[Purpose],
+        purpose: Purpose,
         what: &str,
         read: impl Fn(&File) -> Result<T>,
     ) -> Option<Companion<T>> {
-        let stated = self.files.iter().any(|data| data.stated && purposes.contains(&data.purpose));
-        let found = self.one(purposes, what).transpose()?;
-        Some(Companion { read: found.and_then(|data| read(&data.file)), stated })
-    }
-
-    fn labels(&self, purposes: &[Purpose], paths: &[&str], by_order: bool) -> Option<Companion<Labels>> {
-        self.companion(purposes, "the labels", |file| {
-            Labels::read(file, paths, self.options.text.label_column.as_deref(), by_order)
+        let chosen = self.one(purpose, what).transpose()?;
+        Some(Companion {
+            stated: self.all(purpose).any(|data| data.stated),
+            file: chosen.as_ref().ok().map(|data| data.file.name().into()),
+            read: chosen.and_then(|data| read(&data.file)),
         })
     }
 
-    fn dataset(
-        &self,
-        samples: impl Samples + 'static,
-        origin: Origin,
-        (span, total): (Range<usize>, usize),
-        labels: Option<Companion<Labels>>,
-    ) -> Dataset {
-        Dataset {
-            origin,
-            count: samples.count(),
-            span,
-            total,
-            reading: samples.reading(),
-            samples: Box::new(samples),
-            task: self.options.task,
-            labels,
-            classes: self.companion(&[Purpose::Classes], "the classes' names", Classes::read),
-        }
+    fn reader(&self) -> Reader<'_> {
+        Reader { inputs: &self.inputs, options: self.options, decoders: &*self.decoders }
     }
 
-    fn arrays(
-        &self,
-        model: &Model,
-        inputs: Vec<Input>,
-        find: Finder,
-        decoders: &dyn Decoders,
-    ) -> Result<Dataset> {
-        let (files, names) =
-            (self.all(Purpose::Arrays), Vec::from_iter(inputs.iter().map(|input| input.name.clone())));
-        let stored = Stored::open(&files, (&model.graph, inputs), self.options, find, decoders)?;
-        let paths = stored.paths();
-        let labels = self.labels(&[Purpose::Labels], &paths, true).or_else(|| {
-            let mut archives: Vec<&File> = files.iter().map(|data| &data.file).collect();
-            tiny_sort::stable::sort_by(&mut archives, |a, b| natord::compare(&a.path, &b.path));
-            Labels::in_archives(&archives, &names).map(|read| Companion { read, stated: false })
+    /// `paths` are those of the samples' files. A bare list of text serves if the data has an order of its own.
+    fn labels(&self, purpose: Purpose, paths: &[&str], is_ordered: bool) -> Option<Companion<Labels>> {
+        self.companion(purpose, "the labels", |file| match self.reader().labels(file) {
+            Some(array) if is_ordered => Labels::of_arrays([array], file.name()),
+            Some(array) => Labels::of_arrays([array], file.name()).map(|labels| Labels {
+                source: format!("{}, for the files in natural order", labels.source),
+                ..labels
+            }),
+            None => Labels::read(file, paths, self.options.text.label_column.as_deref(), is_ordered),
+        })
+    }
+
+    fn first_rows(&self, total: usize) -> Result<Vec<usize>> {
+        Ok(Vec::from_iter(0..self.options.row_count(total)?))
+    }
+
+    fn arrays(&self, find: Finder) -> Result<Dataset> {
+        let files = Vec::from_iter(self.all(Purpose::Arrays).cloned());
+        let Assigned { rows, labels, unused } = self.reader().assign(&files, find)?;
+        let (row_count, stored) =
+            (rows.len(), Stored::new(rows, &self.model.graph, &self.inputs, self.options.whole)?);
+        let (paths, total) = (stored.paths(), stored.total);
+        let source = last_part(paths.first().unwrap_or(&""));
+        let labels = self.labels(Purpose::Labels, &paths, true).or_else(|| match labels.len() {
+            0 => None,
+            count if count < row_count => {
+                Some(found(Err(invalid!("only {count} of the {row_count} files have labels"))))
+            }
+            _ => Some(found(Labels::of_arrays(labels, source))),
         });
-        let extent = (stored.span.clone(), stored.total);
-        Ok(self.dataset(stored, Origin::Arrays, extent, labels))
+        let rows = self.first_rows(total).map_err(|error| error.within(source))?;
+        let mut dataset = Dataset::new(stored, Origin::Arrays, rows, total, true);
+        (dataset.labels, dataset.unused) = (labels.map(Arc::new), unused);
+        Ok(dataset)
     }
 
-    fn images(&self, inputs: &[Input], decoders: Arc<dyn Decoders>) -> Result<Dataset> {
-        let images = Images::open(
-            self.all(Purpose::Image).into_iter().map(|data| data.file).collect(),
-            inputs,
-            self.options,
-            decoders,
-        )?;
+    fn images(&self) -> Result<Dataset> {
+        let files = self.all(Purpose::Image).map(|data| data.file.clone()).collect();
+        let images = Images::open(files, &self.inputs, self.options, self.decoders.clone())?;
         let paths: Vec<&str> = images.files.iter().map(|file| &*file.path).collect();
         let labels = self
-            .labels(&[Purpose::Labels], &paths, false)
-            .or_else(|| self.labels(&[Purpose::Table], &paths, false));
-        let labels = labels
-            .or_else(|| images.folder_labels().map(|labels| Companion { read: Ok(labels), stated: false }));
-        let extent = (images.span.clone(), images.files.len());
-        Ok(self.dataset(images, Origin::Images, extent, labels))
+            .labels(Purpose::Labels, &paths, false)
+            .or_else(|| self.labels(Purpose::Table, &paths, false));
+        let labels = labels.or_else(|| images.folder_labels().map(|labels| found(Ok(labels))));
+        let (total, count) = (paths.len(), self.options.row_count(paths.len())?);
+        let (rows, skipped) = images.readable(count)?;
+        let mut dataset = Dataset::new(images, Origin::Images, rows, total, count < total);
+        dataset.readable -= skipped.len();
+        (dataset.labels, dataset.unused) = (labels.map(Arc::new), skipped);
+        Ok(dataset)
     }
 
-    fn texts(&self, table: &File, inputs: &[Input], decoders: &dyn Decoders) -> Result<Dataset> {
-        let tokenizer = self.one(&[Purpose::Tokenizer], "the tokenizer")?;
-        let tokenizer = tokenizer.ok_or_else(|| {
+    fn texts(&self, table: &File) -> Result<Dataset> {
+        let tokenizer = self.one(Purpose::Tokenizer, "the tokenizer")?.ok_or_else(|| {
             invalid!(
                 "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
                 table.path
             )
         })?;
-        let texts = Texts::open(table, Tokenizer::read(&tokenizer.file, decoders)?, inputs, self.options)
-            .map_err(|error| error.within(&table.path))?;
+        let texts = Texts::open(
+            table,
+            Tokenizer::read(&tokenizer.file, &*self.decoders)?,
+            &self.inputs,
+            self.options,
+        )
+        .map_err(|error| error.within(&table.path))?;
         let labels = self
-            .labels(&[Purpose::Labels], &[], true)
-            .or_else(|| texts.labels().map(|labels| Companion { read: Ok(labels), stated: false }));
-        let (origin, extent) = (
-            if texts.are_questions() { Origin::Questions } else { Origin::Texts },
-            (texts.span.clone(), texts.total()),
-        );
-        Ok(self.dataset(texts, origin, extent, labels))
+            .labels(Purpose::Labels, &[], true)
+            .or_else(|| texts.labels().map(|labels| found(Ok(labels))));
+        let (origin, total) =
+            (if texts.are_questions() { Origin::Questions } else { Origin::Texts }, texts.total());
+        let mut dataset = Dataset::new(texts, origin, self.first_rows(total)?, total, true);
+        dataset.labels = labels.map(Arc::new);
+        Ok(dataset)
+    }
+
+    fn random(&self) -> Result<Dataset> {
+        if let Some(data) = self.files.iter().find(|data| data.stated) {
+            return Err(invalid!(
+                "{}: the inputs that it goes with are missing. Give those too.",
+                data.file.path
+            ));
+        }
+        let random =
+            Random::new(&self.model.graph, &self.inputs).map_err(|error| error.within(&self.model.path))?;
+        let total = self.options.samples.unwrap_or(DEFAULT_SAMPLES);
+        Ok(Dataset::new(random, Origin::Random, self.first_rows(total)?, total, true))
+    }
+
+    /// Arrays come before images, since a folder may hold previews. But more images win over one array, such as their mean.
+    fn arrays_or_images(&self, find: Finder) -> Result<Dataset> {
+        if let Some(data) = self
+            .files
+            .iter()
+            .find(|data| data.stated && matches!(data.purpose, Purpose::Image | Purpose::Table))
+        {
+            return Err(invalid!(
+                "{}: it cannot be mixed with arrays. Give one kind of input.",
+                data.file.path
+            ));
+        }
+        let has_more_images = self.all(Purpose::Image).count() > self.all(Purpose::Arrays).count();
+        match self.arrays(find) {
+            Ok(dataset) if has_more_images && dataset.total == 1 => self.images(),
+            Err(_) if has_more_images && !self.all(Purpose::Arrays).any(|data| data.stated) => self.images(),
+            opened => opened,
+        }
+    }
+
+    /// Why a file has no part in this dataset.
+    fn idle_because(&self, data: &DataFile, dataset: &Dataset) -> Option<&'static str> {
+        let are_labels =
+            dataset.labels.as_ref().is_some_and(|own| own.file.as_deref() == Some(data.file.name()));
+        match (data.purpose, dataset.origin) {
+            (Purpose::Other, _) => Some("it is not taken for input data"),
+            (Purpose::Arrays, Origin::Arrays) | (Purpose::Image, Origin::Images) => None,
+            (Purpose::Image | Purpose::Table | Purpose::Tokenizer, Origin::Arrays) => {
+                Some("the samples are arrays, which do not mix with images or texts")
+            }
+            (Purpose::Arrays | Purpose::Table | Purpose::Tokenizer, Origin::Images) if !are_labels => {
+                Some("the samples are images, which do not mix with arrays or texts")
+            }
+            (Purpose::Labels | Purpose::Tokenizer, Origin::Random) => {
+                Some("the inputs that it goes with are missing")
+            }
+            _ => self.is_overruled(data).then_some("another file was named in its place"),
+        }
     }
 }
 
 impl Dataset {
-    /// Arrays come before images, and images before texts, since a folder may hold previews and notes. With none, the inputs are random.
+    /// With no arrays, images or texts, the inputs are random.
     pub fn open(
         model: &Model,
         files: &[DataFile],
@@ -144,38 +206,28 @@ impl Dataset {
         decoders: Arc<dyn Decoders>,
     ) -> Result<Dataset> {
         ensure!(options.samples != Some(0), "the number of samples must be at least 1");
-        let (given, inputs) = (Given { files, options }, input::inputs_of(&model.graph, &options.shapes)?);
-        let kind = Purpose::SAMPLES.into_iter().find(|&kind| files.iter().any(|data| data.purpose == kind));
+        let opener =
+            Opener { model, inputs: input::inputs_of(&model.graph, options)?, files, options, decoders };
+        let kind = Purpose::SAMPLES.into_iter().find(|&kind| opener.all(kind).next().is_some());
         ensure!(
-            kind.is_none() || !inputs.is_empty(),
+            kind.is_none() || !opener.inputs.is_empty(),
             "{}: it has no inputs, so it takes no data",
             model.path
         );
-        let unused = |data: &&DataFile| match kind {
-            None => data.stated,
-            Some(Purpose::Arrays) => data.stated && matches!(data.purpose, Purpose::Image | Purpose::Table),
-            Some(_) => false,
-        };
-        if let Some(data) = files.iter().find(unused) {
-            let cause = if kind.is_none() {
-                "the inputs that it goes with are missing. Give those too"
-            } else {
-                "it cannot be mixed with arrays. Give one kind of input"
-            };
-            return Err(invalid!("{}: {cause}.", data.file.path));
-        }
-        match kind {
-            Some(Purpose::Arrays) => given.arrays(model, inputs, find, &*decoders),
-            Some(Purpose::Image) => given.images(&inputs, decoders),
-            _ => match given.one(&[Purpose::Table], "the texts")? {
-                Some(table) => given.texts(&table.file, &inputs, &*decoders),
-                None => {
-                    let random = Random::new(&model.graph, &inputs, options.samples)
-                        .map_err(|error| error.within(&model.path))?;
-                    let count = random.count();
-                    Ok(given.dataset(random, Origin::Random, (0..count, count), None))
-                }
-            },
-        }
+        let mut dataset = match kind {
+            Some(Purpose::Arrays) => opener.arrays_or_images(find),
+            Some(Purpose::Image) => opener.images(),
+            _ => opener
+                .one(Purpose::Table, "the texts")?
+                .map_or_else(|| opener.random(), |table| opener.texts(&table.file)),
+        }?;
+        let idle = files
+            .iter()
+            .filter_map(|data| Some(Unused::new(&data.file.path, opener.idle_because(data, &dataset)?)));
+        dataset.add_unused(Vec::from_iter(idle));
+        dataset.classes =
+            opener.companion(Purpose::Classes, "the classes' names", Classes::read).map(Arc::new);
+        dataset.task = options.task;
+        Ok(dataset)
     }
 }

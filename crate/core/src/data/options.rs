@@ -1,8 +1,10 @@
 //! How the user wants the data read. Recipes store the options for images and text.
 
+use crate::error::Result;
 use crate::import::lite::Arithmetic;
+use crate::limits::MAX_SAMPLES;
+use crate::model::LoadOptions;
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 choices! {
     pub enum Preset {
@@ -91,25 +93,34 @@ stated! {
 pub struct DataOptions {
     /// Only the first so many.
     pub samples: Option<usize>,
-    /// Leaves out the first so many, unless that is all of them.
-    #[serde(default)]
-    pub skip: usize,
     /// Feeds the arrays exactly as they are.
     pub whole: bool,
     /// Shapes for raw files and random inputs, each like `NAME=1,3,224,224`.
     pub shapes: Vec<String>,
+    /// What raw files hold, each like `float16` or `NAME=int32`.
+    #[serde(default)]
+    pub dtypes: Vec<String>,
     pub images: ImageOptions,
     pub text: TextOptions,
     pub task: TaskKind,
     /// How a TFLite or Circle model computes on it.
     #[serde(default)]
     pub arithmetic: Arithmetic,
+    /// Which of a TFLite model's signatures is run.
+    #[serde(default)]
+    pub signature: Option<String>,
 }
 
 impl DataOptions {
-    /// Which of so many samples to use.
-    pub(super) fn span(&self, total: usize) -> Range<usize> {
-        let end = total.min(self.samples.unwrap_or(total));
-        (if self.skip < end { self.skip } else { 0 })..end
+    pub fn loading(&self) -> LoadOptions<'_> {
+        LoadOptions { arithmetic: self.arithmetic, signature: self.signature.as_deref() }
+    }
+
+    /// How many of so many rows to use.
+    pub(super) fn row_count(&self, total: usize) -> Result<usize> {
+        match total.min(self.samples.unwrap_or(total)) {
+            count @ ..=MAX_SAMPLES => Ok(count),
+            count => Err(error!(TooLarge, "{count} samples are past the limit of {MAX_SAMPLES}. Use fewer.")),
+        }
     }
 }

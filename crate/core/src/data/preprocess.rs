@@ -4,7 +4,7 @@ use super::decoders::Decoders;
 use super::input::Input;
 use super::options::{ChannelOrder, ImageLayout, ImageOptions, Interpolation};
 use crate::choice::Choice;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Dim;
 use crate::limits::{MAX_IMAGE_PIXELS, MAX_TABLE_BYTES};
 use crate::source::File;
@@ -47,9 +47,20 @@ fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
     }
 }
 
+pub fn image_bytes(file: &File) -> Result<Vec<u8>> {
+    if file.size() > MAX_TABLE_BYTES {
+        return Err(error!(TooLarge, "it is past the limit of 256 MiB for an image"));
+    }
+    file.read_all()
+}
+
+pub fn unreadable(cause: String) -> Error {
+    invalid!("it cannot be read as JPEG or PNG, nor as WebP, BMP or TIFF: {cause}")
+}
+
 impl Preprocessing {
     pub fn new(input: &Input, options: &ImageOptions) -> Result<Preprocessing> {
-        let Input { name, declared, assumed, grid } = input;
+        let Input { name, declared, assumed, grid, .. } = input;
         // By custom, unsigned codes are the pixels themselves.
         let grid = grid.clone().filter(|grid| grid.code.is_signed() && grid.ties_away);
         let dtype = if grid.is_some() { DType::F32 } else { declared.dtype };
@@ -134,11 +145,7 @@ impl Preprocessing {
 
     /// One image, with no batch axis.
     pub fn apply(&self, file: &File, decoders: &dyn Decoders) -> Result<Tensor> {
-        let unreadable = |cause: String| invalid!("it cannot be read as JPEG or PNG: {cause}");
-        if file.size() > MAX_TABLE_BYTES {
-            return Err(error!(TooLarge, "it is past the limit of 256 MiB for an image"));
-        }
-        let bytes = file.read_all()?;
+        let bytes = image_bytes(file)?;
         let [height @ (1..), width @ (1..)] = decoders.image_size(&bytes).map_err(unreadable)?[..] else {
             return Err(invalid!("it is empty"));
         };
@@ -192,7 +199,7 @@ impl Preprocessing {
 }
 
 /// The value of white, and each channel's mean and deviation. Wrong ones are a common cause of lost accuracy, so none are assumed.
-fn normalization(
+pub fn normalization(
     options: &ImageOptions,
     count: usize,
     order: ChannelOrder,

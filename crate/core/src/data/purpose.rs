@@ -13,6 +13,8 @@ pub enum Purpose {
     /// The names of classes, in the model's order.
     Classes,
     Tokenizer,
+    /// It came with the others, and is only named as unused.
+    Other,
 }
 
 #[derive(Clone)]
@@ -32,8 +34,12 @@ fn has_one_of(file: &File, extensions: &[&str]) -> bool {
 const TABLE_EXTENSIONS: &[&str] = &["csv", "tsv", "jsonl", "ndjson"];
 
 fn is_image(file: &File) -> bool {
-    has_one_of(file, &["jpg", "jpeg", "png"])
-        || (file.starts_with(b"\xff\xd8\xff") || file.starts_with(b"\x89PNG")) && !is_array(file)
+    let marks: [&[u8]; 4] = [b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*"];
+    let is_marked = || {
+        marks.iter().any(|mark| file.starts_with(mark))
+            || file.part(8, 4).is_ok_and(|own| own.starts_with(b"WEBP"))
+    };
+    has_one_of(file, &["jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff"]) || is_marked() && !is_array(file)
 }
 
 fn of_json(name: &str, head: &str) -> Option<Purpose> {

@@ -1,16 +1,16 @@
 //! Seeded random inputs, for when the user gives none.
 
+use super::dataset::{Item, Rows, Slot, numbered_items};
 use super::input::Input;
-use super::{Item, Samples, numbered_items};
+use super::subset::Fingerprint;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, Role};
 use crate::tensor::{DType, Tensor, allocate, shape};
 
-const USUAL_SAMPLES: usize = 8;
+pub const DEFAULT_SAMPLES: usize = 8;
 
 pub struct Random {
     inputs: Vec<RandomInput>,
-    count: usize,
 }
 
 struct RandomInput {
@@ -78,33 +78,33 @@ impl RandomInput {
 }
 
 impl Random {
-    pub fn new(graph: &Graph, inputs: &[Input], count: Option<usize>) -> Result<Random> {
+    pub fn new(graph: &Graph, inputs: &[Input]) -> Result<Random> {
         let inputs = inputs.iter().enumerate().map(|(index, input)| RandomInput::new(graph, index, input));
-        Ok(Random { inputs: inputs.collect::<Result<_>>()?, count: count.unwrap_or(USUAL_SAMPLES) })
+        Ok(Random { inputs: inputs.collect::<Result<_>>()? })
     }
 }
 
-impl Samples for Random {
-    fn count(&self) -> usize {
-        self.count
-    }
-
-    fn reading(&self) -> String {
+impl Rows for Random {
+    fn reading(&self, _: Option<String>, _: &[Slot]) -> String {
         let listed =
             self.inputs.iter().map(|input| format!("{} as {} {:?}", input.name, input.dtype, input.shape));
         format!("seeded random values for {}", listed.collect::<Vec<_>>().join(", "))
     }
 
-    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
-        let mut random = fastrand::Rng::with_seed(index as u64);
+    fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
+        let mut random = fastrand::Rng::with_seed(slots[0].row as u64);
         self.inputs.iter().map(|input| input.generate(&mut random)).collect()
     }
 
-    fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
-        Ok(numbered_items(index, String::new(), rows))
+    fn items(&self, slots: &[Slot], batch: usize) -> Result<Vec<Item>> {
+        Ok(numbered_items(slots[0].row, String::new(), batch))
     }
 
-    fn label(&self, index: usize) -> String {
-        format!("random sample {index}")
+    fn label(&self, row: usize) -> String {
+        format!("random sample {row}")
+    }
+
+    fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
+        Ok(row as u64)
     }
 }

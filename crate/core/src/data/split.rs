@@ -26,6 +26,10 @@ pub struct Split {
 }
 
 impl Cut {
+    pub fn is_possible(array: &Array, input: &Input) -> bool {
+        Cut::choose(array, input, false).is_ok()
+    }
+
     pub fn describe(self) -> String {
         match self {
             Cut::Whole => "fed whole".into(),
@@ -76,7 +80,7 @@ impl Cut {
         };
         cut.ok_or_else(|| {
             let channels_last = matches!((dims, shape), ([_, Dim::Fixed(channels), _, _], [_, _, _, last]) if channels == last);
-            let step = if channels_last { "It seems to be channels-last: transpose it." } else { "Save it in that shape, with samples along the first axis." };
+            let step = if channels_last { "It seems to be channels-last: transpose it, or state the layout nhwc." } else { "Save it in that shape, with samples along the first axis." };
             invalid!("its shape is {shape:?}, but input \"{}\" is {}. {step}", input.name, input.declared)
         })
     }

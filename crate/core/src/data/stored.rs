@@ -1,42 +1,33 @@
 //! Arrays in files as samples.
 
-use super::assign::assign;
+use super::array::Array;
+use super::dataset::{Item, Rows, Slot, numbered_items};
 use super::input::Input;
-use super::options::DataOptions;
-use super::raw::Finder;
 use super::split::Split;
-use super::{DataFile, Decoders, Item, Samples, describe_span, numbered_items};
+use super::subset::{Fingerprint, fingerprint};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::source::last_part;
 use crate::tensor::Tensor;
-use std::ops::Range;
 
 pub struct Stored {
     inputs: Vec<Input>,
     /// Each with the index of its first sample.
     splits: Vec<(usize, Split)>,
     is_batched: Option<bool>,
-    pub span: Range<usize>,
     pub total: usize,
 }
 
 impl Stored {
-    pub fn open(
-        files: &[DataFile],
-        (graph, inputs): (&Graph, Vec<Input>),
-        options: &DataOptions,
-        find: Finder,
-        decoders: &dyn Decoders,
-    ) -> Result<Stored> {
+    pub fn new(rows: Vec<Vec<Array>>, graph: &Graph, inputs: &[Input], whole: bool) -> Result<Stored> {
         let (mut splits, mut total, mut is_batched) = (Vec::new(), 0usize, None);
-        for arrays in assign(files, &inputs, find, decoders)? {
-            let split = Split::new(arrays, &inputs, graph, options.whole, &mut is_batched)?;
+        for arrays in rows {
+            let split = Split::new(arrays, inputs, graph, whole, &mut is_batched)?;
             let first = total;
             total = total.saturating_add(split.samples);
             splits.push((first, split));
         }
-        Ok(Stored { inputs, splits, is_batched, span: options.span(total), total })
+        Ok(Stored { inputs: inputs.to_vec(), splits, is_batched, total })
     }
 
     /// The file of each row of arrays, in order.
@@ -46,7 +37,6 @@ impl Stored {
 
     /// With the sample's place in it.
     fn split_of(&self, index: usize) -> (&Split, usize) {
-        let index = self.span.start + index;
         let (first, split) = &self.splits[self.splits.partition_point(|(first, _)| *first <= index) - 1];
         (split, index - first)
     }
@@ -56,13 +46,9 @@ fn path_and_key(split: &Split) -> (&str, &str) {
     split.arrays.first().map_or(("", ""), |(array, _)| array.path_and_key())
 }
 
-impl Samples for Stored {
-    fn count(&self) -> usize {
-        self.span.len()
-    }
-
+impl Rows for Stored {
     /// Folders are left out, since reports get shared.
-    fn reading(&self) -> String {
+    fn reading(&self, part: Option<String>, _: &[Slot]) -> String {
         let Stored { splits, inputs, .. } = self;
         let arrays = splits.first().into_iter().flat_map(|(_, split)| &split.arrays).zip(inputs).map(
             |((array, cut), input)| {
@@ -72,9 +58,10 @@ impl Samples for Stored {
                 } else {
                     format!(", converted to {}", input.declared.dtype)
                 };
-                let file = last_part(path);
+                let (file, changes) =
+                    (last_part(path), String::from_iter(array.changes.iter().map(|own| format!(" {own}"))));
                 format!(
-                    "{} from {file}{key}: {} {:?}, {}{converted}",
+                    "{} from {file}{key}: {} {:?}{changes}, {}{converted}",
                     input.name,
                     array.dtype,
                     array.shape,
@@ -88,23 +75,28 @@ impl Samples for Stored {
             (self.is_batched == Some(false))
                 .then(|| "the first axis is not a batch, since rows give other results apart".into()),
         );
-        parts.extend(describe_span(&self.span, self.total, "samples"));
+        parts.extend(part);
         parts.join("; ")
     }
 
-    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
-        let (split, place) = self.split_of(index);
+    fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
+        let (split, place) = self.split_of(slots[0].row);
         split.sample(place, &self.inputs)
     }
 
-    fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
-        let (split, number) = (self.split_of(index).0, self.span.start + index);
-        let file = (self.splits.len() > 1).then(|| last_part(path_and_key(split).0));
-        Ok(numbered_items(number, file.map_or(String::new(), |file| format!(" ({file})")), rows))
+    fn items(&self, slots: &[Slot], batch: usize) -> Result<Vec<Item>> {
+        let file = (self.splits.len() > 1).then(|| last_part(path_and_key(self.split_of(slots[0].row).0).0));
+        Ok(numbered_items(slots[0].row, file.map_or(String::new(), |file| format!(" ({file})")), batch))
     }
 
-    fn label(&self, index: usize) -> String {
-        let (path, key) = path_and_key(self.split_of(index).0);
-        format!("sample {} ({path}{key})", self.span.start + index)
+    fn label(&self, row: usize) -> String {
+        let (path, key) = path_and_key(self.split_of(row).0);
+        format!("sample {row} ({path}{key})")
+    }
+
+    fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
+        let inputs = self.sample(&[Slot { row, window: 0 }])?;
+        let bytes = inputs.iter().map(|input| Ok(input.to_bytes()?.1)).collect::<Result<Vec<_>>>()?;
+        Ok(fingerprint(bytes.iter().map(Vec::as_slice)))
     }
 }

@@ -5,6 +5,8 @@ use crate::limits::MAX_TABLE_BYTES;
 use crate::source::File;
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
+use std::collections::HashSet;
+use std::ops::Range;
 
 /// Title lines may come before the header.
 const MOST_TITLE_ROWS: usize = 20;
@@ -42,6 +44,23 @@ impl Row {
     }
 }
 
+/// Whether the lines that a quoted cell runs over would each be a whole row without the quotes.
+fn spans_rows(text: &str, cell: Range<usize>, delimiter: u8) -> bool {
+    if !text[cell.clone()].contains('\n') {
+        return false;
+    }
+    let start = text[..cell.start].rfind('\n').map_or(0, |newline| newline + 1);
+    let end = text[cell.end..].find('\n').map_or(text.len(), |length| cell.end + length);
+    let (lines, delimiter) = (Vec::from_iter(text[start..end].lines()), char::from(delimiter));
+    let widths = HashSet::<usize>::from_iter(lines.iter().map(|line| line.split(delimiter).count()));
+    // Prose has commas too, but a space after each.
+    let is_unlike_prose =
+        |line: &&str| line.split(delimiter).skip(1).any(|cell| cell.starts_with(|c| c != ' '));
+    widths.len() == 1
+        && !widths.contains(&1)
+        && (delimiter == '\t' || lines.len() > 2 && lines.iter().all(is_unlike_prose))
+}
+
 /// The reader would silently drop such a quote, or swallow the rows after it.
 fn stray_quote(text: &str, delimiter: u8) -> Option<usize> {
     let (bytes, mut place) = (text.as_bytes(), 0);
@@ -56,7 +75,11 @@ fn stray_quote(text: &str, delimiter: u8) -> Option<usize> {
         while place != usize::MAX && !ends_cell(place) {
             place += 1;
         }
-        if place == usize::MAX || quoted_end > start && !bytes[quoted_end..place].trim_ascii().is_empty() {
+        let is_stray = || {
+            !bytes[quoted_end..place].trim_ascii().is_empty()
+                || spans_rows(text, start..quoted_end, delimiter)
+        };
+        if place == usize::MAX || quoted_end > start && is_stray() {
             return Some(1 + bytes[..start].iter().filter(|&&byte| byte == b'\n').count());
         }
         place += 1;

@@ -1,11 +1,12 @@
 //! Texts as samples. A question whose passage is too long for the model takes several rows, one per window.
 
+use super::dataset::{Item, Rows, Slot};
 use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
 use super::records::{Record, Records};
+use super::subset::{Fingerprint, fingerprint};
 use super::tokens::{Token, Tokenizer};
-use super::{Item, Samples, describe_span};
 use crate::error::Result;
 use crate::graph::Dim;
 use crate::limits::MAX_TOKENS;
@@ -41,9 +42,8 @@ pub struct Window {
 pub struct Texts {
     file: File,
     records: Records,
-    pub span: Range<usize>,
-    /// Each a record, and which of its tokens to keep if that is a window.
-    rows: Vec<(usize, Option<[Range<usize>; 2]>)>,
+    /// For each question that is used: the tokens that each of its windows keeps.
+    windows: Vec<Vec<[Range<usize>; 2]>>,
     tokenizer: Tokenizer,
     feeds: Vec<(Feed, DType)>,
     batch: usize,
@@ -104,27 +104,19 @@ impl Texts {
             return Err(error!(TooLarge, "a length of {limit} is past the limit of {MAX_TOKENS} tokens"));
         }
 
-        let (span, mut rows) = (options.span(records.records.len()), Vec::new());
-        for index in span.clone() {
-            let Record { name, first, second, .. } = &records.records[index];
-            if records.are_questions {
-                let windows = tokenizer
-                    .encode(first, second.as_deref())
-                    .and_then(|tokens| tokens.windows(limit, options.text.overlap));
-                rows.extend(
-                    windows
-                        .map_err(|error| error.within(name))?
-                        .into_iter()
-                        .map(|window| (index, Some(window))),
-                );
-            } else {
-                rows.push((index, None));
-            }
-        }
+        let used = options.row_count(records.records.len())?;
+        let windows_of = |Record { name, first, second, .. }: &Record| {
+            let tokens = tokenizer.encode(first, second.as_deref());
+            tokens
+                .and_then(|tokens| tokens.windows(limit, options.text.overlap))
+                .map_err(|error| error.within(name))
+        };
+        let questions = records.records[..used].iter().filter(|_| records.are_questions);
+        let windows = questions.map(windows_of).collect::<Result<_>>()?;
         let may_abstain =
             records.records.iter().any(|record| record.answers.as_ref().is_some_and(Vec::is_empty));
         let (file, batch, is_padded) = (file.clone(), batch.unwrap_or(1), length.is_some());
-        Ok(Texts { file, records, span, rows, tokenizer, feeds, batch, limit, is_padded, may_abstain })
+        Ok(Texts { file, records, windows, tokenizer, feeds, batch, limit, is_padded, may_abstain })
     }
 
     pub fn are_questions(&self) -> bool {
@@ -141,33 +133,21 @@ impl Texts {
         Some(Labels::new(labels, self.file.name()))
     }
 
-    fn rows_of(&self, sample: usize) -> Range<usize> {
-        sample * self.batch..self.rows.len().min((sample + 1) * self.batch)
-    }
-
-    fn tokens(&self, row: usize) -> Result<Vec<Token>> {
-        let (record, window) = &self.rows[row];
-        let Record { name, first, second, .. } = &self.records.records[*record];
-        let tokens = self.tokenizer.encode(first, second.as_deref());
-        let kept = tokens.and_then(|tokens| {
-            Ok(tokens.part(
-                &window.clone().map_or_else(|| tokens.cut(self.limit, self.tokenizer.cuts_at_start), Ok)?,
-            ))
+    fn tokens(&self, slot: &Slot) -> Result<Vec<Token>> {
+        let Record { name, first, second, .. } = &self.records.records[slot.row];
+        let kept = self.tokenizer.encode(first, second.as_deref()).and_then(|tokens| {
+            let window = self.windows.get(slot.row).map(|windows| windows[slot.window].clone());
+            Ok(tokens.part(&window.map_or_else(|| tokens.cut(self.limit, self.tokenizer.cuts_at_start), Ok)?))
         });
         kept.map_err(|error| error.within(format_args!("{}, {name}", self.file.path)))
     }
 }
 
-impl Samples for Texts {
-    fn count(&self) -> usize {
-        self.rows.len().div_ceil(self.batch)
-    }
-
-    fn reading(&self) -> String {
-        let part =
-            describe_span(&self.span, self.total(), "rows").unwrap_or(Count(self.total(), "row").to_string());
-        let windows = if self.rows.len() > self.span.len() {
-            format!(" in {} windows", self.rows.len())
+impl Rows for Texts {
+    fn reading(&self, part: Option<String>, slots: &[Slot]) -> String {
+        let part = part.unwrap_or(Count(self.total(), "row").to_string());
+        let windows = if slots.iter().any(|slot| slot.window > 0) {
+            format!(" in {} windows", slots.len())
         } else {
             String::new()
         };
@@ -180,8 +160,8 @@ impl Samples for Texts {
         )
     }
 
-    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
-        let rows = self.rows_of(index).map(|row| self.tokens(row)).collect::<Result<Vec<_>>>()?;
+    fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
+        let rows = slots.iter().map(|slot| self.tokens(slot)).collect::<Result<Vec<_>>>()?;
         let length = if self.is_padded { self.limit } else { rows.iter().map(Vec::len).max().unwrap_or(0) };
         // Answers are found by their places from a window's start.
         let pads_at_start = self.tokenizer.pads_at_start && !self.are_questions();
@@ -205,17 +185,16 @@ impl Samples for Texts {
         self.feeds.iter().map(tensor).collect()
     }
 
-    fn items(&self, index: usize, _: usize) -> Result<Vec<Item>> {
-        let item = |row: usize| {
-            let record = self.rows[row].0;
-            let Record { name, second, answers, .. } = &self.records.records[record];
+    fn items(&self, slots: &[Slot], _: usize) -> Result<Vec<Item>> {
+        let item = |slot: &Slot| {
+            let Record { name, second, answers, .. } = &self.records.records[slot.row];
             let window = second.clone().filter(|_| self.are_questions()).map(|passage| {
                 let places = self
-                    .tokens(row)?
+                    .tokens(slot)?
                     .into_iter()
                     .map(|token| (token.text == 2).then_some(token.bytes))
                     .collect();
-                let is_last = self.rows.get(row + 1).is_none_or(|(next, _)| *next != record);
+                let is_last = slot.window + 1 == Rows::windows(self, slot.row);
                 Ok(Window {
                     passage,
                     places,
@@ -224,12 +203,25 @@ impl Samples for Texts {
                     may_abstain: self.may_abstain,
                 })
             });
-            Ok(Item { name: name.clone(), row: record, window: window.transpose()? })
+            Ok(Item { name: name.clone(), row: slot.row, window: window.transpose()? })
         };
-        self.rows_of(index).map(item).collect()
+        slots.iter().map(item).collect()
     }
 
-    fn label(&self, index: usize) -> String {
-        format!("{}, {}", self.file.path, self.records.records[self.rows[self.rows_of(index).start].0].name)
+    fn label(&self, row: usize) -> String {
+        format!("{}, {}", self.file.path, self.records.records[row].name)
+    }
+
+    fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
+        let Record { first, second, .. } = &self.records.records[row];
+        Ok(fingerprint([first.as_bytes(), second.as_deref().unwrap_or_default().as_bytes()]))
+    }
+
+    fn batch(&self) -> usize {
+        self.batch
+    }
+
+    fn windows(&self, row: usize) -> usize {
+        self.windows.get(row).map_or(1, Vec::len)
     }
 }

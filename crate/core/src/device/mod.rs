@@ -10,7 +10,7 @@ use crate::data::Dataset;
 use crate::error::Result;
 use crate::import::onnx::{Draft, Neighbours};
 use crate::import::{Format, format_of};
-use crate::model::Model;
+use crate::model::{LoadOptions, Model};
 use crate::source::File;
 use crate::tensor::Tensor;
 use crate::words::Count;
@@ -36,12 +36,12 @@ impl Program {
     }
 
     /// A program that is its own model. Of a `.pte`, that has only the inputs.
-    pub fn with_model(file: &File, neighbours: Neighbours) -> Result<(Program, Model)> {
+    pub fn with_model(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<(Program, Model)> {
         let program = Program::open(file, neighbours)?;
         let model = match (&program.signature, &program.draft) {
             (Some(signature), _) => signature.as_model(&file.path),
             (_, Some(draft)) => Model::from_draft(&file.path, draft)?,
-            _ => Model::load(file, neighbours)?,
+            _ => Model::load_as(file, neighbours, options)?,
         };
         Ok((program, model))
     }

@@ -1,6 +1,6 @@
 //! One tensor of a dump. Its values stay in the file until they are scored.
 
-use crate::data::{Array, fits};
+use crate::data::{Array, fits, holds_whole_floats};
 use crate::error::Result;
 use crate::graph::Declared;
 use crate::source::File;
@@ -74,6 +74,11 @@ impl Entry {
             }
             Values::Raw(file) => {
                 let size = file.size() / parts as u64;
+                let dtype = if dtype.bits() == 32 && !dtype.is_float() && holds_whole_floats(file) {
+                    DType::F32
+                } else {
+                    dtype
+                };
                 let count = shape::size((size / dtype.stored_bytes(1)) as i64)?;
                 let read =
                     Tensor::read(&file.part(size * part as u64, size)?, dtype, &[count], ByteOrder::Little);

@@ -4,6 +4,7 @@ use super::{Dump, Entry, Inference, Key};
 use crate::archive::Archive;
 use crate::data::{Npz, is_array, is_hdf5, open_npy};
 use crate::error::Result;
+use crate::report::Unused;
 use crate::source::File;
 use indexmap::IndexMap;
 
@@ -49,8 +50,15 @@ pub fn unpacked(files: &[File]) -> Result<Vec<File>> {
 }
 
 pub fn read(files: &[File]) -> Result<Dump> {
-    let arrays: Vec<&File> =
-        files.iter().filter(|file| is_array(file) && !file.has_extension("pb") && !is_hdf5(file)).collect();
+    let is_tensor = |file: &&File| {
+        is_array(file)
+            && !is_hdf5(file)
+            && !["pb", "pt", "pth", "safetensors"].iter().any(|own| file.has_extension(own))
+    };
+    let (arrays, others): (Vec<&File>, Vec<&File>) = files.iter().partition(is_tensor);
+    let mut unused = Vec::from_iter(
+        others.iter().map(|file| Unused::new(&file.path, "it is no .raw, .npy or .npz tensor of the dump")),
+    );
     let first = arrays.first().ok_or_else(|| {
         invalid!(
             "{}: it holds no .raw, .npy or .npz tensors, and no ETDump",
@@ -108,7 +116,11 @@ pub fn read(files: &[File]) -> Result<Dump> {
     }
     // Loose files beside the inferences' folders are not results.
     if inferences.keys().any(|key| key.split('/').skip(shared).any(is_inference_folder)) {
-        inferences.retain(|key, _| key.split('/').skip(shared).any(is_inference_folder));
+        let loose = inferences.extract_if(.., |key, _| !key.split('/').skip(shared).any(is_inference_folder));
+        let loose = loose.flat_map(|(_, inference)| inference.tensors);
+        unused.extend(
+            loose.map(|(_, entry)| Unused::new(&entry.label, "it is in none of the dump's inferences")),
+        );
     }
     let path = if arrays.len() == 1 {
         first.path.clone()
@@ -117,5 +129,5 @@ pub fn read(files: &[File]) -> Result<Dump> {
     };
     let (path, inferences) =
         (if path.is_empty() { "the dump".into() } else { path }, inferences.into_values().collect());
-    Ok(Dump { path, inferences, input_files, ..Dump::default() })
+    Ok(Dump { path, inferences, input_files, unused, ..Dump::default() })
 }

@@ -25,14 +25,17 @@ impl Dump {
     }
 
     /// The dump's own inputs as data for the float model. Without those, and if the user gave none, an ETRecord's sample.
-    pub fn inputs(&self, [float, quantized]: [&Model; 2], are_given: bool) -> Result<Option<Inputs>> {
-        let float_names: Vec<&str> =
-            float.graph.inputs.iter().map(|&input| float.graph.name(input)).collect();
+    /// `feeds` gives, for each input of the quantized model, the float input that it takes.
+    pub fn inputs(
+        &self,
+        [float, quantized]: [&Model; 2],
+        feeds: &[usize],
+        are_given: bool,
+    ) -> Result<Option<Inputs>> {
         let data = |file: File, index: Option<usize>| {
-            let name = index.and_then(|index| {
-                let own = quantized.graph.inputs.get(index).map(|&input| quantized.graph.name(input));
-                own.filter(|name| float_names.contains(name)).or(float_names.get(index).copied())
-            });
+            let source = index.map(|index| feeds.get(index).copied().unwrap_or(index));
+            let name =
+                source.and_then(|source| Some(float.graph.public_name(*float.graph.inputs.get(source)?)));
             DataFile { file, input: name.map(String::from), purpose: Purpose::Arrays, stated: false }
         };
         let in_memory = |source: &str, inference: usize, index: usize, tensor: &Tensor| {

@@ -26,7 +26,9 @@ impl<'a> Locator<'a> {
             float.signals[pair.signals[0]].values.iter().map(move |&value| (float.graph.name(value), other))
         });
         let own_names = (0..quantized.graph.values.len()).map(|value| (quantized.graph.name(value), value));
-        let exact: HashMap<&str, ValueId> = float_names.chain(own_names).collect();
+        let public_names =
+            quantized.graph.outputs.iter().map(|&value| (quantized.graph.public_name(value), value));
+        let exact: HashMap<&str, ValueId> = float_names.chain(public_names).chain(own_names).collect();
         let mut mangled = HashMap::<String, Option<ValueId>>::new();
         for (name, &value) in &exact {
             let found = mangled.entry(mangle(name)).or_insert(Some(value));

@@ -18,6 +18,7 @@ pub use taps::Taps;
 
 use crate::error::Result;
 use crate::model::Model;
+use crate::report::Unused;
 use crate::source::{File, last_part};
 use entry::Entry;
 use std::collections::HashMap;
@@ -45,6 +46,7 @@ pub struct Dump {
     pub path: String,
     inferences: Vec<Inference>,
     pub notes: Vec<String>,
+    pub unused: Vec<Unused>,
     /// By the quantized model's tensors: what ran them, and their mean time in the dump's ticks.
     pub backends: HashMap<String, String>,
     pub times: HashMap<String, f64>,
@@ -135,9 +137,19 @@ impl Dump {
         let parts =
             events.iter().map(|&file| Ok((file, buffer_of(file, files)?))).collect::<Result<Vec<_>>>()?;
         match &quantized.provenance {
-            Some(provenance) => etdump::read(&parts, &quantized.graph, provenance),
+            Some(provenance) => {
+                let is_read = |file: &&File| {
+                    parts.iter().any(|(events, buffer)| [&events.path, &buffer.path].contains(&&file.path))
+                };
+                let idle = files.iter().filter(|file| !has_outputs && !is_read(file));
+                let unused =
+                    idle.map(|file| Unused::new(&file.path, "the ETDump has the device's results")).collect();
+                Ok(Dump { unused, ..etdump::read(&parts, &quantized.graph, provenance)? })
+            }
             None if has_outputs => {
-                let outputs = Vec::from_iter(files.iter().filter(|file| !is_buffer(file)).cloned());
+                let outputs = Vec::from_iter(
+                    files.iter().filter(|file| !is_buffer(file) && !etdump::is_etdump(file)).cloned(),
+                );
                 let note = "Only its outputs are compared. Give the ETRecord as the quantized model to see its layers.";
                 Ok(Dump { notes: vec![note.into()], ..folders::read(&outputs)? })
             }

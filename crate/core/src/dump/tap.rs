@@ -85,8 +85,8 @@ fn stored_type(entry: &Entry, count: usize, own: DType, grid: Option<&Grid>) -> 
         let candidates = [
             code,
             Some(own).filter(|own| !own.is_float()),
-            Some(DType::F32),
-            Some(if own == DType::I64 { DType::I32 } else { DType::F16 }),
+            Some(if own.is_float() || code.is_some() { DType::F32 } else { DType::I32 }),
+            Some(DType::F16).filter(|_| own != DType::I64),
         ];
         let fitting = candidates
             .into_iter()

@@ -10,7 +10,7 @@ mod start;
 pub use goal::{Goal, Means};
 
 use crate::compare::Comparison;
-use crate::data::{DataOptions, Dataset};
+use crate::data::{Dataset, Sampling};
 use crate::error::Result;
 use crate::lab::{Lab, Pool};
 use crate::model::Model;
@@ -52,12 +52,12 @@ impl Original {
     }
 }
 
-/// Divides the data, unless there is `test_data`. `recipe` says how the data is read, and comes back with where it was divided.
+/// Divides the data, unless there is `test_data`. `recipe` says how the data is read, and comes back with how it was divided.
 pub fn open(
     (original, quantized): (Original, Model),
-    (mut recipe, options): (Recipe, &DataOptions),
-    read: impl Fn(&Model, &DataOptions) -> Result<Dataset>,
-    test_data: Option<Dataset>,
+    mut recipe: Recipe,
+    read: impl Fn(&Model) -> Result<Dataset>,
+    test_data: Option<&Dataset>,
 ) -> Result<(Arc<Lab>, Recipe)> {
     let float = match &original {
         Original::Editable(source) => &source.model,
@@ -68,31 +68,30 @@ pub fn open(
         "{}: a repair needs the float model that it was made from. Give that too.",
         quantized.path
     );
-    recipe.calibration_samples = None;
-    let all = read(float, &recipe.divide(options.clone())[0])?;
+    float.check_is_reference_for(&quantized)?;
+    let all = read(float)?;
     ensure!(
         !all.is_random(),
         "{}: it cannot be repaired on random inputs. Give some real ones.",
         quantized.path
     );
-    let (count, divides) = (all.span.len(), test_data.is_none() && all.count > 1);
-    let searched =
-        (count - if divides { (count / 4).max(1).min(count - 1) } else { 0 }).min(MOST_SEARCH_SAMPLES);
-    recipe.calibration_samples = (searched < count).then_some(searched);
-    let [searching, checking] = recipe.divide(options.clone());
-    let held_out =
-        test_data.map(Ok).or_else(|| (searched < count).then(|| read(float, &checking))).transpose()?;
-    let data = read(float, &searching)?;
+    let searched = if test_data.is_some() { all.rows.len() } else { all.default_subset_size() };
+    (recipe.calibration_samples, recipe.split) =
+        (Some(searched.min(MOST_SEARCH_SAMPLES)), Sampling::default());
+    let data = recipe.calibration_set(&all, test_data.is_some());
+    let mut held_out = test_data.unwrap_or(&all).held_out(&data.fingerprints()?)?;
+    // The search's own rows are no repeats.
+    held_out.seen = if test_data.is_some() { held_out.seen } else { 0 };
     let (float, quantizer) = match original {
         Original::Editable(source) => {
-            let quantizer = Quantizer::new(&source, &recipe, read(&source.model, &searching)?)?;
+            let quantizer = Quantizer::new(&source, &recipe, data.clone())?;
             (source.model, Some(quantizer))
         }
         Original::Other(model) => (*model, None),
     };
     let comparison = Comparison::new(float, quantized, data, None)?;
     comparison.check_whole()?;
-    Ok((Lab::new(Some(comparison), quantizer, held_out), recipe))
+    Ok((Lab::new(Some(comparison), quantizer, Some(held_out)), recipe))
 }
 
 /// `given` is the recipe from [`open`]. Weights too large for a model are referred to at `external_location`.
@@ -103,7 +102,10 @@ pub async fn fix(pool: &Pool, goal: &Goal, given: Recipe, external_location: &st
         Tool::Quantscope => {
             let recipe = best.recipe.clone();
             drop((search, best));
-            Repair::Model(Box::new(pool.quantize(&recipe, external_location).await?))
+            let mut made = pool.quantize(&recipe, external_location).await?;
+            // The search has used its samples, whether the recipe does or not.
+            made.summary.fingerprints = pool.lab.comparison()?.dataset().fingerprints()?;
+            Repair::Model(Box::new(made))
         }
         tool => {
             let (ending, text) = export::write(tool, &pool.lab, &best)?;

@@ -7,7 +7,7 @@ pub use job::{Job, Next, Pool};
 pub use rounds::{Calibrated, Measured, Subject};
 
 use crate::compare::{Comparison, Energy, Reference, SampleScores, Showing, on_sample};
-use crate::data::Dataset;
+use crate::data::{Dataset, HeldOut};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Route, Tape};
 use crate::graph::{Graph, ValueId};
@@ -25,7 +25,7 @@ pub struct Lab {
     pub comparison: Option<Comparison>,
     pub quantizer: Option<Quantizer>,
     /// Samples that a search is verified on.
-    pub held_out: Option<Dataset>,
+    pub held_out: Option<HeldOut>,
     twin: OnceLock<Result<Twin>>,
     references: Mutex<HashMap<(bool, usize), Arc<Reference>>>,
 }
@@ -70,7 +70,7 @@ impl Lab {
     pub fn new(
         comparison: Option<Comparison>,
         quantizer: Option<Quantizer>,
-        held_out: Option<Dataset>,
+        held_out: Option<HeldOut>,
     ) -> Arc<Lab> {
         Arc::new(Lab { comparison, quantizer, held_out, ..Lab::default() })
     }
@@ -95,8 +95,9 @@ impl Lab {
         self.twin.get_or_init(|| Twin::new(self.comparison()?)).as_ref().map_err(Clone::clone)
     }
 
-    fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
-        self.held_out.as_ref().filter(|_| is_held_out).map_or_else(|| Ok(self.comparison()?.dataset()), Ok)
+    pub fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
+        let held_out = self.held_out.as_ref().filter(|_| is_held_out);
+        held_out.map_or_else(|| Ok(self.comparison()?.dataset()), |own| Ok(&own.dataset))
     }
 
     fn reference(&self, is_held_out: bool, sample: usize) -> Result<Arc<Reference>> {

@@ -102,7 +102,8 @@ pub fn keeps_grid(node: &Node) -> bool {
 pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
     let mut reaches_output = vec![false; graph.values.len()];
     graph.outputs.iter().for_each(|&output| reaches_output[output] = true);
-    for node in graph.nodes.iter().rev().filter(|node| node.role.only_moves()) {
+    let pads = |node: &Node| node.role == Role::Pad || node.scatters();
+    for node in graph.nodes.iter().rev().filter(|node| node.role.only_moves() || pads(node)) {
         if node.writes().any(|value| reaches_output[value]) {
             node.reads().for_each(|value| reaches_output[value] = true);
         }
@@ -115,6 +116,8 @@ pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
             let parts =
                 node.reads().filter_map(|part| joined[part].map(|[_, least]| least).or(magnitude(part)));
             node.output().and_then(magnitude).zip(parts.reduce(f32::min)).map(Into::into)
+        } else if pads(node) {
+            node.reads().find_map(|source| joined[source])
         } else {
             node.operand(0).filter(|_| keeps_grid(node)).and_then(|source| joined[source])
         };

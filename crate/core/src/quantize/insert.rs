@@ -121,6 +121,23 @@ impl<'a> Writer<'a> {
         name
     }
 
+    /// Takes the weight that was just dequantized. onnxruntime makes a MatMulNBits only of one whose axis counts from the
+    /// front, which other runtimes do not mind. Its other fusions take a Reshape to stop.
+    fn unfused(&mut self, weight: ValueId, grid: &Grid, has_float_input: bool, dequantized: &str) -> String {
+        let shape = self.graph.constant(weight).map_or(&[][..], Tensor::shape);
+        if let (Granularity::Channel { axis } | Granularity::Block { axis, .. }, Some(dequantizer), true) =
+            (grid.granularity, self.draft.graph.nodes.last_mut(), has_float_input)
+        {
+            dequantizer.set_int("axis", axis as i64 - shape.len() as i64);
+            return dequantized.into();
+        }
+        let sizes = Tensor::integers(&Vec::from_iter(shape.iter().map(|&size| size as i64)));
+        let sizes = self.draft.add_constant(&format!("{}_shape", self.graph.name(weight)), sizes);
+        let name = self.name_for(weight, "unfused");
+        self.draft.graph.nodes.push(NodeProto::new("Reshape", &[dequantized, &sizes], &name));
+        name
+    }
+
     fn stored_codes(&mut self, value: ValueId, constant: &Tensor, grid: &'a Grid) -> Result<String> {
         if let Some((_, name)) = self.codes.entry(value).or_default().iter().find(|(known, _)| *known == grid)
         {
@@ -210,6 +227,9 @@ impl<'a> Writer<'a> {
             let as_written = plan.results.get(&value).filter(|_| node.role == Role::Shape);
             let wanted = plan.operands.get(&(id, slot));
             *input = self.read(value, wanted.or(as_written))?;
+            if let Some(Form::Grid(grid)) = wanted.filter(|_| slot == 1 && plan.unfused.contains(&id)) {
+                *input = self.unfused(value, grid, !plan.operands.contains_key(&(id, 0)), input);
+            }
             let is_int8 = matches!(wanted.or(plan.results.get(&value)), Some(Form::Grid(grid)) if grid.code == DType::I8);
             let may_be_reshaped = node.op == "MatMul" || wanted.is_none();
             if is_int8
@@ -222,9 +242,9 @@ impl<'a> Writer<'a> {
             }
         }
         // onnxruntime's fused form of a quantized AveragePool rejects this attribute, even at its default.
-        if node.op == "AveragePool"
-            && proto.attribute("dilations").is_some_and(|steps| steps.ints.iter().all(|&step| step == 1))
-        {
+        let dilations = proto.attribute("dilations").filter(|_| node.op == "AveragePool");
+        let is_dilated = dilations.map(|steps| steps.ints.iter().any(|&step| step != 1));
+        if is_dilated == Some(false) {
             proto.take_attribute("dilations");
         }
         let mut results = Vec::new();
@@ -237,7 +257,14 @@ impl<'a> Writer<'a> {
             }
             results.push((value, form, output.clone()));
         }
-        self.draft.graph.nodes.push(proto);
+        // A Sum of one tensor changes nothing, and stops that fusion.
+        let barrier =
+            results.first().filter(|(_, form, _)| is_dilated == Some(true) && matches!(form, Form::Grid(_)));
+        let barrier = barrier.map(|(value, _, written)| {
+            proto.outputs[0] = self.name_for(*value, "unfused");
+            NodeProto::new("Sum", &[&proto.outputs[0]], written)
+        });
+        self.draft.graph.nodes.extend([proto].into_iter().chain(barrier));
         results.into_iter().try_for_each(|(value, form, written)| self.finish(value, form, &written))
     }
 

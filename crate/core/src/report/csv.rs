@@ -46,8 +46,7 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
                    [total, own]: [Option<&Metrics>; 2],
                    passes: Option<bool>,
                    note: &str| {
-        let non_finite =
-            total.map_or(String::new(), |total| total.non_finite_count().to_string());
+        let non_finite = total.map_or(String::new(), |total| total.non_finite_count().to_string());
         let inputs = if report.random_inputs { "random" } else { "given" };
         let last =
             names([&non_finite, &passes.map_or(String::new(), |passes| passes.to_string()), inputs, note]);
@@ -59,7 +58,8 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
             (layer.total.unmasked.is_some(), "unmasked values"),
             (layer.total.matched.is_some(), "matched entries"),
         ];
-        let note = Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))).join("; ");
+        let note = Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)))
+            .join("; ");
         add(
             [&layer.tensor, &layer.node, &layer.op, "layer"],
             [Some(&layer.total), Some(&layer.own)],

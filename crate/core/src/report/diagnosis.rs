@@ -116,6 +116,9 @@ plain_data! {
         pub breaks_a_limit: bool,
         pub search_samples: usize,
         pub held_out_samples: usize,
+        /// Those of the test data that repeat the search's own.
+        #[serde(default)]
+        pub repeated_samples: usize,
                 /// What those gave, if they missed the target. The search then went on with them, so `after` is not of unseen samples.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub first_miss: Option<Quality>,

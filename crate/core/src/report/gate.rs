@@ -38,8 +38,17 @@ impl Output {
             .into_iter()
             .chain(parts.iter().map(|part| (part.total.gate_db(), &*part.tensor)))
             .chain(stand_ins.iter().map(|other| (other.worst_sqnr_db, &*other.worst_tensor)));
-        let (worst_sqnr_db, worst) = judged.min_by(|a, b| lower(&a.0, &b.0)).unwrap_or((Real(f64::NAN), tensor));
-        Output { tensor: tensor.into(), worst_tensor: worst.into(), worst_sqnr_db, total, parts, stand_ins, ..Output::default() }
+        let (worst_sqnr_db, worst) =
+            judged.min_by(|a, b| lower(&a.0, &b.0)).unwrap_or((Real(f64::NAN), tensor));
+        Output {
+            tensor: tensor.into(),
+            worst_tensor: worst.into(),
+            worst_sqnr_db,
+            total,
+            parts,
+            stand_ins,
+            ..Output::default()
+        }
     }
 
     /// The metrics of the tensor that has `worst_sqnr_db`, unless that is the output as a whole.
@@ -54,14 +63,24 @@ impl Output {
     fn miss(&self, gate_db: f64) -> Option<String> {
         let is_under = |sqnr: &Real| sqnr.nan_lowest() < gate_db;
         let (sqnr, place) = match self.device_worst_sqnr_db.filter(is_under) {
-            _ if is_under(&self.worst_sqnr_db) && self.worst_tensor == self.tensor => (self.worst_sqnr_db, String::new()),
-            _ if is_under(&self.worst_sqnr_db) => (self.worst_sqnr_db, format!(" in \"{}\"", self.worst_tensor)),
+            _ if is_under(&self.worst_sqnr_db) && self.worst_tensor == self.tensor => {
+                (self.worst_sqnr_db, String::new())
+            }
+            _ if is_under(&self.worst_sqnr_db) => {
+                (self.worst_sqnr_db, format!(" in \"{}\"", self.worst_tensor))
+            }
             on_device => (on_device?, " on the device".into()),
         };
         let worst = self.worst_piece().unwrap_or(&self.total);
         Some(match worst.agreement.filter(|_| worst.agreement_db() == Some(sqnr)) {
-            _ if sqnr.0.is_nan() || self.total.judged().non_finite > 0 => format!("is unscored or not finite{place}"),
-            Some(share) => format!("agrees in {:.1}% of its entries{place}, which counts as {} dB", 100.0 * share.0, short(sqnr.0)),
+            _ if sqnr.0.is_nan() || self.total.judged().non_finite > 0 => {
+                format!("is unscored or not finite{place}")
+            }
+            Some(share) => format!(
+                "agrees in {:.1}% of its entries{place}, which counts as {} dB",
+                100.0 * share.0,
+                short(sqnr.0)
+            ),
             None => format!("has {} dB{place}", short(sqnr.0)),
         })
     }
@@ -71,7 +90,11 @@ impl Report {
     /// A sentence for each output that misses an SQNR gate.
     pub fn gate_misses(&self, gate_db: f64) -> Vec<String> {
         let sentence = |output: &Output| {
-            Some(format!("output \"{}\" {}, and {gate_db} dB is required", output.tensor, output.miss(gate_db)?))
+            Some(format!(
+                "output \"{}\" {}, and {gate_db} dB is required",
+                output.tensor,
+                output.miss(gate_db)?
+            ))
         };
         self.outputs.iter().filter_map(sentence).collect()
     }

@@ -22,11 +22,13 @@ mod sentences;
 pub mod svg;
 pub mod task;
 pub mod text;
+mod unused;
 pub mod view;
 pub mod visq;
 
 pub use diagnosis::*;
 pub use real::Real;
+pub use unused::Unused;
 
 use crate::error::Result;
 use crate::recipe::{Placement, Recipe};
@@ -50,6 +52,12 @@ plain_data! {
         /// How a quantized TFLite or Circle model computed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub arithmetic: Option<String>,
+        /// The one that was run, if a TFLite model has several.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub signature: Option<String>,
+        /// Files and arrays that were given and not used.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub unused: Vec<Unused>,
         /// What kept some layers from being compared.
         pub problems: Vec<String>,
         pub outputs: Vec<Output>,
@@ -96,6 +104,15 @@ plain_data! {
         pub calibration_data: String,
         /// The scores come from other samples than those.
         pub held_out: bool,
+        /// Those of the data to score on that it was made from, or that repeat one of those.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub seen_samples: usize,
+        /// How many different labels the calibration samples have.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub calibration_classes: Option<usize>,
+        /// Of the samples that it was made from, to keep them out of its scores. A report has none.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub fingerprints: Vec<u64>,
         /// The prepared float model against the original, on the first sample.
         pub prepared_sqnr_db: Real,
         pub changes: Vec<Change>,
@@ -317,6 +334,10 @@ impl Report {
             fix.after = self.quality(fix.metric);
             fix.met = !fix.breaks_a_limit && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
         }
+        fix.notes.extend(
+            self.class_warning()
+                .map(|_| "The data has few of the classes, so the target may be missed on others.".into()),
+        );
         self.fix = Some(fix);
         self
     }

@@ -2,7 +2,7 @@
 
 use super::task::TextTable;
 use super::view::in_decibels;
-use super::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool};
+use super::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool, Unused};
 use crate::choice::Choice;
 use crate::recipe::{Placement, Scheme};
 use crate::words::Count;
@@ -39,7 +39,14 @@ impl Fix {
             .map_or(format!("{} dB", self.target.0), |metric| format!("{} {}", metric.key(), self.target.0));
         let verdict = if self.met { "is met" } else { "is NOT met" };
         let place = match self.held_out_samples {
-            0 => "the one sample, which the search also used".into(),
+            0 => "data that the search also used, so new data may do worse".into(),
+            count if self.repeated_samples > 0 && self.first_miss.is_none() => {
+                format!(
+                    "{} of the test data, of which another {} repeat the search's own",
+                    Count(count, "sample"),
+                    self.repeated_samples
+                )
+            }
             count if self.first_miss.is_some() => format!("{} held out at first", Count(count, "sample")),
             count => format!("{} that the search did not see", Count(count, "sample")),
         };
@@ -114,10 +121,12 @@ impl Quantization {
             } else {
                 String::new()
             };
-            let scored = if self.held_out {
-                "scored on other samples"
-            } else {
-                "scored on the same, so new data may do worse"
+            let scored = match (self.held_out, self.seen_samples) {
+                (false, _) => "scored on the same, so new data may do worse".into(),
+                (true, 0) => "scored on other samples".into(),
+                (true, seen) => {
+                    format!("scored on other samples, without {seen} that are those or repeat them")
+                }
             };
             sentences.push(format!("Quantizers: on {place}{default}."));
             sentences.push(format!(
@@ -138,6 +147,30 @@ impl Quantization {
 }
 
 impl Report {
+    /// If the data, or the calibration, has far fewer classes than so many samples could have.
+    pub fn class_warning(&self) -> Option<String> {
+        let task = self.task.as_ref()?;
+        let [covered, classes] = task.coverage?;
+        let are_few = |covered: usize, samples: usize| 2 * covered <= classes.min(samples);
+        let made = self
+            .quantization
+            .as_ref()
+            .and_then(|made| Some((made.calibration_classes?, made.calibration_samples)));
+        let (data, covered) = match made {
+            _ if are_few(covered, task.items) => ("The samples cover", covered),
+            Some((calibrated, samples)) if are_few(calibrated, samples) => {
+                ("The calibration samples cover", calibrated)
+            }
+            _ => return None,
+        };
+        Some(format!("{data} only {covered} of the {classes} classes, so others may do worse."))
+    }
+
+    /// What the user should know of the data, beyond how it was read.
+    pub fn data_warnings(&self) -> Vec<String> {
+        self.class_warning().into_iter().chain(Unused::sentences(&self.unused)).collect()
+    }
+
     /// How the harm is shared out.
     pub fn harm_sentences(&self) -> Vec<String> {
         let Some(summary) = &self.harm_summary else { return Vec::new() };

@@ -5,6 +5,10 @@ use super::scene::{BASELINES, FONT, FONT_SIZE, Outline, PADDING, Scene};
 use super::text::printable;
 use super::view::Scale;
 
+/// Every picture has this right after its root, and is known by it.
+pub const BACKGROUND_AND_TITLE: &str =
+    "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n<text x=\"24\" y=\"22\" font-weight=\"bold\">";
+
 /// XML cannot hold control characters at all, so they go first.
 pub(super) fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -24,8 +28,7 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="{FONT}" font-size="{FONT_SIZE}">"#
         ),
-        r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        format!(r#"<text x="24" y="22" font-weight="bold">{}</text>"#, escape(&title)),
+        format!("{BACKGROUND_AND_TITLE}{}</text>", escape(&title)),
     ];
     for (index, entry) in legend.iter().enumerate() {
         let (x, paint) = (24.0 + index as f64 * CHIP, entry.paint);

@@ -30,6 +30,9 @@ plain_data! {
         /// How the labels were read, or why none were used.
         pub labels: String,
         pub scores: Vec<TaskScore>,
+        /// How many classes the items have, by their labels or else the float model's answers, and how many there are.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub coverage: Option<[usize; 2]>,
         /// Top-1 accuracy, for each class that has samples.
         pub classes: Vec<ClassScore>,
         /// The worst first.

@@ -224,6 +224,8 @@ pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
         format!("{} against {reference}, on {}", report.quantized_model, Count(report.samples, "sample")),
         format!("Data: {}", report.data),
     ]);
+    lines.extend(report.data_warnings());
+    lines.extend(report.signature.iter().map(|name| format!("Signature: {name}.")));
     lines.extend(report.arithmetic.iter().map(|note| format!("Arithmetic: {note}.")));
     lines.extend(report.device_sentences());
     if report.random_inputs {

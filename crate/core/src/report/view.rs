@@ -134,7 +134,11 @@ impl Metric {
 
     /// What a tensor is ranked and coloured by.
     pub fn judge(self, metrics: &Metrics) -> Real {
-        if self == Metric::SqnrDb && metrics.matched.is_some() { metrics.gate_db() } else { self.of(metrics.judged()) }
+        if self == Metric::SqnrDb && metrics.matched.is_some() {
+            metrics.gate_db()
+        } else {
+            self.of(metrics.judged())
+        }
     }
 }
 

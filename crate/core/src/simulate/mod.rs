@@ -134,7 +134,10 @@ fn round(quantizer: &Quantizer, tensor: Tensor) -> Result<Tensor> {
             let rows =
                 tensor.cast(DType::F32)?.reshape(&[before.iter().product(), shared.iter().product()])?;
             let format = Format { code: quantizer.dtype(), symmetric: dynamic.symmetric };
-            onto(format.grid_of(&rows, Granularity::Channel { axis: 0 })?, &rows)?.reshape(&shape)
+            let granularity = dynamic
+                .block
+                .map_or(Granularity::Channel { axis: 0 }, |size| Granularity::Block { axis: 1, size });
+            onto(format.grid_of(&rows, granularity)?, &rows)?.reshape(&shape)
         }
     }
 }

@@ -9,7 +9,7 @@ pub enum Channels {
 }
 
 impl Channels {
-    fn other(self) -> Channels {
+    pub fn other(self) -> Channels {
         if self == Channels::First { Channels::Last } else { Channels::First }
     }
 

@@ -34,6 +34,8 @@ pub struct Graph {
 #[derive(Clone, Debug, Default)]
 pub struct Value {
     pub name: String,
+    /// What the signature of a TFLite model calls this input or output.
+    pub signature_name: Option<String>,
     pub producer: Option<NodeId>,
     /// What the file says of a graph's input or output.
     pub declared: Option<Declared>,
@@ -70,6 +72,8 @@ pub struct Dynamic {
     /// Values share a grid if they differ only on the axes from this one on.
     pub first_axis: i64,
     pub symmetric: bool,
+    /// Each run of so many of those values has a grid of its own.
+    pub block: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +154,10 @@ impl Node {
             && self.primitives().any(|step| matches!(step, Primitive::Gather(Indexing::Slices { axis: 0 })))
     }
 
+    pub fn has_subgraphs(&self) -> bool {
+        self.primitives().any(|step| matches!(step, Primitive::If { .. } | Primitive::Loop { .. }))
+    }
+
     /// Whether it writes values into its first operand, at places that indices give.
     pub fn scatters(&self) -> bool {
         matches!(self.primitives().last(), Some(Primitive::Scatter { .. }))
@@ -174,6 +182,11 @@ impl Node {
 impl Graph {
     pub fn name(&self, value: ValueId) -> &str {
         &self.values[value].name
+    }
+
+    /// The name that callers of the model use.
+    pub fn public_name(&self, value: ValueId) -> &str {
+        self.values[value].signature_name.as_deref().unwrap_or(self.name(value))
     }
 
     pub fn producer(&self, value: ValueId) -> Option<&Node> {

@@ -289,6 +289,8 @@ pub enum NearestRounding {
     HalfUp,
     Floor,
     Ceil,
+    /// Down when enlarging, and up when shrinking, as onnxruntime does before opset 11.
+    ByScale,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -89,14 +89,12 @@ impl<'a> Details<'a> {
 
 pub fn outputs<'a>(report: &'a Report, theme: &'static Theme) -> Vec<OutputLine<'a>> {
     let scale = sqnr_scale(report, theme);
-    let line = |output: &'a Output| {
-        OutputLine {
-            tensor: &output.tensor,
-            total: scale.read(&output.total),
-            device: output.device.as_ref().map(|metrics| scale.read(metrics)),
-            worst: output.worst_piece().map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
-            is_stand_in: !output.parts.iter().any(|part| part.tensor == output.worst_tensor),
-        }
+    let line = |output: &'a Output| OutputLine {
+        tensor: &output.tensor,
+        total: scale.read(&output.total),
+        device: output.device.as_ref().map(|metrics| scale.read(metrics)),
+        worst: output.worst_piece().map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
+        is_stand_in: !output.parts.iter().any(|part| part.tensor == output.worst_tensor),
     };
     report.outputs.iter().map(line).collect()
 }

@@ -19,6 +19,8 @@ pub struct Summary<'a> {
     has_backend_fault: bool,
     data: &'a str,
     arithmetic: Option<&'a str>,
+    signature: Option<&'a str>,
+    data_warnings: Vec<String>,
     problems: &'a [String],
     comparisons: Vec<Against>,
     /// Of the worst part of the outputs.
@@ -56,6 +58,8 @@ impl<'a> Summary<'a> {
             has_backend_fault: report.layers.iter().any(|layer| layer.backend_fault),
             data: &report.data,
             arithmetic: report.arithmetic.as_deref(),
+            signature: report.signature.as_deref(),
+            data_warnings: report.data_warnings(),
             problems: &report.problems,
             comparisons: report.comparisons(),
             sqnr_db: report.quality(None).sqnr_db,

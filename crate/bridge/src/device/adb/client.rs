@@ -1,6 +1,6 @@
 //! The adb client.
 
-use crate::child::{self, Finished};
+use crate::child::{self, Finished, Running};
 use crate::device::Settings;
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
@@ -15,11 +15,51 @@ pub struct Attached {
     pub model: String,
 }
 
+const STATES: [&str; 12] = [
+    "device",
+    "offline",
+    "unauthorized",
+    "authorizing",
+    "connecting",
+    "detached",
+    "bootloader",
+    "recovery",
+    "rescue",
+    "sideload",
+    "host",
+    "unknown",
+];
+/// Advice follows it, in words that depend on the system.
+const NO_PERMISSIONS: &str = "no permissions";
+
 impl Attached {
+    /// A serial may hold spaces, and a bare USB address may follow the state. So the state is known by its name.
+    fn parse(line: &str) -> Option<Attached> {
+        let line = Some(line.replace('\t', " ")).filter(|line| !line.starts_with('*'))?;
+        let words = Vec::from_iter(line.split(' '));
+        let named = || {
+            let place = words.iter().rposition(|word| STATES.contains(word)).filter(|&place| place > 0);
+            let place =
+                place.or_else(|| Some(1 + words.iter().skip(1).position(|word| !word.is_empty())?))?;
+            Some((words[..place].join(" "), words[place]))
+        };
+        let denied =
+            line.split_once(&format!(" {NO_PERMISSIONS}")).map(|(serial, _)| (serial.into(), NO_PERMISSIONS));
+        let (serial, state) = denied.or_else(named)?;
+        let model =
+            words.iter().rev().find_map(|word| word.strip_prefix("model:")).unwrap_or("an Android device");
+        Some(Attached {
+            serial: serial.trim_end().into(),
+            state: state.into(),
+            model: model.replace('_', " "),
+        })
+    }
+
     pub fn check_ready(&self) -> Result<()> {
         let advice = match &*self.state {
             "device" => return Ok(()),
             "unauthorized" => "Unlock it, and allow USB debugging.",
+            NO_PERMISSIONS => "Let your user open the USB device, as with a udev rule.",
             _ => "Plug it in again, and see what `adb devices` says.",
         };
         bail!("adb:{} is not ready: adb says \"{}\". {advice}", self.serial, self.state)
@@ -88,6 +128,11 @@ impl Client<'_> {
         self.call(doing, ["shell", line])
     }
 
+    /// A shell that stays until its input closes.
+    pub fn start_shell(&self, line: &str) -> Result<Running> {
+        Running::start(self.command().args(["shell", line]))
+    }
+
     /// Also after an interrupt. Returns whether it worked.
     pub fn clean_up(&self, line: &str) -> bool {
         child::run(self.command().args(["shell", line]), Duration::from_secs(5), true)
@@ -106,20 +151,43 @@ pub fn attached(settings: &Settings) -> Result<Vec<Attached>> {
     let lines = listed
         .context("phones cannot be looked for. Install Android's platform tools, or name adb with --adb")?
         .lines;
-    let device = |line: &String| {
-        let mut words = line.split_whitespace();
-        let serial = words.next().filter(|&first| first != "*")?.into();
-        let state = Vec::from_iter(words.clone().take_while(|word| !word.contains(':'))).join(" ");
-        let model = words
-            .find_map(|word| word.strip_prefix("model:"))
-            .unwrap_or("an Android device")
-            .replace('_', " ");
-        Some(Attached { serial, state, model })
-    };
     Ok(lines
         .iter()
         .skip_while(|line| !line.starts_with("List of devices"))
         .skip(1)
-        .filter_map(device)
+        .filter_map(|line| Attached::parse(line))
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_read_as_adb_writes_them() {
+        let wireless = "adb-R5CX1-aBcDeF (2)._adb-tls-connect._tcp";
+        let cases = [
+            (
+                "R5CX1                  device usb:1-1 product:e3q model:SM_S928B device:e3q transport_id:1"
+                    .into(),
+                "R5CX1",
+                "device",
+            ),
+            ("R5CX1   device 3-1 product:e3q model:SM_S928B device:e3q".into(), "R5CX1", "device"),
+            (format!("{wireless} device product:e3q model:SM_S928B"), wireless, "device"),
+            ("10.0.0.2:5555\toffline".into(), "10.0.0.2:5555", "offline"),
+            ("(no serial number)     unauthorized 1-2".into(), "(no serial number)", "unauthorized"),
+            (
+                "R5CX1  no permissions (missing udev rules? the device is locked); see [help] usb:1-1".into(),
+                "R5CX1",
+                "no permissions",
+            ),
+            ("R5CX1  novel usb:1-1".into(), "R5CX1", "novel"),
+        ];
+        for (line, serial, state) in cases {
+            let found = Attached::parse(&line).expect("it is a device");
+            assert_eq!((&*found.serial, &*found.state), (serial, state));
+        }
+        assert!(Attached::parse("").is_none() && Attached::parse("* daemon started successfully").is_none());
+    }
 }

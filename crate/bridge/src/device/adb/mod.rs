@@ -13,16 +13,16 @@ use anyhow::{Result, anyhow, bail, ensure};
 use client::{Attached, Client, attached, quoted};
 use quantscope_core::dump::Manifest;
 use std::ops::Range;
-use workspace::{INPUT_LIST, Workspace};
+use workspace::{INPUT_LIST, Workspace, remove_abandoned};
 
 /// Samples for one start of the runner. It bounds the time of a step, and the space on the phone.
 const MOST_IN_A_BATCH: u64 = 32;
 
 pub fn list(settings: &Settings) -> Result<Vec<Result<Found>>> {
     let found = |device: Attached| {
-        device
-            .check_ready()
-            .map(|()| Found { spec: format!("adb:{}", device.serial), description: device.model })
+        device.check_ready()?;
+        remove_abandoned(&Client { settings, serial: Some(device.serial.clone()) });
+        Ok(Found { spec: format!("adb:{}", device.serial), description: device.model })
     };
     Ok(attached(settings)?.into_iter().map(found).collect())
 }

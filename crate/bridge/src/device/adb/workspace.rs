@@ -3,50 +3,64 @@
 use super::client::{Client, quoted};
 use super::results::{BUFFER, ETDUMP};
 use super::runner::{PLACEHOLDERS, Runner};
-use crate::stop::Hold;
-use anyhow::Result;
-use std::cell::Cell;
+use crate::child::{Event, Running};
+use crate::stop::{self, Hold};
+use anyhow::{Result, bail};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 const HOME: &str = "/data/local/tmp/quantscope";
 pub const INPUT_LIST: &str = "input_list.txt";
+
+/// Starts the line on which the owner says its process number.
+const OWNER: &str = "owner:";
 
 /// It is removed when this is dropped.
 pub struct Workspace<'a> {
     client: &'a Client<'a>,
     folder: String,
-    may_be_running: Cell<bool>,
+    /// A shell on the phone that ends with the connection or with this process. The folder's name ends in its number.
+    _owner: Running,
     _hold: Hold,
+}
+
+/// Stops the runner in the folder `$d`, if that number is still a process that works there, and removes the folder.
+const REMOVE: &str =
+    r#"p=$(cat "$d/runner.pid" 2>/dev/null) && [ "/proc/$p/cwd" -ef "$d" ] && kill -9 "$p"; rm -rf "$d""#;
+
+/// Removes the folders of runs that could not clean up, as when the phone was unplugged: those whose owner is gone.
+pub fn remove_abandoned(client: &Client) {
+    let has_owner = r#"n=${d##*/}; grep -qs "${n%_*}" "/proc/${n##*_}/cmdline""#;
+    client.clean_up(&format!(
+        r#"for d in {HOME}/run_*; do [ -d "$d" ] || continue; {has_owner} || {{ {REMOVE}; }}; done"#
+    ));
 }
 
 impl<'a> Workspace<'a> {
     pub fn create(client: &'a Client<'a>) -> Result<Workspace<'a>> {
-        let folder = format!("{HOME}/run_{:016x}", getrandom::u64()?);
-        let workspace = Workspace { client, folder, may_be_running: Cell::new(false), _hold: Hold::new()? };
-        // A run whose phone was unplugged could not clean up.
-        let stale = quoted([
-            "find",
-            HOME,
-            "-mindepth",
-            "1",
-            "-maxdepth",
-            "1",
-            "-name",
-            "run_*",
-            "-mmin",
-            "+1440",
-            "-exec",
-            "rm",
-            "-rf",
-            "{}",
-            ";",
-        ])?;
-        client.shell(
-            "making its folder",
-            &format!("{stale} 2>/dev/null; {}", quoted(["mkdir", "-p", &workspace.folder])?),
-        )?;
+        let (hold, stem) = (Hold::new()?, format!("{HOME}/run_{:016x}", getrandom::u64()?));
+        remove_abandoned(client);
+        let (mut owner, started) =
+            (client.start_shell(&format!(": {stem}; echo {OWNER}$$; read -r line"))?, Instant::now());
+        let number: u32 = loop {
+            stop::check()?;
+            match owner.next()? {
+                Event::Line(line) => match line.strip_prefix(OWNER).and_then(|number| number.parse().ok()) {
+                    Some(number) => break number,
+                    None => owner.remember(line),
+                },
+                Event::Quiet if started.elapsed() < client.settings.timeout() => {}
+                _ => bail!(
+                    "the phone did not start a shell. Plug it in again, and run again.{}",
+                    owner.last_words()
+                ),
+            }
+        };
+        owner.grace = Duration::from_secs(1);
+        let workspace = Workspace { client, folder: format!("{stem}_{number}"), _owner: owner, _hold: hold };
+        client.shell("making its folder", &quoted(["mkdir", "-p", &workspace.folder])?)?;
         Ok(workspace)
     }
 
@@ -106,13 +120,11 @@ impl<'a> Workspace<'a> {
         } else {
             ""
         };
-        self.may_be_running.set(true);
         let finished = self.client.call_advising(
             &format!("running {}", runner.name()),
             ["shell", &steps.join(" && ")],
             advice,
         )?;
-        self.may_be_running.set(false);
         Ok(finished.last_words)
     }
 
@@ -127,17 +139,10 @@ impl<'a> Workspace<'a> {
 
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        let Ok(folder) = quoted([&*self.folder]) else { return };
-        // Only if that number is still a process that works in our folder.
-        let kill =
-            format!("p=$(cat {folder}/runner.pid) && [ /proc/\"$p\"/cwd -ef {folder} ] && kill -9 \"$p\"; ");
-        if !self
-            .client
-            .clean_up(&format!("{}rm -rf {folder}", if self.may_be_running.get() { &kill } else { "" }))
-        {
+        if !self.client.clean_up(&format!("d={}; {REMOVE}", self.folder)) {
             _ = writeln!(
                 std::io::stderr(),
-                "warning: {} could not be removed from the device. A later run removes it, after a day.",
+                "warning: {} could not be removed from the device. It is removed at the next contact.",
                 self.folder
             );
         }

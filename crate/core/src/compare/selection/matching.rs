@@ -56,7 +56,8 @@ impl Table {
         let (leading, _, inner) = shape::around(own, axis);
         let (batches, outer) = if is_batched { (leading, 1) } else { (1, leading) };
         let side = |tensor: &Tensor| Ok(Side { values: tensor.to_vec()?, entries: tensor.shape()[axis] });
-        let table = Table { sides: [side(reference)?, side(other)?], batches, outer, inner, is_discrete: Vec::new() };
+        let table =
+            Table { sides: [side(reference)?, side(other)?], batches, outer, inner, is_discrete: Vec::new() };
         let of_column = |column| !reference.dtype().is_float() || is_discrete(table.place(0, 0, 0, column));
         Ok(Some(Table { is_discrete: (0..outer * inner).map(of_column).collect(), ..table }))
     }
@@ -107,7 +108,8 @@ impl Key {
     }
 
     fn distance(&self, other: &Key, sizes: &[f64]) -> Option<f64> {
-        let squares = self.real.iter().zip(&other.real).zip(sizes).map(|((a, b), size)| ((a - b) / size).powi(2));
+        let squares =
+            self.real.iter().zip(&other.real).zip(sizes).map(|((a, b), size)| ((a - b) / size).powi(2));
         (self.discrete == other.discrete).then(|| (squares.sum::<f64>() / sizes.len().max(1) as f64).sqrt())
     }
 }
@@ -145,8 +147,10 @@ fn nearest_pairs(mut sides: [Vec<Key>; 2], sizes: &[f64]) -> Vec<[usize; 2]> {
         repeats = if index > 0 && key.holds_the_same(&own[index - 1]) { repeats + 1 } else { 0 };
         let middle = theirs.partition_point(|other| order(other, key).is_lt()) + repeats;
         let reach = if sizes.is_empty() { 0 } else { reach };
-        for place in middle.saturating_sub(reach)..theirs.len().min(middle + reach + 1) {
-            let distance = key.distance(&theirs[place], sizes).filter(|&distance| distance <= MAX_DISTANCE);
+        for (place, other) in
+            theirs.iter().enumerate().take(middle + reach + 1).skip(middle.saturating_sub(reach))
+        {
+            let distance = key.distance(other, sizes).filter(|&distance| distance <= MAX_DISTANCE);
             candidates.extend(distance.map(|distance| (distance, [index, place])));
         }
     }
@@ -167,8 +171,10 @@ impl Matching {
         let Some([batches, counts @ ..]) = tables.first().map(|table| table.extent()) else {
             return Matching::default();
         };
-        let all = tables.iter().flat_map(|&table| (0..table.is_discrete.len()).map(move |column| (table, column)));
-        let (discrete, real): (Vec<Column>, Vec<Column>) = all.partition(|(table, column)| table.is_discrete[*column]);
+        let all =
+            tables.iter().flat_map(|&table| (0..table.is_discrete.len()).map(move |column| (table, column)));
+        let (discrete, real): (Vec<Column>, Vec<Column>) =
+            all.partition(|(table, column)| table.is_discrete[*column]);
         // The first columns are the boxes and scores, where there are masks or keypoints too.
         let real = &real[..real.len().min(MAX_KEY_COLUMNS)];
         let mut matching = Matching::default();
@@ -213,7 +219,9 @@ mod tests {
     fn table(dtype: DType, reference: &[f64], other: &[f64]) -> Table {
         let [reference, other] =
             [reference, other].map(|values| Tensor::collect(dtype, &[values.len() / 3, 3], values).unwrap());
-        Table::new([&reference, &other], Entries { axis: 0, is_batched: true }, |place| place % 3 == 2).unwrap().unwrap()
+        Table::new([&reference, &other], Entries { axis: 0, is_batched: true }, |place| place % 3 == 2)
+            .unwrap()
+            .unwrap()
     }
 
     fn agreement(table: &Table) -> (usize, usize) {
@@ -223,7 +231,8 @@ mod tests {
 
     #[test]
     fn entries_are_found_in_any_order() {
-        let found = table(DType::F32, &[100.0, 0.75, 3.0, 40.0, 0.5, 3.0], &[41.0, 0.5, 3.0, 99.0, 0.75, 3.0]);
+        let found =
+            table(DType::F32, &[100.0, 0.75, 3.0, 40.0, 0.5, 3.0], &[41.0, 0.5, 3.0, 99.0, 0.75, 3.0]);
         let matching = Matching::of(&[&found], false);
         let mut firsts = Vec::from_iter(found.matched(&matching).filter(|(place, _)| place % 3 == 0));
         firsts.sort_by_key(|(place, _)| *place);

@@ -59,8 +59,10 @@ fn inherited(float: &Skeleton, origins: &[Option<Origin>], op: OpId, shape: &[us
     if node.scatters() && ports.iter().any(|&port| is_index(port) && origin_of(port).is_some()) {
         return origin_of(float.signal_of[node.operand(0)?]?);
     }
-    let (port, origin) =
-        ports.iter().filter_map(|&port| Some((port, origin_of(port)?))).max_by_key(|(_, origin)| origin.op)?;
+    let (port, origin) = ports
+        .iter()
+        .filter_map(|&port| Some((port, origin_of(port)?)))
+        .max_by_key(|(_, origin)| origin.op)?;
     let only_places = node.role.only_moves() || node.role == Role::Pad || node.scatters();
     let loses_axis = float.shape(port)?.contains(&origin.count) && !shape.contains(&origin.count);
     (only_places || origin.count == 1 || !loses_axis).then_some(origin)
@@ -69,7 +71,8 @@ fn inherited(float: &Skeleton, origins: &[Option<Origin>], op: OpId, shape: &[us
 /// Exporters flatten, cut and pad a selection freely, so its axis is found again from the sizes.
 fn entry_axis(shape: &[usize], Origin { count, is_top_k, .. }: Origin) -> Option<usize> {
     let (&width, leading) = shape.split_last()?;
-    let is_list = leading.iter().all(|&size| size == 1) && (leading.is_empty() || count != 1 || width > MAX_LONE_ROW);
+    let is_list =
+        leading.iter().all(|&size| size == 1) && (leading.is_empty() || count != 1 || width > MAX_LONE_ROW);
     Some(match leading.iter().position(|&size| size == count && count != 1) {
         Some(axis) => axis,
         None if is_list || is_top_k && width == count => leading.len(),

@@ -34,11 +34,11 @@ fn best(scores: &[f32]) -> Option<usize> {
 
 /// What a companion gives, or why it was passed over.
 fn usable<'a, T, U>(
-    companion: &'a Option<Companion<T>>,
+    companion: Option<&'a Companion<T>>,
     notes: &mut Vec<String>,
     apply: impl FnOnce(&'a T) -> Result<U>,
 ) -> Result<Option<U>> {
-    let Some(Companion { read, stated }) = companion else { return Ok(None) };
+    let Some(Companion { read, stated, .. }) = companion else { return Ok(None) };
     match read.as_ref().map_err(Clone::clone).and_then(apply) {
         Err(error) if !stated => {
             notes.push(format!("Not used: {}.", error.message.trim_end_matches('.')));
@@ -52,15 +52,16 @@ impl Classifier {
     /// Also says how the labels were read. The model has `count` classes, and `rows` in each sample.
     pub fn new(dataset: &Dataset, count: usize, rows: usize) -> Result<(Classifier, String)> {
         let mut notes = Vec::new();
-        let classes: Option<&Classes> =
-            usable(&dataset.classes, &mut notes, |classes| classes.check_count(count).map(|()| classes))?;
+        let classes: Option<&Classes> = usable(dataset.classes.as_deref(), &mut notes, |classes| {
+            classes.check_count(count).map(|()| classes)
+        })?;
         let mut names: Vec<String> = (0..count)
             .map(|class| {
                 classes.and_then(|classes| classes.name(class)).map_or(class.to_string(), String::from)
             })
             .collect();
         let needed = dataset.total * if dataset.origin == Origin::Arrays { rows } else { 1 };
-        let labelled = usable(&dataset.labels, &mut notes, |labels: &Labels| {
+        let labelled = usable(dataset.labels.as_deref(), &mut notes, |labels: &Labels| {
             let (source, found) = (&labels.source, labels.rows.len());
             ensure!(
                 found == needed,

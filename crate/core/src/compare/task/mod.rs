@@ -62,6 +62,10 @@ pub struct Verdict {
 }
 
 impl Judge {
+    pub fn classifies(&self) -> bool {
+        matches!(self.kind, Kind::Classes(_))
+    }
+
     fn task_kind(&self) -> TaskKind {
         match self.kind {
             Kind::Classes(_) => TaskKind::Classification,

@@ -4,9 +4,11 @@ use super::spans::Candidate;
 use super::{Answer, Answers, Judge, Kind, Verdict};
 use crate::report::Real;
 use crate::report::task::{Changed, ClassScore, Task, TaskScore};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_CHANGED: usize = 20;
+/// Other tasks may answer each item differently.
+const MAX_ANSWERS: usize = 1 << 16;
 
 #[derive(Default)]
 struct Sums {
@@ -19,6 +21,8 @@ struct Sums {
 pub struct Tally {
     all: Sums,
     classes: BTreeMap<usize, Sums>,
+    /// What the float model has answered, where it classifies.
+    answers: BTreeSet<String>,
     /// Each with what it is sorted by, lowest first.
     changed: Vec<([f64; 3], Changed)>,
     /// The lowest SQNR and the candidates of a question whose last window is yet to come.
@@ -42,7 +46,10 @@ impl Tally {
     /// Takes verdicts in the order of the data.
     pub fn add(&mut self, Verdict { name, mut sqnr_db, label, answers }: Verdict) {
         let (class, sides) = match answers {
-            Answers::Whole { class, sides } => (class, sides),
+            Answers::Whole { class, sides } => {
+                self.answers.extend((self.answers.len() < MAX_ANSWERS).then(|| sides[0].words.clone()));
+                (class, sides)
+            }
             Answers::Window { is_last, mut sides } => {
                 if let Some((lowest, mut earlier)) = self.question.take() {
                     earlier.iter_mut().zip(sides).for_each(|(earlier, later)| earlier.merge(later));
@@ -104,6 +111,10 @@ impl Tally {
             outputs: judge.names.clone(),
             items: self.all.items,
             labels: judge.labels.clone(),
+            coverage: (!names.is_empty()).then_some([
+                if self.classes.is_empty() { self.answers.len() } else { self.classes.len() },
+                names.len(),
+            ]),
             scores: judge.metrics().into_iter().enumerate().map(score).collect(),
             classes: self.classes.iter().map(class_score).collect(),
             changed: self.changed.iter().map(|(_, changed)| changed.clone()).collect(),

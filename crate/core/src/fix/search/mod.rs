@@ -173,11 +173,21 @@ impl<'a> Search<'a> {
             quality: self.quality(&theirs),
             cost: twin.layers.cost(&float.graph, &twin.sites),
         });
-        Ok((self.quality(&self.pool.try_twin(held_out).await?), notes))
+        let before = self.pool.try_twin(held_out).await?;
+        if let Some(metric) =
+            self.goal.metric.filter(|&metric| before.task.iter().all(|score| score.metric != metric))
+        {
+            return Err(invalid!(
+                "the test data has no labels, which {} needs. Give its own, as with --test-labels.",
+                metric.key()
+            ));
+        }
+        Ok((self.quality(&before), notes))
     }
 
     pub async fn run(&mut self) -> Result<(Fix, Attempt)> {
-        let held_out_samples = self.pool.lab.held_out.as_ref().map_or(0, |data| data.count);
+        let unseen = self.pool.lab.held_out.as_ref().filter(|own| own.is_unseen);
+        let held_out_samples = unseen.map_or(0, |own| own.dataset.count);
         let samples = if held_out_samples > 0 { held_out_samples } else { self.subject.samples };
         let held_out =
             Subject { samples, among: samples, is_held_out: held_out_samples > 0, ..self.subject.clone() };
@@ -220,6 +230,7 @@ impl<'a> Search<'a> {
             breaks_a_limit,
             search_samples: self.subject.samples,
             held_out_samples,
+            repeated_samples: self.pool.lab.held_out.as_ref().map_or(0, |own| own.seen),
             first_miss,
             before,
             after,

@@ -2,6 +2,7 @@
 
 use super::op::{Op, Operand, grid_tensors};
 use super::schema::{Operator, Schema, TensorInfo, damaged};
+use super::signature::Signature;
 use super::{Arithmetic, integer, ops};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flat::Table;
@@ -48,8 +49,8 @@ impl<'a> Importer<'a> {
         }
     }
 
-    pub fn subgraph(&mut self, index: usize) -> Result<Graph> {
-        let (schema, table) = (self.schema, self.schema.subgraph(index)?);
+    pub fn subgraph(&mut self, signature: &Signature) -> Result<Graph> {
+        let (schema, table) = (self.schema, self.schema.subgraph(signature.subgraph)?);
         let graph = Graph { channels_last: true, ..Graph::default() };
         let mut builder = Builder {
             importer: self,
@@ -69,6 +70,11 @@ impl<'a> Importer<'a> {
         builder.graph.outputs =
             table.ints(2).map(|index| builder.read(index as usize)).collect::<Result<_>>()?;
         ensure!(!builder.graph.outputs.is_empty(), "it has no outputs");
+        // An input that is also an output keeps the name that its data goes by.
+        for (name, index) in signature.outputs.iter().chain(&signature.inputs) {
+            let value = builder.known.get(index).ok_or_else(damaged)?.value;
+            builder.graph.values[value].signature_name = Some(name.to_string());
+        }
         Ok(builder.graph)
     }
 
@@ -81,7 +87,7 @@ impl<'a> Importer<'a> {
             return Err(error!(TooLarge, "its subgraphs nest past the limit of {MAX_NESTING}"));
         }
         self.depth += 1;
-        let graph = self.subgraph(index).and_then(|graph| {
+        let graph = self.subgraph(&Signature { subgraph: index, ..Signature::default() }).and_then(|graph| {
             let refusal =
                 graph.nodes.iter().find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
             refusal.map_or(Ok(Arc::new(graph)), Err)

@@ -6,6 +6,7 @@ mod names;
 mod op;
 mod ops;
 mod schema;
+mod signature;
 mod tables;
 
 use super::Summary;
@@ -14,6 +15,7 @@ use crate::flat::Flat;
 use crate::graph::Graph;
 use crate::source::File;
 use schema::{Schema, damaged, flatbuffer_of};
+use signature::Signature;
 use std::collections::BTreeSet;
 
 choices! {
@@ -33,6 +35,8 @@ pub struct Imported {
     pub graph: Graph,
     /// How it computes, in words, if it is quantized.
     pub note: Option<String>,
+    /// The one that was taken, if there are several.
+    pub signature: Option<String>,
 }
 
 pub fn looks_like_model(file: &File) -> bool {
@@ -48,7 +52,8 @@ fn read<T>(file: &File, work: impl for<'a> FnOnce(&'a Schema<'a>) -> Result<T>) 
 
 pub fn summarize(file: &File) -> Result<Summary> {
     read(file, |schema| {
-        let subgraph = schema.subgraph(0)?;
+        let subgraph =
+            schema.subgraph(Signature::choose(&schema.signatures(), None).map_or(0, |own| own.subgraph))?;
         let (mut reduced_precision, mut weight_bytes) = (0, 0u64);
         for tensor in (0..subgraph.tables(0).count()).filter_map(|index| schema.tensor(subgraph, index).ok())
         {
@@ -70,14 +75,15 @@ pub fn summarize(file: &File) -> Result<Summary> {
 }
 
 /// With no arithmetic, activations are not rounded at all.
-pub fn import(file: &File, arithmetic: Option<Arithmetic>) -> Result<Imported> {
+pub fn import(file: &File, arithmetic: Option<Arithmetic>, signature: Option<&str>) -> Result<Imported> {
     read(file, |schema| {
         let usual = if schema.is_circle { Arithmetic::Float } else { Arithmetic::Integer };
         let arithmetic = arithmetic.map(|chosen| if chosen == Arithmetic::Auto { usual } else { chosen });
         let mut importer = build::Importer::new(schema, arithmetic);
-        let graph = importer.subgraph(0)?;
+        let signature = Signature::choose(&schema.signatures(), signature)?;
+        let graph = importer.subgraph(&signature)?;
         let note = describe(arithmetic, &importer.simulated).filter(|_| importer.rounds_activations);
-        Ok(Imported { graph, note })
+        Ok(Imported { graph, note, signature: signature.key.map(String::from) })
     })
 }
 

@@ -111,6 +111,10 @@ impl<'a> Schema<'a> {
         self.model.table_at(2, index).ok_or_else(damaged)
     }
 
+    pub fn signatures(&self) -> Vec<Table<'a>> {
+        self.model.tables(7).collect()
+    }
+
     fn data_type(&self, code: i8) -> Result<DType> {
         use DType::*;
         Ok(match (code, self.is_circle) {

@@ -171,8 +171,8 @@ impl Importer {
         if let Err(error @ Error { kind: ErrorKind::TooLarge, .. }) = body {
             return Err(error);
         }
-        let (role, kind, operands, encoded) =
-            (op.role.get(), op.kind.to_string(), op.operands(), op.encoded.take());
+        let (role, kind, operands, encoded, rounds_input) =
+            (op.role.get(), op.kind.to_string(), op.operands(), op.encoded.take(), op.rounds_input);
 
         let producer = Some(self.graph.nodes.len());
         let mut define = |name: &String| {
@@ -190,7 +190,7 @@ impl Importer {
             },
             kind,
             role,
-            rounds_input: (proto.op_type == "DynamicQuantizeMatMul").then(Default::default),
+            rounds_input,
             activated: proto.op_type.starts_with("Fused") && proto.attribute("activation").is_some(),
             attributes: op::describe_attributes(proto),
             operands: operands.into_iter().map(|index| inputs[index?]).collect(),

@@ -4,7 +4,7 @@
 use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
 use super::{Context, order, tensor};
 use crate::error::Result;
-use crate::graph::{Body, BodyBuilder, Expr, Graph, Role};
+use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Graph, Role};
 use crate::import::CodedSlot;
 use crate::tensor::{DType, Tensor, shape};
 use std::cell::{Cell, RefCell};
@@ -19,6 +19,7 @@ pub struct Op<'a> {
     /// Which of the node's own inputs each of `inputs` is, or was decoded from.
     pub sources: Vec<usize>,
     pub role: Cell<Role>,
+    pub rounds_input: Option<Dynamic>,
     pub encoded: RefCell<Vec<CodedSlot>>,
     proto: &'a NodeProto,
     /// The node's inputs, and then its subgraphs' captures.
@@ -46,6 +47,7 @@ impl<'a> Op<'a> {
             inputs: inputs.collect(),
             sources: (0..names.len()).collect(),
             role: Cell::new(Role::Other),
+            rounds_input: None,
             encoded: RefCell::default(),
             proto,
             names,
@@ -63,7 +65,8 @@ impl<'a> Op<'a> {
         }
         let wanted = self.wanted_outputs();
         supported!(wanted <= results.len(), "its output {wanted} is not supported");
-        Ok(self.body.finish(&self.inputs, &results[..wanted]))
+        let captures = (self.proto.inputs.len()..self.names.len()).map(|slot| Some(self.body.input(slot)));
+        Ok(self.body.finish(&Vec::from_iter(self.inputs.iter().copied().chain(captures)), &results[..wanted]))
     }
 
     pub fn operands(&self) -> Vec<Option<usize>> {

@@ -3,7 +3,7 @@
 mod build;
 mod op;
 mod ops;
-mod pickle;
+pub(crate) mod pickle;
 mod record;
 mod schema;
 

@@ -257,6 +257,10 @@ pub fn read(file: &File) -> Result<Item> {
 }
 
 impl StoredTensor {
+    pub fn described(&self) -> Result<(DType, Vec<usize>)> {
+        Ok((self.dtype, shape::sizes(&self.sizes)?))
+    }
+
     pub fn read(&self) -> Result<Tensor> {
         strided(
             &self.storage,

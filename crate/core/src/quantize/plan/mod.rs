@@ -15,7 +15,7 @@ use crate::graph::{Graph, Node, NodeId, Role, ValueId};
 use crate::grids::{Format, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::tensor::{DType, Grid, Tensor};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
@@ -31,6 +31,8 @@ pub struct Plan {
     /// By node and input.
     pub operands: HashMap<(NodeId, usize), Form>,
     pub results: HashMap<ValueId, Form>,
+    /// Layers whose weight onnxruntime must not fuse into them, since that kernel would compute something else.
+    pub unfused: HashSet<NodeId>,
 }
 
 /// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.

@@ -1,6 +1,6 @@
 //! Grids for what the model stores: weights, biases and tables.
 
-use super::Planner;
+use super::{Form, Planner};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, Role, WeightLayout};
 use crate::grids::{Format, bias_grid};
@@ -63,11 +63,31 @@ impl Planner<'_> {
                 format.code = DType::U8;
             }
             self.stored(id, slot, format, self.granularity(scheme, weight, axes))?;
+            self.suit_cpu_kernels(id, slot, scheme, is_dense);
         }
         if self.layout.placement != Placement::EveryTensor || !node.role.is_linear() {
             return Ok(());
         }
         self.bias(id, self.layout.units.bias_place(self.graph, id))
+    }
+
+    /// Keeps a default onnxruntime session from changing the result.
+    fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
+        let is_for_cpu = self.layout.placement == Placement::Inputs;
+        let has_float_input = self.operand_grid(id, 0).is_none();
+        let Some(Form::Grid(grid)) = self.plan.operands.get_mut(&(id, slot)) else { return };
+        match scheme {
+            // Without VNNI, x86 sums uint8 × int8 in 16 bits, which saturate. It widens uint8 × uint8.
+            Scheme::A8W8 if is_for_cpu && (slot == 0 || !has_float_input) => {
+                grid.code = DType::U8;
+                grid.zeros.fill(128);
+            }
+            // These weights must stay int8, for the runtimes that take nothing else.
+            Scheme::Int8 if is_for_cpu && slot == 1 => _ = self.plan.unfused.insert(id),
+            // MatMulNBits would round the input to 8 bits too.
+            _ if is_dense && slot == 1 && has_float_input => _ = self.plan.unfused.insert(id),
+            _ => {}
+        }
     }
 
     /// The bias at this node and input, for a layer whose input and weight have their grids.

@@ -57,7 +57,8 @@ impl Stretch<'_> {
         Some(self.inside(match self.options.rounding {
             NearestRounding::HalfDown => (source - 0.5).ceil(),
             NearestRounding::HalfUp => (source + 0.5).floor(),
-            NearestRounding::Floor => source.floor(),
+            NearestRounding::ByScale if self.scale < 1.0 => source.ceil(),
+            NearestRounding::Floor | NearestRounding::ByScale => source.floor(),
             NearestRounding::Ceil => source.ceil(),
         } as i64))
     }

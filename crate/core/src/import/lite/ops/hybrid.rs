@@ -5,9 +5,9 @@ use crate::graph::{Compare, Dynamic, Expr, GridLayout, Primitive, Reduce, Unary}
 use crate::import::lite::Arithmetic;
 use crate::tensor::DType;
 
-fn nearest_int8<'a>(op: &Op<'a>, x: Expr<'a>) -> Expr<'a> {
+fn nearest<'a>(op: &Op<'a>, x: Expr<'a>, code: DType) -> Expr<'a> {
     let layout = GridLayout { ties_away: true, ..GridLayout::along(0) };
-    x.apply(Primitive::Quantize { layout, code: Some(DType::I8) }, &[op.body.scalar(DType::F32, 1.0)])
+    x.apply(Primitive::Quantize { layout, code: Some(code) }, &[op.body.scalar(DType::F32, 1.0)])
         .cast(DType::F32)
 }
 
@@ -26,17 +26,20 @@ pub fn quantized_input<'a>(
     {
         return None;
     }
-    op.rounds_input.set(Some(Dynamic { first_axis: axes[0], symmetric: !is_asymmetric }));
+    op.rounds_input.set(Some(Dynamic { first_axis: axes[0], symmetric: !is_asymmetric, block: None }));
     let axes = op.body.integers(axes);
     let unless_zero =
         |value: Expr<'a>, then: f64| value.compare(Compare::Equal, 0.0).select(value.literal(then), value);
     if !is_asymmetric {
         let range = unless_zero(x.unary(Unary::Abs).reduce(Reduce::Max, axes), 127.0);
-        return Some((nearest_int8(op, x * (range.literal(127.0) / range)), range / 127.0));
+        return Some((nearest(op, x * (range.literal(127.0) / range), DType::I8), range / 127.0));
     }
     let low = x.reduce(Reduce::Min, axes).clamp(f64::NEG_INFINITY, 0.0).cast(DType::F64);
     let high = x.reduce(Reduce::Max, axes).clamp(0.0, f64::INFINITY).cast(DType::F64);
     let exact_scale = unless_zero((high - low) / 255.0, 1.0);
-    let (zero, scale) = (nearest_int8(op, (low / exact_scale + 128.0) * -1.0), exact_scale.cast(DType::F32));
-    Some((nearest_int8(op, zero + x * (scale.literal(1.0) / scale)) - zero, scale))
+    let (zero, scale) =
+        (nearest(op, (low / exact_scale + 128.0) * -1.0, DType::I8), exact_scale.cast(DType::F32));
+    // Ties go away from zero before the zero point is added.
+    let steps = nearest(op, x * (scale.literal(1.0) / scale), DType::I16);
+    Some(((steps + zero).clamp(-128.0, 127.0) - zero, scale))
 }

@@ -1,6 +1,7 @@
 use super::{Lowered, Op, one};
 use crate::graph::{Binary, Compare, Expr, Primitive, Reshape, Unary};
 use crate::import::formulas::{below_zero, gelu_by_tanh, swish};
+use crate::import::onnx::is_standard;
 use crate::tensor::DType;
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
@@ -37,7 +38,9 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             x.unary(Unary::Abs).cast(DType::F64).above(op.float("lambd", 0.5)?).select(shrunk, 0.0)
         }
         "Softmax" | "LogSoftmax" | "Hardmax" if op.opset < 13 => {
-            let rows = x.apply(Primitive::Reshape(Reshape::Flatten { axis: op.int("axis", 1)? }), &[]);
+            // QLinearSoftmax has its own default, whichever opset it stands for.
+            let axis = op.int("axis", if is_standard(op.domain) { 1 } else { -1 })?;
+            let rows = x.apply(Primitive::Reshape(Reshape::Flatten { axis }), &[]);
             along_axis(op, rows, -1).reshape(x.shape())
         }
         "Softmax" | "LogSoftmax" | "Hardmax" => along_axis(op, x, op.int("axis", -1)?),

@@ -8,6 +8,7 @@ mod control;
 mod index;
 mod layout;
 mod linear;
+mod n_bits;
 mod norm;
 mod quantized;
 mod reduce;
@@ -56,7 +57,8 @@ fn lower_float<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
         reduce::lower,
         spatial::lower,
     ];
-    op.role.set(role(op.kind));
+    let is_alone = op.inputs.len() == 1 && matches!(role(op.kind), Role::Add | Role::Symmetric);
+    op.role.set(if is_alone { Role::Copy } else { role(op.kind) });
     let results = families.iter().find_map(|family| family(op).transpose());
     results.unwrap_or_else(|| Err(unsupported!("this operator is not supported")))
 }

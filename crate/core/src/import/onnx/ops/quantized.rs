@@ -3,7 +3,9 @@
 
 use super::{Lowered, Op, linear, lower_float, one};
 use crate::error::Result;
-use crate::graph::{Compare, Expr, GridLayout, Indexing, Linear, Primitive, Reduce, Role, WeightLayout};
+use crate::graph::{
+    Compare, Dynamic, Expr, GridLayout, Indexing, Linear, Primitive, Reduce, Role, WeightLayout,
+};
 use crate::import::CodedSlot;
 use crate::tensor::DType;
 
@@ -23,7 +25,7 @@ fn note_encoding(op: &Op, codes: Expr, scale: Expr, zero: Option<Expr>, layout: 
     });
 }
 
-fn decode<'a>(
+pub(super) fn decode<'a>(
     op: &Op<'a>,
     codes: Expr<'a>,
     scale: Expr<'a>,
@@ -55,7 +57,7 @@ fn encode<'a>(
 }
 
 /// Turns the node into the float operator `kind`, with these inputs. Each names the input that it comes from.
-fn become_float<'a>(op: &mut Op<'a>, kind: &'a str, inputs: Vec<(usize, Option<Expr<'a>>)>) {
+pub(super) fn become_float<'a>(op: &mut Op<'a>, kind: &'a str, inputs: Vec<(usize, Option<Expr<'a>>)>) {
     op.kind = kind;
     (op.sources, op.inputs) = inputs.into_iter().unzip();
 }
@@ -145,6 +147,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         }
         "DynamicQuantizeMatMul" => {
             let [codes, scale, zero] = quantize_dynamically(op, x);
+            op.rounds_input = Some(Dynamic::default());
             let inputs = vec![
                 (0, Some(decode(op, codes, scale, Some(zero), LAST_AXIS))),
                 decoded(op, 1, LAST_AXIS)?,
@@ -170,7 +173,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             become_float(op, "MatMul", inputs);
             lower_float(op)?[0]
         }
-        "MatMulNBits" => matmul_n_bits(op, x)?,
+        "MatMulNBits" => super::n_bits::matmul(op, x)?,
         "GatherBlockQuantized" => {
             op.only("bits", 4)?;
             supported!(
@@ -229,41 +232,4 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         }
         _ => return Ok(None),
     })
-}
-
-fn matmul_n_bits<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
-    supported!(op.optional(4).is_none(), "reordered groups (g_idx) are not supported");
-    op.only("weight_prepacked", 0)?;
-    // It only permits a runtime to compute less precisely.
-    op.ignore(&["accuracy_level"]);
-    let (rows, depth, block) = (op.required_int("N")?, op.size("K", 0)?, op.size("block_size", 0)?.max(1));
-    let code = match op.int("bits", 4)? {
-        2 => DType::U2,
-        4 => DType::U4,
-        8 => DType::U8,
-        bits => return Err(unsupported!("bits={bits} is not supported")),
-    };
-    let by_row = |x: Expr<'a>| x.reshape_to(&[rows, -1]);
-    let unpacked = |bytes: Expr<'a>, length: usize| {
-        by_row(bytes).apply(Primitive::Unpack(code), &[]).slice(1, 0, length as i64)
-    };
-    let (codes, scales, layout) =
-        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), GridLayout::in_blocks(1, block));
-    let weight = match op.optional(3) {
-        None => {
-            decode(op, codes, scales, Some(op.body.scalar(code, f64::from(1 << (code.bits() - 1)))), layout)
-        }
-        Some(zeros) if op.stored_input(3).is_some_and(|zeros| zeros.dtype().is_float()) => {
-            let per_value = |x: Expr<'a>| {
-                let blocks = op.body.integers(&[depth as i64]).counting() / block as f64;
-                x.apply(Primitive::Gather(Indexing::Slices { axis: 1 }), &[blocks])
-            };
-            (codes.cast_like(scales) - per_value(by_row(zeros))) * per_value(scales)
-        }
-        Some(zeros) => decode(op, codes, scales, Some(unpacked(zeros, depth.div_ceil(block))), layout),
-    };
-    let bias = op.optional(5);
-    become_float(op, "MatMul", vec![(0, Some(x)), (1, Some(weight)), (5, bias)]);
-    op.role.set(Role::linear(WeightLayout::Rows));
-    Ok(x.matmul(weight, true).plus(bias))
 }

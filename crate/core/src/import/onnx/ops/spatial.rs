@@ -53,7 +53,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "Resize" | "Upsample" => {
             let options = Resize {
                 coordinates: Coordinates::Asymmetric,
-                rounding: NearestRounding::Floor,
+                rounding: NearestRounding::ByScale,
                 ..resize(op)?
             };
             x.apply_optional(Primitive::Resize(options), &[None, op.optional(1)])

@@ -1,0 +1,70 @@
+//! A result may replace an earlier one of its kind, and no other file.
+
+use quantscope_core::import::{Format, format_of, summarize};
+use quantscope_core::intake::is_report;
+use quantscope_core::report::svg::BACKGROUND_AND_TITLE;
+use quantscope_core::report::visq::Visq;
+use quantscope_core::source::File;
+
+/// One of these comes early in the file for each other quantizer.
+const REPAIR_KEYS: [&str; 6] = [
+    "TensorQuantOverrides",
+    "nodes_to_exclude",
+    "activation_encodings",
+    "default_granularity",
+    "denylisted_nodes",
+    "discard_nodes",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Model,
+    Recipe,
+    Report,
+    Table,
+    Picture,
+    Page,
+    NodeData,
+    /// For another quantizer.
+    Repair,
+    Visq,
+    Dot,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Model => "an ONNX model",
+            Kind::Recipe => "a recipe",
+            Kind::Report => "a JSON report",
+            Kind::Table => "a CSV report",
+            Kind::Picture => "a graph that Quantscope drew",
+            Kind::Page => "an HTML report",
+            Kind::NodeData => "node data for Model Explorer",
+            Kind::Repair => "a repair for another quantizer",
+            Kind::Visq => "a result of visq",
+            Kind::Dot => "a dot graph",
+        }
+    }
+
+    pub fn includes(self, file: &File) -> bool {
+        let head = file.head();
+        let has_key = |key: &str| head.trim_start().starts_with('{') && head.contains(&format!("\"{key}\""));
+        match self {
+            Kind::Model => {
+                format_of(file) == Some(Format::Onnx) && summarize(file).is_some_and(|own| own.is_ok())
+            }
+            Kind::Recipe => has_key("quantscope_recipe") && !is_report(file),
+            Kind::Report => is_report(file),
+            Kind::Table => head.starts_with("tensor,node,op,kind,"),
+            Kind::Picture => head.contains(BACKGROUND_AND_TITLE),
+            Kind::Page => head.contains(": Quantscope report</title>"),
+            Kind::NodeData => {
+                has_key("results") && has_key("name") && (has_key("bgColor") || head.contains("{}"))
+            }
+            Kind::Repair => REPAIR_KEYS.iter().any(|key| has_key(key)),
+            Kind::Visq => has_key("meta") && has_key("colorscheme") || Visq::looks_like(file),
+            Kind::Dot => ["digraph", "strict digraph"].iter().any(|start| head.starts_with(start)),
+        }
+    }
+}
