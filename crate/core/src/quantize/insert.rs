@@ -1,6 +1,6 @@
 //! Carries a plan out on the draft: Q/DQ pairs, casts, and weights stored as codes.
 
-use super::plan::{Form, Plan};
+use super::plan::{Form, Fusion, Plan};
 use super::select::is_lookup;
 use crate::error::Result;
 use crate::graph::{Graph, Node, NodeId, Role, ValueId};
@@ -75,7 +75,17 @@ impl<'a> Writer<'a> {
     /// A DequantizeLinear, with a scale and zero point of its own.
     fn dequantizer(&mut self, value: ValueId, grid: &Grid, codes: &str, output: &str) -> Result<NodeProto> {
         let shape = grid.granularity.scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
-        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, &shape, grid.scales.clone())?);
+        self.dequantizer_with_scales(value, grid, &shape, [codes, output])
+    }
+
+    fn dequantizer_with_scales(
+        &mut self,
+        value: ValueId,
+        grid: &Grid,
+        shape: &[usize],
+        [codes, output]: [&str; 2],
+    ) -> Result<NodeProto> {
+        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, shape, grid.scales.clone())?);
         let scale = self.draft.add_constant(&format!("{name}_scale"), scales);
         let mut node = NodeProto::new("DequantizeLinear", &[codes, &scale], output);
         if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = grid.granularity {
@@ -86,7 +96,7 @@ impl<'a> Writer<'a> {
         }
         if !matches!(grid.granularity, Granularity::Block { .. }) || grid.zeros.iter().any(|&zero| zero != 0)
         {
-            let zeros = Tensor::collect(grid.code, &shape, &grid.zeros)?;
+            let zeros = Tensor::collect(grid.code, shape, &grid.zeros)?;
             node.inputs.push(self.draft.add_constant(&format!("{name}_zero_point"), zeros));
         }
         Ok(node)
@@ -121,21 +131,27 @@ impl<'a> Writer<'a> {
         name
     }
 
-    /// Takes the weight that was just dequantized. onnxruntime makes a MatMulNBits only of one whose axis counts from the
-    /// front, which other runtimes do not mind. Its other fusions take a Reshape to stop.
-    fn unfused(&mut self, weight: ValueId, grid: &Grid, has_float_input: bool, dequantized: &str) -> String {
-        let shape = self.graph.constant(weight).map_or(&[][..], Tensor::shape);
-        if let (Granularity::Channel { axis } | Granularity::Block { axis, .. }, Some(dequantizer), true) =
-            (grid.granularity, self.draft.graph.nodes.last_mut(), has_float_input)
-        {
-            dequantizer.set_int("axis", axis as i64 - shape.len() as i64);
-            return dequantized.into();
+    /// Dequantizes a weight. onnxruntime makes a MatMulNBits only of one with a scalar scale, or whose axis counts from the
+    /// front; to other runtimes both forms are the same. Its integer kernels take a Reshape to stop.
+    fn unfused(&mut self, value: ValueId, weight: &Tensor, grid: &'a Grid, fusion: Fusion) -> Result<String> {
+        let (codes, name) = (self.stored_codes(value, weight, grid)?, self.name_for(value, "dequantized"));
+        let dequantizer = match grid.granularity {
+            Granularity::Tensor => self.dequantizer_with_scales(value, grid, &[1], [&codes, &name])?,
+            Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
+                let mut dequantizer = self.dequantizer(value, grid, &codes, &name)?;
+                dequantizer.set_int("axis", axis as i64 - weight.rank() as i64);
+                dequantizer
+            }
+        };
+        self.draft.graph.nodes.push(dequantizer);
+        if fusion == Fusion::MatMulNBits {
+            return Ok(name);
         }
-        let sizes = Tensor::integers(&Vec::from_iter(shape.iter().map(|&size| size as i64)));
-        let sizes = self.draft.add_constant(&format!("{}_shape", self.graph.name(weight)), sizes);
-        let name = self.name_for(weight, "unfused");
-        self.draft.graph.nodes.push(NodeProto::new("Reshape", &[dequantized, &sizes], &name));
-        name
+        let sizes = Tensor::integers(&Vec::from_iter(weight.shape().iter().map(|&size| size as i64)));
+        let sizes = self.draft.add_constant(&format!("{}_shape", self.graph.name(value)), sizes);
+        let reshaped = self.name_for(value, "unfused");
+        self.draft.graph.nodes.push(NodeProto::new("Reshape", &[&name, &sizes], &reshaped));
+        Ok(reshaped)
     }
 
     fn stored_codes(&mut self, value: ValueId, constant: &Tensor, grid: &'a Grid) -> Result<String> {
@@ -226,10 +242,12 @@ impl<'a> Writer<'a> {
             let Some(value) = node.inputs[slot] else { continue };
             let as_written = plan.results.get(&value).filter(|_| node.role == Role::Shape);
             let wanted = plan.operands.get(&(id, slot));
-            *input = self.read(value, wanted.or(as_written))?;
-            if let Some(Form::Grid(grid)) = wanted.filter(|_| slot == 1 && plan.unfused.contains(&id)) {
-                *input = self.unfused(value, grid, !plan.operands.contains_key(&(id, 0)), input);
-            }
+            *input = match (wanted, graph.constant(value), plan.unfused.get(&id).filter(|_| slot == 1)) {
+                (Some(Form::Grid(grid)), Some(weight), Some(&fusion)) => {
+                    self.unfused(value, weight, grid, fusion)?
+                }
+                _ => self.read(value, wanted.or(as_written))?,
+            };
             let is_int8 = matches!(wanted.or(plan.results.get(&value)), Some(Form::Grid(grid)) if grid.code == DType::I8);
             let may_be_reshaped = node.op == "MatMul" || wanted.is_none();
             if is_int8

@@ -15,7 +15,7 @@ use crate::graph::{Graph, Node, NodeId, Role, ValueId};
 use crate::grids::{Format, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::tensor::{DType, Grid, Tensor};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
@@ -25,14 +25,21 @@ pub enum Form {
     Grid(Grid),
 }
 
+/// What onnxruntime must not do with a layer's weight, since it would then compute something else.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fusion {
+    MatMulNBits,
+    /// Any kernel that sums integers, and the int32 bias that goes with one.
+    Integer,
+}
+
 /// What is not listed is read as it comes, and written as float32.
 #[derive(Default)]
 pub struct Plan {
     /// By node and input.
     pub operands: HashMap<(NodeId, usize), Form>,
     pub results: HashMap<ValueId, Form>,
-    /// Layers whose weight onnxruntime must not fuse into them, since that kernel would compute something else.
-    pub unfused: HashSet<NodeId>,
+    pub unfused: HashMap<NodeId, Fusion>,
 }
 
 /// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.

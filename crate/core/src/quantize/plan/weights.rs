@@ -1,12 +1,12 @@
 //! Grids for what the model stores: weights, biases and tables.
 
-use super::{Form, Planner};
+use super::{Form, Fusion, Planner};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, Role, WeightLayout};
 use crate::grids::{Format, bias_grid};
 use crate::quantize::flow::factors;
 use crate::recipe::{Placement, Scheme};
-use crate::tensor::{DType, Granularity, Tensor};
+use crate::tensor::{DType, Granularity, Grid, Tensor};
 
 impl Planner<'_> {
     /// Gives a node's stored input a grid of its own.
@@ -65,57 +65,75 @@ impl Planner<'_> {
             self.stored(id, slot, format, self.granularity(scheme, weight, axes))?;
             self.suit_cpu_kernels(id, slot, scheme, is_dense);
         }
-        if self.layout.placement != Placement::EveryTensor || !node.role.is_linear() {
+        if !node.role.is_linear() {
             return Ok(());
         }
-        self.bias(id, self.layout.units.bias_place(self.graph, id))
+        let place = self.layout.units.bias_place(self.graph, id);
+        if self.layout.placement == Placement::EveryTensor {
+            return self.bias(id, place);
+        }
+        // onnxruntime turns a float bias into int32 without asking whether it fits.
+        if self.bias_grids(id, place)?.is_some_and(|(_, widened)| widened.is_some()) {
+            self.plan.unfused.insert(id, Fusion::Integer);
+        }
+        Ok(())
     }
 
     /// Keeps a default onnxruntime session from changing the result.
     fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
         let is_for_cpu = self.layout.placement == Placement::Inputs;
-        let has_float_input = self.operand_grid(id, 0).is_none();
+        let input_bits = self.operand_grid(id, 0).map(|grid| grid.code.bits());
         let Some(Form::Grid(grid)) = self.plan.operands.get_mut(&(id, slot)) else { return };
         match scheme {
             // Without VNNI, x86 sums uint8 × int8 in 16 bits, which saturate. It widens uint8 × uint8.
-            Scheme::A8W8 if is_for_cpu && (slot == 0 || !has_float_input) => {
+            Scheme::A8W8 if is_for_cpu && (slot == 0 || input_bits.is_some()) => {
                 grid.code = DType::U8;
                 grid.zeros.fill(128);
             }
             // These weights must stay int8, for the runtimes that take nothing else.
-            Scheme::Int8 if is_for_cpu && slot == 1 => _ = self.plan.unfused.insert(id),
-            // MatMulNBits would round the input to 8 bits too.
-            _ if is_dense && slot == 1 && has_float_input => _ = self.plan.unfused.insert(id),
+            Scheme::Int8 if is_for_cpu && slot == 1 && input_bits.is_some() => {
+                self.plan.unfused.insert(id, Fusion::Integer);
+            }
+            // MatMulNBits would round a wider input to 8 bits.
+            _ if is_dense && slot == 1 && input_bits != Some(8) && grid.code.bits() <= 8 => {
+                self.plan.unfused.insert(id, Fusion::MatMulNBits);
+            }
             _ => {}
         }
     }
 
-    /// The bias at this node and input, for a layer whose input and weight have their grids.
-    pub(super) fn bias(&mut self, layer: NodeId, (id, slot): (NodeId, usize)) -> Result<()> {
+    /// The grid of the bias at this node and input, for a layer whose input and weight have theirs, and the weight's
+    /// if that has to be wider.
+    fn bias_grids(
+        &mut self,
+        layer: NodeId,
+        (id, slot): (NodeId, usize),
+    ) -> Result<Option<(Grid, Option<Grid>)>> {
         let value = self.graph.nodes[id].operand(slot);
-        let Some(bias) =
-            self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)))
+        let bias = self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)));
+        let is_stored =
+            self.graph.nodes[layer].operand(1).is_some_and(|weight| self.graph.constant(weight).is_some());
+        let (Some(bias), Some(input), Some(weight), true) =
+            (bias, self.operand_grid(layer, 0), self.operand_grid(layer, 1), is_stored)
         else {
-            return Ok(());
-        };
-        let weight_value =
-            self.graph.nodes[layer].operand(1).filter(|&weight| self.graph.constant(weight).is_some());
-        let (Some(input), Some(weight), Some(weight_value)) =
-            (self.operand_grid(layer, 0), self.operand_grid(layer, 1), weight_value)
-        else {
-            return Ok(());
+            return Ok(None);
         };
         let is_per_channel =
             bias.shape().last() == Some(&bias.count()) && bias.count() % weight.scales.len() == 0;
         if input.scales.len() > 1 || weight.scales.len() > 1 && !is_per_channel {
-            return Ok(());
+            return Ok(None);
         }
         let mut widened = weight.clone();
         let grid = bias_grid(bias, input.scales[0], &mut widened)?;
-        if widened != *weight {
+        Ok(Some((grid, Some(widened).filter(|widened| widened != weight))))
+    }
+
+    pub(super) fn bias(&mut self, layer: NodeId, (id, slot): (NodeId, usize)) -> Result<()> {
+        let Some((grid, widened)) = self.bias_grids(layer, (id, slot))? else { return Ok(()) };
+        if let Some((widened, weight)) = widened.zip(self.graph.nodes[layer].operand(1)) {
             self.changes.note(
                 "Widened the steps of weights, so that their bias fits 32 bits",
-                self.graph.name(weight_value),
+                self.graph.name(weight),
             );
             self.set_operand(layer, 1, widened);
         }
