@@ -41,7 +41,7 @@ def has_8_bit_operands(model: onnx.ModelProto) -> bool:
 
 def check(folder: Path, options: list[str], reference: NDArray[np.float64], scratch: Path) -> bool:
     model, report = scratch / "model.onnx", scratch / "report.json"
-    data = ["--data", str(folder / "data.npz"), f"--calibration-samples={CALIBRATION_SAMPLES}"]
+    data = ["--data", str(folder / "data.npz"), f"--calibration-samples={CALIBRATION_SAMPLES}", "--split=first"]
     subprocess.run(
         [COMMAND, "quantize", folder / "fp32.onnx", *data, "-o", model, "--json", report, *options],
         check=True,

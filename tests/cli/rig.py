@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -70,7 +69,6 @@ def start(*arguments, most_file_bytes=None):
     """A limit on the size of files stands in for a full disk."""
 
     def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_file_bytes, most_file_bytes))
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

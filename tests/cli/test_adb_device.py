@@ -80,7 +80,8 @@ def test_a_fault_is_named_and_leaves_nothing(phone, monkeypatch, fault, cause):
     rig.assert_clean()
 
 
-def test_an_unplugged_phone_is_cleared_by_a_later_run(phone, monkeypatch):
+@pytest.mark.parametrize("contact", [RUN, ["device", "list"]], ids=["run", "list"])
+def test_an_unplugged_phone_is_cleared_at_the_next_contact(contact, phone, monkeypatch):
     monkeypatch.setenv("FAULT", "unplug")
     message = refusal(*RUN, *phone)
     assert "adb:R5CX1 was disconnected while running" in message and "could not be removed" in message
@@ -88,10 +89,19 @@ def test_an_unplugged_phone_is_cleared_by_a_later_run(phone, monkeypatch):
     assert left.match("phone/tmp/quantscope/run_*") and not Path("out").exists()
     monkeypatch.delenv("FAULT")
     Path("phone/unplugged").unlink()
-    for path in [left, "phone/tmp/theirs"]:
-        os.utime(path, (0, 0))
-    quantscope(*RUN, *phone)
+    quantscope(*contact, *phone)
     assert not rig.leftovers() and Path("phone/tmp/theirs").exists()
+
+
+def test_the_folder_of_a_run_in_progress_is_kept(phone, monkeypatch):
+    monkeypatch.setenv("FAULT", "hang")
+    running = rig.start(*RUN, *phone)
+    rig.wait_for(Path("phone/started").exists)
+    quantscope("device", "list", *phone)
+    assert len(list(Path("phone/tmp/quantscope").glob("run_*"))) == 1
+    running.terminate()
+    running.communicate()
+    rig.assert_clean()
 
 
 def test_an_interrupt_stops_the_runner(phone, monkeypatch):

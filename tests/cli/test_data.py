@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import h5py
 import numpy as np
 import onnx
 import pytest
 from nets import Net, encoder, ints, normal, single
-from tools import compare, quantscope, refusal, run, saved, scores
+from safetensors.numpy import save_file
+from tools import ROOT, compare, quantscope, refusal, run, saved, scores, task_scores
 
 X = normal(12, 2, 3)
 COPY = single("Identity", shape=[1, 2, 3])
@@ -128,3 +130,36 @@ def test_random_inputs_are_shared_seeded_and_marked():
     assert set(scores(report).values()) == {np.inf}
     assert compare(model, encoder(False)) == compare(model, encoder(False))
     assert "RANDOM INPUTS" in quantscope("compare", "float.onnx", "quantized.onnx").stdout
+
+
+FOUR = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+
+
+@pytest.mark.parametrize("form", ["tensor", "dict", "pair", "list", "batches", "strided", "bfloat16"])
+def test_tensors_from_torch_save(form):
+    assert np.array_equal(np.concatenate(outputs(COPY, ROOT / f"tests/fixtures/torch/data/{form}.pt")), FOUR)
+
+
+@pytest.mark.parametrize("key", ["x", "pixel_values", "val/images"])
+@pytest.mark.parametrize("name", ["data.safetensors", "data.h5", "data.npz"])
+def test_named_arrays_and_their_labels(name, key):
+    arrays = {key: FOUR.reshape(4, 6), "y": ints(5, 5, 5, 0)}
+    if name == "data.h5":
+        with h5py.File(name, "w") as file:
+            for path, values in arrays.items():
+                file.create_dataset(path, data=values, compression="gzip")
+    else:
+        np.savez(name, **arrays) if name == "data.npz" else save_file(arrays, name)
+    model = single("Identity", shape=[1, 6])
+    assert task_scores(compare(model, model, name))["top1"] == 0.75
+
+
+@pytest.mark.parametrize("name", ["data.pt", "data.safetensors", "data.h5"])
+def test_a_file_of_arrays_that_is_not_one_is_named(name):
+    write(name, b"\x80\x02 no tensors here")
+    assert refusal("run", saved(COPY, "model"), "--data", name, "--out=out").startswith(f"error: {name}: ")
+
+
+def test_an_array_that_feeds_nothing_is_named():
+    report = compare(COPY, COPY, {"x": X, "lengths": np.ones(12)})
+    assert "lengths" in str(report["unused"])

@@ -12,10 +12,12 @@ from nets import IMAGES, TOKENS, Net, chain, cnn, encoder, factors, normal
 from onnxruntime.quantization import QuantType
 from qdq import Qdq
 from tools import (
+    DEMO,
     FAULTS,
     ROOT,
     changes,
     compare,
+    only,
     output_sqnr,
     outputs,
     quantize_refusal,
@@ -23,6 +25,7 @@ from tools import (
     quantscope,
     refusal,
     saved,
+    scored_rows,
     sqnr,
 )
 
@@ -90,14 +93,14 @@ def test_the_recipe_makes_the_same_file_and_the_figures_are_of_unseen_samples():
     model, twin, data, _ = planted.weight_range(0)
     report = fix(model, twin, data, "--target-sqnr", 38, "--save-recipe", "recipe.json")
     assert (report["fix"]["search_samples"], report["fix"]["held_out_samples"], report["samples"]) == (18, 6, 6)
-    assert report["fix"]["after"]["sqnr_db"] == pytest.approx(
-        output_sqnr(model, fixed(), {"x": data["x"][18:]}), abs=0.3
-    )
-    assert report["fix"]["before"]["sqnr_db"] == pytest.approx(output_sqnr(model, twin, {"x": data["x"][18:]}), abs=0.3)
-    assert report["fix"]["promoted"] and quantized(model, data, "--recipe", "recipe.json")[0] == fixed()
+    held_out = only(data, scored_rows(report))
+    assert report["fix"]["after"]["sqnr_db"] == pytest.approx(output_sqnr(model, fixed(), held_out), abs=0.3)
+    assert report["fix"]["before"]["sqnr_db"] == pytest.approx(output_sqnr(model, twin, held_out), abs=0.3)
+    quantscope("quantize", "float.onnx", "--data=data.npz", "--recipe=recipe.json", "-o", "again.onnx")
+    assert report["fix"]["promoted"] and onnx.load("again.onnx") == fixed()
 
 
-def test_test_data_takes_the_place_of_the_last_quarter():
+def test_test_data_takes_the_place_of_the_held_out_quarter():
     model, twin, data, _ = planted.clipping(0)
     report = fix(
         model, twin, data, "--target-sqnr", 20, "--test-data", saved({"x": planted.images(9)["x"][:5]}, "test")
@@ -125,12 +128,12 @@ def test_a_target_out_of_reach_is_said_to_be_missed_and_the_best_is_written():
 
 
 def test_a_task_metric_as_the_target():
-    model, twin, data, _ = planted.clipping(0)
-    labels = outputs(model, data).argmax(-1).ravel()
+    model, twin, data = onnx.load(DEMO[0]), onnx.load(DEMO[1]), dict(np.load(DEMO[2]))
+    labels = data.pop("labels")
     Path("labels.txt").write_text("".join(f"{label}\n" for label in labels))
     report = fix(model, twin, data, "--target", "top1=0.8", "--labels", "labels.txt")
     assert report["fix"]["after"]["score"] == pytest.approx(
-        (outputs(fixed(), data).argmax(-1).ravel() == labels)[18:].mean()
+        (outputs(fixed(), data).argmax(-1).ravel() == labels)[scored_rows(report)].mean()
     )
     assert "has no f1" in refusal(*arguments(model, twin, data), "--target", "f1=0.5", "-o", "no.onnx")
 
@@ -232,14 +235,14 @@ def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, witho
         entry.update({key: np.float32(entry[key]) for key in ("rmin", "rmax") if key in entry})
     excluded, per_channel = written.pop("nodes_to_exclude"), make is not planted.weight_range
     again = planted.static(model, data, per_channel, nodes_to_exclude=excluded, extra_options=written)
-    held_out = {name: values[18:] for name, values in data.items()}
+    held_out = only(data, scored_rows(report))
     assert ruined_part_sqnr(model, again, held_out) == pytest.approx(report["fix"]["after"]["sqnr_db"], abs=2.5)
 
 
 def test_aimet_encodings_give_the_simulated_figure():
     model, twin, data, _ = planted.weight_range(1)
     report = fix(model, twin, data, "--target-sqnr", 44, "--for", "aimet", out="fix.encodings")
-    again = compare(model, "fix.encodings", {"x": data["x"][18:]})
+    again = compare(model, "fix.encodings", only(data, scored_rows(report)))
     assert again["outputs"][0]["total"]["sqnr_db"] == pytest.approx(report["fix"]["after"]["sqnr_db"], abs=0.5)
     assert {record["bw"] for record in json.loads(Path("fix.encodings").read_text())["activation_encodings"]} == {8, 16}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from nets import Net, single
 from PIL import Image, ImageOps
-from tools import compare, refusal, run, saved, task_scores
+from tools import compare, quantscope, refusal, run, saved, task_scores
 
 PLAIN = ["--mean=0", "--std=1"]
 
@@ -183,4 +183,49 @@ def test_arrays_in_a_folder_come_before_its_previews_and_notes():
     write_images([".", ".", "."])
     np.save("images/input.npy", np.ones((2, 3, 4, 4), np.float32))
     Path("images/notes.csv").write_text("text\nhello\n")
-    assert compare(by_colour(), by_colour(), "images", "--csv=images/notes.csv")["samples"] == 2
+    report = compare(by_colour(), by_colour(), "images")
+    assert report["samples"] == 2 and ".png" in str(report["unused"]) and "notes.csv" in str(report["unused"])
+
+
+def test_every_format_in_a_folder_is_read():
+    Path("images").mkdir()
+    for suffix in ("png", "webp", "bmp", "tif", "tiff"):
+        photo(6, 4).save(f"images/a.{suffix}", lossless=True)
+    found = [sample["y"][0] for sample in run(single("Identity", shape=(np.uint8, [1, 6, 4, 3])), "images")]
+    assert len(found) == 5 and all(np.array_equal(pixels, photo(6, 4)) for pixels in found)
+
+
+def flat_folder(*names):
+    Path("images").mkdir()
+    for name, colour in zip(names, ["red", "lime", "blue"], strict=True):
+        Image.new("RGB", (4, 4), colour).save(f"images/{name}")
+
+
+def test_a_corrupt_image_is_skipped_and_the_others_keep_their_labels():
+    flat_folder("1.png", "2.png", "3.png")
+    Path("images/2.png").write_bytes(Path("images/2.png").read_bytes()[:45])
+    np.save("classes.npy", [0, 1, 2])
+    report = compare(by_colour(), by_colour(), "images", *PLAIN, "--labels=classes.npy")
+    assert report["samples"] == 2 and task_scores(report)["top1"] == 1 and "2.png" in str(report["unused"])
+
+
+def test_an_array_of_labels_follows_the_natural_order():
+    flat_folder("9.png", "10.png", "11.png")
+    np.save("labels.npy", [0, 1, 2])
+    assert task_scores(compare(by_colour(), by_colour(), "images", *PLAIN, "--labels=labels.npy"))["top1"] == 1
+
+
+def test_a_name_matches_its_row_in_either_unicode_form():
+    flat_folder("cafe\u0301.png", "b.png", "c.png")
+    Path("table.csv").write_text("file,label\ncaf\u00e9.png,0\nb.png,1\nc.png,2\n")
+    assert task_scores(compare(by_colour(), by_colour(), "images", *PLAIN, "--labels=table.csv"))["top1"] == 1
+
+
+def test_an_array_beside_images_is_used_or_named():
+    flat_folder("a.png", "b.png", "c.png")
+    np.save("images/mean.npy", np.float32([0.5, 0.5, 0.5]))
+    np.save("more.npy", np.ones((2, 3, 4, 4), np.float32))
+    report = compare(by_colour(), by_colour(), "images", *PLAIN)
+    assert report["samples"] == 3 and "mean.npy" in str(report["unused"])
+    printed = quantscope("compare", "float.onnx", "float.onnx", "--data=images", "--data=more.npy", *PLAIN).stdout
+    assert "on 2 samples" in printed and "Not used: a.png, b.png, c.png: the samples are arrays" in printed

@@ -266,6 +266,22 @@ def test_hdf5_with_masks_and_with_faults():
     with h5py.File("keras.h5", "w") as file:
         file["model_weights/dense"] = [1.0]
     Path("cut.h5").write_bytes(Path("data.h5").read_bytes()[:1500])
-    for name, cause in [("gap", "it has no /value/1"), ("keras", "it has no group /value"), ("cut", "cut short")]:
+    for name, cause in [("gap", "it has no /value/1"), ("keras", "it has no array for input"), ("cut", "cut short")]:
         message = refusal("run", model, f"--data={name}.h5", "--out=out")
         assert message.startswith(f"error: {name}.h5: ") and cause in message
+
+
+def test_a_damaged_layer_is_scored_though_the_next_ones_average_the_damage_away():
+    net, x = Net(x=[1, 4096]), np.linspace(-4, 4, 4096, dtype=np.float32)[None]
+    weight = np.full((2, 4096), 1 / 4096, np.float32)
+    net.Gemm(net.Add("x", 1.0, out="shifted"), weight, transB=1, out="y")
+    twin = Lite()
+    shifted = twin.add(
+        "ADD", [twin.input([1, 4096], name="x"), twin.constant(np.float32([1]))], [twin.tensor([1, 4096])]
+    )
+    coarse = twin.add("QUANTIZE", [shifted], [twin.tensor([1, 4096], "int8", (8.0, 0))])
+    codes = twin.constant(np.ones((2, 4096), np.int8), (1 / 4096, 0))
+    mean = twin.add("FULLY_CONNECTED", [coarse, codes, -1], [twin.tensor([1, 2], "int8", (0.01, 0))])
+    twin.add("DEQUANTIZE", [mean], [twin.tensor([1, 2], name="y")])
+    found = scores(compare(net.model(), twin.save(), {"x": x}))
+    assert found["y"] > 30 and found["shifted"] == pytest.approx(sqnr(x + 1, ((x + 1) / 8).round() * 8), abs=0.05)

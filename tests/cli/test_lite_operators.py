@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from lite import Lite, codes, grid_for, litert, options
 from nets import normal
-from tools import run, sqnr
+from tools import REGRESSIONS, run, sqnr
 
 
 class Constant(np.ndarray):
@@ -316,3 +316,9 @@ def test_circles_own_norms(name, tag, axes):
     centred = X - X.mean(axes, keepdims=True) * (name == "INSTANCE_NORM")
     expected = centred / np.sqrt((centred**2).mean(axes, keepdims=True) + 0.25) * gain + bias
     assert sqnr(expected, *run(net.save("model.circle"), {"x": X})[0].values()) > 110
+
+
+def test_a_hybrid_layer_rounds_before_it_adds_the_zero_point():
+    case = REGRESSIONS / "hybrid-ties"
+    [expected] = litert(case / "model.tflite", np.load(case / "x.npy"))
+    assert run(case / "model.tflite", case / "x.npy")[0]["y"] == pytest.approx(expected, rel=1e-5, abs=1e-6)

@@ -3,10 +3,11 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal, single
 from onnx import TensorProto, helper
-from tools import compare, quantize, reference, rows, run, scores, sqnr
+from tools import REGRESSIONS, compare, quantize, reference, rows, run, scores, sqnr
 
 CONTRIB = {"domain": "com.microsoft"}
 
@@ -177,3 +178,9 @@ def test_if_inside_loop_reads_outer_values_and_scores_as_one_layer():
     own = scores(compare(model, control_flow(normal(4, 4).round(1)), {"x": normal(3, 4)}), "own")
     assert list(own) == ["x", "bent", "last", "all"]
     assert own["bent"] == np.inf > own["all"] > 10
+
+
+@pytest.mark.parametrize("name", ["nbits4_acc4", "nbits8_acc4", "resize10_nearest_0.6", "qsoftmax11_noaxis"])
+def test_attributes_whose_meaning_is_easy_to_miss(name):
+    case = REGRESSIONS / "operators"
+    assert_agrees(onnx.load(case / f"{name}.onnx"), dict(np.load(case / f"{name}.npz")))

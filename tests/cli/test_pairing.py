@@ -6,6 +6,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from tools import (
+    REGRESSIONS,
     anonymous,
     compare,
     copy_of,
@@ -235,7 +236,7 @@ def test_discrete_outputs_are_judged_by_the_floats_before_them():
     report = compare(model, quantized, IMAGES, "--fail-under", 20)
     kept, label = report["outputs"]
     assert [other["tensor"] for other in kept["stand_ins"]] == ["boxes", "scores"]
-    assert kept["worst_sqnr_db"] == scores(report)["boxes"]
+    assert kept["worst_sqnr_db"] == pytest.approx(-20 * np.log10(1 - kept["total"]["agreement"]))
     assert 0.7 < kept["total"]["agreement"] < 1
     labels = [reference(side, rows(IMAGES), ["label"])["label"] for side in (model, quantized)]
     assert label["total"]["agreement"] == pytest.approx(np.mean(np.equal(*labels)), abs=0.005)
@@ -267,3 +268,26 @@ def test_a_gap_in_every_block_is_jumped():
 
     found = scores(compare(blocks(True), anonymous(blocks(False)), {"x": normal(2, 16)}))
     assert len(found) == 901 and min(found.values()) > 100
+
+
+@pytest.mark.parametrize(("name", "expected"), [("integer-bias", 43.3), ("shape-reader", 45.6)])
+def test_a_layer_is_paired_after_its_scale_and_bias(name, expected):
+    case = REGRESSIONS / name
+    report = compare(case / "fp32.onnx", case / "int8.onnx", case / "x.npy")
+    assert scores(report)["conv"] == pytest.approx(expected, abs=0.05)
+
+
+def test_a_weight_that_only_a_branch_reads_is_listed():
+    def branch(weight, name):
+        inner = Net()
+        inner.MatMul("hidden", weight, out=name)
+        return inner.graph(name)
+
+    net, data = Net(x=[1, 16]), {"x": normal(8, 16)}
+    net.Relu(net.MatMul("x", net.weight(16, 16)), out="hidden")
+    net.initializers += [numpy_helper.from_array(net.weight(16, 8), name) for name in ("left", "right")]
+    is_large = net.Greater(net.ReduceSum("hidden", keepdims=0), 3.0)
+    net.Tanh(net.If(is_large, then_branch=branch("left", "a"), else_branch=branch("right", "b")), out="y")
+    report = compare(net.model(), quantize(net.model(), data), data)
+    listed = {weight["tensor"]: float(weight["total"]["sqnr_db"]) for weight in report["weights"]}
+    assert listed["left"] == listed["right"] == np.inf and not {"left", "right"} & set(reasons(report))

@@ -189,9 +189,10 @@ def test_a_job_has_a_time_limit(hanging):
     bridge.assert_clean()
 
 
-def test_an_interrupt_ends_its_jobs(hanging):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_its_jobs(hanging, sent):
     bridge, response = hanging()
-    bridge.process.send_signal(signal.SIGINT)
+    bridge.process.send_signal(sent)
     assert outcome(response) == "The bridge was stopped." and bridge.process.wait() == 0
     rig.assert_clean()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from texts import reader, sentiment, tokenizer
-from tools import compare, refusal, run, saved, task_scores
+from tools import REGRESSIONS, compare, refusal, run, saved, task_scores
 
 ROWS = [("A good film, good", 1), ('The "bad" café; bad', 0), ("good boats", 0), ("bad\nfilm", 0)]
 CLEAN = 'text,label\n"A good film, good",1\n"The ""bad"" café; bad",0\ngood boats,0\n"bad\nfilm",0\n'
@@ -130,3 +130,9 @@ def test_questions_with_no_answer():
         assert [task_scores(report, side)["exact_match"] for side in ("float", "quantized")] == [1 / 3, 2 / 3]
     # In a set where every question has an answer, a model may not abstain.
     assert task_scores(compare(abstaining, abstaining, squad(questions[:1]), *GIVEN))["exact_match"] == 1
+
+
+def test_quotes_in_two_rows_do_not_join_the_rows_between_them():
+    case = REGRESSIONS / "tsv-quotes"
+    report = compare(case / "txt.onnx", case / "txt8.onnx", case / "quote.tsv", "--tokenizer", case / "tokenizer.json")
+    assert report["samples"] == 5

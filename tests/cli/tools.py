@@ -14,6 +14,8 @@ from onnxruntime import quantization
 ROOT = Path(__file__).parents[2]
 COMMAND = os.environ.get("QUANTSCOPE", ROOT / "target/release/quantscope")
 FAULTS = ROOT / "tests/fixtures/faults"
+REGRESSIONS = ROOT / "tests/fixtures/regressions"
+DEMO = [ROOT / "www/demo" / name for name in ("digits.onnx", "digits_int8.onnx", "digits.npz")]
 ort.set_default_logger_severity(4)
 
 
@@ -67,6 +69,15 @@ def sqnr(reference, other):
 def rows(data):
     count = len(next(iter(data.values())))
     return [{name: values[row : row + 1] for name, values in data.items()} for row in range(count)]
+
+
+def scored_rows(report):
+    """The rows of the data that a report is about, if they are at most 20 and none is exact."""
+    return sorted(int(sample["name"].split()[-1]) for sample in report["task"]["changed"])
+
+
+def only(data, chosen):
+    return {name: values[chosen] for name, values in data.items()}
 
 
 def copy_of(model):
@@ -148,9 +159,9 @@ def quantize_refusal(model, data, *options):
     return message
 
 
-def outputs(model, data):
+def outputs(model, data, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
     """onnxruntime's first output for every row."""
-    runner = session(model)
+    runner = session(model, level)
     names = [value.name for value in runner.get_inputs()]
     return np.stack([runner.run(None, {name: feed[name] for name in names})[0] for feed in rows(data)])
 

@@ -159,6 +159,7 @@ impl Dataset {
 
     pub fn add_unused(&mut self, unused: impl IntoIterator<Item = Unused>) {
         self.unused.extend(unused);
+        tiny_sort::stable::sort_by(&mut self.unused, |a, b| natord::compare(&a.file, &b.file));
     }
 
     fn slots_of(&self, index: usize) -> Result<&[Slot]> {

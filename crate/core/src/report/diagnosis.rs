@@ -114,12 +114,15 @@ plain_data! {
         pub met: bool,
         /// Tensors stay in float, though that was ruled out.
         pub breaks_a_limit: bool,
+        /// The figure reaches the target, but on labelled data that has few of the classes.
+        #[serde(default)]
+        pub unconfirmed: bool,
         pub search_samples: usize,
         pub held_out_samples: usize,
         /// Those of the test data that repeat the search's own.
         #[serde(default)]
         pub repeated_samples: usize,
-                /// What those gave, if they missed the target. The search then went on with them, so `after` is not of unseen samples.
+        /// What the held-out samples gave, if they missed the target. The search then went on with them, so `after` is not of unseen samples.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub first_miss: Option<Quality>,
         /// On those: the user's model, and the result.

@@ -334,10 +334,12 @@ impl Report {
             fix.after = self.quality(fix.metric);
             fix.met = !fix.breaks_a_limit && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
         }
-        fix.notes.extend(
-            self.class_warning()
-                .map(|_| "The data has few of the classes, so the target may be missed on others.".into()),
-        );
+        if let Some(warning) = self.class_warning() {
+            // With no labels, a model that mostly gives one answer looks the same as data of one class.
+            fix.unconfirmed = fix.met && self.task.as_ref().is_some_and(|task| !task.classes.is_empty());
+            fix.met &= !fix.unconfirmed;
+            fix.notes.push(warning);
+        }
         self.fix = Some(fix);
         self
     }

@@ -37,7 +37,11 @@ impl Fix {
         let target = self
             .metric
             .map_or(format!("{} dB", self.target.0), |metric| format!("{} {}", metric.key(), self.target.0));
-        let verdict = if self.met { "is met" } else { "is NOT met" };
+        let verdict = match (self.met, self.unconfirmed) {
+            (true, _) => "is met",
+            (false, true) => "is NOT confirmed",
+            (false, false) => "is NOT met",
+        };
         let place = match self.held_out_samples {
             0 => "data that the search also used, so new data may do worse".into(),
             count if self.repeated_samples > 0 && self.first_miss.is_none() => {

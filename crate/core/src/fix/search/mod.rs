@@ -223,6 +223,7 @@ impl<'a> Search<'a> {
             notes.push(format!("This is the best that was found with what is allowed, and with {keep:.0}% of the multiply-adds kept as they are."));
         }
         let fix = Fix {
+            unconfirmed: false,
             tool: self.goal.tool,
             metric: self.goal.metric,
             target: Real(self.goal.target),
