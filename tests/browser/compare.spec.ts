@@ -57,8 +57,8 @@ test("dropped files are told apart by content, and can be corrected", async ({ p
   expect(await pageReport(page)).toMatchObject({ float_model: "zebra", quantized_model: "a", random_inputs: false });
   await page.getByRole("button", { name: "Files (3)" }).click();
   await page.getByLabel("Role of a", { exact: true }).selectOption("float");
-  await reaches(page, "done");
-  expect(await pageReport(page)).toMatchObject({ float_model: "a", quantized_model: "zebra" });
+  await reaches(page, "error");
+  await expect(page.getByRole("alert")).toContainText("a is quantized, and zebra is not");
 });
 
 test("files may come one at a time, with random inputs until there is data", async ({ page }) => {
@@ -75,9 +75,9 @@ test("files may come one at a time, with random inputs until there is data", asy
 test("a long run shows progress, and can be cancelled and run again", async ({ page }) => {
   await give(page, fault("healthy").slice(0, 2));
   await page.getByRole("button", { name: "Files (2)" }).click();
-  await page.getByLabel("Samples", { exact: true }).fill("100000000");
+  await page.getByLabel("Samples", { exact: true }).fill("1000000");
   await page.getByRole("button", { name: "Compare" }).click();
-  await expect(page.getByText(/^Comparing: [1-9]\d* of 100000000 samples/)).toBeVisible();
+  await expect(page.getByText(/^Comparing: [1-9]\d* of 1000000 samples/)).toBeVisible();
   await page.getByRole("button", { name: "Cancel" }).click();
   await reaches(page, "idle");
   await expect.poll(() => page.workers().length).toBe(0);

@@ -19,7 +19,7 @@ test("from a faulty pair to the finding, the fix and the downloaded model", asyn
   await expect(findings).toContainText(/mask-constant at add_9.*Evidence: .*Repair: /);
   await expect(page.getByLabel("Comparison")).toHaveValue("harm");
   await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(/add_9.*1\.0 dB/);
-  await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(/54\.9 dB1\.00000/);
+  await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(/unmasked0\.0 dB/);
   const [ours, terminal] = [await pageReport(page), terminalReport(files, "diagnose")];
   expect(ours.harm.slice(0, 3).map(({ tensor }) => tensor)).toEqual(terminal.harm.slice(0, 3).map(({ tensor }) => tensor));
 

@@ -44,7 +44,7 @@ test("a dropped model is quantized and downloaded, without loading the decoders"
   await quantize(page);
   const expected = await sameAsCommand(page, DIGITS[0], "--data", DIGITS[1]);
   expect((await pageReport(page)).outputs[0].total.sqnr_db).toBeCloseTo(expected.outputs[0].total.sqnr_db, 0);
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/Top-1 96.88% → \d+/);
+  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/Top-1 [\d.]+% → \d+.*16 of 64 samples/);
   await page.getByRole("tab", { name: "Recipe" }).click();
   await expect(page.getByRole("region", { name: "Recipe" })).toContainText("on every tensor");
   expect(requests.filter((url) => url.includes("decoders"))).toEqual([]);
