@@ -35,11 +35,11 @@ impl Given {
     }
 
     pub fn read<T>(&self, role: FileRole, read: impl FnOnce(&File, Neighbours) -> Result<T>) -> Result<T> {
-        let file = self.with_role(role).next().ok_or_else(|| invalid!("a file is missing"))?;
+        let file = self.with_role(role).next().ok_or_else(|| missing!("a file is missing"))?;
         read(file, &|location| {
             intake::find_neighbour(file, location, &self.files)
                 .cloned()
-                .ok_or_else(|| invalid!("it is missing"))
+                .ok_or_else(|| missing!("it is missing"))
         })
     }
 

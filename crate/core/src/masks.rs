@@ -1,6 +1,6 @@
 //! Where in a graph the large negative constants of attention masks can go.
 
-use crate::graph::{Graph, Node, Role, ValueId};
+use crate::graph::{Graph, Node, OpKind, Role, ValueId};
 
 /// On its way to a softmax, a value this large is there to mask.
 pub const MASK_MAGNITUDE: f32 = 1e3;
@@ -12,24 +12,23 @@ const MIN_STATED_MASK_MAGNITUDE: f32 = 50.0;
 
 /// The operands that reach a node's result with their magnitude, as a mask does.
 pub fn carried(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
-    let slots = match (node.role, &*node.kind) {
-        (Role::Add | Role::Sub | Role::Mul | Role::Concat, _) | (_, "Max" | "Min" | "If" | "Loop") => {
-            0..node.inputs.len()
-        }
+    let slots = match (node.role, &node.kind) {
+        (Role::Add | Role::Sub | Role::Mul | Role::Concat, _)
+        | (_, OpKind::Max | OpKind::Min | OpKind::If | OpKind::Loop) => 0..node.inputs.len(),
         (Role::Copy | Role::Cast | Role::Reshape | Role::Move | Role::Div, _)
-        | (_, "Neg" | "Trilu" | "Clip") => 0..1,
-        (_, "Where") => 1..3,
-        (_, "Gemm") => 2..3,
-        (_, "Pad" | "ScatterND" | "ScatterElements") => 0..3,
+        | (_, OpKind::Neg | OpKind::Trilu | OpKind::Clip) => 0..1,
+        (_, OpKind::Where) => 1..3,
+        (_, OpKind::Gemm) => 2..3,
+        (_, OpKind::Pad | OpKind::ScatterND | OpKind::ScatterElements) => 0..3,
         _ => 0..0,
     };
     slots.filter_map(|slot| node.operand(slot))
 }
 
 fn softmax_input(node: &Node) -> Option<ValueId> {
-    match &*node.kind {
-        "Softmax" | "LogSoftmax" | "Exp" => node.operand(0),
-        "Attention" => node.operand(3),
+    match &node.kind {
+        OpKind::Softmax | OpKind::LogSoftmax | OpKind::Exp => node.operand(0),
+        OpKind::Attention => node.operand(3),
         _ => None,
     }
 }

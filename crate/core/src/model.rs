@@ -4,7 +4,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{allow_packing, fold_constants};
 use crate::graph::{Graph, Node, Primitive};
 use crate::import::lite::{self, Arithmetic, Imported};
-use crate::import::onnx::{Draft, Encoded, Neighbours, is_quantized};
+use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::import::torch::{self, Provenance};
 use crate::import::{Format, format_of};
 use crate::source::{File, last_part};
@@ -15,6 +15,7 @@ pub struct Model {
     /// As the user gave it, for messages.
     pub path: String,
     pub graph: Graph,
+    pub format: Format,
     /// If it is an ETRecord.
     pub provenance: Option<Provenance>,
     /// It is a quantized model that stands in for its float one.
@@ -52,7 +53,15 @@ impl Model {
     pub fn new(path: &str, mut graph: Graph) -> Model {
         fold_constants(&mut graph);
         allow_packing(&mut graph);
-        Model { path: path.into(), graph, provenance: None, is_unrounded: false, lite: None, signature: None }
+        Model {
+            path: path.into(),
+            graph,
+            format: Format::Onnx,
+            provenance: None,
+            is_unrounded: false,
+            lite: None,
+            signature: None,
+        }
     }
 
     pub fn load(file: &File, neighbours: Neighbours) -> Result<Model> {
@@ -69,12 +78,13 @@ impl Model {
                 Ok(Model {
                     lite: note.map(|note| (file.clone(), note)),
                     signature,
+                    format: Format::Lite,
                     ..Model::new(&file.path, graph)
                 })
             }
             Format::Torch => {
                 let (graph, provenance) = torch::import(file).map_err(within)?;
-                Ok(Model { provenance, ..Model::new(&file.path, graph) })
+                Ok(Model { provenance, format: Format::Torch, ..Model::new(&file.path, graph) })
             }
         }
     }
@@ -95,7 +105,7 @@ impl Model {
             |step: &Primitive| matches!(step, Primitive::Cast(Some(to)) if to.is_narrow_float());
         if values.iter().any(|value| value.encoding.is_some())
             || stored().any(|tensor| tensor.grid().is_some())
-            || nodes.iter().any(|node| is_quantized(&node.op))
+            || nodes.iter().any(|node| node.is_quantized())
         {
             Precision::Integer
         } else if stored().any(|tensor| tensor.dtype().is_narrow_float())

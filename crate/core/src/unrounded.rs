@@ -2,15 +2,14 @@
 
 use crate::error::Result;
 use crate::graph::{BodyBuilder, Role, ValueId};
-use crate::import::lite;
-use crate::import::onnx::is_quantized;
+use crate::import::{Format, lite};
 use crate::model::Model;
 
 impl Model {
     pub fn rounds_activations(&self) -> bool {
         self.lite.is_some()
             || self.graph.nodes.iter().any(|node| {
-                is_quantized(&node.op)
+                node.is_quantized()
                     && node.role != Role::Dequantize
                     && node.writes().any(|value| self.graph.constant(value).is_none())
             })
@@ -20,6 +19,7 @@ impl Model {
         if let Some((file, _)) = &self.lite {
             return Ok(Model {
                 is_unrounded: true,
+                format: self.format,
                 ..Model::new(&self.path, lite::import(file, None, self.signature.as_deref())?.graph)
             });
         }
@@ -31,14 +31,17 @@ impl Model {
             else {
                 continue;
             };
-            let is_torch = node.op != node.kind;
+            let is_torch = self.format == Format::Torch;
             // Rows that were picked from a table of codes are weights still.
             let holds_codes = node.role == Role::Dequantize && graph.values[input].encoding.is_some();
             if !matches!(node.role, Role::Quantize | Role::Dequantize) || holds_codes {
                 let is_movable = node.role.only_moves() && graph.values[input].encoding.is_none();
                 graph.values[output].encoding = graph.values[output].encoding.filter(|_| !is_movable);
+                let is_weight_only = matches!(node.role, Role::Linear(linear) if !linear.accumulates)
+                    && node.rounds_input.is_none_or(|rounding| rounding.block.is_some())
+                    && graph.values[input].encoding.is_none();
                 supported!(
-                    holds_codes || !is_quantized(&node.op) || node.op == "MatMulNBits",
+                    holds_codes || !node.is_quantized() || is_weight_only,
                     "{}: it has {}, whose rounding cannot be switched off. Give the float model too.",
                     self.path,
                     node.op
@@ -68,6 +71,7 @@ impl Model {
         Ok(Model {
             path: self.path.clone(),
             graph,
+            format: self.format,
             provenance: None,
             is_unrounded: true,
             lite: None,

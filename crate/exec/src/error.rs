@@ -2,14 +2,19 @@
 
 use std::fmt::{self, Display};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The input breaks its format's rules, or does not fit the model.
     Invalid,
     /// The input is valid, but Quantscope cannot compute it.
     Unsupported,
-    /// The input is past a stated limit, or memory ran out.
+    /// The input is past a stated limit.
     TooLarge,
+    /// The work might succeed with more memory.
+    OutOfMemory,
+    /// A file that goes with the others was not given. The work might succeed once it is.
+    MissingFile,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +26,11 @@ pub struct Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// Whether the work failed for its size. No other part of it should then be tried.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.kind, ErrorKind::TooLarge | ErrorKind::OutOfMemory)
+    }
+
     /// Says where it happened: a file, a node or a tensor.
     pub fn within(self, place: impl Display) -> Error {
         Error { message: format!("{place}: {}", self.message), ..self }
@@ -50,6 +60,11 @@ macro_rules! error {
 #[macro_export]
 macro_rules! invalid {
     ($($message:tt)+) => { $crate::error!(Invalid, $($message)+) };
+}
+
+#[macro_export]
+macro_rules! missing {
+    ($($message:tt)+) => { $crate::error!(MissingFile, $($message)+) };
 }
 
 #[macro_export]

@@ -58,6 +58,6 @@ impl Given {
 pub const TOO_LARGE: &str = "It is too large for a browser tab.";
 
 pub fn explain(error: Error) -> JsError {
-    let out_of_memory = error.kind == ErrorKind::TooLarge && error.message.contains("no memory");
+    let out_of_memory = error.kind == ErrorKind::OutOfMemory;
     (if out_of_memory { error.advise(TOO_LARGE) } else { error }).into()
 }

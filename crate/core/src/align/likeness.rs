@@ -148,7 +148,7 @@ impl<'a> Likeness<'a> {
 
 impl Skeleton<'_> {
     fn reader_kinds(&self, signal: SignalId) -> BTreeSet<&str> {
-        self.signals[signal].consumers.iter().map(|&op| &*self.node(op).kind).collect()
+        self.signals[signal].consumers.iter().map(|&op| self.node(op).kind.name()).collect()
     }
 
     fn port_positions(&self, op: OpId) -> Vec<bool> {

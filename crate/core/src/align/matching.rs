@@ -128,7 +128,7 @@ impl<'a> Matcher<'a> {
                 "MatMul"
             }
             Role::Reshape => "Reshape",
-            _ => &node.kind,
+            _ => node.kind.name(),
         };
         if skeleton.signals[output].reordered {
             shape = vec![shape.len()];

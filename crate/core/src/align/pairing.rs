@@ -9,7 +9,7 @@ use super::likeness::{ALIKE, Likeness};
 use super::matching::{Matching, is_commutative};
 use super::orient::{is_mixed, long_axes, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
-use crate::graph::Role;
+use crate::graph::{OpKind, Role};
 
 pub struct Pairing {
     /// For each float signal.
@@ -145,7 +145,7 @@ impl Pairer<'_> {
             skeleton.signals[signal].producer.filter(|&op| self.matching.partners[side][op].is_none())
             && let (node, &[port]) = (skeleton.node(op), &skeleton.ops[op].ports[..])
             && (matches!(node.role, Role::Pad | Role::Reshape)
-                || node.kind == "Transpose" && is_mixed(self.sides))
+                || node.kind == OpKind::Transpose && is_mixed(self.sides))
         {
             signal = port;
         }

@@ -5,7 +5,7 @@ use super::outputs::{Sampled, score_outputs};
 use super::plan::Tap;
 use super::score::Score;
 use super::{Comparison, SampleScores};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::exec::Run;
 use crate::graph::{Graph, ValueId};
 use crate::model::Model;
@@ -109,7 +109,7 @@ impl Comparison {
             layers.push(match take_real(float, &mut own_run, tap.values[0]) {
                 Ok(own) if watcher(layer, Against::Own, [&own, &other]).is_break() => return Ok(None),
                 Ok(own) => Score::in_order(&own, &other, tap.scoring, !selects)?,
-                Err(error) if error.kind == ErrorKind::TooLarge => return Err(error),
+                Err(error) if error.is_too_large() => return Err(error),
                 Err(_) => Score::unscored(),
             });
             own_run.replace(tap.values[0], store(&float.graph, tap.values[0], tap.dtype, other)?);
@@ -126,10 +126,7 @@ impl Comparison {
 }
 
 pub fn on_sample(error: Error, sample: &str) -> Error {
-    let step = if error.kind == ErrorKind::TooLarge {
-        "Use a smaller input"
-    } else {
-        "Check that it is an input for this model"
-    };
+    let step =
+        if error.is_too_large() { "Use a smaller input" } else { "Check that it is an input for this model" };
     error.advise(format_args!("This happened on {sample}. {step}."))
 }

@@ -120,7 +120,7 @@ fn rows_of_single_arrays(files: &[&DataFile], inputs: &[Input]) -> Result<Vec<Ve
                 longest.len() == 1 || own == sample || own.is_empty() || sample.is_empty()
             };
             let (file, _) = column.get(row).filter(same_sample).ok_or_else(|| {
-                invalid!("{}: the file for input \"{}\" that goes with it is missing. Give one file per input and sample.", first.path, input.name)
+                missing!("{}: the file for input \"{}\" that goes with it is missing. Give one file per input and sample.", first.path, input.name)
             })?;
             Ok(File::clone(file))
         };

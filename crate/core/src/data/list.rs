@@ -68,7 +68,7 @@ pub fn read_list(list: &File, inputs: &[Input], given: &[&File], find: Finder) -
             let file = [path.into(), path.nfd().collect(), path.nfc().collect::<String>()]
                 .iter()
                 .find_map(|path| locate(list, path, given, find))
-                .ok_or_else(|| invalid!("{place}: \"{path}\" is missing. Keep it together with the list."))?;
+                .ok_or_else(|| missing!("{place}: \"{path}\" is missing. Keep it together with the list."))?;
             let spelled = spellings.entry(file.path.clone()).or_insert_with(|| path.to_string());
             ensure!(
                 spelled == path,

@@ -120,7 +120,7 @@ impl<'a> Opener<'a> {
 
     fn texts(&self, table: &File) -> Result<Dataset> {
         let tokenizer = self.one(Purpose::Tokenizer, "the tokenizer")?.ok_or_else(|| {
-            invalid!(
+            missing!(
                 "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
                 table.path
             )

@@ -65,9 +65,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn entry(&self, tensor: Table, label: &str) -> Result<Entry> {
         let (dtype, sizes, offset, size) = place_of(tensor)?;
-        let part = self.buffer.part(offset, size);
-        let part =
-            part.map_err(|error| error.within(&self.buffer.path).advise("Pull it from the device again."))?;
+        let part = self.buffer.part(offset, size)?;
         let strides = shape::sizes(&tensor.longs(2).take(MAX_RANK).collect::<Vec<_>>()).unwrap_or_default();
         Ok(Entry::strided(label, part, dtype, sizes, &strides))
     }
@@ -230,10 +228,12 @@ pub fn read(parts: &[(&File, &File)], graph: &Graph, provenance: &Provenance) ->
     let mut inferences = Vec::new();
     for &(file, buffer) in parts {
         reader.buffer = buffer;
+        let needed = Extent::of(file).map_err(|error| error.within(&file.path))?.bytes;
+        buffer
+            .part(0, needed)
+            .map_err(|error| error.within(&buffer.path).advise("Pull it from the device again."))?;
         each_block(file, |block| reader.inference(block).map(|inference| inferences.push(inference)))
-            .map_err(|error| {
-                if error.message.starts_with(&buffer.path) { error } else { error.within(&file.path) }
-            })?;
+            .map_err(|error| error.within(&file.path))?;
     }
     reader.times.values_mut().for_each(|time| *time /= inferences.len() as f64);
     let mut backends = HashMap::new();

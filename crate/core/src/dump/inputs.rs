@@ -61,7 +61,7 @@ impl Dump {
             let sample = sample
                 .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
             let sample = sample.ok_or_else(|| {
-                invalid!(
+                missing!(
                     "{}: the input for its {} is missing, and a dump is never compared on random ones. Give what the device was fed.",
                     self.path,
                     Count(self.inferences.len(), "inference")

@@ -4,7 +4,7 @@
 use super::{DeviceTap, Entry};
 use crate::align::Skeleton;
 use crate::error::Result;
-use crate::graph::{Role, WeightLayout};
+use crate::graph::{OpKind, Role, WeightLayout};
 use crate::tensor::{DType, Tensor};
 use crate::words::Count;
 use std::collections::BTreeMap;
@@ -27,9 +27,9 @@ fn spatial_signals(side: &Skeleton) -> Vec<bool> {
                 matches!(linear.layout, WeightLayout::Conv { .. } | WeightLayout::ConvTranspose { .. })
             }
             Role::BatchNorm { .. } | Role::Norm { axis: Some(_) } => true,
-            Role::Pool if !side.node(id).kind.starts_with("Reduce") => true,
+            Role::Pool if !side.node(id).kind.is_reduction() => true,
             Role::Reshape | Role::Norm { .. } => false,
-            _ => side.node(id).kind != "Transpose" && op.ports.iter().any(|&port| spatial[port]),
+            _ => side.node(id).kind != OpKind::Transpose && op.ports.iter().any(|&port| spatial[port]),
         };
         op.outputs.iter().for_each(|&signal| spatial[signal] = found);
     }

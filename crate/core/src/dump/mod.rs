@@ -82,7 +82,7 @@ pub fn is_part(file: &File, is_of_a_run: bool) -> bool {
 fn buffer_of<'a>(events: &File, files: &'a [File]) -> Result<&'a File> {
     let is_beside = |other: &&File| other.has_extension("bin") && other.folder() == events.folder();
     files.iter().filter(is_beside).max_by_key(|other| is_buffer(other)).ok_or_else(|| {
-        invalid!("{}: the debug_output.bin that holds its tensors is missing. Give that too.", events.path)
+        missing!("{}: the debug_output.bin that holds its tensors is missing. Give that too.", events.path)
     })
 }
 
@@ -120,7 +120,7 @@ impl Dump {
         let events: Vec<&File> = files.iter().filter(|file| etdump::is_etdump(file)).collect();
         let Some(first) = events.first() else {
             return match files.iter().find(|file| is_buffer(file)) {
-                Some(buffer) => Err(invalid!(
+                Some(buffer) => Err(missing!(
                     "{}: the etdump.etdp that describes it is missing. Give that too.",
                     buffer.path
                 )),
@@ -153,7 +153,7 @@ impl Dump {
                 let note = "Only its outputs are compared. Give the ETRecord as the quantized model to see its layers.";
                 Ok(Dump { notes: vec![note.into()], ..folders::read(&outputs)? })
             }
-            None => Err(invalid!(
+            None => Err(missing!(
                 "{}: the ETRecord that ties it to the graph is missing. Give that as the quantized model.",
                 first.path
             )),

@@ -1,6 +1,5 @@
 //! Which integer tensors stand for real numbers.
 
-use super::onnx::is_quantized;
 use crate::graph::{Encoding, Graph, GridLayout, Node, Role, ValueId};
 
 /// Says that a slot of the body holds codes, and which slots hold their scale and zero point.
@@ -31,7 +30,7 @@ impl CodedSlot {
 pub fn spread_encodings(graph: &mut Graph) {
     let Graph { nodes, values, .. } = graph;
     let carries = |node: &&Node| {
-        !is_quantized(&node.op)
+        !node.is_quantized()
             && (node.role.only_moves() || matches!(node.role, Role::Pool | Role::Pad | Role::Clamp))
     };
     let links = || {

@@ -8,7 +8,7 @@ pub use rounds::{Calibrated, Measured, Subject};
 
 use crate::compare::{Comparison, Energy, Reference, SampleScores, Showing, on_sample};
 use crate::data::{Dataset, HeldOut};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::exec::{Route, Tape};
 use crate::graph::{Graph, ValueId};
 use crate::quantize::{Observation, Prepared, Quantizer, Request};
@@ -192,7 +192,7 @@ impl Lab {
                     Tape::new(graph, inputs.clone())
                 };
                 let show = |trial: &Trial| match trial.run(graph, &route, &tape, outputs) {
-                    Err(error) if error.kind != ErrorKind::TooLarge => Ok(reference.ruined()),
+                    Err(error) if !error.is_too_large() => Ok(reference.ruined()),
                     outputs => showing(outputs?),
                 };
                 Ok(Outcome::Showings(signal, trials.iter().map(show).collect::<Result<_>>()?))

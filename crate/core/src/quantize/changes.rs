@@ -3,22 +3,51 @@
 use crate::report::Change;
 use indexmap::{IndexMap, IndexSet};
 
-pub const LEFT_IN_FLOAT: &str = "Left in float";
+/// Why a tensor or a node is left in float, though the recipe would quantize it.
+#[derive(Clone, Copy)]
+pub enum FloatReason {
+    Mask,
+    NotFinite,
+    AlwaysZero,
+    InSubgraph,
+    UnlikeRanges,
+    OutsideFp16,
+}
+
+impl FloatReason {
+    fn text(self) -> &'static str {
+        match self {
+            FloatReason::Mask => "it holds a mask",
+            FloatReason::NotFinite => "it is not finite",
+            FloatReason::AlwaysZero => "it was zero on every calibration sample",
+            FloatReason::InSubgraph => "it is inside an If or Loop",
+            FloatReason::UnlikeRanges => "it is an output that joins very unlike ranges",
+            FloatReason::OutsideFp16 => "it goes past the range of fp16",
+        }
+    }
+}
 
 /// Like changes are listed together.
 #[derive(Clone, Default)]
-pub struct Changes(IndexMap<String, IndexSet<String>>);
+pub struct Changes {
+    names_by_change: IndexMap<String, IndexSet<String>>,
+    pub leaves_floats: bool,
+}
 
 impl Changes {
     pub fn note(&mut self, what: &str, name: &str) {
-        self.0.entry(what.into()).or_default().insert(name.into());
+        self.names_by_change.entry(what.into()).or_default().insert(name.into());
     }
 
-    pub fn leaves_floats(&self) -> bool {
-        self.0.keys().any(|what| what.starts_with(LEFT_IN_FLOAT))
+    pub fn note_left_in_float(&mut self, reason: FloatReason, name: &str) {
+        self.leaves_floats = true;
+        self.note(&format!("Left in float, as {}", reason.text()), name);
     }
 
     pub fn listed(self) -> Vec<Change> {
-        self.0.into_iter().map(|(what, names)| Change { what, names: Vec::from_iter(names) }).collect()
+        self.names_by_change
+            .into_iter()
+            .map(|(what, names)| Change { what, names: Vec::from_iter(names) })
+            .collect()
     }
 }

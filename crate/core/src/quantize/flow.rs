@@ -3,16 +3,16 @@
 use super::calibrate::Statistics;
 use super::select::is_lookup;
 use crate::align::{Class, Skeleton};
-use crate::graph::{Graph, Node, Role, ValueId};
+use crate::graph::{Graph, Node, OpKind, Role, ValueId};
 use crate::grids::Range;
 use crate::masks::{CERTAIN_MASK_MAGNITUDE, MASK_MAGNITUDE, carried, reaches_softmax};
 use crate::tensor::DType;
 
 /// How many leading operands an operator multiplies together. Conv and MatMul have two.
 pub fn factors(node: &Node) -> usize {
-    match &*node.op {
-        "Attention" => 3,
-        "Einsum" if node.inputs.len() > 1 => node.inputs.len(),
+    match &node.kind {
+        OpKind::Attention => 3,
+        OpKind::Einsum if node.inputs.len() > 1 => node.inputs.len(),
         _ if node.role.is_linear() => 2,
         _ => 0,
     }
@@ -30,7 +30,7 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
     }
     for node in &graph.nodes {
         // Rotary embeddings multiply positions by frequencies, with nothing to sum over.
-        let sums = node.op != "MatMul"
+        let sums = !node.is(OpKind::MatMul)
             || node.operand(0).and_then(facts).is_some_and(|facts| facts.shape.last() != Some(&1));
         let is_layer = factors(node) > 0
             && sums
@@ -51,7 +51,7 @@ pub fn has_attention(skeleton: &Skeleton) -> bool {
     skeleton.graph.nodes.iter().any(|node| {
         let computed =
             |slot: usize| node.operand(slot).is_some_and(|value| skeleton.classes[value] == Class::Data);
-        node.op == "Attention"
+        node.is(OpKind::Attention)
             || factors(node) > 0 && computed(0) && computed(1) && node.writes().any(|value| reaches[value])
     })
 }
@@ -79,7 +79,7 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
         for value in carried(node) {
             masked[value] |= peak(value).is_some_and(|peak| is_huge(value, peak));
         }
-        let is_filled = node.op == "ConstantOfShape";
+        let is_filled = node.is(OpKind::ConstantOfShape);
         let carries = carried(node).any(|value| masked[value]);
         for value in node.writes() {
             let seen = statistics.extremes(value).is_some_and(|range| {
@@ -94,7 +94,10 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
 /// Whether every value of the result is one of the first operand's, so that its grid serves again.
 pub fn keeps_grid(node: &Node) -> bool {
     matches!(node.role, Role::Copy | Role::Reshape | Role::Move)
-        || matches!(&*node.kind, "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin")
+        || matches!(
+            node.kind,
+            OpKind::MaxPool | OpKind::GlobalMaxPool | OpKind::ReduceMax | OpKind::ReduceMin
+        )
 }
 
 /// For each value that a Concat has joined and that goes on to an output: how many times its

@@ -3,7 +3,7 @@
 use super::plan::{Form, Fusion, Plan};
 use super::select::is_lookup;
 use crate::error::Result;
-use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::import::onnx::proto::NodeProto;
 use crate::import::onnx::{Draft, type_code};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
@@ -249,7 +249,7 @@ impl<'a> Writer<'a> {
                 _ => self.read(value, wanted.or(as_written))?,
             };
             let is_int8 = matches!(wanted.or(plan.results.get(&value)), Some(Form::Grid(grid)) if grid.code == DType::I8);
-            let may_be_reshaped = node.op == "MatMul" || wanted.is_none();
+            let may_be_reshaped = node.is(OpKind::MatMul) || wanted.is_none();
             if is_int8
                 && slot == 0
                 && may_be_reshaped
@@ -260,7 +260,7 @@ impl<'a> Writer<'a> {
             }
         }
         // onnxruntime's fused form of a quantized AveragePool rejects this attribute, even at its default.
-        let dilations = proto.attribute("dilations").filter(|_| node.op == "AveragePool");
+        let dilations = proto.attribute("dilations").filter(|_| node.is(OpKind::AveragePool));
         let is_dilated = dilations.map(|steps| steps.ints.iter().any(|&step| step != 1));
         if is_dilated == Some(false) {
             proto.take_attribute("dilations");

@@ -5,7 +5,7 @@ use super::flow::{self, factors};
 use super::select::{Selection, is_lookup};
 use super::units::{Part, Units};
 use crate::align::Skeleton;
-use crate::graph::{Graph, Node, ValueId};
+use crate::graph::{Graph, Node, OpKind, ValueId};
 use crate::recipe::{Override, Placement, Recipe, Scheme};
 
 pub struct Layout {
@@ -64,7 +64,7 @@ impl Layout {
         if !values.is_empty() {
             values.extend(&graph.inputs);
             values.extend(
-                graph.nodes.iter().filter(|node| node.op == "ConstantOfShape").filter_map(Node::output),
+                graph.nodes.iter().filter(|node| node.is(OpKind::ConstantOfShape)).filter_map(Node::output),
             );
         }
         values.retain(|&value| skeleton.is_float32(value) && graph.constant(value).is_none());

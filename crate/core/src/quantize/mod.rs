@@ -25,7 +25,7 @@ use crate::data::Dataset;
 use crate::error::Result;
 use crate::exec::run_graph;
 use crate::graph::Graph;
-use crate::import::onnx::{Draft, Encoded, Neighbours, is_quantized};
+use crate::import::onnx::{Draft, Encoded, Neighbours};
 use crate::import::{Format, format_of};
 use crate::model::Model;
 use crate::recipe::{Recipe, Scheme};
@@ -75,7 +75,7 @@ impl Quantizer {
         model.refusal().map_or(Ok(()), Err)?;
         let path = &model.path;
         ensure!(
-            !model.graph.nodes.iter().any(|node| is_quantized(&node.op)),
+            !model.graph.nodes.iter().any(|node| node.is_quantized()),
             "{path}: it is already quantized. Give the float model that it was made from."
         );
         ensure!(
@@ -161,7 +161,7 @@ impl Quantizer {
                 .find(|&dtype| dtype.is_float() && dtype != DType::F32);
             return Err(match other {
                 Some(dtype) => unsupported!("it computes in {dtype}. Export it in float32."),
-                None if graph.nodes.iter().any(|node| matches!(&*node.op, "If" | "Loop")) => {
+                None if graph.nodes.iter().any(|node| node.kind.is_control_flow()) => {
                     unsupported!(
                         "its layers are all inside an If or Loop. Pin the input that chooses the branch, or export that branch alone."
                     )

@@ -12,7 +12,7 @@ use crate::align::Quantizer;
 use crate::compare::output_sqnr_db;
 use crate::error::Result;
 use crate::exec::run_graph;
-use crate::graph::Graph;
+use crate::graph::{Graph, OpKind};
 use crate::grids::Format;
 use crate::import::onnx::Draft;
 use crate::recipe::{Recipe, Scheme};
@@ -72,7 +72,7 @@ fn opset_needed(graph: &Graph, units: &Units, recipe: &Recipe) -> i64 {
         }
     };
     // onnxruntime's optimizer writes LayerNormalization into opsets that do not have it.
-    let stray = graph.nodes.iter().any(|node| node.op == "LayerNormalization").then_some(17);
+    let stray = graph.nodes.iter().any(|node| node.is(OpKind::LayerNormalization)).then_some(17);
     units.parts.iter().flat_map(|part| [part.scheme, part.result]).map(needed).chain(stray).max().unwrap_or(0)
 }
 
@@ -233,6 +233,6 @@ impl Prepared {
     ) -> Result<(Vec<Site>, Layers, bool)> {
         let planned = self.plan(recipe, statistics)?;
         let (sites, layers) = self.sites_of(&planned);
-        Ok((sites, layers, planned.changes.leaves_floats()))
+        Ok((sites, layers, planned.changes.leaves_floats))
     }
 }

@@ -3,49 +3,60 @@
 use super::changes::Changes;
 use super::select::{Rule, Selection};
 use crate::align::{Class, Skeleton};
-use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::recipe::{Fusion, Scheme};
 use std::collections::BTreeSet;
 
 /// The longest spelling of a norm or an activation.
 const MOST_SPELLED_NODES: usize = 24;
-const ARITHMETIC: &[&str] =
-    &["Add", "Sub", "Mul", "Div", "Neg", "Pow", "Cast", "Expand", "Abs", "Max", "Min"];
-const REDUCTIONS: &[&str] = &["ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"];
-/// Each with the operator that it is taken to spell out, when there is no reduction.
-const CURVES: &[(&str, &str)] = &[
-    ("Erf", "Gelu"),
-    ("Softplus", "Mish"),
-    ("Tanh", "Gelu"),
-    ("Sigmoid", "Swish"),
-    ("HardSigmoid", "HardSwish"),
-    ("Clip", "HardSwish"),
-    ("Exp", "Activation"),
-    ("Sqrt", "Activation"),
-    ("Reciprocal", "Activation"),
-    ("ReduceL2", "Activation"),
+const ARITHMETIC: &[OpKind] = &[
+    OpKind::Add,
+    OpKind::Sub,
+    OpKind::Mul,
+    OpKind::Div,
+    OpKind::Neg,
+    OpKind::Pow,
+    OpKind::Cast,
+    OpKind::Expand,
+    OpKind::Abs,
+    OpKind::Max,
+    OpKind::Min,
 ];
-const ACTIVATIONS: &[&str] = &[
-    "LeakyRelu",
-    "PRelu",
-    "HardSwish",
-    "HardSigmoid",
-    "Sigmoid",
-    "Tanh",
-    "Gelu",
-    "FastGelu",
-    "QuickGelu",
-    "Swish",
-    "Mish",
-    "Elu",
-    "Selu",
-    "Celu",
-    "Softplus",
+const REDUCTIONS: &[OpKind] = &[OpKind::ReduceMean, OpKind::ReduceSum, OpKind::ReduceMax, OpKind::ReduceL2];
+/// Each with the operator that it is taken to be part of when there is no reduction, if that has a name.
+const CURVES: &[(OpKind, Option<OpKind>)] = &[
+    (OpKind::Erf, Some(OpKind::Gelu)),
+    (OpKind::Softplus, Some(OpKind::Mish)),
+    (OpKind::Tanh, Some(OpKind::Gelu)),
+    (OpKind::Sigmoid, Some(OpKind::Swish)),
+    (OpKind::HardSigmoid, Some(OpKind::HardSwish)),
+    (OpKind::Clip, Some(OpKind::HardSwish)),
+    (OpKind::Exp, None),
+    (OpKind::Sqrt, None),
+    (OpKind::Reciprocal, None),
+    (OpKind::ReduceL2, None),
+];
+const ACTIVATIONS: &[OpKind] = &[
+    OpKind::LeakyRelu,
+    OpKind::PRelu,
+    OpKind::HardSwish,
+    OpKind::HardSigmoid,
+    OpKind::Sigmoid,
+    OpKind::Tanh,
+    OpKind::Gelu,
+    OpKind::FastGelu,
+    OpKind::QuickGelu,
+    OpKind::Swish,
+    OpKind::Mish,
+    OpKind::Elu,
+    OpKind::Selu,
+    OpKind::Celu,
+    OpKind::Softplus,
 ];
 
 /// One operator as users think of it: a node, a MatMul with its bias, or a spelled-out norm or activation.
 pub struct Part {
-    pub kind: String,
+    pub kind: OpKind,
     pub nodes: Vec<NodeId>,
     pub scheme: Scheme,
     /// The override that gave it that.
@@ -73,7 +84,14 @@ struct Finder<'a> {
 
 impl Part {
     pub fn is_spelled_norm(&self) -> bool {
-        self.nodes.len() > 1 && (self.kind.ends_with("Normalization") || self.kind == "Softmax")
+        self.nodes.len() > 1
+            && matches!(
+                self.kind,
+                OpKind::LayerNormalization
+                    | OpKind::RMSNormalization
+                    | OpKind::LpNormalization
+                    | OpKind::Softmax
+            )
     }
 }
 
@@ -103,11 +121,11 @@ impl<'a> Finder<'a> {
     /// Paths that fork at `source`, read nothing else, and have all met again after a curve.
     fn closed_region(&self, source: ValueId) -> Option<BTreeSet<NodeId>> {
         let graph = self.skeleton.graph;
-        let is_curve = |id: &NodeId| CURVES.iter().any(|(op, _)| *op == self.node(*id).op);
+        let is_curve = |id: &NodeId| CURVES.iter().any(|(kind, _)| *kind == self.node(*id).kind);
         let (mut made, mut queue) =
             (BTreeSet::from([source]), BTreeSet::from_iter(self.readers[source].iter().copied()));
         while let Some(id) = queue.pop_first().filter(|_| made.len() <= MOST_SPELLED_NODES) {
-            let (op, reads) = (&&*self.node(id).op, self.data_reads(id));
+            let (op, reads) = (&self.node(id).kind, self.data_reads(id));
             if !(ARITHMETIC.contains(op) || REDUCTIONS.contains(op) || is_curve(&id))
                 || !reads.is_subset(&made)
             {
@@ -136,16 +154,18 @@ impl<'a> Finder<'a> {
         None
     }
 
-    fn spelled_from(&self, source: ValueId) -> Option<(&'static str, Vec<NodeId>)> {
+    fn spelled_from(&self, source: ValueId) -> Option<(OpKind, Vec<NodeId>)> {
         let mut nodes = Vec::from_iter(self.closed_region(source)?);
-        let has = |op: &str| nodes.iter().any(|&id| self.node(id).op == op);
-        let is_norm = REDUCTIONS.iter().any(|op| has(op));
+        let has = |kind: &OpKind| nodes.iter().any(|&id| self.node(id).kind == *kind);
+        let is_norm = REDUCTIONS.iter().any(has);
         let kind = match () {
-            _ if !is_norm => CURVES.iter().find(|(op, _)| has(op))?.1,
-            _ if has("Exp") => "Softmax",
-            _ if has("Sub") => "LayerNormalization",
-            _ if has("ReduceMean") => "RMSNormalization",
-            _ => "LpNormalization",
+            _ if !is_norm => {
+                CURVES.iter().find(|(op, _)| has(op))?.1.clone().unwrap_or(OpKind::from_name("Activation"))
+            }
+            _ if has(&OpKind::Exp) => OpKind::Softmax,
+            _ if has(&OpKind::Sub) => OpKind::LayerNormalization,
+            _ if has(&OpKind::ReduceMean) => OpKind::RMSNormalization,
+            _ => OpKind::LpNormalization,
         };
         let tail: &[&[Role]] =
             if is_norm { &[&[Role::Mul], &[Role::Add]] } else { &[&[Role::Mul, Role::Div]] };
@@ -162,7 +182,7 @@ impl<'a> Finder<'a> {
         let weight = self
             .skeleton
             .graph
-            .constant(self.node(id).operand(1).filter(|_| self.node(id).op == "MatMul")?)?;
+            .constant(self.node(id).operand(1).filter(|_| self.node(id).is(OpKind::MatMul))?)?;
         let columns = weight.shape().last().filter(|_| weight.rank() > 1)?;
         self.constant_step(id, &[Role::Add], |shape| {
             shape.last() == Some(columns) && shape.iter().product::<usize>() == *columns
@@ -179,12 +199,12 @@ impl<'a> Finder<'a> {
             let is_free =
                 |nodes: &[NodeId]| nodes.contains(&id) && nodes.iter().all(|&member| !taken[member]);
             let spelled = self.data_reads(id).first().and_then(|&source| self.spelled_from(source));
-            let (kind, nodes) = spelled
-                .filter(|(_, nodes)| is_free(nodes))
-                .unwrap_or_else(|| (&node.op, [id].into_iter().chain(self.bias_of(id)).collect()));
+            let (kind, nodes) = spelled.filter(|(_, nodes)| is_free(nodes)).unwrap_or_else(|| {
+                (OpKind::from_name(&node.op), [id].into_iter().chain(self.bias_of(id)).collect())
+            });
             nodes.iter().for_each(|&member| taken[member] = true);
             parts.push(Part {
-                kind: kind.into(),
+                kind,
                 nodes,
                 scheme: Scheme::Float,
                 rule: None,
@@ -209,12 +229,14 @@ impl<'a> Finder<'a> {
             (is_whole && self.data_reads(followers[0]).len() == 1).then_some(part)
         };
         chain.extend(
-            next(&chain)
-                .filter(|&part| first.role.is_linear() && units.parts[part].kind == "BatchNormalization"),
+            next(&chain).filter(|&part| {
+                first.role.is_linear() && units.parts[part].kind == OpKind::BatchNormalization
+            }),
         );
         chain.extend(next(&chain).filter(|&part| {
-            let kind = &*units.parts[part].kind;
-            matches!(kind, "Relu" | "Clip") || fusion == Fusion::Activations && ACTIVATIONS.contains(&kind)
+            let kind = &units.parts[part].kind;
+            matches!(kind, OpKind::Relu | OpKind::Clip)
+                || fusion == Fusion::Activations && ACTIVATIONS.contains(kind)
         }));
         chain
     }
@@ -254,9 +276,18 @@ impl Units {
         let mut inherited = members.map(|&id| selection.by_name(graph, finder.node(id))).max().flatten();
         for &index in chain {
             let part = &mut self.parts[index];
-            let ops = part.nodes.iter().map(|&id| &*finder.node(id).op).filter(|op| !ARITHMETIC.contains(op));
-            let rule =
-                ops.chain([&*part.kind]).map(|op| selection.by_operator(op)).max().flatten().max(inherited);
+            let ops = part
+                .nodes
+                .iter()
+                .map(|&id| finder.node(id))
+                .filter(|node| !node.is_any(ARITHMETIC))
+                .map(|node| &*node.op);
+            let rule = ops
+                .chain([part.kind.name()])
+                .map(|op| selection.by_operator(op))
+                .max()
+                .flatten()
+                .max(inherited);
             part.scheme = choice.and_then(|choice| choice.scheme).unwrap_or(selection.scheme(
                 graph,
                 finder.node(part.nodes[0]),
@@ -276,9 +307,9 @@ impl Units {
             let Some((&last, inner @ [_, ..])) = results.split_last() else { continue };
             inner.iter().for_each(|&value| self.inner[value] = true);
             let name = |part: &&Part| match part.nodes.len() {
-                1 => part.kind.clone(),
-                _ if part.kind == "MatMul" => "MatMul+Add".into(),
-                _ => format!("spelled-out {}", part.kind),
+                1 => part.kind.name().into(),
+                _ if part.kind == OpKind::MatMul => "MatMul+Add".into(),
+                _ => format!("spelled-out {}", part.kind.name()),
             };
             let kinds: Vec<String> = unit.iter().map(name).collect();
             changes

@@ -202,7 +202,7 @@ fn closing_lines(report: &Report, scale: &Scale) -> Vec<String> {
     lines.extend((rescaled > 0).then(|| {
         format!("{} had rescaled channels, which was undone before scoring.", Count(rescaled, "layer"))
     }));
-    let fused = report.unmatched.iter().filter(|unmatched| unmatched.reason.starts_with("fused")).count();
+    let fused = report.layers.iter().map(|layer| layer.fused.len()).sum::<usize>();
     let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
     lines.push(match unpaired {
         0 => "Every tensor is paired.".into(),

@@ -28,7 +28,7 @@ impl Channels {
 fn is_spatial(node: &Node) -> bool {
     match node.role {
         Role::Linear(linear) => !matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns),
-        _ => node.kind.ends_with("Pool"),
+        _ => node.kind.is_pooling(),
     }
 }
 
@@ -50,8 +50,8 @@ impl Graph {
                 node.reads().flat_map(|input| node.writes().map(move |output| (input, output)))
             {
                 let (from, to) = if is_forward { (input, output) } else { (output, input) };
-                let carried =
-                    places[from].map(|place| if node.kind == "Transpose" { place.other() } else { place });
+                let carried = places[from]
+                    .map(|place| if node.kind == super::OpKind::Transpose { place.other() } else { place });
                 places[to] = places[to].or(carried.filter(|_| self.constant(input).is_none()));
             }
         };

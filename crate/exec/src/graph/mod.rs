@@ -3,11 +3,13 @@
 
 mod body;
 mod channels;
+mod kind;
 mod primitive;
 mod role;
 
 pub use body::{Body, BodyBuilder, Expr, Step};
 pub use channels::Channels;
+pub use kind::{OpKind, Variant};
 pub use primitive::*;
 pub use role::{Linear, Role, WeightLayout};
 
@@ -84,7 +86,8 @@ pub struct Node {
     /// The operator, as the file names it.
     pub op: String,
     /// The float operator that it stands for: `Conv` for `QLinearConv`.
-    pub kind: String,
+    pub kind: OpKind,
+    pub variant: Variant,
     pub role: Role,
     /// An activation is applied to the result.
     pub activated: bool,
@@ -120,7 +123,8 @@ impl Node {
             name,
             module: String::new(),
             op: op.into(),
-            kind: op.into(),
+            kind: OpKind::from_name(op),
+            variant: Variant::Plain,
             role: Role::Other,
             activated: false,
             rounds_input: None,
@@ -130,6 +134,19 @@ impl Node {
             outputs,
             body,
         }
+    }
+
+    /// Whether it is the plain float operator of this kind.
+    pub fn is(&self, kind: OpKind) -> bool {
+        self.variant == Variant::Plain && self.kind == kind
+    }
+
+    pub fn is_any(&self, kinds: &[OpKind]) -> bool {
+        self.variant == Variant::Plain && kinds.contains(&self.kind)
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.variant == Variant::Quantized
     }
 
     pub fn reads(&self) -> impl Iterator<Item = ValueId> + '_ {
@@ -150,7 +167,7 @@ impl Node {
 
     /// Whether it is a Gather along the first axis.
     pub fn picks_rows(&self) -> bool {
-        self.op == "Gather"
+        self.is(OpKind::Gather)
             && self.primitives().any(|step| matches!(step, Primitive::Gather(Indexing::Slices { axis: 0 })))
     }
 
@@ -165,12 +182,12 @@ impl Node {
 
     /// The order of axes, if it is a Transpose that states one.
     pub fn transposition(&self) -> Option<&[i64]> {
-        self.body.iter().filter(|_| self.kind == "Transpose").flat_map(|body| &body.steps).find_map(|step| {
-            match &step.primitive {
+        self.body.iter().filter(|_| self.kind == OpKind::Transpose).flat_map(|body| &body.steps).find_map(
+            |step| match &step.primitive {
                 Primitive::Transpose(order) => order.as_deref(),
                 _ => None,
-            }
-        })
+            },
+        )
     }
 
     /// The first output.

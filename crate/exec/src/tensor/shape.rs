@@ -57,7 +57,7 @@ pub fn allocate<T>(count: usize) -> Result<Vec<T>> {
 
 #[cold]
 fn no_memory(bytes: u64) -> Error {
-    error!(TooLarge, "there is no memory left for a tensor of {} MiB", bytes.div_ceil(1 << 20))
+    error!(OutOfMemory, "there is no memory left for a tensor of {} MiB", bytes.div_ceil(1 << 20))
 }
 
 pub fn filled<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {

@@ -4,9 +4,9 @@ use super::op::{Op, Operand, grid_tensors};
 use super::schema::{Operator, Schema, TensorInfo, damaged};
 use super::signature::Signature;
 use super::{Arithmetic, integer, ops};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::flat::Table;
-use crate::graph::{BodyBuilder, Declared, Encoding, Graph, Node, Role, Value, ValueId};
+use crate::graph::{BodyBuilder, Declared, Encoding, Graph, Node, OpKind, Role, Value, ValueId};
 use crate::limits::MAX_NESTING;
 use crate::tensor::{DType, Tensor};
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -235,11 +235,11 @@ impl<'a> Builder<'a, '_> {
             is_simulated = exact.is_none() && op.rounds();
             op.finish(results, exact)
         });
-        if let Err(error @ Error { kind: ErrorKind::TooLarge, .. }) = body {
-            return Err(error);
+        if let Some(error) = body.as_ref().err().filter(|error| error.is_too_large()) {
+            return Err(error.clone());
         }
         let node = Node {
-            kind: op.kind().into(),
+            kind: OpKind::from_name(op.kind()),
             role: op.role.get(),
             attributes: op.attributes(),
             activated: op.activation.get().is_some(),

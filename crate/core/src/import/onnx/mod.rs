@@ -13,12 +13,11 @@ mod tensor;
 
 pub use draft::Draft;
 pub use encode::Encoded;
-pub use ops::is_quantized;
 pub use outline::StoredTensor;
 pub use tensor::{Neighbours, type_code};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, Value, ValueId};
+use crate::error::Result;
+use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, OpKind, Value, ValueId, Variant};
 use crate::import::{Summary, spread_encodings};
 use crate::limits::MAX_NESTING;
 use crate::source::File;
@@ -168,11 +167,11 @@ impl Importer {
             return self.add_constant(name, tensor);
         }
         let body = ops::lower(&mut op).and_then(|results| op.finish(&results));
-        if let Err(error @ Error { kind: ErrorKind::TooLarge, .. }) = body {
-            return Err(error);
+        if let Some(error) = body.as_ref().err().filter(|error| error.is_too_large()) {
+            return Err(error.clone());
         }
         let (role, kind, operands, encoded, rounds_input) =
-            (op.role.get(), op.kind.to_string(), op.operands(), op.encoded.take(), op.rounds_input);
+            (op.role.get(), OpKind::from_name(op.kind), op.operands(), op.encoded.take(), op.rounds_input);
 
         let producer = Some(self.graph.nodes.len());
         let mut define = |name: &String| {
@@ -180,7 +179,13 @@ impl Importer {
         };
         let outputs =
             proto.outputs.iter().map(|name| define(name).transpose()).collect::<Result<Vec<_>>>()?;
+        let variant = match &*proto.op_type {
+            "FusedConv" | "FusedGemm" | "FusedMatMul" => Variant::Fused,
+            op_type if ops::is_quantized(op_type) => Variant::Quantized,
+            _ => Variant::Plain,
+        };
         let node = Node {
+            variant,
             name: proto.name.clone(),
             module: module_of(proto).unwrap_or_default(),
             op: if is_standard(&proto.domain) || body.is_ok() {
@@ -191,7 +196,7 @@ impl Importer {
             kind,
             role,
             rounds_input,
-            activated: proto.op_type.starts_with("Fused") && proto.attribute("activation").is_some(),
+            activated: variant == Variant::Fused && proto.attribute("activation").is_some(),
             attributes: op::describe_attributes(proto),
             operands: operands.into_iter().map(|index| inputs[index?]).collect(),
             inputs,

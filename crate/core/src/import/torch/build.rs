@@ -4,7 +4,7 @@ use super::op::{Op, number};
 use super::schema::{Module, NodeJson, content, data_type, names_in};
 use super::{Weights, ops};
 use crate::error::Result;
-use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, Value, ValueId};
+use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, OpKind, Value, ValueId, Variant};
 use crate::import::spread_encodings;
 use crate::tensor::{DType, Tensor, shape};
 use std::collections::{HashMap, HashSet};
@@ -180,9 +180,8 @@ impl Builder<'_> {
         let mut inputs = names.iter().map(|name| self.find(name).map(Some)).collect::<Result<Vec<_>>>()?;
         let type_of = |name: &str| self.declared(name).ok().map(|declared| declared.dtype);
         let mut numbers = Vec::new();
-        for &(argument, dtype) in NUMBER_OPERANDS
-            .iter()
-            .filter(|(argument, _)| *argument == "other" || json.op().contains("quantize"))
+        for &(argument, dtype) in
+            NUMBER_OPERANDS.iter().filter(|(argument, _)| *argument == "other" || json.is_quantizer())
         {
             let own = names
                 .first()
@@ -220,7 +219,8 @@ impl Builder<'_> {
             name: json.name.clone().unwrap_or_default(),
             module: json.metadata.module().unwrap_or_default().into(),
             op: json.op().into(),
-            kind,
+            kind: OpKind::from_name(&kind),
+            variant: if json.is_quantizer() { Variant::Quantized } else { Variant::Plain },
             role,
             attributes: settings
                 .map(|input| format!("{}={}", input.name, content(&input.arg)))

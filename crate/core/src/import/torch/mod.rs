@@ -110,7 +110,7 @@ pub fn summarize(file: &File) -> Result<Summary> {
     Ok(Summary {
         kind: if is_record { RECORD_FORMAT } else { "PyTorch model" },
         nodes: nodes.len(),
-        reduced_precision: nodes.iter().filter(|node| node.op().contains("quantize")).count(),
+        reduced_precision: nodes.iter().filter(|node| node.is_quantizer()).count(),
         // A record holds its weights three times, and in float too.
         weight_bytes: file.size() / if is_record { 3 } else { 1 },
         external_files: Vec::new(),

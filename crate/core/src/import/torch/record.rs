@@ -101,7 +101,7 @@ fn restore_quantizers(after: &mut Module, before: &Module) {
             .enumerate()
             .filter_map(|(index, name)| Some((name, own(index).or(inherited)?)))
             .collect();
-        let is_quantizer = node.op().contains("quantize");
+        let is_quantizer = node.is_quantizer();
         node.inputs.iter_mut().for_each(|input| rename_in(&mut input.arg, &rounded));
         nodes.push(node);
         for (name, like) in

@@ -159,6 +159,14 @@ impl NodeJson {
         self.op_and_overload().0
     }
 
+    pub fn is_quantizer(&self) -> bool {
+        let granularity = self.op().strip_prefix("de").unwrap_or(self.op()).strip_prefix("quantize_");
+        matches!(
+            granularity,
+            Some("per_tensor" | "per_channel" | "per_channel_group" | "per_token" | "affine")
+        )
+    }
+
     pub fn argument(&self, name: &str) -> Option<&Value> {
         self.inputs
             .iter()

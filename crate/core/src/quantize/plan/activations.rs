@@ -2,7 +2,7 @@
 
 use super::{Form, Planner, data_slots};
 use crate::error::Result;
-use crate::graph::{Node, NodeId, Role, ValueId};
+use crate::graph::{Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::Format;
 use crate::quantize::flow::keeps_grid;
 use crate::tensor::{DType, Granularity};
@@ -68,10 +68,12 @@ impl Planner<'_> {
             return;
         }
         let levels = format.steps() as f32 + 1.0;
-        let grid = match (&*node.op, format.code) {
+        let grid = match (&node.kind, format.code) {
             _ if keeps_grid(node) => self.operand_grid(id, 0).cloned(),
-            ("Sigmoid" | "HardSigmoid", DType::U8 | DType::U16) => Some(format.fixed_grid(1.0 / levels, 0)),
-            ("Tanh", DType::U16) => Some(format.fixed_grid(2.0 / levels, 1 << 15)),
+            (OpKind::Sigmoid | OpKind::HardSigmoid, DType::U8 | DType::U16) => {
+                Some(format.fixed_grid(1.0 / levels, 0))
+            }
+            (OpKind::Tanh, DType::U16) => Some(format.fixed_grid(2.0 / levels, 1 << 15)),
             _ => self
                 .statistics
                 .range(self.range_source(value, format), self.recipe, format)

@@ -1,18 +1,20 @@
 //! Which nodes can compute in fp16.
 
-use super::{Form, Planner, data_slots};
-use crate::graph::{Node, NodeId, Role, ValueId};
+use super::{FloatReason, Form, Planner, data_slots};
+use crate::graph::{Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::Range;
 
 /// Half of fp16's largest value, since other inputs may go further than those seen.
 const MOST_HALF: f32 = 32752.0;
 const LEAST_HALF: f32 = 6e-8;
 /// ONNX or onnxruntime lacks some fp16 form of these.
-const FLOAT32_ONLY: &[&str] = &["Celu", "MeanVarianceNormalization", "ScatterElements", "ScatterND"];
+const FLOAT32_ONLY: &[OpKind] =
+    &[OpKind::Celu, OpKind::MeanVarianceNormalization, OpKind::ScatterElements, OpKind::ScatterND];
 
 impl Planner<'_> {
     pub(super) fn halve(&mut self, id: NodeId, node: &Node) {
-        let slots = if matches!(&*node.op, "Resize" | "Upsample") { 0..1 } else { 0..node.inputs.len() };
+        let slots =
+            if node.is_any(&[OpKind::Resize, OpKind::Upsample]) { 0..1 } else { 0..node.inputs.len() };
         let operands: Vec<(usize, ValueId)> = slots
             .filter_map(|slot| {
                 Some((slot, node.inputs[slot].filter(|&value| self.skeleton.is_float32(value))?))
@@ -31,15 +33,15 @@ impl Planner<'_> {
             later >= id && self.graph.nodes[later].reads().all(|value| self.graph.constant(value).is_none())
         };
         if data_slots(node).is_empty()
-            || FLOAT32_ONLY.contains(&&*node.op)
+            || node.is_any(FLOAT32_ONLY)
             || part.is_spelled_norm() && part.nodes.iter().any(joins_paths)
             || matches!(node.role, Role::Norm { .. }) && results.len() > 1
         {
             return;
         } else if all().any(|value| self.is_mask[value]) {
-            return self.leave("it holds a mask", node.output());
+            return self.leave(FloatReason::Mask, node.output());
         } else if !all().all(fits) {
-            return self.leave("it goes past the range of fp16", node.output());
+            return self.leave(FloatReason::OutsideFp16, node.output());
         }
         self.plan.operands.extend(operands.into_iter().map(|(slot, _)| ((id, slot), Form::Half)));
         self.plan.results.extend(results.into_iter().map(|value| (value, Form::Half)));

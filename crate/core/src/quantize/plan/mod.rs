@@ -5,13 +5,13 @@ mod half;
 mod weights;
 
 use super::calibrate::Statistics;
-use super::changes::{Changes, LEFT_IN_FLOAT};
+use super::changes::{Changes, FloatReason};
 use super::flow::{self, factors};
 use super::layout::Layout;
 use super::select::is_lookup;
 use crate::align::Skeleton;
 use crate::error::Result;
-use crate::graph::{Graph, Node, NodeId, Role, ValueId};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::{Format, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::tensor::{DType, Grid, Tensor};
@@ -44,11 +44,19 @@ pub struct Plan {
 
 /// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.
 fn data_slots(node: &Node) -> std::ops::Range<usize> {
-    match (node.role, &*node.op) {
-        (_, "If" | "Loop" | "Range" | "ConstantOfShape" | "OneHot" | "EyeLike")
+    match (node.role, &node.kind) {
+        (
+            _,
+            OpKind::If
+            | OpKind::Loop
+            | OpKind::Range
+            | OpKind::ConstantOfShape
+            | OpKind::OneHot
+            | OpKind::EyeLike,
+        )
         | (Role::Shape | Role::Cast, _) => 0..0,
         (Role::Clamp | Role::Pool | Role::Pad | Role::BatchNorm { .. } | Role::Copy, _)
-        | (_, "Pow" | "RoiAlign" | "GridSample") => 0..1,
+        | (_, OpKind::Pow | OpKind::RoiAlign | OpKind::GridSample) => 0..1,
         _ => 0..node.inputs.len(),
     }
 }
@@ -90,9 +98,7 @@ impl<'a> Planner<'a> {
             match layout.units.part(id).scheme {
                 Scheme::Float => {}
                 _ if !is_activation => {}
-                _ if matches!(&*node.op, "If" | "Loop") => {
-                    planner.leave("it is inside an If or Loop", node.output())
-                }
+                _ if node.kind.is_control_flow() => planner.leave(FloatReason::InSubgraph, node.output()),
                 Scheme::Fp16 => planner.halve(id, node),
                 scheme => planner.quantize(id, node, scheme)?,
             }
@@ -100,9 +106,8 @@ impl<'a> Planner<'a> {
         Ok(planner.plan)
     }
 
-    fn leave(&mut self, reason: &str, value: Option<ValueId>) {
-        self.changes
-            .note(&format!("{LEFT_IN_FLOAT}, as {reason}"), value.map_or("", |value| self.graph.name(value)));
+    fn leave(&mut self, reason: FloatReason, value: Option<ValueId>) {
+        self.changes.note_left_in_float(reason, value.map_or("", |value| self.graph.name(value)));
     }
 
     fn float_constant(&self, value: Option<ValueId>) -> Option<&'a Tensor> {
@@ -118,11 +123,9 @@ impl<'a> Planner<'a> {
     fn has_range(&mut self, value: ValueId) -> bool {
         let Some(magnitude) = self.extremes(value).map(Range::magnitude) else { return false };
         let reason = match () {
-            _ if self.is_mask[value] => "it holds a mask",
-            _ if !magnitude.is_finite() => "it is not finite",
-            _ if magnitude == 0.0 && self.graph.constant(value).is_none() => {
-                "it was zero on every calibration sample"
-            }
+            _ if self.is_mask[value] => FloatReason::Mask,
+            _ if !magnitude.is_finite() => FloatReason::NotFinite,
+            _ if magnitude == 0.0 && self.graph.constant(value).is_none() => FloatReason::AlwaysZero,
             _ => return true,
         };
         self.leave(reason, Some(value));
@@ -138,7 +141,7 @@ impl<'a> Planner<'a> {
             self.table(id, node, scheme, everywhere)?;
         } else if let Some(format) = everywhere.filter(|_| !node.writes().any(|value| self.is_mask[value])) {
             if self.joins_unlike_outputs(node, format) {
-                self.leave("it is an output that joins very unlike ranges", node.output());
+                self.leave(FloatReason::UnlikeRanges, node.output());
                 return Ok(());
             }
             self.operands(id, node, format)?;

@@ -2,7 +2,7 @@
 
 use super::{Form, Fusion, Planner};
 use crate::error::Result;
-use crate::graph::{Node, NodeId, Role, WeightLayout};
+use crate::graph::{Node, NodeId, OpKind, Role, WeightLayout};
 use crate::grids::{Format, bias_grid};
 use crate::quantize::flow::factors;
 use crate::recipe::{Placement, Scheme};
@@ -55,7 +55,7 @@ impl Planner<'_> {
             );
             let axes = match (layout.filter(|_| rank > 1), slot) {
                 (Some(layout), 1) => Some(layout.axes(rank)),
-                (Some(_), 0) if node.op == "MatMul" => Some(WeightLayout::Rows.axes(rank)),
+                (Some(_), 0) if node.is(OpKind::MatMul) => Some(WeightLayout::Rows.axes(rank)),
                 _ => None,
             };
             let is_dense = matches!(layout, Some(WeightLayout::Rows | WeightLayout::Columns));

@@ -2,6 +2,7 @@
 
 use super::{Changes, Selection, Stage};
 use crate::error::Result;
+use crate::graph::OpKind;
 use crate::import::onnx::proto::NodeProto;
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +13,7 @@ pub fn inline(
 ) -> Result<bool> {
     let settled = graph.nodes.iter().enumerate().filter_map(|(id, node)| {
         let condition = graph
-            .constant(node.operand(0).filter(|_| node.op == "If" && !selection.excludes(graph, node))?)?;
+            .constant(node.operand(0).filter(|_| node.is(OpKind::If) && !selection.excludes(graph, node))?)?;
         Some((id, if condition.item::<u8>().ok()? != 0 { "then_branch" } else { "else_branch" }))
     });
     let settled: Vec<_> = settled.collect();

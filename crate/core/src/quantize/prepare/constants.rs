@@ -3,17 +3,25 @@
 use super::{Changes, Selection, Stage};
 use crate::error::Result;
 use crate::exec::run_node;
-use crate::graph::{Dim, Node, Role, ValueId};
+use crate::graph::{Dim, Node, OpKind, Role, ValueId};
 use crate::tensor::Tensor;
 use std::collections::HashMap;
 
 /// The inputs whose values decide the shape of a node's result.
 fn sizing_inputs(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
-    let first = match &*node.op {
+    let first = match &node.kind {
         _ if node.role == Role::Reshape => 1,
-        "Expand" | "Tile" | "Slice" | "Split" | "Pad" | "Resize" | "Upsample" | "OneHot" | "TopK" => 1,
-        op if op.starts_with("Reduce") => 1,
-        "Range" | "ConstantOfShape" | "If" | "Loop" => 0,
+        OpKind::Expand
+        | OpKind::Tile
+        | OpKind::Slice
+        | OpKind::Split
+        | OpKind::Pad
+        | OpKind::Resize
+        | OpKind::Upsample
+        | OpKind::OneHot
+        | OpKind::TopK => 1,
+        kind if kind.is_reduction() => 1,
+        OpKind::Range | OpKind::ConstantOfShape | OpKind::If | OpKind::Loop => 0,
         _ if matches!(node.role, Role::Select) => 0,
         _ => node.inputs.len(),
     };

@@ -4,7 +4,7 @@
 use super::{Changes, Stage};
 use crate::align::{OpId, SignalId, Skeleton, Weight};
 use crate::error::Result;
-use crate::graph::{Role, ValueId, WeightLayout};
+use crate::graph::{OpKind, Role, ValueId, WeightLayout};
 use crate::grids::Range;
 use crate::tensor::{DType, Tensor, shape};
 
@@ -118,9 +118,10 @@ impl Finder<'_> {
             }
             let op =
                 self.skeleton.sole_consumer(signal).filter(|&op| self.skeleton.ops[op].ports.len() == 1)?;
-            match &*self.skeleton.node(op).op {
-                "Relu" | "LeakyRelu" | "PRelu" => {}
-                "MaxPool" | "AveragePool" | "GlobalAveragePool" | "GlobalMaxPool" if self.axis == 1 => {}
+            match &self.skeleton.node(op).kind {
+                OpKind::Relu | OpKind::LeakyRelu | OpKind::PRelu => {}
+                OpKind::MaxPool | OpKind::AveragePool | OpKind::GlobalAveragePool | OpKind::GlobalMaxPool
+                    if self.axis == 1 => {}
                 _ => divided.push(self.step(op, Role::Add)?),
             }
             signal = self.skeleton.ops[op].outputs[0];
@@ -134,7 +135,7 @@ fn chain_from(skeleton: &Skeleton, op: OpId) -> Option<Chain> {
     let finder = Finder { skeleton, axis, channels: sizes[shape::position(axis, sizes.len())?] };
     let first = match weight {
         Some(weight) => Scaled::Outputs(op, weight),
-        None if node.op == "LayerNormalization" && skeleton.constant(op, 1)?.rank() == 1 => {
+        None if node.is(OpKind::LayerNormalization) && skeleton.constant(op, 1)?.rank() == 1 => {
             finder.vector(op, 1)?
         }
         None => finder.step(op, Role::Mul)?,

@@ -3,7 +3,7 @@
 use super::{Changes, Selection, Stage};
 use crate::align::{Affine, OpId, Skeleton, Weight, at};
 use crate::error::Result;
-use crate::graph::{Graph, Node, NodeId, Role};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role};
 use crate::tensor::{DType, Tensor};
 use std::collections::HashSet;
 
@@ -21,8 +21,8 @@ fn find(skeleton: &Skeleton, readers: &[Vec<NodeId>], selection: &Selection, op:
         graph.constant(bias).is_some_and(|bias| bias.shape().last().is_none_or(|&size| size == bias.count()))
     });
     let is_matrix = skeleton.shape(*skeleton.ops[op].ports.first()?)?.len() == 2;
-    let takes_bias =
-        matches!(&*layer.op, "Conv" | "ConvTranspose" | "Gemm") || layer.op == "MatMul" && is_matrix;
+    let takes_bias = layer.is_any(&[OpKind::Conv, OpKind::ConvTranspose, OpKind::Gemm])
+        || layer.is(OpKind::MatMul) && is_matrix;
     if !takes_bias || !has_plain_bias || selection.excludes(graph, layer) {
         return None;
     }
@@ -42,7 +42,7 @@ fn find(skeleton: &Skeleton, readers: &[Vec<NodeId>], selection: &Selection, op:
     }
     // A MatMul and its bias are already a unit.
     let is_worthwhile =
-        nodes[1..].iter().any(|&id| layer.op != "MatMul" || graph.nodes[id].role != Role::Add);
+        nodes[1..].iter().any(|&id| !layer.is(OpKind::MatMul) || graph.nodes[id].role != Role::Add);
     is_worthwhile.then(|| apply(nodes, &weight, &affine).ok())?
 }
 

@@ -14,7 +14,7 @@ use super::changes::Changes;
 use super::select::Selection;
 use crate::align::{Probe, Skeleton};
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Graph, OpKind};
 use crate::import::onnx::Draft;
 use crate::recipe::Recipe;
 use crate::tensor::{DType, Tensor};
@@ -77,8 +77,8 @@ impl Stage {
     fn add_biases(&mut self) -> Result<bool> {
         let (skeleton, mut has_added) = (Skeleton::new(&self.graph, self.probe.clone()), false);
         for (op, node) in (0..skeleton.ops.len()).map(|op| (op, skeleton.node(op))) {
-            let lacks_one =
-                matches!(&*node.op, "Conv" | "ConvTranspose" | "Gemm") && node.operand(2).is_none();
+            let lacks_one = node.is_any(&[OpKind::Conv, OpKind::ConvTranspose, OpKind::Gemm])
+                && node.operand(2).is_none();
             if let Some(weight) =
                 skeleton.weight(op).filter(|weight| lacks_one && weight.stored.dtype() == DType::F32)
             {

@@ -121,7 +121,13 @@ impl<'a> Call<'a> {
             }
             (Transpose(_) | Expand | Slice | Split { .. } | Tile | Gather(_), _) => moves::traced(self, &[0]),
             (Pad(_) | Scatter { combine: None, .. }, _) => moves::traced(self, &[0, 2]),
-            _ => Ok(Rule::Unknown),
+            // These would need a gradient for a computed weight, an index or a scale.
+            (Conv { .. } | ConvTranspose { .. } | GridSample { .. } | RoiAlign(_) | Scatter { .. }, _)
+            | (Quantize { .. } | Dequantize { .. }, 1..) => Ok(Rule::Unknown),
+            // These give integers or truth values, take them, or run a subgraph.
+            (Constant(_) | Compare(_) | ArgExtreme { .. } | Shape { .. } | Range | NonZero, _)
+            | (NonMaxSuppression { .. } | Unpack(_) | Rescale(_) | IntegerSoftmax(..), _)
+            | (If { .. } | Loop { .. }, _) => Ok(Rule::Unknown),
         }
     }
 }

@@ -12,8 +12,48 @@ use crate::tensor::DType;
 const FIRST_AXIS: GridLayout = GridLayout::along(0);
 const LAST_AXIS: GridLayout = GridLayout::along(-1);
 
+/// ONNX's and onnxruntime's operators on integer codes, whether they are supported or not.
+const QUANTIZED_OPERATORS: &[&str] = &[
+    "ConvInteger",
+    "DequantizeBFP",
+    "DequantizeLinear",
+    "DequantizeWithOrder",
+    "DynamicQuantizeLSTM",
+    "DynamicQuantizeLinear",
+    "DynamicQuantizeMatMul",
+    "GatherBlockQuantized",
+    "MatMulBnb4",
+    "MatMulFpQ4",
+    "MatMulInteger",
+    "MatMulInteger16",
+    "MatMulIntegerToFloat",
+    "MatMulNBits",
+    "MulInteger",
+    "QAttention",
+    "QEmbedLayerNormalization",
+    "QGemm",
+    "QLinearAdd",
+    "QLinearAveragePool",
+    "QLinearConcat",
+    "QLinearConv",
+    "QLinearConvTranspose",
+    "QLinearGlobalAveragePool",
+    "QLinearLeakyRelu",
+    "QLinearMatMul",
+    "QLinearMul",
+    "QLinearReduceMean",
+    "QLinearSigmoid",
+    "QLinearSoftmax",
+    "QLinearWhere",
+    "QMoE",
+    "QuantizeBFP",
+    "QuantizeLinear",
+    "QuantizeWithOrder",
+    "ReduceSumInteger",
+];
+
 pub fn is_quantized(op_type: &str) -> bool {
-    ["QLinear", "uantize", "Integer", "NBits", "QGemm"].iter().any(|part| op_type.contains(part))
+    QUANTIZED_OPERATORS.contains(&op_type)
 }
 
 fn note_encoding(op: &Op, codes: Expr, scale: Expr, zero: Option<Expr>, layout: GridLayout) {
