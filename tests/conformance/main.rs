@@ -4,8 +4,8 @@
 //! With `UPDATE_CONFORMANCE=1`, the list is rewritten.
 
 use quantscope_core::exec::run_graph;
+use quantscope_core::formats::onnx::StoredTensor;
 use quantscope_core::graph::{Graph, ValueId};
-use quantscope_core::import::onnx::StoredTensor;
 use quantscope_core::model::Model;
 use quantscope_core::source::File;
 use quantscope_core::tensor::{ByteOrder, DType, Tensor};

@@ -73,9 +73,9 @@ impl Arguments {
             self.target.map(|own| own.0),
             self.target.map(|own| own.1).or(self.target_sqnr).unwrap_or_default(),
         );
-        let tool = self.tool.unwrap_or(Tool::all_for(&float)[0]);
+        let tool = self.tool.unwrap_or(quantscope_core::intake::tools_for(&float)[0]);
         let goal = Goal { metric, target, without: self.without.clone(), keep: self.keep, tool };
-        goal.check(&float)?;
+        goal.check(&float.path, &quantscope_core::intake::tools_for(&float))?;
         let is_model = ["onnx", "tflite", "circle", "pt2"]
             .iter()
             .any(|own| self.output.extension().is_some_and(|ending| ending == *own));

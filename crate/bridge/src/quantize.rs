@@ -163,12 +163,12 @@ fn datasets(
     model: &Model,
     recipe: &Recipe,
 ) -> Result<[Dataset; 2]> {
-    let options = recipe.reading(data.options());
+    let options = data.options().with_recipe(recipe);
     let all = data.open(model, &data.data, &options, task.files()?)?;
     // Only the scores need labels, so those that cannot be of --data are meant for the test data.
     let spare_labels = task.labels.as_ref().filter(|_| !all.has_fitting_labels());
     let Some(mut scoring) = test.open(model, (data, task), &options, spare_labels)? else {
-        return Ok([recipe.calibration_set(&all, false), all]);
+        return Ok([all.calibration_set(&recipe, false), all]);
     };
     if let Some(labels) = task.labels.as_ref().filter(|_| scoring.labels.is_none()) {
         bail!(
@@ -177,7 +177,7 @@ fn datasets(
         );
     }
     scoring.add_unused(all.unused(true));
-    Ok([recipe.calibration_set(&all, true), scoring])
+    Ok([all.calibration_set(&recipe, true), scoring])
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -205,6 +205,6 @@ pub fn save(
 ) -> Result<Arc<Lab>> {
     files::write_model(&encoded, output)?;
     recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
-    let quantized = encoded.load(&output.to_string_lossy())?;
+    let quantized = Model::from_encoded(&output.to_string_lossy(), encoded)?;
     Ok(Lab::comparing(Comparison::of_made([float, quantized], data, summary)?))
 }

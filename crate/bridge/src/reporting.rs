@@ -4,8 +4,8 @@ use crate::choice::{finite, one_of};
 use crate::files::{self, Kind};
 use crate::site;
 use anyhow::{Result, bail};
+use quantscope_core::report::render::text::printable;
 use quantscope_core::report::scene::Outline;
-use quantscope_core::report::text::printable;
 use quantscope_core::report::view::{Against, Metric, Palette, Scale, View};
 use quantscope_core::report::{self, Report};
 use std::io::Write;
@@ -89,25 +89,29 @@ impl ReportArguments {
         }
         let scale = Scale::new(report, View { comparison, ..self.view()? });
         // A closed pipe must not stop the files from being written.
-        _ = std::io::stdout().write_all(report::text::render(report, &scale, self.top).as_bytes());
+        _ = std::io::stdout().write_all(report::render::text::render(report, &scale, self.top).as_bytes());
         if let Some(path) = &self.json {
             files::write(path, report.to_json()?)?;
         }
         if let Some(path) = &self.csv {
-            files::write(path, report::csv::render(report, &scale)?)?;
+            files::write(path, report::render::csv::render(report, &scale)?)?;
         }
         if let Some(path) = &self.svg {
             let outline = Outline::new(&report.graph)?;
             files::write(
                 path,
-                report::svg::render(report, (&outline, &outline.lay_out(&outline.every_group())?), &scale),
+                report::render::svg::render(
+                    report,
+                    (&outline, &outline.lay_out(&outline.every_group())?),
+                    &scale,
+                ),
             )?;
         }
         if let Some(path) = &self.html {
-            files::write(path, report::html::render(report, scale.view, site::report_page()?)?)?;
+            files::write(path, report::render::html::render(report, scale.view, site::report_page()?)?)?;
         }
         if let Some(path) = &self.model_explorer {
-            files::write(path, report::explorer::render(report, &scale))?;
+            files::write(path, report::render::explorer::render(report, &scale))?;
         }
         if !report.problems.is_empty() {
             bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));

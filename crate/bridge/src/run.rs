@@ -5,7 +5,7 @@ use anyhow::Result;
 use quantscope_core::compare::on_sample;
 use quantscope_core::exec::visit_real_values;
 use quantscope_core::graph::ValueId;
-use quantscope_core::report::text::printable;
+use quantscope_core::report::render::text::printable;
 use quantscope_core::words::Count;
 use std::collections::BTreeSet;
 use std::io::Write;

@@ -8,10 +8,10 @@ use quantscope_core::data::{
     ChannelOrder, DataFile, DataOptions, Dataset, ImageLayout, ImageOptions, Interpolation, Preset, Purpose,
     TaskKind, TextOptions,
 };
-use quantscope_core::import::lite::Arithmetic;
+use quantscope_core::formats::tflite::Arithmetic;
 use quantscope_core::model::{LoadOptions, Model};
 use quantscope_core::report::Unused;
-use quantscope_core::report::text::printable;
+use quantscope_core::report::render::text::printable;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use quantscope_core::compare::Comparison;
 use quantscope_core::data::{DataOptions, Purpose, TaskKind};
 use quantscope_core::lab::{Lab, Pool};
-use quantscope_core::report::text::printable;
+use quantscope_core::report::render::text::printable;
 use quantscope_core::report::visq::{Visq, VisqMetric, outline};
 use std::path::PathBuf;
 use std::process::ExitCode;

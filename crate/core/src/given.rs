@@ -5,7 +5,7 @@ use crate::data::{DataFile, DataOptions, Dataset, Decoders};
 use crate::device::{Program, Workload};
 use crate::error::Result;
 use crate::fix::{self, Goal, Original};
-use crate::import::onnx::Neighbours;
+use crate::formats::onnx::Neighbours;
 use crate::intake::{self, FileRole};
 use crate::lab::Lab;
 use crate::limits::MAX_REPORT_BYTES;
@@ -107,8 +107,8 @@ impl Given {
 
     pub fn quantizer(&self, recipe: &Recipe) -> Result<Quantizer> {
         let source = self.source(recipe)?;
-        let data = self.open_data(&source.model, &self.data(), &recipe.reading(self.options.clone()))?;
-        Quantizer::new(&source, recipe, recipe.calibration_set(&data, false))
+        let data = self.open_data(&source.model, &self.data(), &self.options.clone().with_recipe(recipe))?;
+        Quantizer::new(&source, recipe, data.calibration_set(&recipe, false))
     }
 
     /// For [`fix::fix`].
@@ -116,7 +116,8 @@ impl Given {
         let DataOptions { images, text, task, .. } = self.options.clone();
         let recipe =
             Recipe { images, text, task, ..made.map_or_else(Recipe::default, |made| made.recipe.clone()) };
-        self.with_role(FileRole::Float).try_for_each(|float| goal.check(float))?;
+        self.with_role(FileRole::Float)
+            .try_for_each(|float| goal.check(&float.path, &intake::tools_for(float)))?;
         let [float, quantized] = self.models(made)?;
         let original = Original::new(float, goal.tool, || self.source(&recipe))?;
         fix::open((original, quantized), recipe, |model| self.dataset(model), None)

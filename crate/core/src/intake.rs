@@ -3,7 +3,7 @@
 use crate::data::{DataFile, Purpose, is_hdf5};
 use crate::device::is_pte;
 use crate::dump::{self, Manifest};
-use crate::import::{Format, Summary, format_of, summarize};
+use crate::formats::{Format, Summary, format_of, summarize};
 use crate::report::Tool;
 use crate::report::visq::Visq;
 use crate::source::File;
@@ -134,22 +134,23 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         let is_lite = format_of(&files[index]) == Some(Format::Lite);
         (
             summary.reduced_precision.min(if is_lite { usize::MAX } else { 1 }),
-            summary.is_record(),
+            summary.kind == crate::formats::ModelKind::EtRecord,
             files[index].name().len(),
             &files[index].path,
         )
     });
     // A dump can be read only with its record.
-    let has_record = models.iter().any(|(_, summary)| summary.is_record());
+    let has_record = models.iter().any(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord);
     let float = models
         .first()
         .filter(|(_, summary)| {
-            summary.reduced_precision == 0 && !summary.is_record() || models.len() > 1 && !has_record
+            summary.reduced_precision == 0 && summary.kind != crate::formats::ModelKind::EtRecord
+                || models.len() > 1 && !has_record
         })
         .map(|&(index, _)| index);
     let others = || models.iter().filter(|&&(index, _)| Some(index) != float);
     let quantized = others()
-        .find(|(_, summary)| summary.is_record())
+        .find(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord)
         .or(others().find(|(_, summary)| summary.reduced_precision > 0))
         .or(others().next())
         .map(|&(index, _)| index);
@@ -178,10 +179,10 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                     .into_iter()
                     .find(|(chosen, _)| *chosen == Some(index));
                 let precision = if summary.reduced_precision > 0 { "quantized" } else { "float" };
-                let description = format!("{precision} {}, {} nodes", summary.kind, summary.nodes);
+                let description = format!("{precision} {}, {} nodes", summary.kind.label(), summary.nodes);
                 Identified {
                     format: format_of(file),
-                    tools: Tool::all_for(file),
+                    tools: tools_for(file),
                     weight_bytes: summary.weight_bytes as f64,
                     ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)
                 }
@@ -205,14 +206,12 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
     files.iter().enumerate().map(identify).collect()
 }
 
-impl Tool {
-    /// Those that can take a repair of this float model, the usual one first.
-    pub fn all_for(float: &File) -> Vec<Tool> {
-        match format_of(float).unwrap_or(Format::Onnx) {
-            Format::Onnx => vec![Tool::Quantscope, Tool::Onnxruntime, Tool::Aimet, Tool::Tflite],
-            Format::Lite if float.head().contains("CIR0") => vec![Tool::One],
-            Format::Lite => vec![Tool::Tflite, Tool::One],
-            Format::Torch => vec![Tool::Executorch],
-        }
+/// Those that can take a repair of this float model, the usual one first.
+pub fn tools_for(float: &File) -> Vec<Tool> {
+    match format_of(float).unwrap_or(Format::Onnx) {
+        Format::Onnx => vec![Tool::Quantscope, Tool::Onnxruntime, Tool::Aimet, Tool::Tflite],
+        Format::Lite if float.head().contains("CIR0") => vec![Tool::One],
+        Format::Lite => vec![Tool::Tflite, Tool::One],
+        Format::Torch => vec![Tool::Executorch],
     }
 }

@@ -5,32 +5,26 @@
 #[macro_use]
 extern crate quantscope_exec;
 
-#[macro_use]
-pub mod choice;
 pub mod align;
-mod archive;
 pub mod compare;
 pub mod data;
 pub mod device;
 pub mod diagnose;
 pub mod dump;
 pub mod fix;
-mod flat;
 pub mod given;
 mod grids;
-pub mod import;
-mod inflate;
 pub mod intake;
 pub mod lab;
 mod masks;
 pub mod model;
-mod modules;
 pub mod quantize;
-pub mod recipe;
-pub mod report;
 mod simulate;
 mod unrounded;
 
 pub use error::{Error, ErrorKind, Result};
-pub use quantscope_exec::{error, exec, fixed, graph, limits, source, tensor, words};
+pub use quantscope_exec::{choice, error, exec, fixed, graph, limits, source, tensor, words};
+pub use quantscope_formats as formats;
 pub use quantscope_kernels::instruction_set;
+pub use quantscope_report as report;
+pub use report::recipe;

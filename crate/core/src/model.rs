@@ -2,11 +2,11 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{allow_packing, fold_constants};
+use crate::formats::onnx::{Draft, Encoded, Neighbours};
+use crate::formats::tflite::{self, Arithmetic, Imported};
+use crate::formats::torch::{self, Provenance};
+use crate::formats::{Format, format_of};
 use crate::graph::{Graph, Node, Primitive};
-use crate::import::lite::{self, Arithmetic, Imported};
-use crate::import::onnx::{Draft, Encoded, Neighbours};
-use crate::import::torch::{self, Provenance};
-use crate::import::{Format, format_of};
 use crate::source::{File, last_part};
 use std::collections::BTreeMap;
 
@@ -41,14 +41,6 @@ enum Precision {
     Integer,
 }
 
-impl Encoded {
-    /// Imports the bytes again, so that figures describe the file itself.
-    pub fn load(self, path: &str) -> Result<Model> {
-        let external = File::from_bytes(path, self.external.unwrap_or_default());
-        Model::load(&File::from_bytes(path, self.model), &|_| Ok(external.clone()))
-    }
-}
-
 impl Model {
     pub fn new(path: &str, mut graph: Graph) -> Model {
         fold_constants(&mut graph);
@@ -74,7 +66,7 @@ impl Model {
             Format::Onnx => Model::from_draft(&file.path, &Draft::read(file, neighbours).map_err(within)?),
             Format::Lite => {
                 let Imported { graph, note, signature } =
-                    lite::import(file, Some(options.arithmetic), options.signature).map_err(within)?;
+                    tflite::import(file, Some(options.arithmetic), options.signature).map_err(within)?;
                 Ok(Model {
                     lite: note.map(|note| (file.clone(), note)),
                     signature,
@@ -87,6 +79,12 @@ impl Model {
                 Ok(Model { provenance, format: Format::Torch, ..Model::new(&file.path, graph) })
             }
         }
+    }
+
+    /// Imports the bytes again, so that figures describe the file itself.
+    pub fn from_encoded(path: &str, encoded: Encoded) -> Result<Model> {
+        let external = File::from_bytes(path, encoded.external.unwrap_or_default());
+        Model::load(&File::from_bytes(path, encoded.model), &|_| Ok(external.clone()))
     }
 
     pub fn from_draft(path: &str, draft: &Draft) -> Result<Model> {

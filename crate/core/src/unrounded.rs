@@ -1,8 +1,8 @@
 //! The reference when there is no float model: the quantized one, with its activations left unrounded.
 
 use crate::error::Result;
+use crate::formats::{Format, tflite};
 use crate::graph::{BodyBuilder, Role, ValueId};
-use crate::import::{Format, lite};
 use crate::model::Model;
 
 impl Model {
@@ -20,7 +20,7 @@ impl Model {
             return Ok(Model {
                 is_unrounded: true,
                 format: self.format,
-                ..Model::new(&self.path, lite::import(file, None, self.signature.as_deref())?.graph)
+                ..Model::new(&self.path, tflite::import(file, None, self.signature.as_deref())?.graph)
             });
         }
         let mut graph = self.graph.clone();

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod choice;
 #[macro_use]
 pub mod error;
 pub mod fixed;

@@ -5,10 +5,10 @@ mod canvas;
 mod desk;
 mod picture;
 
-use quantscope_core::fix::Goal;
-use quantscope_core::recipe::Recipe;
-use quantscope_core::report::view::Metric;
-use quantscope_core::report::{FixStep, Report};
+use quantscope_report::goal::Goal;
+use quantscope_report::recipe::Recipe;
+use quantscope_report::view::Metric;
+use quantscope_report::{FixStep, Report};
 use serde::Serialize;
 use serde_wasm_bindgen::to_value;
 use tsify::Tsify;

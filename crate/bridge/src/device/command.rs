@@ -6,7 +6,7 @@ use crate::samples::{DataArguments, LiteArguments, warn_of_unused};
 use crate::stop;
 use anyhow::Result;
 use quantscope_core::device::{Program, Workload};
-use quantscope_core::report::text::printable;
+use quantscope_core::report::render::text::printable;
 use quantscope_core::words::Count;
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,8 +1,8 @@
 //! A result may replace an earlier one of its kind, and no other file.
 
-use quantscope_core::import::{Format, format_of, summarize};
+use quantscope_core::formats::{Format, format_of, summarize};
 use quantscope_core::intake::is_report;
-use quantscope_core::report::svg::BACKGROUND_AND_TITLE;
+use quantscope_core::report::render::svg::BACKGROUND_AND_TITLE;
 use quantscope_core::report::visq::Visq;
 use quantscope_core::source::File;
 

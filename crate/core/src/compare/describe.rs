@@ -1,7 +1,7 @@
 //! The report's plain descriptions of layers, quantizers and the graph.
 
 use crate::align::{Facts, Pair, Quantizer, Sides, SignalId, Skeleton};
-use crate::modules::Modules;
+use crate::graph::Modules;
 use crate::report::{self, Real};
 use crate::tensor::{DType, Granularity};
 use std::collections::BTreeSet;

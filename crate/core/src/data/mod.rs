@@ -30,6 +30,7 @@ mod texts;
 mod tokens;
 mod torch;
 
+pub use crate::recipe::Sampling;
 pub use array::Array;
 pub use assign::is_array;
 pub use classes::Classes;
@@ -43,5 +44,5 @@ pub use numpy::{Npz, NpzWriter, npy_bytes, open_npy};
 pub use options::*;
 pub use purpose::{DataFile, Purpose};
 pub use raw_type::holds_whole_floats;
-pub use subset::{Fingerprint, HeldOut, Sampling};
+pub use subset::{Fingerprint, HeldOut};
 pub use texts::Window;

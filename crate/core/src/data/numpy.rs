@@ -2,8 +2,8 @@
 
 use super::array::Array;
 use super::bundle::array_label;
-use crate::archive::Archive;
 use crate::error::{Error, Result};
+use crate::formats::archive::Archive;
 use crate::source::File;
 use crate::tensor::{ByteOrder, DType, Tensor, shape};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};

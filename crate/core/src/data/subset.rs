@@ -2,19 +2,10 @@
 
 use super::Dataset;
 use crate::error::Result;
+use crate::recipe::{Recipe, Sampling};
 use std::collections::HashSet;
 
 const SEED: u64 = 0;
-
-choices! {
-    /// How some rows are chosen from all.
-    pub enum Sampling {
-        /// By a seeded shuffle, and from each class in proportion where there are labels.
-        #[default]
-        Shuffled = "shuffled",
-        First = "first",
-    }
-}
 
 /// A checksum of one row's content. It has 52 bits, so that JavaScript holds it exactly.
 pub type Fingerprint = u64;
@@ -78,6 +69,16 @@ impl Dataset {
         const MIN_HELD_OUT: usize = 4;
         let rows = self.rows.len();
         rows - (rows / 4).max(MIN_HELD_OUT).min(rows / 2)
+    }
+
+    /// What to calibrate on. Unless there is other data to score on, some rows are kept for that.
+    pub fn calibration_set(&self, recipe: &Recipe, has_test_data: bool) -> Dataset {
+        let holds_out = recipe.split == Sampling::Shuffled
+            && !has_test_data
+            && recipe.uses_samples()
+            && !self.is_random();
+        let count = recipe.calibration_samples.or(holds_out.then(|| self.default_subset_size()));
+        self.subset(count.unwrap_or(usize::MAX), recipe.split)
     }
 
     pub fn subset(&self, count: usize, sampling: Sampling) -> Dataset {

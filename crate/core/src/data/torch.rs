@@ -2,9 +2,9 @@
 
 use super::array::Array;
 use super::bundle::{Bundle, array_label, positional_key};
-use crate::archive::Archive;
 use crate::error::Result;
-use crate::import::torch::pickle::{self, Item, StoredTensor};
+use crate::formats::archive::Archive;
+use crate::formats::torch::pickle::{self, Item, StoredTensor};
 use crate::limits::MAX_SAMPLES;
 use crate::source::File;
 use std::rc::Rc;

@@ -1,15 +1,14 @@
 //! All that a device is told to do, short of talking to it.
 
-mod pte;
 mod tapped;
 
-pub use pte::{Signature, Slot, is_pte};
+pub use crate::formats::executorch::pte::{Signature, Slot, is_pte};
 
 use crate::compare::Feeds;
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::import::onnx::{Draft, Neighbours};
-use crate::import::{Format, format_of};
+use crate::formats::onnx::{Draft, Neighbours};
+use crate::formats::{Format, format_of};
 use crate::model::{LoadOptions, Model};
 use crate::source::File;
 use crate::tensor::Tensor;
@@ -39,7 +38,7 @@ impl Program {
     pub fn with_model(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<(Program, Model)> {
         let program = Program::open(file, neighbours)?;
         let model = match (&program.signature, &program.draft) {
-            (Some(signature), _) => signature.as_model(&file.path),
+            (Some(signature), _) => Model::new(&file.path, signature.as_graph()),
             (_, Some(draft)) => Model::from_draft(&file.path, draft)?,
             _ => Model::load_as(file, neighbours, options)?,
         };

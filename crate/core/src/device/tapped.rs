@@ -4,9 +4,9 @@ use super::Workload;
 use crate::align::{Probe, Quantizer, SignalId, Skeleton};
 use crate::compare::on_sample;
 use crate::error::Result;
+use crate::formats::onnx::Draft;
+use crate::formats::onnx::proto::ValueFields;
 use crate::graph::{Role, ValueId};
-use crate::import::onnx::Draft;
-use crate::import::onnx::proto::ValueFields;
 use crate::tensor::DType;
 
 /// A float tensor between two operators that a backend runs as one, like a Conv and its Relu.

@@ -1,9 +1,9 @@
 //! Dumps that are a file or an array for each tensor: from qnn-net-run, AIMET, ExecuTorch's runner or a script.
 
 use super::{Dump, Entry, Inference, Key};
-use crate::archive::Archive;
 use crate::data::{Npz, is_array, is_hdf5, open_npy};
 use crate::error::Result;
+use crate::formats::archive::Archive;
 use crate::report::Unused;
 use crate::source::File;
 use indexmap::IndexMap;

@@ -10,7 +10,7 @@ mod manifest;
 mod tap;
 mod taps;
 
-pub use etdump::{Extent, scalar_type};
+use crate::formats::executorch::etdump::is_etdump;
 pub use inputs::Inputs;
 pub use manifest::{Manifest, input_path};
 pub use tap::DeviceTap;
@@ -69,7 +69,7 @@ pub fn is_part(file: &File, is_of_a_run: bool) -> bool {
         .split('/')
         .any(|folder| folder.starts_with("layer_outputs") || folder.starts_with("Result_"));
     let is_tensor = file.has_extension("raw") || file.has_extension("npy");
-    etdump::is_etdump(file)
+    is_etdump(file)
         || is_buffer(file)
         || file.has_extension("zip")
         || file.name() == Manifest::NAME
@@ -117,7 +117,7 @@ impl Dump {
 
     /// `has_outputs` says that there are outputs in files of their own.
     fn read(files: &[File], quantized: &Model, has_outputs: bool) -> Result<Dump> {
-        let events: Vec<&File> = files.iter().filter(|file| etdump::is_etdump(file)).collect();
+        let events: Vec<&File> = files.iter().filter(|file| is_etdump(file)).collect();
         let Some(first) = events.first() else {
             return match files.iter().find(|file| is_buffer(file)) {
                 Some(buffer) => Err(missing!(
@@ -147,9 +147,8 @@ impl Dump {
                 Ok(Dump { unused, ..etdump::read(&parts, &quantized.graph, provenance)? })
             }
             None if has_outputs => {
-                let outputs = Vec::from_iter(
-                    files.iter().filter(|file| !is_buffer(file) && !etdump::is_etdump(file)).cloned(),
-                );
+                let outputs =
+                    Vec::from_iter(files.iter().filter(|file| !is_buffer(file) && !is_etdump(file)).cloned());
                 let note = "Only its outputs are compared. Give the ETRecord as the quantized model to see its layers.";
                 Ok(Dump { notes: vec![note.into()], ..folders::read(&outputs)? })
             }

@@ -1,13 +1,12 @@
 //! Searches for the cheapest way to quantize a model that meets a target.
 
 mod export;
-mod goal;
 mod promote;
 mod search;
 mod space;
 mod start;
 
-pub use goal::{Goal, Means};
+pub use crate::report::goal::{Goal, Means};
 
 use crate::compare::Comparison;
 use crate::data::{Dataset, Sampling};
@@ -78,7 +77,7 @@ pub fn open(
     let searched = if test_data.is_some() { all.rows.len() } else { all.default_subset_size() };
     (recipe.calibration_samples, recipe.split) =
         (Some(searched.min(MOST_SEARCH_SAMPLES)), Sampling::default());
-    let data = recipe.calibration_set(&all, test_data.is_some());
+    let data = all.calibration_set(&recipe, test_data.is_some());
     let mut held_out = test_data.unwrap_or(&all).held_out(&data.fingerprints()?)?;
     // The search's own rows are no repeats.
     held_out.seen = if test_data.is_some() { held_out.seen } else { 0 };

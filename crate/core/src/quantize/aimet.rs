@@ -3,8 +3,8 @@
 use super::insert::insert_quantizers;
 use super::plan::{Form, Plan};
 use crate::error::Result;
+use crate::formats::onnx::{Draft, Neighbours};
 use crate::graph::{Graph, Role, ValueId};
-use crate::import::onnx::{Draft, Neighbours};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::model::Model;
 use crate::source::File;

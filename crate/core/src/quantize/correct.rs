@@ -7,8 +7,8 @@ use super::prepare::Stage;
 use crate::align::{OpId, Skeleton};
 use crate::error::Result;
 use crate::exec::run_node;
+use crate::formats::onnx::Draft;
 use crate::graph::{Graph, NodeId, Role, Value, ValueId};
-use crate::import::onnx::Draft;
 use crate::tensor::{DType, Tensor, shape};
 
 pub struct Correction {

@@ -3,9 +3,9 @@
 use super::plan::{Form, Fusion, Plan};
 use super::select::is_lookup;
 use crate::error::Result;
+use crate::formats::onnx::proto::NodeProto;
+use crate::formats::onnx::{Draft, type_code};
 use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
-use crate::import::onnx::proto::NodeProto;
-use crate::import::onnx::{Draft, type_code};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
 use std::collections::{HashMap, HashSet};
 

@@ -4,12 +4,14 @@
 mod body;
 mod channels;
 mod kind;
+mod modules;
 mod primitive;
 mod role;
 
 pub use body::{Body, BodyBuilder, Expr, Step};
 pub use channels::Channels;
 pub use kind::{OpKind, Variant};
+pub use modules::Modules;
 pub use primitive::*;
 pub use role::{Linear, Role, WeightLayout};
 

@@ -1,6 +1,6 @@
 //! Which part of the scene a canvas shows.
 
-use quantscope_core::report::scene::Scene;
+use quantscope_report::scene::Scene;
 
 const LARGEST_SCALE: f64 = 3.0;
 const READABLE_SCALE: f64 = 0.75;

@@ -5,7 +5,7 @@ use super::paint::Picture;
 use super::{Surface, minimap};
 use crate::picture::Action;
 use gloo::events::{EventListener, EventListenerOptions};
-use quantscope_core::report::scene::{Item, Placed};
+use quantscope_report::scene::{Item, Placed};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 use web_sys::{KeyboardEvent, PointerEvent, WheelEvent};

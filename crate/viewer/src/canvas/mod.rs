@@ -13,7 +13,7 @@ use input::Drag;
 use js_sys::Function;
 use minimap::Minimap;
 use paint::Picture;
-use quantscope_core::report::scene::{Item, Placed, Scene};
+use quantscope_report::scene::{Item, Placed, Scene};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;

@@ -2,8 +2,8 @@
 
 use super::camera::Camera;
 use crate::picture::{Colouring, Tint};
-use quantscope_core::report::paint::Theme;
-use quantscope_core::report::scene::{BASELINES, FONT, FONT_SIZE, Item, PADDING, Placed, Scene};
+use quantscope_report::paint::Theme;
+use quantscope_report::scene::{BASELINES, FONT, FONT_SIZE, Item, PADDING, Placed, Scene};
 use wasm_bindgen::JsValue;
 use web_sys::CanvasRenderingContext2d as Context;
 

@@ -1,8 +1,8 @@
 //! Error along the network's depth. Taller is worse, whatever the metric.
 
-use quantscope_core::report::Report;
-use quantscope_core::report::view::{Against, Metric, Reading, Scale, View, short};
-use quantscope_core::report::visq::Visq;
+use quantscope_report::Report;
+use quantscope_report::view::{Against, Metric, Reading, Scale, View, short};
+use quantscope_report::visq::Visq;
 use serde::Serialize;
 use tsify::Tsify;
 

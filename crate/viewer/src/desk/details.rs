@@ -1,10 +1,10 @@
 //! All that the report says of one tensor, and of the outputs.
 
 use super::tables::{stored_as, unpaired};
-use quantscope_core::choice::Choice;
-use quantscope_core::report::paint::Theme;
-use quantscope_core::report::view::{Against, Metric, Reading, Scale, View};
-use quantscope_core::report::{Harm, Layer, Metrics, Output, Report};
+use quantscope_report::choice::Choice;
+use quantscope_report::paint::Theme;
+use quantscope_report::view::{Against, Metric, Reading, Scale, View};
+use quantscope_report::{Harm, Layer, Metrics, Output, Report};
 use serde::Serialize;
 use tsify::Tsify;
 

@@ -2,11 +2,11 @@
 
 use super::Desk;
 use super::shown::first_view;
-use quantscope_core::choice::Choice;
-use quantscope_core::report::html::{self, Page};
-use quantscope_core::report::view::Scale;
-use quantscope_core::report::visq::{Visq, VisqMetric};
-use quantscope_core::report::{csv, explorer, svg};
+use quantscope_report::choice::Choice;
+use quantscope_report::render::html::{self, Page};
+use quantscope_report::render::{csv, explorer, svg};
+use quantscope_report::view::Scale;
+use quantscope_report::visq::{Visq, VisqMetric};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]

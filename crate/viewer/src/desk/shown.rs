@@ -2,10 +2,10 @@
 
 use super::depth::Depth;
 use super::tables::{self, Cell, Column, Row, Sort, TableKind};
-use quantscope_core::report::Report;
-use quantscope_core::report::paint::Theme;
-use quantscope_core::report::view::{Against, LegendEntry, Reading, Scale, View};
-use quantscope_core::report::visq::Visq;
+use quantscope_report::Report;
+use quantscope_report::paint::Theme;
+use quantscope_report::view::{Against, LegendEntry, Reading, Scale, View};
+use quantscope_report::visq::Visq;
 use serde::Deserialize;
 use std::collections::{BTreeSet, HashSet};
 use tsify::Tsify;

@@ -2,9 +2,9 @@
 
 use super::shown::first_view;
 use super::tables::unpaired;
-use quantscope_core::report::task::{Task, TaskScore, TextTable};
-use quantscope_core::report::view::{Against, Scale};
-use quantscope_core::report::{Finding, Fix, Quantization, Real, Report};
+use quantscope_report::task::{Task, TaskScore, TextTable};
+use quantscope_report::view::{Against, Scale};
+use quantscope_report::{Finding, Fix, Quantization, Real, Report};
 use serde::Serialize;
 use tsify::Tsify;
 

@@ -1,10 +1,10 @@
 //! The report's lists, as rows.
 
 use super::details::read_harm;
-use quantscope_core::choice::Choice;
-use quantscope_core::report::view::{Against, Reading, Scale, View};
-use quantscope_core::report::visq::Visq;
-use quantscope_core::report::{Quantizer, Report};
+use quantscope_report::choice::Choice;
+use quantscope_report::view::{Against, Reading, Scale, View};
+use quantscope_report::visq::Visq;
+use quantscope_report::{Quantizer, Report};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::HashMap;

@@ -5,7 +5,7 @@ use crate::device::Run;
 use crate::files;
 use anyhow::{Context, Result, ensure};
 use quantscope_core::data::npy_bytes;
-use quantscope_core::dump::Extent;
+use quantscope_core::formats::executorch::etdump::EtDump;
 use quantscope_core::words::Count;
 use std::ops::Range;
 use std::path::Path;
@@ -61,7 +61,8 @@ pub fn keep_etdump(run: &Run, pulled: &Path, samples: Range<usize>) -> Result<u6
         events.is_file() && buffer.is_file(),
         "it wrote no dump. Build it with EXECUTORCH_ENABLE_EVENT_TRACER, or ask for outputs only"
     );
-    let Extent { inferences, bytes } = Extent::of(&files::peek(&events)?).context(ETDUMP)?;
+    let dump = EtDump::read(&files::peek(&events)?).context(ETDUMP)?;
+    let (inferences, bytes) = (dump.runs.len(), dump.buffer_bytes());
     ensure!(
         inferences == samples.len(),
         "it dumped {} for {}",

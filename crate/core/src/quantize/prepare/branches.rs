@@ -2,8 +2,8 @@
 
 use super::{Changes, Selection, Stage};
 use crate::error::Result;
+use crate::formats::onnx::proto::NodeProto;
 use crate::graph::OpKind;
-use crate::import::onnx::proto::NodeProto;
 use std::collections::{HashMap, HashSet};
 
 pub fn inline(

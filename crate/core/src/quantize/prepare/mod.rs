@@ -14,8 +14,8 @@ use super::changes::Changes;
 use super::select::Selection;
 use crate::align::{Probe, Skeleton};
 use crate::error::Result;
+use crate::formats::onnx::Draft;
 use crate::graph::{Graph, OpKind};
-use crate::import::onnx::Draft;
 use crate::recipe::Recipe;
 use crate::tensor::{DType, Tensor};
 

@@ -2,8 +2,8 @@
 
 use super::Stage;
 use crate::error::Result;
-use crate::import::onnx::proto::{GraphProto, NodeProto, attribute_kind};
-use crate::import::onnx::{Draft, is_standard};
+use crate::formats::onnx::proto::{GraphProto, NodeProto, attribute_kind};
+use crate::formats::onnx::{Draft, is_standard};
 use crate::tensor::{DType, Tensor};
 use std::collections::HashMap;
 

@@ -1,9 +1,9 @@
 //! Fixes dynamic sizes and inputs to the user's values.
 
 use crate::error::Result;
+use crate::formats::onnx::Draft;
+use crate::formats::onnx::proto::DimFields;
 use crate::graph::{Declared, Dim, Graph};
-use crate::import::onnx::Draft;
-use crate::import::onnx::proto::DimFields;
 use crate::recipe::Recipe;
 use crate::tensor::{DType, Tensor, shape};
 

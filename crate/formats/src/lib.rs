@@ -1,0 +1,24 @@
+//! Model files and archives. Every format is imported into the one graph of `quantscope-exec`.
+
+#![deny(unsafe_code)]
+
+#[macro_use]
+extern crate quantscope_exec;
+
+pub mod archive;
+mod detect;
+mod encodings;
+pub mod executorch;
+mod flatbuffers;
+mod formulas;
+mod inflate;
+pub mod onnx;
+mod summary;
+pub mod tflite;
+pub mod torch;
+
+pub use detect::{Format, format_of, summarize};
+pub use summary::{ModelKind, Summary};
+
+use encodings::{CodedSlot, spread_encodings};
+use quantscope_exec::{error, fixed, graph, limits, source, tensor, words};

@@ -1,0 +1,50 @@
+//! The fused float operators that onnxruntime's optimizer writes.
+
+use super::{Lowered, Op, lower_float, one};
+use crate::error::Result;
+use crate::formulas::{gelu_by_tanh, standardize, swish};
+use crate::graph::{Expr, Linear, Role, Unary, WeightLayout};
+
+pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
+    let Some(x) = op.optional(0) else { return Ok(None) };
+    one(match op.kind {
+        "Gelu" | "BiasGelu" => x.plus(op.optional(1)).unary(Unary::Gelu),
+        "FastGelu" => gelu_by_tanh(x.plus(op.optional(1))),
+        "QuickGelu" => swish(x, op.float("alpha", 1.702)?),
+        "SkipLayerNormalization" => {
+            let sum = (x + op.input(1)?).plus(op.optional(4));
+            (standardize(sum, -1, op.float("epsilon", 1e-12)?) * op.input(2)?).plus(op.optional(3))
+        }
+        "FusedMatMul" => {
+            ["transA", "transBatchA", "transBatchB"].iter().try_for_each(|name| op.only(name, 0))?;
+            let (transpose_b, weight_factor) = (op.flag("transB", false)?, op.float("alpha", 1.0)?);
+            let layout = if transpose_b { WeightLayout::Rows } else { WeightLayout::Columns };
+            op.role.set(Role::Linear(Linear { weight_factor, ..Linear::new(layout) }));
+            x.matmul(op.input(1)?, transpose_b).scaled(weight_factor)
+        }
+        "FusedConv" | "FusedGemm" => {
+            let (fused, listed) = (op.kind, op.floats("activation_params")?.unwrap_or_default());
+            let parameter = |index: usize, name: &str| {
+                op.float(name, listed.get(index).copied().unwrap_or_default().into())
+            };
+            let parameters = (parameter(0, "activation_alpha")?, parameter(1, "activation_beta")?);
+            op.kind = &fused["Fused".len()..];
+            let sum = lower_float(op)?[0].plus(op.optional(3));
+            activate(op, sum, parameters)?
+        }
+        _ => return Ok(None),
+    })
+}
+
+fn activate<'a>(op: &Op<'a>, x: Expr<'a>, (alpha, beta): (f64, f64)) -> Result<Expr<'a>> {
+    Ok(match op.text("activation")?.as_deref() {
+        None => x,
+        Some("Relu") => x.clamp(0.0, f64::INFINITY),
+        Some("Clip") => x.clamp(alpha, beta),
+        Some("LeakyRelu") => x.above(0.0).select(x, x * alpha),
+        Some("HardSigmoid") => (x * alpha + beta).clamp(0.0, 1.0),
+        Some("Sigmoid") => x.unary(Unary::Sigmoid),
+        Some("Tanh") => x.unary(Unary::Tanh),
+        Some(other) => return Err(unsupported!("activation=\"{other}\" is not supported")),
+    })
+}

@@ -1,0 +1,67 @@
+//! What a search must reach, and what it may use.
+
+use crate::Tool;
+use crate::error::Result;
+use crate::task::TaskMetric;
+use serde::{Deserialize, Serialize};
+
+choices! {
+    pub enum Means {
+        #[default]
+        Float = "float",
+        Bits16 = "16-bit",
+        PerChannel = "per-channel",
+        Equalization = "equalization",
+        BiasCorrection = "bias-correction",
+        SmallerMask = "smaller-mask",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct Goal {
+    /// With none, the target is the SQNR of the worst part of the outputs.
+    pub metric: Option<TaskMetric>,
+    pub target: f64,
+    pub without: Vec<Means>,
+    /// The least share of the multiply-adds that is not promoted.
+    pub keep: f64,
+    pub tool: Tool,
+}
+
+impl Goal {
+    pub const USUAL_KEEP: f64 = 0.25;
+
+    pub fn check(&self, float_path: &str, tools: &[Tool]) -> Result<()> {
+        let names = Vec::from_iter(tools.iter().map(|tool| tool.label())).join(", ");
+        supported!(
+            tools.contains(&self.tool),
+            "{}: its repair can be written for {names}, and not for {}.",
+            float_path,
+            self.tool.label()
+        );
+        ensure!(
+            (0.0..=1.0).contains(&self.keep),
+            "the share to keep is {}, but must be from 0 to 1",
+            self.keep
+        );
+        ensure!(self.target.is_finite(), "the target must be a number");
+        ensure!(
+            self.metric.is_none() || (0.0..=1.0).contains(&self.target),
+            "the target is {}, but a task's scores are from 0 to 1",
+            self.target
+        );
+        Ok(())
+    }
+
+    /// Other quantizers take only what their files can say.
+    pub fn allows(&self, means: Means) -> bool {
+        let is_expressible = match (self.tool, means) {
+            (Tool::Quantscope, _) | (_, Means::PerChannel) => true,
+            (tool, Means::Float) => tool != Tool::One,
+            (tool, Means::Bits16) => matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One),
+            _ => false,
+        };
+        is_expressible && !self.without.contains(&means)
+    }
+}

@@ -1,0 +1,8 @@
+//! A report as text, as a table, as a picture and as a page.
+
+pub mod csv;
+pub mod explorer;
+pub mod html;
+mod sentences;
+pub mod svg;
+pub mod text;

@@ -1,0 +1,244 @@
+//! Parts of a report in words, for the terminal and the page alike.
+
+use crate::choice::Choice;
+use crate::recipe::{Placement, Scheme};
+use crate::task::TextTable;
+use crate::view::in_decibels;
+use crate::words::Count;
+use crate::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool, Unused};
+
+/// Two errors that point the same way are 3 dB worse than their sum of squares, and samples differ by about as much.
+const UNEXPLAINED_DB: f64 = 6.0;
+
+pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that does real harm.";
+
+impl Finding {
+    pub fn sentences(&self) -> Vec<String> {
+        let also = self.also.first().map(|first| {
+            format!(" It also harms {}, first \"{first}\".", Count(self.also.len(), "later tensor"))
+        });
+        vec![
+            self.message.clone(),
+            format!("Evidence: {}{}", self.evidence, also.unwrap_or_default()),
+            format!("Repair: {}", self.repair),
+        ]
+    }
+}
+
+impl Quality {
+    fn words(&self) -> String {
+        let sqnr = in_decibels(self.sqnr_db.0);
+        self.score.map_or(sqnr.clone(), |score| format!("{:.4} ({sqnr})", score.0))
+    }
+}
+
+impl Fix {
+    pub fn sentences(&self) -> Vec<String> {
+        let target = self
+            .metric
+            .map_or(format!("{} dB", self.target.0), |metric| format!("{} {}", metric.key(), self.target.0));
+        let verdict = match (self.met, self.unconfirmed) {
+            (true, _) => "is met",
+            (false, true) => "is NOT confirmed",
+            (false, false) => "is NOT met",
+        };
+        let place = match self.held_out_samples {
+            0 => "data that the search also used, so new data may do worse".into(),
+            count if self.repeated_samples > 0 && self.first_miss.is_none() => {
+                format!(
+                    "{} of the test data, of which another {} repeat the search's own",
+                    Count(count, "sample"),
+                    self.repeated_samples
+                )
+            }
+            count if self.first_miss.is_some() => format!("{} held out at first", Count(count, "sample")),
+            count => format!("{} that the search did not see", Count(count, "sample")),
+        };
+        let mut sentences = vec![format!(
+            "The target of {target} {verdict}: from {} to {}, on {place}.",
+            self.before.words(),
+            self.after.words()
+        )];
+        sentences.extend(self.first_miss.map(|miss| {
+            format!("While unseen they gave {}, so the search went on with them. Compare the result on other data for an unbiased figure.", miss.words())
+        }));
+        sentences.extend((self.tool != Tool::Quantscope).then(|| {
+            format!("This is simulated. Quantize again with {}, and compare its result.", self.tool.label())
+        }));
+        [sentences, self.notes.clone()].concat()
+    }
+
+    pub fn table(&self) -> TextTable {
+        FixStep::table(
+            format!("Steps, on the search's {}", Count(self.search_samples, "sample")),
+            &self.steps,
+        )
+    }
+}
+
+impl FixStep {
+    pub fn table(title: String, steps: &[FixStep]) -> TextTable {
+        let row = |FixStep { what, quality, cost }: &FixStep| {
+            let size = if cost.weight_bytes < 100_000 {
+                format!("{} B", cost.weight_bytes)
+            } else {
+                format!("{:.2} MB", cost.weight_bytes as f64 / 1e6)
+            };
+            vec![
+                what.clone(),
+                quality.words(),
+                size,
+                format!("{:.1}%", 100.0 * cost.eight_bit_share.0),
+                cost.conversions.to_string(),
+            ]
+        };
+        let header = ["step", "quality", "weights", "8-bit work", "conversions"].map(String::from).into();
+        TextTable { title, rows: [header].into_iter().chain(steps.iter().map(row)).collect() }
+    }
+}
+
+impl Tool {
+    pub fn label(self) -> &'static str {
+        ["Quantscope", "onnxruntime", "AIMET", "ExecuTorch", "TFLite", "ONE"][self as usize]
+    }
+}
+
+impl Quantization {
+    /// What was used, in words.
+    pub fn sentences(&self) -> Vec<String> {
+        let recipe = &self.recipe;
+        let weights = match recipe.scheme {
+            Scheme::Fp16 | Scheme::Float => String::new(),
+            _ if recipe.per_tensor => ", weights per tensor".into(),
+            Scheme::W4 => format!(", weights in blocks of {}", recipe.block_size),
+            _ => ", weights per channel".into(),
+        };
+        let mut sentences =
+            vec![format!("Scheme: {}{weights}; {:.2} MB.", recipe.scheme.key(), self.bytes as f64 / 1e6)];
+        if let Some(placement) = self.placement {
+            let (place, reason) = match placement {
+                Placement::Inputs => ("the inputs of Conv and MatMul", "with"),
+                _ => ("every tensor", "without"),
+            };
+            let default = if recipe.placement == Placement::Auto {
+                format!(", the default for a model {reason} attention")
+            } else {
+                String::new()
+            };
+            let scored = match (self.held_out, self.seen_samples) {
+                (false, _) => "scored on the same, so new data may do worse".into(),
+                (true, 0) => "scored on other samples".into(),
+                (true, seen) => {
+                    format!("scored on other samples, without {seen} that are those or repeat them")
+                }
+            };
+            sentences.push(format!("Quantizers: on {place}{default}."));
+            sentences.push(format!(
+                "Calibration: {} on {}; {scored}.",
+                recipe.calibration.key(),
+                Count(self.calibration_samples, "sample")
+            ));
+        }
+        sentences.push(match self.prepared_sqnr_db.0 {
+            f64::INFINITY => "Preparation left the float result exactly as it was.".into(),
+            sqnr if sqnr.is_nan() => {
+                "Preparation could not be checked, as the float result is not finite.".into()
+            }
+            sqnr => format!("Preparation kept the float result to {sqnr:.0} dB."),
+        });
+        sentences
+    }
+}
+
+impl Report {
+    /// If the data, or the calibration, has far fewer classes than so many samples could have.
+    pub fn class_warning(&self) -> Option<String> {
+        let task = self.task.as_ref()?;
+        let [covered, classes] = task.coverage?;
+        let are_few = |covered: usize, samples: usize| 2 * covered <= classes.min(samples);
+        let made = self
+            .quantization
+            .as_ref()
+            .and_then(|made| Some((made.calibration_classes?, made.calibration_samples)));
+        let (data, covered) = match made {
+            _ if are_few(covered, task.items) => ("The samples cover", covered),
+            Some((calibrated, samples)) if are_few(calibrated, samples) => {
+                ("The calibration samples cover", calibrated)
+            }
+            _ => return None,
+        };
+        Some(format!("{data} only {covered} of the {classes} classes, so others may do worse."))
+    }
+
+    /// What the user should know of the data, beyond how it was read.
+    pub fn data_warnings(&self) -> Vec<String> {
+        self.class_warning().into_iter().chain(Unused::sentences(&self.unused)).collect()
+    }
+
+    /// How the harm is shared out.
+    pub fn harm_sentences(&self) -> Vec<String> {
+        let Some(summary) = &self.harm_summary else { return Vec::new() };
+        let [weights, activations] =
+            [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| in_decibels(sqnr.0));
+        let samples = summary.samples;
+        let shares = match self.weights_unseen {
+            true => format!(
+                "On {}, the activations' quantizers leave the output at {activations}.",
+                Count(samples, "sample")
+            ),
+            false => format!(
+                "On {}, the output with quantized weights alone is {weights}, and with activations alone {activations}.",
+                Count(samples, "sample")
+            ),
+        };
+        let spread = match summary.half_from_layers {
+            0 => None,
+            layers if summary.spread => Some(format!(
+                "The loss is spread: it takes {layers} layers to make half of it, so no one repair gains much."
+            )),
+            layers => Some(format!("Half of the loss or more comes from {}.", Count(layers, "layer"))),
+        };
+        let unranked = summary.unranked.first().map(|first| {
+            format!(
+                "The ranking leaves out {}, such as that of \"{}\": {}.",
+                Count(summary.unranked.len(), "quantizer"),
+                first.tensor,
+                first.reason
+            )
+        });
+        let together =
+            [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| 10f64.powf(-sqnr.0 / 10.0));
+        let is_unexplained =
+            self.quality(None).sqnr_db.0 < -10.0 * (together[0] + together[1]).log10() - UNEXPLAINED_DB;
+        let unexplained = is_unexplained.then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
+        [shares].into_iter().chain(unexplained).chain(spread).chain(unranked).collect()
+    }
+
+    /// What the dump says of the backend, and how it was read.
+    pub fn device_sentences(&self) -> Vec<String> {
+        let unseen = "There is no float model, so the reference is this one with its activations unrounded. Weight error cannot be seen.";
+        let mut sentences = Vec::from_iter(self.weights_unseen.then(|| unseen.to_string()));
+        let Some(Device { dump, notes, unread }) = &self.device else { return sentences };
+        let dumped = self.layers.iter().filter(|layer| layer.device.is_some()).count();
+        let faulty: Vec<&str> =
+            self.layers.iter().filter(|layer| layer.backend_fault).map(|layer| &*layer.tensor).collect();
+        let verdict = match faulty.first() {
+            Some(first) => {
+                format!("The backend computes {} of them wrongly, first \"{first}\"", faulty.len())
+            }
+            None => "The backend computes them as simulated, so what is lost is lost to quantization".into(),
+        };
+        sentences
+            .insert(0, format!("Device: {dump} has {dumped} of {} layers. {verdict}.", self.layers.len()));
+        let passed_over = unread.first().map(|first| {
+            format!(
+                "{} went unused, such as \"{}\": {}.",
+                Count(unread.len(), "dumped tensor"),
+                first.tensor,
+                first.reason
+            )
+        });
+        sentences.extend(notes.iter().cloned().chain(passed_over));
+        sentences
+    }
+}
