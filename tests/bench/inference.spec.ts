@@ -28,7 +28,7 @@ async function race(base: string, name: string) {
   const fetched = async (path: string) => ({ path, blob: await (await fetch(`${base}/zoo/${name}/${path}`)).blob() });
   const [model, data] = [await fetched("fp32.onnx"), await fetched("data.npz")];
   await engine.default({ module_or_path: `${base}/engine/engine_bg.wasm` });
-  const ours = new engine.Inference(new engine.Given([model, data], ["float", "data"]));
+  const ours = new engine.Inference(new engine.Inputs([model, data], ["float", "data"]));
 
   ort.env.wasm.numThreads = 1;
   const session = await ort.InferenceSession.create(await model.blob.arrayBuffer());

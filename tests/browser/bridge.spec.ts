@@ -100,7 +100,7 @@ test("a job that is too large for the tab goes to the bridge", async ({ page }) 
   truncateSync(join(folder, "table.bin"), 1 << 26);
   await page.goto(await serve());
   await expect(page.getByRole("button", { name: "Run on device" })).toBeVisible();
-  const posted = page.waitForRequest("**/api/compare");
+  const posted = page.waitForRequest("**/api/job");
   await give(page, ["large.onnx", "large_copy.onnx", "table.bin"].map((name) => join(folder, name)));
   await posted;
   expect((await pageReport(page)).outputs[0].total.sqnr_db).toBe("inf");
@@ -112,11 +112,11 @@ test("the bridge compares and quantizes as the command does", async ({ page }) =
   await give(page, fault("healthy"));
   expect(await pageReport(page)).toEqual(terminalReport(fault("healthy"), "diagnose"));
   await page.getByRole("button", { name: "and settings" }).click();
-  const posted = page.waitForRequest("**/api/quantize");
+  const posted = page.waitForRequest("**/api/job");
   await page.getByRole("button", { name: "Quantize" }).click();
   await posted;
   await expect(page.getByRole("button", { name: "Download model" })).toBeVisible();
-  const searched = page.waitForRequest("**/api/fix");
+  const searched = page.waitForRequest("**/api/job");
   await page.getByRole("button", { name: /^Fix to/ }).click();
   await searched;
   await expect(page.getByRole("region", { name: "Findings" })).toContainText(/The target of \d+ dB is met/);

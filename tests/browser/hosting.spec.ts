@@ -30,7 +30,7 @@ test("the page and its workers may contact no other origin", async ({ page }) =>
   await give(page, fault("healthy"));
   const attempt = (url: string) => fetch(url, { mode: "no-cors" }).then(() => "sent", () => "blocked");
   expect(await page.evaluate(attempt, elsewhere)).toBe("blocked");
-  await expect.poll(() => page.workers().length).toBe(1);
+  await expect.poll(() => page.workers().length).toBe(2);
   expect(await page.workers()[0].evaluate(attempt, elsewhere)).toBe("blocked");
   await page.evaluate((src) => new Promise((onerror) => Object.assign(new Image(), { onerror, src })), elsewhere);
   expect(other.sent).toEqual([]);

@@ -20,6 +20,7 @@ from tools import (
     only,
     output_sqnr,
     outputs,
+    quantize,
     quantize_refusal,
     quantized,
     quantscope,
@@ -143,11 +144,27 @@ def test_cost_by_hand():
     net.MatMul(net.Flatten(net.Conv("x", net.weight(4, 2, 3, 3), out="conv"), out="flat"), net.weight(64, 3), out="y")
     cost = quantized(net.model(), data, "--override", "y=16a16w")[1]["quantization"]["cost"]
     # The Conv makes 64 values of 18 products each. Only "flat" changes its type: to 16 bits.
+    # A scale and a zero point take 5 bytes at 8 bits: 4 channels and 3 activations. They take 6 at 16: 3 channels and 2.
     assert cost == {
-        "weight_bytes": 72 + 2 * 192,
+        "weight_bytes": 72 + 2 * 192 + 5 * (4 + 3) + 6 * (3 + 2),
         "eight_bit_share": pytest.approx(1152 / (1152 + 192)),
         "conversions": 1,
     }
+
+
+def stored_bytes(model):
+    return sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in model.graph.initializer)
+
+
+def test_a_tied_weight_costs_what_the_file_stores():
+    net, data = Net(ids=(np.int64, [1, 4])), {"ids": np.random.default_rng(0).integers(0, 500, (8, 4))}
+    net.initializers.append(onnx.numpy_helper.from_array(net.weight(500, 32), "table"))
+    net.MatMul(net.Tanh(net.Gather("table", "ids")), net.Transpose("table"), out="y")
+    model, twin = net.model(), quantize(net.model(), data)
+    report = fix(model, twin, data, "--target-sqnr", 10)
+    assert 500 * 32 < stored_bytes(twin) < 1.1 * 500 * 32
+    assert report["fix"]["steps"][0]["cost"]["weight_bytes"] == pytest.approx(stored_bytes(twin), rel=0.01)
+    assert report["quantization"]["cost"]["weight_bytes"] == pytest.approx(stored_bytes(fixed()), rel=0.01)
 
 
 def test_refusals():

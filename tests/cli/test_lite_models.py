@@ -224,7 +224,8 @@ def test_a_truncated_model_is_named(model):
     whole = model.read_bytes()
     for size in [0, 6, *range(40, len(whole), len(whole) // 12), len(whole) - 20]:
         Path(f"cut{model.suffix}").write_bytes(whole[:size])
-        assert refusal("compare", model, f"cut{model.suffix}").startswith(f"error: cut{model.suffix}: it is ")
+        message = refusal("compare", model, f"cut{model.suffix}")
+        assert message.startswith(f"error: cut{model.suffix}: ") and "download" in message
 
 
 def test_mismatches_are_named():

@@ -3,13 +3,13 @@
 //! `./dev test` unpacks the cases from the `onnx` 1.18 wheel and sets `ONNX_NODE_CASES`.
 //! With `UPDATE_CONFORMANCE=1`, the list is rewritten.
 
-use quantscope_core::exec::run_graph;
-use quantscope_core::formats::onnx::StoredTensor;
-use quantscope_core::graph::{Graph, ValueId};
-use quantscope_core::model::Model;
-use quantscope_core::source::File;
-use quantscope_core::tensor::{ByteOrder, DType, Tensor};
-use quantscope_core::{Error, Result};
+use quantscope_core::api::Model;
+use quantscope_exec::error::{Error, Result};
+use quantscope_exec::exec::run_graph;
+use quantscope_exec::graph::{Graph, ValueId};
+use quantscope_exec::source::File;
+use quantscope_exec::tensor::{ByteOrder, DType, Tensor};
+use quantscope_formats::onnx::StoredTensor;
 use std::collections::BTreeSet;
 use std::path::Path;
 

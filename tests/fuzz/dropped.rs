@@ -1,18 +1,17 @@
 //! Does with a heap of files all that the page would, after one of them has been mutated. `run.py` lays out the
 //! cases: an input's first byte picks one, and the rest takes the place of its `member`.
 
-use quantscope_core::data::{DataOptions, Decoders, Encode, ReadArray};
-use quantscope_core::device::Signature;
-use quantscope_core::diagnose::diagnose;
-use quantscope_core::given::Given;
-use quantscope_core::intake::{FileRole, identify};
-use quantscope_core::lab::{Job, Lab, Next, Pool};
-use quantscope_core::recipe::Recipe;
-use quantscope_core::report::scene::Outline;
-use quantscope_core::report::view::{Scale, View};
-use quantscope_core::report::{Report, csv, svg, text};
-use quantscope_core::source::File;
-use quantscope_core::{Result, compare::Spot};
+use quantscope_core::api::{
+    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request, Settings, Spot,
+    identify,
+};
+use quantscope_exec::error::Result;
+use quantscope_exec::source::File;
+use quantscope_formats::executorch::pte::Signature;
+use quantscope_report::Report;
+use quantscope_report::render::{csv, svg, text};
+use quantscope_report::scene::Outline;
+use quantscope_report::view::{Scale, View};
 use std::io::{Cursor, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -75,19 +74,6 @@ fn replaced(original: &[u8], way: &[String], content: &[u8]) -> Vec<u8> {
     new.finish().unwrap().into_inner()
 }
 
-fn run<T: 'static>(lab: &Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> Result<T> + 'static) -> Result<T> {
-    let mut job = Job::new(lab.clone(), task);
-    loop {
-        let order = match job.proceed()? {
-            Next::Done(result) => return Ok(result),
-            Next::Round(order) => *order,
-        };
-        let (samples, ready) = (order.subject.samples, lab.begin(order)?);
-        (0..samples)
-            .try_for_each(|index| lab.measure(&ready, index).map(|outcome| job.add(index, outcome)))?;
-    }
-}
-
 fn show(report: &Report) -> Result<()> {
     let (scale, outline) = (Scale::new(report, View::default()), Outline::new(&report.graph)?);
     svg::render(report, (&outline, &outline.lay_out(&outline.every_group())?), &scale);
@@ -95,36 +81,34 @@ fn show(report: &Report) -> Result<()> {
     csv::render(report, &scale).map(drop)
 }
 
-fn work(given: &Given) -> Result<()> {
-    let has = |role: FileRole| given.roles.contains(&role);
-    if has(FileRole::Report) {
-        return show(&Report::from_json(&given.saved_report()?)?);
+fn work(inputs: Inputs) -> Result<()> {
+    let options = DataOptions { samples: Some(1), ..DataOptions::default() };
+    if inputs.saved_report.is_some() {
+        return show(&Report::from_json(&inputs.read_saved_report()?)?);
     }
-    if has(FileRole::Visq) {
-        return given.visq().map(drop);
+    if !inputs.visq_results.is_empty() {
+        return inputs.read_visq_results(&options).map(drop);
     }
-    if has(FileRole::Program) {
-        return given.read(FileRole::Program, |file, _| Signature::read(file)).map(drop);
+    if let Some(program) = &inputs.program {
+        return Signature::read(&program.file).map(drop);
     }
-    let recipe = has(FileRole::Recipe).then(|| given.read(FileRole::Recipe, |file, _| Recipe::read(file)));
-    if let Some(recipe) = recipe.transpose()? {
-        let lab = Lab::quantizing(given.quantizer(&recipe)?);
-        return run(&lab, async move |pool| pool.quantize(&recipe, "").await)?
-            .encoded
-            .load("made.onnx")
-            .map(drop);
-    }
-    let lab = Lab::comparing(given.comparison(given.models(None)?, None)?);
-    let report = run(&lab, async |pool| pool.compare().await)?;
+    let operation = match inputs.recipe {
+        Some(_) => Operation::Quantize { recipe: Box::new(inputs.read_recipe()?) },
+        None => Operation::Diagnose { samples: None },
+    };
+    let settings = Settings { options, ..Settings::default() };
+    let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
+    let outcome = job.finish()?;
+    let Some(report) = &outcome.report else { return job.score(outcome).map(drop) };
     if let Some(layer) = report.layers.last() {
-        _ = lab.comparison()?.inspect(&Spot {
+        _ = job.comparison()?.inspect(&Spot {
             tensor: layer.tensor.clone(),
             sample: 0,
             comparison: Default::default(),
             axis: None,
         });
     }
-    show(&run(&lab, async move |pool| diagnose(pool, report, std::num::NonZeroUsize::MIN).await)?)
+    show(report)
 }
 
 pub fn try_input(input: &[u8]) {
@@ -142,6 +126,5 @@ pub fn try_input(input: &[u8]) {
     if let [FileRole::Float | FileRole::Quantized] = roles[..] {
         (files, roles) = (vec![files[0].clone(); 2], vec![FileRole::Float, FileRole::Quantized]);
     }
-    let options = DataOptions { samples: Some(1), ..DataOptions::default() };
-    _ = work(&Given { files, roles, options, decoders: Arc::new(NoDecoders) });
+    _ = work(Inputs::from_roles(files, &roles, Arc::new(NoDecoders)));
 }

@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 CASE = ROOT / "tests/fixtures/faults/clipping"
+ALONE = "fp32.onnx: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump."
 PAIR = ["fp32.onnx", "quant.onnx", "--data", "data.npz"]
 
 
@@ -53,7 +54,7 @@ def test_the_npm_package_in_node_with_its_types():
 
     check_scores(found["report"])
     assert found["report"]["findings"][0]["cause"] == "clipping"
-    assert found["errors"] == ["mine", "Give a second model, or a device's dump."]
+    assert found["errors"] == ["mine", ALONE]
     [(name, samples)] = np.load("data.npz").items()
     feeds = [{name: sample.reshape(1, *samples.shape[-3:])} for sample in samples]
     float_model, made = (ort.InferenceSession(path) for path in ("fp32.onnx", "made.onnx"))

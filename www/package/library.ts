@@ -1,6 +1,6 @@
 // The npm package, but for how it gets at files: `browser.ts` and `node.ts` add that.
 import { engine, startDecoders, startEngine } from "../src/engine/builds.js";
-import type { Against, DataOptions, FileRole, Job, Metrics, Product, Quantization, Real, Recipe, Report as Scores, Work } from "../src/engine/builds.js";
+import type { Against, DataOptions, FileRole, Job, Metrics, Operation, Outcome, Quantization, Real, Recipe, Report as Scores } from "../src/engine/builds.js";
 import { flavour } from "../src/engine/flavour.js";
 
 export type { DataOptions, FileRole, Finding, Harm, Layer, Metrics, Output, Quantization, Real, Recipe } from "../src/engine/builds.js";
@@ -72,18 +72,22 @@ class Custom {
   }
 }
 
-async function drive(job: Job, { onProgress, signal }: Options, measure = (index: number): void => job.add(index, job.measure(index))): Promise<Product> {
-  for (let next = job.proceed(), pause = 0; ; next = job.proceed()) {
-    if ("done" in next) return next.done;
-    job.begin(next.round.order);
-    for (let index = 0; index < next.round.samples; index++) {
+/** `compareSample` takes the place of the usual measuring, where layers are compared. */
+async function drive(job: Job, { onProgress, signal }: Options, compareSample?: (index: number) => void): Promise<Outcome> {
+  for (let step = job.proceed(), pause = 0; ; step = job.proceed()) {
+    if ("done" in step) return step.done;
+    if ("compared" in step) continue;
+    const { request, samples, doing, compares_layers } = step.pass;
+    job.begin(request);
+    for (let index = 0; index < samples; index++) {
       if (performance.now() > pause) {
         await new Promise((resolve) => setTimeout(resolve));
         pause = performance.now() + 50;
       }
       signal?.throwIfAborted();
-      measure(index);
-      onProgress?.(next.round.doing, index + 1, next.round.samples);
+      if (compares_layers && compareSample) compareSample(index);
+      else job.add(index, job.measure(index));
+      onProgress?.(doing, index + 1, samples);
     }
   }
 }
@@ -98,7 +102,7 @@ export function library<I>(read: (name: string) => Promise<BufferSource>, gather
     return starting;
   };
 
-  async function withJob<T>(given: I[], options: Options, work: () => Work, use: (job: Job) => Promise<T>): Promise<T> {
+  async function withJob<T>(given: I[], options: Options, operation: () => Operation, use: (job: Job) => Promise<T>): Promise<T> {
     const [inputs] = await Promise.all([gather(given), start(`${flavour()}.wasm`, startEngine)]);
     const contentOf = async (input: Input): Promise<{ path: string; blob: Uint8Array }> =>
       "path" in input ? { path: input.path, blob: ArrayBuffer.isView(input.bytes) ? input.bytes : new Uint8Array(input.bytes) } : { path: input.webkitRelativePath || input.name, blob: new Uint8Array(await input.arrayBuffer()) };
@@ -110,35 +114,29 @@ export function library<I>(read: (name: string) => Promise<BufferSource>, gather
     // Naming one model of a pair settles the other.
     const other = (role: FileRole): FileRole => (role === "float" && stated.includes(role) ? "quantized" : role === "quantized" && stated.includes(role) ? "float" : role);
     const roles = found.map(({ role }, index) => stated[index] ?? other(role));
-    const sides = roles.filter((role) => ["float", "quantized"].includes(role));
-    if (sides.length === 0) throw new Error("None of the files is a model.");
-    if ("compare" in work() && sides.length < 2 && !roles.includes("dump") && !roles.includes("encodings")) throw new Error("Give a second model, or a device's dump.");
     if (found.some(({ role, medium }) => role === "tokenizer" || (medium && medium !== "table"))) await start("decoders.wasm", startDecoders);
     const { samples, whole = false, shapes = [], dtypes = [], signature, images = {}, text = {}, task = "auto", arithmetic = "auto" } = options;
-    const opened = new engine.Given(files, roles, { samples, whole, shapes, dtypes, signature, images, text, task, arithmetic });
+    const settings = { options: { samples, whole, shapes, dtypes, signature, images, text, task, arithmetic } };
+    const opened = new engine.Inputs(files, roles);
     let job: Job | undefined;
     try {
-      return await use((job = new engine.Job(opened, JSON.stringify(work()),  () => options.onProgress?.("Pairing layers", 0, 0))));
+      return await use((job = new engine.Job(opened, JSON.stringify(operation()), JSON.stringify(settings), () => options.onProgress?.("Pairing layers", 0, 0))));
     } finally {
       job?.free();
       opened.free();
     }
   }
 
-  const comparing = (diagnoses: boolean) => (files: I[], options: CompareOptions = {}): Promise<Report> =>
-    withJob(files, options, () => ({ compare: { made: undefined } }), async (job) => {
+  const comparing = (operation: Operation) => (files: I[], options: CompareOptions = {}): Promise<Report> =>
+    withJob(files, options, () => operation, async (job) => {
       const custom = new Custom(Object.entries(options.comparators ?? {}));
-      let { report = "" } = await drive(job, options, options.comparators && ((sample) => custom.measure(job, sample)));
-      if (diagnoses) {
-        job.diagnose();
-        report = (await drive(job, options)).report ?? report;
-      }
+      const { report = "" } = await drive(job, options, options.comparators && ((sample) => custom.measure(job, sample)));
       return custom.addTo(JSON.parse(report) as Report);
     });
 
   return {
-    compare: comparing(false),
-    diagnose: comparing(true),
+    compare: comparing({ compare: {} }),
+    diagnose: comparing({ diagnose: {} }),
     quantize(files, recipe = {}, options = {}) {
       const { images = recipe.images, text = recipe.text } = options;
       // Nothing is scored here, so nothing is held out unless the recipe asks for it.

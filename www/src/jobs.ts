@@ -1,8 +1,8 @@
-import { diagnoseOn, fixOn, quantizeOn, runOn, type DeviceChoice } from "./bridge/client";
+import { runOn, type DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
-import { somewhere } from "./bridge/placement";
+import { compute } from "./bridge/placement";
 import type { Fix, Goal, LayerChoice } from "./engine/builds";
-import { diagnose, fix, prepared, quantize, type Progress, type Request, type Stages } from "./engine/pool";
+import { inspecting, type Progress, type Request, type Stages } from "./engine/pool";
 import { taskOf, withWorker } from "./engine/spawn";
 import { canCompare, canQuantize, has, isModel, type Entry } from "./files/entries";
 import { madeName, originOf, qualityOf, withMadeModel, withoutMadeModel, type History } from "./files/made";
@@ -35,9 +35,10 @@ function obstacle(entries: Entry[]): Status | undefined {
   return { state: "idle", hint };
 }
 
-function requestFor({ signal, kept, adopt, show }: Host, entries: Entry[], chosen: Settings): Request {
+function requestFor({ signal, kept, adopt, show }: Host, entries: Entry[], chosen: Settings, output_path = ""): Request {
   adopt(entries, chosen);
-  return { entries, options: chosen.options, signal, onProgress: (progress) => show({ state: "running", progress, result: kept }) };
+  const settings = { options: chosen.options, generated: originOf(entries)?.summary, output_path };
+  return { entries, settings, signal, onProgress: (progress) => show({ state: "running", progress, result: kept }) };
 }
 
 const withFix = async (json: Blob, fix: Fix | undefined): Promise<Blob> => (fix ? desk.call("withFix", json, JSON.stringify(fix)) : json);
@@ -52,8 +53,8 @@ async function openSaved(host: Host, files: Entry[], chosen: Settings, report: E
   return statusOf(resultOf(opened));
 }
 
-async function openVisq({ entries, options, signal }: Request): Promise<Status> {
-  const { json, visq } = await withWorker(signal, (engine) => engine.call("visq", taskOf(entries, options)));
+async function openVisq({ entries, signal }: Request, { options }: Settings): Promise<Status> {
+  const { json, visq } = await withWorker(signal, (engine) => engine.call("visq", taskOf(entries), options));
   return { state: "done", result: { ...resultOf(await open(json, { visq })), visq: visq.map(({ metric, errors }) => ({ metric, tensors: errors.length })) } };
 }
 
@@ -64,14 +65,14 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
   if (saved && !files.some((entry) => isModel(entry) || entry.problem)) return openSaved(host, files, chosen, saved);
   const origin = originOf(files);
   const comparing = requestFor(host, files, chosen);
-  if (has(files, "visq") && files.some(isModel) && !canCompare(files)) return openVisq(comparing);
+  if (has(files, "visq") && files.some(isModel) && !canCompare(files)) return openVisq(comparing, chosen);
   const blocked = obstacle(files);
   if (blocked) return blocked;
 
-  const { history, summary: made } = origin ?? {};
+  const history = origin?.history;
   const source: Source = {
     tools: files.find(({ role }) => role === "float")?.tools ?? [],
-    probe: (signal) => new Lasting(() => prepared(comparing, { compare: { made } }, signal)),
+    probe: (signal) => new Lasting(() => inspecting(comparing, signal)),
   };
   const known = { source, made: origin?.files, history };
   const now: { result?: Result; progress?: Progress; opening: Promise<unknown> } = { opening: Promise.resolve() };
@@ -101,8 +102,8 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
   };
   const request = { ...comparing, onProgress };
   try {
-    const json = await somewhere(host.pairing(), () => diagnose(request, made, stages), (bridge) => diagnoseOn(bridge, request, made, stages));
-    return statusOf(await take(json, false));
+    const { report } = await compute(host.pairing(), request, { diagnose: {} }, stages);
+    return statusOf(await take(report, false));
   } catch (error) {
     await now.opening;
     if (!now.result || now.result.isOutline) throw error;
@@ -113,9 +114,9 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
 export async function make(host: Host, files: Entry[], chosen: Required<Settings>, history: History = { earlier: [] }): Promise<Status> {
   // A change that fails must leave the settings as they were.
   const [{ recipe }, quiet] = [chosen, host.kept ? { ...host, adopt: () => undefined } : host];
-  const request = { ...requestFor(quiet, files, chosen), entries: withoutMadeModel(files) };
   const name = madeName(files, history.fix ? "fixed" : recipe.scheme);
-  const made = await somewhere(host.pairing(), () => quantize(request, recipe), (bridge) => quantizeOn(bridge, request, recipe, `${name}.data`));
+  const { made } = await compute(host.pairing(), { ...requestFor(quiet, files, chosen, name), entries: withoutMadeModel(files) }, { quantize: { recipe } });
+  if (!made) throw new Error("No model was made.");
   return measure({ ...host, kept: undefined }, withMadeModel(files, name, made, history), chosen);
 }
 
@@ -130,22 +131,22 @@ export async function changeLayer(host: Host, files: Entry[], settings: Settings
 }
 
 export async function repair(host: Host, files: Entry[], settings: Settings, goal: Goal): Promise<Status> {
-  const [request, summary, name] = [requestFor(host, files, settings), originOf(files)?.summary, madeName(files, "fixed")];
-  const fixed = await somewhere(host.pairing(), () => fix(request, goal, summary), (bridge) => fixOn(bridge, request, goal, summary, `${name}.data`));
+  const name = madeName(files, "fixed");
+  const fixed = await compute(host.pairing(), requestFor(host, files, settings, name), { fix: { goal } });
   if (fixed.made) {
     const next = withMadeModel(files, name, fixed.made, { goal, fix: fixed.fix, earlier: [] });
     return measure({ ...host, kept: undefined }, next, { ...settings, recipe: fixed.made.summary.recipe });
   }
   host.signal.throwIfAborted();
   if (!host.kept || !fixed.exported) throw new Error("The search gave no result.");
-  const [[ending, text], result] = [fixed.exported, { ...host.kept, ...(await open(await withFix(host.kept.sheet.json, fixed.fix))) }];
+  const [{ ending, text }, result] = [fixed.exported, { ...host.kept, ...(await open(await withFix(host.kept.sheet.json, fixed.fix))) }];
   return statusOf({ ...result, exported: { name: `${result.summary.float_model.replace(/\.\w+$/, "")}.${ending}`, text } });
 }
 
 export async function runOnDevice(host: Host, files: Entry[], settings: Settings, choice: DeviceChoice): Promise<Status> {
-  const [origin, { bridge }] = [originOf(files), host.pairing()];
+  const { bridge } = host.pairing();
   if (!bridge) throw new Error("No bridge is connected.");
   const request = requestFor(host, files, settings);
   request.onProgress({ doing: "Preparing the device", done: 0, samples: 0 });
-  return measure(host, withRun(files, choice.device, await runOn(bridge, request, choice, origin?.summary)), settings);
+  return measure(host, withRun(files, choice.device, await runOn(bridge, request, choice)), settings);
 }

@@ -2,7 +2,9 @@ import { useRef, useState } from "preact/hooks";
 import type { DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
 import type { DataOptions, Goal, Recipe, Scheme } from "./engine/builds";
+import { releaseLead } from "./engine/pool";
 import { taskOf, withWorker } from "./engine/spawn";
+import { kindOf } from "./failure";
 import { addFiles } from "./files/adding";
 import { has, type Entry, type NamedBlob } from "./files/entries";
 import { originOf } from "./files/made";
@@ -35,7 +37,7 @@ const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes
 
 /** Whether the next files are likely to complete those that are there, and not to replace them. */
 function lacksFiles(status: Status): boolean {
-  return status.state === "error" ? status.message.includes("is missing") : status.state !== "done";
+  return status.state === "error" ? status.kind === "missing_file" : status.state !== "done";
 }
 
 /** The files, the run and its result. Starting anything cancels what was running. */
@@ -60,7 +62,10 @@ export function useSession(pairing: Pairing): Session {
   const stop = (next: Status): void => {
     running.current.abort();
     arriving.current = [];
-    if (!("result" in next && next.result)) clearDesk();
+    if (!("result" in next && next.result)) {
+      clearDesk();
+      releaseLead();
+    }
     show(next);
   };
 
@@ -82,7 +87,7 @@ export function useSession(pairing: Pairing): Session {
     };
     show({ state: "running", result: kept });
     void work({ signal, kept, adopt, show: showIfCurrent, pairing: () => paired.current })
-      .catch((error: unknown): Status => ({ state: "error", message: describe(error), result: kept }))
+      .catch((error: unknown): Status => ({ state: "error", message: describe(error), kind: kindOf(error), result: kept }))
       .then((next) => {
         if (!signal.aborted) stop(next);
       });

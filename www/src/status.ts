@@ -1,4 +1,4 @@
-import type { Tool } from "./engine/builds";
+import type { ErrorKind, Tool } from "./engine/builds";
 import type { Progress } from "./engine/pool";
 import type { Methods } from "./engine/worker";
 import type { Entry } from "./files/entries";
@@ -41,7 +41,7 @@ export type Status =
   | { state: "running"; progress?: Progress; result?: Result }
   | { state: "done"; result: Result }
   /** With an unsupported operator, there is a result for the layers before it. */
-  | { state: "error"; message: string; result?: Result };
+  | { state: "error"; message: string; kind?: ErrorKind; result?: Result };
 
 export const describe = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 

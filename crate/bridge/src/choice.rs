@@ -1,7 +1,7 @@
 //! Parsers for the values of flags.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use quantscope_core::choice::Choice;
+use quantscope_exec::choice::Choice;
 
 pub fn one_of<T: Choice>() -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::VALUES.iter().map(|value| value.key()))

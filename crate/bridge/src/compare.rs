@@ -1,25 +1,19 @@
 use crate::files;
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, LiteArguments, TaskArguments, dataset};
+use crate::samples::{DataArguments, LiteArguments, TaskArguments, inputs_with, model_file};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
-use quantscope_core::compare::Comparison;
-use quantscope_core::data::DataOptions;
-use quantscope_core::diagnose::{USUAL_SAMPLES, diagnose};
-use quantscope_core::lab::{Lab, Pool};
-use quantscope_core::model::Model;
-use quantscope_core::quantize::with_encodings;
-use quantscope_core::source::File;
+use quantscope_core::api::{DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, Settings};
+use quantscope_exec::source::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Models {
     /// The float model: ONNX, TFLite, Circle or .pt2. Without it, the reference is the quantized model with its activations unrounded
     #[arg(value_name = "FLOAT")]
-    pub first: PathBuf,
+    first: PathBuf,
     /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
     #[arg(value_name = "QUANTIZED")]
     second: Option<PathBuf>,
@@ -27,13 +21,13 @@ pub struct Models {
     #[arg(long, value_name = "FILE")]
     encodings: Option<PathBuf>,
     #[command(flatten)]
-    lite: LiteArguments,
+    pub lite: LiteArguments,
 }
 
 #[derive(clap::Args)]
 pub struct Diagnosing {
     /// How many samples harm is measured on, spread over the data
-    #[arg(long, value_name = "N", default_value_t = USUAL_SAMPLES)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HARM_SAMPLES)]
     harm_samples: NonZeroUsize,
     #[command(flatten)]
     comparing: Arguments,
@@ -73,25 +67,16 @@ fn dump_files(path: &Path) -> Result<Vec<File>> {
 }
 
 impl Models {
-    pub fn load(&self, has_dump: bool) -> Result<[Model; 2]> {
+    pub fn inputs(&self) -> Result<Inputs> {
+        let inputs = inputs_with(&self.first)?;
         Ok(match (&self.second, &self.encodings) {
             (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
-                [self.lite.load(&self.first)?, self.lite.load(second)?]
+                Inputs { quantized: Some(model_file(second)?), ..inputs }
             }
-            (Some(encodings), None) | (None, Some(encodings)) => with_encodings(
-                &files::open(&self.first)?,
-                &files::neighbours_of(&self.first),
-                &files::open(encodings)?,
-            )?,
-            (None, None) => {
-                let quantized = self.lite.load(&self.first)?;
-                ensure!(
-                    quantized.rounds_activations() || has_dump,
-                    "{}: it rounds no activations, so there is nothing to compare it with. Give a second model, or a dump.",
-                    quantized.path
-                );
-                [quantized.unrounded()?, quantized]
+            (Some(encodings), None) | (None, Some(encodings)) => {
+                Inputs { encodings: Some(files::open(encodings)?), ..inputs }
             }
+            (None, None) => inputs,
             (Some(_), Some(_)) => {
                 bail!("--encodings takes the place of the quantized model. Give the float model alone.")
             }
@@ -99,22 +84,26 @@ impl Models {
     }
 }
 
-fn open(arguments: &Arguments) -> Result<Arc<Lab>> {
-    let (Arguments { data, task, .. }, models) =
-        (arguments, arguments.models.load(!arguments.dump.is_empty())?);
-    let dumped = arguments.dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat();
-    let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
-    let comparison =
-        Comparison::open(models, &dumped, data.files(&data.data, task.files()?)?, (&options, None), dataset)?;
-    arguments.report.check(&[])?;
-    Ok(Lab::comparing(comparison))
+fn carry_out(
+    Arguments { models, dump, threads, report, data, task }: &Arguments,
+    operation: Operation,
+) -> Result<ExitCode> {
+    let inputs = Inputs {
+        dump: dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat(),
+        ..models.inputs()?
+    };
+    let settings =
+        Settings { options: models.lite.added_to(task.added_to(data.options())), ..Settings::default() };
+    let mut job =
+        Job::new(Request { inputs: data.added_to(inputs, Some(task))?, operation, settings }, &|| {})?;
+    report.check(&[])?;
+    report.present(&threads.report_of(&mut job)?)
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    arguments.report.present(&arguments.threads.run(&open(arguments)?, Pool::compare)?)
+    carry_out(arguments, Operation::Compare {})
 }
 
-pub fn run_diagnosis(&Diagnosing { harm_samples, ref comparing }: &Diagnosing) -> Result<ExitCode> {
-    let task = async move |pool: &Pool| diagnose(pool, pool.compare().await?, harm_samples).await;
-    comparing.report.present(&comparing.threads.run(&open(comparing)?, task)?)
+pub fn run_diagnosis(Diagnosing { harm_samples, comparing }: &Diagnosing) -> Result<ExitCode> {
+    carry_out(comparing, Operation::Diagnose { samples: Some(*harm_samples) })
 }

@@ -1,8 +1,8 @@
 //! The decoders, linked into the command.
 
-use quantscope_core::data::{Decoders, Encode, ReadArray};
-use quantscope_core::source::File;
+use quantscope_core::api::{Decoders, Encode, ReadArray};
 use quantscope_decoders::{Hdf5, Tokenizer};
+use quantscope_exec::source::File;
 
 pub struct Linked;
 

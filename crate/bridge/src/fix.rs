@@ -1,21 +1,16 @@
 use crate::choice::{finite, one_of};
 use crate::compare::Models;
-use crate::files::{self, Kind};
+use crate::files::Kind;
 use crate::quantize::save;
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, TestArguments, dataset};
+use crate::samples::{DataArguments, TaskArguments, TestArguments};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::choice::Choice;
-use quantscope_core::compare::Comparison;
-use quantscope_core::data::DataOptions;
-use quantscope_core::fix::{self, Fixed, Goal, Means, Original, Repair};
-use quantscope_core::lab::{Lab, Pool};
-use quantscope_core::model::Model;
-use quantscope_core::quantize::Source;
-use quantscope_core::recipe::Recipe;
-use quantscope_core::report::Tool;
-use quantscope_core::report::task::TaskMetric;
+use quantscope_core::api::{Inputs, Job, Operation, Request, Settings, tools_for};
+use quantscope_exec::choice::Choice;
+use quantscope_report::Tool;
+use quantscope_report::goal::{Goal, Means};
+use quantscope_report::task::TaskMetric;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -67,15 +62,17 @@ fn parse_target(text: &str) -> Result<(TaskMetric, f64), String> {
 }
 
 impl Arguments {
-    fn goal(&self) -> Result<Goal> {
-        let float = files::open(&self.models.first)?;
+    fn goal(&self, inputs: &Inputs) -> Goal {
+        let usual_tool = inputs.float.as_ref().map(|float| tools_for(&float.file)[0]);
         let (metric, target) = (
             self.target.map(|own| own.0),
             self.target.map(|own| own.1).or(self.target_sqnr).unwrap_or_default(),
         );
-        let tool = self.tool.unwrap_or(quantscope_core::intake::tools_for(&float)[0]);
-        let goal = Goal { metric, target, without: self.without.clone(), keep: self.keep, tool };
-        goal.check(&float.path, &quantscope_core::intake::tools_for(&float))?;
+        let tool = self.tool.or(usual_tool).unwrap_or_default();
+        Goal { metric, target, without: self.without.clone(), keep: self.keep, tool }
+    }
+
+    fn check_output(&self, tool: Tool) -> Result<()> {
         let is_model = ["onnx", "tflite", "circle", "pt2"]
             .iter()
             .any(|own| self.output.extension().is_some_and(|ending| ending == *own));
@@ -85,52 +82,23 @@ impl Arguments {
             self.output.display(),
             tool.label()
         );
-        Ok(goal)
+        Ok(())
     }
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (Arguments { models, output, test, data, task, threads, save_recipe, .. }, goal) =
-        (arguments, arguments.goal()?);
-    let options = DataOptions { task: task.task.unwrap_or_default(), ..data.options() };
-    let recipe = Recipe {
-        images: options.images.clone(),
-        text: options.text.clone(),
-        task: options.task,
-        ..Recipe::default()
-    };
-    let [float, quantized] = models.load(false)?;
-    let found = data.files(&data.data, task.files()?)?;
-    let tests = test.open(&float, (data, task), &options, None)?;
-    let source = || {
-        anyhow::Ok(Source::open(&files::open(&models.first)?, &files::neighbours_of(&models.first), &recipe)?)
-    };
-    let original = Original::new(float, goal.tool, source)?;
-    let (lab, recipe) =
-        fix::open((original, quantized), recipe, |model| dataset(model, &found, &options), tests.as_ref())?;
-    let kind = if goal.tool == Tool::Quantscope { Kind::Model } else { Kind::Repair };
-    arguments.report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
+    let Arguments { models, output, test, data, task, threads, save_recipe, report, .. } = arguments;
+    let inputs = test.added_to(data.added_to(models.inputs()?, Some(task))?, data, task)?;
+    let goal = arguments.goal(&inputs);
+    let tool = goal.tool;
+    let kind = if tool == Tool::Quantscope { Kind::Model } else { Kind::Repair };
+    let options = models.lite.added_to(task.added_to(data.options()));
+    let settings = Settings { options, generated: None, output_path: output.to_string_lossy().into() };
+    let mut job = Job::new(Request { inputs, operation: Operation::Fix { goal }, settings }, &|| {})?;
+    arguments.check_output(tool)?;
+    report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
 
-    let location = files::weights_name(output);
-    let Fixed { fix, repair } =
-        threads.run(&lab, async move |pool| fix::fix(pool, &goal, recipe, &location).await)?;
-    let (searched, mut scoring) = (lab.comparison()?, lab.dataset(true)?.clone());
-    if test.is_given() {
-        scoring.add_unused(searched.dataset().unused(true));
-    }
-    let [float, quantized] = [searched.float(), searched.quantized()].map(Model::clone);
-    drop(lab);
-    let comparison = match repair {
-        Repair::Model(made) => {
-            drop(quantized);
-            save(*made, (output, save_recipe.as_deref()), float, &scoring)?
-        }
-        Repair::Export(_, text) => {
-            files::write(output, text)?;
-            Lab::comparing(Comparison::new(float, quantized, scoring, None)?)
-        }
-    };
-    let report = threads.run(&comparison, Pool::compare)?.with_fix(fix);
-    let status = arguments.report.present(&report)?;
-    Ok(if report.fix.is_some_and(|fix| fix.met) { status } else { ExitCode::from(1) })
+    let outcome = threads.run(&mut job, |_| Ok(()))?;
+    save(&outcome, output, save_recipe.as_deref())?;
+    report.present(&threads.report_of(&mut job.score(outcome)?)?)
 }

@@ -1,7 +1,7 @@
 //! Running out of memory is an error like any other.
 
 use crate::files;
-use quantscope_core::tensor::shape::may_fail;
+use quantscope_exec::tensor::shape::may_fail;
 use quantscope_kernels::Watched;
 use std::io::Write;
 

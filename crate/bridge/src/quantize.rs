@@ -1,20 +1,16 @@
 use crate::choice::{finite, one_of};
 use crate::files::{self, Kind};
 use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, TestArguments};
+use crate::samples::{DataArguments, TaskArguments, TestArguments, inputs_with};
 use crate::threads::Threads;
-use anyhow::{Result, bail, ensure};
-use quantscope_core::choice::Choice;
-use quantscope_core::compare::Comparison;
-use quantscope_core::data::{DataOptions, Dataset, Sampling, TaskKind};
-use quantscope_core::lab::{Lab, Pool};
-use quantscope_core::model::Model;
-use quantscope_core::quantize::{Quantized, Quantizer, Source};
-use quantscope_core::recipe::{Calibration, Fusion, Override, Placement, Recipe, Scheme};
+use anyhow::{Result, ensure};
+use quantscope_core::api::{DataOptions, GeneratedModel, Job, Operation, Outcome, Request, Settings};
+use quantscope_exec::choice::Choice;
+use quantscope_report::preprocessing::TaskKind;
+use quantscope_report::recipe::{Calibration, Fusion, Override, Placement, Recipe, Sampling, Scheme};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -157,54 +153,26 @@ impl RecipeArguments {
     }
 }
 
-/// The data to calibrate on, and the data to score on.
-fn datasets(
-    Arguments { test, data, task, .. }: &Arguments,
-    model: &Model,
-    recipe: &Recipe,
-) -> Result<[Dataset; 2]> {
-    let options = data.options().with_recipe(recipe);
-    let all = data.open(model, &data.data, &options, task.files()?)?;
-    // Only the scores need labels, so those that cannot be of --data are meant for the test data.
-    let spare_labels = task.labels.as_ref().filter(|_| !all.has_fitting_labels());
-    let Some(mut scoring) = test.open(model, (data, task), &options, spare_labels)? else {
-        return Ok([all.calibration_set(&recipe, false), all]);
-    };
-    if let Some(labels) = task.labels.as_ref().filter(|_| scoring.labels.is_none()) {
-        bail!(
-            "{}: these are the labels of --data, and the scores are of --test-data. Give its own with --test-labels.",
-            labels.display()
-        );
+pub fn run(
+    Arguments { float, output, test, threads, recipe, report, data, task }: &Arguments,
+) -> Result<ExitCode> {
+    let operation = Operation::Quantize { recipe: Box::new(recipe.recipe(data.options(), task.task)?) };
+    let inputs = test.added_to(data.added_to(inputs_with(float)?, Some(task))?, data, task)?;
+    let settings =
+        Settings { options: data.options(), generated: None, output_path: output.to_string_lossy().into() };
+    let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
+    report.check(&[(Some(output), Kind::Model), (recipe.save_recipe.as_ref(), Kind::Recipe)])?;
+
+    let outcome = threads.run(&mut job, |_| Ok(()))?;
+    save(&outcome, output, recipe.save_recipe.as_deref())?;
+    report.present(&threads.report_of(&mut job.score(outcome)?)?)
+}
+
+/// Writes the model and perhaps its recipe, or the file for another quantizer.
+pub fn save(Outcome { model, export, .. }: &Outcome, output: &Path, recipe: Option<&Path>) -> Result<()> {
+    if let Some(GeneratedModel { encoded, summary }) = model {
+        files::write_model(encoded, output)?;
+        recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
     }
-    scoring.add_unused(all.unused(true));
-    Ok([all.calibration_set(&recipe, true), scoring])
-}
-
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let Arguments { float, output, data, task, threads, .. } = arguments;
-    let (recipe, saved) =
-        (arguments.recipe.recipe(data.options(), task.task)?, &arguments.recipe.save_recipe);
-    let source = Source::open(&files::open(float)?, &files::neighbours_of(float), &recipe)?;
-    let [calibration, scoring] = datasets(arguments, &source.model, &recipe)?;
-    arguments.report.check(&[(Some(output), Kind::Model), (saved.as_ref(), Kind::Recipe)])?;
-
-    let (lab, location) =
-        (Lab::quantizing(Quantizer::new(&source, &recipe, calibration)?), files::weights_name(output));
-    let made = threads.run(&lab, async move |pool| pool.quantize(&recipe, &location).await)?;
-    drop(lab);
-    let comparison = save(made, (output, saved.as_deref()), source.model, &scoring)?;
-    arguments.report.present(&threads.run(&comparison, Pool::compare)?)
-}
-
-/// Writes a model and perhaps its recipe, and sets it beside the float one.
-pub fn save(
-    Quantized { encoded, summary }: Quantized,
-    (output, recipe): (&Path, Option<&Path>),
-    float: Model,
-    data: &Dataset,
-) -> Result<Arc<Lab>> {
-    files::write_model(&encoded, output)?;
-    recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
-    let quantized = Model::from_encoded(&output.to_string_lossy(), encoded)?;
-    Ok(Lab::comparing(Comparison::of_made([float, quantized], data, summary)?))
+    export.iter().try_for_each(|export| files::write(output, &export.text))
 }

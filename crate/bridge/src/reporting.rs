@@ -4,10 +4,10 @@ use crate::choice::{finite, one_of};
 use crate::files::{self, Kind};
 use crate::site;
 use anyhow::{Result, bail};
-use quantscope_core::report::render::text::printable;
-use quantscope_core::report::scene::Outline;
-use quantscope_core::report::view::{Against, Metric, Palette, Scale, View};
-use quantscope_core::report::{self, Report};
+use quantscope_report::render::text::printable;
+use quantscope_report::scene::Outline;
+use quantscope_report::view::{Against, Metric, Palette, Scale, View};
+use quantscope_report::{self as report, Report};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -116,9 +116,8 @@ impl ReportArguments {
         if !report.problems.is_empty() {
             bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));
         }
-        let Some(gate) = self.fail_under else { return Ok(ExitCode::SUCCESS) };
-        let missed = report.gate_misses(gate);
+        let missed = self.fail_under.map_or(Vec::new(), |gate| report.gate_misses(gate));
         missed.iter().for_each(|miss| eprintln!("gate missed: {}", printable(miss)));
-        Ok(ExitCode::from(u8::from(!missed.is_empty())))
+        Ok(ExitCode::from(u8::from(!missed.is_empty() || report.fix.as_ref().is_some_and(|fix| !fix.met))))
     }
 }

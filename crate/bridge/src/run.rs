@@ -1,13 +1,10 @@
 use crate::files::RunFolder;
-use crate::samples::{DataArguments, LiteArguments, warn_of_unused};
+use crate::samples::{DataArguments, LiteArguments, inputs_with, warn_of_unused};
 use crate::threads::Threads;
 use anyhow::Result;
-use quantscope_core::compare::on_sample;
-use quantscope_core::exec::visit_real_values;
-use quantscope_core::graph::ValueId;
-use quantscope_core::report::render::text::printable;
-use quantscope_core::words::Count;
-use std::collections::BTreeSet;
+use quantscope_core::api::Inference;
+use quantscope_exec::words::Count;
+use quantscope_report::render::text::printable;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,25 +27,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let model = arguments.lite.load(&arguments.model)?;
-    if let Some(refusal) = model.refusal() {
-        return Err(refusal.into());
-    }
-    let (data, graph) = (&arguments.data, &model.graph);
-    let dataset = data.open(&model, &data.data, &data.options(), Vec::new())?;
-    let computed =
-        (0..graph.values.len()).filter(|&value| arguments.all_tensors && graph.constant(value).is_none());
-    let values = Vec::from_iter(computed.chain(graph.outputs.iter().copied()).collect::<BTreeSet<ValueId>>());
-    warn_of_unused(&dataset);
+    let (data, options) = (&arguments.data, arguments.lite.added_to(arguments.data.options()));
+    let inference = Inference::new(
+        &data.added_to(inputs_with(&arguments.model)?, None)?,
+        &options,
+        arguments.all_tensors,
+    )?;
+    let dataset = &inference.dataset;
+    warn_of_unused(dataset);
     let results = RunFolder::open(&arguments.out)?;
 
     arguments.threads.for_each_sample("Running", dataset.count, |sample| {
-        results.write(sample, |add| {
-            let ran = visit_real_values(graph, dataset.sample(sample)?, &values, |value, tensor| {
-                add(graph.name(value), &tensor)
-            });
-            Ok(ran.map_err(|error| on_sample(error.within(&model.path), &dataset.label(sample)))?)
-        })
+        results.write(sample, |add| Ok(inference.run(sample, add)?))
     })?;
     results.keep(dataset.count)?;
     let summary = format!(

@@ -4,16 +4,18 @@ use crate::choice::{finite, one_of};
 use crate::decoders::Linked;
 use crate::files;
 use anyhow::{Result, ensure};
-use quantscope_core::data::{
-    ChannelOrder, DataFile, DataOptions, Dataset, ImageLayout, ImageOptions, Interpolation, Preset, Purpose,
-    TaskKind, TextOptions,
+use quantscope_core::api::{DataFile, DataOptions, Dataset, Inputs, ModelFile, Purpose};
+use quantscope_exec::error::Error;
+use quantscope_formats::summarize;
+use quantscope_formats::tflite::Arithmetic;
+use quantscope_report::Unused;
+use quantscope_report::preprocessing::{
+    ChannelOrder, ImageLayout, ImageOptions, Interpolation, Preset, TaskKind, TextOptions,
 };
-use quantscope_core::formats::tflite::Arithmetic;
-use quantscope_core::model::{LoadOptions, Model};
-use quantscope_core::report::Unused;
-use quantscope_core::report::render::text::printable;
+use quantscope_report::render::text::printable;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 #[derive(clap::Args)]
@@ -21,7 +23,7 @@ use std::sync::Arc;
 pub struct DataArguments {
     /// Inputs: .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
     #[arg(long, value_name = "[INPUT=]PATH")]
-    pub data: Vec<PathBuf>,
+    data: Vec<PathBuf>,
     /// Use only the first N samples
     #[arg(long, value_name = "N")]
     samples: Option<NonZeroUsize>,
@@ -100,7 +102,7 @@ pub struct TaskArguments {
     pub task: Option<TaskKind>,
     /// The true classes: a CSV of file names and labels, or one for each sample in .npy or text
     #[arg(long, value_name = "FILE")]
-    pub labels: Option<PathBuf>,
+    labels: Option<PathBuf>,
     /// The classes' names in the model's order: one on each line, or JSON
     #[arg(long, value_name = "FILE")]
     classes: Option<PathBuf>,
@@ -117,12 +119,27 @@ pub struct LiteArguments {
 }
 
 impl LiteArguments {
-    pub fn options(&self) -> LoadOptions<'_> {
-        LoadOptions { arithmetic: self.arithmetic, signature: self.signature.as_deref() }
+    pub fn added_to(&self, options: DataOptions) -> DataOptions {
+        DataOptions { arithmetic: self.arithmetic, signature: self.signature.clone(), ..options }
     }
+}
 
-    pub fn load(&self, path: &Path) -> Result<Model> {
-        Ok(Model::load_as(&files::open(path)?, &files::neighbours_of(path), self.options())?)
+pub fn model_file(path: &Path) -> Result<ModelFile> {
+    Ok(ModelFile { file: files::open(path)?, neighbours: Rc::new(files::neighbours_of(path.into())) })
+}
+
+/// With this model as the first, and no other file yet.
+pub fn inputs_with(model: &Path) -> Result<Inputs> {
+    let find_listed = |path: &str| files::open(Path::new(path)).map_err(|error| files::missing(&error));
+    Ok(Inputs { float: Some(model_file(model)?), ..Inputs::new(Rc::new(find_listed), Arc::new(Linked)) })
+}
+
+/// Marks the models' external data as inputs, before the models are loaded.
+fn protect_external_data(inputs: &Inputs) {
+    for ModelFile { file, neighbours } in inputs.float.iter().chain(&inputs.quantized) {
+        let locations =
+            summarize(file).and_then(Result::<_, Error>::ok).map(|summary| summary.external_files);
+        locations.iter().flatten().for_each(|location| _ = neighbours(location));
     }
 }
 
@@ -131,19 +148,24 @@ pub fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
 }
 
 /// A file, or those in a folder.
-fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
+fn files_at(argument: &Path, inputs: &Inputs) -> Result<Vec<DataFile>> {
     let named = argument.to_str().filter(|_| !argument.exists()).and_then(|text| text.split_once('='));
     let (input, path) =
         named.map_or((None, argument), |(input, path)| (Some(input.to_string()), Path::new(path)));
     if !path.is_dir() {
         return Ok(vec![DataFile { input, ..stated(path, Purpose::of_input(&files::peek(path)?))? }]);
     }
+    protect_external_data(inputs);
     let (mut found, opened) = (Vec::new(), files::opened());
     for inner in files::inside(path)? {
         let file = files::peek(&inner)?;
         // The models may well be in the same folder.
         let is_idle = || !inner.canonicalize().is_ok_and(|own| opened.contains(&own));
         let purpose = Purpose::guess(&file).or_else(|| is_idle().then_some(Purpose::Other));
+        // Nothing else in a folder can be taken for an earlier result, and so be replaced.
+        if purpose == Some(Purpose::Arrays) {
+            files::protect(&inner);
+        }
         found.extend(purpose.map(|purpose| DataFile { file, input: input.clone(), purpose, stated: false }));
     }
     ensure!(
@@ -155,8 +177,8 @@ fn files_at(argument: &Path) -> Result<Vec<DataFile>> {
 }
 
 impl TaskArguments {
-    pub fn files(&self) -> Result<Vec<DataFile>> {
-        self.files_with(self.labels.as_ref())
+    pub fn added_to(&self, options: DataOptions) -> DataOptions {
+        DataOptions { task: self.task.unwrap_or_default(), ..options }
     }
 
     fn files_with(&self, labels: Option<&PathBuf>) -> Result<Vec<DataFile>> {
@@ -193,32 +215,24 @@ impl DataArguments {
         }
     }
 
-    /// The data at `paths`, together with the files that a task needs.
-    pub fn files(&self, paths: &[PathBuf], mut found: Vec<DataFile>) -> Result<Vec<DataFile>> {
+    /// The data at `paths`, after the files that a task needs.
+    fn files_at(
+        &self,
+        paths: &[PathBuf],
+        inputs: &Inputs,
+        mut found: Vec<DataFile>,
+    ) -> Result<Vec<DataFile>> {
         found
             .extend(self.text.tokenizer.as_deref().map(|path| stated(path, Purpose::Tokenizer)).transpose()?);
-        paths.iter().try_for_each(|path| files_at(path).map(|inside| found.extend(inside)))?;
+        paths.iter().try_for_each(|path| files_at(path, inputs).map(|inside| found.extend(inside)))?;
         Ok(found)
     }
 
-    pub fn open(
-        &self,
-        model: &Model,
-        paths: &[PathBuf],
-        options: &DataOptions,
-        found: Vec<DataFile>,
-    ) -> Result<Dataset> {
-        Ok(dataset(model, &self.files(paths, found)?, options)?)
+    /// `inputs` must have their models.
+    pub fn added_to(&self, inputs: Inputs, task: Option<&TaskArguments>) -> Result<Inputs> {
+        let for_task = task.map_or(Ok(Vec::new()), |task| task.files_with(task.labels.as_ref()))?;
+        Ok(Inputs { data: self.files_at(&self.data, &inputs, for_task)?, ..inputs })
     }
-}
-
-pub fn dataset(model: &Model, found: &[DataFile], options: &DataOptions) -> quantscope_core::Result<Dataset> {
-    // Nothing else in a folder can be taken for an earlier result, and so be replaced.
-    found
-        .iter()
-        .filter(|data| data.purpose == Purpose::Arrays)
-        .for_each(|data| files::protect(Path::new(&data.file.path)));
-    Dataset::open(model, found, options, &|path| files::open(Path::new(path)).ok(), Arc::new(Linked))
 }
 
 /// For a command that scores nothing.
@@ -239,21 +253,12 @@ pub struct TestArguments {
 }
 
 impl TestArguments {
-    pub fn is_given(&self) -> bool {
-        !self.test_data.is_empty()
-    }
-
-    /// `labels` serve if there is no --test-labels.
-    pub fn open(
-        &self,
-        model: &Model,
-        (data, task): (&DataArguments, &TaskArguments),
-        options: &DataOptions,
-        labels: Option<&PathBuf>,
-    ) -> Result<Option<Dataset>> {
-        let open = || {
-            data.open(model, &self.test_data, options, task.files_with(self.test_labels.as_ref().or(labels))?)
-        };
-        self.is_given().then(open).transpose()
+    pub fn added_to(&self, inputs: Inputs, data: &DataArguments, task: &TaskArguments) -> Result<Inputs> {
+        if self.test_data.is_empty() {
+            return Ok(inputs);
+        }
+        let test_data =
+            data.files_at(&self.test_data, &inputs, task.files_with(self.test_labels.as_ref())?)?;
+        Ok(Inputs { test_data, ..inputs })
     }
 }

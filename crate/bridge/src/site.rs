@@ -1,7 +1,7 @@
 //! The page, from inside the command. No request names a file on disk.
 
 use anyhow::{Context, Result};
-use quantscope_core::report::render::html::Page;
+use quantscope_report::render::html::Page;
 
 pub const MISSING: &str =
     "this build has no page inside. Get a release's binary, or run `./dev build` in a checkout.";

@@ -3,11 +3,12 @@
 use crate::progress::Progress;
 use crate::stop;
 use anyhow::{Context, Result};
-use quantscope_core::lab::{Job, Lab, Next, Pool};
+use quantscope_core::api::{Job, Order, Outcome, Step};
+use quantscope_report::Report;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread::Builder;
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
@@ -18,29 +19,32 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// Carries a task out, round by round.
-    pub fn run<T: 'static>(
-        &self,
-        lab: &Arc<Lab>,
-        task: impl AsyncFnOnce(&Pool) -> quantscope_core::Result<T> + 'static,
-    ) -> Result<T> {
-        let mut job = Job::new(lab.clone(), task);
+    /// Drives a job to its end. `on_compared` gets the comparison that a diagnosis goes on from.
+    pub fn run(&self, job: &mut Job, mut on_compared: impl FnMut(&Report) -> Result<()>) -> Result<Outcome> {
         loop {
-            let order = match job.proceed()? {
-                Next::Round(order) => *order,
-                Next::Done(result) => return Ok(result),
-            };
-            let (doing, count, ready) = (order.doing.clone(), order.subject.samples, lab.begin(order)?);
-            let (sender, outcomes) = mpsc::sync_channel(0);
-            let measure = move |index: usize| Ok(sender.send((index, lab.measure(&ready, index)?))?);
-            std::thread::scope(|scope| {
-                let measuring = Builder::new()
-                    .spawn_scoped(scope, move || self.for_each_sample(&doing, count, measure))
-                    .context("there is no memory left for a thread, or there are too many")?;
-                outcomes.into_iter().for_each(|(index, outcome)| job.add(index, outcome));
-                measuring.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })?;
+            match job.proceed()? {
+                Step::Pass(pass) => self.measure(job, *pass)?,
+                Step::Compared(report) => on_compared(&report)?,
+                Step::Done(outcome) => return Ok(*outcome),
+            }
         }
+    }
+
+    pub fn report_of(&self, job: &mut Job) -> Result<Report> {
+        self.run(job, |_| Ok(()))?.report.context("the job gave no report")
+    }
+
+    fn measure(&self, job: &mut Job, pass: Order) -> Result<()> {
+        let (engine, doing, count) = (job.engine(), pass.doing.clone(), pass.subject.samples);
+        let (prepared, (sender, results)) = (engine.begin(pass)?, mpsc::sync_channel(0));
+        let measure = move |index: usize| Ok(sender.send((index, engine.measure(&prepared, index)?))?);
+        std::thread::scope(|scope| {
+            let measuring = Builder::new()
+                .spawn_scoped(scope, move || self.for_each_sample(&doing, count, measure))
+                .context("there is no memory left for a thread, or there are too many")?;
+            results.into_iter().for_each(|(index, result)| job.add(index, result));
+            measuring.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.

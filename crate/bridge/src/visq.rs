@@ -1,14 +1,13 @@
 //! `quantscope visq`: the flags, files and exit status of Samsung's visq.
 
 use crate::files::{self, Kind};
-use crate::samples::{LiteArguments, dataset, stated};
+use crate::samples::{LiteArguments, inputs_with, model_file, stated};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::compare::Comparison;
-use quantscope_core::data::{DataOptions, Purpose, TaskKind};
-use quantscope_core::lab::{Lab, Pool};
-use quantscope_core::report::render::text::printable;
-use quantscope_core::report::visq::{Visq, VisqMetric, outline};
+use quantscope_core::api::{DataOptions, Inputs, Job, Operation, Purpose, Request, Settings};
+use quantscope_report::preprocessing::TaskKind;
+use quantscope_report::render::text::printable;
+use quantscope_report::visq::{Visq, VisqMetric, outline};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -60,19 +59,21 @@ fn write_all(arguments: &Arguments) -> Result<()> {
         "give at least one of --mpeir_output, --mse_output, --tae_output and --srmse_output"
     );
     ensure!(arguments.batch_size.is_none() || data.is_some(), "--batch_size needs --data");
-    let models = [lite.load(&arguments.fp32_circle)?, lite.load(&arguments.q_circle)?];
-    let (nodes, data) = (
-        outline(&models[0].graph),
-        data.iter().map(|path| stated(path, Purpose::Arrays)).collect::<Result<_>>()?,
-    );
-    let options = DataOptions { task: TaskKind::None, ..DataOptions::default() };
-    let comparison = Comparison::open(models, &[], data, (&options, None), dataset)?;
+    let inputs = Inputs {
+        quantized: Some(model_file(&arguments.q_circle)?),
+        data: data.iter().map(|path| stated(path, Purpose::Arrays)).collect::<Result<_>>()?,
+        ..inputs_with(&arguments.fp32_circle)?
+    };
+    let options = lite.added_to(DataOptions { task: TaskKind::None, ..DataOptions::default() });
+    let settings = Settings { options, ..Settings::default() };
+    let mut job = Job::new(Request { inputs, operation: Operation::Compare {}, settings }, &|| {})?;
+    let nodes = outline(&job.comparison()?.float().graph);
     let dot_of = |path: &PathBuf| arguments.dump_dot_graph.then(|| path.with_added_extension("dot"));
     files::check_writable(outputs.iter().flat_map(|(path, _)| {
         [(path.clone(), Kind::Visq)].into_iter().chain(dot_of(path).map(|dot| (dot, Kind::Dot)))
     }))?;
 
-    let report = arguments.threads.run(&Lab::comparing(comparison), Pool::compare)?;
+    let report = arguments.threads.report_of(&mut job)?;
     ensure!(report.problems.is_empty(), "{}", report.problems.join("\n"));
     let results =
         outputs.iter().map(|(_, metric)| Visq::of(&report, *metric)).collect::<Result<Vec<_>, _>>()?;

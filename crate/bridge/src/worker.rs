@@ -3,6 +3,7 @@
 use crate::child::{Event, Running};
 use crate::{files, stop};
 use anyhow::{Context, Result, bail};
+use quantscope_exec::error::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::Write;
@@ -19,9 +20,26 @@ static IS_WORKER: AtomicBool = AtomicBool::new(false);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    Progress { doing: String, done: u64, samples: u64 },
+    Progress {
+        doing: String,
+        done: u64,
+        samples: u64,
+    },
+    /// A diagnosis has left its comparison in the folder.
+    Compared,
+    /// To the page: so many bytes follow this line.
+    Part {
+        name: String,
+        bytes: u64,
+    },
     Answer(serde_json::Value),
-    Error(String),
+    Error(Error),
+}
+
+/// With its kind, if the core gave it one.
+pub fn failure(error: &anyhow::Error) -> Error {
+    let kind = error.downcast_ref::<Error>().map_or(ErrorKind::Invalid, |cause| cause.kind);
+    Error { kind, message: format!("{error:#}") }
 }
 
 /// Does nothing unless this process is a worker.
@@ -44,7 +62,7 @@ pub fn work<T: DeserializeOwned, A: Serialize>(
     let answer = work(serde_json::from_slice(&std::fs::read(folder.join(TASK))?)?);
     tell(&match answer {
         Ok(answer) => Message::Answer(serde_json::to_value(answer)?),
-        Err(error) => Message::Error(format!("{error:#}")),
+        Err(error) => Message::Error(failure(&error)),
     });
     Ok(())
 }
@@ -82,7 +100,7 @@ impl Worker {
                 Event::Line(line) => {
                     match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
                         Some(Message::Answer(answer)) => return Ok(serde_json::from_value(answer)?),
-                        Some(Message::Error(error)) => bail!(error),
+                        Some(Message::Error(error)) => return Err(error.into()),
                         Some(message) => progress = Some(message),
                         None => self.running.remember(line),
                     }

@@ -1,8 +1,8 @@
 //! The decoders, which are another wasm module. The worker hands over its exports if the data needs them.
 
 use js_sys::{Array, Function, Reflect};
-use quantscope_core::data::{Decoders, Encode, ReadArray};
-use quantscope_core::source::File;
+use quantscope_core::api::{Decoders, Encode, ReadArray};
+use quantscope_exec::source::File;
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 

@@ -1,7 +1,7 @@
 //! Files as the core's sources. A blob can be read only in a worker, and bytes anywhere.
 
 use js_sys::Uint8Array;
-use quantscope_core::source::{File, Source};
+use quantscope_exec::source::{File, Source};
 use std::cell::RefCell;
 use std::io;
 use std::ops::Range;

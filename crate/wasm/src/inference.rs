@@ -1,10 +1,10 @@
 //! The executor with nothing around it, for benchmarks.
 
-use crate::given::Given;
-use quantscope_core::exec;
-use quantscope_core::intake::FileRole;
-use quantscope_core::model::Model;
-use quantscope_core::tensor::Tensor;
+use crate::error::Thrown;
+use crate::inputs::Inputs;
+use quantscope_core::api::{self, DataOptions, Model};
+use quantscope_exec::exec;
+use quantscope_exec::tensor::Tensor;
 use wasm_bindgen::prelude::*;
 
 /// The float model alone, on its first sample.
@@ -17,12 +17,13 @@ pub struct Inference {
 #[wasm_bindgen]
 impl Inference {
     #[wasm_bindgen(constructor)]
-    pub fn new(given: &Given) -> Result<Inference, JsError> {
-        let model = given.0.read(FileRole::Float, Model::load)?;
-        Ok(Inference { inputs: given.0.dataset(&model)?.sample(0)?, model })
+    pub fn new(inputs: &Inputs) -> Result<Inference, Thrown> {
+        let api::Inference { model, dataset, .. } =
+            api::Inference::new(&inputs.0, &DataOptions::default(), false)?;
+        Ok(Inference { inputs: dataset.sample(0)?, model })
     }
 
-    pub fn input(&self, index: usize) -> Result<Vec<f32>, JsError> {
+    pub fn input(&self, index: usize) -> Result<Vec<f32>, Thrown> {
         Ok(self.inputs.get(index).map_or(Ok(Vec::new()), Tensor::to_vec)?)
     }
 
@@ -32,7 +33,7 @@ impl Inference {
     }
 
     /// Returns the first output.
-    pub fn run(&self) -> Result<Vec<f32>, JsError> {
+    pub fn run(&self) -> Result<Vec<f32>, Thrown> {
         Ok(exec::run_graph(&self.model.graph, self.inputs.clone())?.swap_remove(0).into_vec()?)
     }
 }

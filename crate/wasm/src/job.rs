@@ -1,174 +1,129 @@
 //! Work in a pool of workers.
 
-use crate::given::{Given, TOO_LARGE, explain};
+use crate::error::Thrown;
+use crate::inputs::Inputs;
 use crate::{from_js, to_js};
-use quantscope_core::choice::Choice;
-use quantscope_core::diagnose::{USUAL_SAMPLES, diagnose};
-use quantscope_core::fix::{Fixed, Goal, Repair, fix};
-use quantscope_core::lab::{self, Lab, Next, Outcome, Pool, Ready};
-use quantscope_core::quantize::Quantized;
-use quantscope_core::recipe::Recipe;
-use quantscope_core::report::view::Against;
-use quantscope_core::report::{Fix, Quantization, Report};
-use quantscope_core::tensor::Tensor;
-use serde::{Deserialize, Serialize};
+use quantscope_core::api::{self, Export, Ready, Request, SampleResult};
+use quantscope_exec::choice::Choice;
+use quantscope_exec::error::{Error, ErrorKind};
+use quantscope_exec::tensor::Tensor;
+use quantscope_report::view::Against;
+use quantscope_report::{Fix, Quantization};
+use serde::Serialize;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use tsify::Tsify;
 use wasm_bindgen::prelude::*;
 
-/// `made` says how the quantized model was made, if that was here.
-#[derive(Deserialize, Tsify)]
-#[serde(rename_all = "snake_case")]
-enum Work {
-    Compare { made: Option<Quantization> },
-    Quantize { recipe: Recipe },
-    Fix { goal: Goal, made: Option<Quantization> },
-}
-
-/// Each kind of work fills in its own fields.
-#[derive(Default, Serialize, Tsify)]
-struct Product {
-    /// As JSON, exactly as the command line writes it.
+#[derive(Serialize, Tsify)]
+struct Outcome {
+    /// As JSON, exactly as the command writes it.
     report: Option<String>,
-    #[serde(skip)]
-    whole: Option<Report>,
     summary: Option<Quantization>,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     #[tsify(type = "Uint8Array<ArrayBuffer> | undefined")]
     model: JsValue,
     fix: Option<Fix>,
-    /// A file's ending, and its text.
-    export: Option<(&'static str, String)>,
+    export: Option<Export>,
 }
 
 #[derive(Serialize, Tsify)]
-struct Round {
+struct Pass {
     doing: String,
     samples: usize,
+    compares_layers: bool,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     #[tsify(type = "Uint8Array")]
-    order: JsValue,
+    request: JsValue,
 }
 
 #[derive(Serialize, Tsify)]
 #[serde(rename_all = "snake_case")]
 enum Step {
-    Round(Round),
-    Done(Box<Product>),
+    Pass(Pass),
+    /// A report, as JSON.
+    Compared(String),
+    Done(Box<Outcome>),
 }
 
-impl Product {
-    fn of_report(report: Report) -> quantscope_core::Result<Product> {
-        Ok(Product { report: Some(report.to_json()?), whole: Some(report), ..Product::default() })
-    }
-
-    fn of_model(Quantized { encoded, summary }: Quantized) -> quantscope_core::Result<Product> {
-        if encoded.external.is_some() {
-            let message = format!("The result is past 2 GiB. {TOO_LARGE}");
-            return Err(quantscope_core::Error { kind: quantscope_core::ErrorKind::TooLarge, message });
+impl Outcome {
+    fn of(api::Outcome { report, model, export, fix }: api::Outcome) -> Result<Outcome, Error> {
+        let (summary, encoded) = model.map(|model| (model.summary, model.encoded)).unzip();
+        if encoded.as_ref().is_some_and(|encoded| encoded.external.is_some()) {
+            return Err(Error { kind: ErrorKind::OutOfMemory, message: "The result is past 2 GiB.".into() });
         }
-        Ok(Product {
-            summary: Some(summary),
-            model: js_sys::Uint8Array::from(&encoded.model[..]).into(),
-            ..Product::default()
+        let model =
+            encoded.map_or(JsValue::UNDEFINED, |encoded| js_sys::Uint8Array::from(&encoded.model[..]).into());
+        Ok(Outcome {
+            report: report.map(|report| report.to_json()).transpose()?,
+            summary,
+            model,
+            fix,
+            export,
         })
     }
 }
 
-/// Every worker of a pool builds the same job, and measures some samples of each round. One of them also leads.
+/// Every worker of a pool makes the same job, and measures some samples of each pass. One of them also leads.
 #[wasm_bindgen]
 pub struct Job {
-    lab: Arc<Lab>,
-    ready: Option<Ready>,
-    task: lab::Job<Product>,
-    /// The last one that was made.
-    report: Option<Report>,
+    job: api::Job,
+    pass: Option<Ready>,
 }
 
 #[wasm_bindgen]
 impl Job {
-    /// Takes its `Work` as JSON.
+    /// Takes its `Operation` and its `RequestSettings` as JSON.
     #[wasm_bindgen(constructor)]
     pub fn new(
-        given: &Given,
-        work: &str,
-        #[wasm_bindgen(unchecked_param_type = "() => void")] on_parsed: &js_sys::Function,
-    ) -> Result<Job, JsError> {
-        Ok(match serde_json::from_str(work)? {
-            Work::Compare { made } => {
-                let models = given.0.models(made.as_ref()).map_err(explain)?;
-                _ = on_parsed.call0(&JsValue::NULL);
-                let lab = Lab::comparing(given.0.comparison(models, made).map_err(explain)?);
-                Job::of(lab, async |pool| Product::of_report(pool.compare().await?))
-            }
-            Work::Quantize { recipe } => {
-                let lab = Lab::quantizing(given.0.quantizer(&recipe).map_err(explain)?);
-                Job::of(lab, async move |pool| Product::of_model(pool.quantize(&recipe, "").await?))
-            }
-            Work::Fix { goal, made } => {
-                let (lab, recipe) = given.0.to_fix(&goal, made.as_ref()).map_err(explain)?;
-                Job::of(lab, async move |pool| {
-                    let Fixed { fix, repair } = fix(pool, &goal, recipe, "").await?;
-                    let product = match repair {
-                        Repair::Model(made) => Product::of_model(*made)?,
-                        Repair::Export(ending, text) => {
-                            Product { export: Some((ending, text)), ..Product::default() }
-                        }
-                    };
-                    Ok(Product { fix: Some(fix), ..product })
-                })
-            }
-        })
+        inputs: &Inputs,
+        operation: &str,
+        settings: &str,
+        #[wasm_bindgen(unchecked_param_type = "() => void")] on_loaded: &js_sys::Function,
+    ) -> Result<Job, Thrown> {
+        let (operation, settings) = (serde_json::from_str(operation)?, serde_json::from_str(settings)?);
+        let request = Request { inputs: inputs.0.clone(), operation, settings };
+        Ok(Job { job: api::Job::new(request, &|| _ = on_loaded.call0(&JsValue::NULL))?, pass: None })
     }
 
-    fn of(lab: Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> quantscope_core::Result<Product> + 'static) -> Job {
-        Job { task: lab::Job::new(lab.clone(), task), lab, ready: None, report: None }
-    }
-
-    /// Goes on from a finished comparison.
-    pub fn diagnose(&mut self) -> Result<(), JsError> {
-        let report = self.report.take().ok_or_else(|| JsError::new("Nothing has been compared."))?;
-        *self = Job::of(self.lab.clone(), async move |pool| {
-            Product::of_report(diagnose(pool, report, USUAL_SAMPLES).await?)
-        });
-        Ok(())
+    #[wasm_bindgen(js_name = continueWith)]
+    pub fn continue_with(&mut self, operation: &str) -> Result<(), Thrown> {
+        self.pass = None;
+        Ok(self.job.continue_with(serde_json::from_str(operation)?)?)
     }
 
     #[wasm_bindgen(unchecked_return_type = "Step")]
-    pub fn proceed(&mut self) -> Result<JsValue, JsError> {
-        to_js(&match self.task.proceed().map_err(explain)? {
-            Next::Round(order) => Step::Round(Round {
-                order: postcard::to_stdvec(&order)?.into(),
-                doing: order.doing,
-                samples: order.subject.samples,
+    pub fn proceed(&mut self) -> Result<JsValue, Thrown> {
+        to_js(&match self.job.proceed()? {
+            api::Step::Pass(pass) => Step::Pass(Pass {
+                request: postcard::to_stdvec(&pass)?.into(),
+                compares_layers: pass.compares_layers(),
+                doing: pass.doing,
+                samples: pass.subject.samples,
             }),
-            Next::Done(mut product) => {
-                self.report = product.whole.take();
-                Step::Done(Box::new(product))
-            }
+            api::Step::Compared(report) => Step::Compared(report.to_json()?),
+            api::Step::Done(outcome) => Step::Done(Box::new(Outcome::of(*outcome)?)),
         })
     }
 
-    pub fn begin(&mut self, order: &[u8]) -> Result<(), JsError> {
-        // First, so that two rounds' weights are never held together.
-        self.ready = None;
-        self.ready = Some(self.lab.begin(postcard::from_bytes(order)?).map_err(explain)?);
+    pub fn begin(&mut self, request: &[u8]) -> Result<(), Thrown> {
+        // First, so that two passes' weights are never held together.
+        self.pass = None;
+        self.pass = Some(self.job.engine().begin(postcard::from_bytes(request)?)?);
         Ok(())
     }
 
     /// As bytes, which pass between workers much faster than objects do.
-    pub fn measure(&self, index: usize) -> Result<Vec<u8>, JsError> {
-        let ready = self.ready.as_ref().ok_or_else(|| JsError::new("No round has begun."))?;
-        Ok(postcard::to_stdvec(&self.lab.measure(ready, index).map_err(explain)?)?)
+    pub fn measure(&self, index: usize) -> Result<Vec<u8>, Thrown> {
+        let pass = self.pass.as_ref().ok_or_else(|| quantscope_exec::invalid!("No pass has begun."))?;
+        Ok(postcard::to_stdvec(&self.job.engine().measure(pass, index)?)?)
     }
 
-    pub fn add(&mut self, index: usize, outcome: &[u8]) -> Result<(), JsError> {
-        self.task.add(index, postcard::from_bytes(outcome)?);
+    pub fn add(&mut self, index: usize, result: &[u8]) -> Result<(), Thrown> {
+        self.job.add(index, postcard::from_bytes(result)?);
         Ok(())
     }
 
-    /// In place of `measure` and `add`, in a comparison's round. `watcher` sees both sides of every layer.
+    /// In place of `measure` and `add`, in a comparison's pass. `watcher` sees both sides of every layer.
     pub fn watch(
         &mut self,
         sample: usize,
@@ -177,10 +132,10 @@ impl Job {
         )]
         watcher: &js_sys::Function,
     ) -> Result<(), JsValue> {
-        let comparison = self.lab.comparison().map_err(explain)?;
+        let comparison = self.job.comparison().map_err(Thrown::from)?;
         let (names, mut outcome) = (Vec::from_iter(comparison.layer_names()), Ok(()));
         let show = |layer: usize, against: Against, [reference, other]: [&Tensor; 2]| {
-            let floats = |side: &Tensor| side.to_vec::<f32>().map(JsValue::from).map_err(explain);
+            let floats = |side: &Tensor| side.to_vec::<f32>().map(JsValue::from).map_err(Thrown::from);
             let described = [names[layer].into(), against.key().into(), reference.shape().to_vec().into()];
             let arguments =
                 js_sys::Array::from_iter(described.into_iter().chain([floats(reference)?, floats(other)?]));
@@ -191,28 +146,28 @@ impl Job {
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         outcome?;
-        self.task.add(sample, Outcome::Scores(scores.map_err(explain)?));
+        self.job.add(sample, SampleResult::Scores(scores.map_err(Thrown::from)?));
         Ok(())
     }
 
     /// A report with the graph alone.
-    pub fn outline(&self) -> Result<String, JsError> {
-        Ok(self.lab.comparison()?.outline().to_json()?)
+    pub fn outline(&self) -> Result<String, Thrown> {
+        Ok(self.job.comparison()?.outline().to_json()?)
     }
 
     #[wasm_bindgen(unchecked_return_type = "Inspection")]
     pub fn inspect(
         &self,
         #[wasm_bindgen(unchecked_param_type = "Spot")] spot: JsValue,
-    ) -> Result<JsValue, JsError> {
-        to_js(&self.lab.comparison()?.inspect(&from_js(spot)?).map_err(explain)?)
+    ) -> Result<JsValue, Thrown> {
+        to_js(&self.job.comparison()?.inspect(&from_js(spot)?)?)
     }
 
     #[wasm_bindgen(js_name = exportSides, unchecked_return_type = "Uint8Array<ArrayBuffer>[]")]
     pub fn export_sides(
         &self,
         #[wasm_bindgen(unchecked_param_type = "Spot")] spot: JsValue,
-    ) -> Result<Vec<JsValue>, JsError> {
-        Ok(self.lab.comparison()?.export_sides(&from_js(spot)?).map_err(explain)?.map(JsValue::from).into())
+    ) -> Result<Vec<JsValue>, Thrown> {
+        Ok(self.job.comparison()?.export_sides(&from_js(spot)?)?.map(JsValue::from).into())
     }
 }

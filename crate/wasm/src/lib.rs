@@ -4,18 +4,20 @@
 extern crate quantscope_viewer;
 
 mod decoders;
+mod error;
 mod files;
-mod given;
 mod inference;
+mod inputs;
 mod job;
 
+use error::Thrown;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen(js_name = instructionSet)]
 pub fn instruction_set() -> String {
-    quantscope_core::instruction_set().into()
+    quantscope_kernels::instruction_set().into()
 }
 
 #[wasm_bindgen(start)]
@@ -24,10 +26,10 @@ fn start() {
     quantscope_relaxed::enable();
 }
 
-fn to_js(value: &impl Serialize) -> Result<JsValue, JsError> {
+fn to_js(value: &impl Serialize) -> Result<JsValue, Thrown> {
     Ok(serde_wasm_bindgen::to_value(value)?)
 }
 
-fn from_js<T: DeserializeOwned>(value: JsValue) -> Result<T, JsError> {
+fn from_js<T: DeserializeOwned>(value: JsValue) -> Result<T, Thrown> {
     Ok(serde_wasm_bindgen::from_value(value)?)
 }

@@ -1,6 +1,7 @@
-import type { Fix, Goal, Quantization, Recipe } from "../engine/builds";
-import type { Command, Fixed, Made, Progress, Request, Stages } from "../engine/pool";
+import type { Export, Fix, Operation, Quantization } from "../engine/builds";
+import type { Request, Results, Stages } from "../engine/pool";
 import { addressOf, isOwn, type Link } from "./link";
+import { LOST, readResponse } from "./response";
 
 export interface Bridge {
   link: Link;
@@ -15,9 +16,7 @@ export interface DeviceChoice {
   outputs_only: boolean;
 }
 
-type Message = { progress: Progress } | { error: string } | { answer: number[] };
-
-const LOST = "The connection to the bridge was lost. See whether `quantscope serve` is still running.";
+type Work = { run: DeviceChoice } | { compute: Operation };
 
 /** A browser does not say why a request failed, but one that needs no permission tells whether anything answers. */
 async function whyUnreachable(link: Link): Promise<string> {
@@ -49,72 +48,39 @@ export async function connect(link: Link, version: string): Promise<Bridge> {
   return bridge;
 }
 
-/** Lines of JSON come first. The last gives the sizes of the results, whose bytes follow it. */
-async function results(response: Response, onProgress: (progress: Progress) => void): Promise<Blob[]> {
-  let [pending, last]: [Uint8Array, Message | undefined] = [new Uint8Array(), undefined];
-  const rest = response.body?.pipeThrough(
-    new TransformStream<Uint8Array, Uint8Array>({
-      transform(chunk, output) {
-        if (last) {
-          output.enqueue(chunk);
-          return;
-        }
-        const joined = new Uint8Array(pending.length + chunk.length);
-        joined.set(pending);
-        joined.set(chunk, pending.length);
-        for (pending = joined; !last && pending.includes(10); pending = pending.subarray(pending.indexOf(10) + 1)) {
-          const message = JSON.parse(new TextDecoder().decode(pending.subarray(0, pending.indexOf(10)))) as Message;
-          if ("progress" in message) onProgress(message.progress);
-          else last = message;
-        }
-        if (last) output.enqueue(pending);
-      },
-    }),
-  );
-  const bytes = await new Response(rest).blob().catch(() => undefined);
-  const end = last as Message | undefined;
-  if (end && "error" in end) throw new Error(end.error);
-  if (!end || !("answer" in end)) throw new Error(LOST);
-  const size = end.answer.reduce((sum, each) => sum + each, 0);
-  if (bytes?.size !== size) throw new Error(`The results (${Math.ceil(size / 1e6)} MB) did not all arrive. The browser may have no room for them, so use fewer samples.`);
-  let offset = 0;
-  return end.answer.map((each) => bytes.slice(offset, (offset += each)));
-}
-
-async function job(bridge: Bridge, command: Command, { entries, options, onProgress, signal }: Request, order: object): Promise<Blob[]> {
+/** Returns the results by their names. */
+async function job(bridge: Bridge, { entries, settings, onProgress, signal }: Request, work: Work, stages?: Stages): Promise<Map<string, Blob>> {
+  const needsDump = "compute" in work && "diagnose" in work.compute;
   // A list may name files that have no role of their own.
-  const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || command === "compare" || command === "diagnose"));
+  const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || needsDump));
   const files = sent.map(({ path, role, blob }) => ({ path, role, size: blob.size }));
-  const body = new Blob([`${JSON.stringify({ ...order, options, files })}\n`, ...sent.map(({ blob }) => blob)]);
+  const body = new Blob([`${JSON.stringify({ files, settings, work })}\n`, ...sent.map(({ blob }) => blob)]);
   if (body.size > bridge.most_bytes) {
     const [size, limit] = [body.size, bridge.most_bytes].map((bytes) => Math.ceil(bytes / 1e6));
     throw new Error(`The files take ${size} MB, past the bridge's limit of ${limit} MB. Start it with a higher --max-upload.`);
   }
-  return results(await call(bridge.link, command, { method: "POST", body, signal }), (progress) => onProgress({ ...progress, isOnBridge: command !== "run" }));
+  const parts = new Map<string, Blob>();
+  await readResponse(
+    await call(bridge.link, "job", { method: "POST", body, signal }),
+    (progress) => onProgress({ ...progress, isOnBridge: "compute" in work }),
+    (name, content) => (name === "compared" ? stages?.onCompared(content) : void parts.set(name, content)),
+  );
+  return parts;
 }
 
 /** Returns the dump, as a zip. */
-export async function runOn(bridge: Bridge, request: Request, choice: DeviceChoice, made: Quantization | undefined): Promise<Blob> {
-  return new Blob(await job(bridge, "run", request, { ...choice, made }));
+export async function runOn(bridge: Bridge, request: Request, choice: DeviceChoice): Promise<Blob> {
+  return (await job(bridge, request, { run: choice })).get("dump") ?? new Blob();
 }
 
-export async function diagnoseOn(bridge: Bridge, request: Request, made: Quantization | undefined, { onCompared }: Stages): Promise<Blob> {
-  onCompared(new Blob(await job(bridge, "compare", request, { made })));
-  return new Blob(await job(bridge, "diagnose", request, { made }));
-}
-
-async function madeOf([summary, blob = new Blob(), weights]: Blob[]): Promise<Made> {
-  return { summary: JSON.parse((await summary?.text()) ?? "") as Quantization, blob, weights };
-}
-
-export async function quantizeOn(bridge: Bridge, request: Request, recipe: Recipe, weights_name: string): Promise<Made> {
-  return madeOf(await job(bridge, "quantize", request, { recipe, weights_name }));
-}
-
-export async function fixOn(bridge: Bridge, request: Request, goal: Goal, made: Quantization | undefined, weights_name: string): Promise<Fixed> {
-  const [first, ...rest] = await job(bridge, "fix", request, { goal, made, weights_name });
-  const fix = JSON.parse((await first?.text()) ?? "") as Fix;
-  if (goal.tool === "quantscope") return { fix, made: await madeOf(rest) };
-  const [ending = "", text = ""] = await Promise.all(rest.map((blob) => blob.text()));
-  return { fix, exported: [ending, text] };
+export async function computeOn(bridge: Bridge, request: Request, operation: Operation, stages?: Stages): Promise<Results> {
+  const parts = await job(bridge, request, { compute: operation }, stages);
+  const parsed = async (name: string): Promise<unknown> => JSON.parse((await parts.get(name)?.text()) ?? "null") ?? undefined;
+  const [blob, summary] = [parts.get("model"), (await parsed("summary")) as Quantization | undefined];
+  return {
+    report: parts.get("report") ?? new Blob(),
+    made: blob && summary && { blob, summary, weights: parts.get("weights") },
+    fix: (await parsed("fix")) as Fix | undefined,
+    exported: (await parsed("export")) as Export | undefined,
+  };
 }

@@ -1,6 +1,7 @@
+import { kindOf } from "../failure";
 import { isModel, type Entry } from "../files/entries";
 import { Crash, Lasting, retryingCrash, type Caller } from "../workers/remote";
-import type { DataOptions, Fix, Goal, Quantization, Recipe, Round, Work } from "./builds";
+import type { Export, Fix, Operation, Pass, Quantization, RequestSettings } from "./builds";
 import { spawn, taskOf, withWorkers, type Engine } from "./spawn";
 import type { Finished, Methods } from "./worker";
 
@@ -12,8 +13,6 @@ const MOST_PACKED_BYTES = GIB / 6;
 const MOST_WORKERS = 8;
 /** Painting more often would take a core from the workers. */
 const PROGRESS_EVERY_MS = 250;
-
-export type Command = "compare" | "diagnose" | "quantize" | "fix" | "run";
 
 export interface Progress {
   doing: string;
@@ -29,16 +28,18 @@ export interface Made {
   summary: Quantization;
 }
 
-export interface Fixed {
-  fix: Fix;
-  /** One of these two: a model, or the ending and the text of a file for another quantizer. */
+/** What a job gives, in the tab or on the bridge. */
+export interface Results {
+  /** As JSON. It is empty unless the job compares. */
+  report: Blob;
   made?: Made;
-  exported?: [string, string];
+  fix?: Fix;
+  exported?: Export;
 }
 
 /** A job that the tab has no room for. */
 export class TooLarge extends Error {
-  constructor(message: string, readonly command: Command) {
+  constructor(message: string, readonly command: string) {
     super(message);
   }
 }
@@ -46,10 +47,12 @@ export class TooLarge extends Error {
 /** What every job needs. */
 export interface Request {
   entries: Entry[];
-  options: DataOptions;
+  settings: RequestSettings;
   onProgress: (progress: Progress) => void;
   signal: AbortSignal;
 }
+
+type Loaded = Pick<Request, "entries" | "settings">;
 
 /** Reports on the way to a diagnosis, as JSON: the graph alone, and then with the layers' scores. */
 export interface Stages {
@@ -57,8 +60,8 @@ export interface Stages {
   onCompared: (json: Blob) => void;
 }
 
-/** Takes the lead's task through all of its rounds. */
-type Drive = () => Promise<Finished>;
+/** The lead of the last diagnosis, with the models loaded and aligned. The inspector and a repair go on with it. */
+let lastLead: { engine: Engine; request: Loaded } | undefined;
 
 const weightBytes = (entries: Entry[]): number => entries.filter(isModel).reduce((sum, model) => sum + model.weight_bytes, 0);
 const modelNames = (entries: Entry[]): string => entries.filter(isModel).map(({ path }) => path).join(" and ");
@@ -71,26 +74,46 @@ function poolSize(entries: Entry[]): number {
   return Math.max(1, Math.min(navigator.hardwareConcurrency, MOST_WORKERS, fitting));
 }
 
-export async function prepared({ entries, options }: Pick<Request, "entries" | "options">, work: Work, signal: AbortSignal, onNote?: Engine["onNote"]): Promise<Engine> {
+const commandOf = (operation: Operation): string => Object.keys(operation).join();
+
+export function releaseLead(): void {
+  lastLead?.engine.retire();
+  lastLead = undefined;
+}
+
+function leadFor({ entries, settings }: Loaded): Engine | undefined {
+  if (!lastLead || lastLead.engine.hasEnded) return undefined;
+  const { engine, request } = lastLead;
+  const hasSameFiles = entries.length === request.entries.length && entries.every(({ blob, role }, index) => blob === request.entries[index]?.blob && role === request.entries[index].role);
+  const loading = ({ options, generated }: RequestSettings): string => JSON.stringify([options, generated]);
+  return hasSameFiles && loading(settings) === loading(request.settings) ? engine : undefined;
+}
+
+async function prepared({ entries, settings }: Loaded, operation: Operation, signal: AbortSignal, onNote?: Engine["onNote"]): Promise<Engine> {
   if (weightBytes(entries) > MOST_WEIGHT_BYTES) {
     const size = (weightBytes(entries) / GIB).toFixed(1);
-    throw new TooLarge(`${modelNames(entries)}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, Object.keys(work)[0] as Command);
+    throw new TooLarge(`${modelNames(entries)}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, commandOf(operation));
   }
   const engine = await spawn(signal, entries);
   engine.onNote = onNote;
-  await engine.call("prepare", taskOf(entries, options), work);
+  await engine.call("prepare", taskOf(entries), operation, settings);
   return engine;
 }
 
-/** The lead handles its calls in order, so it has every outcome before it is asked what comes next. */
-function shareRound(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[], round: Round, onProgress: Request["onProgress"]): Promise<void> {
-  const progress = { doing: round.doing, done: 0, samples: round.samples };
+/** A worker that can run a sample of the comparison again. */
+export async function inspecting(request: Loaded, signal: AbortSignal): Promise<Engine> {
+  return leadFor(request) ?? prepared(request, { compare: {} }, signal);
+}
+
+/** The lead handles its calls in order, so it has every result before it is asked what comes next. */
+function sharePass(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[], pass: Pass, onProgress: Request["onProgress"]): Promise<void> {
+  const progress = { doing: pass.doing, done: 0, samples: pass.samples };
   onProgress({ ...progress });
   return new Promise((resolve, reject) => {
     let next = 0;
     let shownAt = 0;
     const work = async (worker?: Caller<Methods>): Promise<void> => {
-      if (next < progress.samples) await worker?.call("begin", round);
+      if (next < progress.samples) await worker?.call("begin", pass);
       while (worker && next < progress.samples) {
         const index = next++;
         lead.call("add", index, await worker.call("measure", index)).catch(reject);
@@ -105,58 +128,58 @@ function shareRound(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[
   });
 }
 
+async function drive(request: Request, operation: Operation, lead: Promise<Engine>, helperCount: number, stages?: Stages): Promise<Finished> {
+  return withWorkers(request.signal, async (signal) => {
+    let pass: Pass | undefined;
+    const startHelper = async (): Promise<Engine> => {
+      const helper = await prepared(request, operation, signal);
+      if (pass) await helper.call("begin", pass);
+      return helper;
+    };
+    // The lead reports any fault in the files. A helper that cannot start just takes no samples.
+    const helpers = Array.from({ length: helperCount }, () => new Lasting(startHelper)).map((helper) => helper.ready().then(() => helper, () => undefined));
+    const engine = await lead;
+    stages?.onOutline(await engine.call("outline"));
+    for (let step = await engine.call("proceed"); ; step = await engine.call("proceed")) {
+      if ("done" in step) return step.done;
+      if ("compared" in step) stages?.onCompared(step.compared);
+      else await sharePass(engine, helpers, (pass = step.pass), request.onProgress);
+    }
+  });
+}
+
+/** Only the lead of a diagnosis that has finished lives on. */
+async function attempt(request: Request, operation: Operation, workers: number, stages?: Stages): Promise<Finished> {
+  request.signal.throwIfAborted();
+  const [loaded, life] = ["fix" in operation ? leadFor(request) : undefined, new AbortController()];
+  if (!loaded) releaseLead();
+  const end = (): void => {
+    life.abort();
+    loaded?.retire();
+  };
+  request.signal.addEventListener("abort", end);
+  const lead = loaded ? loaded.call("continueWith", operation).then(() => loaded) : prepared(request, operation, life.signal, (doing) => request.onProgress({ doing, done: 0, samples: 0 }));
+  try {
+    const finished = await drive(request, operation, lead, workers - 1, stages);
+    if ("diagnose" in operation) lastLead = { engine: await lead, request };
+    else end();
+    return finished;
+  } catch (error) {
+    end();
+    throw error;
+  } finally {
+    request.signal.removeEventListener("abort", end);
+  }
+}
+
 /** A helper that crashes is replaced. If the lead does, or a replacement too, the job starts again in one worker. */
-function shareOut<T>(request: Request, work: Work, conclude: (drive: Drive, lead: Engine) => Promise<T>): Promise<T> {
-  const attempt = (size: number) => () =>
-    withWorkers(request.signal, async (signal) => {
-      let round: Round | undefined;
-      const startHelper = async (): Promise<Engine> => {
-        const helper = await prepared(request, work, signal);
-        if (round) await helper.call("begin", round);
-        return helper;
-      };
-      const starting = prepared(request, work, signal, (doing) => request.onProgress({ doing, done: 0, samples: 0 }));
-      // The lead reports any fault in the files. A helper that cannot start just takes no samples.
-      const helpers = Array.from({ length: size - 1 }, () => new Lasting(startHelper)).map((helper) => helper.ready().then(() => helper, () => undefined));
-      const lead = await starting;
-      return conclude(async () => {
-        for (let next = await lead.call("proceed"); ; next = await lead.call("proceed")) {
-          if ("done" in next) return next.done;
-          await shareRound(lead, helpers, (round = next.round), request.onProgress);
-        }
-      }, lead);
-    });
-  return retryingCrash(attempt(poolSize(request.entries)), attempt(1)).catch((error: unknown) => {
-    const command = Object.keys(work)[0] as Command;
-    if (error instanceof Error && error.message.includes("too large for a browser tab")) throw new TooLarge(error.message, command);
+export async function computeInTab(request: Request, operation: Operation, stages?: Stages): Promise<Results> {
+  const withCount = (workers: number) => () => attempt(request, operation, workers, stages);
+  const { report, model, summary, fix, export: exported } = await retryingCrash(withCount(poolSize(request.entries)), withCount(1)).catch((error: unknown) => {
+    if (!(error instanceof Error)) throw error;
+    if (kindOf(error) === "out_of_memory") throw new TooLarge(`${error.message.replace(/\.$/, "")}. It is too large for a browser tab.`, commandOf(operation));
     if (!(error instanceof Crash)) throw error;
-    throw new TooLarge(`${modelNames(request.entries)}: the engine stopped twice (${error.message}), most likely because the tab ran out of memory.`, command);
+    throw new TooLarge(`${modelNames(request.entries)}: the engine stopped twice (${error.message}), most likely because the tab ran out of memory.`, commandOf(operation));
   });
-}
-
-/** The same workers compare and then diagnose. Returns the last report. */
-export function diagnose(request: Request, made: Quantization | undefined, { onOutline, onCompared }: Stages): Promise<Blob> {
-  return shareOut(request, { compare: { made } }, async (drive, lead) => {
-    onOutline(await lead.call("outline"));
-    onCompared((await drive()).report);
-    await lead.call("diagnose");
-    return (await drive()).report;
-  });
-}
-
-function madeOf({ model, summary }: Finished): Made {
-  if (!model || !summary) throw new Error("No model was made.");
-  return { blob: model, summary };
-}
-
-export function quantize(request: Request, recipe: Recipe): Promise<Made> {
-  return shareOut(request, { quantize: { recipe } }, (drive) => drive().then(madeOf));
-}
-
-export function fix(request: Request, goal: Goal, made: Quantization | undefined): Promise<Fixed> {
-  return shareOut(request, { fix: { goal, made } }, async (drive) => {
-    const product = await drive();
-    if (!product.fix) throw new Error("The search gave no result.");
-    return product.export ? { fix: product.fix, exported: product.export } : { fix: product.fix, made: madeOf(product) };
-  });
+  return { report, made: model && summary && { blob: model, summary }, fix, exported };
 }

@@ -1,13 +1,12 @@
 import { has, type Entry } from "../files/entries";
 import { Remote, retryingCrash } from "../workers/remote";
-import type { DataOptions } from "./builds";
 import { loadDecoders, loadEngine } from "./load";
 import type { Methods, Task } from "./worker";
 import EngineWorker from "./worker?worker&inline";
 
 export type Engine = Remote<Methods>;
 
-export const taskOf = (entries: Entry[], options?: DataOptions): Task => ({ files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role), options });
+export const taskOf = (entries: Entry[]): Task => ({ files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role) });
 
 /** A worker with the engine started, and with the decoders if these files need them. */
 export async function spawn(signal: AbortSignal, entries: Entry[] = []): Promise<Engine> {

@@ -1,15 +1,14 @@
 import { note, serve } from "../workers/serve";
 import { engine, startDecoders, startEngine } from "./builds";
-import type { DataOptions, FileRole, Given, Identified, Inspection, Job, NamedContent, Product, Recipe, Round, Spot, Work } from "./builds";
+import type { DataOptions, FileRole, Identified, Inputs, Inspection, Job, NamedContent, Operation, Outcome, Pass, Recipe, RequestSettings, Spot } from "./builds";
 
 export interface Task {
   files: NamedContent[];
   roles: FileRole[];
-  options?: DataOptions;
 }
 
 /** What may be large is a blob, which passes through the main thread without being copied. */
-export type Finished = Omit<Product, "report" | "model"> & { report: Blob; model?: Blob };
+export type Finished = Omit<Outcome, "report" | "model"> & { report: Blob; model?: Blob };
 
 let prepared: Job | undefined;
 
@@ -18,7 +17,7 @@ function job(): Job {
   return prepared;
 }
 
-const given = ({ files, roles, options }: Task): Given => new engine.Given(files, roles, options);
+const inputsOf = ({ files, roles }: Task): Inputs => new engine.Inputs(files, roles);
 
 const methods = {
   async start(module: WebAssembly.Module, decoders?: WebAssembly.Module): Promise<void> {
@@ -26,26 +25,27 @@ const methods = {
     if (decoders) await startDecoders(decoders);
   },
   identify: (files: NamedContent[]): Identified[] => engine.identify(files),
-  readRecipe: (task: Task): Recipe => given(task).recipe(),
-  readReport: (task: Task): Blob => new Blob([given(task).savedReport()]),
-  visq(task: Task): { json: Blob; visq: ReturnType<Given["visq"]>[1] } {
-    const [report, visq] = given(task).visq();
+  readRecipe: (task: Task): Recipe => inputsOf(task).recipe(),
+  readReport: (task: Task): Blob => new Blob([inputsOf(task).savedReport()]),
+  visq(task: Task, options: DataOptions): { json: Blob; visq: ReturnType<Inputs["visq"]>[1] } {
+    const [report, visq] = inputsOf(task).visq(options);
     return { json: new Blob([report]), visq };
   },
-  prepare(task: Task, work: Work): void {
-    prepared = new engine.Job(given(task), JSON.stringify(work), () => note("Pairing layers"));
+  prepare(task: Task, operation: Operation, settings: RequestSettings): void {
+    prepared = new engine.Job(inputsOf(task), JSON.stringify(operation), JSON.stringify(settings), () => note("Pairing layers"));
   },
   outline: (): Blob => new Blob([job().outline()]),
-  diagnose: (): void => job().diagnose(),
-  proceed(): { round: Round } | { done: Finished } {
+  continueWith: (operation: Operation): void => job().continueWith(JSON.stringify(operation)),
+  proceed(): { pass: Pass } | { compared: Blob } | { done: Finished } {
     const next = job().proceed();
-    if ("round" in next) return next;
+    if ("pass" in next) return next;
+    if ("compared" in next) return { compared: new Blob([next.compared]) };
     const { report = "", model } = next.done;
     return { done: { ...next.done, report: new Blob([report]), model: model && new Blob([model]) } };
   },
-  begin: ({ order }: Round): void => job().begin(order),
+  begin: ({ request }: Pass): void => job().begin(request),
   measure: (index: number): Uint8Array => job().measure(index),
-  add: (index: number, outcome: Uint8Array): void => job().add(index, outcome),
+  add: (index: number, result: Uint8Array): void => job().add(index, result),
   inspect: (spot: Spot): Inspection => job().inspect(spot),
   exportSides: (spot: Spot): Blob[] => job().exportSides(spot).map((bytes) => new Blob([bytes])),
 };

@@ -1,3 +1,4 @@
+import { Failure } from "../failure";
 import type { Call, Methods, Note, Reply } from "./serve";
 
 export class Crash extends Error {}
@@ -22,7 +23,7 @@ export class Remote<M extends Methods> implements Caller<M> {
       }
       if ("crashed" in data && data.crashed) this.end(new Crash(data.error));
       else if ("result" in data) this.waiting.get(data.id)?.resolve(data.result);
-      else this.waiting.get(data.id)?.reject(new Error(data.error));
+      else this.waiting.get(data.id)?.reject(new Failure(data.error, data.kind));
       this.waiting.delete(data.id);
     };
     worker.onerror = (event) => {
@@ -41,6 +42,15 @@ export class Remote<M extends Methods> implements Caller<M> {
       this.waiting.set(call.id, { resolve: resolve as (result: unknown) => void, reject });
       this.worker.postMessage(call);
     });
+  }
+
+  get hasEnded(): boolean {
+    return this.ending !== undefined;
+  }
+
+  /** Ends it as a crash would, so that whoever still calls it starts another. */
+  retire(): void {
+    this.end(new Crash("retired"));
   }
 
   private end(reason: Error): void {

@@ -1,3 +1,5 @@
+import type { ErrorKind } from "../engine/builds";
+
 export type Methods = Record<string, (...parameters: never[]) => unknown>;
 
 export interface Call {
@@ -7,7 +9,7 @@ export interface Call {
 }
 
 /** `crashed` means that the wasm module stopped without a message of its own. */
-export type Reply = { id: number; result: unknown } | { id: number; error: string; crashed: boolean };
+export type Reply = { id: number; result: unknown } | { id: number; error: string; kind?: ErrorKind; crashed: boolean };
 
 /** What a worker says in the middle of a call. */
 export interface Note {
@@ -23,7 +25,7 @@ export function serve(methods: Methods): void {
       return { id, result: await methods[method]?.(...(parameters as never[])) };
     } catch (error) {
       const crashed = error instanceof WebAssembly.RuntimeError || error instanceof RangeError;
-      return { id, error: error instanceof Error ? error.message : String(error), crashed };
+      return { id, error: error instanceof Error ? error.message : String(error), kind: (error as { kind?: ErrorKind } | undefined)?.kind, crashed };
     }
   };
   addEventListener("message", (event: MessageEvent<Call>) => void answer(event.data).then((reply) => postMessage(reply)));

@@ -1,13 +1,13 @@
 //! `quantscope device`.
 
 use super::{Run, Settings};
-use crate::files::{self, PendingFolder};
-use crate::samples::{DataArguments, LiteArguments, warn_of_unused};
+use crate::files::PendingFolder;
+use crate::samples::{DataArguments, LiteArguments, inputs_with, model_file, warn_of_unused};
 use crate::stop;
 use anyhow::Result;
-use quantscope_core::device::{Program, Workload};
-use quantscope_core::report::render::text::printable;
-use quantscope_core::words::Count;
+use quantscope_core::api::{self, Inputs};
+use quantscope_exec::words::Count;
+use quantscope_report::render::text::printable;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -63,17 +63,13 @@ fn list(settings: &Settings) -> Result<()> {
 
 fn run_model(arguments: &RunArguments) -> Result<()> {
     let RunArguments { model, data, out, .. } = arguments;
-    let (program, model) = match &arguments.program {
-        Some(path) => {
-            (Program::open(&files::open(path)?, &files::neighbours_of(path))?, arguments.lite.load(model)?)
-        }
-        None => {
-            Program::with_model(&files::open(model)?, &files::neighbours_of(model), arguments.lite.options())?
-        }
-    };
-    let dataset = data.open(&model, &data.data, &data.options(), Vec::new())?;
-    warn_of_unused(&dataset);
-    let (workload, pending) = (Workload::new(program, model, None, dataset)?, PendingFolder::new(out)?);
+    let program = arguments.program.as_deref().map(model_file).transpose()?;
+    let inputs = data.added_to(Inputs { program, ..inputs_with(model)? }, None)?;
+    let settings =
+        api::Settings { options: arguments.lite.added_to(data.options()), ..api::Settings::default() };
+    let workload = inputs.workload(&settings)?;
+    warn_of_unused(&workload.dataset);
+    let pending = PendingFolder::new(out)?;
     let run = Run { workload: &workload, dumps: !arguments.outputs_only, folder: pending.path() };
     let manifest = run.on(&arguments.device, &arguments.settings)?;
     pending.keep()?;

@@ -10,10 +10,10 @@ pub use settings::Settings;
 use crate::progress::Progress;
 use crate::{files, stop};
 use anyhow::{Result, bail};
-use quantscope_core::data::npy_bytes;
-use quantscope_core::device::Workload;
-use quantscope_core::dump::{Manifest, input_path};
-use quantscope_core::tensor::Tensor;
+use quantscope_core::api::Workload;
+use quantscope_core::api::npy_bytes;
+use quantscope_core::api::{Manifest, input_path};
+use quantscope_exec::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 

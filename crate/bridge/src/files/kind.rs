@@ -1,10 +1,10 @@
 //! A result may replace an earlier one of its kind, and no other file.
 
-use quantscope_core::formats::{Format, format_of, summarize};
-use quantscope_core::intake::is_report;
-use quantscope_core::report::render::svg::BACKGROUND_AND_TITLE;
-use quantscope_core::report::visq::Visq;
-use quantscope_core::source::File;
+use quantscope_core::api::is_report;
+use quantscope_exec::source::File;
+use quantscope_formats::{Format, format_of, summarize};
+use quantscope_report::render::svg::BACKGROUND_AND_TITLE;
+use quantscope_report::visq::Visq;
 
 /// One of these comes early in the file for each other quantizer.
 const REPAIR_KEYS: [&str; 6] = [

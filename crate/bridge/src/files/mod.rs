@@ -10,9 +10,9 @@ pub use run_folder::RunFolder;
 pub use temporary::remove_temporaries;
 pub use writing::*;
 
-use anyhow::{Context, Result, bail, ensure};
-use quantscope_core::source::{File, Source};
-use quantscope_core::{Error, ErrorKind};
+use anyhow::{Context, Result, ensure};
+use quantscope_exec::error::{Error, ErrorKind};
+use quantscope_exec::source::{File, Source};
 use std::collections::HashSet;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -86,18 +86,22 @@ fn folder_of(path: &Path) -> &Path {
 
 /// A link may not lead out of the model's folder. If the model is itself a link, as in a Hugging
 /// Face cache, the folder that it leads to counts as well.
-fn open_neighbour(model: &Path, location: &str) -> Result<File> {
-    let path = folder_of(model).join(location);
-    let Ok(target) = path.canonicalize() else { bail!("it is missing") };
+fn open_neighbour(model: &Path, target: &Path, path: &Path) -> Result<File> {
     let inside = target.starts_with(folder_of(model).canonicalize()?)
         || target.starts_with(folder_of(&model.canonicalize()?));
     ensure!(inside, "it links to a file outside the model's folder");
-    open(&path)
+    open(path)
 }
 
-pub fn neighbours_of(path: &Path) -> impl Fn(&str) -> Result<File, Error> {
-    |location| {
-        open_neighbour(path, location)
+pub fn missing(cause: &dyn std::fmt::Display) -> Error {
+    Error { kind: ErrorKind::MissingFile, message: format!("{cause:#}") }
+}
+
+pub fn neighbours_of(model: PathBuf) -> impl Fn(&str) -> Result<File, Error> {
+    move |location| {
+        let path = folder_of(&model).join(location);
+        let target = path.canonicalize().map_err(|_| missing(&"it is missing"))?;
+        open_neighbour(&model, &target, &path)
             .map_err(|error| Error { kind: ErrorKind::Invalid, message: format!("{error:#}") })
     }
 }

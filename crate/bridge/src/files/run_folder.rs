@@ -4,7 +4,7 @@ use super::writing::{AddArray, Scratch, create_folder, unwritable, write_marked_
 use super::{opened, peek};
 use crate::stop;
 use anyhow::{Context, Result, ensure};
-use quantscope_core::dump::Manifest;
+use quantscope_core::api::Manifest;
 use std::path::{Path, PathBuf};
 
 /// Each archive ends in it, and loses it if another program saves that file again.
@@ -20,7 +20,7 @@ fn name_of(sample: usize) -> String {
 }
 
 fn is_ours(path: &Path) -> bool {
-    let end = |file: quantscope_core::source::File| {
+    let end = |file: quantscope_exec::source::File| {
         file.part(file.size().checked_sub(MARK.len() as u64)?, MARK.len() as u64).ok()
     };
     peek(path).ok().and_then(end).is_some_and(|end| end.starts_with(MARK.as_bytes()))

@@ -4,11 +4,11 @@ use super::temporary::Listed;
 use super::{Kind, folder_of, opened, peek};
 use crate::stop::{self, Hold};
 use anyhow::{Context, Result, ensure};
-use quantscope_core::data::NpzWriter;
-use quantscope_core::formats::onnx::{Draft, Encoded};
-use quantscope_core::formats::summarize;
-use quantscope_core::source::File;
-use quantscope_core::tensor::Tensor;
+use quantscope_core::api::NpzWriter;
+use quantscope_exec::source::File;
+use quantscope_exec::tensor::Tensor;
+use quantscope_formats::onnx::{Draft, Encoded};
+use quantscope_formats::summarize;
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -132,7 +132,7 @@ pub fn weights_name(model: &Path) -> String {
     model.with_added_extension("data").file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-pub type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_core::Result<()>;
+pub type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_exec::error::Result<()>;
 
 /// An `.npz` of the arrays that `fill` adds.
 pub fn write_arrays(path: &Path, fill: impl FnOnce(AddArray) -> Result<()>) -> Result<()> {

@@ -1,16 +1,17 @@
 //! A job is one request. Its body brings the files, its response the progress and then the results, and closing it cancels.
 
 use super::gate::Refusal;
-use super::operations::{Operation, REQUEST, Task, WORKER};
+use super::operations::{COMPARED, REQUEST, Task, WORKER};
 use super::{Bridge, PATIENCE, TICK};
 use crate::files::Scratch;
 use crate::stop;
-use crate::worker::{Message, Worker};
+use crate::worker::{Message, Worker, failure};
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Bytes, Frame, Incoming};
-use quantscope_core::words::Count;
+use quantscope_exec::error::Error;
+use quantscope_exec::words::Count;
 use std::convert::Infallible;
 use std::io::Read;
 use std::path::Path;
@@ -98,47 +99,44 @@ impl Job {
     }
 
     /// Returns the names of the files that the worker left.
-    fn supervise(
-        &self,
-        operation: Operation,
-        folder: &Path,
-        page: &mpsc::Sender<Bytes>,
-    ) -> Result<Vec<String>> {
+    fn supervise(&self, folder: &Path, page: &mpsc::Sender<Bytes>) -> Result<Vec<String>> {
         let arguments = &self.bridge.arguments;
-        let task =
-            Task { operation, settings: arguments.settings.clone(), threads: arguments.threads.clone() };
+        let task = Task { settings: arguments.settings.clone(), threads: arguments.threads.clone() };
         let mut worker = Worker::start("The bridge's worker", WORKER, folder, &task)?;
         worker.running.grace = GRACE;
         worker.finish(|progress| {
             self.check_time()?;
             ensure!(!page.is_closed(), "cancelled");
-            progress.iter().try_for_each(|progress| self.say(page, progress))
+            match progress {
+                Some(Message::Compared) => self.deliver(folder, COMPARED, page),
+                progress => progress.iter().try_for_each(|progress| self.say(page, progress)),
+            }
         })
     }
 
-    fn deliver(&self, folder: &Path, names: &[String], page: &mpsc::Sender<Bytes>) -> Result<()> {
-        let sizes =
-            names.iter().map(|name| Ok(folder.join(name).metadata()?.len())).collect::<Result<Vec<_>>>()?;
-        self.say(page, &Message::Answer(sizes.into()))?;
-        for name in names {
-            let mut file = std::fs::File::open(folder.join(name))?;
-            loop {
-                let mut piece = Vec::new();
-                if (&mut file).take(1 << 20).read_to_end(&mut piece)? == 0 {
-                    break;
-                }
-                self.send(page, piece)?;
+    fn deliver(&self, folder: &Path, name: &str, page: &mpsc::Sender<Bytes>) -> Result<()> {
+        let mut file = std::fs::File::open(folder.join(name))?;
+        self.say(page, &Message::Part { name: name.into(), bytes: file.metadata()?.len() })?;
+        loop {
+            let mut piece = Vec::new();
+            if (&mut file).take(1 << 20).read_to_end(&mut piece)? == 0 {
+                return Ok(());
             }
+            self.send(page, piece)?;
         }
-        Ok(())
     }
 }
 
-fn explain(error: &anyhow::Error) -> String {
-    if stop::is_requested() { "The bridge was stopped.".into() } else { format!("{error:#}") }
+fn explain(error: &anyhow::Error) -> Error {
+    let failure = failure(error);
+    if stop::is_requested() {
+        Error { message: "The bridge was stopped.".into(), ..failure }
+    } else {
+        failure
+    }
 }
 
-pub async fn start(bridge: Arc<Bridge>, operation: Operation, mut body: Incoming) -> Result<Reply, Refusal> {
+pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Refusal> {
     let size = body.size_hint().exact();
     let size =
         size.ok_or_else(|| Refusal(StatusCode::LENGTH_REQUIRED, "A job must state its length.".into()))?;
@@ -157,7 +155,7 @@ pub async fn start(bridge: Arc<Bridge>, operation: Operation, mut body: Incoming
             .context("The bridge could not store the files in its temporary folder")
         {
             Ok(scratch) => Ok((permit, scratch)),
-            Err(error) => Err(Refusal(StatusCode::INSUFFICIENT_STORAGE, explain(&error))),
+            Err(error) => Err(Refusal(StatusCode::INSUFFICIENT_STORAGE, explain(&error).message)),
         },
         Err(_) => {
             let message = format!(
@@ -173,11 +171,16 @@ pub async fn start(bridge: Arc<Bridge>, operation: Operation, mut body: Incoming
     }
     let ((permit, scratch), (page, reply)) = (stored?, mpsc::channel(8));
     tokio::task::spawn_blocking(move || {
-        let names = job.supervise(operation, scratch.path(), &page);
-        // If this fails, the page sees that the results are cut short.
-        let outcome = names.map(|names| _ = job.deliver(scratch.path(), &names, &page));
+        let names = job.supervise(scratch.path(), &page);
+        let delivered =
+            names.map(|names| names.iter().try_for_each(|name| job.deliver(scratch.path(), name, &page)));
         drop(scratch);
-        outcome.unwrap_or_else(|error| _ = job.say(&page, &Message::Error(explain(&error))));
+        match delivered {
+            Ok(Ok(())) => _ = job.say(&page, &Message::Answer(().into())),
+            // The page sees that the results are cut short.
+            Ok(Err(_)) => {}
+            Err(error) => _ = job.say(&page, &Message::Error(explain(&error))),
+        }
         drop(permit);
     });
     Ok(Reply(reply))

@@ -1,7 +1,6 @@
 //! Every request that the bridge answers.
 
 use super::gate::Refusal;
-use super::operations::Operation;
 use super::{Bridge, job};
 use crate::{device, site};
 use http_body_util::combinators::BoxBody;
@@ -58,16 +57,13 @@ async fn route(bridge: Arc<Bridge>, request: Request<Incoming>) -> Result<Respon
         return Ok(response);
     }
     bridge.gate.check_token(request.headers())?;
-    let operation = match (request.method(), name) {
-        (&Method::GET, "bridge") => return describe(bridge).await,
-        (&Method::POST, "run") => Operation::Run,
-        (&Method::POST, "compare") => Operation::Compare,
-        (&Method::POST, "quantize") => Operation::Quantize,
-        (&Method::POST, "diagnose") => Operation::Diagnose,
-        (&Method::POST, "fix") => Operation::Fix,
-        _ => return Err(not_found()),
-    };
-    Ok(respond("application/octet-stream", job::start(bridge, operation, request.into_body()).await?.boxed()))
+    match (request.method(), name) {
+        (&Method::GET, "bridge") => describe(bridge).await,
+        (&Method::POST, "job") => {
+            Ok(respond("application/octet-stream", job::start(bridge, request.into_body()).await?.boxed()))
+        }
+        _ => Err(not_found()),
+    }
 }
 
 pub async fn answer(bridge: Arc<Bridge>, request: Request<Incoming>) -> Result<Response, Infallible> {

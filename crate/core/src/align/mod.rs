@@ -21,7 +21,7 @@ pub use constants::{Affine, Weight, at};
 pub use probe::{Facts, Probe};
 pub use skeleton::{Class, OpId, Quantizer, Signal, SignalId, Skeleton};
 pub use unpaired::Unpaired;
-pub use weights::{Standing, WeightPair};
+pub use weights::{Standing, WeightPair, stored_value};
 
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
@@ -61,6 +61,7 @@ impl Adjustment {
     }
 }
 
+#[derive(Default)]
 pub struct Alignment {
     /// In the float model's order.
     pub pairs: Vec<Pair>,

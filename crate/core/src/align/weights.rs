@@ -28,6 +28,8 @@ pub enum Standing {
 pub struct WeightPair {
     /// The float model's stored tensor.
     pub value: ValueId,
+    /// The quantized model's, unless only folding has made it.
+    pub other_value: Option<ValueId>,
     pub op: OpId,
     pub standing: Standing,
     pub reference: Tensor,
@@ -94,6 +96,11 @@ impl WeightPairer<'_> {
         }
     }
 
+    /// In the quantized model.
+    fn stored_operand(&self, op: OpId, index: usize) -> Option<ValueId> {
+        Some(stored_value(self.sides[1].graph, self.sides[1].node(op).operand(index)?))
+    }
+
     fn of_unit(&self, [op, partner]: [OpId; 2], unit: &Unit) -> Option<Vec<WeightPair>> {
         let float = &self.sides[0];
         let (weight, signal) = (&unit.weights[0], unit.ends[0]);
@@ -122,6 +129,7 @@ impl WeightPairer<'_> {
         let value = stored_value(float.graph, float.node(op).operand(1)?);
         let mut pairs = vec![WeightPair {
             value,
+            other_value: self.stored_operand(partner, 1),
             op,
             is_listed: true,
             standing: if adjusted {
@@ -161,6 +169,8 @@ impl WeightPairer<'_> {
             };
             pairs.push(WeightPair {
                 value: stored_value(float.graph, float.node(holder).operand(index)?),
+                other_value: bias_in(1, partner)
+                    .and_then(|(holder, (index, _))| self.stored_operand(holder, index)),
                 op,
                 is_listed: own_bias.is_some(),
                 standing: Standing::Bias { end: signal, axis: unit.end_axis, factors: outputs.clone() },
@@ -203,6 +213,7 @@ impl WeightPairer<'_> {
             (is_listed || quantizer.is_some() && float.node(op).role == quantized.node(partner).role)
                 .then_some(WeightPair {
                     value,
+                    other_value: self.stored_operand(partner, place),
                     op,
                     standing,
                     reference,

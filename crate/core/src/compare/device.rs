@@ -105,7 +105,7 @@ impl Comparison {
         inputs: Vec<Tensor>,
         watcher: Watcher,
     ) -> Result<Option<DeviceScores>> {
-        let ([float, quantized], taps) = (&self.models, &device.taps.taps);
+        let ([float, quantized], taps) = (&*self.models, &device.taps.taps);
         let roots: Vec<ValueId> = taps.iter().map(|tap| tap.root).collect();
         let mut own_run =
             Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), &inputs)?, &roots)?;

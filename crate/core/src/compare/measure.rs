@@ -75,7 +75,7 @@ impl Comparison {
         inputs: Vec<Tensor>,
         watcher: Watcher,
     ) -> Result<Option<(SampleScores, Vec<Option<Sampled>>)>> {
-        let (plan, [float, quantized]) = (&self.plan, &self.models);
+        let (plan, [float, quantized]) = (&self.plan, &*self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {
             layer_taps(side).chain(plan.judged.iter().map(move |judged| judged.tap.values[side]))

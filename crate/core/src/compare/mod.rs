@@ -20,7 +20,7 @@ mod totals;
 pub use describe::quantizer as describe_quantizer;
 pub use feeds::Feeds;
 pub use inspect::Spot;
-pub use measure::{Watcher, on_sample};
+pub use measure::on_sample;
 pub use reference::{Energy, Loss, Record, Reference, Showing, decibels};
 pub use totals::{SampleScores, Totals};
 
@@ -31,26 +31,39 @@ use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::report::{self, Report};
 use crate::source::last_part;
+use crate::spec::{LiftedSpec, Lifter};
 use crate::tensor::Tensor;
 use device::Device;
 use plan::Plan;
 use score::{Score, Scoring};
+use std::sync::Arc;
 use task::{Judge, Tally};
 use totals::Sum;
 
 pub struct Comparison {
     /// The float model, then the quantized one.
-    models: [Model; 2],
+    models: Arc<[Model; 2]>,
     dataset: Dataset,
-    feeds: Feeds,
-    plan: Plan,
+    feeds: Arc<Feeds>,
+    plan: Arc<Plan>,
+    float_probe: Arc<Probe>,
+    lifted: Option<Arc<LiftedSpec>>,
     judge: Option<Judge>,
     device: Option<Device>,
     /// The dump has an inference for each row of the data, used or not, and not one for each sample.
     dump_has_all_rows: bool,
     /// What keeps some layers from being compared.
     problems: Vec<Error>,
+    /// The place among those of one that is the dump's.
+    dump_problem: Option<usize>,
     quantization: Option<report::Quantization>,
+}
+
+/// Lifting the quantized model's spec takes memory, and only a diagnosis or a repair needs it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifting {
+    Wanted,
+    NotNeeded,
 }
 
 /// From the first sample.
@@ -77,16 +90,30 @@ pub fn output_sqnr_db(reference: &[Tensor], other: &[Tensor]) -> Result<f64> {
 
 impl Comparison {
     /// `dataset` holds inputs for the float model. Its first sample is run to learn the shapes.
-    pub fn new(float: Model, quantized: Model, dataset: Dataset, dump: Option<Dump>) -> Result<Comparison> {
-        let models = [float, quantized];
+    pub fn new(
+        models: [Model; 2],
+        dataset: Dataset,
+        dump: Option<Dump>,
+        lifting: Lifting,
+    ) -> Result<Comparison> {
         let feeds = Feeds::new(models.each_ref())?;
         let sides = sides_of(&models, &feeds, &dataset)?;
         let refusal = |(model, side): (&Model, &Skeleton)| {
             model.refusal().or(side.probe.refusal.clone().map(|error| error.within(&model.path)))
         };
         let mut problems = Vec::from_iter(models.iter().zip(&sides).filter_map(refusal));
-        let plan = Plan::new(&sides, &feeds.sources)?;
-        let compared: Vec<bool> = plan.outputs.iter().map(|output| output.own.is_some()).collect();
+        let has_float_weights = !models[0].is_unrounded;
+        let mut lifter = (lifting == Lifting::Wanted && problems.is_empty()).then(|| Lifter::new(&sides));
+        let mut lifted_weights = Ok(());
+        let plan = Plan::new(&sides, &feeds.sources, |pair| {
+            if let Some(lifter) = lifter.as_mut().filter(|_| has_float_weights && lifted_weights.is_ok()) {
+                lifted_weights = lifter.add_weight(pair);
+            }
+        })?;
+        let lifted = lifted_weights.and_then(|()| {
+            lifter.map(|lifter| lifter.finish(&plan.alignment, has_float_weights)).transpose()
+        });
+        let lifted = lifted.map_err(|error| error.within(&models[1].path))?;
         let matched = dump.as_ref().and_then(|dump| dump.inputs_matched);
         // Where samples are batches or windows, the dump must have exactly those.
         let dump_has_all_rows = matched.is_none() && dataset.has_plain_rows();
@@ -95,16 +122,17 @@ impl Comparison {
             false => (0, matched.unwrap_or(dataset.count)),
         };
         let taps = dump
-            .map(|dump| Taps::new(dump, &sides, &plan.pairs, inferences, models[0].is_unrounded))
+            .map(|dump| Taps::new(dump, &sides, &plan.alignment.pairs, inferences, models[0].is_unrounded))
             .transpose()?;
+        let dump_problem = taps.as_ref().is_some_and(|taps| taps.starts_wrong).then_some(problems.len());
         problems.extend(taps.as_ref().filter(|taps| taps.starts_wrong).map(|taps| {
             let name = last_part(&taps.dump().path);
             invalid!("{name}: it disagrees with the model from its first layer on, so the device most likely ran another input, unless that very layer is wrong. Give the inputs that it was fed, in the same order.")
         }));
-        let device = taps.map(|taps| Device::new(taps, &sides, &plan.pairs));
+        let device = taps.map(|taps| Device::new(taps, &sides, &plan.alignment.pairs));
         let judge = Judge::new(
             &sides[0],
-            &compared,
+            &plan.compared_outputs(),
             device.as_ref().map_or(&[], |device| &device.output_taps),
             &dataset,
         )?;
@@ -116,15 +144,19 @@ impl Comparison {
                 float.name()
             ));
         }
+        let [Skeleton { probe, .. }, _] = sides;
         Ok(Comparison {
-            models,
+            float_probe: Arc::new(probe),
+            models: Arc::new(models),
             dataset,
-            feeds,
-            plan,
+            feeds: Arc::new(feeds),
+            plan: Arc::new(plan),
+            lifted: lifted.map(Arc::new),
             judge,
             device,
             dump_has_all_rows,
             problems,
+            dump_problem,
             quantization: None,
         })
     }
@@ -145,13 +177,28 @@ impl Comparison {
         &self.models[1]
     }
 
-    /// For each input of the quantized model, the float input that it takes.
-    pub fn feeds(&self) -> &[usize] {
-        &self.feeds.sources
+    /// The same models as they are aligned, on other data and with no dump.
+    pub fn with_dataset(&self, dataset: Dataset) -> Result<Comparison> {
+        let float = Skeleton::new(&self.float().graph, Probe::clone(&self.float_probe));
+        Ok(Comparison {
+            models: self.models.clone(),
+            feeds: self.feeds.clone(),
+            plan: self.plan.clone(),
+            float_probe: self.float_probe.clone(),
+            lifted: self.lifted.clone(),
+            judge: Judge::new(&float, &self.plan.compared_outputs(), &[], &dataset)?,
+            dataset,
+            device: None,
+            dump_has_all_rows: false,
+            problems: self.problems[..self.dump_problem.unwrap_or(self.problems.len())].to_vec(),
+            dump_problem: None,
+            quantization: None,
+        })
     }
 
-    pub fn sides(&self) -> Result<Sides<'_>> {
-        sides_of(&self.models, &self.feeds, &self.dataset)
+    pub fn lifted(&self) -> Result<&LiftedSpec> {
+        self.check_whole()?;
+        self.lifted.as_deref().ok_or_else(|| invalid!("the models were opened only to be compared"))
     }
 
     /// Fails if some layers cannot be compared.

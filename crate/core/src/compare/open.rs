@@ -1,7 +1,7 @@
 //! Chooses the data for a comparison, where a dump may bring its own, and a model that was made here has seen some.
 
-use super::Comparison;
 use super::feeds::Feeds;
+use super::{Comparison, Lifting};
 use crate::data::{DataFile, DataOptions, Dataset, HeldOut, ImageOptions, Sampling};
 use crate::dump::{Dump, Inputs};
 use crate::error::Result;
@@ -52,7 +52,9 @@ impl Comparison {
         [float, quantized]: [Model; 2],
         dumped: &[File],
         given: Vec<DataFile>,
-        (options, made): (&DataOptions, Option<Quantization>),
+        options: &DataOptions,
+        made: Option<Quantization>,
+        lifting: Lifting,
         read: impl Fn(&Model, &[DataFile], &DataOptions) -> Result<Dataset>,
     ) -> Result<Comparison> {
         let models = [&float, &quantized];
@@ -75,13 +77,13 @@ impl Comparison {
             Ok,
         )?;
         dataset.add_unused(dump.iter().flat_map(|dump| dump.unused.clone()));
-        Ok(Comparison::new(float, quantized, dataset, dump)?.describing(made, &held_out))
+        Ok(Comparison::new([float, quantized], dataset, dump, lifting)?.describing(made, &held_out))
     }
 
     /// Of a model that was just made, on those rows of the data that it was not made from.
-    pub fn of_made([float, quantized]: [Model; 2], data: &Dataset, made: Quantization) -> Result<Comparison> {
+    pub fn of_generated(models: [Model; 2], data: &Dataset, made: Quantization) -> Result<Comparison> {
         let held_out = data.held_out(&made.fingerprints)?;
-        Ok(Comparison::new(float, quantized, held_out.dataset.clone(), None)?
+        Ok(Comparison::new(models, held_out.dataset.clone(), None, Lifting::NotNeeded)?
             .describing(Some(made), &held_out))
     }
 

@@ -5,7 +5,9 @@ use super::outputs::Judged;
 use super::parts::joined_values;
 use super::score::{Score, Scoring};
 use super::selection::{Entries, selections};
-use crate::align::{self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired};
+use crate::align::{
+    self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired, WeightPair,
+};
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
 use crate::masks::mask_magnitudes;
@@ -41,8 +43,8 @@ pub struct Plan {
     pub weights: Vec<report::Weight>,
     pub unmatched: [Vec<report::Unmatched>; 2],
     pub graph: Vec<report::GraphNode>,
-    /// One for each layer.
-    pub pairs: Vec<Pair>,
+    /// It has a pair for each layer.
+    pub alignment: Alignment,
 }
 
 /// How each signal of the float model is scored.
@@ -128,10 +130,17 @@ impl Planner<'_> {
 }
 
 impl Plan {
-    pub fn new(sides: &Sides, feeds: &[usize]) -> Result<Plan> {
+    /// For each output of the float model, whether the quantized model has it.
+    pub fn compared_outputs(&self) -> Vec<bool> {
+        self.outputs.iter().map(|output| output.own.is_some()).collect()
+    }
+
+    /// `visit_weight` sees each pair of weights, which are too large to keep.
+    pub fn new(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(&WeightPair)) -> Result<Plan> {
         let float = &sides[0];
         let mut weights = Vec::new();
-        let Alignment { pairs, fused_into, unpaired, .. } = align::align(sides, feeds, |layer, pair| {
+        let alignment = align::align(sides, feeds, |layer, pair| {
+            visit_weight(&pair);
             if !pair.is_listed {
                 return;
             }
@@ -146,6 +155,7 @@ impl Plan {
                 }
             }));
         });
+        let Alignment { pairs, fused_into, unpaired, .. } = &alignment;
         let mut fused = vec![Vec::new(); float.signals.len()];
         fused_into
             .iter()
@@ -162,14 +172,14 @@ impl Plan {
         };
         let mut plan = Plan {
             layers: pairs.iter().map(|pair| planner.layer_tap(pair)).collect(),
-            selectors: planner.selectors(&pairs),
+            selectors: planner.selectors(pairs),
             judged: Vec::new(),
             outputs: Vec::new(),
             layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
             weights: weights.into_iter().collect::<Result<_>>()?,
             unmatched: [0, 1].map(unmatched),
             graph: describe::graph(float, &fused),
-            pairs: Vec::new(),
+            alignment: Alignment::default(),
         };
         let (joined, namesakes) = (joined_values(float), align::namesake_outputs(sides));
         for (&output, namesake) in float.graph.outputs.iter().zip(namesakes) {
@@ -186,6 +196,6 @@ impl Plan {
             let own = own.map(judge);
             plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
         }
-        Ok(Plan { pairs, ..plan })
+        Ok(Plan { alignment, ..plan })
     }
 }

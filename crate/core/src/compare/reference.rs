@@ -96,11 +96,6 @@ impl Reference {
         }
         Ok(Energy(sums))
     }
-
-    /// For a variant that cannot be run.
-    pub fn ruined(&self) -> Showing {
-        Showing { noise: Energy(vec![f64::INFINITY; self.signal.0.len()]), verdicts: Vec::new() }
-    }
 }
 
 impl Comparison {

@@ -2,7 +2,7 @@
 
 mod tapped;
 
-pub use crate::formats::executorch::pte::{Signature, Slot, is_pte};
+pub use crate::formats::executorch::pte::{Signature, is_pte};
 
 use crate::compare::Feeds;
 use crate::data::Dataset;
@@ -31,7 +31,7 @@ impl Program {
             let draft = is_onnx.then(|| Draft::read(file, neighbours)).transpose()?;
             Ok(Program { file: file.clone(), draft, signature })
         };
-        read().map_err(|error: crate::Error| error.within(&file.path))
+        read().map_err(|error: crate::error::Error| error.within(&file.path))
     }
 
     /// A program that is its own model. Of a `.pte`, that has only the inputs.

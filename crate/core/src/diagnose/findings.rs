@@ -4,11 +4,12 @@ use super::harm::{Ranked, trial_cost};
 use super::suspects::{Examiner, Suspect};
 use super::words;
 use crate::compare::decibels;
+use crate::engine::{Pool, Subject};
 use crate::error::Result;
 use crate::graph::{Graph, Role};
-use crate::lab::{Pool, Subject};
 use crate::report::{Cause, Finding, Layer, Real, Report};
-use crate::simulate::{Edit, Twin};
+use crate::simulate::{Perturbation, perturbations};
+use crate::spec::LiftedSpec;
 use std::cmp::Ordering;
 
 /// Harm under the first always matters. Under the others it must be that many times the harm of all sound quantizers.
@@ -106,13 +107,13 @@ fn worst_member(ranked: &[Ranked], fault: &[Suspect]) -> usize {
 }
 
 /// The faults that may matter, with the worst first, and the loss of all sound sites.
-fn suspected_faults(graph: &Graph, twin: &Twin, ranked: &[Ranked]) -> (Vec<Vec<Suspect>>, f64) {
+fn suspected_faults(graph: &Graph, lifted: &LiftedSpec, ranked: &[Ranked]) -> (Vec<Vec<Suspect>>, f64) {
     let at_most = |own: &Ranked| match () {
         _ if own.is_exact => own.worst(),
         _ if own.collapses() => 1.0,
         _ => DOUBT * own.worst(),
     };
-    let examiner = Examiner::new(graph, twin);
+    let examiner = Examiner::new(graph, lifted);
     let harmful = (0..ranked.len()).filter(|&site| matters(at_most(&ranked[site]), 0.0));
     let mut suspects = Vec::from_iter(harmful.filter_map(|site| examiner.examine(site, &ranked[site].seen)));
     let mut losses = Vec::from_iter(ranked.iter().map(Ranked::worst));
@@ -139,25 +140,25 @@ struct Test {
 /// The sources first, and then the worst of each fault, in case that its source is cleared.
 fn plan_tests(
     graph: &Graph,
-    twin: &Twin,
+    lifted: &LiftedSpec,
     ranked: &[Ranked],
     faults: &[Vec<Suspect>],
-) -> (Vec<Test>, Vec<Vec<Edit>>) {
+) -> (Vec<Test>, Vec<Vec<Perturbation>>) {
     let sources = (0..faults.len()).map(|fault| (fault, 0));
     let others =
         faults.iter().map(|fault| worst_member(ranked, fault)).enumerate().filter(|&(_, member)| member > 0);
     let (mut tests, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
     for (fault, member) in sources.chain(others) {
         let suspect = &faults[fault][member];
-        let site = &twin.sites[suspect.site];
+        let site = &lifted.spec.quantizers[suspect.site];
         let needed = [
-            (!ranked[suspect.site].is_exact).then_some(&site.edits),
-            Some(&suspect.mended).filter(|edits| !edits.is_empty()),
+            (!ranked[suspect.site].is_exact).then(|| perturbations([site])),
+            Some(suspect.mended.clone()).filter(|edits| !edits.is_empty()),
         ];
         if spent < BUDGET || needed == [None, None] {
             let [as_it_is, mended] = needed.map(|edits| {
-                variants.push(edits?.clone());
-                spent += trial_cost(graph, &twin.layers, site);
+                variants.push(edits?);
+                spent += trial_cost(graph, &lifted.spec.layers, site);
                 Some(variants.len() - 1)
             });
             tests.push(Test { fault, member, as_it_is, mended });
@@ -166,11 +167,11 @@ fn plan_tests(
     (tests, variants)
 }
 
-fn describe(graph: &Graph, twin: &Twin, suspect: &Suspect, harm: String, worst: f64) -> Finding {
-    let layer = twin.layers.name_of(graph, suspect.value);
-    let is_last = graph.values[suspect.value]
-        .producer
-        .is_none_or(|node| twin.layers.list[twin.layers.of_node[node]].nodes.last() == Some(&node));
+fn describe(graph: &Graph, lifted: &LiftedSpec, suspect: &Suspect, harm: String, worst: f64) -> Finding {
+    let layer = lifted.spec.layers.name_of(graph, suspect.value);
+    let is_last = graph.values[suspect.value].producer.is_none_or(|node| {
+        lifted.spec.layers.list[lifted.spec.layers.of_node[node]].nodes.last() == Some(&node)
+    });
     let source = if is_last { layer } else { graph.name(suspect.value) };
     words::finding(
         suspect.cause,
@@ -182,18 +183,20 @@ fn describe(graph: &Graph, twin: &Twin, suspect: &Suspect, harm: String, worst: 
 
 /// Sites that it runs get their exact loss in `ranked`.
 pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> Result<Vec<Finding>> {
-    let (twin, graph) = (pool.lab.twin()?, &pool.lab.comparison()?.float().graph);
-    let (faults, sound) = suspected_faults(graph, twin, ranked);
-    let (tests, variants) = plan_tests(graph, twin, ranked, &faults);
+    let (lifted, graph) = (pool.lab.lifted()?, &pool.lab.comparison()?.float().graph);
+    let (faults, sound) = suspected_faults(graph, lifted, ranked);
+    let (tests, variants) = plan_tests(graph, lifted, ranked, &faults);
     let measured = pool.try_out("Testing causes", subject, variants).await?;
     let mut findings: Vec<Option<Finding>> = vec![None; faults.len()];
     for Test { fault, member, as_it_is, mended } in tests {
         let suspect = &faults[fault][member];
         if let Some(variant) = as_it_is {
-            (ranked[suspect.site].loss, ranked[suspect.site].is_exact) = (Some(measured[variant].loss), true);
+            ranked[suspect.site].set_exact(measured[variant].clone());
         }
         let now = ranked[suspect.site].worst();
-        let mended = mended.map(|variant| decibels(measured[variant].loss.worst));
+        let mended = mended.map(|variant| {
+            measured[variant].as_ref().map_or(f64::NAN, |measured| decibels(measured.loss.worst))
+        });
         let is_proven =
             matters(now, sound) && mended.is_none_or(|mended| mended >= decibels(now) + LEAST_GAIN_DB);
         if is_proven && findings[fault].is_none() {
@@ -206,10 +209,10 @@ pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> 
                 .filter(|&site| ranked[site].is_exact)
                 .map(|site| ranked[site].worst())
                 .fold(now, f64::max);
-            let also = later.map(|site| twin.sites[site].tensor.clone()).collect();
+            let also = later.map(|site| lifted.spec.quantizers[site].tensor.clone()).collect();
             findings[fault] = Some(Finding {
                 also,
-                ..describe(graph, twin, suspect, words::harm(decibels(now), mended), worst)
+                ..describe(graph, lifted, suspect, words::harm(decibels(now), mended), worst)
             });
         }
     }

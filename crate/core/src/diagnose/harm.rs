@@ -1,10 +1,11 @@
 //! Every site's loss: estimated for all, and then run exactly for as many as a budget allows.
 
 use crate::compare::Loss;
-use crate::error::Result;
+use crate::engine::{Measured, Pool, Subject};
+use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::lab::{Pool, Subject};
-use crate::simulate::{Layers, Seen, Site};
+use crate::simulate::{Seen, perturbations};
+use crate::spec::{FakeQuant, Layers};
 
 /// Random sums over all samples. An estimate's standard error is then about 1 dB.
 const SUMS: usize = 32;
@@ -18,6 +19,8 @@ pub struct Ranked {
     pub loss: Option<Loss>,
     pub is_exact: bool,
     pub seen: Seen,
+    /// Why the model cannot be run with this quantizer alone.
+    pub failure: Option<Error>,
 }
 
 impl Ranked {
@@ -29,18 +32,26 @@ impl Ranked {
         self.seen.error > COLLAPSE * self.seen.energy
     }
 
+    pub fn set_exact(&mut self, measured: Result<Measured>) {
+        self.is_exact = true;
+        (self.loss, self.failure) = match measured {
+            Ok(measured) => (Some(measured.loss), None),
+            Err(error) => (None, Some(error)),
+        };
+    }
+
     /// Why there is no loss.
-    pub fn obstacle(&self) -> &'static str {
-        if self.seen.count > 0.0 {
-            "no gradient reaches it"
-        } else {
-            "it does not lead to the tensors that are judged"
+    pub fn obstacle(&self) -> String {
+        match &self.failure {
+            Some(error) => format!("the float model cannot be run with it alone: {error}"),
+            None if self.seen.count > 0.0 => "no gradient reaches it".into(),
+            None => "it does not lead to the tensors that are judged".into(),
         }
     }
 }
 
 /// In inferences.
-pub fn trial_cost(graph: &Graph, layers: &Layers, site: &Site) -> f64 {
+pub fn trial_cost(graph: &Graph, layers: &Layers, site: &FakeQuant) -> f64 {
     layers.remaining[site.first_node(graph)].max(LEAST_COST)
 }
 
@@ -49,7 +60,7 @@ pub async fn rank(
     pool: &Pool,
     subject: &Subject,
     (graph, layers): (&Graph, &Layers),
-    sites: &[Site],
+    sites: &[FakeQuant],
     budget: f64,
 ) -> Result<Vec<Ranked>> {
     let sums = (SUMS / subject.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
@@ -57,6 +68,7 @@ pub async fn rank(
     let mut ranked = Vec::from_iter(estimates.map(|(loss, seen)| Ranked {
         loss: loss.filter(|_| seen.count > 0.0),
         is_exact: false,
+        failure: None,
         seen,
     }));
 
@@ -74,11 +86,11 @@ pub async fn rank(
             }
         }
     }
-    let variants = chosen.iter().map(|&site| sites[site].edits.clone()).collect();
+    let variants = chosen.iter().map(|&site| perturbations([&sites[site]])).collect();
     for (&site, measured) in
         chosen.iter().zip(pool.try_out("Confirming the most harmful", subject, variants).await?)
     {
-        (ranked[site].loss, ranked[site].is_exact) = (Some(measured.loss), true);
+        ranked[site].set_exact(measured);
     }
     Ok(ranked)
 }

@@ -7,16 +7,16 @@ mod suspects;
 mod words;
 
 pub(crate) use harm::{Ranked, rank};
-pub(crate) use suspects::channel_axis;
 
 use crate::compare::decibels;
+use crate::engine::{Pool, Subject};
 use crate::error::Result;
-use crate::lab::{Pool, Subject};
 use crate::report::{HarmSummary, QuantizerKind, Real, Report};
+use crate::simulate::perturbations;
 use ranking::{Ranking, layers_for_half};
 use std::num::NonZeroUsize;
 
-pub const USUAL_SAMPLES: NonZeroUsize = NonZeroUsize::new(16).expect("it is not zero");
+pub const DEFAULT_HARM_SAMPLES: NonZeroUsize = NonZeroUsize::new(16).expect("it is not zero");
 /// Inferences on each sample that go to running the leaders exactly.
 const EXACT_BUDGET: f64 = 6.0;
 /// The loss counts as spread if it takes more layers than this to make half of it.
@@ -29,12 +29,17 @@ pub async fn diagnose(pool: &Pool, mut report: Report, samples: NonZeroUsize) ->
     if comparison.check_whole().is_err() {
         return Ok(Report { findings: Some(findings), ..report });
     }
-    let (twin, graph) = (pool.lab.twin()?, &comparison.float().graph);
+    let (lifted, graph) = (pool.lab.lifted()?, &comparison.float().graph);
     let subject = Subject::of_all(comparison.samples()).thinned(samples.into());
-    let mut ranked = rank(pool, &subject, (graph, &twin.layers), &twin.sites, EXACT_BUDGET).await?;
+    let mut ranked =
+        rank(pool, &subject, (graph, &lifted.spec.layers), &lifted.spec.quantizers, EXACT_BUDGET).await?;
     let edits = |are_stored: bool| {
-        let chosen = twin.sites.iter().filter(|site| (site.kind != QuantizerKind::Activation) == are_stored);
-        Vec::from_iter(chosen.flat_map(|site| site.edits.clone()))
+        let chosen = lifted
+            .spec
+            .quantizers
+            .iter()
+            .filter(|site| (site.kind != QuantizerKind::Activation) == are_stored);
+        perturbations(chosen)
     };
     let shares = pool
         .try_out("Running weights and activations apart", &subject, vec![edits(true), edits(false)])
@@ -44,12 +49,13 @@ pub async fn diagnose(pool: &Pool, mut report: Report, samples: NonZeroUsize) ->
         a.sqnr_db.nan_lowest().total_cmp(&b.sqnr_db.nan_lowest())
     });
 
-    let Ranking { harm, unranked, by_layer } = Ranking::new(graph, twin, &ranked);
+    let Ranking { harm, unranked, by_layer } = Ranking::new(graph, lifted, &ranked);
     for layer in &mut report.layers {
         layer.harm_sqnr_db = by_layer.get(&*layer.tensor).map(|&loss| Real(decibels(loss)));
     }
     let half_from_layers = layers_for_half(by_layer.into_values().collect());
-    let [weights_sqnr_db, activations_sqnr_db] = [0, 1].map(|index| Real(decibels(shares[index].loss.worst)));
+    let [weights_sqnr_db, activations_sqnr_db] =
+        [0, 1].map(|index| Real(shares[index].as_ref().map_or(f64::NAN, |share| decibels(share.loss.worst))));
     let (samples, spread) = (subject.samples, half_from_layers > FEW_LAYERS);
     report.harm_summary = Some(HarmSummary {
         samples,

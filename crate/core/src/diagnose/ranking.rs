@@ -4,7 +4,7 @@ use super::Ranked;
 use crate::compare::{decibels, describe_quantizer};
 use crate::graph::Graph;
 use crate::report::{Harm, QuantizerKind, Real, Unmatched};
-use crate::simulate::{Site, Twin};
+use crate::spec::{FakeQuant, LiftedSpec};
 use std::collections::HashMap;
 
 pub struct Ranking<'a> {
@@ -16,17 +16,23 @@ pub struct Ranking<'a> {
 }
 
 impl<'a> Ranking<'a> {
-    pub fn new(graph: &'a Graph, twin: &'a Twin, ranked: &[Ranked]) -> Ranking<'a> {
-        let mut order: Vec<(&Site, &Ranked)> = twin.sites.iter().zip(ranked).collect();
+    pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec, ranked: &[Ranked]) -> Ranking<'a> {
+        let mut order: Vec<(&FakeQuant, &Ranked)> = lifted.spec.quantizers.iter().zip(ranked).collect();
         tiny_sort::stable::sort_by_key(&mut order, |(site, _)| {
             (graph.values[site.value].producer, site.kind == QuantizerKind::Activation)
         });
-        let (mut harm, mut unranked, mut by_layer) =
-            (Vec::new(), twin.unplaced.clone(), HashMap::<&str, f64>::new());
+        let (mut harm, mut unranked, mut by_layer) = (
+            Vec::new(),
+            Vec::from_iter(lifted.skipped.iter().map(|skipped| Unmatched {
+                tensor: skipped.tensor.clone(),
+                reason: skipped.reason.text().into(),
+            })),
+            HashMap::<&str, f64>::new(),
+        );
         for (quantizer, (site, ranked)) in order.into_iter().enumerate() {
-            let (tensor, layer) = (site.tensor.clone(), twin.layers.name_of(graph, site.value));
+            let (tensor, layer) = (site.tensor.clone(), lifted.spec.layers.name_of(graph, site.value));
             let Some(loss) = ranked.loss else {
-                unranked.push(Unmatched { tensor, reason: ranked.obstacle().into() });
+                unranked.push(Unmatched { tensor, reason: ranked.obstacle() });
                 continue;
             };
             *by_layer.entry(layer).or_default() += loss.worst;

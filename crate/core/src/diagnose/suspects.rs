@@ -4,11 +4,12 @@ use super::words;
 use crate::align::Quantizer;
 use crate::error::Result;
 use crate::exec::constant_operand;
-use crate::graph::{Graph, Node, Role, ValueId};
+use crate::graph::{Graph, Role, ValueId};
 use crate::grids::{Format, Range};
 use crate::masks::reaches_softmax;
 use crate::report::{Cause, QuantizerKind};
-use crate::simulate::{Change, Edit, Place, Seen, Site, Twin};
+use crate::simulate::{Change, Perturbation, Seen, perturbations};
+use crate::spec::{FakeQuant, LiftedSpec, Target, channel_axis};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
 use quantscope_kernels::add_products;
 
@@ -29,21 +30,15 @@ pub struct Suspect {
     pub value: ValueId,
     pub evidence: String,
     /// The site without that fault. With no edits, the evidence is proof enough.
-    pub mended: Vec<Edit>,
+    pub mended: Vec<Perturbation>,
 }
 
 pub struct Examiner<'a> {
     graph: &'a Graph,
-    twin: &'a Twin,
+    lifted: &'a LiftedSpec,
     feeds_softmax: Vec<bool>,
     /// The activation sites on each value.
     sites_at: Vec<Vec<usize>>,
-}
-
-/// The axis of a layer's weight that holds its output channels.
-pub fn channel_axis(node: &Node, operand: usize, rank: usize) -> Option<usize> {
-    let Role::Linear(linear) = node.role else { return None };
-    (operand == 1 && rank > 1).then(|| linear.layout.axes(rank)[0])
 }
 
 /// Noise over signal, for each channel that is not all zeros.
@@ -62,21 +57,25 @@ fn channel_losses(channels: &Grid, own: &Tensor, other: Tensor) -> Result<Vec<f6
 }
 
 impl<'a> Examiner<'a> {
-    pub fn new(graph: &'a Graph, twin: &'a Twin) -> Examiner<'a> {
+    pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec) -> Examiner<'a> {
         let mut sites_at = vec![Vec::new(); graph.values.len()];
-        for (index, site) in
-            twin.sites.iter().enumerate().filter(|(_, site)| site.kind == QuantizerKind::Activation)
+        for (index, site) in lifted
+            .spec
+            .quantizers
+            .iter()
+            .enumerate()
+            .filter(|(_, site)| site.kind == QuantizerKind::Activation)
         {
             sites_at[site.value].push(index);
         }
-        Examiner { graph, twin, feeds_softmax: reaches_softmax(graph), sites_at }
+        Examiner { graph, lifted, feeds_softmax: reaches_softmax(graph), sites_at }
     }
 
     pub fn examine(&self, index: usize, seen: &Seen) -> Option<Suspect> {
-        let site = &self.twin.sites[index];
+        let site = &self.lifted.spec.quantizers[index];
         let (cause, evidence, mended) = match (site.kind, site.quantizer.as_ref()?) {
             (QuantizerKind::Bias, _) => {
-                (Cause::BiasOverflow, words::overflow(self.twin.overflows.get(&index)?), Vec::new())
+                (Cause::BiasOverflow, words::overflow(self.lifted.overflows.get(&index)?), Vec::new())
             }
             (QuantizerKind::Weight, _) => self.weight(site)?,
             (_, Quantizer::Cast(dtype)) => self.half(*dtype, &site.tensor, seen.range)?,
@@ -118,13 +117,15 @@ impl<'a> Examiner<'a> {
         self.graph.inputs.contains(&value).then_some(value)
     }
 
-    fn half(&self, dtype: DType, name: &str, range: Range) -> Option<(Cause, String, Vec<Edit>)> {
+    fn half(&self, dtype: DType, name: &str, range: Range) -> Option<(Cause, String, Vec<Perturbation>)> {
         (dtype == DType::F16 && range.magnitude() > MOST_HALF)
             .then(|| (Cause::Fp16Overflow, words::half(name, range), Vec::new()))
     }
 
-    fn weight(&self, site: &Site) -> Option<(Cause, String, Vec<Edit>)> {
-        let Edit { place: Place::Operand(id, operand), change } = &site.edits[0] else { return None };
+    fn weight(&self, site: &FakeQuant) -> Option<(Cause, String, Vec<Perturbation>)> {
+        let Perturbation { target: Target::Operand(id, operand), change } = &perturbations([site])[0] else {
+            return None;
+        };
         let node = &self.graph.nodes[*id];
         let own = constant_operand(self.graph, node, *operand)?.cast(DType::F32).ok()?;
         let Some(grid) = site.grid() else {
@@ -134,24 +135,27 @@ impl<'a> Examiner<'a> {
             .map_or(Granularity::Tensor, |axis| Granularity::Channel { axis });
         let fitted = Format::of_grid(grid).grid_of(&own, granularity).ok()?;
         let rounded = fitted.quantize(&own).ok()?.on_grid(fitted.clone(), DType::F32);
-        let [now, then] = [change.apply(own.clone(), &self.twin.stand_ins).ok()?, rounded]
+        let [now, then] = [change.apply(own.clone(), &self.lifted.spec.stored_weights).ok()?, rounded]
             .map(|other| channel_losses(&fitted, &own, other));
         let (now, then) = (now.ok()?, then.ok()?);
         let is_far_worse = now.iter().sum::<f64>() > f64::from(UNLIKE) * then.iter().sum::<f64>();
         let evidence = words::weight(&site.tensor, grid.scales.len(), [&now, &then]);
-        is_far_worse
-            .then(|| (Cause::WeightRange, evidence, site.requantized(Quantizer::Static(fitted)).edits))
+        is_far_worse.then(|| {
+            (Cause::WeightRange, evidence, perturbations([&site.requantized(Quantizer::Static(fitted))]))
+        })
     }
 
     /// Whether a Concat after this value has the same grid, as runtimes that copy codes require.
-    fn shares_a_concat(&self, site: &Site, value: ValueId) -> bool {
-        let mut moves = self.twin.layers.readers[value]
+    fn shares_a_concat(&self, site: &FakeQuant, value: ValueId) -> bool {
+        let mut moves = self.lifted.spec.layers.readers[value]
             .iter()
             .map(|&id| &self.graph.nodes[id])
             .filter(|node| node.role.only_moves());
         moves.any(|node| {
             let is_same = |output: ValueId| {
-                self.sites_at[output].iter().any(|&other| self.twin.sites[other].quantizer == site.quantizer)
+                self.sites_at[output]
+                    .iter()
+                    .any(|&other| self.lifted.spec.quantizers[other].quantizer == site.quantizer)
             };
             node.output().is_some_and(|output| {
                 is_same(output) && (node.role == Role::Concat || self.shares_a_concat(site, output))
@@ -159,9 +163,14 @@ impl<'a> Examiner<'a> {
         })
     }
 
-    fn activation(&self, site: &Site, grid: &Grid, seen: &Seen) -> Option<(Cause, String, Vec<Edit>)> {
+    fn activation(
+        &self,
+        site: &FakeQuant,
+        grid: &Grid,
+        seen: &Seen,
+    ) -> Option<(Cause, String, Vec<Perturbation>)> {
         let (format, held) = (Format::of_grid(grid), Range::of_grid(grid));
-        let fitted = |range: Range| site.requantized(Quantizer::Static(format.grid(range))).edits;
+        let fitted = |range: Range| perturbations([&site.requantized(Quantizer::Static(format.grid(range)))]);
         let bulk = Range { low: seen.bulk_low, high: seen.range.high };
         if self.feeds_softmax[site.value]
             && -held.low >= LEAST_MASK.max(UNLIKE * bulk.magnitude())
@@ -185,14 +194,18 @@ impl<'a> Examiner<'a> {
         if let Some(narrowest) = narrowest.filter(|&part| seen.range.width() > UNLIKE * part.width()) {
             let id = self.graph.values[site.value].producer?;
             let parts = self.graph.nodes[id].operands.iter().flatten().zip(&seen.parts);
-            let apart = |(&part, &range): (&ValueId, &Range)| Edit {
-                place: Place::Edge(part, id),
+            let slots_of = |part: ValueId| {
+                self.graph.nodes[id].inputs.iter().enumerate().filter(move |(_, input)| **input == Some(part))
+            };
+            let inputs = parts.flat_map(|(&part, &range)| slots_of(part).map(move |(slot, _)| (slot, range)));
+            let apart = |(slot, range): (usize, Range)| Perturbation {
+                target: Target::Input(id, slot),
                 change: Change::Round(Quantizer::Static(format.grid(range)), None),
             };
             return Some((
                 Cause::ConcatRange,
                 words::concat(seen.range, narrowest, grid.scales[0]),
-                parts.map(apart).collect(),
+                inputs.map(apart).collect(),
             ));
         }
         if seen.range.width() > 0.0 && grid.scales[0] > UNLIKE * format.grid(seen.range).scales[0] {
@@ -203,7 +216,12 @@ impl<'a> Examiner<'a> {
         self.outlier(site, format, seen)
     }
 
-    fn outlier(&self, site: &Site, format: Format, seen: &Seen) -> Option<(Cause, String, Vec<Edit>)> {
+    fn outlier(
+        &self,
+        site: &FakeQuant,
+        format: Format,
+        seen: &Seen,
+    ) -> Option<(Cause, String, Vec<Perturbation>)> {
         let usual = |ranges: &[Range]| {
             let mut peaks =
                 Vec::from_iter(ranges.iter().map(|range| range.magnitude()).filter(|&peak| peak > 0.0));
@@ -219,6 +237,10 @@ impl<'a> Examiner<'a> {
             Grid { granularity: Granularity::Channel { axis }, scales, zeros, ..format.fixed_grid(1.0, 0) };
         let large = ranges.iter().filter(|range| range.magnitude() > UNLIKE * usual).count();
         let evidence = words::outlier([large, ranges.len()], axis, [seen.range.magnitude(), usual]);
-        Some((Cause::ActivationOutlier, evidence, site.requantized(Quantizer::Static(apart)).edits))
+        Some((
+            Cause::ActivationOutlier,
+            evidence,
+            perturbations([&site.requantized(Quantizer::Static(apart))]),
+        ))
     }
 }

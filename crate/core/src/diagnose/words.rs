@@ -4,7 +4,8 @@ use crate::compare::decibels;
 use crate::grids::Range;
 use crate::report::view::{in_decibels, short};
 use crate::report::{Cause, Finding, Layer, Real};
-use crate::simulate::{Overflow, Seen};
+use crate::simulate::Seen;
+use crate::spec::BiasOverflow;
 use crate::words::Count;
 
 pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_db: Real) -> Finding {
@@ -145,12 +146,12 @@ pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
     )
 }
 
-pub fn overflow(Overflow { channels, bias, most }: &Overflow) -> String {
+pub fn overflow(BiasOverflow { channels, bias, limit }: &BiasOverflow) -> String {
     format!(
         "It happens in {}. One has a bias of {}, and its integers reach {}.",
         Count(*channels, "channel"),
         short(*bias),
-        short(*most)
+        short(*limit)
     )
 }
 

@@ -1,37 +1,54 @@
 //! A search's decisions, in the terms of the quantizer that the user's model came from.
 
+use super::candidate::Candidate;
 use super::promote::Levels;
-use super::search::Attempt;
 use crate::align::Quantizer;
+use crate::engine::Lab;
 use crate::error::Result;
 use crate::graph::{Graph, Node};
 use crate::grids::Format;
-use crate::lab::Lab;
 use crate::recipe::Scheme;
 use crate::report::{QuantizerKind, Tool};
-use crate::simulate::{Change, Layer, Site, Twin};
+use crate::spec::{Codes, FakeQuant, Layer, LiftedSpec};
 use crate::tensor::{DType, Granularity, Grid};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
+/// A file for another quantizer.
+#[derive(serde::Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct Export {
+    /// What the name of such a file usually ends in.
+    pub ending: &'static str,
+    pub text: String,
+}
+
 struct Decisions<'a> {
     graph: &'a Graph,
-    twin: &'a Twin,
-    best: &'a Attempt,
+    lifted: &'a LiftedSpec,
+    best: &'a Candidate,
+    /// The scheme of the user's model.
+    scheme: Scheme,
     levels: Levels,
 }
 
 impl Decisions<'_> {
     /// The sites that differ from the user's.
-    fn changed(&self) -> impl Iterator<Item = (&Site, &Grid)> {
-        let is_new = |site: &&Site| {
-            !self.twin.sites.iter().any(|own| own.tensor == site.tensor && own.quantizer == site.quantizer)
+    fn changed(&self) -> impl Iterator<Item = (&FakeQuant, &Grid)> {
+        let is_new = |site: &&FakeQuant| {
+            !self
+                .lifted
+                .spec
+                .quantizers
+                .iter()
+                .any(|own| own.tensor == site.tensor && own.quantizer == site.quantizer)
         };
-        self.best.design.sites.iter().filter(is_new).filter_map(|site| Some((site, site.grid()?)))
+        self.best.spec.quantizers.iter().filter(is_new).filter_map(|site| Some((site, site.grid()?)))
     }
 
     fn layers_in(&self, scheme: Scheme) -> impl Iterator<Item = &Layer> {
-        self.twin
+        self.lifted
+            .spec
             .layers
             .list
             .iter()
@@ -46,8 +63,8 @@ impl Decisions<'_> {
 
     fn is_per_channel(&self) -> bool {
         self.best
-            .design
-            .sites
+            .spec
+            .quantizers
             .iter()
             .any(|site| site.grid().is_some_and(|grid| grid.granularity != Granularity::Tensor))
     }
@@ -61,7 +78,7 @@ impl Decisions<'_> {
     }
 
     fn onnxruntime(&self) -> Value {
-        let entry = |(site, grid): (&Site, &Grid)| {
+        let entry = |(site, grid): (&FakeQuant, &Grid)| {
             let kind = format!("Q{}Int{}", if grid.code.is_signed() { "" } else { "U" }, grid.code.bits());
             let mut entry = json!({"quant_type": kind, "symmetric": Format::of_grid(grid).symmetric});
             match grid.granularity {
@@ -78,10 +95,10 @@ impl Decisions<'_> {
     }
 
     /// Version 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
-    fn aimet_record(&self, site: &Site) -> Result<Value> {
-        let grid = match &site.edits[0].change {
-            Change::Round(Quantizer::Static(grid), None) => Some(grid),
-            Change::StandIn(index) => self.twin.stand_ins[*index].grid(),
+    fn aimet_record(&self, site: &FakeQuant) -> Result<Value> {
+        let grid = match site.uses[0].codes {
+            Codes::Nearest if site.channel_factors.is_none() => site.grid(),
+            Codes::Stored(index) => self.lifted.spec.stored_weights[index].grid(),
             _ => None,
         };
         if site.quantizer == Some(Quantizer::Cast(DType::F16)) {
@@ -105,7 +122,7 @@ impl Decisions<'_> {
         let records = |kind: QuantizerKind| {
             let mut named = BTreeSet::new();
             let sites =
-                self.best.design.sites.iter().filter(|site| {
+                self.best.spec.quantizers.iter().filter(|site| {
                     site.kind == kind && site.quantizer.is_some() && named.insert(&site.tensor)
                 });
             sites.map(|site| self.aimet_record(site)).collect::<Result<Vec<_>>>()
@@ -119,7 +136,7 @@ impl Decisions<'_> {
         let granularity = if self.is_per_channel() { "channel" } else { "layer" };
         let names = self.nodes_in(Scheme::A16W16).flat_map(Node::writes).map(|value| self.graph.name(value));
         json!({
-            "default_quantization_dtype": if self.best.recipe.scheme.bits()[0] == 16 { "int16" } else { "uint8" },
+            "default_quantization_dtype": if self.scheme.bits()[0] == 16 { "int16" } else { "uint8" },
             "default_granularity": granularity,
             "layers": Vec::from_iter(names.map(|name| json!({"name": name, "dtype": "int16", "granularity": "channel"}))),
             "model_path": model,
@@ -127,11 +144,15 @@ impl Decisions<'_> {
     }
 }
 
-/// The file's usual ending, and its text.
-pub fn write(tool: Tool, lab: &Lab, best: &Attempt) -> Result<(&'static str, String)> {
-    let (float, twin) = (lab.comparison()?.float(), lab.twin()?);
-    let decisions =
-        Decisions { graph: &float.graph, twin, best, levels: Levels::new(&twin.layers, &best.recipe.layers) };
+pub fn write(tool: Tool, lab: &Lab, best: &Candidate, scheme: Scheme) -> Result<Export> {
+    let (float, lifted) = (lab.comparison()?.float(), lab.lifted()?);
+    let decisions = Decisions {
+        graph: &float.graph,
+        lifted,
+        best,
+        scheme,
+        levels: Levels::new(&lifted.spec.layers, &best.choices.promotions),
+    };
     let list = |key: &str, names: Vec<&String>| json!({key: names, "per_channel": decisions.is_per_channel(), "recalibrate": decisions.refitted()});
     let (ending, value) = match tool {
         Tool::Aimet => ("encodings", decisions.aimet()?),
@@ -141,11 +162,12 @@ pub fn write(tool: Tool, lab: &Lab, best: &Attempt) -> Result<(&'static str, Str
             list("discard_nodes", decisions.nodes_in(Scheme::Float).map(|node| &node.name).collect()),
         ),
         Tool::Tflite => {
-            let names =
-                decisions.layers_in(Scheme::Float).filter_map(|layer| twin.quantized_names.get(&layer.name));
+            let names = decisions
+                .layers_in(Scheme::Float)
+                .filter_map(|layer| lifted.quantized_names.get(&layer.name));
             ("skip.json", list("denylisted_nodes", names.collect()))
         }
         Tool::Onnxruntime | Tool::Quantscope => ("overrides.json", decisions.onnxruntime()),
     };
-    Ok((ending, format!("{value:#}\n")))
+    Ok(Export { ending, text: format!("{value:#}\n") })
 }

@@ -5,7 +5,7 @@ use crate::graph::Graph;
 use crate::quantize::keeps_grid;
 use crate::recipe::{LayerChoice, Scheme};
 use crate::report::{QuantizerKind, Tool};
-use crate::simulate::{CALLER, Layer, Layers, Place, Site};
+use crate::spec::{FakeQuant, Layer, Layers, Target};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// How much a share of the layers counts, beside the same share of the multiply-adds.
@@ -15,8 +15,18 @@ const COST_OF_SIZE: f64 = 0.3;
 /// Only the noisiest sites are weighed at each turn.
 const CANDIDATES: usize = 64;
 
-/// A layer, and whether only its result is meant.
-type Need = (usize, bool);
+/// What can be given a scheme: a whole layer, or only its result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Need {
+    layer: usize,
+    is_result: bool,
+}
+
+impl Need {
+    fn whole(layer: usize) -> Need {
+        Need { layer, is_result: false }
+    }
+}
 
 /// The schemes of the layers and results that are promoted.
 #[derive(Clone, Default)]
@@ -43,15 +53,17 @@ pub fn choices_of(moves: &[Move]) -> Vec<LayerChoice> {
 }
 
 /// A tensor has few bits while its maker or any of its readers has.
-fn needs(graph: &Graph, layers: &Layers, site: &Site) -> BTreeSet<Need> {
-    let result = |value: usize| graph.values[value].producer.map(|node| (layers.of_node[node], true));
-    let of_place = |place: Place| match place {
+fn needs(graph: &Graph, layers: &Layers, site: &FakeQuant) -> BTreeSet<Need> {
+    let result = |value: usize| {
+        graph.values[value].producer.map(|node| Need { layer: layers.of_node[node], is_result: true })
+    };
+    let of_place = |place: Target| match place {
         _ if site.kind != QuantizerKind::Activation => {
-            Vec::from_iter(graph.values[site.value].producer.map(|node| (layers.of_node[node], false)))
+            Vec::from_iter(graph.values[site.value].producer.map(|node| Need::whole(layers.of_node[node])))
         }
-        Place::Edge(value, CALLER) => Vec::from_iter(result(value)),
-        Place::Edge(_, node) | Place::Operand(node, _) => vec![(layers.of_node[node], false)],
-        Place::Value(value) => {
+        Target::Output(value) => Vec::from_iter(result(value)),
+        Target::Input(node, _) | Target::Operand(node, _) => vec![Need::whole(layers.of_node[node])],
+        Target::Value(value) => {
             let own = graph.values[value].producer.map(|node| layers.of_node[node]);
             // Copies and casts of the tensor may be part of its own layer.
             let nodes = own.iter().flat_map(|&own| &layers.list[own].nodes);
@@ -60,21 +72,17 @@ fn needs(graph: &Graph, layers: &Layers, site: &Site) -> BTreeSet<Need> {
                 .filter(|&form| form > value)
                 .chain([value]);
             let readers = forms.flat_map(|form| &layers.readers[form]).map(|&node| layers.of_node[node]);
-            readers
-                .filter(|&layer| Some(layer) != own)
-                .map(|layer| (layer, false))
-                .chain(result(value))
-                .collect()
+            readers.filter(|&layer| Some(layer) != own).map(Need::whole).chain(result(value)).collect()
         }
     };
-    let readers = site.edits.iter().filter_map(|edit| {
-        if let Place::Operand(node, _) = edit.place { Some((layers.of_node[node], false)) } else { None }
+    let readers = site.affected_targets().filter_map(|target| {
+        if let Target::Operand(node, _) = target { Some(Need::whole(layers.of_node[node])) } else { None }
     });
-    site.edits.iter().flat_map(|edit| of_place(edit.place)).chain(readers).collect()
+    site.affected_targets().flat_map(of_place).chain(readers).collect()
 }
 
 /// Which of a scheme's two widths a site has. Only float mends a 32-bit bias.
-fn width_of(site: &Site) -> (usize, u32) {
+fn width_of(site: &FakeQuant) -> (usize, u32) {
     (usize::from(site.kind != QuantizerKind::Activation), site.bits().min(31))
 }
 
@@ -87,19 +95,19 @@ impl Levels {
         Levels(
             listed
                 .filter_map(|(choice, is_result, scheme)| {
-                    Some(((*numbers.get(&*choice.tensor)?, is_result), scheme?))
+                    Some((Need { layer: *numbers.get(&*choice.tensor)?, is_result }, scheme?))
                 })
                 .collect(),
         )
     }
 
     pub fn scheme(&self, layer: usize) -> Option<Scheme> {
-        self.0.get(&(layer, false)).copied()
+        self.0.get(&Need::whole(layer)).copied()
     }
 
     /// 0 if it is not promoted.
     fn bits(&self, need: Need, width: usize) -> u32 {
-        [need, (need.0, false)]
+        [need, Need::whole(need.layer)]
             .iter()
             .filter_map(|need| self.0.get(need))
             .map(|scheme| scheme.bits()[width])
@@ -108,7 +116,7 @@ impl Levels {
     }
 
     /// The bits that a site gets, if they are more than it has.
-    pub fn of_site(&self, graph: &Graph, layers: &Layers, site: &Site) -> Option<u32> {
+    pub fn of_site(&self, graph: &Graph, layers: &Layers, site: &FakeQuant) -> Option<u32> {
         let (width, now) = width_of(site);
         needs(graph, layers, site)
             .into_iter()
@@ -148,27 +156,31 @@ impl Ladder {
 
     fn raise(&self, levels: &Levels, need: Need, (width, now): (usize, u32)) -> Option<(Need, Scheme)> {
         let is_wider = |scheme: &&Scheme| scheme.bits()[width] > now;
-        let current = levels.scheme(need.0).unwrap_or(self.base).bits();
+        let current = levels.scheme(need.layer).unwrap_or(self.base).bits();
         let loses_nothing = |scheme: &&Scheme| (0..2).all(|width| scheme.bits()[width] >= current[width]);
-        let result = self.results.iter().find(is_wider).filter(|_| need.1).map(|&scheme| (need, scheme));
-        result.or_else(|| Some(((need.0, false), *self.layers.iter().filter(is_wider).find(loses_nothing)?)))
+        let result =
+            self.results.iter().find(is_wider).filter(|_| need.is_result).map(|&scheme| (need, scheme));
+        result.or_else(|| {
+            Some((Need::whole(need.layer), *self.layers.iter().filter(is_wider).find(loses_nothing)?))
+        })
     }
 }
 
-struct Target {
+struct NoiseSource {
     needs: BTreeSet<Need>,
     width: (usize, u32),
     noise: f64,
 }
 
 /// A tensor that only moves on its grid is rounded once, and stays so until all of its forms are promoted.
-fn targets(graph: &Graph, layers: &Layers, sites: &[Site], noises: &[f64]) -> Vec<Target> {
+fn sources(graph: &Graph, layers: &Layers, sites: &[FakeQuant], noises: &[f64]) -> Vec<NoiseSource> {
     let mut order = Vec::from_iter(0..sites.len());
     tiny_sort::stable::sort_by_key(&mut order, |&site| graph.values[sites[site].value].producer);
-    let (mut targets, mut leaders) = (Vec::<Target>::new(), HashMap::<usize, (usize, &Site)>::new());
+    let (mut sources, mut leaders) =
+        (Vec::<NoiseSource>::new(), HashMap::<usize, (usize, &FakeQuant)>::new());
     for (site, noise) in order.into_iter().map(|site| (&sites[site], noises[site].min(1e6))) {
         let is_result =
-            site.kind == QuantizerKind::Activation && matches!(site.edits[0].place, Place::Value(_));
+            site.kind == QuantizerKind::Activation && matches!(site.first_target(), Target::Value(_));
         let source = graph
             .producer(site.value)
             .filter(|node| is_result && keeps_grid(node))
@@ -176,62 +188,62 @@ fn targets(graph: &Graph, layers: &Layers, sites: &[Site], noises: &[f64]) -> Ve
         let leader = source
             .and_then(|source| leaders.get(&source))
             .filter(|(_, first)| first.quantizer == site.quantizer);
-        let index = leader.map_or(targets.len(), |&(index, _)| index);
-        if index == targets.len() {
-            targets.push(Target { needs: BTreeSet::new(), width: width_of(site), noise });
+        let index = leader.map_or(sources.len(), |&(index, _)| index);
+        if index == sources.len() {
+            sources.push(NoiseSource { needs: BTreeSet::new(), width: width_of(site), noise });
         }
-        targets[index].needs.extend(needs(graph, layers, site));
+        sources[index].needs.extend(needs(graph, layers, site));
         leaders.extend(is_result.then_some((site.value, (index, site))));
     }
-    targets.retain(|target| target.noise > 0.0 && !target.needs.is_empty());
-    tiny_sort::stable::sort_by(&mut targets, |a, b| b.noise.total_cmp(&a.noise));
-    targets
+    sources.retain(|source| source.noise > 0.0 && !source.needs.is_empty());
+    tiny_sort::stable::sort_by(&mut sources, |a, b| b.noise.total_cmp(&a.noise));
+    sources
 }
 
 /// Moves that should remove this `share` of the sites' noise, or as much as the ladder allows.
 pub fn choose(
     (graph, layers): (&Graph, &Layers),
-    (sites, noises): (&[Site], &[f64]),
+    (sites, noises): (&[FakeQuant], &[f64]),
     ladder: &Ladder,
     mut levels: Levels,
     share: f64,
 ) -> Vec<Move> {
-    let targets = targets(graph, layers, sites, noises);
+    let sources = sources(graph, layers, sites, noises);
     let mut touching = vec![Vec::new(); layers.list.len()];
-    targets
+    sources
         .iter()
         .enumerate()
-        .for_each(|(index, target)| target.needs.iter().for_each(|need| touching[need.0].push(index)));
+        .for_each(|(index, source)| source.needs.iter().for_each(|need| touching[need.layer].push(index)));
     let [work, stored] = [|own: &Layer| own.multiply_adds, |own: &Layer| own.stored]
         .map(|of| layers.list.iter().map(of).sum::<f64>().max(1.0));
     let of_a_layer =
-        COST_OF_LAYERS / touching.iter().filter(|targets| !targets.is_empty()).count().max(1) as f64;
-    let lacking = |levels: &Levels, target: &Target| {
+        COST_OF_LAYERS / touching.iter().filter(|sources| !sources.is_empty()).count().max(1) as f64;
+    let lacking = |levels: &Levels, source: &NoiseSource| {
         Vec::from_iter(
-            target.needs.iter().copied().filter(|&need| levels.bits(need, target.width.0) <= target.width.1),
+            source.needs.iter().copied().filter(|&need| levels.bits(need, source.width.0) <= source.width.1),
         )
     };
     let promoted_work = |levels: &Levels| {
         levels
             .0
             .keys()
-            .filter(|need| !need.1)
-            .map(|need| layers.list[need.0].multiply_adds / work)
+            .filter(|need| !need.is_result)
+            .map(|need| layers.list[need.layer].multiply_adds / work)
             .sum::<f64>()
     };
     let (mut moves, mut is_open) =
-        (Vec::new(), Vec::from_iter(targets.iter().map(|target| !lacking(&levels, target).is_empty())));
-    let mut left = share * targets.iter().map(|target| target.noise).sum::<f64>();
+        (Vec::new(), Vec::from_iter(sources.iter().map(|source| !lacking(&levels, source).is_empty())));
+    let mut left = share * sources.iter().map(|source| source.noise).sum::<f64>();
     while left > 0.0 {
         let weigh = |index: usize| {
             let (mut next, mut cost, mut raised) = (levels.clone(), 0.0, Vec::new());
-            for need in lacking(&levels, &targets[index]) {
-                let (need, scheme) = ladder.raise(&next, need, targets[index].width)?;
-                let (layer, before) = (&layers.list[need.0], next.0.insert(need, scheme));
+            for need in lacking(&levels, &sources[index]) {
+                let (need, scheme) = ladder.raise(&next, need, sources[index].width)?;
+                let (layer, before) = (&layers.list[need.layer], next.0.insert(need, scheme));
                 let more_bits =
                     f64::from(scheme.bits()[1].saturating_sub(before.unwrap_or(ladder.base).bits()[1])) / 8.0;
                 let of_work = if before.is_none() { layer.multiply_adds / work } else { 0.0 };
-                cost += if need.1 {
+                cost += if need.is_result {
                     of_a_layer / 2.0
                 } else {
                     of_a_layer + of_work + COST_OF_SIZE * more_bits * layer.stored / stored
@@ -239,20 +251,20 @@ pub fn choose(
                 raised.push((need, scheme));
             }
             let mut solved =
-                BTreeSet::from_iter(raised.iter().flat_map(|(need, _)| &touching[need.0]).copied());
-            solved.retain(|&other| is_open[other] && lacking(&next, &targets[other]).is_empty());
-            let gain: f64 = solved.iter().map(|&other| targets[other].noise).sum();
+                BTreeSet::from_iter(raised.iter().flat_map(|(need, _)| &touching[need.layer]).copied());
+            solved.retain(|&other| is_open[other] && lacking(&next, &sources[other]).is_empty());
+            let gain: f64 = solved.iter().map(|&other| sources[other].noise).sum();
             (gain > 0.0 && promoted_work(&next) <= 1.0 - ladder.keep + 1e-9)
                 .then_some((gain, cost, raised, solved))
         };
         let candidates =
-            (0..targets.len()).filter(|&index| is_open[index]).filter_map(weigh).take(CANDIDATES);
+            (0..sources.len()).filter(|&index| is_open[index]).filter_map(weigh).take(CANDIDATES);
         let Some((gain, cost, raised, solved)) =
             candidates.max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
         else {
             break;
         };
-        let choice = |&((layer, is_result), scheme): &(Need, Scheme)| LayerChoice {
+        let choice = |&(Need { layer, is_result }, scheme): &(Need, Scheme)| LayerChoice {
             tensor: layers.list[layer].name.clone(),
             scheme: (!is_result).then_some(scheme),
             result: is_result.then_some(scheme),

@@ -5,25 +5,25 @@ use crate::align::Quantizer;
 use crate::graph::{Graph, Node};
 use crate::recipe::{Calibration, Placement, Recipe, Scheme};
 use crate::report::QuantizerKind;
-use crate::simulate::{Place, Site, Twin};
+use crate::spec::{FakeQuant, LiftedSpec, Target};
 use crate::tensor::Granularity;
 
 /// With more than this share of its activation quantizers away from any Conv or MatMul, a model has them everywhere.
 const STRAY_SHARE: f64 = 0.05;
 
-fn mostly(sites: &[&Site], test: impl Fn(&Site) -> bool) -> bool {
+fn mostly(sites: &[&FakeQuant], test: impl Fn(&FakeQuant) -> bool) -> bool {
     2 * sites.iter().filter(|site| test(site)).count() > sites.len()
 }
 
-pub fn recipe_like(graph: &Graph, twin: &Twin, goal: &Goal, given: Recipe) -> Recipe {
-    let quantized = || twin.sites.iter().filter(|site| site.quantizer.is_some());
-    let is_read_by = |site: &Site, test: fn(&Node) -> bool| matches!(site.edits[0].place, Place::Operand(node, _) if test(&graph.nodes[node]) && site.kind == QuantizerKind::Weight);
+pub fn recipe_like(graph: &Graph, lifted: &LiftedSpec, goal: &Goal, given: Recipe) -> Recipe {
+    let quantized = || lifted.spec.quantizers.iter().filter(|site| site.quantizer.is_some());
+    let is_read_by = |site: &FakeQuant, test: fn(&Node) -> bool| matches!(site.first_target(), Target::Operand(node, _) if test(&graph.nodes[node]) && site.kind == QuantizerKind::Weight);
     let activations = Vec::from_iter(quantized().filter(|site| site.kind == QuantizerKind::Activation));
     let weights = Vec::from_iter(quantized().filter(|site| is_read_by(site, |node| node.role.is_linear())));
-    let is_cast = |site: &Site| matches!(site.quantizer, Some(Quantizer::Cast(_)));
+    let is_cast = |site: &FakeQuant| matches!(site.quantizer, Some(Quantizer::Cast(_)));
     let [is_four, is_sixteen] = [4, 16].map(|bits| mostly(&weights, |site| site.bits().max(4) == bits));
     let is_symmetric =
-        |site: &&Site| site.grid().is_some_and(|grid| grid.code.is_signed() && grid.zeros == [0]);
+        |site: &&FakeQuant| site.grid().is_some_and(|grid| grid.code.is_signed() && grid.zeros == [0]);
     let scheme = match () {
         _ if mostly(&weights, is_cast) || weights.is_empty() && mostly(&activations, is_cast) => Scheme::Fp16,
         _ if activations.is_empty() && weights.is_empty() => given.scheme,
@@ -37,15 +37,15 @@ pub fn recipe_like(graph: &Graph, twin: &Twin, goal: &Goal, given: Recipe) -> Re
         _ if activations.iter().all(is_symmetric) => Scheme::Int8,
         _ => Scheme::A8W8,
     };
-    let is_stray = |site: &&&Site| {
-        !twin.layers.readers[site.value]
+    let is_stray = |site: &&&FakeQuant| {
+        !lifted.spec.layers.readers[site.value]
             .iter()
             .any(|&id| graph.nodes[id].role.is_linear() || graph.nodes[id].role.only_moves())
     };
     let is_everywhere = activations.iter().filter(is_stray).count() as f64
         > STRAY_SHARE * activations.len() as f64
         || activations.iter().any(|site| graph.outputs.contains(&site.value));
-    let granularity = |site: &Site| site.grid().map(|grid| grid.granularity);
+    let granularity = |site: &FakeQuant| site.grid().map(|grid| grid.granularity);
     let block_size = weights.iter().find_map(|site| match granularity(site)? {
         Granularity::Block { size, .. } if size.is_power_of_two() && (16..=4096).contains(&size) => {
             Some(size)

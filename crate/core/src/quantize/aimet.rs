@@ -1,14 +1,15 @@
 //! AIMET's `.encodings`, in versions 0.6.1, 1.0.0 and 2.0.0, as quantizers on the float model that came with them.
 
-use super::insert::insert_quantizers;
-use super::plan::{Form, Plan};
+use crate::align::Quantizer;
 use crate::error::Result;
 use crate::formats::onnx::{Draft, Neighbours};
 use crate::graph::{Graph, Role, ValueId};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::model::Model;
 use crate::source::File;
+use crate::spec::{Layers, QuantSpec, SpecBuilder};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::write::insert_quantizers;
 use serde_json::Value;
 use std::collections::HashMap;
 
@@ -67,7 +68,7 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
-    fn grid(&self, code: DType, scales: Tensor, zeros: &[f64], axis: i64, block: usize) -> Result<Form> {
+    fn grid(&self, code: DType, scales: Tensor, zeros: &[f64], axis: i64, block: usize) -> Result<Quantizer> {
         ensure!(
             scales.count() > 0 && scales.to_vec::<f32>()?.iter().all(|&scale| scale > 0.0),
             "its scales must be numbers above 0"
@@ -79,11 +80,11 @@ impl Target<'_> {
         supported!(zeros.iter().all(|zero| zero.fract() == 0.0), "fractional zero points are not supported");
         let zeros = Tensor::collect(DType::I32, &[zeros.len()], zeros)?;
         Grid::new(self.shape, code, &scales, Some(&zeros).filter(|zeros| zeros.count() > 0), axis, block)
-            .map(Form::Grid)
+            .map(Quantizer::Static)
     }
 
     /// Versions 0.6.1 and 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
-    fn older(&self, record: &Value) -> Result<Form> {
+    fn older(&self, record: &Value) -> Result<Quantizer> {
         let first = record.get(0).unwrap_or(record);
         let all = |key: &str| {
             record.as_array().map_or_else(
@@ -99,7 +100,7 @@ impl Target<'_> {
             .ok_or_else(|| invalid!("it has no usable bit width"))?;
         if first["dtype"].as_str().is_some_and(|dtype| dtype.eq_ignore_ascii_case("float")) {
             supported!(matches!(bits, 16 | 32), "{bits}-bit floats are not supported");
-            return Ok(Form::Rounded(if bits == 16 { DType::F16 } else { DType::F32 }));
+            return Ok(Quantizer::Cast(if bits == 16 { DType::F16 } else { DType::F32 }));
         }
         let (mut scales, mut zeros, mut bits) =
             (all("scale")?, Vec::from_iter(all("offset")?.iter().map(|offset| -offset)), bits);
@@ -147,11 +148,11 @@ impl Target<'_> {
     }
 
     /// Version 2.0.0, which has the arguments of QuantizeLinear.
-    fn newer(&self, record: &Value) -> Result<Form> {
+    fn newer(&self, record: &Value) -> Result<Quantizer> {
         let name = record["output_dtype"].as_str().unwrap_or_default();
         let bits = name.trim_start_matches('u').strip_prefix("int").and_then(|bits| bits.parse().ok());
         let code = match (name, bits) {
-            ("float16", _) => return Ok(Form::Rounded(DType::F16)),
+            ("float16", _) => return Ok(Quantizer::Cast(DType::F16)),
             (_, Some(bits)) => integer_type(bits, !name.starts_with('u'))?,
             _ => return Err(unsupported!("the type \"{name}\" is not supported")),
         };
@@ -192,7 +193,7 @@ fn target_of<'a>(graph: &'a Graph, value: ValueId, readers: &[usize]) -> Target<
     Target { shape, axes }
 }
 
-fn plan(graph: &Graph, json: &Value) -> Result<Plan> {
+fn plan(graph: &Graph, json: &Value) -> Result<QuantSpec> {
     let version = json["version"].as_str().unwrap_or("0.6.1");
     supported!(
         matches!(version.split('.').next(), Some("0" | "1" | "2")),
@@ -213,7 +214,7 @@ fn plan(graph: &Graph, json: &Value) -> Result<Plan> {
     ensure!(!records.is_empty(), "it holds no encodings");
     let ids: HashMap<&str, ValueId> =
         graph.values.iter().enumerate().map(|(id, value)| (&*value.name, id)).collect();
-    let (readers, mut plan) = (graph.readers(), Plan::default());
+    let (readers, mut plan) = (graph.readers(), SpecBuilder::default());
     for (name, record) in records {
         let &value = ids.get(name).ok_or_else(|| {
             invalid!("the model has no tensor \"{name}\". Give the ONNX file that AIMET exported with it.")
@@ -227,10 +228,10 @@ fn plan(graph: &Graph, json: &Value) -> Result<Plan> {
         }
         for &id in &readers[value] {
             let slots = graph.nodes[id].inputs.iter().enumerate().filter(|(_, input)| **input == Some(value));
-            plan.operands.extend(slots.map(|(slot, _)| ((id, slot), form.clone())));
+            plan.inputs.extend(slots.map(|(slot, _)| ((id, slot), form.clone())));
         }
     }
-    Ok(plan)
+    Ok(plan.finish(graph, Layers::default()))
 }
 
 /// The float model, and the same with these encodings.

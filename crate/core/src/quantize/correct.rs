@@ -2,21 +2,11 @@
 
 use super::calibrate::Statistics;
 use super::layout::Layout;
-use super::plan::{Form, Plan};
-use super::prepare::Stage;
-use crate::align::{OpId, Skeleton};
-use crate::error::Result;
+use crate::align::{OpId, Quantizer, Skeleton};
 use crate::exec::run_node;
-use crate::formats::onnx::Draft;
-use crate::graph::{Graph, NodeId, Role, Value, ValueId};
+use crate::graph::{NodeId, Role, ValueId};
+use crate::spec::{BiasCorrection, PerChannel, SpecBuilder, Target};
 use crate::tensor::{DType, Tensor, shape};
-
-pub struct Correction {
-    pub layer: NodeId,
-    /// The node and input that hold its bias.
-    pub bias: (NodeId, usize),
-    pub amounts: Tensor,
-}
 
 /// A layer with a bias to correct.
 pub struct Correctable {
@@ -43,12 +33,12 @@ pub fn correctable(skeleton: &Skeleton, layout: &Layout) -> Vec<Correctable> {
 /// The layer itself runs on its error and its mean input, which accounts for padding and strides.
 fn correction(
     skeleton: &Skeleton,
-    plan: &Plan,
+    plan: &SpecBuilder,
     statistics: &Statistics,
     layer: &Correctable,
-) -> Option<Correction> {
+) -> Option<(NodeId, BiasCorrection)> {
     let (graph, id, node) = (skeleton.graph, skeleton.ops[layer.op].node, skeleton.node(layer.op));
-    let (Form::Grid(grid), Role::Linear(linear)) = (plan.operands.get(&(id, 1))?, node.role) else {
+    let (Quantizer::Static(grid), Role::Linear(linear)) = (plan.inputs.get(&(id, 1))?, node.role) else {
         return None;
     };
     let weight = graph.constant(node.operand(1)?)?;
@@ -73,40 +63,21 @@ fn correction(
     let amounts = Tensor::collect(DType::F32, bias.shape(), &amounts)
         .ok()
         .filter(|_| amounts.iter().all(|own| own.is_finite()))?;
-    Some(Correction { layer: id, bias: layer.bias, amounts })
+    let (holder, slot) = layer.bias;
+    Some((
+        id,
+        BiasCorrection { target: Target::Operand(holder, slot), amounts: PerChannel::of(&amounts).ok()? },
+    ))
 }
 
 pub fn corrections(
     skeleton: &Skeleton,
     layout: &Layout,
-    plan: &Plan,
+    plan: &SpecBuilder,
     statistics: &Statistics,
-) -> Vec<Correction> {
+) -> Vec<(NodeId, BiasCorrection)> {
     correctable(skeleton, layout)
         .iter()
         .filter_map(|layer| correction(skeleton, plan, statistics, layer))
         .collect()
-}
-
-/// Each layer gets a bias of its own, as several may share one.
-pub fn with_corrections(
-    Stage { draft, graph, .. }: &Stage,
-    corrections: &[Correction],
-) -> Result<(Draft, Graph)> {
-    let (mut draft, mut graph) = (draft.clone(), graph.clone());
-    for &Correction { bias: (node, slot), ref amounts, .. } in corrections {
-        let Some(old) = graph.nodes[node].operand(slot) else { continue };
-        let mut values = amounts.to_vec::<f32>()?;
-        values
-            .iter_mut()
-            .zip(graph.constant(old).map_or(Ok(&[][..]), Tensor::values::<f32>)?)
-            .for_each(|(sum, own)| *sum += own);
-        let tensor = Tensor::new(DType::F32, amounts.shape(), values)?;
-        let name = draft.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
-        draft.graph.nodes[node].set_input(slot, name.clone());
-        (graph.nodes[node].inputs[slot], graph.nodes[node].operands[slot]) =
-            (Some(graph.values.len()), Some(graph.values.len()));
-        graph.values.push(Value { name, constant: Some(tensor), ..Value::default() });
-    }
-    Ok((draft, graph))
 }

@@ -1,7 +1,6 @@
 //! What tensors carry: activations, or masks and other bookkeeping, which must stay exact.
 
 use super::calibrate::Statistics;
-use super::select::is_lookup;
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, OpKind, Role, ValueId};
 use crate::grids::Range;
@@ -36,7 +35,7 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
             && sums
             && node.output().is_some_and(|output| skeleton.classes[output] == Class::Data);
         let carries = is_layer
-            || is_lookup(graph, node)
+            || graph.is_lookup(node)
             || node.role != Role::Shape && node.reads().any(|value| found[value]);
         node.writes().for_each(|value| {
             found[value] = carries && facts(value).is_some_and(|facts| facts.dtype != DType::Bool)

@@ -2,7 +2,7 @@
 
 use super::changes::Changes;
 use super::flow::{self, factors};
-use super::select::{Selection, is_lookup};
+use super::select::Selection;
 use super::units::{Part, Units};
 use crate::align::Skeleton;
 use crate::graph::{Graph, Node, OpKind, ValueId};
@@ -37,7 +37,7 @@ impl Layout {
         let has_effect = |part: &&Part| {
             let first = &graph.nodes[part.nodes[0]];
             factors(first) > 0
-                || is_lookup(graph, first)
+                || graph.is_lookup(first)
                 || reaches_all(part.scheme)
                 || reaches_all(recipe.scheme)
         };

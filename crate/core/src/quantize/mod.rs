@@ -7,7 +7,6 @@ mod changes;
 mod correct;
 mod flow;
 mod histogram;
-mod insert;
 mod layout;
 mod plan;
 mod prepare;
@@ -28,17 +27,19 @@ use crate::formats::onnx::{Draft, Encoded, Neighbours};
 use crate::formats::{Format, format_of};
 use crate::graph::Graph;
 use crate::model::Model;
-use crate::recipe::{Recipe, Scheme};
+use crate::recipe::Recipe;
 use crate::report::{Quantization, Real};
 use crate::source::File;
+use crate::spec::Target;
 use crate::tensor::DType;
+use crate::write::insert_quantizers;
 use prepared::Planned;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// A float model with a recipe's pins applied. Data is read for it, and the result is compared with it.
 pub struct Source {
     pub model: Model,
-    draft: Draft,
+    pub draft: Draft,
 }
 
 impl Source {
@@ -65,13 +66,13 @@ pub struct Quantizer {
     last: Mutex<Option<Arc<Prepared>>>,
 }
 
-pub struct Quantized {
+pub struct GeneratedModel {
     pub encoded: Encoded,
     pub summary: Quantization,
 }
 
 impl Quantizer {
-    pub fn new(Source { model, draft }: &Source, recipe: &Recipe, dataset: Dataset) -> Result<Quantizer> {
+    pub fn new(model: &Model, draft: Draft, recipe: &Recipe, dataset: Dataset) -> Result<Quantizer> {
         model.refusal().map_or(Ok(()), Err)?;
         let path = &model.path;
         ensure!(
@@ -88,7 +89,7 @@ impl Quantizer {
         );
         Ok(Quantizer {
             path: path.clone(),
-            draft: draft.clone(),
+            draft,
             graph: model.graph.clone(),
             dataset,
             last: Mutex::default(),
@@ -133,7 +134,7 @@ impl Quantizer {
         prepared: &Prepared,
         statistics: &Statistics,
         external_location: &str,
-    ) -> Result<Quantized> {
+    ) -> Result<GeneratedModel> {
         self.encode(prepared, statistics, external_location).map_err(|error| error.within(&self.path))
     }
 
@@ -142,15 +143,15 @@ impl Quantizer {
         prepared: &Prepared,
         statistics: &Statistics,
         external_location: &str,
-    ) -> Result<Quantized> {
+    ) -> Result<GeneratedModel> {
         let (graph, recipe) = (prepared.graph(), &prepared.preparation.recipe);
-        let planned = prepared.plan(recipe, statistics)?;
-        let (sites, layers) = prepared.sites_of(&planned);
-        let Planned { layout, plan, corrections, changes } = planned;
-        if plan.operands.is_empty()
-            && layout.units.parts.iter().any(|part| part.scheme != Scheme::Float)
-            && recipe.layers.is_empty()
-        {
+        let Planned { spec, placement, asks_for_quantizers, changes } = prepared.plan(recipe, statistics)?;
+        let reads_nothing_quantized = spec
+            .quantizers
+            .iter()
+            .flat_map(|fake_quant| &fake_quant.uses)
+            .all(|usage| matches!(usage.target, Target::Value(_)));
+        if reads_nothing_quantized && asks_for_quantizers && recipe.layers.is_empty() {
             let other = prepared
                 .stage
                 .probe
@@ -171,11 +172,11 @@ impl Quantizer {
                 ),
             });
         }
-        let (draft, corrected) = correct::with_corrections(&prepared.stage, &corrections)?;
-        let encoded = insert::insert_quantizers(draft, &corrected, &plan)?.encode(external_location)?;
+        let encoded =
+            insert_quantizers(prepared.stage.draft.clone(), graph, &spec)?.encode(external_location)?;
         let summary = Quantization {
             recipe: recipe.clone(),
-            placement: recipe.needs_calibration().then_some(layout.placement),
+            placement: recipe.needs_calibration().then_some(placement),
             calibration_samples: statistics.samples,
             calibration_data: self.dataset.reading.clone(),
             held_out: false,
@@ -185,8 +186,8 @@ impl Quantizer {
             prepared_sqnr_db: Real(prepared.sqnr_db),
             changes: changes.listed(),
             bytes: (encoded.model.len() + encoded.external.as_ref().map_or(0, Vec::len)) as u64,
-            cost: Some(layers.cost(graph, &sites)),
+            cost: Some(spec.cost(graph)),
         };
-        Ok(Quantized { encoded, summary })
+        Ok(GeneratedModel { encoded, summary })
     }
 }

@@ -2,24 +2,21 @@
 
 use super::calibrate::{Request, Statistics};
 use super::changes::Changes;
-use super::correct::{self, Correction};
+use super::correct;
 use super::layout::Layout;
-use super::plan::{Form, Plan, Planner};
+use super::plan::Planner;
 use super::prepare::{self, Stage};
 use super::select::{FormerNames, Selection};
 use super::units::Units;
-use crate::align::Quantizer;
 use crate::compare::output_sqnr_db;
 use crate::error::Result;
 use crate::exec::run_graph;
 use crate::formats::onnx::Draft;
 use crate::graph::{Graph, OpKind};
 use crate::grids::Format;
-use crate::recipe::{Recipe, Scheme};
-use crate::report::QuantizerKind;
-use crate::simulate::{Change, Edit, Layers, PerChannel, Place, Site};
-use crate::tensor::{DType, Tensor};
-use indexmap::IndexMap;
+use crate::recipe::{Placement, Recipe, Scheme};
+use crate::spec::{Layers, QuantSpec};
+use crate::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 /// All that a [`Prepared`] is made from, besides the model and its first sample.
@@ -53,10 +50,12 @@ pub struct Prepared {
     former_names: FormerNames,
 }
 
-pub(super) struct Planned {
-    pub layout: Layout,
-    pub plan: Plan,
-    pub corrections: Vec<Correction>,
+pub struct Planned {
+    pub spec: QuantSpec,
+    /// The one that the recipe's `auto` came to.
+    pub placement: Placement,
+    /// Whether the recipe gives any node a scheme but float.
+    pub asks_for_quantizers: bool,
     pub changes: Changes,
 }
 
@@ -145,94 +144,27 @@ impl Prepared {
         chains.iter().map(|chain| chain.factors(statistics.channel_peaks(chain.observed))).collect()
     }
 
-    pub(super) fn plan(&self, recipe: &Recipe, statistics: &Statistics) -> Result<Planned> {
-        let (skeleton, mut changes) = (self.stage.skeleton(), self.changes.clone());
+    /// For any recipe with the same preparation.
+    pub fn plan(&self, recipe: &Recipe, statistics: &Statistics) -> Result<Planned> {
+        let (graph, skeleton, mut changes) = (self.graph(), self.stage.skeleton(), self.changes.clone());
         let layout = self.layout(recipe, &mut changes);
-        let plan = Planner::plan(&skeleton, &layout, recipe, statistics, &mut changes)?;
-        let corrections = if recipe.correct_bias {
-            correct::corrections(&skeleton, &layout, &plan, statistics)
-        } else {
-            Vec::new()
-        };
-        for layer in corrections.iter().filter_map(|correction| self.graph().nodes[correction.layer].output())
-        {
-            changes.note("Corrected the bias", self.graph().name(layer));
-        }
-        Ok(Planned { layout, plan, corrections, changes })
-    }
-
-    pub(super) fn sites_of(
-        &self,
-        Planned { layout, plan, corrections, .. }: &Planned,
-    ) -> (Vec<Site>, Layers) {
-        let graph = self.graph();
-        let results = plan.results.iter().map(|(&value, form)| (value, Place::Value(value), form));
-        let operands = plan.operands.iter().filter_map(|(&(node, slot), form)| {
-            let value =
-                graph.nodes[node].inputs[slot].filter(|value| plan.results.get(value) != Some(form))?;
-            Some((
-                value,
-                if graph.constant(value).is_some() {
-                    Place::Operand(node, slot)
-                } else {
-                    Place::Edge(value, node)
-                },
-                form,
-            ))
-        });
-        let mut listed = Vec::from_iter(results.chain(operands));
-        tiny_sort::stable::sort_by_key(&mut listed, |&(value, place, _)| (value, place));
-        let mut by_value: IndexMap<usize, Vec<Site>> = IndexMap::new();
-        for (own, place, form) in listed {
-            let quantizer = match form {
-                Form::Half => Quantizer::Cast(DType::F16),
-                Form::Rounded(dtype) => Quantizer::Cast(*dtype),
-                Form::Grid(grid) => Quantizer::Static(grid.clone()),
-            };
-            let (kind, value) = match place {
-                Place::Operand(node, _) => {
-                    let is_bias = quantizer.dtype() == DType::I32;
-                    (
-                        if is_bias { QuantizerKind::Bias } else { QuantizerKind::Weight },
-                        graph.nodes[node].output().unwrap_or(own),
-                    )
-                }
-                _ => (QuantizerKind::Activation, own),
-            };
-            let mut edits = vec![Edit { place, change: Change::Round(quantizer.clone(), None) }];
-            for Correction { bias: (node, slot), amounts, .. } in
-                corrections.iter().filter(|own| place == Place::Operand(own.layer, 1))
-            {
-                let shift = PerChannel {
-                    shape: amounts.shape().into(),
-                    values: amounts.to_vec().unwrap_or_default(),
-                };
-                edits.push(Edit { place: Place::Operand(*node, *slot), change: Change::Shift(shift) });
-            }
-            let (sites, quantizer) = (by_value.entry(own).or_default(), Some(quantizer));
-            match sites.iter_mut().find(|site| site.quantizer == quantizer) {
-                Some(site) => site.edits.extend(edits),
-                None => sites.push(Site { tensor: graph.name(own).into(), value, kind, quantizer, edits }),
+        let mut builder = Planner::plan(&skeleton, &layout, recipe, statistics, &mut changes)?;
+        if recipe.correct_bias {
+            for (layer, correction) in correct::corrections(&skeleton, &layout, &builder, statistics) {
+                graph.nodes[layer]
+                    .output()
+                    .into_iter()
+                    .for_each(|result| changes.note("Corrected the bias", graph.name(result)));
+                builder.bias_corrections.insert(layer, correction);
             }
         }
-        (
-            by_value.into_values().flatten().collect(),
-            Layers::new(
-                &self.stage.skeleton(),
-                |node| layout.units.part(node).head,
-                |value| graph.name(value).into(),
-            ),
-        )
-    }
-
-    /// The quantizers that a recipe gives, and whether it leaves tensors in float unasked.
-    pub(crate) fn design(
-        &self,
-        recipe: &Recipe,
-        statistics: &Statistics,
-    ) -> Result<(Vec<Site>, Layers, bool)> {
-        let planned = self.plan(recipe, statistics)?;
-        let (sites, layers) = self.sites_of(&planned);
-        Ok((sites, layers, planned.changes.leaves_floats))
+        let layers =
+            Layers::new(&skeleton, |node| layout.units.part(node).head, |value| graph.name(value).into());
+        Ok(Planned {
+            spec: builder.finish(graph, layers),
+            placement: layout.placement,
+            asks_for_quantizers: layout.units.parts.iter().any(|part| part.scheme != Scheme::Float),
+            changes,
+        })
     }
 }

@@ -32,12 +32,6 @@ fn names<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = &'a str> 
     own.filter(|name| !name.is_empty())
 }
 
-/// A Gather from a table of floats.
-pub fn is_lookup(graph: &Graph, node: &Node) -> bool {
-    let table = node.operand(0).and_then(|table| graph.constant(table));
-    node.picks_rows() && table.is_some_and(|table| table.dtype().is_float() && table.rank() == 2)
-}
-
 impl<'a> Selection<'a> {
     pub fn new(recipe: &'a Recipe, former_names: FormerNames) -> Selection<'a> {
         let selectors = recipe.overrides.iter().map(|rule| match rule.nodes.strip_prefix("op:") {
@@ -88,7 +82,7 @@ impl<'a> Selection<'a> {
     pub fn scheme(&self, graph: &Graph, node: &Node, rule: Rule) -> Scheme {
         match rule {
             Some(index) => self.recipe.overrides[index].scheme,
-            None if self.recipe.float_embeddings && is_lookup(graph, node) => Scheme::Float,
+            None if self.recipe.float_embeddings && graph.is_lookup(node) => Scheme::Float,
             None => self.recipe.scheme,
         }
     }
@@ -96,7 +90,7 @@ impl<'a> Selection<'a> {
     /// Whether the user asked for this node in float, so that preparation must leave it alone too.
     pub fn excludes(&self, graph: &Graph, node: &Node) -> bool {
         let rule = self.by_name(graph, node).max(self.by_operator(&node.op));
-        rule.map_or(self.recipe.float_embeddings && is_lookup(graph, node), |index| {
+        rule.map_or(self.recipe.float_embeddings && graph.is_lookup(node), |index| {
             self.recipe.overrides[index].scheme == Scheme::Float
         })
     }

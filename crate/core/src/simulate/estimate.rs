@@ -1,11 +1,12 @@
 //! Every quantizer's noise at the outputs, to first order, from one reverse pass. With `g` the gradient of a
 //! sum of the outputs with random signs, and `e` a quantizer's error, the mean of `(g·e)²` is that noise.
 
-use super::{CALLER, Place, Seen, Trial};
+use super::{Seen, Trial};
 use crate::compare::Reference;
 use crate::error::Result;
 use crate::exec::{Gradient, Route, Tape, pull_node, run_node_with};
 use crate::graph::{Graph, NodeId, Role, ValueId};
+use crate::spec::Target;
 use crate::tensor::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -68,7 +69,7 @@ struct Pass<'a> {
     tape: Tape<'a>,
     sites: &'a [Trial],
     /// The sites that edit each place. An operand's are all under index 0.
-    places: HashMap<Place, Vec<usize>>,
+    places: HashMap<Target, Vec<usize>>,
     /// For each site, and each sum.
     dots: Vec<Vec<f64>>,
     seen: Vec<Option<Seen>>,
@@ -86,7 +87,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn visit(&mut self, place: Place, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
+    fn visit(&mut self, place: Target, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
         for site in self.places.remove(&place).unwrap_or_default() {
             let Some(original) = self.tape.get(value) else { continue };
             let errors = error_of(self.sites[site].at(place, original.clone())?, original)?;
@@ -104,7 +105,7 @@ impl Pass<'_> {
     /// A stored operand's error is the change in its node's results.
     fn visit_operands(&mut self, id: NodeId, gradients: &[Option<Gradient>]) -> Result<()> {
         let node = &self.graph.nodes[id];
-        for site in self.places.remove(&Place::Operand(id, 0)).unwrap_or_default() {
+        for site in self.places.remove(&Target::Operand(id, 0)).unwrap_or_default() {
             let changed = run_node_with(node, self.tape.list(&node.inputs), &self.sites[site].operands[&id])?;
             for ((changed, original), gradient) in
                 changed.into_iter().zip(self.tape.list(&node.outputs)).zip(gradients)
@@ -125,8 +126,10 @@ impl Pass<'_> {
         let mut affected = vec![false; self.graph.values.len()];
         for place in self.places.keys() {
             match *place {
-                Place::Value(value) | Place::Edge(value, _) => affected[value] = true,
-                Place::Operand(node, _) => {
+                Target::Value(_) | Target::Input(..) | Target::Output(_) => {
+                    place.value(self.graph).into_iter().for_each(|value| affected[value] = true)
+                }
+                Target::Operand(node, _) => {
                     self.graph.nodes[node].writes().for_each(|value| affected[value] = true)
                 }
             }
@@ -161,7 +164,7 @@ pub fn estimate(
     };
     for (site, trial) in sites.iter().enumerate() {
         for place in
-            trial.changes.keys().copied().chain(trial.operands.keys().map(|&node| Place::Operand(node, 0)))
+            trial.changes.keys().copied().chain(trial.operands.keys().map(|&node| Target::Operand(node, 0)))
         {
             pass.places.entry(place).or_default().push(site);
         }
@@ -170,28 +173,24 @@ pub fn estimate(
         (pass.affected(&route), vec![None; graph.values.len()], fastrand::Rng::with_seed(seed));
     for (index, &output) in outputs.iter().enumerate() {
         let gradient = probing.seed(reference, index, &mut random)?;
-        pass.visit(Place::Edge(output, CALLER), output, Some(&gradient))?;
+        pass.visit(Target::Output(output), output, Some(&gradient))?;
         gradient.add_to(&mut sums[output])?;
     }
     for (id, node) in route.nodes.iter().rev().map(|&id| (id, &graph.nodes[id])) {
-        node.writes().try_for_each(|value| pass.visit(Place::Value(value), value, sums[value].as_ref()))?;
+        node.writes().try_for_each(|value| pass.visit(Target::Value(value), value, sums[value].as_ref()))?;
         let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
         pass.visit_operands(id, &gradients)?;
         let is_wanted =
             Vec::from_iter(node.inputs.iter().map(|input| input.is_some_and(|value| affected[value])));
-        let mut edges: HashMap<ValueId, Option<Gradient>> = HashMap::new();
+        let mut of_inputs = vec![None; node.inputs.len()];
         if is_wanted.contains(&true) && gradients.iter().any(Option::is_some) {
             let tensors = (pass.tape.list(&node.inputs), &pass.tape.list(&node.outputs)[..]);
-            let pulled = pull_node(node, tensors, gradients, &is_wanted)
+            of_inputs = pull_node(node, tensors, gradients, &is_wanted)
                 .map_err(|error| error.within(graph.describe(node)))?;
-            for (input, gradient) in node.inputs.iter().zip(pulled).filter_map(|(&input, own)| input.zip(own))
-            {
-                gradient.add_to(edges.entry(input).or_default())?;
-            }
         }
-        for input in node.reads() {
-            let gradient = edges.remove(&input).flatten();
-            pass.visit(Place::Edge(input, id), input, gradient.as_ref())?;
+        for (slot, (input, gradient)) in node.inputs.iter().zip(of_inputs).enumerate() {
+            let Some(input) = *input else { continue };
+            pass.visit(Target::Input(id, slot), input, gradient.as_ref())?;
             gradient.map(|gradient| gradient.add_to(&mut sums[input])).transpose()?;
         }
         node.writes().for_each(|value| pass.tape.free(value));
@@ -199,7 +198,7 @@ pub fn estimate(
     graph
         .inputs
         .iter()
-        .try_for_each(|&input| pass.visit(Place::Value(input), input, sums[input].as_ref()))?;
+        .try_for_each(|&input| pass.visit(Target::Value(input), input, sums[input].as_ref()))?;
     let finish = |(dots, seen): (Vec<f64>, Option<Seen>)| {
         let mean_square = |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
         Estimate {

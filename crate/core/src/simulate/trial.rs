@@ -1,26 +1,33 @@
-//! The float graph with some edits, run exactly.
+//! The float graph with some perturbations, run exactly.
 
-use super::{CALLER, Change, Edit, Place};
+use super::{Change, Perturbation};
 use crate::error::Result;
 use crate::exec::{Route, Tape, constant_operand, run_node_with};
 use crate::graph::{Graph, NodeId, ValueId};
+use crate::spec::Target;
 use crate::tensor::Tensor;
 use std::collections::HashMap;
 
 #[derive(Default)]
 pub struct Trial {
-    pub(super) changes: HashMap<Place, Vec<Change>>,
-    /// The constants that nodes read in place of their own, by the operand's index.
+    pub(super) changes: HashMap<Target, Vec<Change>>,
+    /// The constants that nodes read in target of their own, by the operand's index.
     pub(super) operands: HashMap<NodeId, Vec<(usize, Tensor)>>,
 }
 
 impl Trial {
-    pub fn new(graph: &Graph, stand_ins: &[Tensor], mut edits: Vec<Edit>) -> Result<Trial> {
-        tiny_sort::stable::sort_by_key(&mut edits, |edit| matches!(edit.change, Change::Round(..)));
+    pub fn new(
+        graph: &Graph,
+        stored_weights: &[Tensor],
+        mut perturbations: Vec<Perturbation>,
+    ) -> Result<Trial> {
+        tiny_sort::stable::sort_by_key(&mut perturbations, |perturbation| {
+            matches!(perturbation.change, Change::Round(..))
+        });
         let mut trial = Trial::default();
-        for Edit { place, change } in edits {
-            let Place::Operand(node, index) = place else {
-                trial.changes.entry(place).or_default().push(change);
+        for Perturbation { target, change } in perturbations {
+            let Target::Operand(node, index) = target else {
+                trial.changes.entry(target).or_default().push(change);
                 continue;
             };
             let operands = trial.operands.entry(node).or_default();
@@ -29,47 +36,49 @@ impl Trial {
             let constant = constant.ok_or_else(|| {
                 invalid!("{} has no constant operand {index}", graph.describe(&graph.nodes[node]))
             })?;
-            operands.push((index, change.apply(constant, stand_ins)?));
+            operands.push((index, change.apply(constant, stored_weights)?));
         }
         Ok(trial)
     }
 
-    pub(super) fn at(&self, place: Place, tensor: Tensor) -> Result<Tensor> {
+    pub(super) fn at(&self, target: Target, tensor: Tensor) -> Result<Tensor> {
         self.changes
-            .get(&place)
+            .get(&target)
             .into_iter()
             .flatten()
             .try_fold(tensor, |tensor, change| change.apply(tensor, &[]))
     }
 
-    /// Gives the `wanted` values, which `route` leads to. What the edits do not reach is taken from the tape, if it is there.
+    /// Gives the `wanted` values, which `route` leads to. What the perturbations do not reach is taken from the tape, if it is there.
     pub fn run(&self, graph: &Graph, route: &Route, tape: &Tape, wanted: &[ValueId]) -> Result<Vec<Tensor>> {
         let mut changed: Vec<Option<Tensor>> = vec![None; graph.values.len()];
         let finish = |value: ValueId, computed: Option<Tensor>| {
             let taped =
-                || tape.get(value).filter(|_| self.changes.contains_key(&Place::Value(value))).cloned();
-            computed.or_else(taped).map(|tensor| self.at(Place::Value(value), tensor)).transpose()
+                || tape.get(value).filter(|_| self.changes.contains_key(&Target::Value(value))).cloned();
+            computed.or_else(taped).map(|tensor| self.at(Target::Value(value), tensor)).transpose()
         };
-        let read = |changed: &[Option<Tensor>], value: ValueId, reader: NodeId| {
+        let read = |changed: &[Option<Tensor>], value: ValueId, reader: Target| {
             let tensor = changed[value].as_ref().or(tape.get(value));
             let tensor = tensor.ok_or_else(|| invalid!("\"{}\" has no value", graph.name(value)))?;
-            self.at(Place::Edge(value, reader), tensor.clone())
+            self.at(reader, tensor.clone())
         };
         for &input in &graph.inputs {
             changed[input] = finish(input, None)?;
         }
         for (id, node) in route.nodes.iter().map(|&id| (id, &graph.nodes[id])) {
             let replaced = self.operands.get(&id).map_or(&[][..], Vec::as_slice);
-            let differs = |value: ValueId| {
-                changed[value].is_some() || self.changes.contains_key(&Place::Edge(value, id))
+            let differs = |(slot, input): (usize, &Option<ValueId>)| {
+                input.is_some_and(|value| changed[value].is_some())
+                    || self.changes.contains_key(&Target::Input(id, slot))
             };
             let mut results = Vec::new();
             if !replaced.is_empty()
-                || node.reads().any(differs)
+                || node.inputs.iter().enumerate().any(differs)
                 || node.writes().any(|value| tape.get(value).is_none())
             {
-                let inputs =
-                    node.inputs.iter().map(|input| input.map(|value| read(&changed, value, id)).transpose());
+                let inputs = node.inputs.iter().enumerate().map(|(slot, input)| {
+                    input.map(|value| read(&changed, value, Target::Input(id, slot))).transpose()
+                });
                 let inputs = inputs.collect::<Result<_>>()?;
                 node.reads()
                     .filter(|&value| route.last_reader[value] == Some(id))
@@ -84,6 +93,6 @@ impl Trial {
                 }
             }
         }
-        wanted.iter().map(|&value| read(&changed, value, CALLER)?.real()).collect()
+        wanted.iter().map(|&value| read(&changed, value, Target::Output(value))?.real()).collect()
     }
 }

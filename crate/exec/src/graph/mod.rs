@@ -70,6 +70,14 @@ pub struct Encoding {
     pub layout: GridLayout,
 }
 
+/// Which inputs of a node hold the scale and the zero point of some codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParameterSlots {
+    pub codes: ValueId,
+    pub scale: usize,
+    pub zero: Option<usize>,
+}
+
 /// An 8-bit grid that is chosen from the values themselves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Dynamic {
@@ -102,6 +110,8 @@ pub struct Node {
     /// The inputs that `kind` would have: no scales or zero points.
     pub operands: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
+    /// For the codes that it reads or writes.
+    pub parameter_slots: Vec<ParameterSlots>,
     /// An operator that cannot be run stays in the graph, with the reason.
     pub body: Result<Body>,
 }
@@ -134,6 +144,7 @@ impl Node {
             inputs,
             operands,
             outputs,
+            parameter_slots: Vec::new(),
             body,
         }
     }
@@ -224,6 +235,12 @@ impl Graph {
             }
             _ => format!("{} node \"{}\"", node.op, node.name),
         }
+    }
+
+    /// Whether a node is a Gather from a table of floats.
+    pub fn is_lookup(&self, node: &Node) -> bool {
+        let table = node.operand(0).and_then(|table| self.constant(table));
+        node.picks_rows() && table.is_some_and(|table| table.dtype().is_float() && table.rank() == 2)
     }
 
     /// The nodes that read each value.

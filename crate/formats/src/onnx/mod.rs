@@ -17,7 +17,9 @@ pub use outline::StoredTensor;
 pub use tensor::{Neighbours, type_code};
 
 use crate::error::Result;
-use crate::graph::{BodyBuilder, Declared, Dim, Graph, Node, OpKind, Value, ValueId, Variant};
+use crate::graph::{
+    BodyBuilder, Declared, Dim, Graph, Node, OpKind, ParameterSlots, Value, ValueId, Variant,
+};
 use crate::limits::MAX_NESTING;
 use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
@@ -184,7 +186,8 @@ impl Importer {
             op_type if ops::is_quantized(op_type) => Variant::Quantized,
             _ => Variant::Plain,
         };
-        let node = Node {
+        let mut node = Node {
+            parameter_slots: Vec::new(),
             variant,
             name: proto.name.clone(),
             module: module_of(proto).unwrap_or_default(),
@@ -203,8 +206,12 @@ impl Importer {
             outputs,
             body,
         };
-        for (value, encoding) in encoded.iter().filter_map(|encoded| encoded.resolve(&node)) {
-            self.graph.values[value].encoding.get_or_insert(encoding);
+        for slots in &encoded {
+            let Some((codes, encoding)) = slots.resolve(&node) else { continue };
+            self.graph.values[codes].encoding.get_or_insert(encoding);
+            if slots.scale < node.inputs.len() {
+                node.parameter_slots.push(ParameterSlots { codes, scale: slots.scale, zero: slots.zero });
+            }
         }
         self.graph.nodes.push(node);
         Ok(())

@@ -213,6 +213,7 @@ impl Builder<'_> {
             .iter()
             .filter(|input| names_in(&input.arg).is_empty() && input.arg.get("as_none").is_none());
         let node = Node {
+            parameter_slots: Vec::new(),
             activated: false,
             rounds_input: None,
             outputs: outputs.collect::<Result<_>>()?,

@@ -11,7 +11,7 @@ use super::{Device, Found, Run, Settings};
 use crate::files::{self, Scratch};
 use anyhow::{Result, anyhow, bail, ensure};
 use client::{Attached, Client, attached, quoted};
-use quantscope_core::dump::Manifest;
+use quantscope_core::api::Manifest;
 use std::ops::Range;
 use workspace::{INPUT_LIST, Workspace, remove_abandoned};
 

@@ -4,9 +4,9 @@ use super::Runner;
 use crate::device::Run;
 use crate::files;
 use anyhow::{Context, Result, ensure};
-use quantscope_core::data::npy_bytes;
-use quantscope_core::formats::executorch::etdump::EtDump;
-use quantscope_core::words::Count;
+use quantscope_core::api::npy_bytes;
+use quantscope_exec::words::Count;
+use quantscope_formats::executorch::etdump::EtDump;
 use std::ops::Range;
 use std::path::Path;
 

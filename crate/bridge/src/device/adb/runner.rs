@@ -3,7 +3,7 @@
 use crate::device::settings::AdbSettings;
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
-use quantscope_core::limits::MAX_RECIPE_BYTES;
+use quantscope_exec::limits::MAX_RECIPE_BYTES;
 use serde::Deserialize;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path, PathBuf};

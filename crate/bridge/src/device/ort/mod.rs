@@ -11,7 +11,7 @@ use crate::files::{self, Scratch};
 use crate::progress::Progress;
 use crate::worker::{self, Message, Worker};
 use anyhow::{Result, ensure};
-use quantscope_core::dump::Manifest;
+use quantscope_core::api::Manifest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};

@@ -7,10 +7,10 @@ use crate::progress::Progress;
 use anyhow::{Context, Result};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
-use quantscope_core::compare::output_sqnr_db;
-use quantscope_core::data::Npz;
-use quantscope_core::dump::Manifest;
-use quantscope_core::tensor::Tensor;
+use quantscope_core::api::Manifest;
+use quantscope_core::api::Npz;
+use quantscope_core::api::output_sqnr_db;
+use quantscope_exec::tensor::Tensor;
 use std::collections::BTreeSet;
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use half::f16;
 use ort::value::{DynValue, PrimitiveTensorElementType, TensorElementType as Type};
-use quantscope_core::tensor::{DType, Element, Tensor};
+use quantscope_exec::tensor::{DType, Element, Tensor};
 use std::convert::identity;
 use std::fmt::Debug;
 

@@ -3,36 +3,35 @@
 mod free;
 mod promotions;
 
+use super::candidate::{Candidate, CandidateBuilder, Choices};
 use super::promote::{Ladder, Move};
-use super::space::{Design, Space};
 use super::{Goal, Means, start};
 use crate::choice::Choice;
-use crate::compare::decibels;
+use crate::compare::{Loss, decibels};
+use crate::engine::{Measured, Pool, Subject};
 use crate::error::Result;
-use crate::lab::{Measured, Pool, Subject};
 use crate::recipe::{LayerChoice, Recipe};
 use crate::report::{Fix, FixStep, Quality, Real, Tool};
+use crate::simulate::perturbations;
 
 /// Other samples do worse than those that were calibrated on. The search aims higher by two standard errors, within these.
 const MARGIN_DB: [f64; 2] = [1.0, 3.0];
 
 pub struct Attempt {
-    pub recipe: Recipe,
-    pub design: Design,
+    pub candidate: Candidate,
     measured: Measured,
 }
 
 pub struct Search<'a> {
     pool: &'a Pool,
     goal: &'a Goal,
-    space: Space<'a>,
-    start: Recipe,
+    pub builder: CandidateBuilder<'a>,
     subject: Subject,
     ladder: Ladder,
     /// How much better the user's quantizers do in simulation than in their model. The target is raised by that.
     unseen_db: f64,
     moves: Vec<Move>,
-    untaken: Vec<free::Free>,
+    untaken: Vec<free::FreeRepair>,
     steps: Vec<FixStep>,
 }
 
@@ -50,7 +49,7 @@ fn describe(LayerChoice { tensor, scheme, result }: &LayerChoice) -> String {
 
 impl<'a> Search<'a> {
     pub fn new(pool: &'a Pool, goal: &'a Goal, given: Recipe) -> Result<Search<'a>> {
-        let (comparison, is_own) = (pool.lab.comparison()?, goal.tool == Tool::Quantscope);
+        let comparison = pool.lab.comparison()?;
         let (graph, quantized) = (&comparison.float().graph, comparison.quantized());
         ensure!(
             comparison.watched().1 > 0,
@@ -62,22 +61,17 @@ impl<'a> Search<'a> {
             "{}: a list for TFLite needs a model that TFLite has quantized.",
             quantized.path
         );
-        let mut start = start::recipe_like(graph, pool.lab.twin()?, goal, given);
-        if !is_own {
-            // For the user's own quantizers, these two mean that they are left as they are.
-            (start.per_tensor, start.headroom) = (true, false);
-        }
+        let start = start::recipe_like(graph, pool.lab.lifted()?, goal, given);
         // onnxruntime leaves nodes out by their names.
         let can_leave_out_nodes = goal.tool != Tool::Onnxruntime
             || graph.nodes.iter().all(|node| !node.name.is_empty() || node.reads().count() == 0);
         Ok(Search {
             pool,
             goal,
-            space: Space::new(pool, goal),
             subject: Subject { judges_task: goal.metric.is_some(), ..Subject::of_all(comparison.samples()) },
             ladder: Ladder::new(start.scheme, goal, can_leave_out_nodes),
             untaken: free::worth_trying(&start, goal),
-            start,
+            builder: CandidateBuilder::new(pool, goal, start),
             unseen_db: 0.0,
             moves: Vec::new(),
             steps: Vec::new(),
@@ -117,25 +111,30 @@ impl<'a> Search<'a> {
         self.reaches(self.quality(&attempt.measured)) && attempt.sqnr_db() >= self.aim_db(attempt)
     }
 
-    async fn measure(&self, doing: &str, subject: &Subject, design: &Design) -> Result<Measured> {
-        let subject = Subject { preparation: design.preparation(), ..subject.clone() };
-        let edits = design.sites.iter().flat_map(|site| site.edits.clone()).collect();
-        Ok(self.pool.try_out(doing, &subject, vec![edits]).await?.pop().unwrap_or_default())
+    async fn measure(&self, doing: &str, subject: &Subject, candidate: &Candidate) -> Result<Measured> {
+        let subject = Subject { preparation: candidate.preparation(), ..subject.clone() };
+        let measured =
+            self.pool.try_out(doing, &subject, vec![perturbations(&candidate.spec.quantizers)]).await?.pop();
+        // Promotions may yet get a candidate to run, so the search goes on from it as from the worst.
+        let unusable =
+            Measured { loss: Loss { whole: f64::INFINITY, worst: f64::INFINITY }, ..Measured::default() };
+        Ok(measured.and_then(Result::ok).unwrap_or(unusable))
     }
 
-    async fn attempt(&mut self, what: &str, recipe: Recipe) -> Result<Attempt> {
-        let design = self.space.design(&recipe, &self.subject).await?;
+    async fn attempt(&mut self, what: &str, choices: Choices) -> Result<Attempt> {
+        let candidate = self.builder.build(choices, &self.subject).await?;
         let measured = self
-            .measure(&format!("Step {}: {}", self.steps.len(), what.to_lowercase()), &self.subject, &design)
+            .measure(
+                &format!("Step {}: {}", self.steps.len(), what.to_lowercase()),
+                &self.subject,
+                &candidate,
+            )
             .await?;
-        Ok(Attempt { recipe, design, measured })
+        Ok(Attempt { candidate, measured })
     }
 
     fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
-        let cost = attempt
-            .design
-            .layers
-            .cost(self.pool.lab.graph(attempt.design.prepared.as_deref())?, &attempt.design.sites);
+        let cost = attempt.candidate.spec.cost(self.pool.lab.graph(attempt.candidate.prepared.as_deref())?);
         self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
         Ok(attempt)
     }
@@ -143,18 +142,18 @@ impl<'a> Search<'a> {
     /// The held-out samples show harm that the others do not, so the search goes on with them. Also returns how they then do.
     async fn learn_from(&mut self, held_out: &Subject, missed: Attempt) -> Result<(Attempt, Measured)> {
         let (own, steps) = (std::mem::replace(&mut self.subject, held_out.clone()), self.steps.len());
-        let Attempt { recipe, design, measured: checked } = self.promote(missed).await?;
+        let Attempt { candidate, measured: checked } = self.promote(missed).await?;
         self.subject = own;
         self.steps.truncate(steps);
-        let measured = self.measure("Verifying", &self.subject, &design).await?;
-        let what = format!("Promoted {}, for the held-out samples", recipe.layers.len());
-        Ok((self.record(&what, Attempt { recipe, design, measured })?, checked))
+        let measured = self.measure("Verifying", &self.subject, &candidate).await?;
+        let what = format!("Promoted {}, for the held-out samples", candidate.choices.promotions.len());
+        Ok((self.record(&what, Attempt { candidate, measured })?, checked))
     }
 
     async fn score_theirs(&mut self, held_out: &Subject) -> Result<(Quality, Vec<String>)> {
-        let (theirs, twin, float) = (
-            self.pool.try_twin(&self.subject).await?,
-            self.pool.lab.twin()?,
+        let (theirs, lifted, float) = (
+            self.pool.measure_quantized_model(&self.subject).await?,
+            self.pool.lab.lifted()?,
             self.pool.lab.comparison()?.float(),
         );
         let mut notes = Vec::new();
@@ -171,9 +170,9 @@ impl<'a> Search<'a> {
         self.steps.push(FixStep {
             what: "Your model".into(),
             quality: self.quality(&theirs),
-            cost: twin.layers.cost(&float.graph, &twin.sites),
+            cost: lifted.spec.cost(&float.graph),
         });
-        let before = self.pool.try_twin(held_out).await?;
+        let before = self.pool.measure_quantized_model(held_out).await?;
         if let Some(metric) =
             self.goal.metric.filter(|&metric| before.task.iter().all(|score| score.metric != metric))
         {
@@ -197,7 +196,7 @@ impl<'a> Search<'a> {
         } else {
             "Your quantizers, simulated"
         };
-        let mut best = self.attempt(what, self.start.clone()).await?;
+        let mut best = self.attempt(what, Choices::default()).await?;
         best = self.record(what, best)?;
         let gap_db = best.sqnr_db() - self.steps[0].quality.sqnr_db.0;
         if self.goal.tool != Tool::Quantscope && gap_db.is_finite() && gap_db > MARGIN_DB[0] {
@@ -208,13 +207,14 @@ impl<'a> Search<'a> {
         best = self.repair_freely(best).await?;
         best = self.promote(best).await?;
         best = self.take_back(best).await?;
-        let (mut checked, mut first_miss) = (self.measure("Verifying", &held_out, &best.design).await?, None);
+        let (mut checked, mut first_miss) =
+            (self.measure("Verifying", &held_out, &best.candidate).await?, None);
         if !self.reaches(self.quality(&checked)) && self.suffices(&best) {
             first_miss = Some(self.quality(&checked));
             (best, checked) = self.learn_from(&held_out, Attempt { measured: checked, ..best }).await?;
         }
         let after = self.quality(&checked);
-        let breaks_a_limit = best.design.leaves_floats && !self.goal.allows(Means::Float);
+        let breaks_a_limit = best.candidate.leaves_floats && !self.goal.allows(Means::Float);
         notes.extend(breaks_a_limit.then(|| {
             "Some tensors cannot be given a grid, and stay in float though that was ruled out.".into()
         }));
@@ -236,7 +236,7 @@ impl<'a> Search<'a> {
             before,
             after,
             steps: std::mem::take(&mut self.steps),
-            promoted: best.recipe.layers.iter().map(describe).collect(),
+            promoted: best.candidate.choices.promotions.iter().map(describe).collect(),
             notes,
         };
         Ok((fix, best))

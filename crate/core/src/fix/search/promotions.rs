@@ -2,11 +2,10 @@
 
 use super::{Attempt, Search};
 use crate::diagnose::{Ranked, rank};
+use crate::engine::Subject;
 use crate::error::Result;
+use crate::fix::candidate::{Candidate, Choices};
 use crate::fix::promote::{self, Levels, Move};
-use crate::fix::space::Design;
-use crate::lab::Subject;
-use crate::recipe::Recipe;
 use crate::words::Count;
 
 const ESTIMATE_SAMPLES: usize = 8;
@@ -17,20 +16,28 @@ const MOST_TAKEN_BACK: usize = 8;
 /// A fault that hid this much may have hidden what a repair gains.
 const UNCOVERED_DB: f64 = 6.0;
 
+/// A quantizer that keeps the model from running is the first to promote.
+fn noise_of(ranked: &Ranked) -> f64 {
+    if ranked.failure.is_some() { f64::INFINITY } else { ranked.worst() }
+}
+
 impl Search<'_> {
     async fn with_moves(&mut self, best: &Attempt, moves: &[Move]) -> Result<Attempt> {
-        self.attempt("Promoting layers", Recipe { layers: promote::choices_of(moves), ..best.recipe.clone() })
-            .await
+        self.attempt(
+            "Promoting layers",
+            Choices { promotions: promote::choices_of(moves), ..best.candidate.choices.clone() },
+        )
+        .await
     }
 
     async fn next_batch(&self, best: &Attempt) -> Result<Vec<Move>> {
-        let Design { sites, layers, prepared, .. } = &best.design;
-        let preparation = best.design.preparation();
+        let Candidate { spec, prepared, .. } = &best.candidate;
+        let (sites, layers) = (&spec.quantizers, &spec.layers);
+        let preparation = best.candidate.preparation();
         let subject = Subject { preparation, judges_task: false, ..self.subject.thinned(ESTIMATE_SAMPLES) };
         let place = (self.pool.lab.graph(prepared.as_deref())?, &**layers);
-        let noises = Vec::from_iter(
-            rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(Ranked::worst),
-        );
+        let noises =
+            Vec::from_iter(rank(self.pool, &subject, place, sites, EXACT_BUDGET).await?.iter().map(noise_of));
         // A third of what is missing, since the noises are estimates and do not quite add up.
         let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(1.5, 6.0);
         let share = 1.0 - 10f64.powf(-step_db / 10.0);
@@ -38,7 +45,7 @@ impl Search<'_> {
             place,
             (sites, &noises),
             &self.ladder,
-            Levels::new(layers, &best.recipe.layers),
+            Levels::new(layers, &best.candidate.choices.promotions),
             share,
         ))
     }
@@ -65,7 +72,10 @@ impl Search<'_> {
                 }
             }
             self.moves = moves;
-            best = self.record(&format!("Promoted {}", Count(best.recipe.layers.len(), "layer")), best)?;
+            best = self.record(
+                &format!("Promoted {}", Count(best.candidate.choices.promotions.len(), "layer")),
+                best,
+            )?;
             if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
                 best = self.repair_freely(best).await?;
                 tried_freely_at = best.sqnr_db();
@@ -97,7 +107,7 @@ impl Search<'_> {
         if dropped.is_empty() {
             Ok(best)
         } else {
-            self.record(&format!("Kept only {} promoted", best.recipe.layers.len()), best)
+            self.record(&format!("Kept only {} promoted", best.candidate.choices.promotions.len()), best)
         }
     }
 }

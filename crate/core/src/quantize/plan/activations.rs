@@ -1,6 +1,6 @@
 //! Grids for what the model computes.
 
-use super::{Form, Planner, data_slots};
+use super::{Planner, Quantizer, data_slots};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::Format;
@@ -15,7 +15,7 @@ impl Planner<'_> {
             return;
         };
         let grid = match self.plan.results.get(&value).cloned() {
-            Some(Form::Grid(grid)) if grid.code == format.code => Some(grid),
+            Some(Quantizer::Static(grid)) if grid.code == format.code => Some(grid),
             _ if self.graph.constant(value).is_some() || !self.has_range(value) => None,
             _ => self.statistics.range(value, self.recipe, format).map(|range| format.grid(range)),
         };
@@ -79,6 +79,6 @@ impl Planner<'_> {
                 .range(self.range_source(value, format), self.recipe, format)
                 .map(|range| format.grid(range)),
         };
-        self.plan.results.extend(grid.map(|grid| (value, Form::Grid(grid))));
+        self.plan.results.extend(grid.map(|grid| (value, Quantizer::Static(grid))));
     }
 }

@@ -1,8 +1,9 @@
 //! Which nodes can compute in fp16.
 
-use super::{FloatReason, Form, Planner, data_slots};
+use super::{FloatReason, Planner, Quantizer, data_slots};
 use crate::graph::{Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::Range;
+use crate::tensor::DType;
 
 /// Half of fp16's largest value, since other inputs may go further than those seen.
 const MOST_HALF: f32 = 32752.0;
@@ -43,7 +44,9 @@ impl Planner<'_> {
         } else if !all().all(fits) {
             return self.leave(FloatReason::OutsideFp16, node.output());
         }
-        self.plan.operands.extend(operands.into_iter().map(|(slot, _)| ((id, slot), Form::Half)));
-        self.plan.results.extend(results.into_iter().map(|value| (value, Form::Half)));
+        self.plan
+            .inputs
+            .extend(operands.into_iter().map(|(slot, _)| ((id, slot), Quantizer::Cast(DType::F16))));
+        self.plan.results.extend(results.into_iter().map(|value| (value, Quantizer::Cast(DType::F16))));
     }
 }

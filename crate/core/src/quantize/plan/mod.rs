@@ -1,4 +1,4 @@
-//! Decides, from the units and the calibrated ranges, the form in which each node reads and writes.
+//! Decides, from the units and the calibrated ranges, the quantizer of each node's inputs and results.
 
 mod activations;
 mod half;
@@ -8,39 +8,13 @@ use super::calibrate::Statistics;
 use super::changes::{Changes, FloatReason};
 use super::flow::{self, factors};
 use super::layout::Layout;
-use super::select::is_lookup;
-use crate::align::Skeleton;
+use crate::align::{Quantizer, Skeleton};
 use crate::error::Result;
 use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::grids::{Format, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
+use crate::spec::SpecBuilder;
 use crate::tensor::{DType, Grid, Tensor};
-use std::collections::HashMap;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Form {
-    Half,
-    /// To a narrower float and back.
-    Rounded(DType),
-    Grid(Grid),
-}
-
-/// What onnxruntime must not do with a layer's weight, since it would then compute something else.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fusion {
-    MatMulNBits,
-    /// Any kernel that sums integers, and the int32 bias that goes with one.
-    Integer,
-}
-
-/// What is not listed is read as it comes, and written as float32.
-#[derive(Default)]
-pub struct Plan {
-    /// By node and input.
-    pub operands: HashMap<(NodeId, usize), Form>,
-    pub results: HashMap<ValueId, Form>,
-    pub unfused: HashMap<NodeId, Fusion>,
-}
 
 /// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.
 fn data_slots(node: &Node) -> std::ops::Range<usize> {
@@ -72,7 +46,7 @@ pub struct Planner<'a> {
     is_mask: Vec<bool>,
     /// See [`flow::output_spreads`].
     spreads: Vec<f32>,
-    plan: Plan,
+    plan: SpecBuilder,
 }
 
 impl<'a> Planner<'a> {
@@ -82,10 +56,13 @@ impl<'a> Planner<'a> {
         recipe: &'a Recipe,
         statistics: &'a Statistics,
         changes: &'a mut Changes,
-    ) -> Result<Plan> {
+    ) -> Result<SpecBuilder> {
         let (graph, mut is_mask) = (skeleton.graph, flow::masks(skeleton, statistics));
-        let (readers, mut spreads, plan) =
-            (graph.readers(), flow::output_spreads(graph, statistics), Plan::default());
+        let (readers, mut spreads, plan) = (
+            graph.readers(),
+            flow::output_spreads(graph, statistics),
+            SpecBuilder { computes_in_fp16: true, ..SpecBuilder::default() },
+        );
         if recipe.quantize_all {
             is_mask.fill(false);
             spreads.fill(1.0);
@@ -137,7 +114,7 @@ impl<'a> Planner<'a> {
             Format::of_activations(scheme).filter(|_| self.layout.placement == Placement::EveryTensor);
         if factors(node) > 0 {
             self.product(id, node, scheme)?;
-        } else if is_lookup(self.graph, node) {
+        } else if self.graph.is_lookup(node) {
             self.table(id, node, scheme, everywhere)?;
         } else if let Some(format) = everywhere.filter(|_| !node.writes().any(|value| self.is_mask[value])) {
             if self.joins_unlike_outputs(node, format) {
@@ -155,10 +132,10 @@ impl<'a> Planner<'a> {
     }
 
     fn set_operand(&mut self, id: NodeId, slot: usize, grid: Grid) {
-        self.plan.operands.insert((id, slot), Form::Grid(grid));
+        self.plan.inputs.insert((id, slot), Quantizer::Static(grid));
     }
 
     fn operand_grid(&self, id: NodeId, slot: usize) -> Option<&Grid> {
-        if let Form::Grid(grid) = self.plan.operands.get(&(id, slot))? { Some(grid) } else { None }
+        if let Quantizer::Static(grid) = self.plan.inputs.get(&(id, slot))? { Some(grid) } else { None }
     }
 }

@@ -1,11 +1,12 @@
 //! Grids for what the model stores: weights, biases and tables.
 
-use super::{Form, Fusion, Planner};
+use super::{Planner, Quantizer};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, OpKind, Role, WeightLayout};
 use crate::grids::{Format, bias_grid};
 use crate::quantize::flow::factors;
 use crate::recipe::{Placement, Scheme};
+use crate::spec::KernelFusion;
 use crate::tensor::{DType, Granularity, Grid, Tensor};
 
 impl Planner<'_> {
@@ -74,7 +75,7 @@ impl Planner<'_> {
         }
         // onnxruntime turns a float bias into int32 without asking whether it fits.
         if self.bias_grids(id, place)?.is_some_and(|(_, widened)| widened.is_some()) {
-            self.plan.unfused.insert(id, Fusion::Integer);
+            self.plan.unfused.insert(id, KernelFusion::Integer);
         }
         Ok(())
     }
@@ -83,7 +84,7 @@ impl Planner<'_> {
     fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
         let is_for_cpu = self.layout.placement == Placement::Inputs;
         let input_bits = self.operand_grid(id, 0).map(|grid| grid.code.bits());
-        let Some(Form::Grid(grid)) = self.plan.operands.get_mut(&(id, slot)) else { return };
+        let Some(Quantizer::Static(grid)) = self.plan.inputs.get_mut(&(id, slot)) else { return };
         match scheme {
             // Without VNNI, x86 sums uint8 × int8 in 16 bits, which saturate. It widens uint8 × uint8.
             Scheme::A8W8 if is_for_cpu && (slot == 0 || input_bits.is_some()) => {
@@ -92,11 +93,11 @@ impl Planner<'_> {
             }
             // These weights must stay int8, for the runtimes that take nothing else.
             Scheme::Int8 if is_for_cpu && slot == 1 && input_bits.is_some() => {
-                self.plan.unfused.insert(id, Fusion::Integer);
+                self.plan.unfused.insert(id, KernelFusion::Integer);
             }
             // MatMulNBits would round a wider input to 8 bits.
             _ if is_dense && slot == 1 && input_bits != Some(8) && grid.code.bits() <= 8 => {
-                self.plan.unfused.insert(id, Fusion::MatMulNBits);
+                self.plan.unfused.insert(id, KernelFusion::MatMulNBits);
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! A task that is written as plain sequential code, and that its host drives one round at a time. The host
 //! shares each round's samples out among threads or workers, which the core knows nothing of.
 
-use super::{Lab, Order, Outcome};
+use super::{Lab, Order, SampleResult};
 use crate::error::Result;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use std::task::{Context, Poll, Waker};
 struct Mailbox {
     order: Option<Order>,
     /// Those whose turn has yet to come.
-    outcomes: BTreeMap<usize, Outcome>,
+    results: BTreeMap<usize, SampleResult>,
 }
 
 /// The task's side.
@@ -25,14 +25,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Hands over the outcomes in the order of the samples, so that no result depends on how they were shared out.
-    pub async fn each(&self, order: Order, mut take: impl FnMut(Outcome)) {
+    /// Hands over the results in the order of the samples, so that no result depends on how they were shared out.
+    pub async fn each(&self, order: Order, mut take: impl FnMut(SampleResult)) {
         let count = order.subject.samples;
         self.mailbox.borrow_mut().order = (count > 0).then_some(order);
         for index in 0..count {
             take(
                 poll_fn(|_| {
-                    self.mailbox.borrow_mut().outcomes.remove(&index).map_or(Poll::Pending, Poll::Ready)
+                    self.mailbox.borrow_mut().results.remove(&index).map_or(Poll::Pending, Poll::Ready)
                 })
                 .await,
             );
@@ -41,22 +41,22 @@ impl Pool {
 }
 
 pub enum Next<T> {
-    Round(Box<Order>),
+    Pass(Box<Order>),
     Done(T),
 }
 
 /// The host's side.
-pub struct Job<T> {
+pub struct Task<T> {
     task: Option<Pin<Box<dyn Future<Output = Result<T>>>>>,
     mailbox: Rc<RefCell<Mailbox>>,
     result: Option<Result<T>>,
 }
 
-impl<T: 'static> Job<T> {
-    pub fn new(lab: Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> Result<T> + 'static) -> Job<T> {
+impl<T: 'static> Task<T> {
+    pub fn new(lab: Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> Result<T> + 'static) -> Task<T> {
         let mailbox = Rc::<RefCell<Mailbox>>::default();
         let pool = Pool { lab, mailbox: mailbox.clone() };
-        Job { task: Some(Box::pin(async move { task(&pool).await })), mailbox, result: None }
+        Task { task: Some(Box::pin(async move { task(&pool).await })), mailbox, result: None }
     }
 
     fn advance(&mut self) {
@@ -66,19 +66,19 @@ impl<T: 'static> Job<T> {
         }
     }
 
-    /// Every outcome of the round before must have been added.
+    /// Every result of the round before must have been added.
     pub fn proceed(&mut self) -> Result<Next<T>> {
         self.advance();
         match (self.result.take(), self.mailbox.borrow_mut().order.take()) {
             (Some(result), _) => result.map(Next::Done),
-            (_, Some(order)) => Ok(Next::Round(Box::new(order))),
+            (_, Some(order)) => Ok(Next::Pass(Box::new(order))),
             _ => Err(invalid!("some samples were not measured")),
         }
     }
 
     /// `index` is the sample's place in the round. They may come in any order.
-    pub fn add(&mut self, index: usize, outcome: Outcome) {
-        self.mailbox.borrow_mut().outcomes.insert(index, outcome);
+    pub fn add(&mut self, index: usize, result: SampleResult) {
+        self.mailbox.borrow_mut().results.insert(index, result);
         self.advance();
     }
 }

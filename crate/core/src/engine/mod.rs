@@ -1,10 +1,10 @@
 //! Work on samples. Every thread or worker has the same [`Lab`], and is told all else by the [`Order`] of a round.
 
-mod job;
-mod rounds;
+mod passes;
+mod task;
 
-pub use job::{Job, Next, Pool};
-pub use rounds::{Calibrated, Measured, Subject};
+pub use passes::{Calibrated, Measured, Subject};
+pub use task::{Next, Pool, Task};
 
 use crate::compare::{Comparison, Energy, Reference, SampleScores, Showing, on_sample};
 use crate::data::{Dataset, HeldOut};
@@ -12,21 +12,20 @@ use crate::error::Result;
 use crate::exec::{Route, Tape};
 use crate::graph::{Graph, ValueId};
 use crate::quantize::{Observation, Prepared, Quantizer, Request};
-use crate::simulate::{Edit, Estimate, Probing, Trial, Twin, estimate};
+use crate::simulate::{Estimate, Perturbation, Probing, Trial, estimate};
+use crate::spec::LiftedSpec;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// The float model's outputs are kept for further rounds, up to so many values in all.
 const MOST_KEPT_VALUES: usize = 1 << 24;
 
-#[derive(Default)]
 pub struct Lab {
-    pub comparison: Option<Comparison>,
-    pub quantizer: Option<Quantizer>,
+    comparison: Option<Arc<Comparison>>,
+    quantizer: Option<Quantizer>,
     /// Samples that a search is verified on.
-    pub held_out: Option<HeldOut>,
-    twin: OnceLock<Result<Twin>>,
+    pub(crate) held_out: Option<HeldOut>,
     references: Mutex<HashMap<(bool, usize), Arc<Reference>>>,
 }
 
@@ -35,7 +34,7 @@ enum Round {
     Compare,
     Observe(Request),
     /// The quantized model's own outputs.
-    Twin,
+    Quantized,
     Estimate(Probing),
     Try,
 }
@@ -46,16 +45,24 @@ pub struct Order {
     pub doing: String,
     pub subject: Subject,
     round: Round,
-    variants: Vec<Vec<Edit>>,
+    variants: Vec<Vec<Perturbation>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum SampleResult {
     Scores(SampleScores),
     Observed(Observation),
     /// Each with the float outputs' own energy.
     Estimates(Energy, Vec<Estimate>),
-    Showings(Energy, Vec<Showing>),
+    /// A variant that cannot be run has the executor's message.
+    Showings(Energy, Vec<Result<Showing, String>>),
+}
+
+impl Order {
+    /// Whether it scores the layers, as a comparison's one pass does.
+    pub fn compares_layers(&self) -> bool {
+        matches!(self.round, Round::Compare)
+    }
 }
 
 /// An order, with all that its samples share.
@@ -67,35 +74,27 @@ pub struct Ready {
 }
 
 impl Lab {
-    pub fn new(
-        comparison: Option<Comparison>,
+    pub(crate) fn new(
+        comparison: Option<Arc<Comparison>>,
         quantizer: Option<Quantizer>,
         held_out: Option<HeldOut>,
-    ) -> Arc<Lab> {
-        Arc::new(Lab { comparison, quantizer, held_out, ..Lab::default() })
+    ) -> Lab {
+        Lab { comparison, quantizer, held_out, references: Mutex::default() }
     }
 
-    pub fn comparing(comparison: Comparison) -> Arc<Lab> {
-        Lab::new(Some(comparison), None, None)
+    pub(crate) fn comparison(&self) -> Result<&Comparison> {
+        self.comparison.as_deref().ok_or_else(|| invalid!("there is nothing to compare"))
     }
 
-    pub fn quantizing(quantizer: Quantizer) -> Arc<Lab> {
-        Lab::new(None, Some(quantizer), None)
-    }
-
-    pub fn comparison(&self) -> Result<&Comparison> {
-        self.comparison.as_ref().ok_or_else(|| invalid!("there is nothing to compare"))
-    }
-
-    pub fn quantizer(&self) -> Result<&Quantizer> {
+    pub(crate) fn quantizer(&self) -> Result<&Quantizer> {
         self.quantizer.as_ref().ok_or_else(|| invalid!("there is nothing to quantize"))
     }
 
-    pub(crate) fn twin(&self) -> Result<&Twin> {
-        self.twin.get_or_init(|| Twin::new(self.comparison()?)).as_ref().map_err(Clone::clone)
+    pub(crate) fn lifted(&self) -> Result<&LiftedSpec> {
+        self.comparison()?.lifted()
     }
 
-    pub fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
+    pub(crate) fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
         let held_out = self.held_out.as_ref().filter(|_| is_held_out);
         held_out.map_or_else(|| Ok(self.comparison()?.dataset()), |own| Ok(&own.dataset))
     }
@@ -139,23 +138,23 @@ impl Lab {
                 unsupported!("\"{name}\" is judged, but is gone once the model is prepared")
             })?;
         }
-        let stand_ins = if prepared.is_some() { &[][..] } else { &self.twin()?.stand_ins };
+        let stored_weights = if prepared.is_some() { &[][..] } else { &self.lifted()?.spec.stored_weights };
         let trials = order
             .variants
             .drain(..)
-            .map(|edits| Trial::new(graph, stand_ins, edits))
+            .map(|edits| Trial::new(graph, stored_weights, edits))
             .collect::<Result<_>>()?;
         Ok(Ready { order, prepared, trials, outputs })
     }
 
     /// `index` is the sample's place in the round.
-    pub fn measure(&self, ready: &Ready, index: usize) -> Result<Outcome> {
+    pub fn measure(&self, ready: &Ready, index: usize) -> Result<SampleResult> {
         ensure!(index < ready.order.subject.samples, "there is no sample {index}");
         let sample = ready.order.subject.sample(index);
         match (&ready.order.round, &ready.prepared) {
-            (Round::Compare, _) => self.comparison()?.measure(sample).map(Outcome::Scores),
+            (Round::Compare, _) => self.comparison()?.measure(sample).map(SampleResult::Scores),
             (Round::Observe(request), Some(prepared)) => {
-                self.quantizer()?.observe(prepared, request, sample).map(Outcome::Observed)
+                self.quantizer()?.observe(prepared, request, sample).map(SampleResult::Observed)
             }
             _ => {
                 let (path, label) = (
@@ -167,7 +166,11 @@ impl Lab {
         }
     }
 
-    fn simulate(&self, Ready { order, prepared, trials, outputs }: &Ready, sample: usize) -> Result<Outcome> {
+    fn simulate(
+        &self,
+        Ready { order, prepared, trials, outputs }: &Ready,
+        sample: usize,
+    ) -> Result<SampleResult> {
         let (comparison, dataset, graph) =
             (self.comparison()?, self.dataset(order.subject.is_held_out)?, self.graph(prepared.as_deref())?);
         let (inputs, reference) =
@@ -176,11 +179,11 @@ impl Lab {
             comparison.showing((dataset, sample), &inputs, &reference, &outputs)
         });
         match &order.round {
-            Round::Twin => Ok(Outcome::Showings(
+            Round::Quantized => Ok(SampleResult::Showings(
                 signal,
-                vec![showing(comparison.quantized_outputs(&inputs, &reference)?)?],
+                vec![Ok(showing(comparison.quantized_outputs(&inputs, &reference)?)?)],
             )),
-            Round::Estimate(probing) => Ok(Outcome::Estimates(
+            Round::Estimate(probing) => Ok(SampleResult::Estimates(
                 signal,
                 estimate(graph, trials, (inputs, sample as u64), (outputs, &reference), probing)?,
             )),
@@ -192,10 +195,10 @@ impl Lab {
                     Tape::new(graph, inputs.clone())
                 };
                 let show = |trial: &Trial| match trial.run(graph, &route, &tape, outputs) {
-                    Err(error) if !error.is_too_large() => Ok(reference.ruined()),
-                    outputs => showing(outputs?),
+                    Err(error) if !error.is_too_large() => Ok(Err(error.message)),
+                    outputs => showing(outputs?).map(Ok),
                 };
-                Ok(Outcome::Showings(signal, trials.iter().map(show).collect::<Result<_>>()?))
+                Ok(SampleResult::Showings(signal, trials.iter().map(show).collect::<Result<_>>()?))
             }
         }
     }

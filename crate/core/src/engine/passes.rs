@@ -1,13 +1,14 @@
-//! The rounds that tasks are made of, each with its outcomes added up.
+//! The rounds that tasks are made of, each with its results added up.
 
-use super::{Order, Outcome, Pool, Round};
-use crate::compare::{Energy, Loss, Record, Totals};
+use super::{Order, Pool, Round, SampleResult};
+use crate::compare::{Energy, Loss, Record, Showing, Totals};
 use crate::error::Result;
-use crate::quantize::{Preparation, Prepared, Quantized, Request, Statistics};
+use crate::quantize::{GeneratedModel, Preparation, Prepared, Request, Statistics};
 use crate::recipe::Recipe;
 use crate::report::Report;
 use crate::report::task::TaskScore;
-use crate::simulate::{Edit, Probing, Seen, Site};
+use crate::simulate::{Perturbation, Probing, Seen, perturbations};
+use crate::spec::FakeQuant;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -41,8 +42,33 @@ pub struct Measured {
     pub task: Vec<TaskScore>,
 }
 
+/// One variant's scores over the samples so far, with the sums that their standard error needs.
+#[derive(Default)]
+struct VariantSums {
+    record: Record,
+    noise_squares: f64,
+    products: f64,
+    signal_squares: f64,
+    failure: Option<String>,
+}
+
+impl VariantSums {
+    fn add(&mut self, score: Result<Showing, String>, signal: f64) {
+        match score {
+            Ok(score) => {
+                let noise = score.noise.whole();
+                self.noise_squares += noise * noise;
+                self.products += noise * signal;
+                self.signal_squares += signal * signal;
+                self.record.add(score);
+            }
+            Err(message) => _ = self.failure.get_or_insert(message),
+        }
+    }
+}
+
 impl Subject {
-    fn order(&self, doing: &str, round: Round, variants: Vec<Vec<Edit>>) -> Order {
+    fn order(&self, doing: &str, round: Round, variants: Vec<Vec<Perturbation>>) -> Order {
         Order { doing: doing.into(), subject: self.clone(), round, variants }
     }
 
@@ -77,8 +103,8 @@ impl Pool {
         let (comparison, mut totals) = (self.lab.comparison()?, Totals::default());
         self.each(
             Subject::of_all(comparison.samples()).order("Comparing", Round::Compare, Vec::new()),
-            |outcome| {
-                if let Outcome::Scores(scores) = outcome {
+            |result| {
+                if let SampleResult::Scores(scores) = result {
                     totals.add(scores);
                 }
             },
@@ -91,8 +117,8 @@ impl Pool {
         let (count, mut statistics) =
             (if request.is_empty() { 0 } else { self.lab.quantizer()?.samples() }, Statistics::default());
         let subject = Subject { preparation: Some(prepared.preparation.clone()), ..Subject::of_all(count) };
-        self.each(subject.order("Calibrating", Round::Observe(request), Vec::new()), |outcome| {
-            if let Outcome::Observed(observation) = outcome {
+        self.each(subject.order("Calibrating", Round::Observe(request), Vec::new()), |result| {
+            if let SampleResult::Observed(observation) = result {
                 statistics.add(observation);
             }
         })
@@ -112,62 +138,56 @@ impl Pool {
     }
 
     /// Weights too large for the model itself are referred to at `external_location`.
-    pub async fn quantize(&self, recipe: &Recipe, external_location: &str) -> Result<Quantized> {
+    pub async fn quantize(&self, recipe: &Recipe, external_location: &str) -> Result<GeneratedModel> {
         let Calibrated { prepared, statistics } = self.calibrate(recipe).await?;
         self.lab.quantizer()?.write(&prepared, &statistics, external_location)
     }
 
-    async fn show(&self, order: Order) -> Result<Vec<Measured>> {
-        // With each record, the sums of noise², noise × signal and signal² over the samples.
-        let (count, mut signal, mut records) =
-            (order.subject.samples as f64, Energy::default(), Vec::<(Record, [f64; 3])>::new());
-        self.each(order, |outcome| {
-            let Outcome::Showings(own, showings) = outcome else { return };
-            signal.add(&own);
-            records.resize_with(showings.len(), Default::default);
-            for ((record, sums), showing) in records.iter_mut().zip(showings) {
-                let (noise, signal) = (showing.noise.whole(), own.whole());
-                *sums = [sums[0] + noise * noise, sums[1] + noise * signal, sums[2] + signal * signal];
-                record.add(showing);
-            }
+    async fn measure_variants(&self, order: Order) -> Result<Vec<Result<Measured>>> {
+        let (count, mut signal, mut variants) =
+            (order.subject.samples as f64, Energy::default(), Vec::<VariantSums>::new());
+        self.each(order, |result| {
+            let SampleResult::Showings(sample_signal, scores) = result else { return };
+            signal.add(&sample_signal);
+            variants.resize_with(scores.len(), Default::default);
+            variants.iter_mut().zip(scores).for_each(|(sums, score)| sums.add(score, sample_signal.whole()));
         })
         .await;
         let comparison = self.lab.comparison()?;
-        let measured = |(record, [noises, both, signals]): &(Record, [f64; 3])| {
-            let loss = record.noise.over(&signal);
-            let spread = (noises - 2.0 * loss.whole * both + loss.whole * loss.whole * signals).max(0.0);
-            let uncertainty = (spread * count / (count - 1.0)).sqrt() / record.noise.whole();
-            Measured { loss, uncertainty, task: comparison.task_scores(record) }
+        let measured = |sums: VariantSums| {
+            sums.failure.map_or(Ok(()), |message| Err(invalid!("{message}")))?;
+            let loss = sums.record.noise.over(&signal);
+            let spread = sums.noise_squares - 2.0 * loss.whole * sums.products
+                + loss.whole * loss.whole * sums.signal_squares;
+            let uncertainty = (spread.max(0.0) * count / (count - 1.0)).sqrt() / sums.record.noise.whole();
+            Ok(Measured { loss, uncertainty, task: comparison.task_scores(&sums.record) })
         };
-        Ok(records.iter().map(measured).collect())
+        Ok(variants.into_iter().map(measured).collect())
     }
 
-    /// Runs each variant exactly.
-    pub(crate) async fn try_out(
+    /// Runs each variant exactly. One that the executor fails on has that error.
+    pub async fn try_out(
         &self,
         doing: &str,
         subject: &Subject,
-        variants: Vec<Vec<Edit>>,
-    ) -> Result<Vec<Measured>> {
+        variants: Vec<Vec<Perturbation>>,
+    ) -> Result<Vec<Result<Measured>>> {
         if variants.is_empty() {
             return Ok(Vec::new());
         }
-        self.show(subject.order(doing, Round::Try, variants)).await
+        self.measure_variants(subject.order(doing, Round::Try, variants)).await
     }
 
-    pub(crate) async fn try_twin(&self, subject: &Subject) -> Result<Measured> {
-        Ok(self
-            .show(subject.order("Scoring the quantized model", Round::Twin, Vec::new()))
-            .await?
-            .pop()
-            .unwrap_or_default())
+    pub async fn measure_quantized_model(&self, subject: &Subject) -> Result<Measured> {
+        let order = subject.order("Scoring the quantized model", Round::Quantized, Vec::new());
+        self.measure_variants(order).await?.pop().unwrap_or(Ok(Measured::default()))
     }
 
     /// Each site's loss to first order, if that can be had, from about so many random sums on each sample.
     pub(crate) async fn estimate(
         &self,
         subject: &Subject,
-        sites: &[Site],
+        sites: &[FakeQuant],
         sums: usize,
     ) -> Result<Vec<(Option<Loss>, Seen)>> {
         let groups = groups_of(&self.lab.reference(false, 0)?.signal);
@@ -177,9 +197,9 @@ impl Pool {
             Energy(vec![0.0; probing.group_count()]),
             vec![(Energy::default(), Seen::default()); sites.len()],
         );
-        let variants = sites.iter().map(|site| site.edits.clone()).collect();
-        self.each(subject.order("Estimating harm", Round::Estimate(probing.clone()), variants), |outcome| {
-            let Outcome::Estimates(parts, estimates) = outcome else { return };
+        let variants = sites.iter().map(|site| perturbations([site])).collect();
+        self.each(subject.order("Estimating harm", Round::Estimate(probing.clone()), variants), |result| {
+            let SampleResult::Estimates(parts, estimates) = result else { return };
             probing.groups.iter().zip(parts.0).for_each(|(&group, energy)| signal.0[group] += energy);
             for ((noise, seen), estimate) in found.iter_mut().zip(estimates) {
                 noise.add(&Energy(estimate.noise));

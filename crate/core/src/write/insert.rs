@@ -1,27 +1,62 @@
-//! Carries a plan out on the draft: Q/DQ pairs, casts, and weights stored as codes.
+//! Gives a float model the quantizers of a planned spec: Q/DQ pairs, casts, and weights stored as codes.
 
-use super::plan::{Form, Fusion, Plan};
-use super::select::is_lookup;
+use crate::align::Quantizer;
 use crate::error::Result;
 use crate::formats::onnx::proto::NodeProto;
 use crate::formats::onnx::{Draft, type_code};
-use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, Value, ValueId};
+use crate::spec::{BiasCorrection, KernelFusion, QuantSpec, Target};
 use crate::tensor::{DType, Granularity, Grid, Tensor};
 use std::collections::{HashMap, HashSet};
 
 struct Writer<'a> {
     draft: Draft,
     graph: &'a Graph,
-    plan: &'a Plan,
+    spec: &'a QuantSpec,
+    quantizers: HashMap<Target, &'a Quantizer>,
     /// The names under which each value exists, by form. `None` is what a float32 reader gets.
-    forms: HashMap<ValueId, Vec<(Option<Form>, String)>>,
+    forms: HashMap<ValueId, Vec<(Option<Quantizer>, String)>>,
     /// The stored codes of each constant. Uses with equal grids share them, each through a node of its own.
     codes: HashMap<ValueId, Vec<(&'a Grid, String)>>,
     /// Outputs and what subgraphs read. Their last form must have their name.
     exposed: HashSet<ValueId>,
 }
 
-pub fn insert_quantizers(mut draft: Draft, graph: &Graph, plan: &Plan) -> Result<Draft> {
+const FP16: Quantizer = Quantizer::Cast(DType::F16);
+
+/// Each layer gets a bias of its own, as several may share one.
+fn correct_bias(
+    draft: &mut Draft,
+    graph: &mut Graph,
+    BiasCorrection { target, amounts }: &BiasCorrection,
+) -> Result<()> {
+    let (&Target::Operand(node, slot), Some(old)) = (target, target.value(graph)) else { return Ok(()) };
+    let mut values = amounts.values.clone();
+    values
+        .iter_mut()
+        .zip(graph.constant(old).map_or(Ok(&[][..]), Tensor::values::<f32>)?)
+        .for_each(|(sum, bias)| *sum += bias);
+    let tensor = Tensor::new(DType::F32, &amounts.shape, values)?;
+    let name = draft.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
+    draft.graph.nodes[node].set_input(slot, name.clone());
+    (graph.nodes[node].inputs[slot], graph.nodes[node].operands[slot]) =
+        (Some(graph.values.len()), Some(graph.values.len()));
+    graph.values.push(Value { name, constant: Some(tensor), ..Value::default() });
+    Ok(())
+}
+
+/// The model's nodes must have the indices of the graph's.
+pub fn insert_quantizers(mut draft: Draft, graph: &Graph, spec: &QuantSpec) -> Result<Draft> {
+    let (graph, mut quantizers) = (&mut graph.clone(), HashMap::new());
+    for fake_quant in &spec.quantizers {
+        fake_quant
+            .bias_corrections
+            .iter()
+            .try_for_each(|correction| correct_bias(&mut draft, graph, correction))?;
+        quantizers.extend(
+            fake_quant.uses.iter().filter_map(|usage| Some((usage.target, fake_quant.quantizer.as_ref()?))),
+        );
+    }
     let protos = std::mem::take(&mut draft.graph.nodes);
     let captured = graph
         .nodes
@@ -29,7 +64,8 @@ pub fn insert_quantizers(mut draft: Draft, graph: &Graph, plan: &Plan) -> Result
         .zip(&protos)
         .flat_map(|(node, proto)| node.inputs[proto.inputs.len()..].iter().flatten());
     let exposed = captured.chain(&graph.outputs).copied().collect();
-    let mut writer = Writer { draft, graph, plan, forms: HashMap::new(), codes: HashMap::new(), exposed };
+    let mut writer =
+        Writer { draft, graph, spec, quantizers, forms: HashMap::new(), codes: HashMap::new(), exposed };
     for (id, (node, proto)) in graph.nodes.iter().zip(protos).enumerate() {
         writer.write(id, node, proto)?;
     }
@@ -38,16 +74,35 @@ pub fn insert_quantizers(mut draft: Draft, graph: &Graph, plan: &Plan) -> Result
 }
 
 impl<'a> Writer<'a> {
+    fn of_result(&self, value: ValueId) -> Option<&'a Quantizer> {
+        self.quantizers.get(&Target::Value(value)).copied()
+    }
+
+    fn of_input(&self, node: NodeId, slot: usize) -> Option<&'a Quantizer> {
+        [Target::Input(node, slot), Target::Operand(node, slot)]
+            .iter()
+            .find_map(|target| self.quantizers.get(target).copied())
+    }
+
+    /// Whether tensors of this quantizer stay in fp16 from one node to the next.
+    fn is_native_fp16(&self, quantizer: &Quantizer) -> bool {
+        self.spec.computes_in_fp16 && *quantizer == FP16
+    }
+
     fn name_for(&mut self, value: ValueId, suffix: &str) -> String {
         self.draft.fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
     }
 
-    fn known(&self, value: ValueId, form: Option<&Form>) -> Option<String> {
-        self.forms.get(&value)?.iter().find(|(known, _)| known.as_ref() == form).map(|(_, name)| name.clone())
+    fn known(&self, value: ValueId, quantizer: Option<&Quantizer>) -> Option<String> {
+        self.forms
+            .get(&value)?
+            .iter()
+            .find(|(known, _)| known.as_ref() == quantizer)
+            .map(|(_, name)| name.clone())
     }
 
-    fn record(&mut self, value: ValueId, form: Option<&Form>, name: &str) {
-        self.forms.entry(value).or_default().push((form.cloned(), name.into()));
+    fn record(&mut self, value: ValueId, quantizer: Option<&Quantizer>, name: &str) {
+        self.forms.entry(value).or_default().push((quantizer.cloned(), name.into()));
     }
 
     fn cast(&mut self, input: &str, output: &str, dtype: DType) {
@@ -133,7 +188,13 @@ impl<'a> Writer<'a> {
 
     /// Dequantizes a weight. onnxruntime makes a MatMulNBits only of one with a scalar scale, or whose axis counts from the
     /// front; to other runtimes both forms are the same. Its integer kernels take a Reshape to stop.
-    fn unfused(&mut self, value: ValueId, weight: &Tensor, grid: &'a Grid, fusion: Fusion) -> Result<String> {
+    fn unfused(
+        &mut self,
+        value: ValueId,
+        weight: &Tensor,
+        grid: &'a Grid,
+        fusion: KernelFusion,
+    ) -> Result<String> {
         let (codes, name) = (self.stored_codes(value, weight, grid)?, self.name_for(value, "dequantized"));
         let dequantizer = match grid.granularity {
             Granularity::Tensor => self.dequantizer_with_scales(value, grid, &[1], [&codes, &name])?,
@@ -144,7 +205,7 @@ impl<'a> Writer<'a> {
             }
         };
         self.draft.graph.nodes.push(dequantizer);
-        if fusion == Fusion::MatMulNBits {
+        if fusion == KernelFusion::MatMulNBits {
             return Ok(name);
         }
         let sizes = Tensor::integers(&Vec::from_iter(weight.shape().iter().map(|&size| size as i64)));
@@ -167,14 +228,13 @@ impl<'a> Writer<'a> {
     }
 
     /// The name of a value in this form, which is made if need be.
-    fn read(&mut self, value: ValueId, form: Option<&'a Form>) -> Result<String> {
-        if let Some(name) = self.known(value, form) {
+    fn read(&mut self, value: ValueId, quantizer: Option<&'a Quantizer>) -> Result<String> {
+        if let Some(name) = self.known(value, quantizer) {
             return Ok(name);
         }
-        let name = match (form, self.graph.constant(value)) {
+        let name = match (quantizer, self.graph.constant(value)) {
             (None, _) => {
-                let Some(half) =
-                    self.known(value, Some(&Form::Half)).filter(|_| self.plan.results.contains_key(&value))
+                let Some(half) = self.known(value, Some(&FP16)).filter(|_| self.of_result(value).is_some())
                 else {
                     return Ok(self.graph.name(value).into());
                 };
@@ -182,36 +242,39 @@ impl<'a> Writer<'a> {
                 self.cast(&half, &name, DType::F32);
                 name
             }
-            (Some(&Form::Rounded(dtype)), _) => {
+            (Some(cast @ &Quantizer::Cast(dtype)), _) if !self.is_native_fp16(cast) => {
                 let (input, name) = (self.read(value, None)?, self.name_for(value, "rounded"));
                 self.cast_and_back(value, dtype, &input, &name);
                 name
             }
-            (Some(Form::Half), Some(constant)) => self.draft.add_constant(
+            (Some(Quantizer::Cast(_)), Some(constant)) => self.draft.add_constant(
                 &format!("{}_fp16", self.graph.name(value)),
                 constant.clone().cast(DType::F16)?,
             ),
-            (Some(Form::Half), None) => {
+            (Some(Quantizer::Cast(_)), None) => {
                 let (input, cast, name) =
                     (self.read(value, None)?, self.name_for(value, "cast"), self.name_for(value, "fp16"));
                 self.cast(&input, &cast, DType::F16);
                 self.keep_rounding(value, &cast, &name);
                 name
             }
-            (Some(Form::Grid(grid)), Some(constant)) => {
+            (Some(Quantizer::Static(grid)), Some(constant)) => {
                 let (codes, name) =
                     (self.stored_codes(value, constant, grid)?, self.name_for(value, "dequantized"));
                 let dequantizer = self.dequantizer(value, grid, &codes, &name)?;
                 self.draft.graph.nodes.push(dequantizer);
                 return Ok(name);
             }
-            (Some(Form::Grid(grid)), None) => {
+            (Some(Quantizer::Dynamic(_)), _) => {
+                return Err(unsupported!("a dynamic quantizer cannot be written"));
+            }
+            (Some(Quantizer::Static(grid)), None) => {
                 let (input, name) = (self.read(value, None)?, self.name_for(value, "dequantized"));
                 self.round_trip(value, grid, &input, &name)?;
                 name
             }
         };
-        self.record(value, form, &name);
+        self.record(value, quantizer, &name);
         Ok(name)
     }
 
@@ -230,25 +293,25 @@ impl<'a> Writer<'a> {
     }
 
     fn write(&mut self, id: NodeId, node: &Node, mut proto: NodeProto) -> Result<()> {
-        let (graph, plan) = (self.graph, self.plan);
-        if let Some(Form::Grid(grid)) = plan.operands.get(&(id, 0)).filter(|_| is_lookup(graph, node))
+        let (graph, spec) = (self.graph, self.spec);
+        if let Some(Quantizer::Static(grid)) = self.of_input(id, 0).filter(|_| graph.is_lookup(node))
             && grid.code.bits() >= 8
             && matches!(grid.granularity, Granularity::Tensor | Granularity::Channel { axis: 1 })
-            && !node.writes().any(|value| plan.results.contains_key(&value))
+            && !node.writes().any(|value| self.of_result(value).is_some())
         {
             return self.look_up_codes(node, proto, grid);
         }
         for (slot, input) in proto.inputs.iter_mut().enumerate() {
             let Some(value) = node.inputs[slot] else { continue };
-            let as_written = plan.results.get(&value).filter(|_| node.role == Role::Shape);
-            let wanted = plan.operands.get(&(id, slot));
-            *input = match (wanted, graph.constant(value), plan.unfused.get(&id).filter(|_| slot == 1)) {
-                (Some(Form::Grid(grid)), Some(weight), Some(&fusion)) => {
+            let as_written = self.of_result(value).filter(|_| node.role == Role::Shape);
+            let wanted = self.of_input(id, slot);
+            *input = match (wanted, graph.constant(value), spec.unfused.get(&id).filter(|_| slot == 1)) {
+                (Some(Quantizer::Static(grid)), Some(weight), Some(&fusion)) => {
                     self.unfused(value, weight, grid, fusion)?
                 }
                 _ => self.read(value, wanted.or(as_written))?,
             };
-            let is_int8 = matches!(wanted.or(plan.results.get(&value)), Some(Form::Grid(grid)) if grid.code == DType::I8);
+            let is_int8 = matches!(wanted.or(self.of_result(value)), Some(Quantizer::Static(grid)) if grid.code == DType::I8);
             let may_be_reshaped = node.is(OpKind::MatMul) || wanted.is_none();
             if is_int8
                 && slot == 0
@@ -267,41 +330,46 @@ impl<'a> Writer<'a> {
         }
         let mut results = Vec::new();
         for (output, value) in proto.outputs.iter_mut().zip(&node.outputs) {
-            let Some((value, form)) = value.and_then(|value| Some((value, plan.results.get(&value)?))) else {
+            let Some((value, quantizer)) = value.and_then(|value| Some((value, self.of_result(value)?)))
+            else {
                 continue;
             };
-            if self.exposed.contains(&value) || *form == Form::Half {
-                *output = self.name_for(value, if *form == Form::Half { "computed" } else { "float" });
+            if self.exposed.contains(&value) || self.is_native_fp16(quantizer) {
+                *output =
+                    self.name_for(value, if self.is_native_fp16(quantizer) { "computed" } else { "float" });
             }
-            results.push((value, form, output.clone()));
+            results.push((value, quantizer, output.clone()));
         }
         // A Sum of one tensor changes nothing, and stops that fusion.
-        let barrier =
-            results.first().filter(|(_, form, _)| is_dilated == Some(true) && matches!(form, Form::Grid(_)));
+        let barrier = results.first().filter(|(_, quantizer, _)| {
+            is_dilated == Some(true) && matches!(quantizer, Quantizer::Static(_))
+        });
         let barrier = barrier.map(|(value, _, written)| {
             proto.outputs[0] = self.name_for(*value, "unfused");
             NodeProto::new("Sum", &[&proto.outputs[0]], written)
         });
         self.draft.graph.nodes.extend([proto].into_iter().chain(barrier));
-        results.into_iter().try_for_each(|(value, form, written)| self.finish(value, form, &written))
+        results
+            .into_iter()
+            .try_for_each(|(value, quantizer, written)| self.finish(value, quantizer, &written))
     }
 
     /// Gives a node's result its form.
-    fn finish(&mut self, value: ValueId, form: &Form, written: &str) -> Result<()> {
+    fn finish(&mut self, value: ValueId, quantizer: &Quantizer, written: &str) -> Result<()> {
         let name = self.graph.name(value);
-        if *form != Form::Half {
+        if !self.is_native_fp16(quantizer) {
             let rounded = if written == name { self.name_for(value, "dequantized") } else { name.into() };
-            if let Form::Grid(grid) = form {
+            if let Quantizer::Static(grid) = quantizer {
                 self.round_trip(value, grid, written, &rounded)?;
-            } else if let Form::Rounded(dtype) = *form {
+            } else if let Quantizer::Cast(dtype) = *quantizer {
                 self.cast_and_back(value, dtype, written, &rounded);
             }
-            [None, Some(form)].into_iter().for_each(|form| self.record(value, form, &rounded));
+            [None, Some(quantizer)].into_iter().for_each(|quantizer| self.record(value, quantizer, &rounded));
             return Ok(());
         }
         let half = if self.exposed.contains(&value) { self.name_for(value, "fp16") } else { name.into() };
         self.keep_rounding(value, written, &half);
-        self.record(value, Some(form), &half);
+        self.record(value, Some(quantizer), &half);
         if half == name {
             let declared = self.draft.graph.inner_values.iter_mut().filter(|declared| declared.name == name);
             declared

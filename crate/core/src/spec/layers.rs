@@ -1,10 +1,8 @@
-//! The groups of nodes that share a scheme, and what they cost to run.
+//! The groups of nodes that share a scheme, and how much work they are.
 
-use super::{Change, Edit, Place, Site};
-use crate::align::{Quantizer, Skeleton};
+use crate::align::Skeleton;
 use crate::graph::{Graph, Node, NodeId, Role, ValueId, WeightLayout};
-use crate::report::{Cost, QuantizerKind, Real};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 /// A value that is read or written takes about as long as this many multiply-adds.
 const MULTIPLY_ADDS_PER_VALUE: f64 = 16.0;
@@ -19,6 +17,8 @@ pub struct Layer {
     pub stored: f64,
 }
 
+/// The default has none, which will do for a spec that is only written.
+#[derive(Default)]
 pub struct Layers {
     pub list: Vec<Layer>,
     pub of_node: Vec<usize>,
@@ -26,11 +26,10 @@ pub struct Layers {
     pub remaining: Vec<f64>,
     /// For each value, without those that read its shape alone.
     pub readers: Vec<Vec<NodeId>>,
-    multiply_adds: Vec<f64>,
+    /// For each node.
+    pub(super) multiply_adds: Vec<f64>,
     /// For each value that is computed in floats.
-    is_float: Vec<bool>,
-    /// For each node's operands.
-    operand_counts: Vec<Vec<f64>>,
+    pub(super) is_float: Vec<bool>,
 }
 
 fn multiply_adds(node: &Node, shape: impl Fn(Option<ValueId>) -> Vec<f64>) -> f64 {
@@ -72,11 +71,6 @@ impl Layers {
             multiply_adds: Vec::new(),
             is_float: (0..graph.values.len())
                 .map(|value| graph.constant(value).is_none() && skeleton.is_real(value))
-                .collect(),
-            operand_counts: graph
-                .nodes
-                .iter()
-                .map(|node| node.operands.iter().map(count).collect())
                 .collect(),
         };
         layers
@@ -127,72 +121,5 @@ impl Layers {
     /// The tensor that users see this value as part of.
     pub fn name_of<'a>(&'a self, graph: &'a Graph, value: ValueId) -> &'a str {
         graph.values[value].producer.map_or(graph.name(value), |node| &self.list[self.of_node[node]].name)
-    }
-
-    pub fn cost(&self, graph: &Graph, sites: &[Site]) -> Cost {
-        let mut types: HashMap<Place, &Quantizer> = HashMap::new();
-        let mut saved_bytes = 0.0;
-        for site in sites {
-            let is_rounding =
-                |edit: &&Edit| site.kind == QuantizerKind::Bias || !matches!(edit.change, Change::Shift(_));
-            types.extend(
-                site.edits
-                    .iter()
-                    .filter(is_rounding)
-                    .filter_map(|edit| Some((edit.place, site.quantizer.as_ref()?))),
-            );
-            if let Place::Operand(node, index) = site.edits[0].place {
-                saved_bytes += self.operand_counts[node][index] * f64::from(32 - site.bits().min(32)) / 8.0;
-            }
-        }
-        // Signed and unsigned codes of one width need no conversion to speak of.
-        let type_at =
-            |place: Place| types.get(&place).map(|own| (own.dtype().bits(), own.dtype().is_float()));
-        let type_read =
-            |value: ValueId, node: NodeId| type_at(Place::Edge(value, node)).or(type_at(Place::Value(value)));
-        let (mut narrow, mut conversions) = (0.0, BTreeSet::new());
-        for (id, node) in graph.nodes.iter().enumerate() {
-            let operand_type =
-                |index: usize| type_at(Place::Operand(id, index)).or(type_read(node.operand(index)?, id));
-            narrow += if (0..2).all(|index| operand_type(index).is_some_and(|(bits, _)| bits <= 8)) {
-                self.multiply_adds[id]
-            } else {
-                0.0
-            };
-            let layer = self.of_node[id];
-            let result = self.list[layer]
-                .nodes
-                .last()
-                .and_then(|&last| graph.nodes[last].output())
-                .filter(|&result| self.is_float[result]);
-            let is_outer = |&value: &ValueId| {
-                self.is_float[value]
-                    && graph.values[value].producer.is_none_or(|own| self.of_node[own] != layer)
-            };
-            for (value, result) in node.reads().filter(is_outer).filter_map(|value| Some((value, result?))) {
-                let read = type_read(value, id);
-                // An input is given in whatever type it is read in.
-                let is_made = graph.values[value].producer.is_some();
-                conversions
-                    .extend((is_made && read != type_at(Place::Value(value))).then_some((value, read)));
-                conversions.extend(
-                    (read != type_at(Place::Value(result)))
-                        .then_some((result, None))
-                        .filter(|_| node.operand(0) == Some(value)),
-                );
-            }
-        }
-        let stored = graph
-            .values
-            .iter()
-            .filter(|value| value.producer.is_none())
-            .filter_map(|value| value.constant.as_ref());
-        let bytes: f64 =
-            stored.map(|tensor| tensor.count() as f64 * f64::from(tensor.dtype().bits().max(32)) / 8.0).sum();
-        Cost {
-            weight_bytes: (bytes - saved_bytes).max(0.0) as u64,
-            eight_bit_share: Real(narrow / self.multiply_adds.iter().sum::<f64>().max(1.0)),
-            conversions: conversions.len(),
-        }
     }
 }

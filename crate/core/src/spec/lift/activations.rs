@@ -1,14 +1,15 @@
 //! Activations, each for the readers that see it rounded.
 
-use super::Placer;
+use super::{Lifter, SkipReason};
 use crate::align::{Pair, Quantizer};
+use crate::error::Result;
 use crate::graph::{Role, ValueId};
 use crate::report::QuantizerKind;
-use crate::simulate::{CALLER, Change, Edit, PerChannel, Place, Site};
+use crate::spec::{Codes, FakeQuant, Origin, PerChannel, Target, Use};
 use crate::tensor::{Granularity, Grid};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-impl Placer<'_> {
+impl Lifter<'_> {
     /// With its axis as the float model has it. `None` if the shapes differ in another way.
     fn turned(&self, quantizer: Quantizer, pair: &Pair) -> Option<Quantizer> {
         let Quantizer::Static(grid @ Grid { granularity: Granularity::Channel { axis }, .. }) = &quantizer
@@ -25,7 +26,7 @@ impl Placer<'_> {
     }
 
     /// Each float reader of a signal, with the quantizers that its counterpart reads the signal through.
-    fn readings(&self, pair: &Pair, partners: &[Option<usize>]) -> Vec<(Place, Vec<Quantizer>)> {
+    fn readings(&self, pair: &Pair, partners: &[Option<usize>]) -> Vec<(Target, Vec<Quantizer>)> {
         let ([float, quantized], [own, other]) = (self.sides, pair.signals);
         let mut passed: HashMap<ValueId, Vec<Quantizer>> = HashMap::new();
         for &value in &quantized.signals[other].values {
@@ -47,28 +48,24 @@ impl Placer<'_> {
             all.extend(
                 partner.and_then(|node| node.rounds_input).filter(|_| reads_first).map(Quantizer::Dynamic),
             );
-            let forms: HashSet<ValueId> =
-                float.node(op).reads().filter(|&value| float.signal_of[value] == Some(own)).collect();
-            readings
-                .extend(forms.into_iter().map(|form| (Place::Edge(form, float.ops[op].node), all.clone())));
+            let inputs = float.node(op).inputs.iter().enumerate();
+            let slots =
+                inputs.filter(|(_, input)| input.is_some_and(|value| float.signal_of[value] == Some(own)));
+            readings.extend(slots.map(|(slot, _)| (Target::Input(float.ops[op].node, slot), all.clone())));
         }
         let returned = quantized.graph.outputs.iter().find_map(|output| passed.get(output)).unwrap_or(usual);
         let outputs = float.graph.outputs.iter().filter(|&&output| float.signal_of[output] == Some(own));
-        readings.extend(outputs.map(|&output| (Place::Edge(output, CALLER), returned.clone())));
+        readings.extend(outputs.map(|&output| (Target::Output(output), returned.clone())));
         readings
     }
 
-    pub(super) fn activations(&mut self, pair: &Pair, partners: &[Option<usize>]) -> Option<()> {
+    pub(super) fn add_activations(&mut self, pair: &Pair, partners: &[Option<usize>]) -> Result<()> {
         let (float, signal) = (&self.sides[0], pair.signals[0]);
         let is_float =
             |&value: &ValueId| float.probe.facts[value].as_ref().is_some_and(|facts| facts.dtype.is_float());
-        let (value, readings) =
-            (float.signals[signal].values.iter().copied().find(is_float)?, self.readings(pair, partners));
-        let factor = pair
-            .adjustment
-            .factor
-            .as_ref()
-            .and_then(|own| Some(PerChannel { shape: own.shape().into(), values: own.to_vec().ok()? }));
+        let Some(value) = float.signals[signal].values.iter().copied().find(is_float) else { return Ok(()) };
+        let readings = self.readings(pair, partners);
+        let channel_factors = pair.adjustment.factor.as_ref().map(PerChannel::of).transpose()?;
         let mut placed = float.quantizers(signal);
         // Rows that are picked from a table of codes have the table's quantizer.
         let (quantized, other) = (&self.sides[1], pair.signals[1]);
@@ -80,30 +77,29 @@ impl Placer<'_> {
             .and_then(|node| quantized.graph.constant(node.operand(0)?));
         placed.extend(table.and_then(|_| quantized.quantizer(picked)));
         for quantizer in readings.iter().flat_map(|(_, all)| all) {
-            let Some(turned) = self.turned(quantizer.clone(), pair).filter(|_| !placed.contains(quantizer))
-            else {
+            if placed.contains(quantizer) {
+                continue;
+            }
+            placed.push(quantizer.clone());
+            let Some(turned) = self.turned(quantizer.clone(), pair) else {
+                self.skip(float.name(signal), SkipReason::UnlikeShape);
                 continue;
             };
-            placed.push(quantizer.clone());
-            let mut places = Vec::from_iter(
-                readings.iter().filter(|(_, all)| all.contains(quantizer)).map(|(place, _)| *place),
+            let mut targets = Vec::from_iter(
+                readings.iter().filter(|(_, all)| all.contains(quantizer)).map(|(target, _)| *target),
             );
-            if places.len() == readings.len() {
-                places = vec![Place::Value(value)];
+            if targets.len() == readings.len() {
+                targets = vec![Target::Value(value)];
             }
-            let edits = places
-                .into_iter()
-                .map(|place| Edit { place, change: Change::Round(turned.clone(), factor.clone()) })
-                .collect();
-            let tensor = float.name(signal).into();
-            self.sites.push(Site {
-                tensor,
-                value,
-                kind: QuantizerKind::Activation,
-                quantizer: Some(turned),
-                edits,
+            let forms = quantized.signals[other].values.iter().copied();
+            let holders = forms.filter(|&form| quantized.quantizer(form).as_ref() == Some(quantizer));
+            self.quantizers.push(FakeQuant {
+                uses: targets.into_iter().map(|target| Use { target, codes: Codes::Nearest }).collect(),
+                channel_factors: channel_factors.clone(),
+                origin: Some(Origin { values: holders.collect(), quantizer: Some(turned.clone()) }),
+                ..FakeQuant::new(float.name(signal), value, QuantizerKind::Activation, Some(turned))
             });
         }
-        Some(())
+        Ok(())
     }
 }

@@ -1,0 +1,185 @@
+//! A request that is being carried out.
+
+use super::session::{Scoring, Session};
+use super::{Operation, Outcome, Request};
+use crate::compare::{Comparison, Lifting};
+use crate::diagnose::{DEFAULT_HARM_SAMPLES, diagnose};
+use crate::engine::{Lab, Next, Order, Pool, SampleResult, Task};
+use crate::error::Result;
+use crate::fix::{Fixed, Repair, fix};
+use crate::formats::onnx::Encoded;
+use crate::model::Model;
+use crate::quantize::GeneratedModel;
+use crate::report::Report;
+use crate::spec::QuantSpec;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+pub enum Step {
+    /// The host has the engine measure each of its samples, and adds the results to the job.
+    Pass(Box<Order>),
+    /// The comparison that a diagnosis goes on from.
+    Compared(Box<Report>),
+    Done(Box<Outcome>),
+}
+
+/// Workers that share no memory each make the same job. All measure samples, and one also proceeds.
+pub struct Job {
+    session: Session,
+    stage: Stage,
+}
+
+struct Stage {
+    engine: Arc<Lab>,
+    task: Task<Outcome>,
+    /// If a diagnosis follows, on so many samples.
+    harm_samples: Option<NonZeroUsize>,
+    scoring: Option<Scoring>,
+}
+
+impl Stage {
+    fn new(engine: Arc<Lab>, work: impl AsyncFnOnce(&Pool) -> Result<Outcome> + 'static) -> Stage {
+        Stage { task: Task::new(engine.clone(), work), engine, harm_samples: None, scoring: None }
+    }
+
+    fn comparing(comparison: Arc<Comparison>, finish: impl FnOnce(Report) -> Report + 'static) -> Stage {
+        let engine = Arc::new(Lab::new(Some(comparison), None, None));
+        Stage::new(engine, async |pool| Ok(Outcome::of_report(finish(pool.compare().await?))))
+    }
+
+    fn of(operation: Operation, session: &mut Session, on_loaded: &dyn Fn()) -> Result<Stage> {
+        let location = session.weights_location();
+        Ok(match operation {
+            Operation::Compare {} => {
+                Stage::comparing(session.align(Lifting::NotNeeded, on_loaded)?, |report| report)
+            }
+            Operation::Diagnose { samples } => Stage {
+                harm_samples: Some(samples.unwrap_or(DEFAULT_HARM_SAMPLES)),
+                ..Stage::comparing(session.align(Lifting::Wanted, on_loaded)?, |report| report)
+            },
+            Operation::Quantize { recipe } => {
+                let (engine, scoring) = session.engine_to_quantize(&recipe)?;
+                let work = async move |pool: &Pool| {
+                    Ok(Outcome {
+                        model: Some(pool.quantize(&recipe, &location).await?),
+                        ..Outcome::default()
+                    })
+                };
+                Stage { scoring: Some(scoring), ..Stage::new(Arc::new(engine), work) }
+            }
+            Operation::Fix { goal } => {
+                session.check_goal(&goal)?;
+                session.align(Lifting::Wanted, on_loaded)?;
+                let (engine, recipe) = session.engine_to_fix(&goal)?;
+                Stage::new(Arc::new(engine), async move |pool| {
+                    let Fixed { fix, repair } = fix(pool, &goal, recipe, &location).await?;
+                    let outcome = Outcome { fix: Some(fix), ..Outcome::default() };
+                    Ok(match repair {
+                        Repair::Model(model) => Outcome { model: Some(*model), ..outcome },
+                        Repair::Export(export) => Outcome { export: Some(export), ..outcome },
+                    })
+                })
+            }
+        })
+    }
+}
+
+impl Job {
+    /// Loads the files. `on_loaded` is called once two models are, before they are aligned.
+    pub fn new(Request { inputs, operation, settings }: Request, on_loaded: &dyn Fn()) -> Result<Job> {
+        let mut session = Session::new(inputs, settings);
+        Ok(Job { stage: Stage::of(operation, &mut session, on_loaded)?, session })
+    }
+
+    /// Starts another operation on the models as they are loaded and aligned, such as a repair after a diagnosis.
+    pub fn continue_with(&mut self, operation: Operation) -> Result<()> {
+        self.stage = Stage::of(operation, &mut self.session, &|| {})?;
+        Ok(())
+    }
+
+    /// Goes on from quantizing or repairing, to a report of the result on samples that it was not made from.
+    pub fn score(self, Outcome { model, fix, .. }: Outcome) -> Result<Job> {
+        let Job { mut session, stage: Stage { engine, scoring, task, .. } } = self;
+        drop(task);
+        let finish = move |report: Report| match fix {
+            Some(fix) => report.with_fix(fix),
+            None => report,
+        };
+        let Some(GeneratedModel { encoded, summary }) = model else {
+            let comparison = session.comparison()?.with_dataset(engine.dataset(true)?.clone())?;
+            return Ok(Job { session, stage: Stage::comparing(Arc::new(comparison), finish) });
+        };
+        let Scoring { float, data } = match scoring {
+            Some(scoring) => scoring,
+            None => {
+                Scoring { float: engine.comparison()?.float().clone(), data: engine.dataset(true)?.clone() }
+            }
+        };
+        // First, so that the old quantized model and the new one are never held together.
+        drop(engine);
+        session.unload();
+        let generated = Model::from_encoded(&session.settings.output_path, encoded)?;
+        let comparison = Comparison::of_generated([float, generated], &data, summary)?;
+        Ok(Job { session, stage: Stage::comparing(Arc::new(comparison), finish) })
+    }
+
+    /// Every result of the pass before must have been added.
+    pub fn proceed(&mut self) -> Result<Step> {
+        let mut outcome = match self.stage.task.proceed()? {
+            Next::Pass(pass) => return Ok(Step::Pass(pass)),
+            Next::Done(outcome) => outcome,
+        };
+        let Some((samples, report)) =
+            self.stage.harm_samples.and_then(|samples| Some((samples, outcome.report.take()?)))
+        else {
+            return Ok(Step::Done(Box::new(outcome)));
+        };
+        let compared = Box::new(report.clone());
+        self.stage = Stage::new(self.engine(), async move |pool| {
+            diagnose(pool, report, samples).await.map(Outcome::of_report)
+        });
+        Ok(Step::Compared(compared))
+    }
+
+    /// It measures the samples of a pass, on any number of threads.
+    pub fn engine(&self) -> Arc<Lab> {
+        self.stage.engine.clone()
+    }
+
+    /// `index` is the sample's place in the pass. Results may come in any order.
+    pub fn add(&mut self, index: usize, result: SampleResult) {
+        self.stage.task.add(index, result);
+    }
+
+    /// The request's two models on its data, whatever the job has gone on to.
+    pub fn comparison(&self) -> Result<&Comparison> {
+        Ok(self.session.comparison()?)
+    }
+
+    /// The quantizers of the user's model. The job must be a diagnosis or a repair.
+    pub fn lifted_spec(&self) -> Result<&QuantSpec> {
+        Ok(&self.comparison()?.lifted()?.spec)
+    }
+
+    /// The user's quantized ONNX file, with the changes that were made to its lifted spec.
+    pub fn write_back(&self, edited: &QuantSpec) -> Result<Encoded> {
+        self.session.write_back(edited)
+    }
+
+    /// Measures every sample on the calling thread.
+    pub fn finish(&mut self) -> Result<Outcome> {
+        loop {
+            match self.proceed()? {
+                Step::Pass(pass) => {
+                    let (engine, samples) = (self.engine(), pass.subject.samples);
+                    let prepared = engine.begin(*pass)?;
+                    (0..samples).try_for_each(|index| {
+                        engine.measure(&prepared, index).map(|result| self.add(index, result))
+                    })?;
+                }
+                Step::Compared(_) => {}
+                Step::Done(outcome) => return Ok(*outcome),
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What the command, the bridge's server, the wasm engine and the npm package all call.
+//!
+//! A host builds a [`Request`], makes a [`Job`] of it, and drives that until it has an [`Outcome`]. The job asks for passes
+//! over the samples, which the host shares out among its threads or workers.
+
+mod detect;
+mod inference;
+mod inputs;
+mod job;
+mod request;
+mod session;
+
+pub use detect::{FileRole, Identified, Medium, identify, is_report, tools_for};
+pub use inference::Inference;
+pub use inputs::{FileFinder, Inputs, ModelFile};
+pub use job::{Job, Step};
+pub use request::{Operation, Outcome, Request, Settings};
+
+pub use crate::align::Quantizer;
+pub use crate::compare::{Comparison, Spot, output_sqnr_db};
+pub use crate::data::{
+    DataFile, DataOptions, Dataset, Decoders, Encode, Npz, NpzWriter, Purpose, ReadArray, npy_bytes,
+};
+pub use crate::device::{Program, Workload};
+pub use crate::diagnose::DEFAULT_HARM_SAMPLES;
+pub use crate::dump::{Manifest, input_path};
+pub use crate::engine::{Lab, Order, Ready, SampleResult};
+pub use crate::fix::Export;
+pub use crate::model::Model;
+pub use crate::quantize::GeneratedModel;
+pub use crate::spec::{FakeQuant, QuantSpec};

@@ -1,0 +1,111 @@
+//! What a quantizer does to the float graph's values, as plain data that a worker can be sent.
+
+use crate::align::Quantizer;
+use crate::error::Result;
+use crate::grids::Format;
+use crate::spec::{Codes, FakeQuant, PerChannel, Target, Use};
+use crate::tensor::{DType, Granularity, Grid, Tensor, shape};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    /// The quantizer sees the values times the factors.
+    Round(Quantizer, Option<PerChannel>),
+    Shift(PerChannel),
+    /// By one of the spec's stored weights.
+    Replace(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Perturbation {
+    pub target: Target,
+    pub change: Change,
+}
+
+/// All that switching these quantizers on does.
+pub fn perturbations<'a>(quantizers: impl IntoIterator<Item = &'a FakeQuant>) -> Vec<Perturbation> {
+    let mut all = Vec::new();
+    for fake_quant in quantizers {
+        let of_use = |usage: &Use| {
+            let change = match &usage.codes {
+                Codes::Nearest => {
+                    Change::Round(fake_quant.quantizer.clone()?, fake_quant.channel_factors.clone())
+                }
+                Codes::Stored(index) => Change::Replace(*index),
+                Codes::Offset(amounts) => Change::Shift(amounts.clone()),
+                Codes::Inherited => return None,
+            };
+            Some(Perturbation { target: usage.target, change })
+        };
+        all.extend(fake_quant.uses.iter().filter_map(of_use));
+        all.extend(fake_quant.bias_corrections.iter().map(|correction| Perturbation {
+            target: correction.target,
+            change: Change::Shift(correction.amounts.clone()),
+        }));
+    }
+    all
+}
+
+fn combine(tensor: Tensor, channels: &PerChannel, operation: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
+    let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+    let (spread, mut values) = (channels.to_tensor()?.broadcast_to(&shape)?, tensor.into_vec::<f32>()?);
+    values
+        .iter_mut()
+        .zip(spread.values::<f32>()?)
+        .for_each(|(value, &operand)| *value = operation(*value, operand));
+    Tensor::new(DType::F32, &shape, values)?.cast(dtype)
+}
+
+fn round(quantizer: &Quantizer, tensor: Tensor) -> Result<Tensor> {
+    let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+    let onto = |grid: Grid, tensor: &Tensor| Ok(grid.quantize(tensor)?.on_grid(grid, dtype));
+    match *quantizer {
+        Quantizer::Cast(narrow) => tensor.cast(narrow)?.cast(dtype),
+        Quantizer::Static(ref grid) => {
+            let fits = match grid.granularity {
+                Granularity::Tensor => true,
+                Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
+                    axis < shape.len()
+                        && shape::count(&grid.granularity.scale_shape(&shape))? == grid.scales.len()
+                }
+            };
+            ensure!(fits, "a quantizer's {} scales do not fit shape {shape:?}", grid.scales.len());
+            onto(grid.clone(), &tensor)
+        }
+        Quantizer::Dynamic(dynamic) => {
+            let (before, shared) =
+                shape.split_at(shape::position(dynamic.first_axis, shape.len()).unwrap_or(0));
+            let rows =
+                tensor.cast(DType::F32)?.reshape(&[before.iter().product(), shared.iter().product()])?;
+            let format = Format { code: quantizer.dtype(), symmetric: dynamic.symmetric };
+            let granularity = dynamic
+                .block
+                .map_or(Granularity::Channel { axis: 0 }, |size| Granularity::Block { axis: 1, size });
+            onto(format.grid_of(&rows, granularity)?, &rows)?.reshape(&shape)
+        }
+    }
+}
+
+impl Change {
+    /// The tensor as the quantizer sees it.
+    pub(super) fn scaled(&self, tensor: Tensor) -> Result<Tensor> {
+        match self {
+            Change::Round(_, Some(factors)) => combine(tensor, factors, |value, factor| value * factor),
+            _ => Ok(tensor),
+        }
+    }
+
+    pub fn apply(&self, tensor: Tensor, stored_weights: &[Tensor]) -> Result<Tensor> {
+        match self {
+            Change::Round(quantizer, None) => round(quantizer, tensor),
+            Change::Round(quantizer, Some(factors)) => {
+                combine(round(quantizer, self.scaled(tensor)?)?, factors, |value, factor| value / factor)
+            }
+            Change::Shift(amounts) => combine(tensor, amounts, |value, amount| value + amount),
+            Change::Replace(index) => stored_weights
+                .get(*index)
+                .cloned()
+                .ok_or_else(|| invalid!("there is no stored weight {index}")),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The one description of how a float graph is quantized. It is lifted from a user's file or planned from a recipe, and
+//! then simulated, costed, edited or written.
+
+mod builder;
+mod cost;
+mod edit;
+mod fake_quant;
+mod layers;
+mod lift;
+
+pub use builder::SpecBuilder;
+pub use edit::channel_axis;
+pub use fake_quant::{BiasCorrection, Codes, FakeQuant, Origin, PerChannel, Target, Use};
+pub use layers::{Layer, Layers};
+pub use lift::{BiasOverflow, LiftedSpec, Lifter};
+
+use crate::graph::NodeId;
+use crate::tensor::Tensor;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct QuantSpec {
+    pub quantizers: Vec<FakeQuant>,
+    /// The weights that [`Codes::Stored`] refers to, each in the shape and scale of the float operand that it replaces.
+    pub stored_weights: Arc<[Tensor]>,
+    pub layers: Arc<Layers>,
+    /// Nodes compute in the type that their inputs are cast to. Otherwise a tensor is cast, and at once cast back.
+    pub computes_in_fp16: bool,
+    pub unfused: HashMap<NodeId, KernelFusion>,
+}
+
+/// What onnxruntime must not do with a layer's weight, since it would then compute something else.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KernelFusion {
+    MatMulNBits,
+    /// Any kernel that sums integers, and the int32 bias that goes with one.
+    Integer,
+}
