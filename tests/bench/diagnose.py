@@ -15,10 +15,10 @@ from quantize import CALIBRATION_SAMPLES, COMMAND, held_out_outputs
 
 SWEEP_SAMPLES = 4
 AUDIBLE_DB = 80
-LEAST_CORRELATION = 0.85
-MOST_INFERENCES = 40
-LEAST_8_BIT_SHARE = 0.7
-MOST_SECONDS = 300
+MIN_CORRELATION = 0.85
+MAX_INFERENCES = 40
+MIN_8_BIT_SHARE = 0.7
+MAX_SECONDS = 300
 TARGETS = [("resnet18", 40, []), ("mobilenetv2", 26, []), ("minilm", 19, []), ("resnet18", 34, ["--without", "float"])]
 
 Feed = dict[str, NDArray[np.generic]]
@@ -86,7 +86,7 @@ def check_ranking(folder: Path, scratch: Path) -> bool:
     print(
         f"{folder.name}: the worst five come {places}; rank correlation {correlation:.3f} over {len(names)}", flush=True
     )
-    return max(places) <= 10 and correlation >= LEAST_CORRELATION
+    return max(places) <= 10 and correlation >= MIN_CORRELATION
 
 
 def check_cost(folder: Path, scratch: Path) -> bool:
@@ -104,7 +104,7 @@ def check_cost(folder: Path, scratch: Path) -> bool:
         f"{folder.name}: harm costs {costs[0]:.0f} inferences per sample at {SWEEP_SAMPLES}, and {costs[1]:.0f} at 16",
         flush=True,
     )
-    return max(costs) <= MOST_INFERENCES
+    return max(costs) <= MAX_INFERENCES
 
 
 def eight_bit_share(model: onnx.ModelProto, feed: Feed) -> float:
@@ -136,7 +136,7 @@ def check_fix(folder: Path, target: int, options: list[str], scratch: Path) -> b
         f"{folder.name} to {target} dB {' '.join(options)}: {sqnr:.1f} dB, {share:.0%} at 8 bits, {seconds:.0f} s",
         flush=True,
     )
-    return bool(sqnr >= target and share >= LEAST_8_BIT_SHARE and seconds <= MOST_SECONDS)
+    return bool(sqnr >= target and share >= MIN_8_BIT_SHARE and seconds <= MAX_SECONDS)
 
 
 def main() -> None:

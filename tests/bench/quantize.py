@@ -18,7 +18,7 @@ TOLERANCE_DB = 1.0
 TARGETS_DB = {"resnet18": 29, "mobilenetv2": 18, "inception_v3": 18.5, "minilm": 16, "distilbert_squad": 23}
 OTHER_SCHEMES = ["16a8w", "16a16w", "16a4w", "fp16", "int8", "w8", "w4"]
 OTHER_METHODS = ["moving-average", "percentile", "mse"]
-MOST_MEMORY_GROWTH = 1.1
+MAX_MEMORY_GROWTH = 1.1
 
 
 def held_out_outputs(model: Path, folder: Path) -> NDArray[np.float64]:
@@ -69,7 +69,7 @@ def check_memory(folder: Path, scratch: Path) -> bool:
         data: list[str | Path] = ["--data", scratch / "data.npz"]
         peaks.append(measure([COMMAND, "quantize", folder / "fp32.onnx", *data, "-o", scratch / "model.onnx"])[1])
     print(f"{folder.name}: {peaks[0]:.0f} MiB at 32 samples, {peaks[1]:.0f} MiB at 320", flush=True)
-    return peaks[1] <= MOST_MEMORY_GROWTH * peaks[0]
+    return peaks[1] <= MAX_MEMORY_GROWTH * peaks[0]
 
 
 def main() -> None:

@@ -65,11 +65,11 @@ def assert_clean(but=None):
     assert not leftovers() and not Path("out").exists()
 
 
-def start(*arguments, most_file_bytes=None):
+def start(*arguments, max_file_bytes=None):
     """A limit on the size of files stands in for a full disk."""
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (most_file_bytes, most_file_bytes))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (max_file_bytes, max_file_bytes))
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([COMMAND, *map(str, arguments)], text=True, preexec_fn=most_file_bytes and limit, **pipes)
+    return subprocess.Popen([COMMAND, *map(str, arguments)], text=True, preexec_fn=max_file_bytes and limit, **pipes)

@@ -27,12 +27,12 @@ def dumped(report):
 
 
 @pytest.mark.parametrize("case", ["conv_qnn_16a4w", "encoder_qnn_8a8w"])
-@pytest.mark.parametrize(("program", "least_db"), [("fp32", 110), ("quantized", 55)])
-def test_a_program_gives_torchs_values(case, program, least_db):
+@pytest.mark.parametrize(("program", "min_db"), [("fp32", 110), ("quantized", 55)])
+def test_a_program_gives_torchs_values(case, program, min_db):
     ours = run(CASES / case / f"{program}.pt2", CASES / case / "input.npy", "--all-tensors")[0]
     expected = {name: values for name, values in np.load(CASES / case / f"{program}_nodes.npz").items() if name in ours}
     floats = [name for name, values in expected.items() if values.dtype == np.float32]
-    assert len(floats) > 10 and min(sqnr(expected[name], ours[name]) for name in floats) > least_db
+    assert len(floats) > 10 and min(sqnr(expected[name], ours[name]) for name in floats) > min_db
 
 
 @pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/qnn_sqnr.csv")))
@@ -60,12 +60,12 @@ def test_a_split_graph_marks_each_backend():
     assert layers["aten_add_tensor"]["device_time"] > 0
 
 
-@pytest.mark.parametrize(("case", "least_db"), [("encoder_portable_fp32", 110), ("encoder_portable_8a8w", 25)])
-def test_cpu_dumps(case, least_db):
+@pytest.mark.parametrize(("case", "min_db"), [("encoder_portable_fp32", 110), ("encoder_portable_8a8w", 25)])
+def test_cpu_dumps(case, min_db):
     report = compared(case)
     layers = dumped(report).values()
     assert "ETRecord's sample" in report["data"]
-    assert len(layers) > 20 and min(float(layer["device"]["sqnr_db"]) for layer in layers) > least_db
+    assert len(layers) > 20 and min(float(layer["device"]["sqnr_db"]) for layer in layers) > min_db
     assert min(float(layer["device_own"]["sqnr_db"]) for layer in layers) > 60
 
 

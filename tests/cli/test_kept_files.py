@@ -61,6 +61,6 @@ def test_a_run_never_replaces_or_joins_a_file_that_it_did_not_write(name):
 
 @pytest.mark.parametrize("command", [["quantize", "-o", "out"], ["run", "--all-tensors", "--out=out"]])
 def test_a_limit_on_file_size_leaves_nothing_behind(command):
-    running = rig.start(*command, FLOAT, "--data", DATA, most_file_bytes=4000)
+    running = rig.start(*command, FLOAT, "--data", DATA, max_file_bytes=4000)
     assert "File too large" in running.communicate()[1] and running.returncode == 2
     assert not [path for path in Path().rglob("*") if path.is_file()] and not rig.leftovers()

@@ -178,6 +178,6 @@ def test_a_crashed_runtime_is_reported():
 def test_a_full_disk_leaves_nothing(room):
     net = Net(x=[1, 1, 32, 32])
     net.Relu(net.Conv("x", net.weight(16, 1, 1, 1)))
-    running = rig.start(*command(net.model(), {"x": normal(2, 1, 32, 32)}), most_file_bytes=room)
+    running = rig.start(*command(net.model(), {"x": normal(2, 1, 32, 32)}), max_file_bytes=room)
     assert "it cannot be written: File too large" in running.communicate()[1] and running.returncode == 2
     rig.assert_clean()

@@ -217,7 +217,7 @@ def test_a_signal_ends_its_jobs(hanging, sent):
 
 
 def test_a_full_disk_is_named(serve):
-    bridge = serve(most_file_bytes=1000)
+    bridge = serve(max_file_bytes=1000)
     response = bridge.post(HEALTHY)
     assert response.status == 507 and b"could not store the files" in response.read()
     bridge.assert_clean()

@@ -2,8 +2,8 @@
 //! cases: an input's first byte picks one, and the rest takes the place of its `member`.
 
 use quantscope_core::api::{
-    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request, Settings, Spot,
-    identify,
+    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request, RequestSettings,
+    Spot, identify,
 };
 use quantscope_exec::error::Result;
 use quantscope_exec::source::File;
@@ -96,7 +96,7 @@ fn work(inputs: Inputs) -> Result<()> {
         Some(_) => Operation::Quantize { recipe: Box::new(inputs.read_recipe()?) },
         None => Operation::Diagnose { samples: None },
     };
-    let settings = Settings { options, ..Settings::default() };
+    let settings = RequestSettings { options, ..RequestSettings::default() };
     let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
     let outcome = job.finish()?;
     let Some(report) = &outcome.report else { return job.score(outcome).map(drop) };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(5);
 const LINES_KEPT: usize = 12;
-const MOST_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 pub struct Running {
     child: Child,
@@ -43,10 +43,7 @@ impl Running {
         let (sender, lines) = mpsc::sync_channel(64);
         std::thread::spawn(move || {
             let (mut output, mut line) = (BufReader::new(output), Vec::new());
-            while (&mut output)
-                .take(MOST_LINE_BYTES)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|count| count > 0)
+            while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|count| count > 0)
                 && sender.send(String::from_utf8_lossy(&line).trim_end().into()).is_ok()
             {
                 line.clear();

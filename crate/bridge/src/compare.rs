@@ -3,7 +3,7 @@ use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, LiteArguments, TaskArguments, inputs_with, model_file};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
-use quantscope_core::api::{DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, Settings};
+use quantscope_core::api::{DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, RequestSettings};
 use quantscope_exec::source::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -92,8 +92,10 @@ fn carry_out(
         dump: dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat(),
         ..models.inputs()?
     };
-    let settings =
-        Settings { options: models.lite.added_to(task.added_to(data.options())), ..Settings::default() };
+    let settings = RequestSettings {
+        options: models.lite.added_to(task.added_to(data.options())),
+        ..RequestSettings::default()
+    };
     let mut job =
         Job::new(Request { inputs: data.added_to(inputs, Some(task))?, operation, settings }, &|| {})?;
     report.check(&[])?;

@@ -6,10 +6,10 @@ use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, TaskArguments, TestArguments};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{Inputs, Job, Operation, Request, Settings, tools_for};
+use quantscope_core::api::{Inputs, Job, Operation, Request, RequestSettings, tools_for};
 use quantscope_exec::choice::Choice;
 use quantscope_report::Tool;
-use quantscope_report::goal::{Goal, Means};
+use quantscope_report::goal::{Goal, Technique};
 use quantscope_report::task::TaskMetric;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,10 +29,10 @@ pub struct Arguments {
     #[arg(long, value_name = "METRIC=SCORE", value_parser = parse_target)]
     target: Option<(TaskMetric, f64)>,
     /// What the backend lacks, or must not be changed. May be repeated
-    #[arg(long, value_name = "MEANS", value_delimiter = ',', value_parser = one_of::<Means>())]
-    without: Vec<Means>,
+    #[arg(long, value_name = "MEANS", value_delimiter = ',', value_parser = one_of::<Technique>())]
+    without: Vec<Technique>,
     /// The least share of the multiply-adds that is not promoted
-    #[arg(long, value_name = "SHARE", default_value_t = Goal::USUAL_KEEP)]
+    #[arg(long, value_name = "SHARE", default_value_t = Goal::DEFAULT_KEEP)]
     keep: f64,
     /// Change the quantized model's own quantizers, and write that for the tool that made it [default: quantscope for ONNX, else the format's own]
     #[arg(long = "for", value_name = "TOOL", value_parser = one_of::<Tool>())]
@@ -65,8 +65,8 @@ impl Arguments {
     fn goal(&self, inputs: &Inputs) -> Goal {
         let usual_tool = inputs.float.as_ref().map(|float| tools_for(&float.file)[0]);
         let (metric, target) = (
-            self.target.map(|own| own.0),
-            self.target.map(|own| own.1).or(self.target_sqnr).unwrap_or_default(),
+            self.target.map(|target| target.0),
+            self.target.map(|target| target.1).or(self.target_sqnr).unwrap_or_default(),
         );
         let tool = self.tool.or(usual_tool).unwrap_or_default();
         Goal { metric, target, without: self.without.clone(), keep: self.keep, tool }
@@ -75,7 +75,7 @@ impl Arguments {
     fn check_output(&self, tool: Tool) -> Result<()> {
         let is_model = ["onnx", "tflite", "circle", "pt2"]
             .iter()
-            .any(|own| self.output.extension().is_some_and(|ending| ending == *own));
+            .any(|known| self.output.extension().is_some_and(|ending| ending == *known));
         ensure!(
             tool == Tool::Quantscope || !is_model && self.save_recipe.is_none(),
             "{}: the repair for {} is a JSON file, with no model or recipe. Name it so, or give a float ONNX model without --for.",
@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let tool = goal.tool;
     let kind = if tool == Tool::Quantscope { Kind::Model } else { Kind::Repair };
     let options = models.lite.added_to(task.added_to(data.options()));
-    let settings = Settings { options, generated: None, output_path: output.to_string_lossy().into() };
+    let settings = RequestSettings { options, generated: None, output_path: output.to_string_lossy().into() };
     let mut job = Job::new(Request { inputs, operation: Operation::Fix { goal }, settings }, &|| {})?;
     arguments.check_output(tool)?;
     report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;

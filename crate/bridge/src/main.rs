@@ -21,7 +21,7 @@ mod visq;
 mod worker;
 
 use clap::{Parser, Subcommand};
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use std::path::PathBuf;
 use std::process::ExitCode;
 

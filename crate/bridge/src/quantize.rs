@@ -4,7 +4,7 @@ use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, TaskArguments, TestArguments, inputs_with};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{DataOptions, GeneratedModel, Job, Operation, Outcome, Request, Settings};
+use quantscope_core::api::{DataOptions, GeneratedModel, Job, Operation, Outcome, Request, RequestSettings};
 use quantscope_exec::choice::Choice;
 use quantscope_report::preprocessing::TaskKind;
 use quantscope_report::recipe::{Calibration, Fusion, Override, Placement, Recipe, Sampling, Scheme};
@@ -158,8 +158,11 @@ pub fn run(
 ) -> Result<ExitCode> {
     let operation = Operation::Quantize { recipe: Box::new(recipe.recipe(data.options(), task.task)?) };
     let inputs = test.added_to(data.added_to(inputs_with(float)?, Some(task))?, data, task)?;
-    let settings =
-        Settings { options: data.options(), generated: None, output_path: output.to_string_lossy().into() };
+    let settings = RequestSettings {
+        options: data.options(),
+        generated: None,
+        output_path: output.to_string_lossy().into(),
+    };
     let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
     report.check(&[(Some(output), Kind::Model), (recipe.save_recipe.as_ref(), Kind::Recipe)])?;
 

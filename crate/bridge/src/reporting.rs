@@ -4,7 +4,7 @@ use crate::choice::{finite, one_of};
 use crate::files::{self, Kind};
 use crate::site;
 use anyhow::{Result, bail};
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use quantscope_report::scene::Outline;
 use quantscope_report::view::{Against, Metric, Palette, Scale, View};
 use quantscope_report::{self as report, Report};

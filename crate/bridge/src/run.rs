@@ -4,7 +4,7 @@ use crate::threads::Threads;
 use anyhow::Result;
 use quantscope_core::api::Inference;
 use quantscope_exec::words::Count;
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;

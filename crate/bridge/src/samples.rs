@@ -12,7 +12,7 @@ use quantscope_report::Unused;
 use quantscope_report::preprocessing::{
     ChannelOrder, ImageLayout, ImageOptions, Interpolation, Preset, TaskKind, TextOptions,
 };
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -160,7 +160,7 @@ fn files_at(argument: &Path, inputs: &Inputs) -> Result<Vec<DataFile>> {
     for inner in files::inside(path)? {
         let file = files::peek(&inner)?;
         // The models may well be in the same folder.
-        let is_idle = || !inner.canonicalize().is_ok_and(|own| opened.contains(&own));
+        let is_idle = || !inner.canonicalize().is_ok_and(|canonical| opened.contains(&canonical));
         let purpose = Purpose::guess(&file).or_else(|| is_idle().then_some(Purpose::Other));
         // Nothing else in a folder can be taken for an earlier result, and so be replaced.
         if purpose == Some(Purpose::Arrays) {

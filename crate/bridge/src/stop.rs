@@ -45,7 +45,9 @@ pub fn on_signals() -> std::io::Result<()> {
     {
         // `nohup` wants a hangup ignored.
         signals.extend(
-            [signal::SIGHUP, signal::SIGQUIT, signal::SIGXCPU].into_iter().filter(|&own| !is_ignored(own)),
+            [signal::SIGHUP, signal::SIGQUIT, signal::SIGXCPU]
+                .into_iter()
+                .filter(|&signal| !is_ignored(signal)),
         );
         // With any handler, a write past the limit on a file's size fails as on a full disk, and does not kill.
         signal_hook::flag::register(signal::SIGXFSZ, Arc::default())?;

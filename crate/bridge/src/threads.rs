@@ -3,7 +3,7 @@
 use crate::progress::Progress;
 use crate::stop;
 use anyhow::{Context, Result};
-use quantscope_core::api::{Job, Order, Outcome, Step};
+use quantscope_core::api::{Job, Outcome, PassRequest, Step};
 use quantscope_report::Report;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -34,8 +34,8 @@ impl Threads {
         self.run(job, |_| Ok(()))?.report.context("the job gave no report")
     }
 
-    fn measure(&self, job: &mut Job, pass: Order) -> Result<()> {
-        let (engine, doing, count) = (job.engine(), pass.doing.clone(), pass.subject.samples);
+    fn measure(&self, job: &mut Job, pass: PassRequest) -> Result<()> {
+        let (engine, doing, count) = (job.engine(), pass.doing.clone(), pass.sample_set.samples);
         let (prepared, (sender, results)) = (engine.begin(pass)?, mpsc::sync_channel(0));
         let measure = move |index: usize| Ok(sender.send((index, engine.measure(&prepared, index)?))?);
         std::thread::scope(|scope| {

@@ -4,9 +4,9 @@ use crate::files::{self, Kind};
 use crate::samples::{LiteArguments, inputs_with, model_file, stated};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{DataOptions, Inputs, Job, Operation, Purpose, Request, Settings};
+use quantscope_core::api::{DataOptions, Inputs, Job, Operation, Purpose, Request, RequestSettings};
 use quantscope_report::preprocessing::TaskKind;
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use quantscope_report::visq::{Visq, VisqMetric, outline};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -65,7 +65,7 @@ fn write_all(arguments: &Arguments) -> Result<()> {
         ..inputs_with(&arguments.fp32_circle)?
     };
     let options = lite.added_to(DataOptions { task: TaskKind::None, ..DataOptions::default() });
-    let settings = Settings { options, ..Settings::default() };
+    let settings = RequestSettings { options, ..RequestSettings::default() };
     let mut job = Job::new(Request { inputs, operation: Operation::Compare {}, settings }, &|| {})?;
     let nodes = outline(&job.comparison()?.float().graph);
     let dot_of = |path: &PathBuf| arguments.dump_dot_graph.then(|| path.with_added_extension("dot"));

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{allow_packing, fold_constants};
-use crate::formats::onnx::{Draft, Encoded, Neighbours};
+use crate::formats::onnx::{Encoded, Neighbours, OnnxModel};
 use crate::formats::tflite::{self, Arithmetic, Imported};
 use crate::formats::torch::{self, Provenance};
 use crate::formats::{Format, format_of};
@@ -63,7 +63,7 @@ impl Model {
     pub fn load_as(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<Model> {
         let within = |error: Error| error.within(&file.path);
         match format_of(file).unwrap_or(Format::Onnx) {
-            Format::Onnx => Model::from_draft(&file.path, &Draft::read(file, neighbours).map_err(within)?),
+            Format::Onnx => Model::from_onnx(&file.path, &OnnxModel::read(file, neighbours).map_err(within)?),
             Format::Lite => {
                 let Imported { graph, note, signature } =
                     tflite::import(file, Some(options.arithmetic), options.signature).map_err(within)?;
@@ -87,8 +87,8 @@ impl Model {
         Model::load(&File::from_bytes(path, encoded.model), &|_| Ok(external.clone()))
     }
 
-    pub fn from_draft(path: &str, draft: &Draft) -> Result<Model> {
-        Ok(Model::new(path, draft.to_graph().map_err(|error| error.within(path))?))
+    pub fn from_onnx(path: &str, onnx: &OnnxModel) -> Result<Model> {
+        Ok(Model::new(path, onnx.to_graph().map_err(|error| error.within(path))?))
     }
 
     /// The file's name without its folder, which is all that a report should reveal.
@@ -102,7 +102,7 @@ impl Model {
         let casts_to_half =
             |step: &Primitive| matches!(step, Primitive::Cast(Some(to)) if to.is_narrow_float());
         if values.iter().any(|value| value.encoding.is_some())
-            || stored().any(|tensor| tensor.grid().is_some())
+            || stored().any(|tensor| tensor.params().is_some())
             || nodes.iter().any(|node| node.is_quantized())
         {
             Precision::Integer

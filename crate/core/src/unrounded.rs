@@ -54,8 +54,9 @@ impl Model {
             let code = self.graph.values[output]
                 .encoding
                 .and_then(|encoding| Some(self.graph.constant(encoding.zero?)?.dtype()));
-            let range =
-                code.and_then(|code| self.graph.static_grid(output, &[], code)).map(|grid| grid.range());
+            let range = code
+                .and_then(|code| self.graph.static_params(output, &[], code))
+                .map(|params| params.range());
             if let Some((low, high)) =
                 range.filter(|range| range.0 == 0.0 && node.role == Role::Quantize && !is_torch)
             {

@@ -116,7 +116,7 @@ impl Hdf5 {
             let inputs = numbered(group.datasets()?, Dataset::name, &place)?;
             inputs
                 .iter()
-                .map(|own| describe(&format!("{place}/{}", own.name()), own))
+                .map(|dataset| describe(&format!("{place}/{}", dataset.name()), dataset))
                 .collect::<Outcome<Value>>()
         };
         guarded(|| {
@@ -126,7 +126,10 @@ impl Hdf5 {
                 }
                 Layout::Plain(all) => (
                     false,
-                    json!([all.iter().map(|(path, own)| describe(path, own)).collect::<Outcome<Value>>()?]),
+                    json!([all
+                        .iter()
+                        .map(|(path, dataset)| describe(path, dataset))
+                        .collect::<Outcome<Value>>()?]),
                 ),
             };
             Ok(json!({"is_visq": is_visq, "samples": samples}).to_string())

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use quantscope_exec::exec::run_node;
 use quantscope_exec::graph::{Binary, BodyBuilder, Node, Padding, Primitive, Window};
 use quantscope_exec::tensor::shape::{broadcast_strides, for_each_index, strides};
-use quantscope_exec::tensor::{DType, Granularity, Grid, Tensor};
+use quantscope_exec::tensor::{DType, Granularity, QuantParams, Tensor};
 
 fn for_each_seed(count: u64, check: impl Fn(&mut Rng, u64)) {
     (0..count).for_each(|seed| check(&mut Rng::with_seed(seed), seed));
@@ -20,17 +20,17 @@ fn apply(primitive: Primitive, inputs: &[&Tensor]) -> Vec<f64> {
 }
 
 /// Small whole numbers, so that sums are exact in any order. As codes they take the integer kernels.
-fn numbers(random: &mut Rng, shape: &[usize], is_coded: bool) -> Tensor {
+fn numbers(random: &mut Rng, shape: &[usize], is_quantized: bool) -> Tensor {
     let values = Vec::from_iter((0..shape.iter().product()).map(|_| random.i64(-20..=20)));
-    let grid = Grid {
+    let params = QuantParams {
         code: DType::I8,
         granularity: Granularity::Tensor,
         scales: vec![0.5],
         zeros: vec![random.i32(-9..9)],
         ties_away: false,
     };
-    let plain = Tensor::collect(if is_coded { DType::I8 } else { DType::F32 }, shape, &values).unwrap();
-    if is_coded { plain.on_grid(grid, DType::F32) } else { plain }
+    let plain = Tensor::collect(if is_quantized { DType::I8 } else { DType::F32 }, shape, &values).unwrap();
+    if is_quantized { plain.with_params(params, DType::F32) } else { plain }
 }
 
 fn padded_window(strides: Vec<usize>, dilations: Vec<usize>, pads: Vec<usize>) -> Window {
@@ -44,7 +44,8 @@ fn offset(index: &[usize], shape: &[usize]) -> usize {
 #[test]
 fn convolution_equals_a_plain_loop() {
     for_each_seed(300, |random, seed| {
-        let (rank, groups, is_coded) = (random.usize(1..=2), [1, 1, 2, 5][random.usize(..4)], random.bool());
+        let (rank, groups, is_quantized) =
+            (random.usize(1..=2), [1, 1, 2, 5][random.usize(..4)], random.bool());
         // The usual 3×3 window has paths of its own, and most of all with many channels.
         let is_wide = seed % 50 == 0;
         let (is_usual, rank, groups) = if is_wide { (true, 2, 1) } else { (random.bool(), rank, groups) };
@@ -63,8 +64,8 @@ fn convolution_equals_a_plain_loop() {
             [&[groups * outputs, inputs], &kernel[..]].concat(),
         );
         let (x, mut w, bias) = (
-            numbers(random, &x_shape, is_coded),
-            numbers(random, &w_shape, is_coded),
+            numbers(random, &x_shape, is_quantized),
+            numbers(random, &w_shape, is_quantized),
             numbers(random, &[groups * outputs], false),
         );
         let (xs, ws, biases) =
@@ -102,7 +103,7 @@ fn convolution_equals_a_plain_loop() {
 #[test]
 fn transposed_convolution_equals_a_plain_loop() {
     for_each_seed(300, |random, seed| {
-        let (rank, groups, is_coded) = (random.usize(1..=3), random.usize(1..4), random.bool());
+        let (rank, groups, is_quantized) = (random.usize(1..=3), random.usize(1..4), random.bool());
         let mut list = |count: usize, range: std::ops::Range<usize>| {
             Vec::from_iter((0..count).map(|_| random.usize(range.clone())))
         };
@@ -114,8 +115,8 @@ fn transposed_convolution_equals_a_plain_loop() {
                 - pads[i]
                 - pads[rank + i]
         };
-        let x = numbers(random, &[&[batch, groups * inputs], &sizes[..]].concat(), is_coded);
-        let w = numbers(random, &[&[groups * inputs, outputs], &kernel[..]].concat(), is_coded);
+        let x = numbers(random, &[&[batch, groups * inputs], &sizes[..]].concat(), is_quantized);
+        let w = numbers(random, &[&[groups * inputs, outputs], &kernel[..]].concat(), is_quantized);
         let y_shape = Vec::from_iter([batch, groups * outputs].into_iter().chain((0..rank).map(length)));
         let (xs, ws) = (x.to_vec::<f64>().unwrap(), w.to_vec::<f64>().unwrap());
         let (mut expected, y_strides, mut values) =
@@ -148,7 +149,11 @@ fn an_infinity_in_a_large_convolution_stays_one_and_stays_in_its_window() {
     let window = padded_window(Vec::new(), Vec::new(), Vec::new());
     let found = apply(Primitive::Conv { window, groups: 1, accumulate: false }, &[&x, &w]);
     let expected = (0..48 * 144).map(|at| {
-        if [at % 12, at / 12 % 12].iter().all(|own| (3..6).contains(own)) { f64::INFINITY } else { 432.0 }
+        if [at % 12, at / 12 % 12].iter().all(|coordinate| (3..6).contains(coordinate)) {
+            f64::INFINITY
+        } else {
+            432.0
+        }
     });
     assert_eq!(found, Vec::from_iter(expected));
 }
@@ -158,11 +163,11 @@ fn matrix_products_equal_a_plain_loop() {
     for_each_seed(150, |random, seed| {
         let mut size = || if random.u8(..5) == 0 { random.usize(100..600) } else { random.usize(1..20) };
         let (depth, columns) = (size(), size());
-        let (batch, rows, is_coded, transpose_b) =
+        let (batch, rows, is_quantized, transpose_b) =
             (random.usize(1..3), random.usize(1..15), random.bool(), random.bool());
         let b_shape = if transpose_b { [batch, columns, depth] } else { [batch, depth, columns] };
         let (a, mut b) =
-            (numbers(random, &[batch, rows, depth], is_coded), numbers(random, &b_shape, is_coded));
+            (numbers(random, &[batch, rows, depth], is_quantized), numbers(random, &b_shape, is_quantized));
         b.allow_packing();
         let (left, right, mut expected) =
             (a.to_vec::<f64>().unwrap(), b.to_vec::<f64>().unwrap(), Vec::new());
@@ -188,7 +193,7 @@ fn matrix_products_equal_a_plain_loop() {
 }
 
 #[test]
-fn a_packed_matrix_serves_only_its_own_shape_and_grid() {
+fn a_packed_matrix_serves_only_its_own_shape_and_params() {
     let random = &mut Rng::with_seed(0);
     let (a, plain) = (numbers(random, &[2, 4], true), numbers(random, &[4, 4], true));
     let product = |a: &Tensor, b: &Tensor, transpose_b| {
@@ -202,8 +207,8 @@ fn a_packed_matrix_serves_only_its_own_shape_and_grid() {
     let wide = a.clone().reshape(&[1, 8]).unwrap();
     let tall = |b: &Tensor| product(&wide, &b.clone().reshape(&[8, 2]).unwrap(), false);
     assert_eq!(tall(&packed), tall(&plain));
-    let moved = Grid { zeros: vec![50], ..plain.grid().unwrap().clone() };
-    let shifted = |b: &Tensor| product(&a, &b.clone().on_grid(moved.clone(), DType::F32), false);
+    let moved = QuantParams { zeros: vec![50], ..plain.params().unwrap().clone() };
+    let shifted = |b: &Tensor| product(&a, &b.clone().with_params(moved.clone(), DType::F32), false);
     assert_eq!(shifted(&packed), shifted(&plain));
 }
 
@@ -259,7 +264,7 @@ fn quantizing_takes_the_nearest_code_and_a_round_trip_keeps_it() {
         let count = scale_shape.iter().product();
         let scales = Vec::from_iter((0..count).map(|_| (0.5 + random.f32()) * 10f32.powi(random.i32(-5..1))));
         let zeros = Vec::from_iter((0..count).map(|_| random.i64(low..=high) as i32));
-        let grid = Grid { code, granularity, scales, zeros, ties_away: false };
+        let params = QuantParams { code, granularity, scales, zeros, ties_away: false };
         let (mut values, mut expected) = (Vec::new(), Vec::new());
         for_each_index(&shape, |at| {
             let mut block = at.to_vec();
@@ -272,14 +277,14 @@ fn quantizing_takes_the_nearest_code_and_a_round_trip_keeps_it() {
             // Near a code, which may be past an end.
             let near = random.i64(low - 3..=high + 3);
             values.push(
-                ((near - i64::from(grid.zeros[index])) as f32 + 0.9 * (random.f32() - 0.5))
-                    * grid.scales[index],
+                ((near - i64::from(params.zeros[index])) as f32 + 0.9 * (random.f32() - 0.5))
+                    * params.scales[index],
             );
             expected.push(near.clamp(low, high));
         });
-        let codes = grid.quantize(&Tensor::new(DType::F32, &shape, values).unwrap()).unwrap();
+        let codes = params.quantize(&Tensor::new(DType::F32, &shape, values).unwrap()).unwrap();
         assert_eq!(codes.to_vec::<i64>().unwrap(), expected, "seed {seed}");
-        let real = codes.clone().on_grid(grid.clone(), DType::F32).real().unwrap();
-        assert_eq!(grid.quantize(&real).unwrap(), codes, "seed {seed}");
+        let real = codes.clone().with_params(params.clone(), DType::F32).real().unwrap();
+        assert_eq!(params.quantize(&real).unwrap(), codes, "seed {seed}");
     });
 }

@@ -1,16 +1,16 @@
 //! Which integer tensors stand for real numbers.
 
-use crate::graph::{Encoding, Graph, GridLayout, Node, Role, ValueId};
+use crate::graph::{Encoding, Graph, Node, QuantLayout, Role, ValueId};
 
 /// Says that a slot of the body holds codes, and which slots hold their scale and zero point.
-pub struct CodedSlot {
+pub struct QuantizedSlot {
     pub codes: usize,
     pub scale: usize,
     pub zero: Option<usize>,
-    pub layout: GridLayout,
+    pub layout: QuantLayout,
 }
 
-impl CodedSlot {
+impl QuantizedSlot {
     /// The same in the graph's terms, if all three are inputs or outputs of the node.
     pub fn resolve(&self, node: &Node) -> Option<(ValueId, Encoding)> {
         let results = &node.body.as_ref().ok()?.results;
@@ -42,7 +42,7 @@ pub fn spread_encodings(graph: &mut Graph) {
     for (from, to, picks_rows) in links().chain(backwards.into_iter().rev()) {
         let one_scale =
             |scale: ValueId| values[scale].constant.as_ref().is_none_or(|scale| scale.count() == 1);
-        let by_column = |encoding: &Encoding| picks_rows && encoding.layout == GridLayout::along(-1);
+        let by_column = |encoding: &Encoding| picks_rows && encoding.layout == QuantLayout::along(-1);
         let encoding =
             values[from].encoding.filter(|encoding| one_scale(encoding.scale) || by_column(encoding));
         values[to].encoding = values[to].encoding.or(encoding);

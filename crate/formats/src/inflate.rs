@@ -6,11 +6,11 @@ use std::io::{self, BufReader, Read};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Threads read samples nearly in order, so each comes to have a stream that need only go forwards.
-const MOST_STREAMS: usize = 256;
+const MAX_STREAMS: usize = 256;
 
 /// A stream takes memory too, and a folder may hold thousands of archives. So none is kept for a
 /// small one, or after reading a header.
-const LEAST_STREAMED: u64 = 1 << 20;
+const MIN_STREAMED: u64 = 1 << 20;
 
 /// With how far it has come.
 type Stream = (u64, DeflateDecoder<BufReader<Cursor>>);
@@ -47,7 +47,7 @@ impl Source for Inflated {
         io::copy(&mut decoder.by_ref().take(offset - position), &mut io::sink())?;
         decoder.read_exact(buffer)?;
         let (end, mut streams) = (offset + buffer.len() as u64, self.streams());
-        if offset > 0 && end < self.size && self.size > LEAST_STREAMED && streams.len() < MOST_STREAMS {
+        if offset > 0 && end < self.size && self.size > MIN_STREAMED && streams.len() < MAX_STREAMS {
             streams.push((end, decoder));
         }
         Ok(())

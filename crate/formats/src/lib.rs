@@ -20,5 +20,5 @@ pub mod torch;
 pub use detect::{Format, format_of, summarize};
 pub use summary::{ModelKind, Summary};
 
-use encodings::{CodedSlot, spread_encodings};
+use encodings::{QuantizedSlot, spread_encodings};
 use quantscope_exec::{error, fixed, graph, limits, source, tensor, words};

@@ -17,7 +17,9 @@ mod taps;
 pub use allocator::Watched;
 pub use copy::{Span, copy_spans};
 pub use mask::Mask;
-pub use math::{erf, exp, gelu, log_softmax, mean_and_variance, round_to_grid, sigmoid, softmax, sum, tanh};
+pub use math::{
+    erf, exp, gelu, log_softmax, mean_and_variance, round_to_params, sigmoid, softmax, sum, tanh,
+};
 pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};
 pub use pack::{Operand, Packed, Rows};

@@ -90,7 +90,7 @@ pub fn mean_and_variance(row: &[f32]) -> (f32, f32) {
 /// Writes `clamp(round(value / scale) + zero, low, high)`, with ties to even. NaN becomes `low`.
 ///
 /// It divides, as ONNX defines it: multiplying by the reciprocal moves values across ties.
-pub fn round_to_grid(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), codes: &mut [i32]) {
+pub fn round_to_params(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), codes: &mut [i32]) {
     struct Round<'a>(&'a [f32], [f32; 4], &'a mut [i32]);
 
     impl SimdOp for Round<'_> {
@@ -127,7 +127,7 @@ mod tests {
     fn rounding_goes_to_even_and_saturates() {
         let values = [1.0, 3.0, -1.0, 5.0, 1e30, -1e30, f32::NAN].repeat(5);
         let mut codes = vec![0; values.len()];
-        round_to_grid(&values, 2.0, 10, (0, 255), &mut codes);
+        round_to_params(&values, 2.0, 10, (0, 255), &mut codes);
         assert_eq!(codes, [10, 12, 10, 12, 255, 0, 0].repeat(5));
     }
 

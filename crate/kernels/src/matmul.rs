@@ -7,7 +7,7 @@ use crate::pack::{MAX_BLOCK_COLUMNS, MAX_TILE_COLUMNS, Operand, Packed, Rows, pa
 use std::array::from_fn;
 
 /// The depth and the columns of a packed block.
-const USUAL_BLOCK: [usize; 2] = [256, 128];
+const DEFAULT_BLOCK: [usize; 2] = [256, 128];
 /// With few rows, fetching the right matrix takes much of the time, and long runs of it come sooner.
 const WIDE_BLOCK: [usize; 2] = [96, MAX_BLOCK_COLUMNS];
 const FEW_ROWS: usize = 128;
@@ -90,15 +90,15 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
     out: &mut Vec<T::Lane>,
 ) {
     let (rows, depth, width) = (bias.len(), b.depth().div_ceil(T::PER_LANE), 2 * L::WIDTH);
-    let (columns, [most_depth, column_block]) = match b {
+    let (columns, [max_depth, column_block]) = match b {
         Right::Packed(b) => {
             assert_eq!(b.width, width);
             (b.columns, PACKED_BLOCK)
         }
-        Right::Rows(b) if rows <= FEW_ROWS && b.columns > USUAL_BLOCK[1] && b.step == 1 => {
+        Right::Rows(b) if rows <= FEW_ROWS && b.columns > DEFAULT_BLOCK[1] && b.step == 1 => {
             (b.columns, WIDE_BLOCK)
         }
-        Right::Rows(b) => (b.columns, USUAL_BLOCK),
+        Right::Rows(b) => (b.columns, DEFAULT_BLOCK),
     };
     assert_eq!(Some(a.len()), rows.checked_mul(depth * T::PER_LANE));
     let count = rows.checked_mul(columns).expect("the product's size fits in memory");
@@ -107,7 +107,7 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
     }
     out.reserve(count);
     let (a, target) = (a.as_ptr().cast::<T::Lane>(), out.spare_capacity_mut().as_mut_ptr().cast::<T::Lane>());
-    let depth_block = depth.div_ceil(depth.div_ceil(most_depth));
+    let depth_block = depth.div_ceil(depth.div_ceil(max_depth));
     let mut block = match b {
         Right::Rows(_) => {
             vec![T::Lane::default(); depth_block * columns.next_multiple_of(width).min(column_block)]

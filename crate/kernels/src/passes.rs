@@ -72,9 +72,9 @@ pub fn add_products(a: &[f32], b: &[f32], scales: &[f64], sums: &mut [[f64; 3]])
     match sums {
         [own] => *own = runs.zip(scales).fold(*own, |sums, (run, &scale)| over(sums, run, scale)),
         _ if run == 1 => {
-            sums.iter_mut().zip(a.iter().zip(b)).for_each(|(own, (&a, &b))| *own = add(*own, a, b, scales[0]))
+            sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (&a, &b))| *sum = add(*sum, a, b, scales[0]))
         }
-        _ => sums.iter_mut().zip(runs).for_each(|(own, run)| *own = over(*own, run, scales[0])),
+        _ => sums.iter_mut().zip(runs).for_each(|(sum, run)| *sum = over(*sum, run, scales[0])),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::task::TaskMetric;
 use serde::{Deserialize, Serialize};
 
 choices! {
-    pub enum Means {
+    pub enum Technique {
         #[default]
         Float = "float",
         Bits16 = "16-bit",
@@ -23,14 +23,14 @@ pub struct Goal {
     /// With none, the target is the SQNR of the worst part of the outputs.
     pub metric: Option<TaskMetric>,
     pub target: f64,
-    pub without: Vec<Means>,
+    pub without: Vec<Technique>,
     /// The least share of the multiply-adds that is not promoted.
     pub keep: f64,
     pub tool: Tool,
 }
 
 impl Goal {
-    pub const USUAL_KEEP: f64 = 0.25;
+    pub const DEFAULT_KEEP: f64 = 0.25;
 
     pub fn check(&self, float_path: &str, tools: &[Tool]) -> Result<()> {
         let names = Vec::from_iter(tools.iter().map(|tool| tool.label())).join(", ");
@@ -55,13 +55,13 @@ impl Goal {
     }
 
     /// Other quantizers take only what their files can say.
-    pub fn allows(&self, means: Means) -> bool {
-        let is_expressible = match (self.tool, means) {
-            (Tool::Quantscope, _) | (_, Means::PerChannel) => true,
-            (tool, Means::Float) => tool != Tool::One,
-            (tool, Means::Bits16) => matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One),
+    pub fn allows(&self, technique: Technique) -> bool {
+        let is_expressible = match (self.tool, technique) {
+            (Tool::Quantscope, _) | (_, Technique::PerChannel) => true,
+            (tool, Technique::Float) => tool != Tool::One,
+            (tool, Technique::Bits16) => matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One),
             _ => false,
         };
-        is_expressible && !self.without.contains(&means)
+        is_expressible && !self.without.contains(&technique)
     }
 }

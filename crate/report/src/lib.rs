@@ -6,8 +6,11 @@
 extern crate quantscope_exec;
 
 pub mod goal;
+mod number;
 pub mod paint;
 pub mod preprocessing;
+mod printable;
+mod reading;
 pub mod recipe;
 pub mod render;
 pub mod scene;
@@ -15,6 +18,7 @@ mod schema;
 pub mod view;
 pub mod visq;
 
+pub use printable::printable;
 pub use quantscope_exec::choice;
 pub use schema::*;
 

@@ -47,7 +47,7 @@ choices! {
         First = "first",
     }
 
-    /// Which activations count as one unit with the layer before them.
+    /// Which activations count as fused into the layer before them.
     pub enum Fusion {
         #[default]
         Activations = "activations",
@@ -97,7 +97,7 @@ pub struct Recipe {
     /// How those are chosen. With `First` and no number, all calibrate.
     pub split: Sampling,
     pub float_embeddings: bool,
-    /// Masks, and outputs that join unlike ranges, get grids too.
+    /// Masks, and outputs that join unlike ranges, are quantized too.
     pub quantize_all: bool,
     /// Ranges leave room for samples that go further than those seen.
     pub headroom: bool,
@@ -230,7 +230,7 @@ impl Recipe {
         self.needs_calibration()
             || self.correct_bias
             || self.equalize
-            || self.schemes().any(|own| own == Scheme::Fp16)
+            || self.schemes().any(|scheme| scheme == Scheme::Fp16)
     }
 }
 

@@ -1,7 +1,9 @@
 //! How a report is looked at: which metric of which comparison, and how that turns into text and colour.
 
 use crate::choice::Choice;
+pub use crate::number::{in_decibels, short};
 use crate::paint::{LIGHT_THEME, Paint, Theme};
+pub use crate::reading::{LegendEntry, Reading};
 use crate::visq::{Bins, Visq, VisqMetric};
 use crate::{Layer, Metrics, Real, Report};
 use serde::{Deserialize, Serialize};
@@ -43,43 +45,6 @@ pub struct View {
     /// With one, layers pass or fail in place of being shaded.
     pub threshold: Option<f64>,
     pub palette: Palette,
-}
-
-/// One metric of one tensor, ready to show.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-pub struct Reading {
-    pub text: String,
-    /// Sorts worst first. It is finite, so that it survives JSON.
-    pub rank: f64,
-    pub paint: Paint,
-    pub passes: Option<bool>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-pub struct LegendEntry {
-    pub label: String,
-    pub paint: Paint,
-}
-
-/// Three significant digits.
-pub fn short(value: f64) -> String {
-    match value.abs() {
-        _ if !value.is_finite() => Real(value).to_string(),
-        0.0 => "0".into(),
-        0.001..1000.0 => format!("{value:.*}", (2.0 - value.abs().log10().floor()) as usize),
-        _ => format!("{value:.2e}"),
-    }
-}
-
-pub fn in_decibels(sqnr: f64) -> String {
-    match sqnr {
-        f64::INFINITY => "exact".into(),
-        _ if !sqnr.is_finite() => Real(sqnr).to_string(),
-        -0.05..0.05 => "0.0 dB".into(),
-        _ => format!("{sqnr:.1} dB"),
-    }
 }
 
 impl Metric {

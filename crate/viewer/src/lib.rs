@@ -1,9 +1,9 @@
-//! Looking at a report. The [`desk`] holds it in a worker, so that no size of it stalls the page. The main thread
+//! Looking at a report. The [`store`] holds it in a worker, so that no size of it stalls the page. The main thread
 //! gets only what is on the screen, and draws the graph on its [`canvas`].
 
 mod canvas;
-mod desk;
 mod picture;
+mod store;
 
 use quantscope_report::goal::Goal;
 use quantscope_report::recipe::Recipe;
@@ -44,7 +44,7 @@ pub fn basics() -> Result<JsValue, JsError> {
         version: env!("CARGO_PKG_VERSION"),
         metrics,
         recipe: Recipe::default(),
-        keep: Goal::USUAL_KEEP,
+        keep: Goal::DEFAULT_KEEP,
     })?)
 }
 

@@ -1,4 +1,4 @@
-//! What passes between the desk and the canvas.
+//! What passes between the report store and the canvas.
 
 use serde::{Deserialize, Serialize};
 use tsify::Tsify;

@@ -23,11 +23,11 @@ extern "C" {
 
 /// A read of a blob takes as long as a megabyte of it does, and a model may have 50,000 tiny tensors. So more is
 /// read than is asked for: four times as much each time that the reader goes on from near where it was.
-const LEAST_BLOCK: u64 = 1 << 16;
-const MOST_BLOCK: u64 = 1 << 24;
+const MIN_BLOCK: u64 = 1 << 16;
+const MAX_BLOCK: u64 = 1 << 24;
 /// A model's structure is read first and then its weights, which are mostly still here.
-const MOST_KEPT_BYTES: u64 = 1 << 27;
-const MOST_BLOCKS: usize = 32;
+const MAX_KEPT_BYTES: u64 = 1 << 27;
+const MAX_BLOCKS: usize = 32;
 
 struct Block {
     file: usize,
@@ -80,12 +80,12 @@ impl Held {
             return Ok(());
         }
         let is_near =
-            |range: &Range<u64>| (range.end..2 * range.end - range.start + 2 * LEAST_BLOCK).contains(&offset);
+            |range: &Range<u64>| (range.end..2 * range.end - range.start + 2 * MIN_BLOCK).contains(&offset);
         let before = blocks.iter().filter(own).map(|block| block.range.clone()).find(is_near);
         let length = before.map_or(0, |range| 4 * (range.end - range.start)).max(wanted);
-        blocks.insert(0, self.read(offset..self.size.min(offset + length.clamp(LEAST_BLOCK, MOST_BLOCK)))?);
-        while blocks.len() > MOST_BLOCKS
-            || blocks.iter().map(|block| block.range.end - block.range.start).sum::<u64>() > MOST_KEPT_BYTES
+        blocks.insert(0, self.read(offset..self.size.min(offset + length.clamp(MIN_BLOCK, MAX_BLOCK)))?);
+        while blocks.len() > MAX_BLOCKS
+            || blocks.iter().map(|block| block.range.end - block.range.start).sum::<u64>() > MAX_KEPT_BYTES
         {
             blocks.pop();
         }

@@ -3,7 +3,7 @@
 use crate::error::Thrown;
 use crate::inputs::Inputs;
 use crate::{from_js, to_js};
-use quantscope_core::api::{self, Export, Ready, Request, SampleResult};
+use quantscope_core::api::{self, Export, PreparedPass, Request, SampleResult};
 use quantscope_exec::choice::Choice;
 use quantscope_exec::error::{Error, ErrorKind};
 use quantscope_exec::tensor::Tensor;
@@ -67,7 +67,7 @@ impl Outcome {
 #[wasm_bindgen]
 pub struct Job {
     job: api::Job,
-    pass: Option<Ready>,
+    pass: Option<PreparedPass>,
 }
 
 #[wasm_bindgen]
@@ -98,7 +98,7 @@ impl Job {
                 request: postcard::to_stdvec(&pass)?.into(),
                 compares_layers: pass.compares_layers(),
                 doing: pass.doing,
-                samples: pass.subject.samples,
+                samples: pass.sample_set.samples,
             }),
             api::Step::Compared(report) => Step::Compared(report.to_json()?),
             api::Step::Done(outcome) => Step::Done(Box::new(Outcome::of(*outcome)?)),

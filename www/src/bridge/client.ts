@@ -6,7 +6,7 @@ import { LOST, readResponse } from "./response";
 export interface Bridge {
   link: Link;
   version: string;
-  most_bytes: number;
+  max_bytes: number;
   devices: { spec: string; description: string }[];
   problems: string[];
 }
@@ -55,8 +55,8 @@ async function job(bridge: Bridge, { entries, settings, onProgress, signal }: Re
   const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || needsDump));
   const files = sent.map(({ path, role, blob }) => ({ path, role, size: blob.size }));
   const body = new Blob([`${JSON.stringify({ files, settings, work })}\n`, ...sent.map(({ blob }) => blob)]);
-  if (body.size > bridge.most_bytes) {
-    const [size, limit] = [body.size, bridge.most_bytes].map((bytes) => Math.ceil(bytes / 1e6));
+  if (body.size > bridge.max_bytes) {
+    const [size, limit] = [body.size, bridge.max_bytes].map((bytes) => Math.ceil(bytes / 1e6));
     throw new Error(`The files take ${size} MB, past the bridge's limit of ${limit} MB. Start it with a higher --max-upload.`);
   }
   const parts = new Map<string, Blob>();

@@ -7,10 +7,10 @@ import type { Finished, Methods } from "./worker";
 
 const GIB = 2 ** 30;
 /** Wasm has 4 GiB in all, and activations need their share. */
-const MOST_WEIGHT_BYTES = 3 * GIB;
+const MAX_WEIGHT_BYTES = 3 * GIB;
 /** What two models keep packed for their products. */
-const MOST_PACKED_BYTES = GIB / 6;
-const MOST_WORKERS = 8;
+const MAX_PACKED_BYTES = GIB / 6;
+const MAX_WORKERS = 8;
 /** Painting more often would take a core from the workers. */
 const PROGRESS_EVERY_MS = 250;
 
@@ -70,8 +70,8 @@ const modelNames = (entries: Entry[]): string => entries.filter(isModel).map(({ 
 function poolSize(entries: Entry[]): number {
   const memory = ((navigator as { deviceMemory?: number }).deviceMemory ?? 4) * GIB;
   const weights = weightBytes(entries);
-  const fitting = Math.floor(memory / 2 / (1.5 * weights + Math.min(2 * weights, MOST_PACKED_BYTES) + GIB / 4));
-  return Math.max(1, Math.min(navigator.hardwareConcurrency, MOST_WORKERS, fitting));
+  const fitting = Math.floor(memory / 2 / (1.5 * weights + Math.min(2 * weights, MAX_PACKED_BYTES) + GIB / 4));
+  return Math.max(1, Math.min(navigator.hardwareConcurrency, MAX_WORKERS, fitting));
 }
 
 const commandOf = (operation: Operation): string => Object.keys(operation).join();
@@ -90,7 +90,7 @@ function leadFor({ entries, settings }: Loaded): Engine | undefined {
 }
 
 async function prepared({ entries, settings }: Loaded, operation: Operation, signal: AbortSignal, onNote?: Engine["onNote"]): Promise<Engine> {
-  if (weightBytes(entries) > MOST_WEIGHT_BYTES) {
+  if (weightBytes(entries) > MAX_WEIGHT_BYTES) {
     const size = (weightBytes(entries) / GIB).toFixed(1);
     throw new TooLarge(`${modelNames(entries)}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, commandOf(operation));
   }

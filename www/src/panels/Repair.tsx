@@ -23,13 +23,13 @@ const TOOLS: Record<Tool, string> = {
   tflite: "A skip list for TFLite",
   one: "An mpq file for ONE",
 };
-const USUAL_TARGET_DB = 30;
+const DEFAULT_TARGET_DB = 30;
 
 /** `undefined` if these files cannot be repaired. */
 export function usualGoal({ summary, basics, isOutline }: Result, [tool]: Tool[]): Goal | undefined {
   if (!tool || isOutline || summary.weights_unseen || summary.random_inputs || summary.problems.length > 0) return undefined;
   const now = Number(summary.sqnr_db);
-  const higher = Number.isFinite(now) ? Math.max(USUAL_TARGET_DB, Math.ceil(now) + 3) : USUAL_TARGET_DB;
+  const higher = Number.isFinite(now) ? Math.max(DEFAULT_TARGET_DB, Math.ceil(now) + 3) : DEFAULT_TARGET_DB;
   const { metric, target = higher } = summary.fix ?? {};
   return { metric, target: Number(target), without: [], keep: basics.keep, tool };
 }
@@ -46,7 +46,7 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
   if (!goal) return null;
   const setMetric = (metric: TaskMetric | undefined): void => {
     const float = Number(summary.task_scores?.find((score) => score.metric === metric)?.float);
-    setGoal({ ...goal, metric, target: metric ? Math.floor(99 * float) / 100 : USUAL_TARGET_DB });
+    setGoal({ ...goal, metric, target: metric ? Math.floor(99 * float) / 100 : DEFAULT_TARGET_DB });
   };
   const number = (value: number, set: (value: number) => void): object => ({
     type: "number",

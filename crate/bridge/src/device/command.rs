@@ -7,7 +7,7 @@ use crate::stop;
 use anyhow::Result;
 use quantscope_core::api::{self, Inputs};
 use quantscope_exec::words::Count;
-use quantscope_report::render::text::printable;
+use quantscope_report::printable;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -65,8 +65,10 @@ fn run_model(arguments: &RunArguments) -> Result<()> {
     let RunArguments { model, data, out, .. } = arguments;
     let program = arguments.program.as_deref().map(model_file).transpose()?;
     let inputs = data.added_to(Inputs { program, ..inputs_with(model)? }, None)?;
-    let settings =
-        api::Settings { options: arguments.lite.added_to(data.options()), ..api::Settings::default() };
+    let settings = api::RequestSettings {
+        options: arguments.lite.added_to(data.options()),
+        ..api::RequestSettings::default()
+    };
     let workload = inputs.workload(&settings)?;
     warn_of_unused(&workload.dataset);
     let pending = PendingFolder::new(out)?;

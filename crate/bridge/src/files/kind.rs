@@ -52,7 +52,8 @@ impl Kind {
         let has_key = |key: &str| head.trim_start().starts_with('{') && head.contains(&format!("\"{key}\""));
         match self {
             Kind::Model => {
-                format_of(file) == Some(Format::Onnx) && summarize(file).is_some_and(|own| own.is_ok())
+                format_of(file) == Some(Format::Onnx)
+                    && summarize(file).is_some_and(|summary| summary.is_ok())
             }
             Kind::Recipe => has_key("quantscope_recipe") && !is_report(file),
             Kind::Report => is_report(file),

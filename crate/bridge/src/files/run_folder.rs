@@ -34,7 +34,7 @@ fn earlier_results(folder: &Path) -> Result<Vec<PathBuf>> {
         let (name, shown) = (path.file_name().unwrap_or_default().to_string_lossy(), path.display());
         if name.strip_suffix(".npz").is_some_and(|stem| stem.parse::<u64>().is_ok()) || name == Manifest::NAME
         {
-            let is_input = path.canonicalize().is_ok_and(|own| inputs.contains(&own));
+            let is_input = path.canonicalize().is_ok_and(|canonical| inputs.contains(&canonical));
             ensure!(!is_input, "{shown}: it is one of the inputs. Write to another folder.");
             ensure!(
                 is_ours(&path),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use quantscope_core::api::NpzWriter;
 use quantscope_exec::source::File;
 use quantscope_exec::tensor::Tensor;
-use quantscope_formats::onnx::{Draft, Encoded};
+use quantscope_formats::onnx::{Encoded, OnnxModel};
 use quantscope_formats::summarize;
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
@@ -103,7 +103,8 @@ pub fn copy(file: &File, path: &Path) -> Result<()> {
 fn check_weights_are_ours(model: &Path) -> Result<()> {
     let weights = model.with_added_extension("data");
     let old = peek(model).ok().and_then(|old| summarize(&old)?.ok());
-    let is_of_old = old.is_some_and(|old| old.external_files.iter().any(|own| *own == weights_name(model)));
+    let is_of_old =
+        old.is_some_and(|old| old.external_files.iter().any(|location| *location == weights_name(model)));
     ensure!(
         weights.canonicalize().ok().is_none_or(|target| is_of_old && !opened().contains(&target)),
         "{}: the weights would replace it, and it belongs to another file. Write the model under another name.",
@@ -123,8 +124,8 @@ pub fn write_model(Encoded { model, external }: &Encoded, path: &Path) -> Result
     model.keep()
 }
 
-pub fn write_draft(draft: &Draft, path: &Path) -> Result<()> {
-    write_model(&draft.encode(&weights_name(path))?, path)
+pub fn write_onnx(onnx: &OnnxModel, path: &Path) -> Result<()> {
+    write_model(&onnx.encode(&weights_name(path))?, path)
 }
 
 /// What a model calls the file of its weights.

@@ -17,7 +17,7 @@ pub fn parse_origin(text: &str) -> Result<String, &'static str> {
     let address = text.trim().to_lowercase().parse::<hyper::Uri>().ok();
     let origin = address.and_then(|address| {
         let (scheme, host) = (address.scheme_str()?, address.host().filter(|host| !host.contains('*'))?);
-        let usual = [("http", 80), ("https", 443)].into_iter().find(|(own, _)| *own == scheme)?.1;
+        let usual = [("http", 80), ("https", 443)].into_iter().find(|(known, _)| *known == scheme)?.1;
         let port = address.port_u16().filter(|&port| port != usual);
         Some(format!("{scheme}://{host}{}", port.map_or(String::new(), |port| format!(":{port}"))))
     });
@@ -26,7 +26,7 @@ pub fn parse_origin(text: &str) -> Result<String, &'static str> {
 
 /// Whether a header is there once, and is one of these.
 fn is_one_of(headers: &HeaderMap, name: HeaderName, allowed: &[String]) -> bool {
-    matches!(Vec::from_iter(headers.get_all(name))[..], [value] if allowed.iter().any(|own| own == value))
+    matches!(Vec::from_iter(headers.get_all(name))[..], [value] if allowed.iter().any(|entry| entry == value))
 }
 
 impl Gate {

@@ -41,7 +41,7 @@ impl Body for Reply {
     }
 }
 
-pub fn most_bytes(bridge: &Bridge) -> u64 {
+pub fn max_bytes(bridge: &Bridge) -> u64 {
     u64::from(bridge.arguments.max_upload) * 1_000_000
 }
 
@@ -140,7 +140,7 @@ pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Ref
     let size = body.size_hint().exact();
     let size =
         size.ok_or_else(|| Refusal(StatusCode::LENGTH_REQUIRED, "A job must state its length.".into()))?;
-    if size > most_bytes(&bridge) {
+    if size > max_bytes(&bridge) {
         let message = format!(
             "The files take {size} bytes, past the bridge's limit of {} MB. Raise --max-upload.",
             bridge.arguments.max_upload

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// How long a client may keep us waiting for its headers, for more of its body, or to read.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How often a wait looks for a request to stop.
@@ -68,7 +68,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     })?;
     let address = listener.local_addr()?;
     let [jobs, listing, connections] =
-        [arguments.max_jobs as usize, 1, MOST_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
+        [arguments.max_jobs as usize, 1, MAX_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
     let gate = Gate::new(address.port(), &arguments.allow_origin)?;
     let link = format!("http://{address}/#bridge={}.{}", address.port(), gate.token);
     println!("{link}");

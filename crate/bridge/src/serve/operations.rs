@@ -33,7 +33,7 @@ pub struct Task {
 struct Header {
     files: Vec<Listed>,
     #[serde(default)]
-    settings: api::Settings,
+    settings: api::RequestSettings,
     work: Work,
 }
 

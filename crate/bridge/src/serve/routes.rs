@@ -24,13 +24,13 @@ fn whole(media_type: &'static str, bytes: impl Into<Bytes>) -> Response {
 }
 
 async fn describe(bridge: Arc<Bridge>) -> Result<Response, Refusal> {
-    let (turn, most_bytes) = (bridge.listing.clone().acquire_owned().await, job::most_bytes(&bridge));
+    let (turn, max_bytes) = (bridge.listing.clone().acquire_owned().await, job::max_bytes(&bridge));
     let listing =
         tokio::task::spawn_blocking(move || (device::list(&bridge.arguments.settings), turn).0).await;
     let listing = listing.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     let description = serde_json::json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "most_bytes": most_bytes,
+        "max_bytes": max_bytes,
         "devices": listing.devices,
         "problems": listing.problems,
     });

@@ -2,7 +2,7 @@
 
 use super::skeleton::{Class, OpId, Skeleton};
 use crate::graph::{Node, Role, ValueId, WeightLayout};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 
 /// A bias, a cast and two scales, with room to spare.
 const MAX_STEPS: usize = 6;
@@ -19,8 +19,9 @@ impl Skeleton<'_> {
     fn stored_factor(&self, mut value: ValueId) -> Option<&Tensor> {
         for _ in 0..MAX_STEPS {
             let node = self.graph.producer(value).filter(|node| node.role != Role::DynamicQuantize)?;
-            let stored =
-                node.reads().find_map(|own| self.graph.constant(own).filter(|own| own.dtype().is_float()));
+            let stored = node
+                .reads()
+                .find_map(|value| self.graph.constant(value).filter(|tensor| tensor.dtype().is_float()));
             if stored.is_some() && matches!(node.role, Role::Mul | Role::Div) {
                 return stored;
             }
@@ -48,7 +49,7 @@ impl Skeleton<'_> {
                 (Role::Cast, _) => {}
                 _ => return false,
             }
-            let Some(input) = node.reads().find(|&own| self.classes[own] == Class::Data) else {
+            let Some(input) = node.reads().find(|&value| self.classes[value] == Class::Data) else {
                 return false;
             };
             value = input;
@@ -71,29 +72,31 @@ impl Skeleton<'_> {
 
     /// `None` if it is chosen for each sample.
     fn input_scale(&self, op: OpId) -> Option<f32> {
-        Some(self.grid(self.node(op).operand(0)?)?.scales[0])
+        Some(self.params(self.node(op).operand(0)?)?.scales[0])
     }
 
-    /// The weight's codes on their own grid.
+    /// The weight's codes with their own scale.
     pub(super) fn scale_codes(&self, op: OpId, codes: Tensor, layout: WeightLayout) -> Option<Tensor> {
         let mut factors = self.applied(op, Role::Mul);
-        let (factor, stored) = factors
-            .find_map(|own| Some((own, self.graph.constant(own).or_else(|| self.stored_factor(own))?)))?;
+        let (factor, stored) = factors.find_map(|factor| {
+            Some((factor, self.graph.constant(factor).or_else(|| self.stored_factor(factor))?))
+        })?;
         let is_alone = self.classes[factor] == Class::Parameter || self.is_dynamic(self.node(op).operand(0)?);
         let input_scale = if is_alone { 1.0 } else { self.input_scale(op)? };
         let scales = Vec::from_iter(stored.to_vec::<f32>().ok()?.iter().map(|scale| scale / input_scale));
-        let (mut grid, axis) = (codes.grid()?.clone(), if layout == WeightLayout::Columns { 1 } else { 0 });
-        let count = scales.len().max(grid.zeros.len());
+        let (mut params, axis) =
+            (codes.params()?.clone(), if layout == WeightLayout::Columns { 1 } else { 0 });
+        let count = scales.len().max(params.zeros.len());
         if count > 1 {
-            grid.granularity = Granularity::Channel { axis };
+            params.granularity = Granularity::Channel { axis };
         }
-        grid.scales = scales.iter().cycle().take(count).copied().collect();
-        grid.zeros = grid.zeros.iter().cycle().take(count).copied().collect();
-        [1, codes.shape()[axis]].contains(&count).then(|| codes.on_grid(grid, DType::F32))
+        params.scales = scales.iter().cycle().take(count).copied().collect();
+        params.zeros = params.zeros.iter().cycle().take(count).copied().collect();
+        [1, codes.shape()[axis]].contains(&count).then(|| codes.with_params(params, DType::F32))
     }
 
     /// What is added to the sums before they are scaled, in real numbers.
-    pub(super) fn integer_bias(&self, op: OpId, weight: &Grid) -> Option<Vec<f64>> {
+    pub(super) fn integer_bias(&self, op: OpId, weight: &QuantParams) -> Option<Vec<f64>> {
         let addend = self.applied(op, Role::Add).next()?;
         let Some(codes) = self.graph.constant(addend) else {
             return self.stored_factor(addend)?.to_vec().ok();

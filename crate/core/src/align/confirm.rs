@@ -3,8 +3,8 @@
 //! can show as much for a quantized model, since converters rearrange freely.
 
 use super::orient::is_mixed;
+use super::pair::{Pair, Sides};
 use super::skeleton::SignalId;
-use super::{Pair, Sides};
 use crate::exec::Run;
 use crate::tensor::Tensor;
 use std::collections::{HashMap, HashSet};
@@ -42,7 +42,7 @@ fn holds_the_values(reference: &Tensor, other: &Tensor) -> Option<bool> {
         && sorted_noise < ROUNDING_SHARE * quantscope_kernels::moments(own, theirs).error_energy;
     let is_rescaled = |axis: usize| {
         let order =
-            Vec::from_iter([axis].into_iter().chain((0..reference.rank()).filter(|&own| own != axis)));
+            Vec::from_iter([axis].into_iter().chain((0..reference.rank()).filter(|&kept| kept != axis)));
         let [own, theirs] =
             [reference, other].map(|side| side.transpose(&order).and_then(Tensor::into_vec::<f32>).ok());
         let (channels, length) = (reference.shape()[axis], reference.count() / reference.shape()[axis]);

@@ -93,8 +93,8 @@ impl Weight {
     /// Multiplies values that are laid out as these are, by a factor for each output channel.
     pub fn scale_outputs(&self, values: &mut [f32], factor: impl Fn(usize) -> f64) {
         let factors = Vec::from_iter((0..self.channels().1).map(factor));
-        self.rows().for_each(|[own, _, outputs]| {
-            quantscope_kernels::scale_runs(&mut values[own], &factors[outputs])
+        self.rows().for_each(|[run, _, outputs]| {
+            quantscope_kernels::scale_runs(&mut values[run], &factors[outputs])
         });
     }
 
@@ -132,10 +132,10 @@ impl Weight {
 
 /// The mean square of a stored tensor's rounding error, relative to the mean square of its values.
 pub fn rounding_share(stored: &Tensor, mean_square: f64) -> f64 {
-    match stored.grid() {
-        Some(grid) => {
-            grid.scales.iter().map(|&step| f64::from(step).powi(2) / 12.0).sum::<f64>()
-                / grid.scales.len() as f64
+    match stored.params() {
+        Some(params) => {
+            params.scales.iter().map(|&step| f64::from(step).powi(2) / 12.0).sum::<f64>()
+                / params.scales.len() as f64
                 / mean_square
         }
         None if stored.dtype().is_narrow_float() => 1e-5,
@@ -171,7 +171,7 @@ impl Skeleton<'_> {
         let mut bias = self.constant(op, 2).map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
         if linear.accumulates {
             stored = self.scale_codes(op, stored, linear.layout)?;
-            bias = self.integer_bias(op, stored.grid()?).unwrap_or(bias);
+            bias = self.integer_bias(op, stored.params()?).unwrap_or(bias);
         }
         let after = Affine {
             gain: vec![linear.weight_factor],
@@ -214,7 +214,7 @@ impl Skeleton<'_> {
         }
         let (index, constant) = self.constants(op).pop()?;
         let along_axis =
-            (axis + constant.rank()).checked_sub(shape.len()).map_or(1, |own| constant.shape()[own]);
+            (axis + constant.rank()).checked_sub(shape.len()).map_or(1, |index| constant.shape()[index]);
         let values: Vec<f64> =
             constant.to_vec().ok().filter(|values| values.len() == along_axis && along_axis > 0)?;
         let mapped = |map: fn(f64) -> f64| values.iter().copied().map(map).collect();

@@ -1,9 +1,9 @@
 //! What one model has folded into a Conv or MatMul, or into a quantizer, and the other spells out.
 
-use super::Sides;
 use super::constants::{Affine, Weight, at, rounding_share};
 use super::matching::Matching;
 use super::orient::{in_the_float_order, is_mixed};
+use super::pair::Sides;
 use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
 use crate::graph::Role;
 use crate::tensor::shape::position;
@@ -17,7 +17,7 @@ pub struct RowSums {
 }
 
 /// A matched Conv or MatMul, with the unmatched per-channel arithmetic that it stands for.
-pub struct Unit {
+pub struct FoldedLayer {
     pub weights: [Weight; 2],
     /// What each side does to the sums: its bias, and then its tail.
     pub after: [Affine; 2],
@@ -130,9 +130,9 @@ fn beginnings(
     Some(beginnings)
 }
 
-impl Unit {
+impl FoldedLayer {
     /// The weights decide how much was folded: a neighbouring op may as well have become part of something else.
-    pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<Unit> {
+    pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<FoldedLayer> {
         let mut weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
         if let Some(reordered) =
             is_mixed(sides).then(|| in_the_float_order(&sides[0], ops[0], &weights)).flatten()
@@ -176,7 +176,7 @@ impl Unit {
         let (_, a, b) = choices
             .map(|(a, b)| (misfit(&rows, [&a.after, &b.after]), a, b))
             .reduce(|best, next| if next.0 < best.0 + margin { next } else { best })?;
-        Some(Unit {
+        Some(FoldedLayer {
             weights,
             after: [a.after.clone(), b.after.clone()],
             tails: [a.tail.clone(), b.tail.clone()],
@@ -188,7 +188,7 @@ impl Unit {
         })
     }
 
-    /// The sums for the whole unit, if the quantized side's input is `input_scale` times the float side's.
+    /// The sums for the layer and all that is folded into it, if the quantized side's input is `input_scale` times the float side's.
     pub fn rows(&self, input_scale: Option<&[f64]>) -> Option<Vec<RowSums>> {
         let rows = match input_scale {
             Some(scale) => &row_sums(&self.weights, &self.input_factors(scale))?,
@@ -204,7 +204,7 @@ impl Unit {
     /// The share of the quantized weight's energy that rounding alone accounts for.
     pub fn rounding_share(&self) -> f64 {
         let stored = &self.weights[1].stored;
-        let mean_square = stored.grid().and_then(|_| {
+        let mean_square = stored.params().and_then(|_| {
             let real = stored.clone().cast(crate::tensor::DType::F32).ok()?;
             let values = real.values::<f32>().ok()?;
             Some(quantscope_kernels::moments(values, values).reference_energy / values.len() as f64)
@@ -217,9 +217,9 @@ impl Unit {
 pub fn quantizer_clamps([float, other]: &Sides, op: OpId, quantized: SignalId) -> bool {
     let Some((low, high)) = float.clamp_bounds(op) else { return false };
     other.quantizers(quantized).iter().any(|quantizer| {
-        let Quantizer::Static(grid) = quantizer else { return false };
-        let step = f64::from(grid.scales.iter().copied().fold(0.0, f32::max));
-        grid.range().0 > low - step && grid.range().1 < high + step
+        let Quantizer::Static(params) = quantizer else { return false };
+        let step = f64::from(params.scales.iter().copied().fold(0.0, f32::max));
+        params.range().0 > low - step && params.range().1 < high + step
     })
 }
 
@@ -227,7 +227,7 @@ pub fn quantizer_clamps([float, other]: &Sides, op: OpId, quantized: SignalId) -
 pub fn starts_at_zero(side: &Skeleton, signal: SignalId) -> bool {
     side.quantizers(signal)
         .iter()
-        .any(|quantizer| matches!(quantizer, Quantizer::Static(grid) if grid.range().0 == 0.0))
+        .any(|quantizer| matches!(quantizer, Quantizer::Static(params) if params.range().0 == 0.0))
 }
 
 /// The unmatched activations after a float signal that the quantized side has no op for, since its

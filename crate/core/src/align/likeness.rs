@@ -1,8 +1,8 @@
 //! How alike two ops are, apart from where they sit. It breaks ties between siblings.
 
-use super::Sides;
 use super::folding::quantizer_clamps;
 use super::orient::sorted_sizes;
+use super::pair::Sides;
 use super::skeleton::{OpId, SignalId, Skeleton};
 use crate::tensor::Tensor;
 use std::cell::OnceCell;
@@ -36,7 +36,7 @@ fn head(tensor: &Tensor) -> Option<Vec<f64>> {
 }
 
 fn is_rounding_of(rounded: &Tensor, exact: &Tensor) -> bool {
-    let step = rounded.grid().map_or(0.0, |grid| grid.scales.iter().copied().fold(0.0, f32::max));
+    let step = rounded.params().map_or(0.0, |params| params.scales.iter().copied().fold(0.0, f32::max));
     let share = if rounded.dtype().is_narrow_float() { 1.0 / 256.0 } else { 0.0 };
     let is_near = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= f64::from(step) + share * b.abs();
     rounded.count() == exact.count()
@@ -94,7 +94,9 @@ impl<'a> Likeness<'a> {
         let Some(((own_class, own_shape, own), (class, shape, other))) = own.zip(other) else { return true };
         own_class == class
             || own_shape == shape
-                && own.zip(other).is_none_or(|(a, b)| closeness(a, b).is_some_and(|own| own >= ALIKE))
+                && own
+                    .zip(other)
+                    .is_none_or(|(a, b)| closeness(a, b).is_some_and(|likeness| likeness >= ALIKE))
     }
 
     /// Whether no other op's constants could fit better.

@@ -7,7 +7,7 @@ use crate::exec::Run;
 use crate::graph::{Channels, Role};
 use crate::tensor::{DType, Tensor};
 
-const MOST_ORDERS: usize = 24;
+const MAX_ORDERS: usize = 24;
 
 /// Whether the two keep their channels in different places.
 pub fn is_mixed([float, quantized]: &Sides) -> bool {
@@ -33,7 +33,7 @@ fn orders(own: &[usize], wanted: &[usize]) -> Vec<Vec<usize>> {
             let free = (0..own.len()).filter(|axis| own[*axis] == size && !order.contains(axis));
             Vec::from_iter(free.map(|axis| [&order[..], &[axis]].concat()))
         };
-        orders.iter().flat_map(longer).take(MOST_ORDERS).collect()
+        orders.iter().flat_map(longer).take(MAX_ORDERS).collect()
     })
 }
 
@@ -64,7 +64,7 @@ pub fn in_the_float_order(float: &Skeleton, op: OpId, [own, other]: &[Weight; 2]
         ([outer, inner, outputs], [1, 0, 2])
     };
     let stored = &other.stored;
-    // Its codes are moved, so that it keeps its grid.
+    // Its codes are moved, so that it keeps its scales.
     let codes = with_values!(stored, |values| Tensor::new(DType::F32, &split, values.to_vec()))
         .ok()?
         .transpose(&order)

@@ -3,11 +3,11 @@
 //! A match alone does not show that: two Muls may match in the middle of two different spellings of
 //! GELU. An op's results pair if its inputs do, or if it has weights. Its inputs pair if its results do.
 
-use super::Sides;
-use super::folding::{Unit, folded_activations, starts_at_zero};
+use super::folding::{FoldedLayer, folded_activations, starts_at_zero};
 use super::likeness::{ALIKE, Likeness};
 use super::matching::{Matching, is_commutative};
 use super::orient::{is_mixed, long_axes, sorted_sizes};
+use super::pair::Sides;
 use super::skeleton::{OpId, SignalId};
 use crate::graph::{OpKind, Role};
 
@@ -17,7 +17,7 @@ pub struct Pairing {
     /// For each float signal that the quantized model never makes: the signal that it is part of.
     pub fused_into: Vec<Option<SignalId>>,
     /// For each float op.
-    pub units: Vec<Option<Unit>>,
+    pub folded_layers: Vec<Option<FoldedLayer>>,
 }
 
 struct Pairer<'a> {
@@ -38,11 +38,11 @@ pub fn pair_signals<'a>(
     seeds: &[[SignalId; 2]],
 ) -> Pairing {
     let float = &sides[0];
-    let unit = |op: OpId| Unit::new(sides, matching, [op, matching.partners[0][op]?]);
+    let folded = |op: OpId| FoldedLayer::new(sides, matching, [op, matching.partners[0][op]?]);
     let found = Pairing {
         counterparts: vec![None; float.signals.len()],
         fused_into: vec![None; float.signals.len()],
-        units: (0..float.ops.len()).map(unit).collect(),
+        folded_layers: (0..float.ops.len()).map(folded).collect(),
     };
     let mut pairer = Pairer { sides, matching, likeness, found, ends: Vec::new(), changed: true };
     pairer.ends = (0..float.ops.len()).map(|op| pairer.fold(op)).collect();
@@ -103,12 +103,12 @@ impl Pairer<'_> {
 
     fn fold(&mut self, op: OpId) -> Option<[SignalId; 2]> {
         let ([float, quantized], partner) = (self.sides, self.matching.partners[0][op]?);
-        let unit = self.found.units[op].as_ref();
-        let mut ends =
-            unit.map_or([float.ops[op].outputs[0], quantized.ops[partner].outputs[0]], |unit| unit.ends);
+        let layer = self.found.folded_layers[op].as_ref();
+        let mut ends = layer
+            .map_or([float.ops[op].outputs[0], quantized.ops[partner].outputs[0]], |layer| layer.ends);
         let [own_activation, other_activation] =
             [float.node(op), quantized.node(partner)].map(|node| node.activated);
-        let mut folded = unit.map_or(Vec::new(), |unit| unit.tails[0].clone());
+        let mut folded = layer.map_or(Vec::new(), |layer| layer.tails[0].clone());
         let activations =
             folded_activations(self.sides, self.matching, ends, other_activation && !own_activation);
         let is_clamp = |&next: &OpId| {
@@ -121,7 +121,7 @@ impl Pairer<'_> {
         // A factor that only one side includes may have come from before the op or after it.
         let factors = [float.node(op), quantized.node(partner)]
             .map(|node| if let Role::Linear(linear) = node.role { linear.weight_factor } else { 1.0 });
-        if unit.is_none() && factors[0] != factors[1]
+        if layer.is_none() && factors[0] != factors[1]
             || own_activation != other_activation
                 && activations.is_empty()
                 && spelled_out.is_none()
@@ -191,8 +191,8 @@ impl Pairer<'_> {
     fn backward(&mut self, op: OpId) -> Option<()> {
         let ([float, quantized], partner) = (self.sides, self.maker_of_counterpart(op)?);
         let (mut own, mut other) = (float.ops[op].ports.clone(), quantized.ops[partner].ports.clone());
-        if let Some(unit) = &self.found.units[op] {
-            (*own.first_mut()?, *other.first_mut()?) = (unit.starts[0], unit.starts[1]);
+        if let Some(folded) = &self.found.folded_layers[op] {
+            (*own.first_mut()?, *other.first_mut()?) = (folded.starts[0], folded.starts[1]);
         }
         let open = own.iter().any(|&port| self.found.counterparts[port].is_none());
         if !open

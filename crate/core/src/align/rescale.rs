@@ -3,12 +3,12 @@
 //! The weights show the factor. It is believed only if every path from there undoes it: a factor
 //! that is never undone is a fault, and must stay visible.
 
-use super::Sides;
 use super::constants::{at, rounding_share};
 use super::factor::{self, combine, one, spread};
-use super::folding::{RowSums, Unit};
+use super::folding::{FoldedLayer, RowSums};
 use super::matching::Matching;
 use super::orient::is_mixed;
+use super::pair::Sides;
 use super::pairing::Pairing;
 use super::skeleton::{OpId, SignalId};
 use crate::graph::Role;
@@ -70,10 +70,11 @@ impl Pass<'_> {
         self.scales = vec![None; float.signals.len()];
         let (mut refuted, mut unknown) = (BTreeSet::new(), BTreeSet::new());
         let tails: BTreeSet<OpId> =
-            self.pairing.units.iter().flatten().flat_map(|unit| unit.tails[0].clone()).collect();
+            self.pairing.folded_layers.iter().flatten().flat_map(|folded| folded.tails[0].clone()).collect();
         for op in (0..float.ops.len()).filter(|op| !tails.contains(op)) {
-            let ports =
-                self.pairing.units[op].as_ref().map_or(&float.ops[op].ports[..], |unit| &unit.starts[..1]);
+            let ports = self.pairing.folded_layers[op]
+                .as_ref()
+                .map_or(&float.ops[op].ports[..], |folded| &folded.starts[..1]);
             let incoming: BTreeSet<OpId> = ports
                 .iter()
                 .filter_map(|&port| self.scales[port].as_ref())
@@ -95,8 +96,8 @@ impl Pass<'_> {
 
     /// Sets the factors on an op's results. `None` if the op cannot take the factors on its ports.
     fn step(&mut self, op: OpId, incoming: &BTreeSet<OpId>) -> Option<()> {
-        if let Some(unit) = &self.pairing.units[op] {
-            return self.through_weights(op, unit);
+        if let Some(folded) = &self.pairing.folded_layers[op] {
+            return self.through_weights(op, folded);
         }
         let float = &self.sides[0];
         let (role, ports) = (float.node(op).role, &float.ops[op].ports);
@@ -174,21 +175,21 @@ impl Pass<'_> {
         Some((ratio, 3.0 * (shares.sum::<f64>() / values.len() as f64).sqrt()))
     }
 
-    fn through_weights(&mut self, op: OpId, unit: &Unit) -> Option<()> {
-        let (float, axis) = (&self.sides[0], unit.weights[0].channel_axis());
-        let input = self.scales[unit.starts[0]].as_ref();
+    fn through_weights(&mut self, op: OpId, folded: &FoldedLayer) -> Option<()> {
+        let (float, axis) = (&self.sides[0], folded.weights[0].channel_axis());
+        let input = self.scales[folded.starts[0]].as_ref();
         let input_scale = match input {
             Some(scaled) => {
-                Some(factor::per_channel(&scaled.factor, axis, float.shape(unit.starts[0])?.len())?)
+                Some(factor::per_channel(&scaled.factor, axis, float.shape(folded.starts[0])?.len())?)
             }
             None => None,
         };
-        let (rows, as_given) = (unit.rows(input_scale.as_deref())?, unit.rows(None)?);
+        let (rows, as_given) = (folded.rows(input_scale.as_deref())?, folded.rows(None)?);
         let energy: f64 = rows.iter().map(|row| row.ww).sum();
         let (plain, after_factors) = (plain_error(&rows), error_after_factors(&rows));
         let rescaled = !self.disbelieved.contains(&op)
             && plain > 4.0 * after_factors + 1e-10 * energy
-            && plain > 4.0 * unit.rounding_share() * energy;
+            && plain > 4.0 * folded.rounding_share() * energy;
         let explained =
             plain < 0.5 * plain_error(&as_given) || after_factors < 0.5 * error_after_factors(&as_given);
         // A depthwise layer's weights cannot tell a factor on its input from one on its output.
@@ -199,7 +200,7 @@ impl Pass<'_> {
         if !rescaled {
             return Some(());
         }
-        let bias = |side: usize, channel: usize| at(&unit.after[side].shift, channel);
+        let bias = |side: usize, channel: usize| at(&folded.after[side].shift, channel);
         let factor = |(channel, row): (usize, &RowSums)| {
             let by_weights = usable(row.wq / row.ww).filter(|_| row.wq * row.wq > 0.8 * row.ww * row.qq);
             by_weights.or(usable(bias(1, channel) / bias(0, channel))).unwrap_or(1.0)
@@ -215,10 +216,10 @@ impl Pass<'_> {
             offsets().map(|offset| offset.min(0.0).powi(2)).sum::<f64>(),
         );
         let bias_energy: f64 = (0..factors.len()).map(|channel| bias(0, channel).powi(2)).sum();
-        let offset = moved > 25.0 * unit.rounding_share() * bias_energy
+        let offset = moved > 25.0 * folded.rounding_share() * bias_energy
             && (lowered > 0.98 * moved || input.is_some_and(|input| !input.comparable));
-        let factor = factor::along(&factors, unit.end_axis, float.shape(unit.ends[0])?.len())?;
-        self.scales[unit.ends[0]] = Some(Scaled { factor, comparable: !offset, origins: [op].into() });
+        let factor = factor::along(&factors, folded.end_axis, float.shape(folded.ends[0])?.len())?;
+        self.scales[folded.ends[0]] = Some(Scaled { factor, comparable: !offset, origins: [op].into() });
         Some(())
     }
 }

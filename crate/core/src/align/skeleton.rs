@@ -1,9 +1,9 @@
 //! A model with its quantizers, casts, constants and shape arithmetic taken out, so that a float
-//! model and its quantized twin look alike.
+//! model and its quantized version look alike.
 
 use super::probe::{Facts, Probe};
 use crate::graph::{Dynamic, Graph, Node, NodeId, Role, ValueId};
-use crate::tensor::{DType, Grid};
+use crate::tensor::{DType, QuantParams};
 
 pub type SignalId = usize;
 pub type OpId = usize;
@@ -21,7 +21,7 @@ pub enum Class {
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Quantizer {
-    Static(Grid),
+    Static(QuantParams),
     Dynamic(Dynamic),
     /// Rounding to a narrower float.
     Cast(DType),
@@ -30,7 +30,7 @@ pub enum Quantizer {
 impl Quantizer {
     pub fn dtype(&self) -> DType {
         match self {
-            Quantizer::Static(grid) => grid.code,
+            Quantizer::Static(params) => params.code,
             Quantizer::Dynamic(dynamic) if dynamic.symmetric => DType::I8,
             Quantizer::Dynamic(_) => DType::U8,
             Quantizer::Cast(dtype) => *dtype,
@@ -203,7 +203,7 @@ impl<'a> Skeleton<'a> {
             let nodes = forms.iter().flat_map(|&form| &readers[form]).map(|&node| &self.graph.nodes[node]);
             let next = nodes.filter(|node| node.role != Role::Shape).map(|node| {
                 node.output().filter(|&output| {
-                    let requantizes = node.role == Role::Quantize && self.grid(forms[0]).is_some();
+                    let requantizes = node.role == Role::Quantize && self.params(forms[0]).is_some();
                     self.signal_of[output] == Some(signal)
                         && node.role != Role::DynamicQuantize
                         && !requantizes
@@ -211,7 +211,8 @@ impl<'a> Skeleton<'a> {
             });
             let Some(next) = next.collect::<Option<Vec<_>>>().filter(|next| !next.is_empty()) else { break };
             let alike = |&form: &ValueId| {
-                (&self.probe.facts[form], self.grid(form)) == (&self.probe.facts[next[0]], self.grid(next[0]))
+                (&self.probe.facts[form], self.params(form))
+                    == (&self.probe.facts[next[0]], self.params(next[0]))
             };
             if !next.iter().all(alike) {
                 break;
@@ -224,15 +225,15 @@ impl<'a> Skeleton<'a> {
         seen
     }
 
-    pub fn grid(&self, value: ValueId) -> Option<Grid> {
+    pub fn params(&self, value: ValueId) -> Option<QuantParams> {
         let facts = self.probe.facts[value].as_ref()?;
-        self.graph.static_grid(value, &facts.shape, facts.dtype)
+        self.graph.static_params(value, &facts.shape, facts.dtype)
     }
 
     /// Whether a value holds real numbers, as floats or as codes.
     pub fn is_real(&self, value: ValueId) -> bool {
         self.probe.facts[value].as_ref().is_some_and(|facts| facts.dtype.is_float())
-            || self.grid(value).is_some()
+            || self.params(value).is_some()
     }
 
     pub fn is_float32(&self, value: ValueId) -> bool {
@@ -284,7 +285,7 @@ impl<'a> Skeleton<'a> {
         let narrow =
             self.probe.facts[value].as_ref().map(|facts| facts.dtype).filter(|dtype| dtype.is_narrow_float());
         let dynamic = chosen.map(|_| Quantizer::Dynamic(Dynamic::default()));
-        self.grid(value).map(Quantizer::Static).or(narrow.map(Quantizer::Cast)).or(dynamic)
+        self.params(value).map(Quantizer::Static).or(narrow.map(Quantizer::Cast)).or(dynamic)
     }
 
     pub fn quantizers(&self, signal: SignalId) -> Vec<Quantizer> {

@@ -1,6 +1,6 @@
 //! Why a tensor has no counterpart.
 
-use super::Pair;
+use super::pair::Pair;
 use super::pairing::Pairing;
 use super::skeleton::{Class, SignalId, Skeleton};
 use super::weights::stored_value;

@@ -1,12 +1,12 @@
 //! Pairs each float weight with its quantized form, once folding and rescaling are undone.
 
-use super::Sides;
 use super::constants::at;
 use super::factor;
-use super::folding::Unit;
+use super::folding::FoldedLayer;
 use super::likeness::{ALIKE, closeness};
 use super::matching::Matching;
 use super::orient::{is_mixed, long_axes};
+use super::pair::Sides;
 use super::pairing::Pairing;
 use super::rescale::Scaled;
 use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
@@ -56,7 +56,7 @@ fn quantizer_of(side: &Skeleton, op: OpId, operand: usize, real: &Tensor) -> Opt
     let stored =
         side.node(op).operand(operand).and_then(|value| side.graph.constant(stored_value(side.graph, value)));
     let narrow = [real].into_iter().chain(stored).map(Tensor::dtype).find(|dtype| dtype.is_narrow_float());
-    real.grid().cloned().map(Quantizer::Static).or(narrow.map(Quantizer::Cast))
+    real.params().cloned().map(Quantizer::Static).or(narrow.map(Quantizer::Cast))
 }
 
 pub struct WeightPairer<'a> {
@@ -80,8 +80,8 @@ impl WeightPairer<'_> {
             if own.ports.iter().chain([&end]).any(|signal| self.transformed.contains(signal)) {
                 continue;
             }
-            let pairs = match &self.pairing.units[op] {
-                Some(unit) => self.of_unit([op, partner], unit),
+            let pairs = match &self.pairing.folded_layers[op] {
+                Some(folded) => self.of_layer([op, partner], folded),
                 None => self.of_other([op, partner], end),
             };
             let other_constants: Vec<_> = self.sides[1]
@@ -101,27 +101,29 @@ impl WeightPairer<'_> {
         Some(stored_value(self.sides[1].graph, self.sides[1].node(op).operand(index)?))
     }
 
-    fn of_unit(&self, [op, partner]: [OpId; 2], unit: &Unit) -> Option<Vec<WeightPair>> {
+    fn of_layer(&self, [op, partner]: [OpId; 2], folded: &FoldedLayer) -> Option<Vec<WeightPair>> {
         let float = &self.sides[0];
-        let (weight, signal) = (&unit.weights[0], unit.ends[0]);
+        let (weight, signal) = (&folded.weights[0], folded.ends[0]);
         let channel_factors = |signal: SignalId, axis: i64| match &self.scales[signal] {
             Some(scaled) => factor::per_channel(&scaled.factor, axis, float.shape(signal)?.len()),
             None => Some(vec![1.0]),
         };
         let (inputs, outputs) = (
-            unit.input_factors(&channel_factors(unit.starts[0], weight.channel_axis())?),
-            channel_factors(signal, unit.end_axis)?,
+            folded.input_factors(&channel_factors(folded.starts[0], weight.channel_axis())?),
+            channel_factors(signal, folded.end_axis)?,
         );
-        let adjusted = [&inputs, &outputs, &unit.after[0].gain, &unit.after[1].gain]
+        let adjusted = [&inputs, &outputs, &folded.after[0].gain, &folded.after[1].gain]
             .into_iter()
             .flatten()
             .any(|&factor| factor != 1.0);
-        let (mut reference, mut other) = (weight.values_like(weight)?, unit.weights[1].values_like(weight)?);
+        let (mut reference, mut other) =
+            (weight.values_like(weight)?, folded.weights[1].values_like(weight)?);
         if adjusted {
             let (mut own, mut theirs) = (reference.into_vec::<f32>().ok()?, other.into_vec::<f32>().ok()?);
-            weight.scale_outputs(&mut own, |output| at(&unit.after[0].gain, output));
-            weight
-                .scale_outputs(&mut theirs, |output| at(&unit.after[1].gain, output) / at(&outputs, output));
+            weight.scale_outputs(&mut own, |output| at(&folded.after[0].gain, output));
+            weight.scale_outputs(&mut theirs, |output| {
+                at(&folded.after[1].gain, output) / at(&outputs, output)
+            });
             weight.rows().for_each(|[values, from, _]| scale_runs(&mut theirs[values], &inputs[from]));
             reference = Tensor::new(DType::F32, weight.stored.shape(), own).ok()?;
             other = Tensor::new(DType::F32, weight.stored.shape(), theirs).ok()?;
@@ -133,29 +135,29 @@ impl WeightPairer<'_> {
             op,
             is_listed: true,
             standing: if adjusted {
-                Standing::Folded { gain: unit.after[0].gain.clone() }
+                Standing::Folded { gain: folded.after[0].gain.clone() }
             } else {
-                Standing::Operand(1, unit.weights[1].laid_out_like(weight)?)
+                Standing::Operand(1, folded.weights[1].laid_out_like(weight)?)
             },
             reference,
             other,
-            quantizer: quantizer_of(&self.sides[1], partner, 1, &unit.weights[1].stored),
+            quantizer: quantizer_of(&self.sides[1], partner, 1, &folded.weights[1].stored),
             adjusted,
         }];
 
         let bias_in = |side: usize, op: OpId| {
-            let added = unit.tails[side].iter().filter(|&&op| self.sides[side].node(op).role == Role::Add);
+            let added = folded.tails[side].iter().filter(|&&op| self.sides[side].node(op).role == Role::Add);
             let own = self.sides[side].constant(op, 2).map(|bias| (op, (2, bias)));
             own.or_else(|| added.filter_map(|&op| Some((op, self.sides[side].constants(op).pop()?))).next())
         };
-        let offset = [unit.starts[0], signal]
+        let offset = [folded.starts[0], signal]
             .iter()
             .flat_map(|&signal| &self.scales[signal])
             .any(|scaled| !scaled.comparable);
-        let shifted_before = unit.starts[0] != float.ops[op].ports[0];
+        let shifted_before = folded.starts[0] != float.ops[op].ports[0];
         let own_bias = bias_in(0, op).map(|(holder, (index, _))| (holder, index));
         let is_batch_norm = |&&op: &&OpId| matches!(float.node(op).role, Role::BatchNorm { .. });
-        let folded_bias = unit.tails[0].iter().find(is_batch_norm).map(|&holder| (holder, 2));
+        let folded_bias = folded.tails[0].iter().find(is_batch_norm).map(|&holder| (holder, 2));
         if let Some((holder, index)) = own_bias.or(folded_bias).filter(|_| !offset && !shifted_before) {
             let channels = weight.channels().1;
             let bias = |side: usize, factors: &[f64]| {
@@ -163,7 +165,7 @@ impl WeightPairer<'_> {
                     DType::F32,
                     &[channels],
                     &(0..channels)
-                        .map(|i| at(&unit.after[side].shift, i) / at(factors, i))
+                        .map(|i| at(&folded.after[side].shift, i) / at(factors, i))
                         .collect::<Vec<_>>(),
                 )
             };
@@ -173,7 +175,7 @@ impl WeightPairer<'_> {
                     .and_then(|(holder, (index, _))| self.stored_operand(holder, index)),
                 op,
                 is_listed: own_bias.is_some(),
-                standing: Standing::Bias { end: signal, axis: unit.end_axis, factors: outputs.clone() },
+                standing: Standing::Bias { end: signal, axis: folded.end_axis, factors: outputs.clone() },
                 reference: bias(0, &[1.0]).ok()?,
                 other: bias(1, &outputs).ok()?,
                 quantizer: bias_in(1, partner).and_then(|(holder, (index, stored))| {
@@ -229,7 +231,8 @@ impl WeightPairer<'_> {
             let nearest = |reference: (usize, Tensor)| {
                 let alike =
                     others.iter().filter_map(|other| Some((closeness(&reference.1, &other.1)?, other)));
-                let (_, other) = alike.filter(|(own, _)| *own >= ALIKE).max_by(|a, b| a.0.total_cmp(&b.0))?;
+                let (_, other) =
+                    alike.filter(|(likeness, _)| *likeness >= ALIKE).max_by(|a, b| a.0.total_cmp(&b.0))?;
                 pair((reference, other.clone()))
             };
             return Some(references.filter_map(nearest).collect());

@@ -1,15 +1,15 @@
 //! The user's files, each with its role.
 
-use super::Settings;
+use super::RequestSettings;
 use super::detect::{self, FileRole};
 use crate::data::{DataFile, DataOptions, Dataset, Decoders};
 use crate::device::{Program, Workload};
 use crate::error::Result;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::formats::{Format, format_of};
 use crate::limits::MAX_REPORT_BYTES;
 use crate::model::Model;
-use crate::quantize::{Source, with_encodings};
+use crate::quantize::{SourceModel, with_encodings};
 use crate::recipe::Recipe;
 use crate::report::Report;
 use crate::report::visq::{Visq, outline};
@@ -53,7 +53,7 @@ pub struct Inputs {
 pub(super) struct LoadedModels {
     pub models: [Model; 2],
     /// The float model as its file has it, if that is ONNX.
-    pub float_file: Option<Draft>,
+    pub float_file: Option<OnnxModel>,
 }
 
 impl ModelFile {
@@ -61,19 +61,19 @@ impl ModelFile {
         Model::load_as(&self.file, &*self.neighbours, options.loading())
     }
 
-    pub(super) fn source(&self, recipe: &Recipe) -> Result<Source> {
-        Source::open(&self.file, &*self.neighbours, recipe)
+    pub(super) fn source(&self, recipe: &Recipe) -> Result<SourceModel> {
+        SourceModel::open(&self.file, &*self.neighbours, recipe)
     }
 
     /// A generated model is compared with the float one as its recipe has pinned that.
-    fn load_as_float(&self, settings: &Settings) -> Result<(Model, Option<Draft>)> {
+    fn load_as_float(&self, settings: &RequestSettings) -> Result<(Model, Option<OnnxModel>)> {
         if format_of(&self.file).is_some_and(|format| format != Format::Onnx) {
             return Ok((self.load(&settings.options)?, None));
         }
         let unpinned = Recipe::default();
-        let Source { model, draft } =
+        let SourceModel { model, onnx } =
             self.source(settings.generated.as_ref().map_or(&unpinned, |generated| &generated.recipe))?;
-        Ok((model, Some(draft)))
+        Ok((model, Some(onnx)))
     }
 }
 
@@ -147,7 +147,7 @@ impl Inputs {
     }
 
     /// Either side may have to be made from the other.
-    pub(super) fn load_models(&self, settings: &Settings) -> Result<LoadedModels> {
+    pub(super) fn load_models(&self, settings: &RequestSettings) -> Result<LoadedModels> {
         let (models, float_file) = match (&self.float, &self.quantized, &self.encodings) {
             (Some(float), Some(quantized), _) => {
                 let (float, float_file) = float.load_as_float(settings)?;
@@ -209,7 +209,7 @@ impl Inputs {
     }
 
     /// A device runs the program if there is one, else the quantized model, else the float one.
-    pub fn workload(&self, settings: &Settings) -> Result<Workload> {
+    pub fn workload(&self, settings: &RequestSettings) -> Result<Workload> {
         ensure!(
             self.encodings.is_none() || self.quantized.is_some() || self.program.is_some(),
             "A device cannot run AIMET's encodings. Give the quantized model that was exported from them."

@@ -4,7 +4,7 @@ use super::session::{Scoring, Session};
 use super::{Operation, Outcome, Request};
 use crate::compare::{Comparison, Lifting};
 use crate::diagnose::{DEFAULT_HARM_SAMPLES, diagnose};
-use crate::engine::{Lab, Next, Order, Pool, SampleResult, Task};
+use crate::engine::{Engine, Next, PassRequest, SampleResult, Scheduler, Task};
 use crate::error::Result;
 use crate::fix::{Fixed, Repair, fix};
 use crate::formats::onnx::Encoded;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub enum Step {
     /// The host has the engine measure each of its samples, and adds the results to the job.
-    Pass(Box<Order>),
+    Pass(Box<PassRequest>),
     /// The comparison that a diagnosis goes on from.
     Compared(Box<Report>),
     Done(Box<Outcome>),
@@ -30,7 +30,7 @@ pub struct Job {
 }
 
 struct Stage {
-    engine: Arc<Lab>,
+    engine: Arc<Engine>,
     task: Task<Outcome>,
     /// If a diagnosis follows, on so many samples.
     harm_samples: Option<NonZeroUsize>,
@@ -38,13 +38,13 @@ struct Stage {
 }
 
 impl Stage {
-    fn new(engine: Arc<Lab>, work: impl AsyncFnOnce(&Pool) -> Result<Outcome> + 'static) -> Stage {
+    fn new(engine: Arc<Engine>, work: impl AsyncFnOnce(&Scheduler) -> Result<Outcome> + 'static) -> Stage {
         Stage { task: Task::new(engine.clone(), work), engine, harm_samples: None, scoring: None }
     }
 
     fn comparing(comparison: Arc<Comparison>, finish: impl FnOnce(Report) -> Report + 'static) -> Stage {
-        let engine = Arc::new(Lab::new(Some(comparison), None, None));
-        Stage::new(engine, async |pool| Ok(Outcome::of_report(finish(pool.compare().await?))))
+        let engine = Arc::new(Engine::new(Some(comparison), None, None));
+        Stage::new(engine, async |scheduler| Ok(Outcome::of_report(finish(scheduler.compare().await?))))
     }
 
     fn of(operation: Operation, session: &mut Session, on_loaded: &dyn Fn()) -> Result<Stage> {
@@ -59,9 +59,9 @@ impl Stage {
             },
             Operation::Quantize { recipe } => {
                 let (engine, scoring) = session.engine_to_quantize(&recipe)?;
-                let work = async move |pool: &Pool| {
+                let work = async move |scheduler: &Scheduler| {
                     Ok(Outcome {
-                        model: Some(pool.quantize(&recipe, &location).await?),
+                        model: Some(scheduler.quantize(&recipe, &location).await?),
                         ..Outcome::default()
                     })
                 };
@@ -71,8 +71,8 @@ impl Stage {
                 session.check_goal(&goal)?;
                 session.align(Lifting::Wanted, on_loaded)?;
                 let (engine, recipe) = session.engine_to_fix(&goal)?;
-                Stage::new(Arc::new(engine), async move |pool| {
-                    let Fixed { fix, repair } = fix(pool, &goal, recipe, &location).await?;
+                Stage::new(Arc::new(engine), async move |scheduler| {
+                    let Fixed { fix, repair } = fix(scheduler, &goal, recipe, &location).await?;
                     let outcome = Outcome { fix: Some(fix), ..Outcome::default() };
                     Ok(match repair {
                         Repair::Model(model) => Outcome { model: Some(*model), ..outcome },
@@ -135,14 +135,14 @@ impl Job {
             return Ok(Step::Done(Box::new(outcome)));
         };
         let compared = Box::new(report.clone());
-        self.stage = Stage::new(self.engine(), async move |pool| {
-            diagnose(pool, report, samples).await.map(Outcome::of_report)
+        self.stage = Stage::new(self.engine(), async move |scheduler| {
+            diagnose(scheduler, report, samples).await.map(Outcome::of_report)
         });
         Ok(Step::Compared(compared))
     }
 
     /// It measures the samples of a pass, on any number of threads.
-    pub fn engine(&self) -> Arc<Lab> {
+    pub fn engine(&self) -> Arc<Engine> {
         self.stage.engine.clone()
     }
 
@@ -171,7 +171,7 @@ impl Job {
         loop {
             match self.proceed()? {
                 Step::Pass(pass) => {
-                    let (engine, samples) = (self.engine(), pass.subject.samples);
+                    let (engine, samples) = (self.engine(), pass.sample_set.samples);
                     let prepared = engine.begin(*pass)?;
                     (0..samples).try_for_each(|index| {
                         engine.measure(&prepared, index).map(|result| self.add(index, result))

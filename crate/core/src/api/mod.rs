@@ -9,12 +9,14 @@ mod inputs;
 mod job;
 mod request;
 mod session;
+mod settings;
 
 pub use detect::{FileRole, Identified, Medium, identify, is_report, tools_for};
 pub use inference::Inference;
 pub use inputs::{FileFinder, Inputs, ModelFile};
 pub use job::{Job, Step};
-pub use request::{Operation, Outcome, Request, Settings};
+pub use request::{Operation, Outcome, Request};
+pub use settings::RequestSettings;
 
 pub use crate::align::Quantizer;
 pub use crate::compare::{Comparison, Spot, output_sqnr_db};
@@ -24,7 +26,7 @@ pub use crate::data::{
 pub use crate::device::{Program, Workload};
 pub use crate::diagnose::DEFAULT_HARM_SAMPLES;
 pub use crate::dump::{Manifest, input_path};
-pub use crate::engine::{Lab, Order, Ready, SampleResult};
+pub use crate::engine::{Engine, PassRequest, PreparedPass, SampleResult};
 pub use crate::fix::Export;
 pub use crate::model::Model;
 pub use crate::quantize::GeneratedModel;

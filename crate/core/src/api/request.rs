@@ -1,18 +1,18 @@
 //! What a host asks for, and what it gets.
 
 use super::Inputs;
-use crate::data::DataOptions;
+use super::RequestSettings;
 use crate::fix::{Export, Goal};
 use crate::quantize::GeneratedModel;
 use crate::recipe::Recipe;
-use crate::report::{Fix, Quantization, Report};
+use crate::report::{Fix, Report};
 use serde::Deserialize;
 use std::num::NonZeroUsize;
 
 pub struct Request {
     pub inputs: Inputs,
     pub operation: Operation,
-    pub settings: Settings,
+    pub settings: RequestSettings,
 }
 
 #[derive(Clone, Deserialize)]
@@ -32,17 +32,6 @@ pub enum Operation {
     Fix {
         goal: Goal,
     },
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
-#[serde(default, deny_unknown_fields, rename = "RequestSettings")]
-pub struct Settings {
-    pub options: DataOptions,
-    /// How the quantized model was generated, if that was by an earlier request.
-    pub generated: Option<Quantization>,
-    /// Where a generated model will be. Weights that are too large for it go beside it, with `.data` added to its name.
-    pub output_path: String,
 }
 
 /// Comparing and diagnosing give a report, and quantizing a model. A repair gives `fix`, and a model or an export.

@@ -1,15 +1,15 @@
 //! A request's files once they are loaded. A comparison, its diagnosis and its repair share one.
 
 use super::inputs::LoadedModels;
-use super::{Inputs, Settings, tools_for};
+use super::{Inputs, RequestSettings, tools_for};
 use crate::compare::{Comparison, Lifting};
 use crate::data::{DataFile, DataOptions, Dataset, Purpose};
-use crate::engine::Lab;
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::fix::{self, Goal};
-use crate::formats::onnx::{Draft, Encoded};
+use crate::formats::onnx::{Encoded, OnnxModel};
 use crate::model::Model;
-use crate::quantize::{Quantizer, Source};
+use crate::quantize::{ModelQuantizer, SourceModel};
 use crate::recipe::Recipe;
 use crate::report::Tool;
 use crate::source::last_part;
@@ -19,10 +19,10 @@ use std::sync::Arc;
 
 pub struct Session {
     inputs: Inputs,
-    pub settings: Settings,
+    pub settings: RequestSettings,
     comparison: Option<Arc<Comparison>>,
     /// Kept for a repair, which writes a model from it.
-    float_file: Option<Draft>,
+    float_file: Option<OnnxModel>,
 }
 
 /// What the result of quantizing or repairing is held against.
@@ -36,7 +36,7 @@ fn stated_labels(files: &[DataFile]) -> Option<&DataFile> {
 }
 
 impl Session {
-    pub fn new(inputs: Inputs, settings: Settings) -> Session {
+    pub fn new(inputs: Inputs, settings: RequestSettings) -> Session {
         Session { inputs, settings, comparison: None, float_file: None }
     }
 
@@ -58,7 +58,7 @@ impl Session {
         if let Some(comparison) = &self.comparison {
             return Ok(comparison.clone());
         }
-        let (inputs, Settings { options, generated, .. }) = (&self.inputs, &self.settings);
+        let (inputs, RequestSettings { options, generated, .. }) = (&self.inputs, &self.settings);
         let LoadedModels { models, float_file } = inputs.load_models(&self.settings)?;
         self.float_file = float_file.filter(|_| lifting == Lifting::Wanted);
         on_loaded();
@@ -95,8 +95,8 @@ impl Session {
         Ok(Some(test_data))
     }
 
-    pub fn engine_to_quantize(&self, recipe: &Recipe) -> Result<(Lab, Scoring)> {
-        let Source { model, draft } = self.inputs.float_file()?.source(recipe)?;
+    pub fn engine_to_quantize(&self, recipe: &Recipe) -> Result<(Engine, Scoring)> {
+        let SourceModel { model, onnx } = self.inputs.float_file()?.source(recipe)?;
         let options = self.settings.options.clone().with_recipe(recipe);
         let (data, labels) =
             (self.inputs.read_data(&model, &self.inputs.data, &options)?, stated_labels(&self.inputs.data));
@@ -112,8 +112,11 @@ impl Session {
             ));
         }
         let quantizer =
-            Quantizer::new(&model, draft, recipe, data.calibration_set(recipe, test_data.is_some()))?;
-        Ok((Lab::new(None, Some(quantizer), None), Scoring { float: model, data: test_data.unwrap_or(data) }))
+            ModelQuantizer::new(&model, onnx, recipe, data.calibration_set(recipe, test_data.is_some()))?;
+        Ok((
+            Engine::new(None, Some(quantizer), None),
+            Scoring { float: model, data: test_data.unwrap_or(data) },
+        ))
     }
 
     pub fn check_goal(&self, goal: &Goal) -> Result<()> {
@@ -121,8 +124,8 @@ impl Session {
     }
 
     /// Also returns the recipe that the search adds to. The models must be aligned.
-    pub fn engine_to_fix(&self, goal: &Goal) -> Result<(Lab, Recipe)> {
-        let (comparison, Settings { options, generated, .. }) = (self.comparison()?, &self.settings);
+    pub fn engine_to_fix(&self, goal: &Goal) -> Result<(Engine, Recipe)> {
+        let (comparison, RequestSettings { options, generated, .. }) = (self.comparison()?, &self.settings);
         let float = comparison.float();
         ensure!(
             !float.is_unrounded,
@@ -141,13 +144,18 @@ impl Session {
         let (searched, held_out) =
             fix::split(&data, self.test_data(float, options, &data, None)?.as_ref(), &mut recipe)?;
         let quantizer = || {
-            let read = || Ok(self.inputs.float_file()?.source(&recipe)?.draft);
-            Quantizer::new(float, self.float_file.clone().map_or_else(read, Ok)?, &recipe, searched.clone())
+            let read = || Ok(self.inputs.float_file()?.source(&recipe)?.onnx);
+            ModelQuantizer::new(
+                float,
+                self.float_file.clone().map_or_else(read, Ok)?,
+                &recipe,
+                searched.clone(),
+            )
         };
         let quantizer = (goal.tool == Tool::Quantscope).then(quantizer).transpose()?;
         let searching = comparison.with_dataset(searched)?;
         searching.check_whole()?;
-        Ok((Lab::new(Some(Arc::new(searching)), quantizer, Some(held_out)), recipe))
+        Ok((Engine::new(Some(Arc::new(searching)), quantizer, Some(held_out)), recipe))
     }
 
     pub fn write_back(&self, edited: &QuantSpec) -> Result<Encoded> {
@@ -155,7 +163,7 @@ impl Session {
         let file =
             self.inputs.quantized.as_ref().ok_or_else(|| missing!("The quantized model is missing."))?;
         let (model, graphs) = (
-            file.source(&Recipe::default())?.draft,
+            file.source(&Recipe::default())?.onnx,
             [&comparison.float().graph, &comparison.quantized().graph],
         );
         update_quantizers(model, graphs, &comparison.lifted()?.spec, edited)

@@ -6,28 +6,28 @@ use crate::report::{self, Real};
 use crate::tensor::{DType, Granularity};
 use std::collections::BTreeSet;
 
-pub fn quantizer(quantizer: &Quantizer) -> report::Quantizer {
-    let plain = |dtype: DType, granularity: &str| report::Quantizer {
+pub fn quantizer(quantizer: &Quantizer) -> report::QuantizerInfo {
+    let plain = |dtype: DType, granularity: &str| report::QuantizerInfo {
         dtype: dtype.to_string(),
         granularity: granularity.into(),
         ..Default::default()
     };
-    let grid = match quantizer {
-        Quantizer::Static(grid) => grid,
+    let params = match quantizer {
+        Quantizer::Static(params) => params,
         Quantizer::Dynamic(_) => return plain(quantizer.dtype(), "dynamic"),
         Quantizer::Cast(dtype) => return plain(*dtype, "cast"),
     };
-    let granularity = match grid.granularity {
+    let granularity = match params.granularity {
         Granularity::Tensor => "per tensor".into(),
         Granularity::Channel { .. } => "per channel".into(),
         Granularity::Block { size, .. } => format!("per block of {size}"),
     };
-    let single = grid.granularity == Granularity::Tensor;
-    report::Quantizer {
-        scale: single.then(|| Real(grid.scales[0].into())),
-        zero_point: single.then(|| grid.zeros[0]),
-        range: Some([Real(grid.range().0), Real(grid.range().1)]),
-        ..plain(grid.code, &granularity)
+    let single = params.granularity == Granularity::Tensor;
+    report::QuantizerInfo {
+        scale: single.then(|| Real(params.scales[0].into())),
+        zero_point: single.then(|| params.zeros[0]),
+        range: Some([Real(params.range().0), Real(params.range().1)]),
+        ..plain(params.code, &granularity)
     }
 }
 

@@ -16,10 +16,10 @@ use crate::tensor::Tensor;
 use std::collections::HashMap;
 
 /// Backends round differently, by about a step. A layer that meets either of these is right.
-const MOST_STEPS: f64 = 2.0;
-const LEAST_SQNR_DB: f64 = 40.0;
+const MAX_STEPS: f64 = 2.0;
+const MIN_SQNR_DB: f64 = 40.0;
 /// Over more undumped layers than this, those differences add up. They then stay below the quantization error.
-const MOST_HIDDEN_LAYERS: usize = 3;
+const MAX_HIDDEN_LAYERS: usize = 3;
 
 /// `device` and `device_own` for each tap, and the device's value of each output.
 type DeviceScores = (Vec<Score>, Vec<Option<Tensor>>);
@@ -80,11 +80,13 @@ impl Device {
 }
 
 fn is_faulty(layer: &Layer, hidden: usize) -> bool {
-    let Some(own) = layer.device_own.as_ref().filter(|own| own.agreement.is_none()) else { return false };
+    let Some(own) = layer.device_own.as_ref().filter(|scores| scores.agreement.is_none()) else {
+        return false;
+    };
     let own = own.judged();
     let is_close =
-        own.sqnr_db.0 >= LEAST_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MOST_STEPS);
-    let has_added_up = hidden > MOST_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - 6.0;
+        own.sqnr_db.0 >= MIN_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MAX_STEPS);
+    let has_added_up = hidden > MAX_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - 6.0;
     own.non_finite_reference == 0 && !is_close && !has_added_up
 }
 
@@ -134,7 +136,7 @@ impl Comparison {
             outputs
                 .iter_mut()
                 .zip(&device.output_taps)
-                .filter(|(_, own)| **own == Some(index))
+                .filter(|(_, tap)| **tap == Some(index))
                 .for_each(|(output, _)| *output = Some(conformed.clone()));
         }
         Ok(Some((scores, outputs)))

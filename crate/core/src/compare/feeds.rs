@@ -42,10 +42,11 @@ impl Feeds {
         let graphs = [&quantized.graph, &float.graph];
         let named = namesakes(graphs.map(|graph| (graph, &graph.inputs[..])));
         let mut spare =
-            Vec::from_iter((0..float.graph.inputs.len()).filter(|own| !named.contains(&Some(*own))));
+            Vec::from_iter((0..float.graph.inputs.len()).filter(|place| !named.contains(&Some(*place))));
         let feed = |(index, source): (usize, &Option<usize>)| {
             source.or_else(|| {
-                let is_alike = |own: &usize| outline(&float.graph, *own) == outline(&quantized.graph, index);
+                let is_alike =
+                    |place: &usize| outline(&float.graph, *place) == outline(&quantized.graph, index);
                 let place = spare.iter().position(is_alike).unwrap_or(0);
                 (named.len() == float.graph.inputs.len() && place < spare.len()).then(|| spare.remove(place))
             })
@@ -53,7 +54,7 @@ impl Feeds {
         let sources: Vec<usize> =
             named.iter().enumerate().map(feed).collect::<Option<_>>().ok_or_else(|| {
                 let [other, own] = graphs
-                    .map(|graph| Vec::from_iter(graph.inputs.iter().map(|&own| graph.public_name(own))));
+                    .map(|graph| Vec::from_iter(graph.inputs.iter().map(|&input| graph.public_name(input))));
                 invalid!(
                     "{} takes the inputs {other:?}, but {} takes {own:?}. Give two forms of the same model.",
                     quantized.path,

@@ -14,8 +14,8 @@ use std::ops::ControlFlow;
 
 const BINS: usize = 96;
 const SCATTERED: usize = 1500;
-const MOST_CHANNELS: usize = 512;
-const MOST_CELLS: [usize; 2] = [128, 192];
+const MAX_CHANNELS: usize = 512;
+const MAX_CELLS: [usize; 2] = [128, 192];
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
@@ -86,9 +86,9 @@ impl Values<'_> {
             rms_error: Real((noise / count).sqrt()),
         }));
         let merit = |channel: &Channel| Real(-channel.rms_error.0).nan_lowest();
-        let neighbours = all.chunks(all.len().div_ceil(MOST_CHANNELS).max(1));
+        let neighbours = all.chunks(all.len().div_ceil(MAX_CHANNELS).max(1));
         neighbours
-            .filter_map(|own| own.iter().min_by(|a, b| merit(a).total_cmp(&merit(b))).cloned())
+            .filter_map(|chosen| chosen.iter().min_by(|a, b| merit(a).total_cmp(&merit(b))).cloned())
             .collect()
     }
 
@@ -100,7 +100,7 @@ impl Values<'_> {
         }
         let (across, down) = (long.pop(), long.pop());
         let lengths = [down, across].map(|axis| axis.map_or(1, |axis| self.shape[axis]));
-        let cells = [0, 1].map(|side| lengths[side].min(MOST_CELLS[side]));
+        let cells = [0, 1].map(|side| lengths[side].min(MAX_CELLS[side]));
         let cell =
             |side: usize, index: usize| (index as u64 * cells[side] as u64 / lengths[side] as u64) as usize;
         let mut sums = vec![[0.0; 2]; cells[0] * cells[1]];

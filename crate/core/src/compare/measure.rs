@@ -2,9 +2,9 @@
 //! quantized model, and the float model again, fed at every layer with the quantized model's value.
 
 use super::outputs::{Sampled, score_outputs};
-use super::plan::Tap;
 use super::score::Score;
-use super::{Comparison, SampleScores};
+use super::tap::Tap;
+use super::{Comparison, LayerScores};
 use crate::error::{Error, Result};
 use crate::exec::Run;
 use crate::graph::{Graph, ValueId};
@@ -19,10 +19,10 @@ type Both = (Tensor, Tensor);
 /// Sees the reference and the other side of each comparison of each layer, and may end the run.
 pub type Watcher<'a> = &'a mut dyn FnMut(usize, Against, [&Tensor; 2]) -> ControlFlow<()>;
 
-/// Real numbers in the form that a graph holds at `value`: codes if it has a grid there.
+/// Real numbers in the form that a graph holds at `value`: codes if it is quantized there.
 pub fn store(graph: &Graph, value: ValueId, dtype: DType, real: Tensor) -> Result<Tensor> {
-    match graph.static_grid(value, real.shape(), dtype).filter(|_| real.dtype().is_float()) {
-        Some(grid) => grid.quantize(&real),
+    match graph.static_params(value, real.shape(), dtype).filter(|_| real.dtype().is_float()) {
+        Some(params) => params.quantize(&real),
         None => real.cast(dtype),
     }
 }
@@ -34,26 +34,30 @@ pub fn take_real(model: &Model, run: &mut Run, value: ValueId) -> Result<Tensor>
 }
 
 impl Comparison {
-    pub fn measure(&self, sample: usize) -> Result<SampleScores> {
+    pub fn measure(&self, sample: usize) -> Result<LayerScores> {
         self.watch(sample, &mut |_, _, _| ControlFlow::Continue(()))
     }
 
     /// If the watcher ends the run, there are no scores.
-    pub fn watch(&self, sample: usize, watcher: Watcher) -> Result<SampleScores> {
+    pub fn watch(&self, sample: usize, watcher: Watcher) -> Result<LayerScores> {
         let inputs = self.dataset.sample(sample)?;
         let scored = self
             .score(inputs.clone(), watcher)
             .map_err(|error| on_sample(error, &self.dataset.label(sample)))?;
-        let Some((mut scores, judged)) = scored else { return Ok(SampleScores::default()) };
+        let Some((mut scores, judged)) = scored else { return Ok(LayerScores::default()) };
         let mut dumped = Vec::new();
         if let Some(device) = &self.device {
             let Some(scored) = self.score_device(device, sample, inputs.clone(), watcher)? else {
-                return Ok(SampleScores::default());
+                return Ok(LayerScores::default());
             };
             (scores.device, dumped) = scored;
             let mut on_device = vec![None; judged.len()];
-            for (own, other) in
-                self.plan.outputs.iter().zip(&dumped).filter_map(|(plan, own)| plan.own.zip(own.clone()))
+            for (own, other) in self
+                .plan
+                .outputs
+                .iter()
+                .zip(&dumped)
+                .filter_map(|(plan, dumped)| plan.own.zip(dumped.clone()))
             {
                 on_device[own] = judged[own].clone().map(|sampled| Sampled { other, ..sampled });
             }
@@ -66,7 +70,7 @@ impl Comparison {
         let dumped =
             judge.outputs.iter().map(|&output| dumped.get(output)?.clone()).collect::<Option<Vec<_>>>();
         let sides = [float, quantized].into_iter().chain(dumped.filter(|_| judge.has_device)).collect();
-        Ok(SampleScores { verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?, ..scores })
+        Ok(LayerScores { verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?, ..scores })
     }
 
     /// Also returns both sides of each judged tensor.
@@ -74,7 +78,7 @@ impl Comparison {
         &self,
         inputs: Vec<Tensor>,
         watcher: Watcher,
-    ) -> Result<Option<(SampleScores, Vec<Option<Sampled>>)>> {
+    ) -> Result<Option<(LayerScores, Vec<Option<Sampled>>)>> {
         let (plan, [float, quantized]) = (&self.plan, &*self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {
@@ -121,7 +125,7 @@ impl Comparison {
             sampled.push(Some(Sampled { reference, other, numbers }));
         }
         let outputs = score_outputs(&plan.judged, &sampled, in_order)?;
-        Ok(Some((SampleScores { layers, outputs, ..SampleScores::default() }, sampled)))
+        Ok(Some((LayerScores { layers, outputs, ..LayerScores::default() }, sampled)))
     }
 }
 

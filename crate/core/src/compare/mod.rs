@@ -14,6 +14,7 @@ mod reference;
 mod score;
 mod selection;
 mod sums;
+mod tap;
 mod task;
 mod totals;
 
@@ -21,8 +22,8 @@ pub use describe::quantizer as describe_quantizer;
 pub use feeds::Feeds;
 pub use inspect::Spot;
 pub use measure::on_sample;
-pub use reference::{Energy, Loss, Record, Reference, Showing, decibels};
-pub use totals::{SampleScores, Totals};
+pub use reference::{Energy, Loss, Reference, SampleScore, ScoreSums, decibels};
+pub use totals::{LayerScores, Totals};
 
 use crate::align::{Probe, Sides, Skeleton};
 use crate::data::Dataset;
@@ -220,7 +221,7 @@ impl Comparison {
         let (plan, mut sums) = (&self.plan, totals.layers.iter());
         let unscored = Sum::unscored();
         let mut next = || sums.next().unwrap_or(&unscored);
-        let layer = |(tap, layer): (&plan::Tap, &report::Layer)| {
+        let layer = |(tap, layer): (&tap::Tap, &report::Layer)| {
             let (total, own) = (next(), next());
             report::Layer {
                 total: total.score.metrics(tap.scoring),
@@ -239,17 +240,17 @@ impl Comparison {
         let (judged, on_device) =
             (self.judged_reports(&totals.outputs), self.judged_reports(&totals.device_outputs));
         let output = |(index, output): (usize, &plan::OutputPlan)| {
-            let own = output.own.map(|own| judged[own].clone());
+            let own = output.own.map(|index| judged[index].clone());
             let (total, parts) = own.map_or_else(
                 || (Score::unscored().metrics(Scoring::NUMBERS), Vec::new()),
-                |own| (own.total, own.parts),
+                |scores| (scores.total, scores.parts),
             );
-            let stand_ins = output.stand_ins.iter().map(|&own| judged[own].clone()).collect();
+            let stand_ins = output.stand_ins.iter().map(|&index| judged[index].clone()).collect();
             let is_dumped = self.device.as_ref().is_some_and(|device| device.output_taps[index].is_some());
-            let dumped = output.own.filter(|_| is_dumped).map(|own| &on_device[own]);
+            let dumped = output.own.filter(|_| is_dumped).map(|index| &on_device[index]);
             report::Output {
-                device: dumped.map(|own| own.total.clone()),
-                device_worst_sqnr_db: dumped.map(|own| own.worst_sqnr_db),
+                device: dumped.map(|scores| scores.total.clone()),
+                device_worst_sqnr_db: dumped.map(|scores| scores.worst_sqnr_db),
                 ..report::Output::new(&output.name, total, parts, stand_ins)
             }
         };

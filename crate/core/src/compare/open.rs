@@ -14,7 +14,7 @@ fn leads(models: [&Model; 2], feeds: &Feeds, data: &Dataset, recorded: &Dataset)
     let fed = |dataset: &Dataset, sample| feeds.convert(models, &dataset.sample(sample).ok()?).ok();
     data.count <= recorded.count
         && (0..data.count)
-            .all(|sample| fed(data, sample).is_some_and(|own| Some(own) == fed(recorded, sample)))
+            .all(|sample| fed(data, sample).is_some_and(|given| Some(given) == fed(recorded, sample)))
 }
 
 /// A dump's own inputs, or the user's files if they hold the same, since labels and names come with those.
@@ -33,7 +33,7 @@ fn data_of_dump(
     // With no data these are random inputs, of which the run may have had any number.
     let samples = options.samples.or((!are_given).then_some(recorded.count));
     let candidates = read(&given, &DataOptions { samples, ..options.clone() }).into_iter().flat_map(|data| {
-        let unseen = data.held_out(seen).map(|own| own.dataset);
+        let unseen = data.held_out(seen).map(|held_out| held_out.dataset);
         unseen.into_iter().chain([data.subset(recorded.count, Sampling::First)])
     });
     if let Some(same) = candidates.into_iter().find(|data| leads(models, feeds, data, &recorded)) {
@@ -73,7 +73,7 @@ impl Comparison {
         };
         // A run that was recorded is compared whole, so any seen sample in it counts.
         let held_out = held_out.map_or_else(
-            || dataset.held_out(seen).map(|own| HeldOut { is_unseen: own.seen == 0, ..own }),
+            || dataset.held_out(seen).map(|held_out| HeldOut { is_unseen: held_out.seen == 0, ..held_out }),
             Ok,
         )?;
         dataset.add_unused(dump.iter().flat_map(|dump| dump.unused.clone()));

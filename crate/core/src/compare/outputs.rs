@@ -1,10 +1,10 @@
 //! Scores what the gate judges: each output as a whole, and by its parts.
 
 use super::parts::Parts;
-use super::plan::Tap;
 use super::score::{Score, Scoring};
 use super::selection::{Matching, Table};
 use super::sums::Sums;
+use super::tap::Tap;
 use super::totals::Sum;
 use crate::align::Skeleton;
 use crate::error::Result;
@@ -169,7 +169,7 @@ impl Judged {
 /// must keep its score and its class. `in_order` says that both models picked the same entries.
 pub fn score_outputs(judged: &[Judged], sampled: &[Option<Sampled>], in_order: bool) -> Result<Vec<Score>> {
     let table = |(judged, sampled): (&Judged, &Option<Sampled>)| {
-        sampled.as_ref().map_or(Ok(None), |own| judged.table(own))
+        sampled.as_ref().map_or(Ok(None), |sampled| judged.table(sampled))
     };
     let tables = judged.iter().zip(sampled).map(table).collect::<Result<Vec<_>>>()?;
     let mut scores = Vec::new();
@@ -178,7 +178,7 @@ pub fn score_outputs(judged: &[Judged], sampled: &[Option<Sampled>], in_order: b
         match (sampled, judged.tap.scoring) {
             (Some(sampled), Scoring::Selection { .. }) => {
                 let is_alike =
-                    |other: &&Table| table.as_ref().is_some_and(|own| own.extent() == other.extent());
+                    |other: &&Table| table.as_ref().is_some_and(|first| first.extent() == other.extent());
                 let matching =
                     Matching::of(&Vec::from_iter(tables.iter().flatten().filter(is_alike)), in_order);
                 scores.push(Score::of_selection(

@@ -113,10 +113,13 @@ impl Parts {
                 Some((id, step)) => {
                     let node = &float.graph.nodes[id];
                     stack.extend(
-                        step.carried.iter().map(|&own| (own, is_past_concat || node.role == Role::Concat)),
+                        step.carried
+                            .iter()
+                            .map(|&carried| (carried, is_past_concat || node.role == Role::Concat)),
                     );
-                    settings
-                        .extend(node.reads().filter(|own| !step.is_in_place && !step.carried.contains(own)));
+                    settings.extend(
+                        node.reads().filter(|value| !step.is_in_place && !step.carried.contains(value)),
+                    );
                     route.insert(id, step);
                 }
                 None => _ = ends.insert(value),

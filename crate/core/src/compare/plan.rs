@@ -5,6 +5,7 @@ use super::outputs::Judged;
 use super::parts::joined_values;
 use super::score::{Score, Scoring};
 use super::selection::{Entries, selections};
+use super::tap::Tap;
 use crate::align::{
     self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired, WeightPair,
 };
@@ -14,16 +15,6 @@ use crate::masks::mask_magnitudes;
 use crate::report;
 use crate::tensor::DType;
 use std::collections::{BTreeSet, HashMap};
-
-/// Two values that should be equal.
-#[derive(Clone)]
-pub struct Tap {
-    pub values: [ValueId; 2],
-    /// How the float model holds its value.
-    pub dtype: DType,
-    pub adjustment: Adjustment,
-    pub scoring: Scoring,
-}
 
 pub struct OutputPlan {
     pub name: String,

@@ -31,7 +31,7 @@ pub fn decibels(loss: f64) -> f64 {
 impl Energy {
     pub fn add(&mut self, other: &Energy) {
         self.0.resize(other.0.len(), 0.0);
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, own)| *sum += own);
+        self.0.iter_mut().zip(&other.0).for_each(|(sum, energy)| *sum += energy);
     }
 
     pub fn whole(&self) -> f64 {
@@ -58,22 +58,22 @@ pub struct Reference {
 
 /// How a variant of the model did on one sample.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Showing {
+pub struct SampleScore {
     pub noise: Energy,
     verdicts: Vec<Verdict>,
 }
 
 /// The same over several samples.
 #[derive(Default)]
-pub struct Record {
+pub struct ScoreSums {
     pub noise: Energy,
     tally: Tally,
 }
 
-impl Record {
-    pub fn add(&mut self, showing: Showing) {
-        self.noise.add(&showing.noise);
-        showing.verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
+impl ScoreSums {
+    pub fn add(&mut self, sample_score: SampleScore) {
+        self.noise.add(&sample_score.noise);
+        sample_score.verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
     }
 }
 
@@ -159,30 +159,30 @@ impl Comparison {
         let values = Vec::from_iter(taps.iter().map(|judged| judged.tap.values[1]));
         let mut run =
             Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), inputs)?, &values)?;
-        let take = |(judged, own): (&&Judged, &Tensor)| {
-            judged.tap.adjustment.apply(take_real(quantized, &mut run, judged.tap.values[1])?, own)
+        let take = |(judged, expected): (&&Judged, &Tensor)| {
+            judged.tap.adjustment.apply(take_real(quantized, &mut run, judged.tap.values[1])?, expected)
         };
         taps.iter().zip(&reference.tensors).map(take).collect()
     }
 
     /// `outputs` has the scored values, and perhaps the task's.
-    pub fn showing(
+    pub fn sample_score(
         &self,
         (dataset, sample): (&Dataset, usize),
         inputs: &[Tensor],
         reference: &Reference,
         outputs: &[Tensor],
-    ) -> Result<Showing> {
+    ) -> Result<SampleScore> {
         let scored = reference.parts.len();
         let sides = vec![reference.tensors[scored..].to_vec(), outputs[scored..].to_vec()];
         let judge = self.judge.as_ref().filter(|_| outputs.len() > scored);
-        Ok(Showing {
+        Ok(SampleScore {
             noise: reference.energy(reference.signal.0.len(), Some(outputs))?,
             verdicts: judge.map_or(Ok(Vec::new()), |judge| judge.judge(dataset, sample, inputs, sides))?,
         })
     }
 
-    pub fn task_scores(&self, record: &Record) -> Vec<TaskScore> {
+    pub fn task_scores(&self, record: &ScoreSums) -> Vec<TaskScore> {
         self.judge.as_ref().map_or(Vec::new(), |judge| record.tally.report(judge).scores)
     }
 }

@@ -26,7 +26,7 @@ pub struct Sums {
     non_finite: [f64; 2],
 }
 
-/// Adds two runs of real values, a piece at a time so that a large coded weight is never decoded whole.
+/// Adds two runs of real values, a piece at a time so that a large quantized weight is never decoded whole.
 pub fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
     const PIECE: usize = 1 << 18;
     let mut total = Moments::default();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const WORST_SAMPLES: usize = 5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SampleScores {
+pub struct LayerScores {
     /// `total` and `own` for each layer.
     pub(super) layers: Vec<Score>,
     /// Each judged tensor, followed by its parts.
@@ -58,7 +58,7 @@ impl Sum {
 
 impl Totals {
     /// Takes the samples in their order.
-    pub fn add(&mut self, SampleScores { layers, outputs, device_outputs, device, verdicts }: SampleScores) {
+    pub fn add(&mut self, LayerScores { layers, outputs, device_outputs, device, verdicts }: LayerScores) {
         verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
         for (sums, scores) in [
             (&mut self.layers, layers),

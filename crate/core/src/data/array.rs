@@ -79,3 +79,7 @@ impl Array {
         tensor.map_err(|error| error.within(&self.label))
     }
 }
+
+pub fn array_label(path: &str, key: &str) -> String {
+    format!("{path}, array \"{key}\"")
+}

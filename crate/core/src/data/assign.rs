@@ -1,62 +1,24 @@
 //! Which array feeds which input. The result is rows of arrays, one per input, each holding one or more samples.
 
 use super::array::Array;
-use super::bundle::{Bundle, Picked, array_label};
+use super::array::array_label;
+use super::bundle::{Bundle, Picked};
 use super::decoders::Decoders;
-use super::hdf5::{self, is_hdf5};
+use super::file_kind::{Kind, kind};
+use super::hdf5::{self};
 use super::input::{Input, list_names};
 use super::list::{Finder, read_list};
-use super::numpy::{NPY_MAGIC, Npz, open_npy};
+use super::numpy::open_npy;
 use super::options::DataOptions;
 use super::purpose::DataFile;
 use super::raw::{open_raw, stored_type};
 use super::{safetensors, torch};
 use crate::error::Result;
-use crate::formats::archive::Archive;
 use crate::formats::onnx::StoredTensor;
 use crate::report::Unused;
 use crate::source::{File, last_part};
 use crate::tensor::shape;
 use std::collections::HashSet;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Npy,
-    Npz,
-    Protobuf,
-    Hdf5,
-    Torch,
-    Safetensors,
-    Raw,
-    List,
-}
-
-fn kind(file: &File) -> Option<Kind> {
-    let by_extension = [
-        ("npy", Kind::Npy),
-        ("npz", Kind::Npz),
-        ("pb", Kind::Protobuf),
-        ("pt", Kind::Torch),
-        ("pth", Kind::Torch),
-        ("safetensors", Kind::Safetensors),
-        ("raw", Kind::Raw),
-        ("bin", Kind::Raw),
-        ("txt", Kind::List),
-    ];
-    let named =
-        by_extension.into_iter().find(|(extension, _)| file.has_extension(extension)).map(|(_, kind)| kind);
-    match named {
-        _ if file.starts_with(NPY_MAGIC) => Some(Kind::Npy),
-        Some(Kind::Raw | Kind::Torch) if Archive::is_one(file) => named,
-        _ if Archive::is_one(file) && (named.is_some() || Npz::open(file).is_ok()) => Some(Kind::Npz),
-        _ if is_hdf5(file) => Some(Kind::Hdf5),
-        _ => named,
-    }
-}
-
-pub fn is_array(file: &File) -> bool {
-    kind(file).is_some_and(|kind| kind != Kind::List)
-}
 
 fn simplified(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")
@@ -116,8 +78,8 @@ fn rows_of_single_arrays(files: &[&DataFile], inputs: &[Input]) -> Result<Vec<Ve
     let longest = columns.iter().max_by_key(|column| column.len()).cloned().unwrap_or_default();
     let row = |(row, (first, sample)): (usize, &(&File, Vec<u64>))| {
         let file = |(column, input): (&Vec<(&File, Vec<u64>)>, &Input)| {
-            let same_sample = |(_, own): &&(&File, Vec<u64>)| {
-                longest.len() == 1 || own == sample || own.is_empty() || sample.is_empty()
+            let same_sample = |(_, numbers): &&(&File, Vec<u64>)| {
+                longest.len() == 1 || numbers == sample || numbers.is_empty() || sample.is_empty()
             };
             let (file, _) = column.get(row).filter(same_sample).ok_or_else(|| {
                 missing!("{}: the file for input \"{}\" that goes with it is missing. Give one file per input and sample.", first.path, input.name)
@@ -198,13 +160,14 @@ impl Reader<'_> {
         let declared = || self.inputs.iter().map(|input| input.declared.dtype);
         let open = |(index, (typed, input)): (usize, (Option<Array>, &Input))| {
             // A file of zeros was most likely saved as its neighbours were.
-            let mut alike = declared().zip(&types).filter(|(own, _)| *own == input.declared.dtype);
+            let mut alike =
+                declared().zip(&types).filter(|(declared_type, _)| *declared_type == input.declared.dtype);
             let dtype = types[index]
                 .or_else(|| alike.find_map(|(_, stored)| *stored))
                 .unwrap_or(input.declared.dtype);
             typed.map_or_else(
                 || open_raw(&files[index], input, dtype, &self.options.images),
-                |own| Ok(self.laid_out(own, input)),
+                |array| Ok(self.laid_out(array, input)),
             )
         };
         arrays.into_iter().zip(self.inputs).enumerate().map(open).collect()

@@ -27,10 +27,6 @@ pub fn positional_key(index: usize) -> String {
     format!("arr_{index}")
 }
 
-pub fn array_label(path: &str, key: &str) -> String {
-    format!("{path}, array \"{key}\"")
-}
-
 /// Like `y` or `test_labels`.
 fn is_label_key(key: &str) -> bool {
     key.to_lowercase().split(['_', '/']).any(|word| LABEL_KEYS.contains(&word))
@@ -74,14 +70,14 @@ impl Bundle {
         let is_positional = self.keys.len() == inputs.len() + usize::from(trailing.is_some());
         let place = |(index, input): (usize, &Input)| {
             let positional = || self.only(|_, key| key == positional_key(index)).filter(|_| is_positional);
-            let fits = |own: usize, _: &str| {
-                (self.open)(own).is_ok_and(|array| Cut::is_possible(&input.laid_out(array), input))
+            let fits = |place: usize, _: &str| {
+                (self.open)(place).is_ok_and(|array| Cut::is_possible(&input.laid_out(array), input))
             };
             // With one input, the name does not matter if only one array can be meant.
             let alone = || {
                 self.only(|_, _| true)
                     .or_else(|| self.only(|_, key| !is_label_key(key)))
-                    .or_else(|| self.only(|own, key| !is_label_key(key) && fits(own, key)))
+                    .or_else(|| self.only(|place, key| !is_label_key(key) && fits(place, key)))
             };
             self.named(input).or_else(positional).or_else(|| (inputs.len() == 1).then(alone)?).ok_or_else(|| {
                 let (shown, more) = self.keys.split_at(self.keys.len().min(12));
@@ -100,6 +96,6 @@ impl Bundle {
             .iter()
             .find_map(|name| spare(&|key| key == *name))
             .or_else(|| spare(&is_label_key));
-        Ok(Picked { labels: labels.or(trailing.filter(|own| !places.contains(own))), inputs: places })
+        Ok(Picked { labels: labels.or(trailing.filter(|place| !places.contains(place))), inputs: places })
     }
 }

@@ -1,11 +1,23 @@
 //! Some rows of the user's data, grouped into the samples that a model is run on.
 
-use super::{Classes, Fingerprint, Labels, TaskKind, Window};
+use super::{Classes, Fingerprint, Labels, TaskKind};
 use crate::error::Result;
 use crate::report::Unused;
 use crate::tensor::Tensor;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
+
+/// One view of a passage.
+pub struct Window {
+    pub passage: Arc<str>,
+    /// For each token, its bytes if it is in the passage.
+    pub places: Vec<Option<Range<usize>>>,
+    pub answers: Option<Vec<String>>,
+    pub is_last: bool,
+    /// Some questions of the set have no answer, so the model may give none.
+    pub may_abstain: bool,
+}
 
 /// One row of a sample's batch.
 pub struct Item {
@@ -52,7 +64,7 @@ pub struct Companion<T> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum DataKind {
     Random,
     Arrays,
     Images,
@@ -63,7 +75,7 @@ pub enum Origin {
 #[derive(Clone)]
 pub struct Dataset {
     source: Arc<dyn Rows>,
-    pub origin: Origin,
+    pub origin: DataKind,
     /// Those of the data's `total` rows that are used.
     pub rows: Vec<usize>,
     pub total: usize,
@@ -97,7 +109,7 @@ impl Dataset {
     /// `are_first` says that the user has cut the data short.
     pub(super) fn new(
         source: impl Rows + 'static,
-        origin: Origin,
+        origin: DataKind,
         rows: Vec<usize>,
         total: usize,
         are_first: bool,
@@ -124,9 +136,9 @@ impl Dataset {
         let slots = |&row: &usize| (0..self.source.windows(row)).map(move |window| Slot { row, window });
         let slots = Vec::from_iter(rows.iter().flat_map(slots));
         let noun = match self.origin {
-            Origin::Random | Origin::Arrays => "samples",
-            Origin::Images => "images",
-            Origin::Texts | Origin::Questions => "rows",
+            DataKind::Random | DataKind::Arrays => "samples",
+            DataKind::Images => "images",
+            DataKind::Texts | DataKind::Questions => "rows",
         };
         let first = if are_first { "the first " } else { "" };
         let part =
@@ -136,7 +148,7 @@ impl Dataset {
     }
 
     pub fn is_random(&self) -> bool {
-        self.origin == Origin::Random
+        self.origin == DataKind::Random
     }
 
     /// Whether each sample is one row.
@@ -151,7 +163,10 @@ impl Dataset {
 
     /// What was given and is not used, where there is or is not a use for classes.
     pub fn unused(&self, classifies: bool) -> Vec<Unused> {
-        let files = [self.labels.as_ref().map(|own| &own.file), self.classes.as_ref().map(|own| &own.file)];
+        let files = [
+            self.labels.as_ref().map(|labels| &labels.file),
+            self.classes.as_ref().map(|classes| &classes.file),
+        ];
         let idle = files.into_iter().flatten().flatten().filter(|_| !classifies);
         let idle = idle.map(|file| Unused::new(file, "nothing is scored as a classification"));
         self.unused.iter().cloned().chain(idle).collect()

@@ -1,7 +1,8 @@
 //! HDF5: named datasets, or visq's layout, whose arrays have no names and feed the inputs in order.
 
 use super::array::Array;
-use super::bundle::{Bundle, array_label, positional_key};
+use super::array::array_label;
+use super::bundle::{Bundle, positional_key};
 use super::decoders::{Decoders, ReadArray};
 use super::input::{Input, list_names};
 use super::options::ImageOptions;
@@ -31,7 +32,7 @@ fn data_type(code: &str) -> Option<DType> {
     let codes = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"];
     Some(
         [F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool]
-            [codes.iter().position(|own| *own == code)?],
+            [codes.iter().position(|known| *known == code)?],
     )
 }
 

@@ -2,11 +2,11 @@
 
 use super::dataset::{Item, Rows, Slot};
 use super::decoders::Decoders;
+use super::fingerprint::{Fingerprint, fingerprint};
 use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
 use super::preprocess::{Preprocessing, image_bytes, unreadable};
-use super::subset::{Fingerprint, fingerprint};
 use crate::error::Result;
 use crate::report::Unused;
 use crate::source::{File, last_part};
@@ -54,8 +54,10 @@ impl Images {
     /// the first few are not all of one class.
     pub fn readable(&self, count: usize) -> Result<(Vec<usize>, Vec<Unused>)> {
         let mut seen = HashMap::<&str, usize>::new();
-        let turns =
-            self.files.iter().map(|file| *seen.entry(file.folder()).and_modify(|own| *own += 1).or_default());
+        let turns = self
+            .files
+            .iter()
+            .map(|file| *seen.entry(file.folder()).and_modify(|count| *count += 1).or_default());
         let mut order = Vec::from_iter(turns.zip(0..));
         order.sort_unstable();
         let (mut rows, mut skipped, mut refusal) = (Vec::new(), Vec::new(), None);
@@ -99,7 +101,7 @@ impl Rows for Images {
             let file = &self.files[slot.row];
             let pixels =
                 self.preprocessing.apply(file, &*self.decoders).map_err(|error| error.within(&file.path))?;
-            self.preprocessing.grid.as_ref().map_or(Ok(pixels.clone()), |grid| grid.quantize(&pixels))
+            self.preprocessing.params.as_ref().map_or(Ok(pixels.clone()), |params| params.quantize(&pixels))
         };
         let images = slots.iter().map(read).collect::<Result<Vec<_>>>()?;
         // A last batch that is not full is filled with repeats.

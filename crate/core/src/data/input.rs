@@ -4,7 +4,7 @@ use super::array::Array;
 use super::options::{DataOptions, ImageLayout};
 use crate::error::Result;
 use crate::graph::{Channels, Declared, Dim, Graph};
-use crate::tensor::{DType, Grid, Tensor, shape};
+use crate::tensor::{DType, QuantParams, Tensor, shape};
 
 #[derive(Clone)]
 pub struct Input {
@@ -15,7 +15,7 @@ pub struct Input {
     /// The shape to assume where no file states one: the declared shape, or the user's.
     pub assumed: Option<Vec<Dim>>,
     /// If it takes codes that stand for real numbers.
-    pub grid: Option<Grid>,
+    pub params: Option<QuantParams>,
     /// What the user says that its raw files hold.
     pub raw_type: Option<DType>,
     /// Where it has its channels, if the user says that the files have them in the other place.
@@ -62,7 +62,7 @@ fn state_type(inputs: &mut [Input], text: &str) -> Result<()> {
     const TYPES: [DType; 13] = [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool];
     let (name, meant) = addressed(inputs, "type", text)?;
     let names = TYPES.map(|dtype| dtype.to_string());
-    let index = names.iter().position(|own| own.eq_ignore_ascii_case(name.trim()));
+    let index = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
     let index = index.ok_or_else(|| invalid!("the type \"{text}\" is not one of {}", names.join(", ")))?;
     meant.into_iter().for_each(|input| input.raw_type = Some(TYPES[index]));
     Ok(())
@@ -73,7 +73,7 @@ pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
     let stated = options
         .images
         .layout
-        .map(|own| if own == ImageLayout::Nchw { Channels::First } else { Channels::Last });
+        .map(|layout| if layout == ImageLayout::Nchw { Channels::First } else { Channels::Last });
     let places = stated.map_or(Vec::new(), |_| graph.channel_places());
     let input = |&value: &usize| {
         let declared =
@@ -84,10 +84,10 @@ pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
             raw_type: None,
             moves_channels: places
                 .get(value)
-                .and_then(|&own| channel_place(own, &declared))
-                .filter(|&own| Some(own) != stated),
+                .and_then(|&channels| channel_place(channels, &declared))
+                .filter(|&channels| Some(channels) != stated),
             assumed: declared.shape.clone(),
-            grid: graph.static_grid(value, &[], declared.dtype),
+            params: graph.static_params(value, &[], declared.dtype),
             declared,
         }
     };
@@ -152,7 +152,7 @@ impl Input {
     pub fn accept_type(&self, dtype: DType) -> Result<()> {
         let (name, wanted) = (&self.name, self.declared.dtype);
         ensure!(
-            dtype.is_float() == wanted.is_float() || dtype == DType::Bool || self.grid.is_some(),
+            dtype.is_float() == wanted.is_float() || dtype == DType::Bool || self.params.is_some(),
             "it is {dtype}, but input \"{name}\" is {}. Save it as {wanted}, preprocessed as the model expects.",
             self.declared
         );
@@ -161,8 +161,8 @@ impl Input {
 
     pub fn convert(&self, tensor: Tensor) -> Result<Tensor> {
         let wanted = self.declared.dtype;
-        if let Some(grid) = self.grid.as_ref().filter(|_| tensor.dtype().is_float()) {
-            return grid.quantize(&tensor);
+        if let Some(params) = self.params.as_ref().filter(|_| tensor.dtype().is_float()) {
+            return params.quantize(&tensor);
         }
         if !wanted.is_float() && tensor.dtype() != wanted {
             let (low, high) = wanted.range();

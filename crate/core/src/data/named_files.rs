@@ -45,7 +45,11 @@ impl FileIndex {
     pub fn matches(&self, cell: &str) -> Vec<(usize, usize)> {
         let parts = path_parts(cell);
         let depth = |file: usize| {
-            1 + self.paths[file][1..].iter().zip(&parts[1..]).take_while(|(own, given)| own == given).count()
+            1 + self.paths[file][1..]
+                .iter()
+                .zip(&parts[1..])
+                .take_while(|(mine, given)| mine == given)
+                .count()
         };
         self.by_name.get(&parts[0]).into_iter().flatten().map(|&file| (file, depth(file))).collect()
     }

@@ -1,7 +1,7 @@
 //! `.npy` and `.npz`.
 
 use super::array::Array;
-use super::bundle::array_label;
+use super::array::array_label;
 use crate::error::{Error, Result};
 use crate::formats::archive::Archive;
 use crate::source::File;

@@ -7,7 +7,9 @@ use super::random::{DEFAULT_SAMPLES, Random};
 use super::stored::Stored;
 use super::texts::Texts;
 use super::tokens::Tokenizer;
-use super::{Classes, Companion, DataFile, DataOptions, Dataset, Decoders, Finder, Labels, Origin, Purpose};
+use super::{
+    Classes, Companion, DataFile, DataKind, DataOptions, Dataset, Decoders, Finder, Labels, Purpose,
+};
 use crate::error::Result;
 use crate::model::Model;
 use crate::report::Unused;
@@ -97,7 +99,7 @@ impl<'a> Opener<'a> {
             _ => Some(found(Labels::of_arrays(labels, source))),
         });
         let rows = self.first_rows(total).map_err(|error| error.within(source))?;
-        let mut dataset = Dataset::new(stored, Origin::Arrays, rows, total, true);
+        let mut dataset = Dataset::new(stored, DataKind::Arrays, rows, total, true);
         (dataset.labels, dataset.unused) = (labels.map(Arc::new), unused);
         Ok(dataset)
     }
@@ -112,7 +114,7 @@ impl<'a> Opener<'a> {
         let labels = labels.or_else(|| images.folder_labels().map(|labels| found(Ok(labels))));
         let (total, count) = (paths.len(), self.options.row_count(paths.len())?);
         let (rows, skipped) = images.readable(count)?;
-        let mut dataset = Dataset::new(images, Origin::Images, rows, total, count < total);
+        let mut dataset = Dataset::new(images, DataKind::Images, rows, total, count < total);
         dataset.readable -= skipped.len();
         (dataset.labels, dataset.unused) = (labels.map(Arc::new), skipped);
         Ok(dataset)
@@ -136,7 +138,7 @@ impl<'a> Opener<'a> {
             .labels(Purpose::Labels, &[], true)
             .or_else(|| texts.labels().map(|labels| found(Ok(labels))));
         let (origin, total) =
-            (if texts.are_questions() { Origin::Questions } else { Origin::Texts }, texts.total());
+            (if texts.are_questions() { DataKind::Questions } else { DataKind::Texts }, texts.total());
         let mut dataset = Dataset::new(texts, origin, self.first_rows(total)?, total, true);
         dataset.labels = labels.map(Arc::new);
         Ok(dataset)
@@ -152,7 +154,7 @@ impl<'a> Opener<'a> {
         let random =
             Random::new(&self.model.graph, &self.inputs).map_err(|error| error.within(&self.model.path))?;
         let total = self.options.samples.unwrap_or(DEFAULT_SAMPLES);
-        Ok(Dataset::new(random, Origin::Random, self.first_rows(total)?, total, true))
+        Ok(Dataset::new(random, DataKind::Random, self.first_rows(total)?, total, true))
     }
 
     /// Arrays come before images, since a folder may hold previews. But more images win over one array, such as their mean.
@@ -178,17 +180,17 @@ impl<'a> Opener<'a> {
     /// Why a file has no part in this dataset.
     fn idle_because(&self, data: &DataFile, dataset: &Dataset) -> Option<&'static str> {
         let are_labels =
-            dataset.labels.as_ref().is_some_and(|own| own.file.as_deref() == Some(data.file.name()));
+            dataset.labels.as_ref().is_some_and(|labels| labels.file.as_deref() == Some(data.file.name()));
         match (data.purpose, dataset.origin) {
             (Purpose::Other, _) => Some("it is not taken for input data"),
-            (Purpose::Arrays, Origin::Arrays) | (Purpose::Image, Origin::Images) => None,
-            (Purpose::Image | Purpose::Table | Purpose::Tokenizer, Origin::Arrays) => {
+            (Purpose::Arrays, DataKind::Arrays) | (Purpose::Image, DataKind::Images) => None,
+            (Purpose::Image | Purpose::Table | Purpose::Tokenizer, DataKind::Arrays) => {
                 Some("the samples are arrays, which do not mix with images or texts")
             }
-            (Purpose::Arrays | Purpose::Table | Purpose::Tokenizer, Origin::Images) if !are_labels => {
+            (Purpose::Arrays | Purpose::Table | Purpose::Tokenizer, DataKind::Images) if !are_labels => {
                 Some("the samples are images, which do not mix with arrays or texts")
             }
-            (Purpose::Labels | Purpose::Tokenizer, Origin::Random) => {
+            (Purpose::Labels | Purpose::Tokenizer, DataKind::Random) => {
                 Some("the inputs that it goes with are missing")
             }
             _ => self.is_overruled(data).then_some("another file was named in its place"),

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::graph::Dim;
 use crate::limits::{MAX_IMAGE_PIXELS, MAX_TABLE_BYTES};
 use crate::source::File;
-use crate::tensor::{DType, Grid, Tensor, allocate};
+use crate::tensor::{DType, QuantParams, Tensor, allocate};
 use crate::words::Count;
 
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
@@ -35,7 +35,7 @@ pub struct Preprocessing {
     layout: ImageLayout,
     dtype: DType,
     /// For an input that takes the codes of real pixels.
-    pub grid: Option<Grid>,
+    pub params: Option<QuantParams>,
 }
 
 fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
@@ -60,10 +60,10 @@ pub fn unreadable(cause: String) -> Error {
 
 impl Preprocessing {
     pub fn new(input: &Input, options: &ImageOptions) -> Result<Preprocessing> {
-        let Input { name, declared, assumed, grid, .. } = input;
+        let Input { name, declared, assumed, params, .. } = input;
         // By custom, unsigned codes are the pixels themselves.
-        let grid = grid.clone().filter(|grid| grid.code.is_signed() && grid.ties_away);
-        let dtype = if grid.is_some() { DType::F32 } else { declared.dtype };
+        let params = params.clone().filter(|params| params.code.is_signed() && params.ties_away);
+        let dtype = if params.is_some() { DType::F32 } else { declared.dtype };
         let misfit = |advice: &str| invalid!("input \"{name}\" is {declared}. {advice}.");
         let (batch, dims) = match assumed.as_deref() {
             Some([batch, dims @ ..]) if dims.len() == 3 => (Some(batch.fixed().unwrap_or(1).max(1)), dims),
@@ -114,7 +114,7 @@ impl Preprocessing {
             order,
             layout,
             dtype,
-            grid,
+            params,
         })
     }
 
@@ -153,7 +153,7 @@ impl Preprocessing {
             None => [height, width].map(u64::from),
             Some(Resize::Exact(size)) => size.map(|side| side as u64),
             Some(Resize::ShorterSide(side)) => [height, width]
-                .map(|own| u64::from(own).saturating_mul(side as u64) / u64::from(height.min(width))),
+                .map(|length| u64::from(length).saturating_mul(side as u64) / u64::from(height.min(width))),
         };
         if height.saturating_mul(width) > MAX_IMAGE_PIXELS {
             return Err(error!(

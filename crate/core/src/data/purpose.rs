@@ -1,6 +1,6 @@
 //! What a file among the data is for.
 
-use super::assign::is_array;
+use super::file_kind::is_array;
 use crate::source::File;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ fn is_image(file: &File) -> bool {
     let marks: [&[u8]; 4] = [b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*"];
     let is_marked = || {
         marks.iter().any(|mark| file.starts_with(mark))
-            || file.part(8, 4).is_ok_and(|own| own.starts_with(b"WEBP"))
+            || file.part(8, 4).is_ok_and(|mark| mark.starts_with(b"WEBP"))
     };
     has_one_of(file, &["jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff"]) || is_marked() && !is_array(file)
 }

@@ -1,8 +1,8 @@
 //! Seeded random inputs, for when the user gives none.
 
 use super::dataset::{Item, Rows, Slot, numbered_items};
+use super::fingerprint::Fingerprint;
 use super::input::Input;
-use super::subset::Fingerprint;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, Role};
 use crate::tensor::{DType, Tensor, allocate, shape};

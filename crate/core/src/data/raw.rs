@@ -39,7 +39,9 @@ fn normalized(array: Array, input: &Input, options: &ImageOptions) -> Result<Arr
     let (wanted, rank) = (input.declared.dtype, input.assumed.as_ref().map_or(0, Vec::len));
     let is_last = match input.moves_channels {
         Some(to) => to == Channels::Last,
-        None => options.layout.map_or(matches!(array.shape[..], [.., 1 | 3]), |own| own == ImageLayout::Nhwc),
+        None => options
+            .layout
+            .map_or(matches!(array.shape[..], [.., 1 | 3]), |layout| layout == ImageLayout::Nhwc),
     };
     let axis = if is_last { 1 } else { rank.saturating_sub(1).min(3) };
     let (leading, inner) = array.shape.split_at(array.shape.len().saturating_sub(axis));

@@ -84,7 +84,7 @@ pub fn evident_type(file: &File, input: &Input, values: usize) -> Result<Option<
         ))
     };
     let has_doubles = fits(DType::F64) && are_doubles(&words);
-    let has_floats = || match declared.is_float() || input.grid.is_some() {
+    let has_floats = || match declared.is_float() || input.params.is_some() {
         true => floats(&words).all(|value| ORDINARY.contains(&f64::from(value.abs()))),
         false => are_whole_floats(&words),
     };

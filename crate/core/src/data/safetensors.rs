@@ -1,7 +1,8 @@
 //! `.safetensors`: the length of a JSON header, the header, and then the values.
 
 use super::array::Array;
-use super::bundle::{Bundle, array_label};
+use super::array::array_label;
+use super::bundle::Bundle;
 use crate::error::Result;
 use crate::limits::MAX_LIST_BYTES;
 use crate::source::File;
@@ -21,7 +22,7 @@ fn data_type(name: &str) -> Result<DType> {
     let names = ["F16", "BF16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BOOL"];
     let index = names
         .iter()
-        .position(|own| *own == name)
+        .position(|known| *known == name)
         .ok_or_else(|| unsupported!("its type {name} is not supported"))?;
     Ok([F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool][index])
 }

@@ -2,9 +2,9 @@
 
 use super::array::Array;
 use super::dataset::{Item, Rows, Slot, numbered_items};
+use super::fingerprint::{Fingerprint, fingerprint};
 use super::input::Input;
 use super::split::Split;
-use super::subset::{Fingerprint, fingerprint};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::source::last_part;
@@ -58,8 +58,10 @@ impl Rows for Stored {
                 } else {
                     format!(", converted to {}", input.declared.dtype)
                 };
-                let (file, changes) =
-                    (last_part(path), String::from_iter(array.changes.iter().map(|own| format!(" {own}"))));
+                let (file, changes) = (
+                    last_part(path),
+                    String::from_iter(array.changes.iter().map(|change| format!(" {change}"))),
+                );
                 format!(
                     "{} from {file}{key}: {} {:?}{changes}, {}{converted}",
                     input.name,

@@ -1,24 +1,12 @@
 //! Divides data into what a model is made from and what it is scored on.
 
 use super::Dataset;
+use super::fingerprint::Fingerprint;
 use crate::error::Result;
 use crate::recipe::{Recipe, Sampling};
 use std::collections::HashSet;
 
 const SEED: u64 = 0;
-
-/// A checksum of one row's content. It has 52 bits, so that JavaScript holds it exactly.
-pub type Fingerprint = u64;
-
-pub(super) fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Fingerprint {
-    let (mut whole, mut halves) = (flate2::Crc::new(), flate2::Crc::new());
-    for part in parts {
-        whole.update(part);
-        whole.update(&(part.len() as u64).to_le_bytes());
-        halves.update(&part[..part.len() / 2]);
-    }
-    u64::from(halves.sum() >> 12) << 32 | u64::from(whole.sum())
-}
 
 /// Data to score on.
 pub struct HeldOut {
@@ -102,7 +90,9 @@ impl Dataset {
         }
         let (known, mut rows) =
             (HashSet::<&Fingerprint>::from_iter(seen), self.rows.iter().zip(self.fingerprints()?));
-        let rows = Vec::from_iter(rows.by_ref().filter(|(_, own)| !known.contains(own)).map(|(&row, _)| row));
+        let rows = Vec::from_iter(
+            rows.by_ref().filter(|(_, fingerprint)| !known.contains(fingerprint)).map(|(&row, _)| row),
+        );
         let (seen, is_unseen) = (self.rows.len() - rows.len(), !rows.is_empty());
         let dataset = if is_unseen && seen > 0 { self.with_rows(rows, false) } else { self.clone() };
         Ok(HeldOut { dataset, seen, is_unseen })
@@ -127,10 +117,5 @@ mod tests {
     fn unlabelled_rows_are_drawn_from_all_over() {
         let drawn = stratified(&[0; 1000], 100);
         assert!((0..4).all(|quarter| drawn.iter().filter(|&&place| place / 250 == quarter).count() > 10));
-    }
-
-    #[test]
-    fn the_border_between_inputs_counts() {
-        assert_ne!(fingerprint([&b"ab"[..], b"c"]), fingerprint([&b"a"[..], b"bc"]));
     }
 }

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 /// Title lines may come before the header.
-const MOST_TITLE_ROWS: usize = 20;
+const MAX_TITLE_ROWS: usize = 20;
 /// It never occurs, so each line is one cell.
 const NO_DELIMITER: u8 = 0x1f;
 
@@ -186,7 +186,7 @@ impl Table {
 
     /// The first row that passes this test, if it is near the top.
     pub fn header(&self, is_header: impl Fn(&Row) -> bool) -> Option<&Row> {
-        self.rows.iter().take(MOST_TITLE_ROWS).find(|row| is_header(row))
+        self.rows.iter().take(MAX_TITLE_ROWS).find(|row| is_header(row))
     }
 
     /// The rows below a header, without the repeats of it that joined files have.

@@ -1,11 +1,11 @@
 //! Texts as samples. A question whose passage is too long for the model takes several rows, one per window.
 
-use super::dataset::{Item, Rows, Slot};
+use super::dataset::{Item, Rows, Slot, Window};
+use super::fingerprint::{Fingerprint, fingerprint};
 use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
 use super::records::{Record, Records};
-use super::subset::{Fingerprint, fingerprint};
 use super::tokens::{Token, Tokenizer};
 use crate::error::Result;
 use crate::graph::Dim;
@@ -14,11 +14,10 @@ use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
 use crate::words::Count;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// What BERT-style models take, and are given for questions.
-const USUAL_LENGTH: usize = 512;
-const USUAL_QUESTION_LENGTH: usize = 384;
+const DEFAULT_LENGTH: usize = 512;
+const DEFAULT_QUESTION_LENGTH: usize = 384;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Feed {
@@ -26,17 +25,6 @@ enum Feed {
     Mask,
     TypeIds,
     Positions,
-}
-
-/// One view of a passage.
-pub struct Window {
-    pub passage: Arc<str>,
-    /// For each token, its bytes if it is in the passage.
-    pub places: Vec<Option<Range<usize>>>,
-    pub answers: Option<Vec<String>>,
-    pub is_last: bool,
-    /// Some questions of the set have no answer, so the model may give none.
-    pub may_abstain: bool,
 }
 
 pub struct Texts {
@@ -98,8 +86,8 @@ impl Texts {
             return Err(invalid!("a length of {stated} was asked for, but the model takes {fixed} tokens"));
         }
         let length = fixed_length.or(options.text.length);
-        let usual = if records.are_questions { USUAL_QUESTION_LENGTH } else { USUAL_LENGTH };
-        let limit = length.or(tokenizer.most_tokens).unwrap_or(usual);
+        let usual = if records.are_questions { DEFAULT_QUESTION_LENGTH } else { DEFAULT_LENGTH };
+        let limit = length.or(tokenizer.max_tokens).unwrap_or(usual);
         if length.is_some_and(|length| length > MAX_TOKENS) {
             return Err(error!(TooLarge, "a length of {limit} is past the limit of {MAX_TOKENS} tokens"));
         }

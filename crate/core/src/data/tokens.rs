@@ -48,7 +48,7 @@ pub struct Tokenizer {
     encode: Encode,
     pub path: String,
     pub pad_id: u32,
-    pub most_tokens: Option<usize>,
+    pub max_tokens: Option<usize>,
     pub pads_at_start: bool,
     pub cuts_at_start: bool,
 }
@@ -76,7 +76,7 @@ impl Tokenizer {
                 .map(|padding| padding.pad_id)
                 .or(pad_token.map(|token| token.id))
                 .unwrap_or(0),
-            most_tokens: settings.truncation.map(|truncation| truncation.max_length),
+            max_tokens: settings.truncation.map(|truncation| truncation.max_length),
         })
     }
 
@@ -130,11 +130,11 @@ impl Tokens {
 
     /// The question with each window of its passage. A question is cut only if it leaves under a quarter of the room.
     pub fn windows(&self, limit: usize, overlap: Option<usize>) -> Result<Vec<[Range<usize>; 2]>> {
-        const USUAL_OVERLAP: usize = 128;
+        const DEFAULT_OVERLAP: usize = 128;
         let ([question, passage], room) = self.room(limit)?;
         let question = question.min(room - room.div_ceil(4).min(passage.max(1)));
         let width = room - question;
-        let overlap = overlap.unwrap_or(USUAL_OVERLAP.min(width / 2));
+        let overlap = overlap.unwrap_or(DEFAULT_OVERLAP.min(width / 2));
         ensure!(
             overlap < width || passage <= width,
             "its passage has windows of {width} tokens, which cannot overlap by {overlap}"

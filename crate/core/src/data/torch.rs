@@ -1,7 +1,8 @@
 //! Tensors from `torch.save`: one, a dict or a tuple of them, or a list of those.
 
 use super::array::Array;
-use super::bundle::{Bundle, array_label, positional_key};
+use super::array::array_label;
+use super::bundle::{Bundle, positional_key};
 use crate::error::Result;
 use crate::formats::archive::Archive;
 use crate::formats::torch::pickle::{self, Item, StoredTensor};

@@ -7,7 +7,7 @@ pub use crate::formats::executorch::pte::{Signature, is_pte};
 use crate::compare::Feeds;
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::formats::onnx::{Draft, Neighbours};
+use crate::formats::onnx::{Neighbours, OnnxModel};
 use crate::formats::{Format, format_of};
 use crate::model::{LoadOptions, Model};
 use crate::source::File;
@@ -18,7 +18,7 @@ use crate::words::Count;
 pub struct Program {
     pub file: File,
     /// If it is an ONNX model.
-    draft: Option<Draft>,
+    onnx: Option<OnnxModel>,
     /// If it is a `.pte`.
     pub signature: Option<Signature>,
 }
@@ -28,8 +28,8 @@ impl Program {
         let read = || {
             let signature = is_pte(file).then(|| Signature::read(file)).transpose()?;
             let is_onnx = signature.is_none() && format_of(file) == Some(Format::Onnx);
-            let draft = is_onnx.then(|| Draft::read(file, neighbours)).transpose()?;
-            Ok(Program { file: file.clone(), draft, signature })
+            let onnx = is_onnx.then(|| OnnxModel::read(file, neighbours)).transpose()?;
+            Ok(Program { file: file.clone(), onnx, signature })
         };
         read().map_err(|error: crate::error::Error| error.within(&file.path))
     }
@@ -37,16 +37,16 @@ impl Program {
     /// A program that is its own model. Of a `.pte`, that has only the inputs.
     pub fn with_model(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<(Program, Model)> {
         let program = Program::open(file, neighbours)?;
-        let model = match (&program.signature, &program.draft) {
+        let model = match (&program.signature, &program.onnx) {
             (Some(signature), _) => Model::new(&file.path, signature.as_graph()),
-            (_, Some(draft)) => Model::from_draft(&file.path, draft)?,
+            (_, Some(onnx)) => Model::from_onnx(&file.path, onnx)?,
             _ => Model::load_as(file, neighbours, options)?,
         };
         Ok((program, model))
     }
 
-    pub fn draft(&self) -> Result<&Draft> {
-        self.draft.as_ref().ok_or_else(|| invalid!("{}: ONNX Runtime runs only ONNX models", self.file.path))
+    pub fn onnx(&self) -> Result<&OnnxModel> {
+        self.onnx.as_ref().ok_or_else(|| invalid!("{}: ONNX Runtime runs only ONNX models", self.file.path))
     }
 }
 

@@ -4,7 +4,7 @@ use super::Workload;
 use crate::align::{Probe, Quantizer, SignalId, Skeleton};
 use crate::compare::on_sample;
 use crate::error::Result;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::formats::onnx::proto::ValueFields;
 use crate::graph::{Role, ValueId};
 use crate::tensor::DType;
@@ -32,27 +32,27 @@ fn form_to_ask_for(side: &Skeleton, signal: SignalId) -> Option<ValueId> {
     };
     let dequantizer = side.graph.producer(seen).filter(|node| node.role == Role::Dequantize);
     let codes = dequantizer.and_then(|node| node.operand(0)).filter(|&codes| {
-        side.grid(codes).is_some_and(|grid| side.quantizers(signal) == [Quantizer::Static(grid)])
+        side.params(codes).is_some_and(|params| side.quantizers(signal) == [Quantizer::Static(params)])
     });
     codes.filter(is_plain).or(Some(seen).filter(is_plain))
 }
 
 impl Workload {
     /// The new outputs come after the model's own.
-    pub fn tapped(&self) -> Result<Draft> {
-        let mut draft = self.program.draft()?.clone();
+    pub fn tapped(&self) -> Result<OnnxModel> {
+        let mut onnx = self.program.onnx()?.clone();
         let graph = &self.model.graph;
         let probe = Probe::run(graph, self.inputs(0)?)
             .map_err(|error| on_sample(error.within(&self.model.path), &self.dataset.label(0)))?;
         let side = Skeleton::new(graph, probe);
-        let defined = draft.names_in_use();
+        let defined = onnx.names_in_use();
         let inner = (0..side.signals.len()).filter(|&signal| {
             let own = &side.signals[signal];
             own.producer.is_some() && !own.is_output && !is_inside_a_unit(&side, signal)
         });
         let names = inner.filter_map(|signal| form_to_ask_for(&side, signal)).map(|value| graph.name(value));
         let outputs = names.filter(|&name| defined.contains(name));
-        draft.graph.outputs.extend(outputs.map(|name| ValueFields { name: name.into(), kind: None }.into()));
-        Ok(draft)
+        onnx.graph.outputs.extend(outputs.map(|name| ValueFields { name: name.into(), kind: None }.into()));
+        Ok(onnx)
     }
 }

@@ -1,10 +1,10 @@
-//! A suspect becomes a finding if it does real harm, and if mending just that takes most of the harm away.
+//! A suspect becomes a finding if it does real harm, and if repairing just that takes most of the harm away.
 
 use super::harm::{Ranked, trial_cost};
+use super::messages;
 use super::suspects::{Examiner, Suspect};
-use super::words;
 use crate::compare::decibels;
-use crate::engine::{Pool, Subject};
+use crate::engine::{SampleSet, Scheduler};
 use crate::error::Result;
 use crate::graph::{Graph, Role};
 use crate::report::{Cause, Finding, Layer, Real, Report};
@@ -16,7 +16,7 @@ use std::cmp::Ordering;
 const THRESHOLDS_DB: [(f64, f64); 3] = [(20.0, 0.0), (30.0, 0.25), (45.0, 10.0)];
 /// What an estimate may be off by.
 const DOUBT: f64 = 2.0;
-const LEAST_GAIN_DB: f64 = 8.0;
+const MIN_GAIN_DB: f64 = 8.0;
 /// Inferences on each sample.
 const BUDGET: f64 = 4.0;
 
@@ -31,14 +31,15 @@ pub fn of_device(report: &Report) -> Vec<Finding> {
         match findings.iter_mut().find(|(first, _)| first.operators() == layer.operators()) {
             Some((_, finding)) => finding.also.push(layer.tensor.clone()),
             None => {
-                let sqnr_db = layer.device_own.as_ref().map_or(Real(f64::NAN), |own| own.judged().sqnr_db);
+                let sqnr_db =
+                    layer.device_own.as_ref().map_or(Real(f64::NAN), |scores| scores.judged().sqnr_db);
                 let source = layer.fused.first().map_or(&layer.tensor, |first| &first.tensor);
                 findings.push((
                     layer,
-                    words::finding(
+                    messages::finding(
                         Cause::DeviceMismatch,
                         [source, &layer.tensor],
-                        words::device(layer),
+                        messages::device(layer),
                         sqnr_db,
                     ),
                 ));
@@ -99,28 +100,30 @@ fn group(graph: &Graph, mut suspects: Vec<Suspect>) -> Vec<Vec<Suspect>> {
 
 /// From the mildest to the worst.
 fn by_loss(ranked: &[Ranked], a: &Suspect, b: &Suspect) -> Ordering {
-    ranked[a.site].worst().total_cmp(&ranked[b.site].worst())
+    ranked[a.fake_quant].worst().total_cmp(&ranked[b.fake_quant].worst())
 }
 
 fn worst_member(ranked: &[Ranked], fault: &[Suspect]) -> usize {
     (0..fault.len()).rev().max_by(|&a, &b| by_loss(ranked, &fault[a], &fault[b])).unwrap_or(0)
 }
 
-/// The faults that may matter, with the worst first, and the loss of all sound sites.
+/// The faults that may matter, with the worst first, and the loss of all sound quantizers.
 fn suspected_faults(graph: &Graph, lifted: &LiftedSpec, ranked: &[Ranked]) -> (Vec<Vec<Suspect>>, f64) {
-    let at_most = |own: &Ranked| match () {
-        _ if own.is_exact => own.worst(),
-        _ if own.collapses() => 1.0,
-        _ => DOUBT * own.worst(),
+    let at_most = |quantizer: &Ranked| match () {
+        _ if quantizer.is_exact => quantizer.worst(),
+        _ if quantizer.collapses() => 1.0,
+        _ => DOUBT * quantizer.worst(),
     };
     let examiner = Examiner::new(graph, lifted);
-    let harmful = (0..ranked.len()).filter(|&site| matters(at_most(&ranked[site]), 0.0));
-    let mut suspects = Vec::from_iter(harmful.filter_map(|site| examiner.examine(site, &ranked[site].seen)));
+    let harmful = (0..ranked.len()).filter(|&fake_quant| matters(at_most(&ranked[fake_quant]), 0.0));
+    let mut suspects = Vec::from_iter(
+        harmful.filter_map(|fake_quant| examiner.examine(fake_quant, &ranked[fake_quant].observed)),
+    );
     let mut losses = Vec::from_iter(ranked.iter().map(Ranked::worst));
-    suspects.iter().for_each(|suspect| losses[suspect.site] = 0.0);
-    // A site that ruins the output is not sound, even if its cause is unknown.
+    suspects.iter().for_each(|suspect| losses[suspect.fake_quant] = 0.0);
+    // A quantizer that ruins the output is not sound, even if its cause is unknown.
     let sound = losses.iter().filter(|&&loss| decibels(loss) >= THRESHOLDS_DB[0].0).sum();
-    suspects.retain(|suspect| matters(at_most(&ranked[suspect.site]), sound));
+    suspects.retain(|suspect| matters(at_most(&ranked[suspect.fake_quant]), sound));
     tiny_sort::stable::sort_by_key(&mut suspects, |suspect| graph.values[suspect.value].producer);
     let mut faults = group(graph, suspects);
     tiny_sort::stable::sort_by(&mut faults, |a, b| {
@@ -134,7 +137,7 @@ struct Test {
     fault: usize,
     member: usize,
     as_it_is: Option<usize>,
-    mended: Option<usize>,
+    repaired: Option<usize>,
 }
 
 /// The sources first, and then the worst of each fault, in case that its source is cleared.
@@ -150,18 +153,18 @@ fn plan_tests(
     let (mut tests, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
     for (fault, member) in sources.chain(others) {
         let suspect = &faults[fault][member];
-        let site = &lifted.spec.quantizers[suspect.site];
+        let fake_quant = &lifted.spec.quantizers[suspect.fake_quant];
         let needed = [
-            (!ranked[suspect.site].is_exact).then(|| perturbations([site])),
-            Some(suspect.mended.clone()).filter(|edits| !edits.is_empty()),
+            (!ranked[suspect.fake_quant].is_exact).then(|| perturbations([fake_quant])),
+            Some(suspect.repaired.clone()).filter(|edits| !edits.is_empty()),
         ];
         if spent < BUDGET || needed == [None, None] {
-            let [as_it_is, mended] = needed.map(|edits| {
+            let [as_it_is, repaired] = needed.map(|edits| {
                 variants.push(edits?);
-                spent += trial_cost(graph, &lifted.spec.layers, site);
+                spent += trial_cost(graph, &lifted.spec.layers, fake_quant);
                 Some(variants.len() - 1)
             });
-            tests.push(Test { fault, member, as_it_is, mended });
+            tests.push(Test { fault, member, as_it_is, repaired });
         }
     }
     (tests, variants)
@@ -173,7 +176,7 @@ fn describe(graph: &Graph, lifted: &LiftedSpec, suspect: &Suspect, harm: String,
         lifted.spec.layers.list[lifted.spec.layers.of_node[node]].nodes.last() == Some(&node)
     });
     let source = if is_last { layer } else { graph.name(suspect.value) };
-    words::finding(
+    messages::finding(
         suspect.cause,
         [source, layer],
         format!("{} {harm}", suspect.evidence),
@@ -181,38 +184,42 @@ fn describe(graph: &Graph, lifted: &LiftedSpec, suspect: &Suspect, harm: String,
     )
 }
 
-/// Sites that it runs get their exact loss in `ranked`.
-pub async fn of_sites(pool: &Pool, subject: &Subject, ranked: &mut [Ranked]) -> Result<Vec<Finding>> {
-    let (lifted, graph) = (pool.lab.lifted()?, &pool.lab.comparison()?.float().graph);
+/// Quantizers that it runs get their exact loss in `ranked`.
+pub async fn of_quantizers(
+    scheduler: &Scheduler,
+    sample_set: &SampleSet,
+    ranked: &mut [Ranked],
+) -> Result<Vec<Finding>> {
+    let (lifted, graph) = (scheduler.engine.lifted()?, &scheduler.engine.comparison()?.float().graph);
     let (faults, sound) = suspected_faults(graph, lifted, ranked);
     let (tests, variants) = plan_tests(graph, lifted, ranked, &faults);
-    let measured = pool.try_out("Testing causes", subject, variants).await?;
+    let measured = scheduler.try_out("Testing causes", sample_set, variants).await?;
     let mut findings: Vec<Option<Finding>> = vec![None; faults.len()];
-    for Test { fault, member, as_it_is, mended } in tests {
+    for Test { fault, member, as_it_is, repaired } in tests {
         let suspect = &faults[fault][member];
         if let Some(variant) = as_it_is {
-            ranked[suspect.site].set_exact(measured[variant].clone());
+            ranked[suspect.fake_quant].set_exact(measured[variant].clone());
         }
-        let now = ranked[suspect.site].worst();
-        let mended = mended.map(|variant| {
+        let now = ranked[suspect.fake_quant].worst();
+        let repaired = repaired.map(|variant| {
             measured[variant].as_ref().map_or(f64::NAN, |measured| decibels(measured.loss.worst))
         });
         let is_proven =
-            matters(now, sound) && mended.is_none_or(|mended| mended >= decibels(now) + LEAST_GAIN_DB);
+            matters(now, sound) && repaired.is_none_or(|repaired| repaired >= decibels(now) + MIN_GAIN_DB);
         if is_proven && findings[fault].is_none() {
             let later = faults[fault][member + 1..]
                 .iter()
-                .map(|later| later.site)
-                .filter(|&site| matters(ranked[site].worst(), sound));
+                .map(|later| later.fake_quant)
+                .filter(|&fake_quant| matters(ranked[fake_quant].worst(), sound));
             let worst = later
                 .clone()
-                .filter(|&site| ranked[site].is_exact)
-                .map(|site| ranked[site].worst())
+                .filter(|&fake_quant| ranked[fake_quant].is_exact)
+                .map(|fake_quant| ranked[fake_quant].worst())
                 .fold(now, f64::max);
-            let also = later.map(|site| lifted.spec.quantizers[site].tensor.clone()).collect();
+            let also = later.map(|fake_quant| lifted.spec.quantizers[fake_quant].tensor.clone()).collect();
             findings[fault] = Some(Finding {
                 also,
-                ..describe(graph, lifted, suspect, words::harm(decibels(now), mended), worst)
+                ..describe(graph, lifted, suspect, messages::harm(decibels(now), repaired), worst)
             });
         }
     }

@@ -1,10 +1,10 @@
-//! Every site's loss: estimated for all, and then run exactly for as many as a budget allows.
+//! Every quantizer's loss: estimated for all, and then run exactly for as many as a budget allows.
 
 use crate::compare::Loss;
-use crate::engine::{Measured, Pool, Subject};
+use crate::engine::{Measured, SampleSet, Scheduler};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::simulate::{Seen, perturbations};
+use crate::simulate::{ObservedStats, perturbations};
 use crate::spec::{FakeQuant, Layers};
 
 /// Random sums over all samples. An estimate's standard error is then about 1 dB.
@@ -13,12 +13,12 @@ const SUMS_PER_SAMPLE: [usize; 2] = [3, 5];
 /// With this share of noise in its own tensor, an error is too large for a slope to tell its effect.
 const COLLAPSE: f64 = 0.05;
 /// A trial that starts late still has its outputs to score.
-const LEAST_COST: f64 = 0.1;
+const MIN_COST: f64 = 0.1;
 
 pub struct Ranked {
     pub loss: Option<Loss>,
     pub is_exact: bool,
-    pub seen: Seen,
+    pub observed: ObservedStats,
     /// Why the model cannot be run with this quantizer alone.
     pub failure: Option<Error>,
 }
@@ -29,7 +29,7 @@ impl Ranked {
     }
 
     pub fn collapses(&self) -> bool {
-        self.seen.error > COLLAPSE * self.seen.energy
+        self.observed.error > COLLAPSE * self.observed.energy
     }
 
     pub fn set_exact(&mut self, measured: Result<Measured>) {
@@ -44,53 +44,55 @@ impl Ranked {
     pub fn obstacle(&self) -> String {
         match &self.failure {
             Some(error) => format!("the float model cannot be run with it alone: {error}"),
-            None if self.seen.count > 0.0 => "no gradient reaches it".into(),
+            None if self.observed.count > 0.0 => "no gradient reaches it".into(),
             None => "it does not lead to the tensors that are judged".into(),
         }
     }
 }
 
 /// In inferences.
-pub fn trial_cost(graph: &Graph, layers: &Layers, site: &FakeQuant) -> f64 {
-    layers.remaining[site.first_node(graph)].max(LEAST_COST)
+pub fn trial_cost(graph: &Graph, layers: &Layers, fake_quant: &FakeQuant) -> f64 {
+    layers.remaining[fake_quant.first_node(graph)].max(MIN_COST)
 }
 
 /// `budget` is in inferences on each sample.
 pub async fn rank(
-    pool: &Pool,
-    subject: &Subject,
+    scheduler: &Scheduler,
+    sample_set: &SampleSet,
     (graph, layers): (&Graph, &Layers),
-    sites: &[FakeQuant],
+    quantizers: &[FakeQuant],
     budget: f64,
 ) -> Result<Vec<Ranked>> {
-    let sums = (SUMS / subject.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
-    let estimates = pool.estimate(subject, sites, sums).await?.into_iter();
-    let mut ranked = Vec::from_iter(estimates.map(|(loss, seen)| Ranked {
-        loss: loss.filter(|_| seen.count > 0.0),
+    let sums = (SUMS / sample_set.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
+    let estimates = scheduler.estimate(sample_set, quantizers, sums).await?.into_iter();
+    let mut ranked = Vec::from_iter(estimates.map(|(loss, observed)| Ranked {
+        loss: loss.filter(|_| observed.count > 0.0),
         is_exact: false,
         failure: None,
-        seen,
+        observed,
     }));
 
-    let mut leaders = Vec::from_iter((0..sites.len()).filter(|&site| ranked[site].seen.error > 0.0));
+    let mut leaders =
+        Vec::from_iter((0..quantizers.len()).filter(|&fake_quant| ranked[fake_quant].observed.error > 0.0));
     tiny_sort::stable::sort_by(&mut leaders, |&a, &b| ranked[b].worst().total_cmp(&ranked[a].worst()));
-    let is_doubtful = |&site: &usize| ranked[site].collapses() || ranked[site].worst() == 0.0;
+    let is_doubtful =
+        |&fake_quant: &usize| ranked[fake_quant].collapses() || ranked[fake_quant].worst() == 0.0;
     let (mut chosen, mut spent) = (Vec::new(), 0.0);
     for (candidates, limit) in
         [(leaders.iter().copied().filter(is_doubtful).collect(), budget / 3.0), (leaders.clone(), budget)]
     {
-        for site in Vec::into_iter(candidates) {
-            if spent < limit && !chosen.contains(&site) {
-                spent += trial_cost(graph, layers, &sites[site]);
-                chosen.push(site);
+        for fake_quant in Vec::into_iter(candidates) {
+            if spent < limit && !chosen.contains(&fake_quant) {
+                spent += trial_cost(graph, layers, &quantizers[fake_quant]);
+                chosen.push(fake_quant);
             }
         }
     }
-    let variants = chosen.iter().map(|&site| perturbations([&sites[site]])).collect();
-    for (&site, measured) in
-        chosen.iter().zip(pool.try_out("Confirming the most harmful", subject, variants).await?)
+    let variants = chosen.iter().map(|&fake_quant| perturbations([&quantizers[fake_quant]])).collect();
+    for (&fake_quant, measured) in
+        chosen.iter().zip(scheduler.try_out("Confirming the most harmful", sample_set, variants).await?)
     {
-        ranked[site].set_exact(measured);
+        ranked[fake_quant].set_exact(measured);
     }
     Ok(ranked)
 }

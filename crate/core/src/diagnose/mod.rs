@@ -2,14 +2,14 @@
 
 mod findings;
 mod harm;
+mod messages;
 mod ranking;
 mod suspects;
-mod words;
 
 pub(crate) use harm::{Ranked, rank};
 
 use crate::compare::decibels;
-use crate::engine::{Pool, Subject};
+use crate::engine::{SampleSet, Scheduler};
 use crate::error::Result;
 use crate::report::{HarmSummary, QuantizerKind, Real, Report};
 use crate::simulate::perturbations;
@@ -23,28 +23,29 @@ const EXACT_BUDGET: f64 = 6.0;
 const FEW_LAYERS: usize = 3;
 
 /// Adds harm and findings to the report of the same comparison. It works on no more than so many `samples`.
-pub async fn diagnose(pool: &Pool, mut report: Report, samples: NonZeroUsize) -> Result<Report> {
-    let comparison = pool.lab.comparison()?;
+pub async fn diagnose(scheduler: &Scheduler, mut report: Report, samples: NonZeroUsize) -> Result<Report> {
+    let comparison = scheduler.engine.comparison()?;
     let mut findings = findings::of_device(&report);
     if comparison.check_whole().is_err() {
         return Ok(Report { findings: Some(findings), ..report });
     }
-    let (lifted, graph) = (pool.lab.lifted()?, &comparison.float().graph);
-    let subject = Subject::of_all(comparison.samples()).thinned(samples.into());
+    let (lifted, graph) = (scheduler.engine.lifted()?, &comparison.float().graph);
+    let sample_set = SampleSet::of_all(comparison.samples()).thinned(samples.into());
     let mut ranked =
-        rank(pool, &subject, (graph, &lifted.spec.layers), &lifted.spec.quantizers, EXACT_BUDGET).await?;
+        rank(scheduler, &sample_set, (graph, &lifted.spec.layers), &lifted.spec.quantizers, EXACT_BUDGET)
+            .await?;
     let edits = |are_stored: bool| {
         let chosen = lifted
             .spec
             .quantizers
             .iter()
-            .filter(|site| (site.kind != QuantizerKind::Activation) == are_stored);
+            .filter(|fake_quant| (fake_quant.kind != QuantizerKind::Activation) == are_stored);
         perturbations(chosen)
     };
-    let shares = pool
-        .try_out("Running weights and activations apart", &subject, vec![edits(true), edits(false)])
+    let shares = scheduler
+        .try_out("Running weights and activations apart", &sample_set, vec![edits(true), edits(false)])
         .await?;
-    findings.extend(findings::of_sites(pool, &subject, &mut ranked).await?);
+    findings.extend(findings::of_quantizers(scheduler, &sample_set, &mut ranked).await?);
     tiny_sort::stable::sort_by(&mut findings, |a, b| {
         a.sqnr_db.nan_lowest().total_cmp(&b.sqnr_db.nan_lowest())
     });
@@ -56,7 +57,7 @@ pub async fn diagnose(pool: &Pool, mut report: Report, samples: NonZeroUsize) ->
     let half_from_layers = layers_for_half(by_layer.into_values().collect());
     let [weights_sqnr_db, activations_sqnr_db] =
         [0, 1].map(|index| Real(shares[index].as_ref().map_or(f64::NAN, |share| decibels(share.loss.worst))));
-    let (samples, spread) = (subject.samples, half_from_layers > FEW_LAYERS);
+    let (samples, spread) = (sample_set.samples, half_from_layers > FEW_LAYERS);
     report.harm_summary = Some(HarmSummary {
         samples,
         weights_sqnr_db,

@@ -1,4 +1,4 @@
-//! The sites' losses, as the report lists them.
+//! The quantizers' losses, as the report lists them.
 
 use super::Ranked;
 use crate::compare::{decibels, describe_quantizer};
@@ -11,15 +11,15 @@ pub struct Ranking<'a> {
     /// The worst first.
     pub harm: Vec<Harm>,
     pub unranked: Vec<Unmatched>,
-    /// The summed loss of each layer's sites.
+    /// The summed loss of each layer's quantizers.
     pub by_layer: HashMap<&'a str, f64>,
 }
 
 impl<'a> Ranking<'a> {
     pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec, ranked: &[Ranked]) -> Ranking<'a> {
         let mut order: Vec<(&FakeQuant, &Ranked)> = lifted.spec.quantizers.iter().zip(ranked).collect();
-        tiny_sort::stable::sort_by_key(&mut order, |(site, _)| {
-            (graph.values[site.value].producer, site.kind == QuantizerKind::Activation)
+        tiny_sort::stable::sort_by_key(&mut order, |(fake_quant, _)| {
+            (graph.values[fake_quant.value].producer, fake_quant.kind == QuantizerKind::Activation)
         });
         let (mut harm, mut unranked, mut by_layer) = (
             Vec::new(),
@@ -29,8 +29,9 @@ impl<'a> Ranking<'a> {
             })),
             HashMap::<&str, f64>::new(),
         );
-        for (quantizer, (site, ranked)) in order.into_iter().enumerate() {
-            let (tensor, layer) = (site.tensor.clone(), lifted.spec.layers.name_of(graph, site.value));
+        for (quantizer, (fake_quant, ranked)) in order.into_iter().enumerate() {
+            let (tensor, layer) =
+                (fake_quant.tensor.clone(), lifted.spec.layers.name_of(graph, fake_quant.value));
             let Some(loss) = ranked.loss else {
                 unranked.push(Unmatched { tensor, reason: ranked.obstacle() });
                 continue;
@@ -39,9 +40,9 @@ impl<'a> Ranking<'a> {
             harm.push(Harm {
                 tensor,
                 quantizer,
-                kind: site.kind,
+                kind: fake_quant.kind,
                 layer: layer.into(),
-                stored_as: site.quantizer.as_ref().map(describe_quantizer),
+                stored_as: fake_quant.quantizer.as_ref().map(describe_quantizer),
                 sqnr_db: Real(decibels(loss.whole)),
                 worst_sqnr_db: Real(decibels(loss.worst)),
                 exact: ranked.is_exact,

@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
         let mut waiting = self
             .nodes_of(self.provenance.handles.get(&instruction)?)
             .filter(|(_, outputs)| outputs.first().is_some_and(|first| !done.contains(first)));
-        let (_, outputs) = waiting.find(|(own, _)| op.map_or(own != "view_copy", |op| own == op))?;
+        let (_, outputs) = waiting.find(|(kind, _)| op.map_or(kind != "view_copy", |op| kind == op))?;
         done.insert(&outputs[0]);
         Some(outputs)
     }

@@ -53,7 +53,7 @@ pub fn read(files: &[File]) -> Result<Dump> {
     let is_tensor = |file: &&File| {
         is_array(file)
             && !is_hdf5(file)
-            && !["pb", "pt", "pth", "safetensors"].iter().any(|own| file.has_extension(own))
+            && !["pb", "pt", "pth", "safetensors"].iter().any(|extension| file.has_extension(extension))
     };
     let (arrays, others): (Vec<&File>, Vec<&File>) = files.iter().partition(is_tensor);
     let mut unused = Vec::from_iter(

@@ -1,6 +1,7 @@
 //! Chooses what a dump does not say: where its channels are, and whether its bytes are signed. Like
 //! tensors vote together, so that one wrongly permuted layer still shows as a fault.
 
+use super::tap::channels_last;
 use super::{DeviceTap, Entry};
 use crate::align::Skeleton;
 use crate::error::Result;
@@ -8,11 +9,6 @@ use crate::graph::{OpKind, Role, WeightLayout};
 use crate::tensor::{DType, Tensor};
 use crate::words::Count;
 use std::collections::BTreeMap;
-
-/// The shape as a channels-last device holds it.
-pub fn channels_last(shape: &[usize]) -> Vec<usize> {
-    [&shape[..1], &shape[2..], &shape[1..2]].concat()
-}
 
 fn can_differ(shape: &[usize]) -> bool {
     (3..=5).contains(&shape.len()) && shape[1] > 1 && shape[2..].iter().product::<usize>() > 1
@@ -51,7 +47,7 @@ fn is_at_an_end(side: &Skeleton, tap: &DeviceTap) -> bool {
 fn other_sign(dtype: DType) -> Option<DType> {
     let pairs =
         [(DType::I8, DType::U8), (DType::U8, DType::I8), (DType::I16, DType::U16), (DType::U16, DType::I16)];
-    pairs.into_iter().find(|(own, _)| *own == dtype).map(|(_, other)| other)
+    pairs.into_iter().find(|(known, _)| *known == dtype).map(|(_, other)| other)
 }
 
 #[derive(Default)]
@@ -85,7 +81,7 @@ impl Ballot {
         let mut vote = [[0.0; 2]; 2];
         let signs = [
             Some(tap.stored),
-            other_sign(tap.stored).filter(|_| tap.grid.is_some() && entry.stated().is_none()),
+            other_sign(tap.stored).filter(|_| tap.params.is_some() && entry.stated().is_none()),
         ];
         for (sign, stored) in signs.into_iter().enumerate().filter_map(|(sign, stored)| Some((sign, stored?)))
         {

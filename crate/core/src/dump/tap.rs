@@ -1,12 +1,11 @@
 //! One dumped tensor: which value of the quantized model it is, and how to read it as real numbers.
 
-use super::layout::channels_last;
 use super::{Entry, Key};
 use crate::align::{SignalId, Skeleton};
 use crate::error::Result;
 use crate::exec::run_node;
 use crate::graph::{Graph, NodeId, ValueId};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use std::iter::successors;
 
 #[derive(Clone)]
@@ -25,7 +24,7 @@ pub struct DeviceTap {
     pub step: Option<f32>,
     pub(super) stored: DType,
     /// If the dump holds codes.
-    pub(super) grid: Option<Grid>,
+    pub(super) params: Option<QuantParams>,
     pub(super) is_channels_last: bool,
 }
 
@@ -59,32 +58,37 @@ fn path_to(side: &Skeleton, value: ValueId) -> (ValueId, Vec<NodeId>) {
     (root, path)
 }
 
-/// The grid that a value's codes are on, or were on last. A constant that was only reshaped keeps its own.
-fn grid_of(side: &Skeleton, root: ValueId, path: &[NodeId]) -> Option<Grid> {
+/// The parameters that a value's codes have, or had last. A constant that was only reshaped keeps its own.
+fn params_of(side: &Skeleton, root: ValueId, path: &[NodeId]) -> Option<QuantParams> {
     let forms = [root].into_iter().chain(path.iter().filter_map(|&id| side.graph.nodes[id].output()));
-    forms.filter_map(|form| side.grid(form)).next().or_else(|| side.graph.constant(root)?.grid().cloned())
+    forms.filter_map(|form| side.params(form)).next().or_else(|| side.graph.constant(root)?.params().cloned())
 }
 
-/// The grid that a float value is only moved on to. A runtime may round it before those moves, which changes no result.
-fn grid_ahead(side: &Skeleton, value: ValueId) -> Option<Grid> {
-    const MOST_MOVES: usize = 8;
+/// The quantizer that a float value reaches by moves alone. A runtime may round it before those moves, which changes no result.
+fn params_ahead(side: &Skeleton, value: ValueId) -> Option<QuantParams> {
+    const MAX_MOVES: usize = 8;
     let moved = |&signal: &SignalId| {
         let op = side.sole_consumer(signal).filter(|&op| side.node(op).role.only_moves())?;
         side.ops[op].outputs.first().copied()
     };
-    successors(side.signal_of[value], moved).skip(1).take(MOST_MOVES).find_map(|signal| {
+    successors(side.signal_of[value], moved).skip(1).take(MAX_MOVES).find_map(|signal| {
         let (root, path) = path_to(side, side.signals[signal].seen);
-        grid_of(side, root, &path)
+        params_of(side, root, &path)
     })
 }
 
 /// The type of a tensor's bytes in the dump, or why they cannot be this tensor's.
-fn stored_type(entry: &Entry, count: usize, own: DType, grid: Option<&Grid>) -> Result<DType, String> {
-    let code = grid.map(|grid| grid.code);
+fn stored_type(
+    entry: &Entry,
+    count: usize,
+    own: DType,
+    params: Option<&QuantParams>,
+) -> Result<DType, String> {
+    let code = params.map(|params| params.code);
     let Some((dtype, shape)) = entry.stated() else {
         let candidates = [
             code,
-            Some(own).filter(|own| !own.is_float()),
+            Some(own).filter(|dtype| !dtype.is_float()),
             Some(if own.is_float() || code.is_some() { DType::F32 } else { DType::I32 }),
             Some(DType::F16).filter(|_| own != DType::I64),
         ];
@@ -125,17 +129,18 @@ impl DeviceTap {
         let type_at = |value: ValueId| side.probe.facts[value].as_ref().map(|facts| facts.dtype);
         let (own, count) = (type_at(value).unwrap_or(DType::F32), count_at(side, value));
         let (root, path) = path_to(side, value);
-        let grid = grid_of(side, root, &path);
-        let stored = stored_type(entry, count * stacked, own, grid.as_ref()).map_err(|reason| {
-            let is_float_layer = own.is_float() && grid.is_none() && matches!(key, Key::Layer(_));
+        let params = params_of(side, root, &path);
+        let stored = stored_type(entry, count * stacked, own, params.as_ref()).map_err(|reason| {
+            let is_float_layer = own.is_float() && params.is_none() && matches!(key, Key::Layer(_));
             if is_float_layer && is_bytes(entry, count) {
                 Misfit::HalvesAsBytes
             } else {
                 Misfit::Other(reason)
             }
         })?;
-        let step = grid.clone().or_else(|| grid_ahead(side, value));
-        let step = step.filter(|grid| grid.granularity == Granularity::Tensor).map(|grid| grid.scales[0]);
+        let step = params.clone().or_else(|| params_ahead(side, value));
+        let step =
+            step.filter(|params| params.granularity == Granularity::Tensor).map(|params| params.scales[0]);
         let (key, root_type) = (key.clone(), type_at(root).unwrap_or(own));
         Ok(DeviceTap {
             key,
@@ -147,7 +152,7 @@ impl DeviceTap {
             pair,
             step,
             stored,
-            grid,
+            params,
             is_channels_last: false,
         })
     }
@@ -175,10 +180,16 @@ impl DeviceTap {
             tensor = tensor.reshape(&channels_last(shape))?.transpose(&order)?;
         }
         let (tensor, dtype) = (tensor.clone().reshape(shape)?, tensor.dtype());
-        let Some(mut grid) = self.grid.clone().filter(|_| !dtype.is_float()) else { return Ok(tensor) };
+        let Some(mut params) = self.params.clone().filter(|_| !dtype.is_float()) else { return Ok(tensor) };
         // QNN holds signed codes as unsigned ones, half the range up.
-        let shift = if dtype.bits() == grid.code.bits() { dtype.range().0 - grid.code.range().0 } else { 0 };
-        grid.zeros.iter_mut().for_each(|zero| *zero = zero.wrapping_add(shift as i32));
-        tensor.on_grid(grid, DType::F32).real()
+        let shift =
+            if dtype.bits() == params.code.bits() { dtype.range().0 - params.code.range().0 } else { 0 };
+        params.zeros.iter_mut().for_each(|zero| *zero = zero.wrapping_add(shift as i32));
+        tensor.with_params(params, DType::F32).real()
     }
+}
+
+/// The shape as a channels-last device holds it.
+pub fn channels_last(shape: &[usize]) -> Vec<usize> {
+    [&shape[..1], &shape[2..], &shape[1..2]].concat()
 }

@@ -14,7 +14,7 @@ use crate::words::Count;
 use std::collections::{BTreeMap, HashMap};
 
 /// Under this, the first layer has little to do with the simulation's.
-const LEAST_FIRST_CLOSENESS: f64 = 0.8;
+const MIN_FIRST_CLOSENESS: f64 = 0.8;
 
 pub struct Taps {
     dump: Dump,
@@ -144,7 +144,7 @@ impl Taps {
         let closeness = ballot.count(side, &mut self.taps, &mut self.notes);
         let is_telling = |tap: &DeviceTap| tap.pair.is_some() && side.is_real(tap.value);
         let earliest = self.taps.iter().zip(closeness).find(|(tap, _)| is_telling(tap));
-        self.starts_wrong = earliest.is_some_and(|(_, closeness)| closeness < LEAST_FIRST_CLOSENESS)
+        self.starts_wrong = earliest.is_some_and(|(_, closeness)| closeness < MIN_FIRST_CLOSENESS)
             && !self.dump.records_inputs();
         Ok(())
     }

@@ -1,92 +1,92 @@
-//! Work on samples. Every thread or worker has the same [`Lab`], and is told all else by the [`Order`] of a round.
+//! Work on samples. Every thread or worker has the same [`Engine`], and is told all else by the [`PassRequest`] of a pass.
 
 mod passes;
 mod task;
 
-pub use passes::{Calibrated, Measured, Subject};
-pub use task::{Next, Pool, Task};
+pub use passes::{Calibrated, Measured, SampleSet};
+pub use task::{Next, Scheduler, Task};
 
-use crate::compare::{Comparison, Energy, Reference, SampleScores, Showing, on_sample};
+use crate::compare::{Comparison, Energy, LayerScores, Reference, SampleScore, on_sample};
 use crate::data::{Dataset, HeldOut};
 use crate::error::Result;
-use crate::exec::{Route, Tape};
+use crate::exec::{Schedule, Tape};
 use crate::graph::{Graph, ValueId};
-use crate::quantize::{Observation, Prepared, Quantizer, Request};
-use crate::simulate::{Estimate, Perturbation, Probing, Trial, estimate};
+use crate::quantize::{ModelQuantizer, Observation, ObservationRequest, Prepared};
+use crate::simulate::{Estimate, HutchinsonProbes, Perturbation, Trial, estimate};
 use crate::spec::LiftedSpec;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// The float model's outputs are kept for further rounds, up to so many values in all.
-const MOST_KEPT_VALUES: usize = 1 << 24;
+/// The float model's outputs are kept for further passes, up to so many values in all.
+const MAX_KEPT_VALUES: usize = 1 << 24;
 
-pub struct Lab {
+pub struct Engine {
     comparison: Option<Arc<Comparison>>,
-    quantizer: Option<Quantizer>,
+    quantizer: Option<ModelQuantizer>,
     /// Samples that a search is verified on.
     pub(crate) held_out: Option<HeldOut>,
     references: Mutex<HashMap<(bool, usize), Arc<Reference>>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Round {
+enum PassKind {
     Compare,
-    Observe(Request),
+    Observe(ObservationRequest),
     /// The quantized model's own outputs.
     Quantized,
-    Estimate(Probing),
+    Estimate(HutchinsonProbes),
     Try,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct PassRequest {
     /// For the user, like "Calibrating".
     pub doing: String,
-    pub subject: Subject,
-    round: Round,
+    pub sample_set: SampleSet,
+    kind: PassKind,
     variants: Vec<Vec<Perturbation>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum SampleResult {
-    Scores(SampleScores),
+    Scores(LayerScores),
     Observed(Observation),
     /// Each with the float outputs' own energy.
     Estimates(Energy, Vec<Estimate>),
     /// A variant that cannot be run has the executor's message.
-    Showings(Energy, Vec<Result<Showing, String>>),
+    VariantScores(Energy, Vec<Result<SampleScore, String>>),
 }
 
-impl Order {
+impl PassRequest {
     /// Whether it scores the layers, as a comparison's one pass does.
     pub fn compares_layers(&self) -> bool {
-        matches!(self.round, Round::Compare)
+        matches!(self.kind, PassKind::Compare)
     }
 }
 
-/// An order, with all that its samples share.
-pub struct Ready {
-    order: Order,
+/// A request, with all that its samples share.
+pub struct PreparedPass {
+    request: PassRequest,
     prepared: Option<Arc<Prepared>>,
     trials: Vec<Trial>,
     outputs: Vec<ValueId>,
 }
 
-impl Lab {
+impl Engine {
     pub(crate) fn new(
         comparison: Option<Arc<Comparison>>,
-        quantizer: Option<Quantizer>,
+        quantizer: Option<ModelQuantizer>,
         held_out: Option<HeldOut>,
-    ) -> Lab {
-        Lab { comparison, quantizer, held_out, references: Mutex::default() }
+    ) -> Engine {
+        Engine { comparison, quantizer, held_out, references: Mutex::default() }
     }
 
     pub(crate) fn comparison(&self) -> Result<&Comparison> {
         self.comparison.as_deref().ok_or_else(|| invalid!("there is nothing to compare"))
     }
 
-    pub(crate) fn quantizer(&self) -> Result<&Quantizer> {
+    pub(crate) fn quantizer(&self) -> Result<&ModelQuantizer> {
         self.quantizer.as_ref().ok_or_else(|| invalid!("there is nothing to quantize"))
     }
 
@@ -96,7 +96,7 @@ impl Lab {
 
     pub(crate) fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
         let held_out = self.held_out.as_ref().filter(|_| is_held_out);
-        held_out.map_or_else(|| Ok(self.comparison()?.dataset()), |own| Ok(&own.dataset))
+        held_out.map_or_else(|| Ok(self.comparison()?.dataset()), |held_out| Ok(&held_out.dataset))
     }
 
     fn reference(&self, is_held_out: bool, sample: usize) -> Result<Arc<Reference>> {
@@ -106,8 +106,8 @@ impl Lab {
         }
         let reference = Arc::new(self.comparison()?.reference(self.dataset(is_held_out)?.sample(sample)?)?);
         let mut kept = kept();
-        if (kept.len() + 1).saturating_mul(reference.tensors.iter().map(|own| own.count()).sum())
-            <= MOST_KEPT_VALUES
+        if (kept.len() + 1).saturating_mul(reference.tensors.iter().map(|tensor| tensor.count()).sum())
+            <= MAX_KEPT_VALUES
         {
             kept.insert((is_held_out, sample), reference.clone());
         }
@@ -118,19 +118,19 @@ impl Lab {
         prepared.map_or_else(|| Ok(&self.comparison()?.float().graph), |prepared| Ok(prepared.graph()))
     }
 
-    pub fn begin(&self, mut order: Order) -> Result<Ready> {
-        let prepared = order
-            .subject
+    pub fn begin(&self, mut request: PassRequest) -> Result<PreparedPass> {
+        let prepared = request
+            .sample_set
             .preparation
             .as_ref()
             .map(|preparation| self.quantizer()?.prepare(preparation))
             .transpose()?;
-        if !matches!(order.round, Round::Estimate(_) | Round::Try) {
-            return Ok(Ready { order, prepared, trials: Vec::new(), outputs: Vec::new() });
+        if !matches!(request.kind, PassKind::Estimate(_) | PassKind::Try) {
+            return Ok(PreparedPass { request, prepared, trials: Vec::new(), outputs: Vec::new() });
         }
         let (graph, float) = (self.graph(prepared.as_deref())?, &self.comparison()?.float().graph);
         let (mut outputs, scored) = self.comparison()?.watched();
-        outputs.truncate(if order.subject.judges_task { usize::MAX } else { scored });
+        outputs.truncate(if request.sample_set.judges_task { usize::MAX } else { scored });
         for output in outputs.iter_mut().filter(|_| prepared.is_some()) {
             let name = float.name(*output);
             let namesake = graph.values.iter().position(|value| value.name == name);
@@ -139,66 +139,69 @@ impl Lab {
             })?;
         }
         let stored_weights = if prepared.is_some() { &[][..] } else { &self.lifted()?.spec.stored_weights };
-        let trials = order
+        let trials = request
             .variants
             .drain(..)
             .map(|edits| Trial::new(graph, stored_weights, edits))
             .collect::<Result<_>>()?;
-        Ok(Ready { order, prepared, trials, outputs })
+        Ok(PreparedPass { request, prepared, trials, outputs })
     }
 
-    /// `index` is the sample's place in the round.
-    pub fn measure(&self, ready: &Ready, index: usize) -> Result<SampleResult> {
-        ensure!(index < ready.order.subject.samples, "there is no sample {index}");
-        let sample = ready.order.subject.sample(index);
-        match (&ready.order.round, &ready.prepared) {
-            (Round::Compare, _) => self.comparison()?.measure(sample).map(SampleResult::Scores),
-            (Round::Observe(request), Some(prepared)) => {
+    /// `index` is the sample's place in the pass.
+    pub fn measure(&self, prepared_pass: &PreparedPass, index: usize) -> Result<SampleResult> {
+        ensure!(index < prepared_pass.request.sample_set.samples, "there is no sample {index}");
+        let sample = prepared_pass.request.sample_set.sample(index);
+        match (&prepared_pass.request.kind, &prepared_pass.prepared) {
+            (PassKind::Compare, _) => self.comparison()?.measure(sample).map(SampleResult::Scores),
+            (PassKind::Observe(request), Some(prepared)) => {
                 self.quantizer()?.observe(prepared, request, sample).map(SampleResult::Observed)
             }
             _ => {
                 let (path, label) = (
                     &self.comparison()?.float().path,
-                    self.dataset(ready.order.subject.is_held_out)?.label(sample),
+                    self.dataset(prepared_pass.request.sample_set.is_held_out)?.label(sample),
                 );
-                self.simulate(ready, sample).map_err(|error| on_sample(error.within(path), &label))
+                self.simulate(prepared_pass, sample).map_err(|error| on_sample(error.within(path), &label))
             }
         }
     }
 
     fn simulate(
         &self,
-        Ready { order, prepared, trials, outputs }: &Ready,
+        PreparedPass { request, prepared, trials, outputs }: &PreparedPass,
         sample: usize,
     ) -> Result<SampleResult> {
-        let (comparison, dataset, graph) =
-            (self.comparison()?, self.dataset(order.subject.is_held_out)?, self.graph(prepared.as_deref())?);
+        let (comparison, dataset, graph) = (
+            self.comparison()?,
+            self.dataset(request.sample_set.is_held_out)?,
+            self.graph(prepared.as_deref())?,
+        );
         let (inputs, reference) =
-            (dataset.sample(sample)?, self.reference(order.subject.is_held_out, sample)?);
-        let (signal, showing) = (reference.signal.clone(), |outputs: Vec<_>| {
-            comparison.showing((dataset, sample), &inputs, &reference, &outputs)
+            (dataset.sample(sample)?, self.reference(request.sample_set.is_held_out, sample)?);
+        let (signal, sample_score) = (reference.signal.clone(), |outputs: Vec<_>| {
+            comparison.sample_score((dataset, sample), &inputs, &reference, &outputs)
         });
-        match &order.round {
-            Round::Quantized => Ok(SampleResult::Showings(
+        match &request.kind {
+            PassKind::Quantized => Ok(SampleResult::VariantScores(
                 signal,
-                vec![Ok(showing(comparison.quantized_outputs(&inputs, &reference)?)?)],
+                vec![Ok(sample_score(comparison.quantized_outputs(&inputs, &reference)?)?)],
             )),
-            Round::Estimate(probing) => Ok(SampleResult::Estimates(
+            PassKind::Estimate(probes) => Ok(SampleResult::Estimates(
                 signal,
-                estimate(graph, trials, (inputs, sample as u64), (outputs, &reference), probing)?,
+                estimate(graph, trials, (inputs, sample as u64), (outputs, &reference), probes)?,
             )),
             _ => {
-                let route = Route::new(graph, outputs);
+                let schedule = Schedule::new(graph, outputs);
                 let tape = if trials.len() > 2 {
-                    Tape::record(graph, &route, inputs.clone())?
+                    Tape::record(graph, &schedule, inputs.clone())?
                 } else {
                     Tape::new(graph, inputs.clone())
                 };
-                let show = |trial: &Trial| match trial.run(graph, &route, &tape, outputs) {
+                let show = |trial: &Trial| match trial.run(graph, &schedule, &tape, outputs) {
                     Err(error) if !error.is_too_large() => Ok(Err(error.message)),
-                    outputs => showing(outputs?).map(Ok),
+                    outputs => sample_score(outputs?).map(Ok),
                 };
-                Ok(SampleResult::Showings(signal, trials.iter().map(show).collect::<Result<_>>()?))
+                Ok(SampleResult::VariantScores(signal, trials.iter().map(show).collect::<Result<_>>()?))
             }
         }
     }

@@ -1,24 +1,24 @@
-//! The rounds that tasks are made of, each with its results added up.
+//! The passes that tasks are made of, each with its results added up.
 
-use super::{Order, Pool, Round, SampleResult};
-use crate::compare::{Energy, Loss, Record, Showing, Totals};
+use super::{PassKind, PassRequest, SampleResult, Scheduler};
+use crate::compare::{Energy, Loss, SampleScore, ScoreSums, Totals};
 use crate::error::Result;
-use crate::quantize::{GeneratedModel, Preparation, Prepared, Request, Statistics};
+use crate::quantize::{GeneratedModel, ObservationRequest, Preparation, Prepared, Statistics};
 use crate::recipe::Recipe;
 use crate::report::Report;
 use crate::report::task::TaskScore;
-use crate::simulate::{Perturbation, Probing, Seen, perturbations};
+use crate::simulate::{HutchinsonProbes, ObservedStats, Perturbation, perturbations};
 use crate::spec::FakeQuant;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// Parts of the outputs whose energies are further apart than this get random sums of their own.
 const UNLIKE_ENERGIES: f64 = 10.0;
-const MOST_GROUPS: usize = 4;
+const MAX_GROUPS: usize = 4;
 
 /// What variants of the float model are run on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Subject {
+pub struct SampleSet {
     /// So many samples, spread over the first `among`.
     pub samples: usize,
     pub among: usize,
@@ -45,7 +45,7 @@ pub struct Measured {
 /// One variant's scores over the samples so far, with the sums that their standard error needs.
 #[derive(Default)]
 struct VariantSums {
-    record: Record,
+    record: ScoreSums,
     noise_squares: f64,
     products: f64,
     signal_squares: f64,
@@ -53,7 +53,7 @@ struct VariantSums {
 }
 
 impl VariantSums {
-    fn add(&mut self, score: Result<Showing, String>, signal: f64) {
+    fn add(&mut self, score: Result<SampleScore, String>, signal: f64) {
         match score {
             Ok(score) => {
                 let noise = score.noise.whole();
@@ -67,9 +67,9 @@ impl VariantSums {
     }
 }
 
-impl Subject {
-    fn order(&self, doing: &str, round: Round, variants: Vec<Vec<Perturbation>>) -> Order {
-        Order { doing: doing.into(), subject: self.clone(), round, variants }
+impl SampleSet {
+    fn request(&self, doing: &str, kind: PassKind, variants: Vec<Vec<Perturbation>>) -> PassRequest {
+        PassRequest { doing: doing.into(), sample_set: self.clone(), kind, variants }
     }
 
     /// One from each stretch of the data. A fixed stride would keep to a few classes where they take turns.
@@ -78,13 +78,13 @@ impl Subject {
         (index * among / samples + fastrand::Rng::with_seed(index).u64(0..(among / samples).max(1))) as usize
     }
 
-    pub fn of_all(count: usize) -> Subject {
-        Subject { samples: count, among: count, ..Subject::default() }
+    pub fn of_all(count: usize) -> SampleSet {
+        SampleSet { samples: count, among: count, ..SampleSet::default() }
     }
 
     /// With no more than so many of its samples, spread over them.
-    pub fn thinned(&self, most: usize) -> Subject {
-        Subject { samples: most.min(self.samples), ..self.clone() }
+    pub fn thinned(&self, most: usize) -> SampleSet {
+        SampleSet { samples: most.min(self.samples), ..self.clone() }
     }
 }
 
@@ -94,15 +94,15 @@ fn groups_of(signal: &Energy) -> Vec<usize> {
     tiny_sort::stable::sort_by(&mut energies, f64::total_cmp);
     let mut gaps = Vec::from_iter(energies.windows(2).filter(|pair| pair[1] > UNLIKE_ENERGIES * pair[0]));
     tiny_sort::stable::sort_by(&mut gaps, |a, b| (b[1] / b[0]).total_cmp(&(a[1] / a[0])));
-    gaps.truncate(MOST_GROUPS - 1);
+    gaps.truncate(MAX_GROUPS - 1);
     signal.0.iter().map(|&energy| gaps.iter().filter(|gap| energy >= gap[1]).count()).collect()
 }
 
-impl Pool {
+impl Scheduler {
     pub async fn compare(&self) -> Result<Report> {
-        let (comparison, mut totals) = (self.lab.comparison()?, Totals::default());
+        let (comparison, mut totals) = (self.engine.comparison()?, Totals::default());
         self.each(
-            Subject::of_all(comparison.samples()).order("Comparing", Round::Compare, Vec::new()),
+            SampleSet::of_all(comparison.samples()).request("Comparing", PassKind::Compare, Vec::new()),
             |result| {
                 if let SampleResult::Scores(scores) = result {
                     totals.add(scores);
@@ -113,11 +113,12 @@ impl Pool {
         Ok(comparison.report(&totals))
     }
 
-    async fn observe(&self, prepared: &Prepared, request: Request) -> Result<Statistics> {
+    async fn observe(&self, prepared: &Prepared, request: ObservationRequest) -> Result<Statistics> {
         let (count, mut statistics) =
-            (if request.is_empty() { 0 } else { self.lab.quantizer()?.samples() }, Statistics::default());
-        let subject = Subject { preparation: Some(prepared.preparation.clone()), ..Subject::of_all(count) };
-        self.each(subject.order("Calibrating", Round::Observe(request), Vec::new()), |result| {
+            (if request.is_empty() { 0 } else { self.engine.quantizer()?.samples() }, Statistics::default());
+        let sample_set =
+            SampleSet { preparation: Some(prepared.preparation.clone()), ..SampleSet::of_all(count) };
+        self.each(sample_set.request("Calibrating", PassKind::Observe(request), Vec::new()), |result| {
             if let SampleResult::Observed(observation) = result {
                 statistics.add(observation);
             }
@@ -127,7 +128,7 @@ impl Pool {
     }
 
     pub async fn calibrate(&self, recipe: &Recipe) -> Result<Calibrated> {
-        let quantizer = self.lab.quantizer()?;
+        let quantizer = self.engine.quantizer()?;
         let mut prepared = quantizer.prepare(&Preparation { recipe: recipe.clone(), factors: Vec::new() })?;
         if recipe.equalize {
             let factors =
@@ -140,20 +141,20 @@ impl Pool {
     /// Weights too large for the model itself are referred to at `external_location`.
     pub async fn quantize(&self, recipe: &Recipe, external_location: &str) -> Result<GeneratedModel> {
         let Calibrated { prepared, statistics } = self.calibrate(recipe).await?;
-        self.lab.quantizer()?.write(&prepared, &statistics, external_location)
+        self.engine.quantizer()?.write(&prepared, &statistics, external_location)
     }
 
-    async fn measure_variants(&self, order: Order) -> Result<Vec<Result<Measured>>> {
+    async fn measure_variants(&self, request: PassRequest) -> Result<Vec<Result<Measured>>> {
         let (count, mut signal, mut variants) =
-            (order.subject.samples as f64, Energy::default(), Vec::<VariantSums>::new());
-        self.each(order, |result| {
-            let SampleResult::Showings(sample_signal, scores) = result else { return };
+            (request.sample_set.samples as f64, Energy::default(), Vec::<VariantSums>::new());
+        self.each(request, |result| {
+            let SampleResult::VariantScores(sample_signal, scores) = result else { return };
             signal.add(&sample_signal);
             variants.resize_with(scores.len(), Default::default);
             variants.iter_mut().zip(scores).for_each(|(sums, score)| sums.add(score, sample_signal.whole()));
         })
         .await;
-        let comparison = self.lab.comparison()?;
+        let comparison = self.engine.comparison()?;
         let measured = |sums: VariantSums| {
             sums.failure.map_or(Ok(()), |message| Err(invalid!("{message}")))?;
             let loss = sums.record.noise.over(&signal);
@@ -169,46 +170,49 @@ impl Pool {
     pub async fn try_out(
         &self,
         doing: &str,
-        subject: &Subject,
+        sample_set: &SampleSet,
         variants: Vec<Vec<Perturbation>>,
     ) -> Result<Vec<Result<Measured>>> {
         if variants.is_empty() {
             return Ok(Vec::new());
         }
-        self.measure_variants(subject.order(doing, Round::Try, variants)).await
+        self.measure_variants(sample_set.request(doing, PassKind::Try, variants)).await
     }
 
-    pub async fn measure_quantized_model(&self, subject: &Subject) -> Result<Measured> {
-        let order = subject.order("Scoring the quantized model", Round::Quantized, Vec::new());
-        self.measure_variants(order).await?.pop().unwrap_or(Ok(Measured::default()))
+    pub async fn measure_quantized_model(&self, sample_set: &SampleSet) -> Result<Measured> {
+        let request = sample_set.request("Scoring the quantized model", PassKind::Quantized, Vec::new());
+        self.measure_variants(request).await?.pop().unwrap_or(Ok(Measured::default()))
     }
 
-    /// Each site's loss to first order, if that can be had, from about so many random sums on each sample.
+    /// Each quantizer's loss to first order, if that can be had, from about so many random sums on each sample.
     pub(crate) async fn estimate(
         &self,
-        subject: &Subject,
-        sites: &[FakeQuant],
+        sample_set: &SampleSet,
+        quantizers: &[FakeQuant],
         sums: usize,
-    ) -> Result<Vec<(Option<Loss>, Seen)>> {
-        let groups = groups_of(&self.lab.reference(false, 0)?.signal);
-        let mut probing = Probing { groups, sums_per_group: 0 };
-        probing.sums_per_group = (sums / probing.group_count().max(1)).max(2);
+    ) -> Result<Vec<(Option<Loss>, ObservedStats)>> {
+        let groups = groups_of(&self.engine.reference(false, 0)?.signal);
+        let mut probes = HutchinsonProbes { groups, sums_per_group: 0 };
+        probes.sums_per_group = (sums / probes.group_count().max(1)).max(2);
         let (mut signal, mut found) = (
-            Energy(vec![0.0; probing.group_count()]),
-            vec![(Energy::default(), Seen::default()); sites.len()],
+            Energy(vec![0.0; probes.group_count()]),
+            vec![(Energy::default(), ObservedStats::default()); quantizers.len()],
         );
-        let variants = sites.iter().map(|site| perturbations([site])).collect();
-        self.each(subject.order("Estimating harm", Round::Estimate(probing.clone()), variants), |result| {
-            let SampleResult::Estimates(parts, estimates) = result else { return };
-            probing.groups.iter().zip(parts.0).for_each(|(&group, energy)| signal.0[group] += energy);
-            for ((noise, seen), estimate) in found.iter_mut().zip(estimates) {
-                noise.add(&Energy(estimate.noise));
-                seen.merge(estimate.seen);
-            }
-        })
+        let variants = quantizers.iter().map(|fake_quant| perturbations([fake_quant])).collect();
+        self.each(
+            sample_set.request("Estimating harm", PassKind::Estimate(probes.clone()), variants),
+            |result| {
+                let SampleResult::Estimates(parts, estimates) = result else { return };
+                probes.groups.iter().zip(parts.0).for_each(|(&group, energy)| signal.0[group] += energy);
+                for ((noise, observed), estimate) in found.iter_mut().zip(estimates) {
+                    noise.add(&Energy(estimate.noise));
+                    observed.merge(estimate.observed);
+                }
+            },
+        )
         .await;
-        let finish = |(noise, seen): (Energy, Seen)| {
-            (noise.0.iter().all(|own| !own.is_nan()).then(|| noise.over(&signal)), seen)
+        let finish = |(noise, observed): (Energy, ObservedStats)| {
+            (noise.0.iter().all(|energy| !energy.is_nan()).then(|| noise.over(&signal)), observed)
         };
         Ok(found.into_iter().map(finish).collect())
     }

@@ -1,7 +1,7 @@
-//! A task that is written as plain sequential code, and that its host drives one round at a time. The host
-//! shares each round's samples out among threads or workers, which the core knows nothing of.
+//! A task that is written as plain sequential code, and that its host drives one pass at a time. The host
+//! shares each pass's samples out among threads or workers, which the core knows nothing of.
 
-use super::{Lab, Order, SampleResult};
+use super::{Engine, PassRequest, SampleResult};
 use crate::error::Result;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -13,22 +13,22 @@ use std::task::{Context, Poll, Waker};
 
 #[derive(Default)]
 struct Mailbox {
-    order: Option<Order>,
+    request: Option<PassRequest>,
     /// Those whose turn has yet to come.
     results: BTreeMap<usize, SampleResult>,
 }
 
 /// The task's side.
-pub struct Pool {
-    pub lab: Arc<Lab>,
+pub struct Scheduler {
+    pub engine: Arc<Engine>,
     mailbox: Rc<RefCell<Mailbox>>,
 }
 
-impl Pool {
+impl Scheduler {
     /// Hands over the results in the order of the samples, so that no result depends on how they were shared out.
-    pub async fn each(&self, order: Order, mut take: impl FnMut(SampleResult)) {
-        let count = order.subject.samples;
-        self.mailbox.borrow_mut().order = (count > 0).then_some(order);
+    pub async fn each(&self, request: PassRequest, mut take: impl FnMut(SampleResult)) {
+        let count = request.sample_set.samples;
+        self.mailbox.borrow_mut().request = (count > 0).then_some(request);
         for index in 0..count {
             take(
                 poll_fn(|_| {
@@ -41,7 +41,7 @@ impl Pool {
 }
 
 pub enum Next<T> {
-    Pass(Box<Order>),
+    Pass(Box<PassRequest>),
     Done(T),
 }
 
@@ -53,10 +53,10 @@ pub struct Task<T> {
 }
 
 impl<T: 'static> Task<T> {
-    pub fn new(lab: Arc<Lab>, task: impl AsyncFnOnce(&Pool) -> Result<T> + 'static) -> Task<T> {
+    pub fn new(engine: Arc<Engine>, task: impl AsyncFnOnce(&Scheduler) -> Result<T> + 'static) -> Task<T> {
         let mailbox = Rc::<RefCell<Mailbox>>::default();
-        let pool = Pool { lab, mailbox: mailbox.clone() };
-        Task { task: Some(Box::pin(async move { task(&pool).await })), mailbox, result: None }
+        let scheduler = Scheduler { engine, mailbox: mailbox.clone() };
+        Task { task: Some(Box::pin(async move { task(&scheduler).await })), mailbox, result: None }
     }
 
     fn advance(&mut self) {
@@ -66,17 +66,17 @@ impl<T: 'static> Task<T> {
         }
     }
 
-    /// Every result of the round before must have been added.
+    /// Every result of the pass before must have been added.
     pub fn proceed(&mut self) -> Result<Next<T>> {
         self.advance();
-        match (self.result.take(), self.mailbox.borrow_mut().order.take()) {
+        match (self.result.take(), self.mailbox.borrow_mut().request.take()) {
             (Some(result), _) => result.map(Next::Done),
-            (_, Some(order)) => Ok(Next::Pass(Box::new(order))),
+            (_, Some(request)) => Ok(Next::Pass(Box::new(request))),
             _ => Err(invalid!("some samples were not measured")),
         }
     }
 
-    /// `index` is the sample's place in the round. They may come in any order.
+    /// `index` is the sample's place in the pass. They may come in any order.
     pub fn add(&mut self, index: usize, result: SampleResult) {
         self.mailbox.borrow_mut().results.insert(index, result);
         self.advance();

@@ -1,10 +1,10 @@
 //! The one space that a search moves in, and the spec that each point of it comes to.
 
 use super::promote::Levels;
-use super::{Goal, Means};
-use crate::engine::{Calibrated, Pool, Subject};
+use super::{Goal, Technique};
+use crate::engine::{Calibrated, SampleSet, Scheduler};
 use crate::error::Result;
-use crate::grids::Range;
+use crate::quant_type::Range;
 use crate::quantize::{Preparation, Prepared};
 use crate::recipe::{Calibration, LayerChoice, Recipe};
 use crate::report::{QuantizerKind, Tool};
@@ -36,7 +36,7 @@ pub struct Candidate {
 }
 
 pub struct CandidateBuilder<'a> {
-    pool: &'a Pool,
+    scheduler: &'a Scheduler,
     goal: &'a Goal,
     /// The recipe that is most like the user's model.
     pub start: Recipe,
@@ -67,14 +67,14 @@ impl Candidate {
 }
 
 impl<'a> CandidateBuilder<'a> {
-    pub fn new(pool: &'a Pool, goal: &'a Goal, start: Recipe) -> CandidateBuilder<'a> {
-        CandidateBuilder { pool, goal, start, calibrations: Vec::new(), observed_ranges: Vec::new() }
+    pub fn new(scheduler: &'a Scheduler, goal: &'a Goal, start: Recipe) -> CandidateBuilder<'a> {
+        CandidateBuilder { scheduler, goal, start, calibrations: Vec::new(), observed_ranges: Vec::new() }
     }
 
     /// A model that is to be written is planned afresh. For another tool, the user's own spec is edited.
-    pub async fn build(&mut self, choices: Choices, subject: &Subject) -> Result<Candidate> {
+    pub async fn build(&mut self, choices: Choices, sample_set: &SampleSet) -> Result<Candidate> {
         if self.goal.tool != Tool::Quantscope {
-            let spec = self.edited(&choices, subject).await?;
+            let spec = self.edited(&choices, sample_set).await?;
             return Ok(Candidate { choices, spec, prepared: None, leaves_floats: false });
         }
         let recipe = choices.applied_to(&self.start);
@@ -93,30 +93,31 @@ impl<'a> CandidateBuilder<'a> {
         let widest = Recipe {
             per_tensor: recipe.per_tensor && recipe.equalize,
             calibration: Calibration::Mse,
-            correct_bias: self.goal.allows(Means::BiasCorrection),
+            correct_bias: self.goal.allows(Technique::BiasCorrection),
             layers: Vec::new(),
             ..recipe.clone()
         };
         let known = self.calibrations.iter().position(|known| known.prepared.preparation.recipe == widest);
         let calibrated = match known {
             Some(known) => self.calibrations.remove(known),
-            None => self.pool.calibrate(&widest).await?,
+            None => self.scheduler.calibrate(&widest).await?,
         };
         self.calibrations.truncate(1);
         self.calibrations.insert(0, calibrated);
         Ok(&self.calibrations[0])
     }
 
-    async fn edited(&mut self, choices: &Choices, subject: &Subject) -> Result<QuantSpec> {
-        let (lifted, graph) = (&self.pool.lab.lifted()?.spec, &self.pool.lab.comparison()?.float().graph);
+    async fn edited(&mut self, choices: &Choices, sample_set: &SampleSet) -> Result<QuantSpec> {
+        let (lifted, graph) =
+            (&self.scheduler.engine.lifted()?.spec, &self.scheduler.engine.comparison()?.float().graph);
         if self.observed_ranges.is_empty() {
-            let estimates = self.pool.estimate(subject, &lifted.quantizers, 0).await?;
+            let estimates = self.scheduler.estimate(sample_set, &lifted.quantizers, 0).await?;
             self.observed_ranges = estimates.into_iter().map(|(_, observed)| observed.range).collect();
         }
         let (levels, mut quantizers) =
             (Levels::new(&lifted.layers, &choices.promotions), Vec::<FakeQuant>::new());
         for (fake_quant, &observed) in lifted.quantizers.iter().zip(&self.observed_ranges) {
-            let bits = levels.of_site(graph, &lifted.layers, fake_quant);
+            let bits = levels.of_quantizer(graph, &lifted.layers, fake_quant);
             let edited = match fake_quant.kind {
                 _ if bits == Some(FLOAT_BITS) => continue,
                 QuantizerKind::Activation => {

@@ -3,14 +3,14 @@
 use super::candidate::Candidate;
 use super::promote::Levels;
 use crate::align::Quantizer;
-use crate::engine::Lab;
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::graph::{Graph, Node};
-use crate::grids::Format;
+use crate::quant_type::QuantType;
 use crate::recipe::Scheme;
 use crate::report::{QuantizerKind, Tool};
 use crate::spec::{Codes, FakeQuant, Layer, LiftedSpec};
-use crate::tensor::{DType, Granularity, Grid};
+use crate::tensor::{DType, Granularity, QuantParams};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
@@ -33,17 +33,19 @@ struct Decisions<'a> {
 }
 
 impl Decisions<'_> {
-    /// The sites that differ from the user's.
-    fn changed(&self) -> impl Iterator<Item = (&FakeQuant, &Grid)> {
-        let is_new = |site: &&FakeQuant| {
-            !self
-                .lifted
-                .spec
-                .quantizers
-                .iter()
-                .any(|own| own.tensor == site.tensor && own.quantizer == site.quantizer)
+    /// The quantizers that differ from the user's.
+    fn changed(&self) -> impl Iterator<Item = (&FakeQuant, &QuantParams)> {
+        let is_new = |fake_quant: &&FakeQuant| {
+            !self.lifted.spec.quantizers.iter().any(|original| {
+                original.tensor == fake_quant.tensor && original.quantizer == fake_quant.quantizer
+            })
         };
-        self.best.spec.quantizers.iter().filter(is_new).filter_map(|site| Some((site, site.grid()?)))
+        self.best
+            .spec
+            .quantizers
+            .iter()
+            .filter(is_new)
+            .filter_map(|fake_quant| Some((fake_quant, fake_quant.params()?)))
     }
 
     fn layers_in(&self, scheme: Scheme) -> impl Iterator<Item = &Layer> {
@@ -62,70 +64,70 @@ impl Decisions<'_> {
     }
 
     fn is_per_channel(&self) -> bool {
-        self.best
-            .spec
-            .quantizers
-            .iter()
-            .any(|site| site.grid().is_some_and(|grid| grid.granularity != Granularity::Tensor))
+        self.best.spec.quantizers.iter().any(|fake_quant| {
+            fake_quant.params().is_some_and(|params| params.granularity != Granularity::Tensor)
+        })
     }
 
     /// Tensors whose ranges were fitted to the data. A list cannot say that, but calibrating again does it.
     fn refitted(&self) -> Vec<&str> {
         self.changed()
-            .filter(|(site, _)| site.kind == QuantizerKind::Activation)
-            .map(|(site, _)| &*site.tensor)
+            .filter(|(fake_quant, _)| fake_quant.kind == QuantizerKind::Activation)
+            .map(|(fake_quant, _)| &*fake_quant.tensor)
             .collect()
     }
 
     fn onnxruntime(&self) -> Value {
-        let entry = |(site, grid): (&FakeQuant, &Grid)| {
-            let kind = format!("Q{}Int{}", if grid.code.is_signed() { "" } else { "U" }, grid.code.bits());
-            let mut entry = json!({"quant_type": kind, "symmetric": Format::of_grid(grid).symmetric});
-            match grid.granularity {
+        let entry = |(fake_quant, params): (&FakeQuant, &QuantParams)| {
+            let kind =
+                format!("Q{}Int{}", if params.code.is_signed() { "" } else { "U" }, params.code.bits());
+            let mut entry = json!({"quant_type": kind, "symmetric": QuantType::of_params(params).symmetric});
+            match params.granularity {
                 Granularity::Channel { axis } => entry["axis"] = axis.into(),
-                _ if site.kind == QuantizerKind::Activation => {
-                    (entry["rmin"], entry["rmax"]) = (grid.range().0.into(), grid.range().1.into())
+                _ if fake_quant.kind == QuantizerKind::Activation => {
+                    (entry["rmin"], entry["rmax"]) = (params.range().0.into(), params.range().1.into())
                 }
                 _ => {}
             }
-            (site.tensor.clone(), json!([entry]))
+            (fake_quant.tensor.clone(), json!([entry]))
         };
         let excluded = Vec::from_iter(self.nodes_in(Scheme::Float).map(|node| &node.name));
         json!({"nodes_to_exclude": excluded, "TensorQuantOverrides": Map::from_iter(self.changed().map(entry))})
     }
 
     /// Version 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
-    fn aimet_record(&self, site: &FakeQuant) -> Result<Value> {
-        let grid = match site.uses[0].codes {
-            Codes::Nearest if site.channel_factors.is_none() => site.grid(),
-            Codes::Stored(index) => self.lifted.spec.stored_weights[index].grid(),
+    fn aimet_record(&self, fake_quant: &FakeQuant) -> Result<Value> {
+        let params = match fake_quant.uses[0].codes {
+            Codes::Nearest if fake_quant.channel_factors.is_none() => fake_quant.params(),
+            Codes::Stored(index) => self.lifted.spec.stored_weights[index].params(),
             _ => None,
         };
-        if site.quantizer == Some(Quantizer::Cast(DType::F16)) {
-            return Ok(json!({"name": site.tensor, "dtype": "FLOAT", "enc_type": "PER_TENSOR", "bw": 16}));
+        if fake_quant.quantizer == Some(Quantizer::Cast(DType::F16)) {
+            return Ok(
+                json!({"name": fake_quant.tensor, "dtype": "FLOAT", "enc_type": "PER_TENSOR", "bw": 16}),
+            );
         }
-        let grid = grid.filter(|grid| !matches!(grid.granularity, Granularity::Block { .. })).ok_or_else(|| {
-            unsupported!("\"{}\" is quantized in blocks, dynamically or after folding, which these encodings cannot say. Give the float model that AIMET exported.", site.tensor)
+        let params = params.filter(|params| !matches!(params.granularity, Granularity::Block { .. })).ok_or_else(|| {
+            unsupported!("\"{}\" is quantized in blocks, dynamically or after folding, which these encodings cannot say. Give the float model that AIMET exported.", fake_quant.tensor)
         })?;
         Ok(json!({
-            "name": site.tensor,
+            "name": fake_quant.tensor,
             "dtype": "INT",
-            "enc_type": if grid.granularity == Granularity::Tensor { "PER_TENSOR" } else { "PER_CHANNEL" },
-            "bw": grid.code.bits(),
-            "is_sym": Format::of_grid(grid).symmetric,
-            "scale": grid.scales,
-            "offset": Vec::from_iter(grid.zeros.iter().map(|&zero| grid.code.range().0 - i64::from(zero))),
+            "enc_type": if params.granularity == Granularity::Tensor { "PER_TENSOR" } else { "PER_CHANNEL" },
+            "bw": params.code.bits(),
+            "is_sym": QuantType::of_params(params).symmetric,
+            "scale": params.scales,
+            "offset": Vec::from_iter(params.zeros.iter().map(|&zero| params.code.range().0 - i64::from(zero))),
         }))
     }
 
     fn aimet(&self) -> Result<Value> {
         let records = |kind: QuantizerKind| {
             let mut named = BTreeSet::new();
-            let sites =
-                self.best.spec.quantizers.iter().filter(|site| {
-                    site.kind == kind && site.quantizer.is_some() && named.insert(&site.tensor)
-                });
-            sites.map(|site| self.aimet_record(site)).collect::<Result<Vec<_>>>()
+            let quantizers = self.best.spec.quantizers.iter().filter(|fake_quant| {
+                fake_quant.kind == kind && fake_quant.quantizer.is_some() && named.insert(&fake_quant.tensor)
+            });
+            quantizers.map(|fake_quant| self.aimet_record(fake_quant)).collect::<Result<Vec<_>>>()
         };
         Ok(
             json!({"version": "1.0.0", "activation_encodings": records(QuantizerKind::Activation)?, "param_encodings": records(QuantizerKind::Weight)?}),
@@ -144,8 +146,8 @@ impl Decisions<'_> {
     }
 }
 
-pub fn write(tool: Tool, lab: &Lab, best: &Candidate, scheme: Scheme) -> Result<Export> {
-    let (float, lifted) = (lab.comparison()?.float(), lab.lifted()?);
+pub fn write(tool: Tool, engine: &Engine, best: &Candidate, scheme: Scheme) -> Result<Export> {
+    let (float, lifted) = (engine.comparison()?.float(), engine.lifted()?);
     let decisions = Decisions {
         graph: &float.graph,
         lifted,

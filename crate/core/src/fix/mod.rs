@@ -6,11 +6,11 @@ mod promote;
 mod search;
 mod start;
 
-pub use crate::report::goal::{Goal, Means};
+pub use crate::report::goal::{Goal, Technique};
 pub use export::Export;
 
 use crate::data::{Dataset, HeldOut, Sampling};
-use crate::engine::Pool;
+use crate::engine::Scheduler;
 use crate::error::Result;
 use crate::quantize::GeneratedModel;
 use crate::recipe::Recipe;
@@ -18,7 +18,7 @@ use crate::report::{Fix, Tool};
 use search::Search;
 
 /// More would make the search slower, and hardly better.
-const MOST_SEARCH_SAMPLES: usize = 48;
+const MAX_SEARCH_SAMPLES: usize = 48;
 
 pub enum Repair {
     Model(Box<GeneratedModel>),
@@ -34,7 +34,7 @@ pub struct Fixed {
 pub fn split(data: &Dataset, test_data: Option<&Dataset>, recipe: &mut Recipe) -> Result<(Dataset, HeldOut)> {
     let available = if test_data.is_some() { data.rows.len() } else { data.default_subset_size() };
     (recipe.calibration_samples, recipe.split) =
-        (Some(available.min(MOST_SEARCH_SAMPLES)), Sampling::default());
+        (Some(available.min(MAX_SEARCH_SAMPLES)), Sampling::default());
     let searched = data.calibration_set(recipe, test_data.is_some());
     let mut held_out = test_data.unwrap_or(data).held_out(&searched.fingerprints()?)?;
     // The search's own rows are no repeats.
@@ -43,19 +43,29 @@ pub fn split(data: &Dataset, test_data: Option<&Dataset>, recipe: &mut Recipe) -
 }
 
 /// `given` is the recipe from [`split`]. Weights too large for a model are referred to at `external_location`.
-pub async fn fix(pool: &Pool, goal: &Goal, given: Recipe, external_location: &str) -> Result<Fixed> {
-    let mut search = Search::new(pool, goal, given)?;
+pub async fn fix(
+    scheduler: &Scheduler,
+    goal: &Goal,
+    given: Recipe,
+    external_location: &str,
+) -> Result<Fixed> {
+    let mut search = Search::new(scheduler, goal, given)?;
     let (fix, best) = search.run().await?;
     let repair = match goal.tool {
         Tool::Quantscope => {
             let recipe = best.candidate.choices.applied_to(&search.builder.start);
             drop((search, best));
-            let mut made = pool.quantize(&recipe, external_location).await?;
+            let mut made = scheduler.quantize(&recipe, external_location).await?;
             // The search has used its samples, whether the recipe does or not.
-            made.summary.fingerprints = pool.lab.comparison()?.dataset().fingerprints()?;
+            made.summary.fingerprints = scheduler.engine.comparison()?.dataset().fingerprints()?;
             Repair::Model(Box::new(made))
         }
-        tool => Repair::Export(export::write(tool, &pool.lab, &best.candidate, search.builder.start.scheme)?),
+        tool => Repair::Export(export::write(
+            tool,
+            &scheduler.engine,
+            &best.candidate,
+            search.builder.start.scheme,
+        )?),
     };
     Ok(Fixed { fix, repair })
 }

@@ -1,8 +1,8 @@
 //! Chooses the layers to give more bits: those that remove the most noise for what they cost.
 
-use super::{Goal, Means};
+use super::{Goal, Technique};
 use crate::graph::Graph;
-use crate::quantize::keeps_grid;
+use crate::quantize::keeps_params;
 use crate::recipe::{LayerChoice, Scheme};
 use crate::report::{QuantizerKind, Tool};
 use crate::spec::{FakeQuant, Layer, Layers, Target};
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 const COST_OF_LAYERS: f64 = 0.02;
 /// And a share of the weights.
 const COST_OF_SIZE: f64 = 0.3;
-/// Only the noisiest sites are weighed at each turn.
+/// Only the noisiest quantizers are weighed at each turn.
 const CANDIDATES: usize = 64;
 
 /// What can be given a scheme: a whole layer, or only its result.
@@ -32,17 +32,17 @@ impl Need {
 #[derive(Clone, Default)]
 pub struct Levels(BTreeMap<Need, Scheme>);
 
-/// What removes one site's noise, by the layers' names.
+/// What removes one quantizer's noise, by the layers' names.
 #[derive(Clone)]
-pub struct Move {
+pub struct Promotion {
     choices: Vec<LayerChoice>,
     pub cost: f64,
 }
 
 /// Later moves win.
-pub fn choices_of(moves: &[Move]) -> Vec<LayerChoice> {
+pub fn choices_of(promotions: &[Promotion]) -> Vec<LayerChoice> {
     let mut merged: indexmap::IndexMap<&str, LayerChoice> = Default::default();
-    for choice in moves.iter().flat_map(|own| &own.choices) {
+    for choice in promotions.iter().flat_map(|promotion| &promotion.choices) {
         let known = merged.entry(&choice.tensor).or_insert_with(|| choice.clone());
         (known.scheme, known.result) = (choice.scheme.or(known.scheme), choice.result.or(known.result));
         known.result = known
@@ -53,20 +53,20 @@ pub fn choices_of(moves: &[Move]) -> Vec<LayerChoice> {
 }
 
 /// A tensor has few bits while its maker or any of its readers has.
-fn needs(graph: &Graph, layers: &Layers, site: &FakeQuant) -> BTreeSet<Need> {
+fn needs(graph: &Graph, layers: &Layers, fake_quant: &FakeQuant) -> BTreeSet<Need> {
     let result = |value: usize| {
         graph.values[value].producer.map(|node| Need { layer: layers.of_node[node], is_result: true })
     };
     let of_place = |place: Target| match place {
-        _ if site.kind != QuantizerKind::Activation => {
-            Vec::from_iter(graph.values[site.value].producer.map(|node| Need::whole(layers.of_node[node])))
-        }
+        _ if fake_quant.kind != QuantizerKind::Activation => Vec::from_iter(
+            graph.values[fake_quant.value].producer.map(|node| Need::whole(layers.of_node[node])),
+        ),
         Target::Output(value) => Vec::from_iter(result(value)),
         Target::Input(node, _) | Target::Operand(node, _) => vec![Need::whole(layers.of_node[node])],
         Target::Value(value) => {
             let own = graph.values[value].producer.map(|node| layers.of_node[node]);
             // Copies and casts of the tensor may be part of its own layer.
-            let nodes = own.iter().flat_map(|&own| &layers.list[own].nodes);
+            let nodes = own.iter().flat_map(|&layer| &layers.list[layer].nodes);
             let forms = nodes
                 .flat_map(|&node| graph.nodes[node].writes())
                 .filter(|&form| form > value)
@@ -75,15 +75,15 @@ fn needs(graph: &Graph, layers: &Layers, site: &FakeQuant) -> BTreeSet<Need> {
             readers.filter(|&layer| Some(layer) != own).map(Need::whole).chain(result(value)).collect()
         }
     };
-    let readers = site.affected_targets().filter_map(|target| {
+    let readers = fake_quant.affected_targets().filter_map(|target| {
         if let Target::Operand(node, _) = target { Some(Need::whole(layers.of_node[node])) } else { None }
     });
-    site.affected_targets().flat_map(of_place).chain(readers).collect()
+    fake_quant.affected_targets().flat_map(of_place).chain(readers).collect()
 }
 
-/// Which of a scheme's two widths a site has. Only float mends a 32-bit bias.
-fn width_of(site: &FakeQuant) -> (usize, u32) {
-    (usize::from(site.kind != QuantizerKind::Activation), site.bits().min(31))
+/// Which of a scheme's two widths a quantizer has. Only float repairs a 32-bit bias.
+fn width_of(fake_quant: &FakeQuant) -> (usize, u32) {
+    (usize::from(fake_quant.kind != QuantizerKind::Activation), fake_quant.bits().min(31))
 }
 
 impl Levels {
@@ -115,10 +115,10 @@ impl Levels {
             .unwrap_or(0)
     }
 
-    /// The bits that a site gets, if they are more than it has.
-    pub fn of_site(&self, graph: &Graph, layers: &Layers, site: &FakeQuant) -> Option<u32> {
-        let (width, now) = width_of(site);
-        needs(graph, layers, site)
+    /// The bits that a quantizer gets, if they are more than it has.
+    pub fn of_quantizer(&self, graph: &Graph, layers: &Layers, fake_quant: &FakeQuant) -> Option<u32> {
+        let (width, now) = width_of(fake_quant);
+        needs(graph, layers, fake_quant)
             .into_iter()
             .map(|need| self.bits(need, width))
             .min()
@@ -127,21 +127,21 @@ impl Levels {
 }
 
 /// The schemes that may be used, from the cheapest on.
-pub struct Ladder {
+pub struct PrecisionLadder {
     base: Scheme,
     layers: Vec<Scheme>,
     results: Vec<Scheme>,
     keep: f64,
 }
 
-impl Ladder {
-    pub fn new(base: Scheme, goal: &Goal, can_leave_out_nodes: bool) -> Ladder {
+impl PrecisionLadder {
+    pub fn new(base: Scheme, goal: &Goal, can_leave_out_nodes: bool) -> PrecisionLadder {
         let is_per_tensor = matches!(goal.tool, Tool::Quantscope | Tool::Aimet);
         let allows = |scheme: &Scheme| match scheme {
-            Scheme::A16W8 => goal.allows(Means::Bits16) && goal.tool != Tool::One,
-            Scheme::A16W16 => goal.allows(Means::Bits16),
-            Scheme::W8 => is_per_tensor && (goal.allows(Means::Float) || base == Scheme::W4),
-            _ => goal.allows(Means::Float) && can_leave_out_nodes,
+            Scheme::A16W8 => goal.allows(Technique::Bits16) && goal.tool != Tool::One,
+            Scheme::A16W16 => goal.allows(Technique::Bits16),
+            Scheme::W8 => is_per_tensor && (goal.allows(Technique::Float) || base == Scheme::W4),
+            _ => goal.allows(Technique::Float) && can_leave_out_nodes,
         };
         let layers = Vec::from_iter(
             [Scheme::A16W8, Scheme::A16W16, Scheme::W8, Scheme::Float].into_iter().filter(allows),
@@ -151,7 +151,12 @@ impl Ladder {
             Scheme::Float => is_per_tensor && base.needs_calibration(),
             _ => false,
         };
-        Ladder { base, results: layers.iter().copied().filter(as_result).collect(), layers, keep: goal.keep }
+        PrecisionLadder {
+            base,
+            results: layers.iter().copied().filter(as_result).collect(),
+            layers,
+            keep: goal.keep,
+        }
     }
 
     fn raise(&self, levels: &Levels, need: Need, (width, now): (usize, u32)) -> Option<(Need, Scheme)> {
@@ -172,49 +177,53 @@ struct NoiseSource {
     noise: f64,
 }
 
-/// A tensor that only moves on its grid is rounded once, and stays so until all of its forms are promoted.
-fn sources(graph: &Graph, layers: &Layers, sites: &[FakeQuant], noises: &[f64]) -> Vec<NoiseSource> {
-    let mut order = Vec::from_iter(0..sites.len());
-    tiny_sort::stable::sort_by_key(&mut order, |&site| graph.values[sites[site].value].producer);
+/// A tensor that only moves, and keeps its parameters, is rounded once, and stays so until all of its forms are promoted.
+fn sources(graph: &Graph, layers: &Layers, quantizers: &[FakeQuant], noises: &[f64]) -> Vec<NoiseSource> {
+    let mut order = Vec::from_iter(0..quantizers.len());
+    tiny_sort::stable::sort_by_key(&mut order, |&fake_quant| {
+        graph.values[quantizers[fake_quant].value].producer
+    });
     let (mut sources, mut leaders) =
         (Vec::<NoiseSource>::new(), HashMap::<usize, (usize, &FakeQuant)>::new());
-    for (site, noise) in order.into_iter().map(|site| (&sites[site], noises[site].min(1e6))) {
-        let is_result =
-            site.kind == QuantizerKind::Activation && matches!(site.first_target(), Target::Value(_));
+    for (fake_quant, noise) in
+        order.into_iter().map(|fake_quant| (&quantizers[fake_quant], noises[fake_quant].min(1e6)))
+    {
+        let is_result = fake_quant.kind == QuantizerKind::Activation
+            && matches!(fake_quant.first_target(), Target::Value(_));
         let source = graph
-            .producer(site.value)
-            .filter(|node| is_result && keeps_grid(node))
+            .producer(fake_quant.value)
+            .filter(|node| is_result && keeps_params(node))
             .and_then(|node| node.operand(0));
         let leader = source
             .and_then(|source| leaders.get(&source))
-            .filter(|(_, first)| first.quantizer == site.quantizer);
+            .filter(|(_, first)| first.quantizer == fake_quant.quantizer);
         let index = leader.map_or(sources.len(), |&(index, _)| index);
         if index == sources.len() {
-            sources.push(NoiseSource { needs: BTreeSet::new(), width: width_of(site), noise });
+            sources.push(NoiseSource { needs: BTreeSet::new(), width: width_of(fake_quant), noise });
         }
-        sources[index].needs.extend(needs(graph, layers, site));
-        leaders.extend(is_result.then_some((site.value, (index, site))));
+        sources[index].needs.extend(needs(graph, layers, fake_quant));
+        leaders.extend(is_result.then_some((fake_quant.value, (index, fake_quant))));
     }
     sources.retain(|source| source.noise > 0.0 && !source.needs.is_empty());
     tiny_sort::stable::sort_by(&mut sources, |a, b| b.noise.total_cmp(&a.noise));
     sources
 }
 
-/// Moves that should remove this `share` of the sites' noise, or as much as the ladder allows.
+/// Promotions that should remove this `share` of the quantizers' noise, or as much as the ladder allows.
 pub fn choose(
     (graph, layers): (&Graph, &Layers),
-    (sites, noises): (&[FakeQuant], &[f64]),
-    ladder: &Ladder,
+    (quantizers, noises): (&[FakeQuant], &[f64]),
+    ladder: &PrecisionLadder,
     mut levels: Levels,
     share: f64,
-) -> Vec<Move> {
-    let sources = sources(graph, layers, sites, noises);
+) -> Vec<Promotion> {
+    let sources = sources(graph, layers, quantizers, noises);
     let mut touching = vec![Vec::new(); layers.list.len()];
     sources
         .iter()
         .enumerate()
         .for_each(|(index, source)| source.needs.iter().for_each(|need| touching[need.layer].push(index)));
-    let [work, stored] = [|own: &Layer| own.multiply_adds, |own: &Layer| own.stored]
+    let [work, stored] = [|own: &Layer| own.multiply_adds, |layer: &Layer| layer.stored]
         .map(|of| layers.list.iter().map(of).sum::<f64>().max(1.0));
     let of_a_layer =
         COST_OF_LAYERS / touching.iter().filter(|sources| !sources.is_empty()).count().max(1) as f64;
@@ -231,7 +240,7 @@ pub fn choose(
             .map(|need| layers.list[need.layer].multiply_adds / work)
             .sum::<f64>()
     };
-    let (mut moves, mut is_open) =
+    let (mut promotions, mut is_open) =
         (Vec::new(), Vec::from_iter(sources.iter().map(|source| !lacking(&levels, source).is_empty())));
     let mut left = share * sources.iter().map(|source| source.noise).sum::<f64>();
     while left > 0.0 {
@@ -269,10 +278,10 @@ pub fn choose(
             scheme: (!is_result).then_some(scheme),
             result: is_result.then_some(scheme),
         };
-        moves.push(Move { choices: raised.iter().map(choice).collect(), cost });
+        promotions.push(Promotion { choices: raised.iter().map(choice).collect(), cost });
         levels.0.extend(raised);
         solved.into_iter().for_each(|index| is_open[index] = false);
         left -= gain;
     }
-    moves
+    promotions
 }

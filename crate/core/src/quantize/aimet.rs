@@ -2,13 +2,13 @@
 
 use crate::align::Quantizer;
 use crate::error::Result;
-use crate::formats::onnx::{Draft, Neighbours};
+use crate::formats::onnx::{Neighbours, OnnxModel};
 use crate::graph::{Graph, Role, ValueId};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::model::Model;
 use crate::source::File;
 use crate::spec::{Layers, QuantSpec, SpecBuilder};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use crate::write::insert_quantizers;
 use serde_json::Value;
 use std::collections::HashMap;
@@ -68,7 +68,14 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
-    fn grid(&self, code: DType, scales: Tensor, zeros: &[f64], axis: i64, block: usize) -> Result<Quantizer> {
+    fn params(
+        &self,
+        code: DType,
+        scales: Tensor,
+        zeros: &[f64],
+        axis: i64,
+        block: usize,
+    ) -> Result<Quantizer> {
         ensure!(
             scales.count() > 0 && scales.to_vec::<f32>()?.iter().all(|&scale| scale > 0.0),
             "its scales must be numbers above 0"
@@ -79,8 +86,15 @@ impl Target<'_> {
         );
         supported!(zeros.iter().all(|zero| zero.fract() == 0.0), "fractional zero points are not supported");
         let zeros = Tensor::collect(DType::I32, &[zeros.len()], zeros)?;
-        Grid::new(self.shape, code, &scales, Some(&zeros).filter(|zeros| zeros.count() > 0), axis, block)
-            .map(Quantizer::Static)
+        QuantParams::new(
+            self.shape,
+            code,
+            &scales,
+            Some(&zeros).filter(|zeros| zeros.count() > 0),
+            axis,
+            block,
+        )
+        .map(Quantizer::Static)
     }
 
     /// Versions 0.6.1 and 1.0.0, whose codes are unsigned and whose offset is minus the zero point.
@@ -124,7 +138,7 @@ impl Target<'_> {
         let (code, [output, input]) = (integer_type(bits, is_centred)?, self.axes);
         let block = block_size(record)?;
         if block == 0 || self.shape.len() < 2 {
-            return self.grid(
+            return self.params(
                 code,
                 Tensor::collect(DType::F32, &[scales.len()], &scales)?,
                 &zeros,
@@ -144,7 +158,7 @@ impl Target<'_> {
                 .broadcast_to(&shape)
         };
         let zeros = if zeros.is_empty() { zeros } else { laid_out(&zeros)?.into_vec()? };
-        self.grid(code, laid_out(&scales)?, &zeros, input as i64, block)
+        self.params(code, laid_out(&scales)?, &zeros, input as i64, block)
     }
 
     /// Version 2.0.0, which has the arguments of QuantizeLinear.
@@ -159,7 +173,13 @@ impl Target<'_> {
         let (axis, block) = (whole(record, "axis")?.unwrap_or(0), block_size(record)?);
         let (mut scales, zeros) = (numbers(&record["y_scale"])?, numbers(&record["y_zero_point"])?);
         if block == 0 {
-            return self.grid(code, Tensor::collect(DType::F32, &[scales.len()], &scales)?, &zeros, axis, 0);
+            return self.params(
+                code,
+                Tensor::collect(DType::F32, &[scales.len()], &scales)?,
+                &zeros,
+                axis,
+                0,
+            );
         }
         let blocks =
             Granularity::Block { axis: crate::tensor::shape::axis(axis, self.shape.len())?, size: block };
@@ -180,7 +200,7 @@ impl Target<'_> {
             spread(&record["y_scale"])?
         };
         let zeros = if zeros.is_empty() { zeros } else { spread(&record["y_zero_point"])? };
-        self.grid(code, Tensor::collect(DType::F32, &shape, &scales)?, &zeros, axis, block)
+        self.params(code, Tensor::collect(DType::F32, &shape, &scales)?, &zeros, axis, block)
     }
 }
 
@@ -236,13 +256,13 @@ fn plan(graph: &Graph, json: &Value) -> Result<QuantSpec> {
 
 /// The float model, and the same with these encodings.
 pub fn with_encodings(model: &File, neighbours: Neighbours, encodings: &File) -> Result<[Model; 2]> {
-    let read = Draft::read(model, neighbours)
-        .and_then(|mut draft| draft.normalize().and_then(|()| Ok((draft.to_graph()?, draft))));
-    let (graph, draft) = read.map_err(|error| error.within(&model.path))?;
+    let read = OnnxModel::read(model, neighbours)
+        .and_then(|mut onnx| onnx.normalize().and_then(|()| Ok((onnx.to_graph()?, onnx))));
+    let (graph, onnx) = read.map_err(|error| error.within(&model.path))?;
     let quantized = encodings.read_text(MAX_PROGRAM_BYTES).and_then(|text| {
         let json = serde_json::from_str(&text).map_err(|error| invalid!("it is not JSON: {error}"))?;
-        insert_quantizers(draft.clone(), &graph, &plan(&graph, &json)?)
+        insert_quantizers(onnx.clone(), &graph, &plan(&graph, &json)?)
     });
     let quantized = quantized.map_err(|error| error.within(&encodings.path))?;
-    Ok([Model::from_draft(&model.path, &draft)?, Model::from_draft(&encodings.path, &quantized)?])
+    Ok([Model::from_onnx(&model.path, &onnx)?, Model::from_onnx(&encodings.path, &quantized)?])
 }

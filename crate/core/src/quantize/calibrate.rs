@@ -4,7 +4,7 @@ use super::histogram::Histogram;
 use crate::error::Result;
 use crate::exec::Run;
 use crate::graph::{Graph, ValueId};
-use crate::grids::{Format, Range};
+use crate::quant_type::{QuantType, Range};
 use crate::recipe::{Calibration, Recipe};
 use crate::tensor::{Tensor, shape};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ const CLIPPED_TOGETHER: f64 = 3.0;
 type Along = (ValueId, i64);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Request {
+pub struct ObservationRequest {
     pub ranges: Vec<ValueId>,
     pub method: Calibration,
     pub channels: Vec<Along>,
@@ -56,7 +56,7 @@ pub struct Statistics {
     pub samples: usize,
 }
 
-impl Request {
+impl ObservationRequest {
     pub fn is_empty(&self) -> bool {
         self.ranges.is_empty() && self.channels.is_empty()
     }
@@ -87,7 +87,7 @@ impl Observed {
             .as_flattened_mut()
             .iter_mut()
             .zip(next.peak_sums.as_flattened())
-            .for_each(|(sum, own)| *sum += own);
+            .for_each(|(sum, term)| *sum += term);
         self.count += next.count;
         self.extremes = self.extremes.union(next.extremes);
         self.average = match (self.average, next.average) {
@@ -99,16 +99,16 @@ impl Observed {
 
     /// A further sample passes the extreme of `n` once in `n + 1`, by an amount that falls off as a Gumbel tail does.
     /// Each end goes to where more room would add as much in rounding as it saves in clipping: far for
-    /// a small tensor or a fine grid, and not at all for a large one.
+    /// a small tensor or small steps, and not at all for a large one.
     fn with_headroom(&self, range: Range, samples: f64, steps: f64) -> Range {
         let rounding = self.count / samples * (f64::from(self.extremes.high) - f64::from(self.extremes.low))
             / (6.0 * steps * steps);
-        let end = |own: f32, peak: f32, [sum, squares]: [f64; 2]| {
+        let end = |extreme: f32, peak: f32, [sum, squares]: [f64; 2]| {
             let (peak, deviation) =
                 (f64::from(peak), ((squares - sum * sum / samples) / (samples - 1.0)).max(0.0).sqrt());
             let tail = if samples > 1.0 { deviation * 6f64.sqrt() / PI } else { 0.1 * peak };
             let room = tail * (2.0 * CLIPPED_TOGETHER * tail / (samples + 1.0) / rounding).ln();
-            if room > 0.0 { ((peak + room.min(peak)) as f32).min(f32::MAX) } else { own }
+            if room > 0.0 { ((peak + room.min(peak)) as f32).min(f32::MAX) } else { extreme }
         };
         Range {
             low: -end(-range.low, -self.extremes.low, self.peak_sums[0]),
@@ -131,13 +131,13 @@ impl Channels {
     }
 
     fn merge(&mut self, next: Channels) {
-        self.peaks.iter_mut().zip(next.peaks).for_each(|(own, next)| *own = own.max(next));
-        self.sums.iter_mut().zip(next.sums).for_each(|(own, next)| *own += next);
+        self.peaks.iter_mut().zip(next.peaks).for_each(|(peak, next)| *peak = peak.max(next));
+        self.sums.iter_mut().zip(next.sums).for_each(|(sum, next)| *sum += next);
         self.count += next.count;
     }
 }
 
-pub fn observe(graph: &Graph, inputs: Vec<Tensor>, request: &Request) -> Result<Observation> {
+pub fn observe(graph: &Graph, inputs: Vec<Tensor>, request: &ObservationRequest) -> Result<Observation> {
     let channels = request.channels.iter().map(|&(value, axis)| (value, Some(axis)));
     let wanted = BTreeSet::from_iter(request.ranges.iter().map(|&value| (value, None)).chain(channels));
     let mut run = Run::new(graph, inputs, &Vec::from_iter(wanted.iter().map(|&(value, _)| value)))?;
@@ -179,17 +179,19 @@ impl Statistics {
     }
 
     /// The value's extremes must be finite.
-    pub fn range(&self, value: ValueId, recipe: &Recipe, format: Format) -> Option<Range> {
+    pub fn range(&self, value: ValueId, recipe: &Recipe, quant_type: QuantType) -> Option<Range> {
         let observed @ Observed { extremes, average, histogram, .. } = self.observed.get(&value)?;
         let range = match recipe.calibration {
             Calibration::MinMax => *extremes,
             Calibration::MovingAverage => Range::of(&average.unwrap_or_default()),
             Calibration::Percentile => histogram.percentile_range(recipe.percentile, *extremes),
-            Calibration::Mse => histogram.least_error_range(format.steps(), format.symmetric, *extremes),
+            Calibration::Mse => {
+                histogram.least_error_range(quant_type.steps(), quant_type.symmetric, *extremes)
+            }
         };
         let range = if range.magnitude() > 0.0 { range } else { *extremes };
         Some(if recipe.headroom {
-            observed.with_headroom(range, self.samples as f64, format.steps())
+            observed.with_headroom(range, self.samples as f64, quant_type.steps())
         } else {
             range
         })

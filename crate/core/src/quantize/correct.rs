@@ -19,7 +19,7 @@ pub struct Correctable {
 pub fn correctable(skeleton: &Skeleton, layout: &Layout) -> Vec<Correctable> {
     let find = |op: OpId| {
         let (weight, node) = (skeleton.weight(op)?, skeleton.node(op));
-        let bias = layout.units.bias_place(skeleton.graph, skeleton.ops[op].node);
+        let bias = layout.groups.bias_place(skeleton.graph, skeleton.ops[op].node);
         let stored = skeleton.graph.constant(skeleton.graph.nodes[bias.0].operand(bias.1)?)?;
         let fits = stored.count() == weight.channels().1
             && stored.dtype() == DType::F32
@@ -38,12 +38,16 @@ fn correction(
     layer: &Correctable,
 ) -> Option<(NodeId, BiasCorrection)> {
     let (graph, id, node) = (skeleton.graph, skeleton.ops[layer.op].node, skeleton.node(layer.op));
-    let (Quantizer::Static(grid), Role::Linear(linear)) = (plan.inputs.get(&(id, 1))?, node.role) else {
+    let (Quantizer::Static(params), Role::Linear(linear)) = (plan.inputs.get(&(id, 1))?, node.role) else {
         return None;
     };
     let weight = graph.constant(node.operand(1)?)?;
-    let mut errors = grid.quantize(weight).ok()?.on_grid(grid.clone(), DType::F32).into_vec::<f32>().ok()?;
-    errors.iter_mut().zip(weight.values::<f32>().ok()?).for_each(|(error, own)| *error = own - *error);
+    let mut errors =
+        params.quantize(weight).ok()?.with_params(params.clone(), DType::F32).into_vec::<f32>().ok()?;
+    errors
+        .iter_mut()
+        .zip(weight.values::<f32>().ok()?)
+        .for_each(|(error, original)| *error = original - *error);
     let (means, mut sizes) =
         (statistics.channel_means(layer.input)?, skeleton.probe.facts[layer.input.0].as_ref()?.shape.clone());
     let axis = shape::position(layer.input.1, sizes.len())?;
@@ -56,13 +60,13 @@ fn correction(
     inputs
         .iter_mut()
         .skip(2)
-        .for_each(|own| *own = Tensor::scalar(DType::F32, 0.0).broadcast_to(bias.shape()).ok());
+        .for_each(|zeros| *zeros = Tensor::scalar(DType::F32, 0.0).broadcast_to(bias.shape()).ok());
     let shifted = run_node(node, inputs).ok()?.pop()?.into_vec::<f64>().ok()?;
     let mean = |channel: &[f64]| channel.iter().sum::<f64>() / channel.len() as f64 / linear.bias_factor;
     let amounts = Vec::from_iter(shifted.chunks((shifted.len() / bias.count()).max(1)).map(mean));
     let amounts = Tensor::collect(DType::F32, bias.shape(), &amounts)
         .ok()
-        .filter(|_| amounts.iter().all(|own| own.is_finite()))?;
+        .filter(|_| amounts.iter().all(|amount| amount.is_finite()))?;
     let (holder, slot) = layer.bias;
     Some((
         id,

@@ -3,8 +3,8 @@
 use super::calibrate::Statistics;
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, OpKind, Role, ValueId};
-use crate::grids::Range;
 use crate::masks::{CERTAIN_MASK_MAGNITUDE, MASK_MAGNITUDE, carried, reaches_softmax};
+use crate::quant_type::Range;
 use crate::tensor::DType;
 
 /// How many leading operands an operator multiplies together. Conv and MatMul have two.
@@ -90,8 +90,8 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
     masked
 }
 
-/// Whether every value of the result is one of the first operand's, so that its grid serves again.
-pub fn keeps_grid(node: &Node) -> bool {
+/// Whether every value of the result is one of the first operand's, so that its parameters serve again.
+pub fn keeps_params(node: &Node) -> bool {
     matches!(node.role, Role::Copy | Role::Reshape | Role::Move)
         || matches!(
             node.kind,
@@ -121,7 +121,7 @@ pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
         } else if pads(node) {
             node.reads().find_map(|source| joined[source])
         } else {
-            node.operand(0).filter(|_| keeps_grid(node)).and_then(|source| joined[source])
+            node.operand(0).filter(|_| keeps_params(node)).and_then(|source| joined[source])
         };
         node.writes().for_each(|value| joined[value] = found.filter(|_| reaches_output[value]));
     }

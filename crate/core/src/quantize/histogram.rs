@@ -1,7 +1,7 @@
 //! How a tensor's values are spread. The bins follow the bits of a float, so that they need no
 //! range in advance, and merge exactly.
 
-use crate::grids::Range;
+use crate::quant_type::Range;
 use serde::{Deserialize, Serialize};
 
 /// The bits below those that pick a bin. There are 64 bins to each power of two.
@@ -134,8 +134,11 @@ mod tests {
                 (|values: &[f32]| Histogram::of(values, Range::of(values).magnitude()), Range::of(&values));
             let mut merged = Histogram::default();
             values.chunks(random.usize(1..3000)).for_each(|part| merged.merge(of(part)));
-            let ranges = |own: &Histogram| {
-                [own.percentile_range(99.0, extremes), own.least_error_range(15.0, false, extremes)]
+            let ranges = |histogram: &Histogram| {
+                [
+                    histogram.percentile_range(99.0, extremes),
+                    histogram.least_error_range(15.0, false, extremes),
+                ]
             };
             assert_eq!(ranges(&merged), ranges(&of(&values)), "seed {seed}");
             let above = values.iter().filter(|&&value| value > ranges(&merged)[0].high).count();

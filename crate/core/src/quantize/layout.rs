@@ -2,14 +2,14 @@
 
 use super::changes::Changes;
 use super::flow::{self, factors};
+use super::fusion::{FusionGroups, Part};
 use super::select::Selection;
-use super::units::{Part, Units};
 use crate::align::Skeleton;
 use crate::graph::{Graph, Node, OpKind, ValueId};
 use crate::recipe::{Override, Placement, Recipe, Scheme};
 
 pub struct Layout {
-    pub units: Units,
+    pub groups: FusionGroups,
     pub placement: Placement,
     pub is_activation: Vec<bool>,
 }
@@ -21,8 +21,8 @@ impl Layout {
             Placement::Auto => Placement::EveryTensor,
             chosen => chosen,
         };
-        let units = Units::find(skeleton, selection, recipe.fuse, changes);
-        let layout = Layout { units, placement, is_activation: flow::activations(skeleton) };
+        let groups = FusionGroups::find(skeleton, selection, recipe.fuse, changes);
+        let layout = Layout { groups, placement, is_activation: flow::activations(skeleton) };
         for rule in layout.idle_overrides(skeleton.graph, recipe) {
             changes.note("Had no effect, as its nodes have no quantizers here", &rule.nodes);
         }
@@ -42,7 +42,7 @@ impl Layout {
                 || reaches_all(recipe.scheme)
         };
         let is_idle = |index: &usize| {
-            let selected = || self.units.parts.iter().filter(|part| part.rule == Some(*index));
+            let selected = || self.groups.parts.iter().filter(|part| part.rule == Some(*index));
             selected().count() > 0 && !selected().any(|part| has_effect(&part))
         };
         (0..recipe.overrides.len()).filter(is_idle).map(|index| &recipe.overrides[index]).collect()
@@ -53,12 +53,12 @@ impl Layout {
         let graph = skeleton.graph;
         let mut values = Vec::new();
         for (id, node) in graph.nodes.iter().enumerate() {
-            let (scheme, all) = (self.units.part(id).scheme, node.reads().chain(node.writes()));
+            let (scheme, all) = (self.groups.part(id).scheme, node.reads().chain(node.writes()));
             match self.placement {
                 _ if scheme == Scheme::Fp16 => values.extend(all),
                 _ if !scheme.needs_calibration() => {}
                 Placement::Inputs => values.extend((0..factors(node)).filter_map(|slot| node.operand(slot))),
-                _ => values.extend(all.filter(|&value| !self.units.inner[value])),
+                _ => values.extend(all.filter(|&value| !self.groups.inner[value])),
             }
         }
         if !values.is_empty() {

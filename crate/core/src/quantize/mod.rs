@@ -6,24 +6,24 @@ mod calibrate;
 mod changes;
 mod correct;
 mod flow;
+mod fusion;
 mod histogram;
 mod layout;
 mod plan;
 mod prepare;
 mod prepared;
 mod select;
-mod units;
 
 pub use aimet::with_encodings;
-pub use calibrate::{Observation, Request, Statistics};
-pub(crate) use flow::keeps_grid;
+pub use calibrate::{Observation, ObservationRequest, Statistics};
+pub(crate) use flow::keeps_params;
 pub use prepared::{Preparation, Prepared};
 
 use crate::compare::on_sample;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::exec::run_graph;
-use crate::formats::onnx::{Draft, Encoded, Neighbours};
+use crate::formats::onnx::{Encoded, Neighbours, OnnxModel};
 use crate::formats::{Format, format_of};
 use crate::graph::Graph;
 use crate::model::Model;
@@ -37,29 +37,29 @@ use prepared::Planned;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// A float model with a recipe's pins applied. Data is read for it, and the result is compared with it.
-pub struct Source {
+pub struct SourceModel {
     pub model: Model,
-    pub draft: Draft,
+    pub onnx: OnnxModel,
 }
 
-impl Source {
-    pub fn open(file: &File, neighbours: Neighbours, recipe: &Recipe) -> Result<Source> {
+impl SourceModel {
+    pub fn open(file: &File, neighbours: Neighbours, recipe: &Recipe) -> Result<SourceModel> {
         recipe.check()?;
         supported!(
             format_of(file).is_none_or(|format| format == Format::Onnx),
             "{}: only ONNX models can be quantized. Export it to ONNX.",
             file.path
         );
-        let draft = Draft::read(file, neighbours)
-            .and_then(|mut draft| prepare::pin(&mut draft, recipe).map(|()| draft));
-        let draft = draft.map_err(|error| error.within(&file.path))?;
-        Ok(Source { model: Model::from_draft(&file.path, &draft)?, draft })
+        let onnx = OnnxModel::read(file, neighbours)
+            .and_then(|mut onnx| prepare::pin(&mut onnx, recipe).map(|()| onnx));
+        let onnx = onnx.map_err(|error| error.within(&file.path))?;
+        Ok(SourceModel { model: Model::from_onnx(&file.path, &onnx)?, onnx })
     }
 }
 
-pub struct Quantizer {
+pub struct ModelQuantizer {
     path: String,
-    draft: Draft,
+    onnx: OnnxModel,
     graph: Graph,
     dataset: Dataset,
     /// A search asks for the same preparation many times.
@@ -71,8 +71,8 @@ pub struct GeneratedModel {
     pub summary: Quantization,
 }
 
-impl Quantizer {
-    pub fn new(model: &Model, draft: Draft, recipe: &Recipe, dataset: Dataset) -> Result<Quantizer> {
+impl ModelQuantizer {
+    pub fn new(model: &Model, onnx: OnnxModel, recipe: &Recipe, dataset: Dataset) -> Result<ModelQuantizer> {
         model.refusal().map_or(Ok(()), Err)?;
         let path = &model.path;
         ensure!(
@@ -87,9 +87,9 @@ impl Quantizer {
                 && !model.graph.inputs.is_empty()),
             "{path}: ranges for its activations cannot be found without data. Give some real inputs, or choose w8, w4 or fp16."
         );
-        Ok(Quantizer {
+        Ok(ModelQuantizer {
             path: path.clone(),
-            draft,
+            onnx,
             graph: model.graph.clone(),
             dataset,
             last: Mutex::default(),
@@ -108,11 +108,16 @@ impl Quantizer {
         let inputs = self.dataset.sample(0)?;
         let reference = run_graph(&self.graph, inputs.clone())
             .map_err(|error| on_sample(error.within(&self.path), &self.dataset.label(0)))?;
-        let prepared = Prepared::new(preparation.clone(), (&self.draft, &self.graph), inputs, &reference);
+        let prepared = Prepared::new(preparation.clone(), (&self.onnx, &self.graph), inputs, &reference);
         Ok(last.insert(Arc::new(prepared.map_err(|error| error.within(&self.path))?)).clone())
     }
 
-    pub fn observe(&self, prepared: &Prepared, request: &Request, sample: usize) -> Result<Observation> {
+    pub fn observe(
+        &self,
+        prepared: &Prepared,
+        request: &ObservationRequest,
+        sample: usize,
+    ) -> Result<Observation> {
         let (graph, inputs) = (prepared.graph(), self.dataset.sample(sample)?);
         for (&input, tensor) in graph.inputs.iter().zip(&inputs) {
             let has_nan =
@@ -173,7 +178,7 @@ impl Quantizer {
             });
         }
         let encoded =
-            insert_quantizers(prepared.stage.draft.clone(), graph, &spec)?.encode(external_location)?;
+            insert_quantizers(prepared.stage.onnx.clone(), graph, &spec)?.encode(external_location)?;
         let summary = Quantization {
             recipe: recipe.clone(),
             placement: recipe.needs_calibration().then_some(placement),

@@ -1,19 +1,19 @@
 //! A float model that is ready for quantizers, and what any recipe with the same preparation makes of it.
 
-use super::calibrate::{Request, Statistics};
+use super::calibrate::{ObservationRequest, Statistics};
 use super::changes::Changes;
 use super::correct;
+use super::fusion::FusionGroups;
 use super::layout::Layout;
 use super::plan::Planner;
 use super::prepare::{self, Stage};
 use super::select::{FormerNames, Selection};
-use super::units::Units;
 use crate::compare::output_sqnr_db;
 use crate::error::Result;
 use crate::exec::run_graph;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::graph::{Graph, OpKind};
-use crate::grids::Format;
+use crate::quant_type::QuantType;
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::spec::{Layers, QuantSpec};
 use crate::tensor::Tensor;
@@ -59,11 +59,11 @@ pub struct Planned {
     pub changes: Changes,
 }
 
-/// The oldest opset whose QuantizeLinear and DequantizeLinear can express the units' schemes.
-fn opset_needed(graph: &Graph, units: &Units, recipe: &Recipe) -> i64 {
+/// The oldest opset whose QuantizeLinear and DequantizeLinear can express the fusion groups' schemes.
+fn opset_needed(graph: &Graph, groups: &FusionGroups, recipe: &Recipe) -> i64 {
     let needed = |scheme: Scheme| {
-        let formats = [Format::of_activations(scheme), Format::of_weights(scheme)];
-        match formats.into_iter().flatten().map(|format| format.code.bits() == 8).min() {
+        let formats = [QuantType::of_activations(scheme), QuantType::of_weights(scheme)];
+        match formats.into_iter().flatten().map(|quant_type| quant_type.code.bits() == 8).min() {
             Some(false) => 21,
             Some(true) if !recipe.per_tensor => 13,
             // Older ones need every weight listed as an input.
@@ -72,24 +72,31 @@ fn opset_needed(graph: &Graph, units: &Units, recipe: &Recipe) -> i64 {
     };
     // onnxruntime's optimizer writes LayerNormalization into opsets that do not have it.
     let stray = graph.nodes.iter().any(|node| node.is(OpKind::LayerNormalization)).then_some(17);
-    units.parts.iter().flat_map(|part| [part.scheme, part.result]).map(needed).chain(stray).max().unwrap_or(0)
+    groups
+        .parts
+        .iter()
+        .flat_map(|part| [part.scheme, part.result])
+        .map(needed)
+        .chain(stray)
+        .max()
+        .unwrap_or(0)
 }
 
 impl Prepared {
-    /// `original` is the draft's graph, and `reference` its outputs for `inputs`.
+    /// `original` is the ONNX model's graph, and `reference` its outputs for `inputs`.
     pub(super) fn new(
         preparation: Preparation,
-        (draft, original): (&Draft, &Graph),
+        (onnx, original): (&OnnxModel, &Graph),
         inputs: Vec<Tensor>,
         reference: &[Tensor],
     ) -> Result<Prepared> {
         let Preparation { recipe, factors } = &preparation;
         let (mut selection, mut changes) = (Selection::new(recipe, FormerNames::new()), Changes::default());
         recipe.pin_dims.iter().chain(&recipe.pin_inputs).for_each(|pin| changes.note("Pinned", pin));
-        let stage = Stage::new(draft.clone(), inputs.clone())?.simplified(&mut selection, &mut changes)?;
-        let units = Units::find(&stage.skeleton(), &selection, recipe.fuse, &mut Changes::default());
+        let stage = Stage::new(onnx.clone(), inputs.clone())?.simplified(&mut selection, &mut changes)?;
+        let groups = FusionGroups::find(&stage.skeleton(), &selection, recipe.fuse, &mut Changes::default());
         selection.check_all_matched(original)?;
-        let opset = opset_needed(&stage.graph, &units, recipe);
+        let opset = opset_needed(&stage.graph, &groups, recipe);
         let stage = stage.with_opset(opset, &mut changes)?.repaired(recipe, factors, &mut changes)?;
         let (sqnr_db, former_names) =
             (output_sqnr_db(reference, &run_graph(&stage.graph, inputs)?)?, selection.former_names);
@@ -114,12 +121,12 @@ impl Prepared {
     }
 
     /// What calibration must observe for its own recipe.
-    pub fn request(&self) -> Request {
+    pub fn request(&self) -> ObservationRequest {
         let (recipe, skeleton) = (&self.preparation.recipe, self.stage.skeleton());
         let layout = self.layout(recipe, &mut Changes::default());
         let corrected =
             if recipe.correct_bias { correct::correctable(&skeleton, &layout) } else { Vec::new() };
-        Request {
+        ObservationRequest {
             ranges: layout.to_observe(&skeleton),
             channels: corrected.iter().map(|layer| layer.input).collect(),
             method: recipe.calibration,
@@ -127,15 +134,15 @@ impl Prepared {
     }
 
     /// What equalizing must know first. Weights with one scale are equalized by their own ranges.
-    pub fn channel_request(&self) -> Request {
+    pub fn channel_request(&self) -> ObservationRequest {
         let chains = prepare::equalize::chains(&self.stage.skeleton());
-        Request {
+        ObservationRequest {
             channels: chains
                 .iter()
                 .filter(|_| !self.preparation.recipe.per_tensor)
                 .map(|chain| chain.observed)
                 .collect(),
-            ..Request::default()
+            ..ObservationRequest::default()
         }
     }
 
@@ -159,11 +166,11 @@ impl Prepared {
             }
         }
         let layers =
-            Layers::new(&skeleton, |node| layout.units.part(node).head, |value| graph.name(value).into());
+            Layers::new(&skeleton, |node| layout.groups.part(node).head, |value| graph.name(value).into());
         Ok(Planned {
             spec: builder.finish(graph, layers),
             placement: layout.placement,
-            asks_for_quantizers: layout.units.parts.iter().any(|part| part.scheme != Scheme::Float),
+            asks_for_quantizers: layout.groups.parts.iter().any(|part| part.scheme != Scheme::Float),
             changes,
         })
     }

@@ -1,10 +1,10 @@
 //! Every quantizer's noise at the outputs, to first order, from one reverse pass. With `g` the gradient of a
 //! sum of the outputs with random signs, and `e` a quantizer's error, the mean of `(g·e)²` is that noise.
 
-use super::{Seen, Trial};
+use super::{ObservedStats, Trial};
 use crate::compare::Reference;
 use crate::error::Result;
-use crate::exec::{Gradient, Route, Tape, pull_node, run_node_with};
+use crate::exec::{Gradient, Schedule, Tape, run_node_with, vjp_node};
 use crate::graph::{Graph, NodeId, Role, ValueId};
 use crate::spec::Target;
 use crate::tensor::{DType, Tensor};
@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
 /// An error is cut to this, so that an overflow where the gradient is zero counts as nothing.
-const MOST_ERROR: f32 = 1e30;
+const MAX_ERROR: f32 = 1e30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Probing {
+pub struct HutchinsonProbes {
     /// For each part of the outputs. Each sum covers one group, so that large parts do not hide small ones.
     pub groups: Vec<usize>,
     pub sums_per_group: usize,
@@ -25,10 +25,10 @@ pub struct Probing {
 pub struct Estimate {
     /// For each group. It is NaN if the gradient is unknown.
     pub noise: Vec<f64>,
-    pub seen: Seen,
+    pub observed: ObservedStats,
 }
 
-impl Probing {
+impl HutchinsonProbes {
     pub fn group_count(&self) -> usize {
         self.groups.iter().max().map_or(0, |last| last + 1)
     }
@@ -51,7 +51,7 @@ impl Probing {
 
 fn error_of(changed: Tensor, original: &Tensor) -> Result<Vec<f32>> {
     let (mut errors, original) = (changed.into_vec::<f32>()?, original.clone().cast(DType::F32)?);
-    quantscope_kernels::errors_in_place(&mut errors, original.values()?, MOST_ERROR);
+    quantscope_kernels::errors_in_place(&mut errors, original.values()?, MAX_ERROR);
     Ok(errors)
 }
 
@@ -67,37 +67,41 @@ fn dot(gradient: &[f32], errors: &[f32]) -> f64 {
 struct Pass<'a> {
     graph: &'a Graph,
     tape: Tape<'a>,
-    sites: &'a [Trial],
-    /// The sites that edit each place. An operand's are all under index 0.
+    quantizers: &'a [Trial],
+    /// The quantizers that edit each place. An operand's are all under index 0.
     places: HashMap<Target, Vec<usize>>,
-    /// For each site, and each sum.
+    /// For each quantizer, and each sum.
     dots: Vec<Vec<f64>>,
-    seen: Vec<Option<Seen>>,
+    observed: Vec<Option<ObservedStats>>,
 }
 
 impl Pass<'_> {
-    fn add(&mut self, site: usize, gradient: Option<&Gradient>, errors: &[f32]) -> Result<()> {
+    fn add(&mut self, fake_quant: usize, gradient: Option<&Gradient>, errors: &[f32]) -> Result<()> {
         let Some(gradient) = gradient else { return Ok(()) };
         if gradient.is_unknown() && errors.iter().any(|&error| error != 0.0) {
-            self.dots[site].fill(f64::NAN);
+            self.dots[fake_quant].fill(f64::NAN);
         }
-        for (sum, vector) in self.dots[site].iter_mut().zip(&gradient.0) {
+        for (sum, vector) in self.dots[fake_quant].iter_mut().zip(&gradient.0) {
             *sum += dot(vector.values()?, errors);
         }
         Ok(())
     }
 
     fn visit(&mut self, place: Target, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
-        for site in self.places.remove(&place).unwrap_or_default() {
+        for fake_quant in self.places.remove(&place).unwrap_or_default() {
             let Some(original) = self.tape.get(value) else { continue };
-            let errors = error_of(self.sites[site].at(place, original.clone())?, original)?;
-            if self.seen[site].is_none() {
+            let errors = error_of(self.quantizers[fake_quant].at(place, original.clone())?, original)?;
+            if self.observed[fake_quant].is_none() {
                 let joined = self.graph.producer(value).filter(|node| node.role == Role::Concat);
                 let parts = joined.map_or(Vec::new(), |node| self.tape.list(&node.operands));
-                self.seen[site] =
-                    Some(Seen::of(&self.sites[site].changes[&place][0], original, &errors, &parts)?);
+                self.observed[fake_quant] = Some(ObservedStats::of(
+                    &self.quantizers[fake_quant].effects[&place][0],
+                    original,
+                    &errors,
+                    &parts,
+                )?);
             }
-            self.add(site, gradient, &errors)?;
+            self.add(fake_quant, gradient, &errors)?;
         }
         Ok(())
     }
@@ -105,16 +109,22 @@ impl Pass<'_> {
     /// A stored operand's error is the change in its node's results.
     fn visit_operands(&mut self, id: NodeId, gradients: &[Option<Gradient>]) -> Result<()> {
         let node = &self.graph.nodes[id];
-        for site in self.places.remove(&Target::Operand(id, 0)).unwrap_or_default() {
-            let changed = run_node_with(node, self.tape.list(&node.inputs), &self.sites[site].operands[&id])?;
+        for fake_quant in self.places.remove(&Target::Operand(id, 0)).unwrap_or_default() {
+            let changed = run_node_with(
+                node,
+                self.tape.list(&node.inputs),
+                &self.quantizers[fake_quant].operands[&id],
+            )?;
             for ((changed, original), gradient) in
                 changed.into_iter().zip(self.tape.list(&node.outputs)).zip(gradients)
             {
-                let Some(original) = original.map(|own| own.cast(DType::F32)).transpose()? else { continue };
+                let Some(original) = original.map(|result| result.cast(DType::F32)).transpose()? else {
+                    continue;
+                };
                 let errors = error_of(changed, &original)?;
                 if errors.len() == original.count() {
-                    self.seen[site] = Some(Seen::of_result(original.values()?, &errors));
-                    self.add(site, gradient.as_ref(), &errors)?;
+                    self.observed[fake_quant] = Some(ObservedStats::of_result(original.values()?, &errors));
+                    self.add(fake_quant, gradient.as_ref(), &errors)?;
                 }
             }
         }
@@ -122,7 +132,7 @@ impl Pass<'_> {
     }
 
     /// For each value, whether some edit comes before it, or is on it.
-    fn affected(&self, route: &Route) -> Vec<bool> {
+    fn affected(&self, schedule: &Schedule) -> Vec<bool> {
         let mut affected = vec![false; self.graph.values.len()];
         for place in self.places.keys() {
             match *place {
@@ -134,10 +144,10 @@ impl Pass<'_> {
                 }
             }
         }
-        for node in route.nodes.iter().map(|&id| &self.graph.nodes[id]) {
+        for node in schedule.nodes.iter().map(|&id| &self.graph.nodes[id]) {
             let follows = node.role != Role::Shape && node.reads().any(|value| affected[value]);
             for value in node.writes() {
-                let is_float = self.tape.get(value).is_some_and(|own| own.dtype().is_float());
+                let is_float = self.tape.get(value).is_some_and(|tensor| tensor.dtype().is_float());
                 affected[value] |= follows && (is_float || self.graph.values[value].encoding.is_some());
             }
         }
@@ -148,35 +158,35 @@ impl Pass<'_> {
 /// `outputs` are the graph's values for the reference's scored tensors. `seed` picks the signs.
 pub fn estimate(
     graph: &Graph,
-    sites: &[Trial],
+    quantizers: &[Trial],
     (inputs, seed): (Vec<Tensor>, u64),
     (outputs, reference): (&[ValueId], &Reference),
-    probing: &Probing,
+    probes: &HutchinsonProbes,
 ) -> Result<Vec<Estimate>> {
-    let route = Route::new(graph, outputs);
+    let schedule = Schedule::new(graph, outputs);
     let mut pass = Pass {
         graph,
-        tape: Tape::record(graph, &route, inputs)?,
-        sites,
+        tape: Tape::record(graph, &schedule, inputs)?,
+        quantizers,
         places: HashMap::new(),
-        dots: vec![vec![0.0; probing.group_count() * probing.sums_per_group]; sites.len()],
-        seen: vec![None; sites.len()],
+        dots: vec![vec![0.0; probes.group_count() * probes.sums_per_group]; quantizers.len()],
+        observed: vec![None; quantizers.len()],
     };
-    for (site, trial) in sites.iter().enumerate() {
+    for (fake_quant, trial) in quantizers.iter().enumerate() {
         for place in
-            trial.changes.keys().copied().chain(trial.operands.keys().map(|&node| Target::Operand(node, 0)))
+            trial.effects.keys().copied().chain(trial.operands.keys().map(|&node| Target::Operand(node, 0)))
         {
-            pass.places.entry(place).or_default().push(site);
+            pass.places.entry(place).or_default().push(fake_quant);
         }
     }
     let (affected, mut sums, mut random) =
-        (pass.affected(&route), vec![None; graph.values.len()], fastrand::Rng::with_seed(seed));
+        (pass.affected(&schedule), vec![None; graph.values.len()], fastrand::Rng::with_seed(seed));
     for (index, &output) in outputs.iter().enumerate() {
-        let gradient = probing.seed(reference, index, &mut random)?;
+        let gradient = probes.seed(reference, index, &mut random)?;
         pass.visit(Target::Output(output), output, Some(&gradient))?;
         gradient.add_to(&mut sums[output])?;
     }
-    for (id, node) in route.nodes.iter().rev().map(|&id| (id, &graph.nodes[id])) {
+    for (id, node) in schedule.nodes.iter().rev().map(|&id| (id, &graph.nodes[id])) {
         node.writes().try_for_each(|value| pass.visit(Target::Value(value), value, sums[value].as_ref()))?;
         let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
         pass.visit_operands(id, &gradients)?;
@@ -185,7 +195,7 @@ pub fn estimate(
         let mut of_inputs = vec![None; node.inputs.len()];
         if is_wanted.contains(&true) && gradients.iter().any(Option::is_some) {
             let tensors = (pass.tape.list(&node.inputs), &pass.tape.list(&node.outputs)[..]);
-            of_inputs = pull_node(node, tensors, gradients, &is_wanted)
+            of_inputs = vjp_node(node, tensors, gradients, &is_wanted)
                 .map_err(|error| error.within(graph.describe(node)))?;
         }
         for (slot, (input, gradient)) in node.inputs.iter().zip(of_inputs).enumerate() {
@@ -199,12 +209,12 @@ pub fn estimate(
         .inputs
         .iter()
         .try_for_each(|&input| pass.visit(Target::Value(input), input, sums[input].as_ref()))?;
-    let finish = |(dots, seen): (Vec<f64>, Option<Seen>)| {
+    let finish = |(dots, observed): (Vec<f64>, Option<ObservedStats>)| {
         let mean_square = |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
         Estimate {
-            noise: dots.chunks(probing.sums_per_group.max(1)).map(mean_square).collect(),
-            seen: seen.unwrap_or_default(),
+            noise: dots.chunks(probes.sums_per_group.max(1)).map(mean_square).collect(),
+            observed: observed.unwrap_or_default(),
         }
     };
-    Ok(pass.dots.into_iter().zip(pass.seen).map(finish).collect())
+    Ok(pass.dots.into_iter().zip(pass.observed).map(finish).collect())
 }

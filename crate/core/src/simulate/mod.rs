@@ -5,7 +5,7 @@ mod observed;
 mod perturbation;
 mod trial;
 
-pub use estimate::{Estimate, Probing, estimate};
-pub use observed::Seen;
-pub use perturbation::{Change, Perturbation, perturbations};
+pub use estimate::{Estimate, HutchinsonProbes, estimate};
+pub use observed::ObservedStats;
+pub use perturbation::{Effect, Perturbation, perturbations};
 pub use trial::Trial;

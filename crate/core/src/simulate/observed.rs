@@ -1,24 +1,24 @@
 //! What a quantizer was given by the float model: the evidence for findings.
 
-use super::Change;
+use super::Effect;
 use crate::align::Quantizer;
 use crate::error::Result;
-use crate::grids::Range;
+use crate::quant_type::Range;
 use crate::tensor::{DType, Tensor, shape};
 use quantscope_kernels::{lowest_above, moments};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Seen {
+pub struct ObservedStats {
     /// Sums of squares. For a stored tensor they are of its node's result, and are all that is known.
     pub energy: f64,
     pub error: f64,
     pub count: f64,
     /// Of the finite values.
     pub range: Range,
-    /// Values outside of a static grid.
+    /// Values outside the range of a static quantizer.
     pub clipped: f64,
-    /// The lowest value above a quarter of a static grid's lowest: where the rest begins, if that is a mask's.
+    /// The lowest value above a quarter of a static quantizer's lowest: where the rest begins, if that is a mask's.
     pub bulk_low: f32,
     /// For the axes that may hold channels: each channel's range.
     pub channels: Vec<(usize, Vec<Range>)>,
@@ -50,62 +50,62 @@ fn channel_ranges(values: &[f32], shape: &[usize], axis: usize) -> Vec<Range> {
     ranges
 }
 
-impl Seen {
-    pub(super) fn of_result(values: &[f32], errors: &[f32]) -> Seen {
+impl ObservedStats {
+    pub(super) fn of_result(values: &[f32], errors: &[f32]) -> ObservedStats {
         let sums = moments(values, errors);
-        Seen {
+        ObservedStats {
             energy: sums.reference_energy,
             error: sums.other_energy,
             count: values.len() as f64,
-            ..Seen::default()
+            ..ObservedStats::default()
         }
     }
 
     pub(super) fn of(
-        change: &Change,
+        effect: &Effect,
         original: &Tensor,
         errors: &[f32],
         parts: &[Option<Tensor>],
-    ) -> Result<Seen> {
+    ) -> Result<ObservedStats> {
         let original = original.clone().cast(DType::F32)?;
-        let mut seen = Seen::of_result(original.values()?, errors);
-        let Change::Round(quantizer, factor) = change else { return Ok(seen) };
-        let scaled = change.scaled(original)?;
+        let mut observed = ObservedStats::of_result(original.values()?, errors);
+        let Effect::Round(quantizer, factor) = effect else { return Ok(observed) };
+        let scaled = effect.scaled(original)?;
         let (values, shape) = (scaled.values::<f32>()?, scaled.shape());
-        seen.range = finite_range(values);
-        if let Quantizer::Static(grid) = quantizer {
-            let (held, margin) = (Range::of_grid(grid), grid.scales[0] / 2.0);
+        observed.range = finite_range(values);
+        if let Quantizer::Static(params) = quantizer {
+            let (held, margin) = (Range::of_params(params), params.scales[0] / 2.0);
             let (low, high) = (held.low - margin, held.high + margin);
-            if seen.range.low < low || seen.range.high > high {
-                seen.clipped = values.iter().filter(|&&value| value < low || value > high).count() as f64;
+            if observed.range.low < low || observed.range.high > high {
+                observed.clipped = values.iter().filter(|&&value| value < low || value > high).count() as f64;
             }
-            seen.bulk_low = lowest_above(values, held.low / 4.0);
+            observed.bulk_low = lowest_above(values, held.low / 4.0);
         }
         if !matches!(quantizer, Quantizer::Cast(_)) && !values.is_empty() {
             let axes =
                 (1..shape.len()).filter(|&axis| (axis == 1 || axis + 1 == shape.len()) && shape[axis] > 1);
-            seen.channels = axes.map(|axis| (axis, channel_ranges(values, shape, axis))).collect();
+            observed.channels = axes.map(|axis| (axis, channel_ranges(values, shape, axis))).collect();
         }
         for part in parts.iter().flatten().filter(|_| factor.is_none()) {
-            seen.parts.push(finite_range(part.clone().cast(DType::F32)?.values()?));
+            observed.parts.push(finite_range(part.clone().cast(DType::F32)?.values()?));
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    pub fn merge(&mut self, mut other: Seen) {
-        let unite = |own: &mut [Range], other: &[Range]| {
-            own.iter_mut().zip(other).for_each(|(own, &other)| *own = own.union(other))
+    pub fn merge(&mut self, mut other: ObservedStats) {
+        let unite = |into: &mut [Range], other: &[Range]| {
+            into.iter_mut().zip(other).for_each(|(united, &other)| *united = united.union(other))
         };
         if self.count == 0.0 {
             (self.channels, self.parts) = (other.channels.clone(), other.parts.clone());
         }
         // An axis whose length changes holds positions, and not channels.
-        self.channels.retain_mut(|(axis, own)| {
+        self.channels.retain_mut(|(axis, known)| {
             let same = other
                 .channels
                 .iter_mut()
-                .find(|(theirs, ranges)| theirs == axis && ranges.len() == own.len());
-            same.map(|(_, ranges)| unite(own, ranges)).is_some()
+                .find(|(theirs, ranges)| theirs == axis && ranges.len() == known.len());
+            same.map(|(_, ranges)| unite(known, ranges)).is_some()
         });
         unite(&mut self.parts, &other.parts);
         self.energy += other.energy;

@@ -2,13 +2,13 @@
 
 use crate::align::Quantizer;
 use crate::error::Result;
-use crate::grids::Format;
+use crate::quant_type::QuantType;
 use crate::spec::{Codes, FakeQuant, PerChannel, Target, Use};
-use crate::tensor::{DType, Granularity, Grid, Tensor, shape};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor, shape};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Change {
+pub enum Effect {
     /// The quantizer sees the values times the factors.
     Round(Quantizer, Option<PerChannel>),
     Shift(PerChannel),
@@ -19,7 +19,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Perturbation {
     pub target: Target,
-    pub change: Change,
+    pub effect: Effect,
 }
 
 /// All that switching these quantizers on does.
@@ -27,20 +27,20 @@ pub fn perturbations<'a>(quantizers: impl IntoIterator<Item = &'a FakeQuant>) ->
     let mut all = Vec::new();
     for fake_quant in quantizers {
         let of_use = |usage: &Use| {
-            let change = match &usage.codes {
+            let effect = match &usage.codes {
                 Codes::Nearest => {
-                    Change::Round(fake_quant.quantizer.clone()?, fake_quant.channel_factors.clone())
+                    Effect::Round(fake_quant.quantizer.clone()?, fake_quant.channel_factors.clone())
                 }
-                Codes::Stored(index) => Change::Replace(*index),
-                Codes::Offset(amounts) => Change::Shift(amounts.clone()),
+                Codes::Stored(index) => Effect::Replace(*index),
+                Codes::Offset(amounts) => Effect::Shift(amounts.clone()),
                 Codes::Inherited => return None,
             };
-            Some(Perturbation { target: usage.target, change })
+            Some(Perturbation { target: usage.target, effect })
         };
         all.extend(fake_quant.uses.iter().filter_map(of_use));
         all.extend(fake_quant.bias_corrections.iter().map(|correction| Perturbation {
             target: correction.target,
-            change: Change::Shift(correction.amounts.clone()),
+            effect: Effect::Shift(correction.amounts.clone()),
         }));
     }
     all
@@ -58,51 +58,51 @@ fn combine(tensor: Tensor, channels: &PerChannel, operation: impl Fn(f32, f32) -
 
 fn round(quantizer: &Quantizer, tensor: Tensor) -> Result<Tensor> {
     let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-    let onto = |grid: Grid, tensor: &Tensor| Ok(grid.quantize(tensor)?.on_grid(grid, dtype));
+    let onto = |params: QuantParams, tensor: &Tensor| Ok(params.quantize(tensor)?.with_params(params, dtype));
     match *quantizer {
         Quantizer::Cast(narrow) => tensor.cast(narrow)?.cast(dtype),
-        Quantizer::Static(ref grid) => {
-            let fits = match grid.granularity {
+        Quantizer::Static(ref params) => {
+            let fits = match params.granularity {
                 Granularity::Tensor => true,
                 Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
                     axis < shape.len()
-                        && shape::count(&grid.granularity.scale_shape(&shape))? == grid.scales.len()
+                        && shape::count(&params.granularity.scale_shape(&shape))? == params.scales.len()
                 }
             };
-            ensure!(fits, "a quantizer's {} scales do not fit shape {shape:?}", grid.scales.len());
-            onto(grid.clone(), &tensor)
+            ensure!(fits, "a quantizer's {} scales do not fit shape {shape:?}", params.scales.len());
+            onto(params.clone(), &tensor)
         }
         Quantizer::Dynamic(dynamic) => {
             let (before, shared) =
                 shape.split_at(shape::position(dynamic.first_axis, shape.len()).unwrap_or(0));
             let rows =
                 tensor.cast(DType::F32)?.reshape(&[before.iter().product(), shared.iter().product()])?;
-            let format = Format { code: quantizer.dtype(), symmetric: dynamic.symmetric };
+            let quant_type = QuantType { code: quantizer.dtype(), symmetric: dynamic.symmetric };
             let granularity = dynamic
                 .block
                 .map_or(Granularity::Channel { axis: 0 }, |size| Granularity::Block { axis: 1, size });
-            onto(format.grid_of(&rows, granularity)?, &rows)?.reshape(&shape)
+            onto(quant_type.params_of(&rows, granularity)?, &rows)?.reshape(&shape)
         }
     }
 }
 
-impl Change {
+impl Effect {
     /// The tensor as the quantizer sees it.
     pub(super) fn scaled(&self, tensor: Tensor) -> Result<Tensor> {
         match self {
-            Change::Round(_, Some(factors)) => combine(tensor, factors, |value, factor| value * factor),
+            Effect::Round(_, Some(factors)) => combine(tensor, factors, |value, factor| value * factor),
             _ => Ok(tensor),
         }
     }
 
     pub fn apply(&self, tensor: Tensor, stored_weights: &[Tensor]) -> Result<Tensor> {
         match self {
-            Change::Round(quantizer, None) => round(quantizer, tensor),
-            Change::Round(quantizer, Some(factors)) => {
+            Effect::Round(quantizer, None) => round(quantizer, tensor),
+            Effect::Round(quantizer, Some(factors)) => {
                 combine(round(quantizer, self.scaled(tensor)?)?, factors, |value, factor| value / factor)
             }
-            Change::Shift(amounts) => combine(tensor, amounts, |value, amount| value + amount),
-            Change::Replace(index) => stored_weights
+            Effect::Shift(amounts) => combine(tensor, amounts, |value, amount| value + amount),
+            Effect::Replace(index) => stored_weights
                 .get(*index)
                 .cloned()
                 .ok_or_else(|| invalid!("there is no stored weight {index}")),

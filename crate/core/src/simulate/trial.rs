@@ -1,8 +1,8 @@
 //! The float graph with some perturbations, run exactly.
 
-use super::{Change, Perturbation};
+use super::{Effect, Perturbation};
 use crate::error::Result;
-use crate::exec::{Route, Tape, constant_operand, run_node_with};
+use crate::exec::{Schedule, Tape, constant_operand, run_node_with};
 use crate::graph::{Graph, NodeId, ValueId};
 use crate::spec::Target;
 use crate::tensor::Tensor;
@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 #[derive(Default)]
 pub struct Trial {
-    pub(super) changes: HashMap<Target, Vec<Change>>,
+    pub(super) effects: HashMap<Target, Vec<Effect>>,
     /// The constants that nodes read in target of their own, by the operand's index.
     pub(super) operands: HashMap<NodeId, Vec<(usize, Tensor)>>,
 }
@@ -22,39 +22,46 @@ impl Trial {
         mut perturbations: Vec<Perturbation>,
     ) -> Result<Trial> {
         tiny_sort::stable::sort_by_key(&mut perturbations, |perturbation| {
-            matches!(perturbation.change, Change::Round(..))
+            matches!(perturbation.effect, Effect::Round(..))
         });
         let mut trial = Trial::default();
-        for Perturbation { target, change } in perturbations {
+        for Perturbation { target, effect } in perturbations {
             let Target::Operand(node, index) = target else {
-                trial.changes.entry(target).or_default().push(change);
+                trial.effects.entry(target).or_default().push(effect);
                 continue;
             };
             let operands = trial.operands.entry(node).or_default();
-            let earlier = operands.iter().position(|(own, _)| *own == index).map(|at| operands.remove(at).1);
+            let earlier =
+                operands.iter().position(|(known, _)| *known == index).map(|at| operands.remove(at).1);
             let constant = earlier.or_else(|| constant_operand(graph, &graph.nodes[node], index));
             let constant = constant.ok_or_else(|| {
                 invalid!("{} has no constant operand {index}", graph.describe(&graph.nodes[node]))
             })?;
-            operands.push((index, change.apply(constant, stored_weights)?));
+            operands.push((index, effect.apply(constant, stored_weights)?));
         }
         Ok(trial)
     }
 
     pub(super) fn at(&self, target: Target, tensor: Tensor) -> Result<Tensor> {
-        self.changes
+        self.effects
             .get(&target)
             .into_iter()
             .flatten()
-            .try_fold(tensor, |tensor, change| change.apply(tensor, &[]))
+            .try_fold(tensor, |tensor, effect| effect.apply(tensor, &[]))
     }
 
-    /// Gives the `wanted` values, which `route` leads to. What the perturbations do not reach is taken from the tape, if it is there.
-    pub fn run(&self, graph: &Graph, route: &Route, tape: &Tape, wanted: &[ValueId]) -> Result<Vec<Tensor>> {
+    /// Gives the `wanted` values, which `schedule` leads to. What the perturbations do not reach is taken from the tape, if it is there.
+    pub fn run(
+        &self,
+        graph: &Graph,
+        schedule: &Schedule,
+        tape: &Tape,
+        wanted: &[ValueId],
+    ) -> Result<Vec<Tensor>> {
         let mut changed: Vec<Option<Tensor>> = vec![None; graph.values.len()];
         let finish = |value: ValueId, computed: Option<Tensor>| {
             let taped =
-                || tape.get(value).filter(|_| self.changes.contains_key(&Target::Value(value))).cloned();
+                || tape.get(value).filter(|_| self.effects.contains_key(&Target::Value(value))).cloned();
             computed.or_else(taped).map(|tensor| self.at(Target::Value(value), tensor)).transpose()
         };
         let read = |changed: &[Option<Tensor>], value: ValueId, reader: Target| {
@@ -65,11 +72,11 @@ impl Trial {
         for &input in &graph.inputs {
             changed[input] = finish(input, None)?;
         }
-        for (id, node) in route.nodes.iter().map(|&id| (id, &graph.nodes[id])) {
+        for (id, node) in schedule.nodes.iter().map(|&id| (id, &graph.nodes[id])) {
             let replaced = self.operands.get(&id).map_or(&[][..], Vec::as_slice);
             let differs = |(slot, input): (usize, &Option<ValueId>)| {
                 input.is_some_and(|value| changed[value].is_some())
-                    || self.changes.contains_key(&Target::Input(id, slot))
+                    || self.effects.contains_key(&Target::Input(id, slot))
             };
             let mut results = Vec::new();
             if !replaced.is_empty()
@@ -81,7 +88,7 @@ impl Trial {
                 });
                 let inputs = inputs.collect::<Result<_>>()?;
                 node.reads()
-                    .filter(|&value| route.last_reader[value] == Some(id))
+                    .filter(|&value| schedule.last_reader[value] == Some(id))
                     .for_each(|value| changed[value] = None);
                 results = run_node_with(node, inputs, replaced)
                     .map_err(|error| error.within(graph.describe(node)))?;

@@ -3,7 +3,7 @@
 use super::{FakeQuant, QuantSpec, Target};
 use crate::graph::{Graph, NodeId, ValueId};
 use crate::report::{Cost, Real};
-use crate::tensor::{DType, Granularity, Grid};
+use crate::tensor::{DType, Granularity, QuantParams};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Signed and unsigned codes of one width need no conversion to speak of.
@@ -44,10 +44,11 @@ impl Types {
 }
 
 /// Scales are float32. Blocks with no zero points store none.
-fn parameter_bytes(grid: &Grid) -> u64 {
-    let is_blockwise = matches!(grid.granularity, Granularity::Block { .. });
-    let zeros = if is_blockwise && grid.zeros.iter().all(|&zero| zero == 0) { 0 } else { grid.zeros.len() };
-    DType::F32.stored_bytes(grid.scales.len()) + grid.code.stored_bytes(zeros)
+fn parameter_bytes(params: &QuantParams) -> u64 {
+    let is_blockwise = matches!(params.granularity, Granularity::Block { .. });
+    let zeros =
+        if is_blockwise && params.zeros.iter().all(|&zero| zero == 0) { 0 } else { params.zeros.len() };
+    DType::F32.stored_bytes(params.scales.len()) + params.code.stored_bytes(zeros)
 }
 
 /// The tensors of the user's file that a quantizer still uses as they are.
@@ -74,7 +75,7 @@ impl QuantSpec {
             let codes = stored
                 .zip(fake_quant.quantizer.as_ref())
                 .map_or(0, |(tensor, quantizer)| quantizer.dtype().stored_bytes(tensor.count()));
-            codes + fake_quant.grid().map_or(0, parameter_bytes)
+            codes + fake_quant.params().map_or(0, parameter_bytes)
         };
         let distinct = self
             .quantizers

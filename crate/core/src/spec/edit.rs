@@ -5,7 +5,7 @@ use crate::align::Quantizer;
 use crate::error::Result;
 use crate::exec::constant_operand;
 use crate::graph::{Graph, Node, Role};
-use crate::grids::{Format, Range};
+use crate::quant_type::{QuantType, Range};
 use crate::tensor::{DType, Granularity};
 
 /// A refitted range leaves this much room for other samples.
@@ -21,11 +21,13 @@ pub fn channel_axis(node: &Node, operand: usize, rank: usize) -> Option<usize> {
     (operand == 1 && rank > 1).then(|| linear.layout.axes(rank)[0])
 }
 
-fn with_bits(format: Format, bits: Option<u32>) -> Format {
-    match (bits, format.code.is_signed()) {
-        (None, _) => format,
-        (Some(8), is_signed) => Format { code: if is_signed { DType::I8 } else { DType::U8 }, ..format },
-        (_, is_signed) => Format { code: if is_signed { DType::I16 } else { DType::U16 }, ..format },
+fn with_bits(quant_type: QuantType, bits: Option<u32>) -> QuantType {
+    match (bits, quant_type.code.is_signed()) {
+        (None, _) => quant_type,
+        (Some(8), is_signed) => {
+            QuantType { code: if is_signed { DType::I8 } else { DType::U8 }, ..quant_type }
+        }
+        (_, is_signed) => QuantType { code: if is_signed { DType::I16 } else { DType::U16 }, ..quant_type },
     }
 }
 
@@ -51,25 +53,27 @@ impl FakeQuant {
         per_channel: bool,
         bits: Option<u32>,
     ) -> Result<Option<FakeQuant>> {
-        let (Target::Operand(node, operand), Some(grid)) = (self.first_target(), self.grid()) else {
+        let (Target::Operand(node, operand), Some(params)) = (self.first_target(), self.params()) else {
             return Ok(None);
         };
         let Some(weight) = constant_operand(graph, &graph.nodes[node], operand) else { return Ok(None) };
-        let has_one_scale = grid.granularity == Granularity::Tensor;
+        let has_one_scale = params.granularity == Granularity::Tensor;
         let axis = channel_axis(&graph.nodes[node], operand, weight.rank())
             .filter(|_| per_channel || !has_one_scale);
         if bits.is_none() && !(has_one_scale && axis.is_some()) {
             return Ok(None);
         }
         let granularity = axis.map_or(Granularity::Tensor, |axis| Granularity::Channel { axis });
-        let grid = with_bits(Format::of_grid(grid), bits).grid_of(&weight.cast(DType::F32)?, granularity)?;
-        Ok(Some(self.requantized(Quantizer::Static(grid))))
+        let params = with_bits(QuantType::of_params(params), bits)
+            .params_of(&weight.cast(DType::F32)?, granularity)?;
+        Ok(Some(self.requantized(Quantizer::Static(params))))
     }
 
     /// An activation with a range that fits the `observed` one, or with more bits. `None` if that changes nothing.
     pub fn refined_activation(&self, observed: Range, refits: bool, bits: Option<u32>) -> Option<FakeQuant> {
-        let format = self.grid().map_or(Format { code: DType::U8, symmetric: false }, Format::of_grid);
-        let (held, fitted) = (self.grid().map(Range::of_grid), observed.scaled(HEADROOM));
+        let quant_type =
+            self.params().map_or(QuantType { code: DType::U8, symmetric: false }, QuantType::of_params);
+        let (held, fitted) = (self.params().map(Range::of_params), observed.scaled(HEADROOM));
         let misfits = |held: Range| {
             observed.union(held).width() > HEADROOM * held.width() || TOO_WIDE * fitted.width() < held.width()
         };
@@ -78,6 +82,6 @@ impl FakeQuant {
         let range = held.filter(|_| !is_refitted).unwrap_or(fitted);
         let range = if bits.is_some() { range.union(observed).scaled(PROMOTED_HEADROOM) } else { range };
         (is_refitted || bits.is_some())
-            .then(|| self.requantized(Quantizer::Static(with_bits(format, bits).grid(range))))
+            .then(|| self.requantized(Quantizer::Static(with_bits(quant_type, bits).params(range))))
     }
 }

@@ -4,7 +4,7 @@ use crate::align::Quantizer;
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, ValueId};
 use crate::report::QuantizerKind;
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, QuantParams, Tensor};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -120,8 +120,8 @@ impl FakeQuant {
         self.quantizer.as_ref().map_or(32, |quantizer| quantizer.dtype().bits())
     }
 
-    pub fn grid(&self) -> Option<&Grid> {
-        if let Some(Quantizer::Static(grid)) = &self.quantizer { Some(grid) } else { None }
+    pub fn params(&self) -> Option<&QuantParams> {
+        if let Some(Quantizer::Static(params)) = &self.quantizer { Some(params) } else { None }
     }
 
     pub fn first_target(&self) -> Target {

@@ -3,21 +3,21 @@
 use crate::align::Quantizer;
 use crate::error::Result;
 use crate::formats::onnx::proto::NodeProto;
-use crate::formats::onnx::{Draft, type_code};
+use crate::formats::onnx::{OnnxModel, type_code};
 use crate::graph::{Graph, Node, NodeId, OpKind, Role, Value, ValueId};
 use crate::spec::{BiasCorrection, KernelFusion, QuantSpec, Target};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use std::collections::{HashMap, HashSet};
 
 struct Writer<'a> {
-    draft: Draft,
+    onnx: OnnxModel,
     graph: &'a Graph,
     spec: &'a QuantSpec,
     quantizers: HashMap<Target, &'a Quantizer>,
     /// The names under which each value exists, by form. `None` is what a float32 reader gets.
     forms: HashMap<ValueId, Vec<(Option<Quantizer>, String)>>,
-    /// The stored codes of each constant. Uses with equal grids share them, each through a node of its own.
-    codes: HashMap<ValueId, Vec<(&'a Grid, String)>>,
+    /// The stored codes of each constant. Uses with equal parameters share them, each through a node of its own.
+    codes: HashMap<ValueId, Vec<(&'a QuantParams, String)>>,
     /// Outputs and what subgraphs read. Their last form must have their name.
     exposed: HashSet<ValueId>,
 }
@@ -26,7 +26,7 @@ const FP16: Quantizer = Quantizer::Cast(DType::F16);
 
 /// Each layer gets a bias of its own, as several may share one.
 fn correct_bias(
-    draft: &mut Draft,
+    onnx: &mut OnnxModel,
     graph: &mut Graph,
     BiasCorrection { target, amounts }: &BiasCorrection,
 ) -> Result<()> {
@@ -37,8 +37,8 @@ fn correct_bias(
         .zip(graph.constant(old).map_or(Ok(&[][..]), Tensor::values::<f32>)?)
         .for_each(|(sum, bias)| *sum += bias);
     let tensor = Tensor::new(DType::F32, &amounts.shape, values)?;
-    let name = draft.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
-    draft.graph.nodes[node].set_input(slot, name.clone());
+    let name = onnx.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
+    onnx.graph.nodes[node].set_input(slot, name.clone());
     (graph.nodes[node].inputs[slot], graph.nodes[node].operands[slot]) =
         (Some(graph.values.len()), Some(graph.values.len()));
     graph.values.push(Value { name, constant: Some(tensor), ..Value::default() });
@@ -46,18 +46,18 @@ fn correct_bias(
 }
 
 /// The model's nodes must have the indices of the graph's.
-pub fn insert_quantizers(mut draft: Draft, graph: &Graph, spec: &QuantSpec) -> Result<Draft> {
+pub fn insert_quantizers(mut onnx: OnnxModel, graph: &Graph, spec: &QuantSpec) -> Result<OnnxModel> {
     let (graph, mut quantizers) = (&mut graph.clone(), HashMap::new());
     for fake_quant in &spec.quantizers {
         fake_quant
             .bias_corrections
             .iter()
-            .try_for_each(|correction| correct_bias(&mut draft, graph, correction))?;
+            .try_for_each(|correction| correct_bias(&mut onnx, graph, correction))?;
         quantizers.extend(
             fake_quant.uses.iter().filter_map(|usage| Some((usage.target, fake_quant.quantizer.as_ref()?))),
         );
     }
-    let protos = std::mem::take(&mut draft.graph.nodes);
+    let protos = std::mem::take(&mut onnx.graph.nodes);
     let captured = graph
         .nodes
         .iter()
@@ -65,12 +65,12 @@ pub fn insert_quantizers(mut draft: Draft, graph: &Graph, spec: &QuantSpec) -> R
         .flat_map(|(node, proto)| node.inputs[proto.inputs.len()..].iter().flatten());
     let exposed = captured.chain(&graph.outputs).copied().collect();
     let mut writer =
-        Writer { draft, graph, spec, quantizers, forms: HashMap::new(), codes: HashMap::new(), exposed };
+        Writer { onnx, graph, spec, quantizers, forms: HashMap::new(), codes: HashMap::new(), exposed };
     for (id, (node, proto)) in graph.nodes.iter().zip(protos).enumerate() {
         writer.write(id, node, proto)?;
     }
-    writer.draft.prune();
-    Ok(writer.draft)
+    writer.onnx.prune();
+    Ok(writer.onnx)
 }
 
 impl<'a> Writer<'a> {
@@ -90,7 +90,7 @@ impl<'a> Writer<'a> {
     }
 
     fn name_for(&mut self, value: ValueId, suffix: &str) -> String {
-        self.draft.fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
+        self.onnx.fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
     }
 
     fn known(&self, value: ValueId, quantizer: Option<&Quantizer>) -> Option<String> {
@@ -108,7 +108,7 @@ impl<'a> Writer<'a> {
     fn cast(&mut self, input: &str, output: &str, dtype: DType) {
         let mut node = NodeProto::new("Cast", &[input], output);
         node.set_int("to", type_code(dtype).into());
-        self.draft.graph.nodes.push(node);
+        self.onnx.graph.nodes.push(node);
     }
 
     fn cast_and_back(&mut self, value: ValueId, dtype: DType, input: &str, output: &str) {
@@ -121,51 +121,58 @@ impl<'a> Writer<'a> {
     /// nodes in a row really run in fp16. With these it gives what fp16 hardware would. Graph optimizers remove them.
     fn keep_rounding(&mut self, value: ValueId, input: &str, output: &str) {
         let between = self.name_for(value, "rounded");
-        self.draft.graph.nodes.extend([
+        self.onnx.graph.nodes.extend([
             NodeProto::new("Identity", &[input], &between),
             NodeProto::new("Identity", &[&between], output),
         ]);
     }
 
     /// A DequantizeLinear, with a scale and zero point of its own.
-    fn dequantizer(&mut self, value: ValueId, grid: &Grid, codes: &str, output: &str) -> Result<NodeProto> {
-        let shape = grid.granularity.scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
-        self.dequantizer_with_scales(value, grid, &shape, [codes, output])
+    fn dequantizer(
+        &mut self,
+        value: ValueId,
+        params: &QuantParams,
+        codes: &str,
+        output: &str,
+    ) -> Result<NodeProto> {
+        let shape = params.granularity.scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
+        self.dequantizer_with_scales(value, params, &shape, [codes, output])
     }
 
     fn dequantizer_with_scales(
         &mut self,
         value: ValueId,
-        grid: &Grid,
+        params: &QuantParams,
         shape: &[usize],
         [codes, output]: [&str; 2],
     ) -> Result<NodeProto> {
-        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, shape, grid.scales.clone())?);
-        let scale = self.draft.add_constant(&format!("{name}_scale"), scales);
+        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, shape, params.scales.clone())?);
+        let scale = self.onnx.add_constant(&format!("{name}_scale"), scales);
         let mut node = NodeProto::new("DequantizeLinear", &[codes, &scale], output);
-        if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = grid.granularity {
+        if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = params.granularity {
             node.set_int("axis", axis as i64);
         }
-        if let Granularity::Block { size, .. } = grid.granularity {
+        if let Granularity::Block { size, .. } = params.granularity {
             node.set_int("block_size", size as i64);
         }
-        if !matches!(grid.granularity, Granularity::Block { .. }) || grid.zeros.iter().any(|&zero| zero != 0)
+        if !matches!(params.granularity, Granularity::Block { .. })
+            || params.zeros.iter().any(|&zero| zero != 0)
         {
-            let zeros = Tensor::collect(grid.code, shape, &grid.zeros)?;
-            node.inputs.push(self.draft.add_constant(&format!("{name}_zero_point"), zeros));
+            let zeros = Tensor::collect(params.code, shape, &params.zeros)?;
+            node.inputs.push(self.onnx.add_constant(&format!("{name}_zero_point"), zeros));
         }
         Ok(node)
     }
 
-    fn round_trip(&mut self, value: ValueId, grid: &Grid, input: &str, output: &str) -> Result<()> {
+    fn round_trip(&mut self, value: ValueId, params: &QuantParams, input: &str, output: &str) -> Result<()> {
         let codes = self.name_for(value, "quantized");
-        let dequantizer = self.dequantizer(value, grid, &codes, output)?;
+        let dequantizer = self.dequantizer(value, params, &codes, output)?;
         let quantizer = NodeProto::new(
             "QuantizeLinear",
             &[input, &dequantizer.inputs[1], &dequantizer.inputs[2]],
             &codes,
         );
-        self.draft.graph.nodes.extend([quantizer, dequantizer]);
+        self.onnx.graph.nodes.extend([quantizer, dequantizer]);
         Ok(())
     }
 
@@ -173,7 +180,7 @@ impl<'a> Writer<'a> {
     /// MatMul, turns its zero point into uint8, and then rejects its own graph. With none, it leaves the pair alone.
     fn without_zero_point(&mut self, value: ValueId, dequantized: &str) -> String {
         let found = self
-            .draft
+            .onnx
             .graph
             .nodes
             .iter()
@@ -182,7 +189,7 @@ impl<'a> Writer<'a> {
             return dequantized.into();
         };
         let name = self.name_for(value, "dequantized");
-        self.draft.graph.nodes.push(NodeProto::new("DequantizeLinear", &[&codes, &scale], &name));
+        self.onnx.graph.nodes.push(NodeProto::new("DequantizeLinear", &[&codes, &scale], &name));
         name
     }
 
@@ -192,38 +199,39 @@ impl<'a> Writer<'a> {
         &mut self,
         value: ValueId,
         weight: &Tensor,
-        grid: &'a Grid,
+        params: &'a QuantParams,
         fusion: KernelFusion,
     ) -> Result<String> {
-        let (codes, name) = (self.stored_codes(value, weight, grid)?, self.name_for(value, "dequantized"));
-        let dequantizer = match grid.granularity {
-            Granularity::Tensor => self.dequantizer_with_scales(value, grid, &[1], [&codes, &name])?,
+        let (codes, name) = (self.stored_codes(value, weight, params)?, self.name_for(value, "dequantized"));
+        let dequantizer = match params.granularity {
+            Granularity::Tensor => self.dequantizer_with_scales(value, params, &[1], [&codes, &name])?,
             Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
-                let mut dequantizer = self.dequantizer(value, grid, &codes, &name)?;
+                let mut dequantizer = self.dequantizer(value, params, &codes, &name)?;
                 dequantizer.set_int("axis", axis as i64 - weight.rank() as i64);
                 dequantizer
             }
         };
-        self.draft.graph.nodes.push(dequantizer);
+        self.onnx.graph.nodes.push(dequantizer);
         if fusion == KernelFusion::MatMulNBits {
             return Ok(name);
         }
         let sizes = Tensor::integers(&Vec::from_iter(weight.shape().iter().map(|&size| size as i64)));
-        let sizes = self.draft.add_constant(&format!("{}_shape", self.graph.name(value)), sizes);
+        let sizes = self.onnx.add_constant(&format!("{}_shape", self.graph.name(value)), sizes);
         let reshaped = self.name_for(value, "unfused");
-        self.draft.graph.nodes.push(NodeProto::new("Reshape", &[&name, &sizes], &reshaped));
+        self.onnx.graph.nodes.push(NodeProto::new("Reshape", &[&name, &sizes], &reshaped));
         Ok(reshaped)
     }
 
-    fn stored_codes(&mut self, value: ValueId, constant: &Tensor, grid: &'a Grid) -> Result<String> {
-        if let Some((_, name)) = self.codes.entry(value).or_default().iter().find(|(known, _)| *known == grid)
+    fn stored_codes(&mut self, value: ValueId, constant: &Tensor, params: &'a QuantParams) -> Result<String> {
+        if let Some((_, name)) =
+            self.codes.entry(value).or_default().iter().find(|(known, _)| *known == params)
         {
             return Ok(name.clone());
         }
         let name = self
-            .draft
-            .add_constant(&format!("{}_quantized", self.graph.name(value)), grid.quantize(constant)?);
-        self.codes.entry(value).or_default().push((grid, name.clone()));
+            .onnx
+            .add_constant(&format!("{}_quantized", self.graph.name(value)), params.quantize(constant)?);
+        self.codes.entry(value).or_default().push((params, name.clone()));
         Ok(name)
     }
 
@@ -247,7 +255,7 @@ impl<'a> Writer<'a> {
                 self.cast_and_back(value, dtype, &input, &name);
                 name
             }
-            (Some(Quantizer::Cast(_)), Some(constant)) => self.draft.add_constant(
+            (Some(Quantizer::Cast(_)), Some(constant)) => self.onnx.add_constant(
                 &format!("{}_fp16", self.graph.name(value)),
                 constant.clone().cast(DType::F16)?,
             ),
@@ -258,19 +266,19 @@ impl<'a> Writer<'a> {
                 self.keep_rounding(value, &cast, &name);
                 name
             }
-            (Some(Quantizer::Static(grid)), Some(constant)) => {
+            (Some(Quantizer::Static(params)), Some(constant)) => {
                 let (codes, name) =
-                    (self.stored_codes(value, constant, grid)?, self.name_for(value, "dequantized"));
-                let dequantizer = self.dequantizer(value, grid, &codes, &name)?;
-                self.draft.graph.nodes.push(dequantizer);
+                    (self.stored_codes(value, constant, params)?, self.name_for(value, "dequantized"));
+                let dequantizer = self.dequantizer(value, params, &codes, &name)?;
+                self.onnx.graph.nodes.push(dequantizer);
                 return Ok(name);
             }
             (Some(Quantizer::Dynamic(_)), _) => {
                 return Err(unsupported!("a dynamic quantizer cannot be written"));
             }
-            (Some(Quantizer::Static(grid)), None) => {
+            (Some(Quantizer::Static(params)), None) => {
                 let (input, name) = (self.read(value, None)?, self.name_for(value, "dequantized"));
-                self.round_trip(value, grid, &input, &name)?;
+                self.round_trip(value, params, &input, &name)?;
                 name
             }
         };
@@ -279,44 +287,44 @@ impl<'a> Writer<'a> {
     }
 
     /// Picks rows of codes and dequantizes those, so that a runtime need not decode the whole table.
-    fn look_up_codes(&mut self, node: &Node, mut proto: NodeProto, grid: &'a Grid) -> Result<()> {
+    fn look_up_codes(&mut self, node: &Node, mut proto: NodeProto, params: &'a QuantParams) -> Result<()> {
         let Some((table, output)) = node.operand(0).zip(node.output()) else { return Ok(()) };
         let Some(constant) = self.graph.constant(table) else { return Ok(()) };
-        proto.inputs[0] = self.stored_codes(table, constant, grid)?;
+        proto.inputs[0] = self.stored_codes(table, constant, params)?;
         proto.outputs[0] = self.name_for(output, "quantized");
-        let mut dequantizer = self.dequantizer(table, grid, &proto.outputs[0], self.graph.name(output))?;
-        if grid.granularity != Granularity::Tensor {
+        let mut dequantizer = self.dequantizer(table, params, &proto.outputs[0], self.graph.name(output))?;
+        if params.granularity != Granularity::Tensor {
             dequantizer.set_int("axis", -1);
         }
-        self.draft.graph.nodes.extend([proto, dequantizer]);
+        self.onnx.graph.nodes.extend([proto, dequantizer]);
         Ok(())
     }
 
     fn write(&mut self, id: NodeId, node: &Node, mut proto: NodeProto) -> Result<()> {
         let (graph, spec) = (self.graph, self.spec);
-        if let Some(Quantizer::Static(grid)) = self.of_input(id, 0).filter(|_| graph.is_lookup(node))
-            && grid.code.bits() >= 8
-            && matches!(grid.granularity, Granularity::Tensor | Granularity::Channel { axis: 1 })
+        if let Some(Quantizer::Static(params)) = self.of_input(id, 0).filter(|_| graph.is_lookup(node))
+            && params.code.bits() >= 8
+            && matches!(params.granularity, Granularity::Tensor | Granularity::Channel { axis: 1 })
             && !node.writes().any(|value| self.of_result(value).is_some())
         {
-            return self.look_up_codes(node, proto, grid);
+            return self.look_up_codes(node, proto, params);
         }
         for (slot, input) in proto.inputs.iter_mut().enumerate() {
             let Some(value) = node.inputs[slot] else { continue };
             let as_written = self.of_result(value).filter(|_| node.role == Role::Shape);
             let wanted = self.of_input(id, slot);
             *input = match (wanted, graph.constant(value), spec.unfused.get(&id).filter(|_| slot == 1)) {
-                (Some(Quantizer::Static(grid)), Some(weight), Some(&fusion)) => {
-                    self.unfused(value, weight, grid, fusion)?
+                (Some(Quantizer::Static(params)), Some(weight), Some(&fusion)) => {
+                    self.unfused(value, weight, params, fusion)?
                 }
                 _ => self.read(value, wanted.or(as_written))?,
             };
-            let is_int8 = matches!(wanted.or(self.of_result(value)), Some(Quantizer::Static(grid)) if grid.code == DType::I8);
+            let is_int8 = matches!(wanted.or(self.of_result(value)), Some(Quantizer::Static(params)) if params.code == DType::I8);
             let may_be_reshaped = node.is(OpKind::MatMul) || wanted.is_none();
             if is_int8
                 && slot == 0
                 && may_be_reshaped
-                && self.draft.opset() >= 21
+                && self.onnx.opset() >= 21
                 && graph.constant(value).is_none()
             {
                 *input = self.without_zero_point(value, input);
@@ -348,7 +356,7 @@ impl<'a> Writer<'a> {
             proto.outputs[0] = self.name_for(*value, "unfused");
             NodeProto::new("Sum", &[&proto.outputs[0]], written)
         });
-        self.draft.graph.nodes.extend([proto].into_iter().chain(barrier));
+        self.onnx.graph.nodes.extend([proto].into_iter().chain(barrier));
         results
             .into_iter()
             .try_for_each(|(value, quantizer, written)| self.finish(value, quantizer, &written))
@@ -359,8 +367,8 @@ impl<'a> Writer<'a> {
         let name = self.graph.name(value);
         if !self.is_native_fp16(quantizer) {
             let rounded = if written == name { self.name_for(value, "dequantized") } else { name.into() };
-            if let Quantizer::Static(grid) = quantizer {
-                self.round_trip(value, grid, written, &rounded)?;
+            if let Quantizer::Static(params) = quantizer {
+                self.round_trip(value, params, written, &rounded)?;
             } else if let Quantizer::Cast(dtype) = *quantizer {
                 self.cast_and_back(value, dtype, written, &rounded);
             }
@@ -371,7 +379,7 @@ impl<'a> Writer<'a> {
         self.keep_rounding(value, written, &half);
         self.record(value, Some(quantizer), &half);
         if half == name {
-            let declared = self.draft.graph.inner_values.iter_mut().filter(|declared| declared.name == name);
+            let declared = self.onnx.graph.inner_values.iter_mut().filter(|declared| declared.name == name);
             declared
                 .filter_map(|declared| declared.tensor_type_mut())
                 .for_each(|tensor| tensor.data_type = type_code(DType::F16));

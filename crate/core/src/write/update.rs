@@ -2,12 +2,12 @@
 
 use crate::error::Result;
 use crate::exec::constant_operand;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::formats::onnx::proto::NodeProto;
 use crate::graph::{Graph, Node, NodeId, ParameterSlots, Role, ValueId};
 use crate::report::QuantizerKind;
 use crate::spec::{Codes, FakeQuant, QuantSpec, Target};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use std::collections::HashMap;
 
 /// The first opsets in which QuantizeLinear and DequantizeLinear take a scale per channel, and codes of other than 8 bits.
@@ -15,7 +15,7 @@ const PER_CHANNEL_OPSET: i64 = 13;
 const WIDER_CODES_OPSET: i64 = 21;
 
 struct Updater<'a> {
-    model: Draft,
+    model: OnnxModel,
     float: &'a Graph,
     quantized: &'a Graph,
     lifted: &'a QuantSpec,
@@ -26,11 +26,11 @@ struct Updater<'a> {
 
 /// `model` is the file that `quantized` was imported from, and `edited` is `lifted` with some quantizers' parameters changed.
 pub fn update_quantizers(
-    model: Draft,
+    model: OnnxModel,
     [float, quantized]: [&Graph; 2],
     lifted: &QuantSpec,
     edited: &QuantSpec,
-) -> Result<Draft> {
+) -> Result<OnnxModel> {
     supported!(
         edited.quantizers.len() == lifted.quantizers.len(),
         "quantizers cannot be added to this file, or removed from it"
@@ -71,7 +71,7 @@ impl Updater<'_> {
     }
 
     fn update(&mut self, old: &FakeQuant, new: &FakeQuant) -> Result<()> {
-        let (Some(before), Some(after), Some(origin)) = (old.grid(), new.grid(), &old.origin) else {
+        let (Some(before), Some(after), Some(origin)) = (old.params(), new.params(), &old.origin) else {
             return Err(unsupported!("only static quantizers can be changed"));
         };
         supported!(
@@ -94,7 +94,8 @@ impl Updater<'_> {
         );
         for &codes in &origin.values {
             if let Some(stored) = self.quantized.constant(codes) {
-                let weight = self.float_weight(old, stored.clone().on_grid(before.clone(), DType::F32))?;
+                let weight =
+                    self.float_weight(old, stored.clone().with_params(before.clone(), DType::F32))?;
                 self.model.set_constant(self.quantized.name(codes), after.quantize(&weight)?);
             }
             self.model.graph.inner_values.retain(|declared| declared.name != self.quantized.name(codes));
@@ -122,7 +123,13 @@ impl Updater<'_> {
         constant_operand(self.float, &self.float.nodes[node], index).ok_or_else(unlike)?.cast(DType::F32)
     }
 
-    fn set_parameters(&mut self, node: &Node, codes: ValueId, before: &Grid, after: &Grid) -> Result<()> {
+    fn set_parameters(
+        &mut self,
+        node: &Node,
+        codes: ValueId,
+        before: &QuantParams,
+        after: &QuantParams,
+    ) -> Result<()> {
         let all_slots = Vec::from_iter(node.parameter_slots.iter().filter(|slots| slots.codes == codes));
         supported!(
             !all_slots.is_empty(),
@@ -166,7 +173,7 @@ impl Updater<'_> {
     }
 
     /// The integer bias of a QLinearConv or QGemm has the product of its operands' scales, so its codes must follow.
-    fn rescale_bias(&mut self, node: &Node, before: &Grid, after: &Grid) -> Result<()> {
+    fn rescale_bias(&mut self, node: &Node, before: &QuantParams, after: &QuantParams) -> Result<()> {
         let Some(slot) =
             node.operand(2).and_then(|bias| node.inputs.iter().rposition(|input| *input == Some(bias)))
         else {

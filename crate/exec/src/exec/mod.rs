@@ -1,14 +1,14 @@
 //! The reference executor.
 
+mod autodiff;
 mod ops;
-mod reverse;
 mod run;
 mod tape;
 mod work;
 
-pub use reverse::{Gradient, pull_node};
+pub use autodiff::{Gradient, vjp_node};
 pub use run::Run;
-pub use tape::{Route, Tape};
+pub use tape::{Schedule, Tape};
 
 use crate::error::Result;
 use crate::graph::{Body, Graph, Node, Primitive, ValueId};
@@ -78,17 +78,17 @@ pub fn fold_constants(graph: &mut Graph) {
 
 /// Lets products and convolutions keep their weights packed, as far as the memory set aside for that goes.
 pub fn allow_packing(graph: &mut Graph) {
-    const MOST_VALUES: usize = 1 << 24;
+    const MAX_VALUES: usize = 1 << 24;
     // Panels are padded to whole vectors, which a narrow matrix would mostly be.
-    const LEAST_SIDE: usize = 16;
+    const MIN_SIDE: usize = 16;
     let Graph { nodes, values, .. } = graph;
-    let mut left = MOST_VALUES;
+    let mut left = MAX_VALUES;
     let is_product = |node: &&Node| {
         node.primitives().any(|step| matches!(step, Primitive::MatMul { .. } | Primitive::Conv { .. }))
     };
     for value in nodes.iter().filter(is_product).flat_map(Node::reads) {
         if let Some(weight) = &mut values[value].constant
-            && matches!(*weight.shape(), [rows, columns] | [rows, columns, 3, 3] if rows.min(columns) >= LEAST_SIDE)
+            && matches!(*weight.shape(), [rows, columns] | [rows, columns, 3, 3] if rows.min(columns) >= MIN_SIDE)
             && weight.packings().is_none()
             && weight.count() <= left
         {
@@ -98,7 +98,7 @@ pub fn allow_packing(graph: &mut Graph) {
     }
 }
 
-/// An operand in real numbers, if it is constant. It may be a coded tensor.
+/// An operand in real numbers, if it is constant. It may be a quantized tensor.
 pub fn constant_operand(graph: &Graph, node: &Node, index: usize) -> Option<Tensor> {
     let body = node.body.as_ref().ok()?;
     let wanted = (*body.operands.get(index)?)?;
@@ -133,8 +133,8 @@ pub fn visit_real_values(
         if let Some(encoding) = encoding(value) {
             let (scale, zero) =
                 (run.take(encoding.scale)?, encoding.zero.map(|zero| run.take(zero)).transpose()?);
-            let grid = encoding.layout.grid(tensor.shape(), tensor.dtype(), &scale, zero.as_ref())?;
-            tensor = tensor.on_grid(grid, DType::F32);
+            let params = encoding.layout.params(tensor.shape(), tensor.dtype(), &scale, zero.as_ref())?;
+            tensor = tensor.with_params(params, DType::F32);
         }
         visit(value, tensor.real()?)?;
     }

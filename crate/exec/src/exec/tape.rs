@@ -6,28 +6,28 @@ use crate::graph::{Graph, NodeId, ValueId};
 use crate::tensor::Tensor;
 
 /// The nodes that some values depend on.
-pub struct Route {
+pub struct Schedule {
     /// In graph order.
     pub nodes: Vec<NodeId>,
     /// For each value: the last of them to read it, or past all of them if it is one of the values.
     pub last_reader: Vec<Option<NodeId>>,
 }
 
-impl Route {
-    pub fn new(graph: &Graph, values: &[ValueId]) -> Route {
-        let mut route = Route { nodes: Vec::new(), last_reader: vec![None; graph.values.len()] };
-        values.iter().for_each(|&value| route.last_reader[value] = Some(graph.nodes.len()));
+impl Schedule {
+    pub fn new(graph: &Graph, values: &[ValueId]) -> Schedule {
+        let mut schedule = Schedule { nodes: Vec::new(), last_reader: vec![None; graph.values.len()] };
+        values.iter().for_each(|&value| schedule.last_reader[value] = Some(graph.nodes.len()));
         for (id, node) in graph.nodes.iter().enumerate().rev() {
             if node
                 .writes()
-                .any(|value| route.last_reader[value].is_some() && graph.constant(value).is_none())
+                .any(|value| schedule.last_reader[value].is_some() && graph.constant(value).is_none())
             {
-                route.nodes.push(id);
-                node.reads().for_each(|value| _ = route.last_reader[value].get_or_insert(id));
+                schedule.nodes.push(id);
+                node.reads().for_each(|value| _ = schedule.last_reader[value].get_or_insert(id));
             }
         }
-        route.nodes.reverse();
-        route
+        schedule.nodes.reverse();
+        schedule
     }
 }
 
@@ -44,9 +44,9 @@ impl<'a> Tape<'a> {
         tape
     }
 
-    pub fn record(graph: &'a Graph, route: &Route, inputs: Vec<Tensor>) -> Result<Tape<'a>> {
+    pub fn record(graph: &'a Graph, schedule: &Schedule, inputs: Vec<Tensor>) -> Result<Tape<'a>> {
         let mut tape = Tape::new(graph, inputs);
-        for node in route.nodes.iter().map(|&id| &graph.nodes[id]) {
+        for node in schedule.nodes.iter().map(|&id| &graph.nodes[id]) {
             let results = run_node(node, tape.list(&node.inputs))
                 .map_err(|error| error.within(graph.describe(node)))?;
             for (output, tensor) in node.outputs.iter().zip(results) {

@@ -40,8 +40,8 @@ pub fn spend(factors: &[usize]) -> Result<()> {
 pub fn spend_on(made: &[Tensor]) -> Result<()> {
     let is_looping = SPENT.get().is_some();
     made.iter()
-        .filter(|own| is_looping && !own.is_shared())
-        .try_for_each(|own| spend(&[own.count(), WORK_PER_VALUE]))
+        .filter(|tensor| is_looping && !tensor.is_shared())
+        .try_for_each(|tensor| spend(&[tensor.count(), WORK_PER_VALUE]))
 }
 
 /// Lives as long as a loop runs.

@@ -16,7 +16,7 @@ pub use primitive::*;
 pub use role::{Linear, Role, WeightLayout};
 
 use crate::error::Result;
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, QuantParams, Tensor};
 use std::fmt;
 
 /// Index into [`Graph::values`].
@@ -67,7 +67,7 @@ pub enum Dim {
 pub struct Encoding {
     pub scale: ValueId,
     pub zero: Option<ValueId>,
-    pub layout: GridLayout,
+    pub layout: QuantLayout,
 }
 
 /// Which inputs of a node hold the scale and the zero point of some codes.
@@ -78,13 +78,13 @@ pub struct ParameterSlots {
     pub zero: Option<usize>,
 }
 
-/// An 8-bit grid that is chosen from the values themselves.
+/// 8-bit parameters that are chosen from the values themselves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Dynamic {
-    /// Values share a grid if they differ only on the axes from this one on.
+    /// Values share a scale if they differ only on the axes from this one on.
     pub first_axis: i64,
     pub symmetric: bool,
-    /// Each run of so many of those values has a grid of its own.
+    /// Each run of so many of those values has a scale of its own.
     pub block: Option<usize>,
 }
 
@@ -256,20 +256,20 @@ impl Graph {
         readers
     }
 
-    /// The grid of an integer value of this shape and type, if its scale and zero point are constant.
-    pub fn static_grid(&self, value: ValueId, shape: &[usize], code: DType) -> Option<Grid> {
+    /// The parameters of an integer value of this shape and type, if its scale and zero point are constant.
+    pub fn static_params(&self, value: ValueId, shape: &[usize], code: DType) -> Option<QuantParams> {
         let Encoding { scale, zero, layout } = self.values[value].encoding?;
         let zero = match zero {
             Some(zero) => Some(self.constant(zero)?),
             None => None,
         };
-        layout.grid(shape, code, self.constant(scale)?, zero).ok()
+        layout.params(shape, code, self.constant(scale)?, zero).ok()
     }
 
     /// Reads integer codes as the real numbers that they stand for. Other tensors pass through.
     pub fn decoded(&self, value: ValueId, tensor: Tensor) -> Tensor {
-        match self.static_grid(value, tensor.shape(), tensor.dtype()) {
-            Some(grid) => tensor.on_grid(grid, DType::F32),
+        match self.static_params(value, tensor.shape(), tensor.dtype()) {
+            Some(params) => tensor.with_params(params, DType::F32),
             None => tensor,
         }
     }

@@ -4,7 +4,7 @@
 use super::Graph;
 use crate::error::Result;
 use crate::fixed::{self, Multiplier, Rounding};
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, QuantParams, Tensor};
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub enum Primitive {
         epsilon: f32,
     },
 
-    /// a, b. With `accumulate`, both are coded and the result is the int32 sums.
+    /// a, b. With `accumulate`, both are quantized and the result is the int32 sums.
     MatMul {
         transpose_b: bool,
         accumulate: bool,
@@ -132,12 +132,12 @@ pub enum Primitive {
 
     /// value, scale, zero? The code type is the zero point's when there is none here.
     Quantize {
-        layout: GridLayout,
+        layout: QuantLayout,
         code: Option<DType>,
     },
     /// codes, scale, zero? The real type is the scale's when there is none here.
     Dequantize {
-        layout: GridLayout,
+        layout: QuantLayout,
         real: Option<DType>,
     },
     /// Splits each byte of the last axis into values of this type, low bits first.
@@ -361,22 +361,31 @@ pub struct Rescale {
 
 /// How several scales lie over a tensor. `block` is 0 for one scale per channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GridLayout {
+pub struct QuantLayout {
     pub axis: i64,
     pub block: usize,
     pub ties_away: bool,
 }
 
-impl GridLayout {
-    pub const fn along(axis: i64) -> GridLayout {
-        GridLayout::in_blocks(axis, 0)
+impl QuantLayout {
+    pub const fn along(axis: i64) -> QuantLayout {
+        QuantLayout::in_blocks(axis, 0)
     }
 
-    pub const fn in_blocks(axis: i64, block: usize) -> GridLayout {
-        GridLayout { axis, block, ties_away: false }
+    pub const fn in_blocks(axis: i64, block: usize) -> QuantLayout {
+        QuantLayout { axis, block, ties_away: false }
     }
 
-    pub fn grid(self, shape: &[usize], code: DType, scale: &Tensor, zero: Option<&Tensor>) -> Result<Grid> {
-        Ok(Grid { ties_away: self.ties_away, ..Grid::new(shape, code, scale, zero, self.axis, self.block)? })
+    pub fn params(
+        self,
+        shape: &[usize],
+        code: DType,
+        scale: &Tensor,
+        zero: Option<&Tensor>,
+    ) -> Result<QuantParams> {
+        Ok(QuantParams {
+            ties_away: self.ties_away,
+            ..QuantParams::new(shape, code, scale, zero, self.axis, self.block)?
+        })
     }
 }

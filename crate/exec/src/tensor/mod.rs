@@ -4,16 +4,16 @@
 mod storage;
 mod bytes;
 mod dtype;
-mod grid;
 mod moves;
 mod packing;
+mod quant_params;
 pub mod shape;
 mod walk;
 
 pub use bytes::ByteOrder;
 pub use dtype::DType;
-pub use grid::{Granularity, Grid};
 pub use packing::{Forms, Packings};
+pub use quant_params::{Granularity, QuantParams};
 pub use shape::allocate;
 pub use storage::{Array, Element, Storage, slice_of};
 pub use walk::Walk;
@@ -23,20 +23,20 @@ use std::sync::Arc;
 
 /// Cloning and reshaping share the values.
 ///
-/// A *coded* tensor is a float tensor held as integer codes on a [`Grid`]. Dequantizing makes one
+/// A *quantized* tensor is a float tensor held as integer codes with their [`QuantParams`]. Dequantizing makes one
 /// without copying, so weights stay small, and Conv and MatMul can multiply the codes exactly.
 #[derive(Debug)]
 pub struct Tensor {
     dtype: DType,
     storage: Storage,
-    grid: Option<Arc<Grid>>,
-    /// They hold for these values, this shape and this grid alone.
+    params: Option<Arc<QuantParams>>,
+    /// They hold for these values, this shape and these parameters alone.
     packings: Option<Arc<Packings>>,
 }
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
-        (self.dtype, &self.storage, &self.grid) == (other.dtype, &other.storage, &other.grid)
+        (self.dtype, &self.storage, &self.params) == (other.dtype, &other.storage, &other.params)
     }
 }
 
@@ -47,7 +47,7 @@ impl Clone for Tensor {
         Tensor {
             dtype: self.dtype,
             storage: self.storage.clone(),
-            grid: self.grid.clone(),
+            params: self.params.clone(),
             packings: self.packings.clone(),
         }
     }
@@ -63,7 +63,7 @@ impl Tensor {
             values.len()
         );
         let array = Array::from_shape_vec(shape, values).map_err(|error| invalid!("{error}"))?;
-        Ok(Tensor { dtype, storage: T::store(array), grid: None, packings: None })
+        Ok(Tensor { dtype, storage: T::store(array), params: None, packings: None })
     }
 
     /// Converts the values to `dtype`: integers wrap, and floats are not yet rounded to a narrow type.
@@ -89,33 +89,33 @@ impl Tensor {
     #[inline(never)]
     pub fn integers(values: &[i64]) -> Tensor {
         let array = ndarray::arr1(values).into_dyn().into_shared();
-        Tensor { dtype: DType::I64, storage: Storage::I64(array), grid: None, packings: None }
+        Tensor { dtype: DType::I64, storage: Storage::I64(array), params: None, packings: None }
     }
 
     #[inline(never)]
     pub fn scalar(dtype: DType, value: f64) -> Tensor {
         let storage =
             with_element!(dtype, |T| T::store(ndarray::arr0(T::from_f64(value)).into_dyn().into_shared()));
-        Tensor { dtype, storage, grid: None, packings: None }
+        Tensor { dtype, storage, params: None, packings: None }
     }
 
-    /// New values with this tensor's type and grid: what moving values around gives.
+    /// New values with this tensor's type and parameters: what moving values around gives.
     #[inline(never)]
     pub fn like<T: Element>(&self, shape: &[usize], values: Vec<T>) -> Result<Tensor> {
-        Ok(Tensor { grid: self.grid.clone(), ..Tensor::new(self.dtype, shape, values)? })
+        Ok(Tensor { params: self.params.clone(), ..Tensor::new(self.dtype, shape, values)? })
     }
 
     /// These integer codes as a tensor of the float type `real`.
-    pub fn on_grid(self, grid: Grid, real: DType) -> Tensor {
-        Tensor { dtype: real, storage: self.storage, grid: Some(Arc::new(grid)), packings: None }
+    pub fn with_params(self, params: QuantParams, real: DType) -> Tensor {
+        Tensor { dtype: real, storage: self.storage, params: Some(Arc::new(params)), packings: None }
     }
 
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
-    pub fn grid(&self) -> Option<&Grid> {
-        self.grid.as_deref()
+    pub fn params(&self) -> Option<&QuantParams> {
+        self.params.as_deref()
     }
 
     /// Lets products and convolutions keep a second copy of this weight, which makes them faster.
@@ -127,7 +127,7 @@ impl Tensor {
         self.packings.as_deref()
     }
 
-    /// For a coded tensor, the codes.
+    /// For a quantized tensor, the codes.
     pub fn storage(&self) -> &Storage {
         &self.storage
     }
@@ -165,10 +165,10 @@ impl Tensor {
         self.shape().iter().product()
     }
 
-    /// The values of a tensor that is stored as `T` and is not coded.
+    /// The values of a tensor that is stored as `T` and is not quantized.
     #[inline(never)]
     pub fn values<T: Element>(&self) -> Result<&[T]> {
-        let array = T::view(&self.storage).filter(|_| self.grid.is_none());
+        let array = T::view(&self.storage).filter(|_| self.params.is_none());
         array.map(slice_of).ok_or_else(|| unsupported!("{} values are not supported here", self.dtype))
     }
 
@@ -208,34 +208,36 @@ impl Tensor {
         Ok(self.to_vec()?[0])
     }
 
-    /// Decodes a coded tensor, and passes any other through.
+    /// Decodes a quantized tensor, and passes any other through.
     #[inline(never)]
     pub fn real(self) -> Result<Tensor> {
-        let Some(grid) = &self.grid else { return Ok(self) };
+        let Some(params) = &self.params else { return Ok(self) };
         let real = |code: i32, scale: f32| code as f32 * scale;
         let values = match &self.storage {
-            Storage::I8(codes) => grid.decode(slice_of(codes), self.shape(), real)?,
-            Storage::U8(codes) => grid.decode(slice_of(codes), self.shape(), real)?,
-            Storage::I32(codes) => grid.decode(slice_of(codes), self.shape(), real)?,
-            _ => {
-                grid.decode(&Tensor { grid: None, ..self.clone() }.into_vec::<i32>()?, self.shape(), real)?
-            }
+            Storage::I8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
+            Storage::U8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
+            Storage::I32(codes) => params.decode(slice_of(codes), self.shape(), real)?,
+            _ => params.decode(
+                &Tensor { params: None, ..self.clone() }.into_vec::<i32>()?,
+                self.shape(),
+                real,
+            )?,
         };
         Tensor::new(DType::F32, self.shape(), values)?.cast(self.dtype)
     }
 
-    /// An 8-bit coded tensor's codes, less their zero points.
+    /// An 8-bit quantized tensor's codes, less their zero points.
     pub fn centred_codes(&self) -> Result<Vec<i16>> {
-        match (&self.storage, &self.grid) {
-            (Storage::I8(codes), Some(grid)) => {
-                grid.decode(slice_of(codes), self.shape(), |code, _| code as i16)
+        match (&self.storage, &self.params) {
+            (Storage::I8(codes), Some(params)) => {
+                params.decode(slice_of(codes), self.shape(), |code, _| code as i16)
             }
-            (Storage::U8(codes), Some(grid)) => {
-                grid.decode(slice_of(codes), self.shape(), |code, _| code as i16)
+            (Storage::U8(codes), Some(params)) => {
+                params.decode(slice_of(codes), self.shape(), |code, _| code as i16)
             }
             _ => Err(invalid!(
                 "8-bit integers are needed, not {}",
-                self.grid().map_or(self.dtype, |grid| grid.code)
+                self.params().map_or(self.dtype, |params| params.code)
             )),
         }
     }
@@ -255,7 +257,7 @@ impl Tensor {
     /// Narrow floats are computed in `f32`; this rounds them to their type.
     #[inline(never)]
     pub fn rounded(self) -> Result<Tensor> {
-        if !self.dtype.is_narrow_float() || self.grid.is_some() {
+        if !self.dtype.is_narrow_float() || self.params.is_some() {
             return Ok(self);
         }
         let (dtype, shape) = (self.dtype, self.shape().to_vec());
@@ -264,10 +266,10 @@ impl Tensor {
         Tensor::new(dtype, &shape, values)
     }
 
-    /// Decodes only if the grid is tied to the axes, so that the values can be moved around.
+    /// Decodes only if the scales are tied to the axes, so that the values can be moved around.
     #[inline(never)]
     pub fn movable(self) -> Result<Tensor> {
-        if self.grid().is_some_and(|grid| grid.granularity != Granularity::Tensor) {
+        if self.params().is_some_and(|params| params.granularity != Granularity::Tensor) {
             self.real()
         } else {
             Ok(self)

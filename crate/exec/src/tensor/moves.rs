@@ -1,7 +1,7 @@
 //! Copies of a tensor through a strided view: transposing, slicing and broadcasting.
 
 use super::shape::{self, allocate};
-use super::{Granularity, Grid, Tensor, Walk};
+use super::{Granularity, QuantParams, Tensor, Walk};
 use crate::error::Result;
 
 fn copy_view<T: Copy>(values: &[T], start: usize, shape: &[usize], strides: &[isize]) -> Result<Vec<T>> {
@@ -32,12 +32,15 @@ impl Tensor {
         let shape: Vec<usize> = order.iter().map(|&axis| self.shape()[axis]).collect();
         let strides: Vec<isize> = order.iter().map(|&axis| own[axis] as isize).collect();
         // Per-channel weights keep their codes, and so their exact multiplication.
-        if let Some(grid @ &Grid { granularity: Granularity::Channel { axis }, .. }) = self.grid() {
+        if let Some(params @ &QuantParams { granularity: Granularity::Channel { axis }, .. }) = self.params()
+        {
             let axis = order.iter().position(|&from| from == axis).unwrap_or(axis);
             let codes =
                 with_values!(self, |codes| self.like(&shape, copy_view(codes, 0, &shape, &strides)?))?;
-            return Ok(codes
-                .on_grid(Grid { granularity: Granularity::Channel { axis }, ..grid.clone() }, self.dtype));
+            return Ok(codes.with_params(
+                QuantParams { granularity: Granularity::Channel { axis }, ..params.clone() },
+                self.dtype,
+            ));
         }
         self.view(0, &shape, &strides)
     }

@@ -16,23 +16,23 @@ pub struct Packings {
 #[derive(Default)]
 pub struct Forms<T: Operand> {
     /// Of a matrix as it is, and transposed.
-    pub panels: [Kept<Packed<T>>; 2],
+    pub panels: [WithUnknownFields<Packed<T>>; 2],
     /// Of a 3×3 convolution, after Winograd's transform.
-    pub filters: Kept<Vec<T>>,
+    pub filters: WithUnknownFields<Vec<T>>,
 }
 
-pub struct Kept<V> {
+pub struct WithUnknownFields<V> {
     is_used: AtomicBool,
     value: OnceLock<Option<V>>,
 }
 
-impl<V> Default for Kept<V> {
+impl<V> Default for WithUnknownFields<V> {
     fn default() -> Self {
-        Kept { is_used: AtomicBool::new(false), value: OnceLock::new() }
+        WithUnknownFields { is_used: AtomicBool::new(false), value: OnceLock::new() }
     }
 }
 
-impl<V> Kept<V> {
+impl<V> WithUnknownFields<V> {
     /// Makes it on the second use, since many a model runs only once. With no memory for it, all uses go without.
     pub fn note_use(&self, make: &dyn Fn() -> Result<V>) -> Option<&V> {
         let was_used = self.is_used.swap(true, Ordering::Relaxed);

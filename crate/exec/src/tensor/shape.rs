@@ -69,7 +69,7 @@ pub fn filled<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {
 
 pub fn listed(count: usize, entry: &dyn Fn(usize) -> Result<usize>) -> Result<Vec<usize>> {
     let mut entries = allocate(count)?;
-    (0..count).try_for_each(|at| entry(at).map(|own| entries.push(own)))?;
+    (0..count).try_for_each(|at| entry(at).map(|made| entries.push(made)))?;
     Ok(entries)
 }
 

@@ -9,7 +9,7 @@ use crate::source::File;
 use crate::tensor::{ByteOrder, DType, Tensor, shape};
 use planus::{ReadAsRoot, Vector};
 
-const MOST_SLOTS: usize = 1 << 16;
+const MAX_SLOTS: usize = 1 << 16;
 
 pub struct Slot {
     pub dtype: DType,
@@ -110,8 +110,8 @@ impl Signature {
         let values = field(plan.values())?.ok_or_else(damaged)?;
         let slots = |indices: Option<Vector<i32>>| {
             supported!(
-                indices.is_none_or(|indices| indices.len() <= MOST_SLOTS),
-                "it has more than {MOST_SLOTS} inputs or outputs"
+                indices.is_none_or(|indices| indices.len() <= MAX_SLOTS),
+                "it has more than {MAX_SLOTS} inputs or outputs"
             );
             let slot = |index: i32| Slot::read(field(values.get(index as usize).ok_or_else(damaged)?)?);
             indices.into_iter().flatten().map(slot).collect::<Result<Vec<_>>>()

@@ -89,7 +89,7 @@ impl GraphProto {
             node.outputs.iter_mut().for_each(rename);
             for subgraph in node.subgraphs_mut() {
                 let mut captured = names.clone();
-                subgraph.defined_names().for_each(|own| _ = captured.remove(own));
+                subgraph.defined_names().for_each(|defined| _ = captured.remove(defined));
                 subgraph.rename(&captured);
             }
         }

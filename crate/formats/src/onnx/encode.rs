@@ -1,6 +1,6 @@
-//! A draft's bytes.
+//! An ONNX model's bytes.
 
-use super::draft::Draft;
+use super::model::OnnxModel;
 use super::proto::{EntryFields, GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW, TensorFields, TensorProto};
 use super::tensor::type_code;
 use crate::error::Result;
@@ -9,9 +9,9 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 /// Protobuf's readers stop at 2 GiB.
-const MOST_MODEL_BYTES: u64 = (1 << 31) - 1;
+const MAX_MODEL_BYTES: u64 = (1 << 31) - 1;
 /// Runtimes read shapes and axes only from the model itself.
-const LEAST_EXTERNAL_BYTES: u64 = 1024;
+const MIN_EXTERNAL_BYTES: u64 = 1024;
 
 pub struct Encoded {
     pub model: Vec<u8>,
@@ -62,10 +62,10 @@ impl Pieces<'_> {
     }
 }
 
-impl Draft {
+impl OnnxModel {
     /// Weights that do not fit are referred to at `external_location`.
     pub fn encode(&self, external_location: &str) -> Result<Encoded> {
-        self.encode_within(MOST_MODEL_BYTES, external_location)
+        self.encode_within(MAX_MODEL_BYTES, external_location)
     }
 
     fn encode_within(&self, limit: u64, external_location: &str) -> Result<Encoded> {
@@ -83,7 +83,7 @@ impl Draft {
         for (name, (tensor, record)) in &self.initializers {
             let (mut proto, size) = (record.clone(), size_of_values(tensor));
             proto.describe(name.clone(), tensor);
-            let (bytes, values) = match location.filter(|_| size >= LEAST_EXTERNAL_BYTES) {
+            let (bytes, values) = match location.filter(|_| size >= MIN_EXTERNAL_BYTES) {
                 Some(location) => {
                     let entries = [
                         ("location", location.into()),
@@ -118,13 +118,13 @@ mod tests {
     #[test]
     fn weights_past_the_limit_go_in_a_second_file() {
         let source = File::from_bytes("", include_bytes!("../../../../www/demo/digits.onnx").to_vec());
-        let draft = Draft::read(&source, &|_| Err(invalid!("none"))).unwrap();
-        assert!(draft.encode("w").unwrap().external.is_none());
+        let onnx = OnnxModel::read(&source, &|_| Err(invalid!("none"))).unwrap();
+        assert!(onnx.encode("w").unwrap().external.is_none());
 
-        let Encoded { model, external } = draft.encode_within(source.size() - 1000, "w").unwrap();
+        let Encoded { model, external } = onnx.encode_within(source.size() - 1000, "w").unwrap();
         assert!((model.len() as u64) < source.size() - 1000);
         let external = File::from_bytes("w", external.unwrap());
-        let again = Draft::read(&File::from_bytes("", model), &|_| Ok(external.clone())).unwrap();
-        assert_eq!((again.initializers, again.graph), (draft.initializers, draft.graph));
+        let again = OnnxModel::read(&File::from_bytes("", model), &|_| Ok(external.clone())).unwrap();
+        assert_eq!((again.initializers, again.graph), (onnx.initializers, onnx.graph));
     }
 }

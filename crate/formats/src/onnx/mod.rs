@@ -1,18 +1,18 @@
 //! ONNX models.
 
-mod draft;
 mod edit;
 mod encode;
-mod kept;
+mod model;
 mod op;
 mod ops;
 mod order;
 mod outline;
 pub mod proto;
 mod tensor;
+mod unknown_fields;
 
-pub use draft::Draft;
 pub use encode::Encoded;
+pub use model::OnnxModel;
 pub use outline::StoredTensor;
 pub use tensor::{Neighbours, type_code};
 

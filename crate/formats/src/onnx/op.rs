@@ -3,14 +3,14 @@
 
 use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
 use super::{Context, order, tensor};
-use crate::CodedSlot;
+use crate::QuantizedSlot;
 use crate::error::Result;
 use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Graph, Role};
 use crate::tensor::{DType, Tensor, shape};
 use std::cell::{Cell, RefCell};
 
 pub struct Op<'a> {
-    /// A quantized operator changes this to its float twin, with `inputs` and `sources` to match.
+    /// A quantized operator changes this to its float operator, with `inputs` and `sources` to match.
     pub kind: &'a str,
     pub domain: &'a str,
     pub opset: i64,
@@ -20,7 +20,7 @@ pub struct Op<'a> {
     pub sources: Vec<usize>,
     pub role: Cell<Role>,
     pub rounds_input: Option<Dynamic>,
-    pub encoded: RefCell<Vec<CodedSlot>>,
+    pub encoded: RefCell<Vec<QuantizedSlot>>,
     proto: &'a NodeProto,
     /// The node's inputs, and then its subgraphs' captures.
     names: &'a [&'a str],

@@ -1,12 +1,12 @@
 //! The fields of ONNX's protobuf schema that we read or change.
 
-use super::kept::{Fields, Kept};
+use super::unknown_fields::{Fields, WithUnknownFields};
 
 macro_rules! messages {
     ($($name:ident($fields:ident) {
         $($(#[$doc:meta])* $field:ident: $type:ty = $tag:tt [$($kind:tt)+],)+
     })+) => {$(
-        pub type $name = Kept<$fields>;
+        pub type $name = WithUnknownFields<$fields>;
 
         #[derive(Clone, PartialEq, prost::Message)]
         pub struct $fields {

@@ -1,6 +1,6 @@
 //! A subgraph as a graph. An activation holds its codes, and each operator decodes what it reads.
 
-use super::op::{Op, Operand, grid_tensors};
+use super::op::{Op, Operand, param_tensors};
 use super::schema::{Operator, Schema, TensorInfo, damaged, field};
 use super::signature::Signature;
 use super::{Arithmetic, integer, ops};
@@ -102,15 +102,15 @@ impl<'a> Importer<'a> {
 
 /// A constant in real numbers. The codes of a 64-bit bias may be too large to keep.
 fn decoded(stored: Tensor, info: &TensorInfo) -> Result<Tensor> {
-    let Some(grid) = &info.grid else { return Ok(stored) };
+    let Some(params) = &info.params else { return Ok(stored) };
     let Some(codes) =
         stored.values::<i64>().ok().filter(|codes| codes.iter().any(|&code| i32::try_from(code).is_err()))
     else {
-        return Ok(stored.on_grid(grid.clone(), DType::F32));
+        return Ok(stored.with_params(params.clone(), DType::F32));
     };
     let mut reals = Vec::new();
-    grid.for_each_run(stored.shape(), |run, index| {
-        reals.extend(codes[run].iter().map(|&code| code as f64 * f64::from(grid.scales[index])))
+    params.for_each_run(stored.shape(), |run, index| {
+        reals.extend(codes[run].iter().map(|&code| code as f64 * f64::from(params.scales[index])))
     });
     Tensor::collect(DType::F32, stored.shape(), &reals)
 }
@@ -141,9 +141,9 @@ impl<'a> Builder<'a, '_> {
         ensure!(!self.known.contains_key(&index), "two operators write \"{}\"", info.name);
         info.bytes = None;
         let mut value = Value { producer, declared: Some(info.declared.clone()), ..Value::default() };
-        match (&info.grid, self.importer.arithmetic) {
-            (Some(grid), Some(_)) => {
-                let [scale, zero] = grid_tensors(grid)?
+        match (&info.params, self.importer.arithmetic) {
+            (Some(params), Some(_)) => {
+                let [scale, zero] = param_tensors(params)?
                     .map(|constant| Value { constant: Some(constant), ..Value::default() });
                 let (scale, zero) = (
                     self.push(&format!("{}.scale", info.name), scale),

@@ -6,11 +6,11 @@ use super::ops::reduce::reduce;
 use super::tables;
 use crate::fixed::{self, Multiplier, Rounding};
 use crate::flatbuffers::tflite::SoftmaxOptions;
-use crate::graph::{Binary, Compare, Expr, GridLayout, Primitive, Reduce, Rescale, Unary};
-use crate::tensor::{DType, Granularity, Grid};
+use crate::graph::{Binary, Compare, Expr, Primitive, QuantLayout, Reduce, Rescale, Unary};
+use crate::tensor::{DType, Granularity, QuantParams};
 use std::sync::Arc;
 
-/// A grid with one scale.
+/// Parameters with one scale.
 #[derive(Clone, Copy)]
 pub struct Step {
     pub scale: f32,
@@ -19,11 +19,11 @@ pub struct Step {
 }
 
 impl Step {
-    fn of(grid: &Option<Grid>) -> Option<Step> {
-        let grid = grid
-            .as_ref()
-            .filter(|grid| grid.granularity == Granularity::Tensor && (8..=16).contains(&grid.code.bits()))?;
-        Some(Step { scale: grid.scales[0], zero: grid.zeros[0].into(), code: grid.code })
+    fn of(params: &Option<QuantParams>) -> Option<Step> {
+        let params = params.as_ref().filter(|params| {
+            params.granularity == Granularity::Tensor && (8..=16).contains(&params.code.bits())
+        })?;
+        Some(Step { scale: params.scales[0], zero: params.zeros[0].into(), code: params.code })
     }
 
     pub fn real(self) -> f64 {
@@ -69,7 +69,7 @@ fn rescaled(sums: Expr, rescale: Rescale) -> Expr {
 
 impl<'a> Kernel<'a, '_> {
     fn step(&self, index: usize) -> Option<Step> {
-        Step::of(&self.op.operand(index).ok()?.info.grid)
+        Step::of(&self.op.operand(index).ok()?.info.params)
     }
 
     fn centred(&self, index: usize) -> Option<Expr<'a>> {
@@ -100,7 +100,7 @@ impl<'a> Kernel<'a, '_> {
         let part = |bytes: Expr<'a>| {
             Some(
                 multiply(
-                    bytes.apply(Primitive::Dequantize { layout: GridLayout::along(0), real: None }, &[one]),
+                    bytes.apply(Primitive::Dequantize { layout: QuantLayout::along(0), real: None }, &[one]),
                 )?
                 .cast(DType::I64),
             )
@@ -114,12 +114,12 @@ impl<'a> Kernel<'a, '_> {
     fn linear(&self) -> Option<Expr<'a>> {
         let (op, weight) = (self.op, self.op.operand(1).ok()?);
         let channel_axis = if op.name == "DEPTHWISE_CONV_2D" { 3 } else { 0 };
-        let is_separable = |grid: &&Grid| {
-            let per_channel =
-                op.name != "BATCH_MATMUL" && grid.granularity == Granularity::Channel { axis: channel_axis };
-            grid.code.bits() <= 8 && (grid.granularity == Granularity::Tensor || per_channel)
+        let is_separable = |params: &&QuantParams| {
+            let per_channel = op.name != "BATCH_MATMUL"
+                && params.granularity == Granularity::Channel { axis: channel_axis };
+            params.code.bits() <= 8 && (params.granularity == Granularity::Tensor || per_channel)
         };
-        let grid = weight.info.grid.as_ref().filter(is_separable)?;
+        let params = weight.info.params.as_ref().filter(is_separable)?;
         let (addends, bias_type) = match op.operand(2) {
             Ok(bias) if !bias.info.dtype.is_float() => (bias.stored?.to_vec().ok()?, bias.info.dtype),
             Ok(_) => return None,
@@ -127,14 +127,14 @@ impl<'a> Kernel<'a, '_> {
         };
         let is_matrix = matches!(op.name, "FULLY_CONNECTED" | "BATCH_MATMUL");
         // Where there is one scale, some kernels multiply the two in single precision.
-        let is_single = grid.scales.len() == 1
+        let is_single = params.scales.len() == 1
             && op.name != "FULLY_CONNECTED"
             && (is_matrix || self.input.code == DType::U8);
         let product = |&scale: &f32| {
             if is_single { (self.input.scale * scale).into() } else { self.input.real() * f64::from(scale) }
         };
         let multipliers = Vec::from_iter(
-            grid.scales.iter().map(|scale| Multiplier::new(product(scale) / self.output.real())),
+            params.scales.iter().map(|scale| Multiplier::new(product(scale) / self.output.real())),
         );
         if addends.is_empty()
             || addends.len().min(multipliers.len()) > 1 && addends.len() != multipliers.len()
@@ -166,8 +166,10 @@ impl<'a> Kernel<'a, '_> {
                 return Some(x.apply(convolution.clone(), &[weight.real]));
             }
             // This one has no integer form, but floats hold its sums exactly up to 2^24.
-            let scales =
-                super::op::grid_tensors(grid).ok()?[0].clone().reshape(&[grid.scales.len(), 1, 1]).ok()?;
+            let scales = super::op::param_tensors(params).ok()?[0]
+                .clone()
+                .reshape(&[params.scales.len(), 1, 1])
+                .ok()?;
             let input_scale = if self.input.code.bits() == 8 { self.input.real() } else { 1.0 };
             let [x, weight] = [x / input_scale, weight.real / op.body.constant(scales)]
                 .map(|real| real.unary(Unary::Round));
@@ -256,6 +258,10 @@ impl<'a> Kernel<'a, '_> {
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Option<Expr<'a>> {
-    Kernel { op, input: Step::of(&op.operand(0).ok()?.info.grid)?, output: Step::of(&op.outputs[0].grid)? }
-        .lower()
+    Kernel {
+        op,
+        input: Step::of(&op.operand(0).ok()?.info.params)?,
+        output: Step::of(&op.outputs[0].params)?,
+    }
+    .lower()
 }

@@ -26,7 +26,7 @@ choices! {
         Auto = "auto",
         /// As LiteRT's reference kernels do.
         Integer = "integer",
-        /// In floats, with each result rounded to its grid, as visq does.
+        /// In floats, with each result quantized and dequantized, as visq does.
         Float = "float",
     }
 }
@@ -50,12 +50,13 @@ fn read<T>(file: &File, work: impl for<'a> FnOnce(&'a Schema<'a>) -> Result<T>) 
 
 pub fn summarize(file: &File) -> Result<Summary> {
     read(file, |schema| {
-        let subgraph = schema.subgraph(Signature::choose(schema, None).map_or(0, |own| own.subgraph))?;
+        let subgraph =
+            schema.subgraph(Signature::choose(schema, None).map_or(0, |signature| signature.subgraph))?;
         let (mut reduced_precision, mut weight_bytes) = (0, 0u64);
         for tensor in (0..field(subgraph.tensors())?.map_or(0, |tensors| tensors.len()))
             .filter_map(|index| schema.tensor(subgraph, index).ok())
         {
-            reduced_precision += usize::from(tensor.grid.is_some() || tensor.dtype.is_narrow_float());
+            reduced_precision += usize::from(tensor.params.is_some() || tensor.dtype.is_narrow_float());
             let each = with_element!(tensor.dtype, |T| size_of::<T>() as u64);
             // A convolution's weight is also held channels-first.
             let copies = tensor.bytes.map_or(0, |_| if tensor.shape.len() == 4 { 2 } else { 1 });

@@ -6,20 +6,23 @@ use super::schema::{Operator, TensorInfo};
 use crate::error::Result;
 use crate::flatbuffers::tflite::ActivationFunction;
 use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Primitive, Role};
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use indexmap::IndexMap;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 
 /// Its scales and zero points.
-pub fn grid_tensors(grid: &Grid) -> Result<[Tensor; 2]> {
+pub fn param_tensors(params: &QuantParams) -> Result<[Tensor; 2]> {
     supported!(
-        !matches!(grid.granularity, Granularity::Block { .. }),
+        !matches!(params.granularity, Granularity::Block { .. }),
         "only weights may be quantized in blocks"
     );
-    ensure!(!grid.scales.contains(&0.0), "an activation has a scale of zero");
-    let shape = [grid.scales.len()];
-    Ok([Tensor::collect(DType::F32, &shape, &grid.scales)?, Tensor::collect(grid.code, &shape, &grid.zeros)?])
+    ensure!(!params.scales.contains(&0.0), "an activation has a scale of zero");
+    let shape = [params.scales.len()];
+    Ok([
+        Tensor::collect(DType::F32, &shape, &params.scales)?,
+        Tensor::collect(params.code, &shape, &params.zeros)?,
+    ])
 }
 
 pub struct Operand<'a> {
@@ -39,10 +42,10 @@ impl<'a> Operand<'a> {
         is_rounded: bool,
         body: &'a BodyBuilder,
     ) -> Result<Operand<'a>> {
-        let real = match info.grid.as_ref().filter(|_| is_rounded && stored.is_none()) {
-            Some(grid) => held.apply(
+        let real = match info.params.as_ref().filter(|_| is_rounded && stored.is_none()) {
+            Some(params) => held.apply(
                 Primitive::Dequantize { layout: info.layout(), real: None },
-                &grid_tensors(grid)?.map(|own| body.constant(own)),
+                &param_tensors(params)?.map(|constant| body.constant(constant)),
             ),
             None => held,
         };
@@ -169,34 +172,35 @@ impl<'a> Op<'a> {
 
     /// Whether it computes new codes, and does not just pick among those of its inputs.
     pub fn rounds(&self) -> bool {
-        let Some(grid) = &self.outputs[0].grid else { return false };
+        let Some(params) = &self.outputs[0].params else { return false };
         let role = self.role.get();
         let picks = role.only_moves()
             || role == Role::Pad
             || matches!(self.kind(), "MaxPool" | "Max" | "Min" | "ReduceMax" | "ReduceMin" | "Where");
-        let grids = || self.inputs.iter().flatten().filter_map(|operand| operand.info.grid.as_ref());
-        let is_kept = (picks || self.name == "RESIZE_NEAREST_NEIGHBOR") && grids().all(|own| own == grid);
-        !is_kept && grids().next().is_some()
+        let all_params = || self.inputs.iter().flatten().filter_map(|operand| operand.info.params.as_ref());
+        let is_kept =
+            (picks || self.name == "RESIZE_NEAREST_NEIGHBOR") && all_params().all(|output| output == params);
+        !is_kept && all_params().next().is_some()
     }
 
     fn store(&self, real: Expr<'a>, info: &TensorInfo) -> Result<Expr<'a>> {
         let role = self.role.get();
-        Ok(match (&info.grid, self.arithmetic) {
-            (Some(grid), Some(_)) => real.apply(
+        Ok(match (&info.params, self.arithmetic) {
+            (Some(params), Some(_)) => real.apply(
                 Primitive::Quantize { layout: info.layout(), code: None },
-                &grid_tensors(grid)?.map(|own| self.body.constant(own)),
+                &param_tensors(params)?.map(|constant| self.body.constant(constant)),
             ),
             // Old converters let a range that starts at zero stand in for an activation.
-            (Some(grid), None)
-                if grid.range().0 == 0.0
+            (Some(params), None)
+                if params.range().0 == 0.0
                     && self.activation.get().is_none()
                     && (role.is_linear() || role == Role::Add) =>
             {
-                real.clamp(0.0, grid.range().1)
+                real.clamp(0.0, params.range().1)
             }
             (None, _)
                 if !role.only_moves()
-                    && (role != Role::Dequantize || self.operand(0)?.info.grid.is_none()) =>
+                    && (role != Role::Dequantize || self.operand(0)?.info.params.is_none()) =>
             {
                 real.cast(info.dtype)
             }

@@ -7,10 +7,10 @@ use crate::flatbuffers::tflite::{
     BlockwiseQuantizationRef, BufferRef, BuiltinOptionsRef, ModelRef, OperatorCodeRef, OperatorRef,
     QuantizationDetailsRef, QuantizationParametersRef, SubGraphRef, TensorRef,
 };
-use crate::graph::{Declared, Dim, GridLayout};
+use crate::graph::{Declared, Dim, QuantLayout};
 use crate::limits::MAX_RANK;
 use crate::source::File;
-use crate::tensor::{ByteOrder, DType, Granularity, Grid, Tensor, shape};
+use crate::tensor::{ByteOrder, DType, Granularity, QuantParams, Tensor, shape};
 use planus::{ReadAsRoot, Vector};
 
 pub fn damaged() -> Error {
@@ -67,7 +67,7 @@ pub struct TensorInfo {
     /// As it was at conversion.
     pub shape: Vec<usize>,
     pub declared: Declared,
-    pub grid: Option<Grid>,
+    pub params: Option<QuantParams>,
     /// A recurrent layer's state.
     pub is_variable: bool,
     /// For a constant.
@@ -83,19 +83,19 @@ pub struct Operator<'a> {
 }
 
 impl TensorInfo {
-    /// As stored: codes, if it has a grid.
+    /// As stored: codes, if it is quantized.
     pub fn read(&self) -> Result<Option<Tensor>> {
         let read =
             self.bytes.as_ref().map(|bytes| Tensor::read(bytes, self.dtype, &self.shape, ByteOrder::Little));
         read.transpose().map_err(|error| error.within(format_args!("tensor \"{}\"", self.name)))
     }
 
-    pub fn layout(&self) -> GridLayout {
-        let axis = match self.grid.as_ref().map(|grid| grid.granularity) {
+    pub fn layout(&self) -> QuantLayout {
+        let axis = match self.params.as_ref().map(|params| params.granularity) {
             Some(Granularity::Channel { axis }) => axis,
             _ => 0,
         };
-        GridLayout { ties_away: true, ..GridLayout::along(axis as i64) }
+        QuantLayout { ties_away: true, ..QuantLayout::along(axis as i64) }
     }
 }
 
@@ -200,13 +200,13 @@ impl<'a> Schema<'a> {
     }
 
     /// Its scales, and any zero points, are tensors of their own.
-    fn block_grid(
+    fn block_params(
         &self,
         subgraph: SubGraphRef,
         details: BlockwiseQuantizationRef,
         shape: &[usize],
         dtype: DType,
-    ) -> Result<Grid> {
+    ) -> Result<QuantParams> {
         let part = |index: planus::Result<i32>| {
             let Some(tensor) = table_at(subgraph.tensors(), field(index)? as usize)? else { return Ok(None) };
             let (dtype, count) =
@@ -224,17 +224,17 @@ impl<'a> Schema<'a> {
         );
         let wanted = Granularity::Block { axis: shape.len() - 1, size }.scale_shape(shape);
         let scales = part(details.scales())?.ok_or_else(damaged)?.reshape(&wanted)?;
-        Grid::new(shape, dtype, &scales, part(details.zero_points())?.as_ref(), -1, size)
+        QuantParams::new(shape, dtype, &scales, part(details.zero_points())?.as_ref(), -1, size)
     }
 
-    fn grid(
+    fn params(
         &self,
         subgraph: SubGraphRef,
         parameters: QuantizationParametersRef,
         shape: &[usize],
         dtype: DType,
-    ) -> Result<Option<Grid>> {
-        let grid = match (parameters.details(), self.is_circle) {
+    ) -> Result<Option<QuantParams>> {
+        let params = match (parameters.details(), self.is_circle) {
             (Ok(None), _) => {
                 let scales = self.budget.items(field(parameters.scale())?)?;
                 if scales.is_empty() || scales == [0.0] {
@@ -253,7 +253,7 @@ impl<'a> Schema<'a> {
                     Tensor::new(DType::F32, &[scales.len()], scales)?,
                     zeros.map(|zeros| Tensor::integers(&zeros)),
                 );
-                Grid::new(
+                QuantParams::new(
                     shape,
                     if dtype == DType::I64 { DType::I32 } else { dtype },
                     &scales,
@@ -264,15 +264,15 @@ impl<'a> Schema<'a> {
             }
             (Ok(Some(QuantizationDetailsRef::Blockwise(details))), false)
             | (Ok(Some(QuantizationDetailsRef::CircleBlockwise(details))), true) => {
-                self.block_grid(subgraph, details, shape, dtype)?
+                self.block_params(subgraph, details, shape, dtype)?
             }
             _ => return Err(unsupported!("its kind of quantization is not supported")),
         };
         ensure!(
-            grid.scales.iter().all(|scale| scale.is_finite() && *scale >= 0.0),
+            params.scales.iter().all(|scale| scale.is_finite() && *scale >= 0.0),
             "its scale is negative or not finite"
         );
-        Ok(Some(Grid { code: dtype, ties_away: true, ..grid }))
+        Ok(Some(QuantParams { code: dtype, ties_away: true, ..params }))
     }
 
     pub fn tensor(&self, subgraph: SubGraphRef, index: usize) -> Result<TensorInfo> {
@@ -291,18 +291,18 @@ impl<'a> Schema<'a> {
             let dim = |(axis, &size)| {
                 if open.get(axis) == Some(&true) { Dim::Dynamic(String::new()) } else { Dim::Fixed(size) }
             };
-            let may_be_coded =
+            let may_be_quantized =
                 !dtype.is_float() && dtype != DType::Bool && (dtype.bits() <= 16 || bytes.is_some());
-            let grid = field(tensor.quantization())?
-                .filter(|_| may_be_coded)
-                .map_or(Ok(None), |own| self.grid(subgraph, own, &shape, dtype))?;
+            let params = field(tensor.quantization())?
+                .filter(|_| may_be_quantized)
+                .map_or(Ok(None), |parameters| self.params(subgraph, parameters, &shape, dtype))?;
             let declared = Declared { dtype, shape: Some(shape.iter().enumerate().map(dim).collect()) };
             Ok(TensorInfo {
                 name: name.clone(),
                 dtype,
                 shape,
                 declared,
-                grid,
+                params,
                 is_variable: field(tensor.is_variable())?,
                 bytes,
             })

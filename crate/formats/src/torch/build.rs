@@ -186,7 +186,7 @@ impl Builder<'_> {
             let own = names
                 .first()
                 .and_then(|name| type_of(name))
-                .filter(|own| argument == "other" && own.is_float());
+                .filter(|scalar| argument == "other" && scalar.is_float());
             let value = json.argument(argument).and_then(|value| number(content(value)));
             numbers.extend(value.map(|value| (argument, Tensor::scalar(own.unwrap_or(dtype), value))));
         }

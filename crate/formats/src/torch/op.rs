@@ -1,7 +1,7 @@
 //! One ATen node while it is being lowered. A node with an argument that was not read is refused.
 
 use super::schema::{NodeJson, TensorMeta, content, data_type, names_in};
-use crate::CodedSlot;
+use crate::QuantizedSlot;
 use crate::error::Result;
 use crate::graph::{Body, BodyBuilder, Expr, Role};
 use crate::tensor::{DType, shape};
@@ -38,7 +38,7 @@ pub struct Op<'a> {
     role: Cell<Role>,
     kind: Cell<&'a str>,
     operands: RefCell<Option<Vec<Option<usize>>>>,
-    pub encoded: RefCell<Option<CodedSlot>>,
+    pub encoded: RefCell<Option<QuantizedSlot>>,
 }
 
 pub fn number(value: &Value) -> Option<f64> {
@@ -101,7 +101,7 @@ impl<'a> Op<'a> {
         self.operands.borrow().clone().unwrap_or_else(|| (0..self.names.len()).map(Some).collect())
     }
 
-    pub fn described(&self) -> (Role, String, Vec<Option<usize>>, Option<CodedSlot>) {
+    pub fn described(&self) -> (Role, String, Vec<Option<usize>>, Option<QuantizedSlot>) {
         (self.role.get(), self.kind.get().into(), self.operand_slots(), self.encoded.take())
     }
 
@@ -130,7 +130,7 @@ impl<'a> Op<'a> {
     }
 
     fn named(&self, name: &str) -> Option<Expr<'a>> {
-        self.names.iter().position(|own| own == name).map(|slot| self.body.input(slot))
+        self.names.iter().position(|known| known == name).map(|slot| self.body.input(slot))
     }
 
     /// The name of the first argument, which is `self`, `input` or another.

@@ -10,10 +10,10 @@ use crate::tensor::{DType, Tensor, shape};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-const MOST_PICKLE_BYTES: u64 = 64 << 20;
-const MOST_DEPTH: usize = 32;
+const MAX_PICKLE_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 32;
 /// Instructions, and items that they copy. A tensor takes about forty.
-const MOST_STEPS: usize = 1 << 24;
+const MAX_STEPS: usize = 1 << 24;
 
 #[derive(Clone)]
 pub struct StoredTensor {
@@ -94,7 +94,7 @@ fn nested(items: Vec<Item>) -> Result<Item> {
         .map(|item| if let Item::Items(_, depth) = item { *depth } else { 0 })
         .max()
         .unwrap_or(0);
-    ensure!(depth <= MOST_DEPTH, "its pickle nests past the limit of {MOST_DEPTH}");
+    ensure!(depth <= MAX_DEPTH, "its pickle nests past the limit of {MAX_DEPTH}");
     Ok(Item::Items(Rc::new(items), depth))
 }
 
@@ -151,7 +151,7 @@ struct Machine<'a> {
 impl<'a> Machine<'a> {
     fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps += steps;
-        ensure!(self.steps <= MOST_STEPS, "its pickle is past the limit of {MOST_STEPS} steps");
+        ensure!(self.steps <= MAX_STEPS, "its pickle is past the limit of {MAX_STEPS} steps");
         Ok(())
     }
 
@@ -189,7 +189,7 @@ pub fn read(file: &File) -> Result<Item> {
         .find_map(|name| name.strip_suffix("data.pkl"))
         .ok_or_else(|| invalid!("it is not from torch.save"))?;
     let pickle = archive.member(&format!("{folder}data.pkl"))?;
-    ensure!(pickle.size() <= MOST_PICKLE_BYTES, "its pickle is past the limit of 64 MiB");
+    ensure!(pickle.size() <= MAX_PICKLE_BYTES, "its pickle is past the limit of 64 MiB");
     let (bytes, mut memo) = (pickle.read_all()?, HashMap::new());
     let mut machine = Machine { bytes: &bytes, stack: Vec::new(), marks: Vec::new(), steps: 0 };
     loop {

@@ -104,7 +104,7 @@ pub fn data_type(code: i64) -> Result<DType> {
         (14, U16),
         (28, U16),
     ];
-    let found = known.into_iter().find(|&(own, _)| own == code);
+    let found = known.into_iter().find(|&(known, _)| known == code);
     found.map(|(_, dtype)| dtype).ok_or_else(|| unsupported!("PyTorch's type number {code} is not supported"))
 }
 

@@ -1,7 +1,7 @@
 //! The coloured graph as a standalone SVG file.
 
-use super::text::printable;
 use crate::Report;
+use crate::printable;
 use crate::scene::{BASELINES, FONT, FONT_SIZE, Outline, PADDING, Scene};
 use crate::view::Scale;
 
@@ -55,8 +55,9 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
         ));
     }
     for placed in &scene.boxes {
-        let (paint, value) =
-            outline.worst(placed.item, &readings).map_or((theme.unscored, ""), |own| (own.paint, &own.text));
+        let (paint, value) = outline
+            .worst(placed.item, &readings)
+            .map_or((theme.unscored, ""), |reading| (reading.paint, &reading.text));
         let ([x, y, width, height], [first, second]) = (placed.frame, BASELINES);
         let rectangle = |height: f64, fill: &str| {
             format!(

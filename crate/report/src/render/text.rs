@@ -2,16 +2,12 @@
 
 use super::sentences::NO_FINDINGS;
 use crate::choice::Choice;
+use crate::printable;
 use crate::scene::shorten;
 use crate::task::{Task, TextTable};
 use crate::view::{Against, Metric, Scale, in_decibels};
 use crate::words::Count;
 use crate::{Change, Finding, Fix, Harm, Metrics, Output, Quantization, Report};
-
-/// Replaces control characters, with which a name in a file could drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
-}
 
 /// The first `left` columns are aligned to the left, and the others to the right.
 fn table(title: String, rows: Vec<Vec<String>>, left: usize) -> Vec<String> {
@@ -94,7 +90,7 @@ fn harm_lines(report: &Report, top: usize) -> Vec<String> {
         let stored = harm
             .stored_as
             .as_ref()
-            .map_or("float".into(), |own| format!("{} {}", own.dtype, own.granularity));
+            .map_or("float".into(), |stored_as| format!("{} {}", stored_as.dtype, stored_as.granularity));
         let [whole, worst] = [harm.sqnr_db, harm.worst_sqnr_db]
             .map(|sqnr| format!("{}{}", if harm.exact { "" } else { "~" }, in_decibels(sqnr.0)));
         vec![harm.tensor.clone(), harm.kind.key().into(), stored, whole, worst]

@@ -8,9 +8,9 @@ use std::ops::Range;
 /// A smaller module is not worth a frame.
 const FEWEST_MEMBERS: usize = 4;
 /// A group is laid out in one piece, so a larger one is cut into stretches.
-const MOST_CHILDREN: usize = 300;
+const MAX_CHILDREN: usize = 300;
 const SHORTEST_STRETCH: usize = 40;
-const MOST_LEVELS: usize = 12;
+const MAX_LEVELS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Item {
@@ -43,8 +43,7 @@ fn shared<'a, 'b>(a: &'b [&'a str], b: &[&str]) -> &'b [&'a str] {
 
 /// A node with no module takes that of its one reader, if it is that one's only input, or else what its neighbours share.
 fn paths_of<'a>(nodes: &'a [GraphNode], readers: &[Vec<usize>]) -> Vec<Vec<&'a str>> {
-    let split =
-        |node: &'a GraphNode| node.module.split('/').filter(|part| !part.is_empty()).take(MOST_LEVELS);
+    let split = |node: &'a GraphNode| node.module.split('/').filter(|part| !part.is_empty()).take(MAX_LEVELS);
     let mut paths: Vec<Vec<&str>> = nodes.iter().map(|node| split(node).collect()).collect();
     for id in 0..nodes.len() {
         if let [reader] = readers[id][..]
@@ -140,7 +139,7 @@ impl Folder<'_> {
     /// Each cut falls where the fewest edges cross, within the last third of a stretch.
     fn stretches(&mut self, mut rest: &[Item]) -> Vec<Item> {
         let (length, mut stretches) =
-            ((rest.len().isqrt() * 5 / 4).clamp(SHORTEST_STRETCH, MOST_CHILDREN), Vec::new());
+            ((rest.len().isqrt() * 5 / 4).clamp(SHORTEST_STRETCH, MAX_CHILDREN), Vec::new());
         while rest.len() > length {
             let crossing = |&cut: &usize| {
                 let (start, place) = (self.span(rest[0]).start, self.span(rest[cut]).start);
@@ -173,7 +172,7 @@ impl Folder<'_> {
             }
             children.push(self.group(inner, false));
         }
-        while children.len() > MOST_CHILDREN {
+        while children.len() > MAX_CHILDREN {
             children = self.stretches(&children);
         }
         children

@@ -12,7 +12,7 @@ pub struct Block {
     pub ports: [Option<f64>; 2],
 }
 
-pub struct Route {
+pub struct Schedule {
     /// Children, or `None` for the group's own frame.
     pub ends: [Option<usize>; 2],
     pub points: Vec<[f64; 2]>,
@@ -22,7 +22,7 @@ pub struct Layout {
     pub whole: Block,
     /// Each child's top left corner.
     pub corners: Vec<[f64; 2]>,
-    pub routes: Vec<Route>,
+    pub routes: Vec<Schedule>,
 }
 
 /// `top` is the room above the first row, and `margin` that on the other sides.
@@ -62,7 +62,7 @@ pub fn lay_out(children: &[Block], links: &Links, top: f64, margin: f64) -> Resu
     }
     let row_at = |y: f64| rows.iter().find(|row| is_row(row, y)).map(|row| row.1);
 
-    let route = |&(from, to): &(usize, usize)| {
+    let schedule = |&(from, to): &(usize, usize)| {
         let bends =
             graph.edge(&from.to_string(), &to.to_string(), None).map_or(&[][..], |label| &label.points);
         // Straight down past each row between. The bends between rows would only hold labels.
@@ -70,9 +70,9 @@ pub fn lay_out(children: &[Block], links: &Links, top: f64, margin: f64) -> Resu
         let passing = Vec::from_iter(
             inner.iter().filter_map(|bend| Some(row_at(bend.y)?.map(|y| [bend.x, y]))).flatten(),
         );
-        let end = |own: usize, side: usize, next: Option<&[f64; 2]>, other: usize| {
+        let end = |member: usize, side: usize, next: Option<&[f64; 2]>, other: usize| {
             let (Block { size: [width, height], ports }, [x, y]) =
-                (blocks[own], centres[own].unwrap_or_default());
+                (blocks[member], centres[member].unwrap_or_default());
             let towards = next.copied().or(centres[other]).unwrap_or_default()[0];
             let leaning = x + ((towards - x) / 2.0).clamp(-0.4 * width, 0.4 * width);
             let x = ports[side].map_or(leaning, |port| x - width / 2.0 + port);
@@ -82,14 +82,15 @@ pub fn lay_out(children: &[Block], links: &Links, top: f64, margin: f64) -> Resu
             (end(from, 1, passing.first(), to), end(to, 0, passing.last(), from));
         let mut points = [&[start, below], &passing[..], &[above, stop]].concat();
         points.dedup();
-        Route { ends: [from, to].map(|id| (id < entry).then_some(id)), points }
+        Schedule { ends: [from, to].map(|id| (id < entry).then_some(id)), points }
     };
-    let mut routes = Vec::from_iter(edges.iter().map(route));
+    let mut routes = Vec::from_iter(edges.iter().map(schedule));
 
     let corners = placed().flat_map(|(centre, size)| {
         [-0.5, 0.5].map(|side| [0, 1].map(|axis| centre[axis] + side * size[axis]))
     });
-    let all = Vec::from_iter(corners.chain(routes.iter().flat_map(|route| route.points.iter().copied())));
+    let all =
+        Vec::from_iter(corners.chain(routes.iter().flat_map(|schedule| schedule.points.iter().copied())));
     let extreme = |pick: fn(f64, f64) -> f64| {
         [0, 1].map(|axis| all.iter().map(|point| point[axis]).reduce(pick).unwrap_or(0.0))
     };
@@ -99,11 +100,11 @@ pub fn lay_out(children: &[Block], links: &Links, top: f64, margin: f64) -> Resu
     let moved = |[x, y]: [f64; 2]| [x - low[0] + margin, y - low[1] + top + above];
     let [right, bottom] = moved(high);
     let size = [right + margin, bottom + below];
-    routes.iter_mut().flat_map(|route| &mut route.points).for_each(|point| *point = moved(*point));
+    routes.iter_mut().flat_map(|schedule| &mut schedule.points).for_each(|point| *point = moved(*point));
     let ports = [entry, exit].map(|port| centres[port].map(moved));
     for (port, edge) in ports.iter().zip([0.0, size[1]]) {
         routes.extend(
-            port.map(|[x, y]| Route { ends: [None; 2], points: vec![[x, y.min(edge)], [x, y.max(edge)]] }),
+            port.map(|[x, y]| Schedule { ends: [None; 2], points: vec![[x, y.min(edge)], [x, y.max(edge)]] }),
         );
     }
     let corner =

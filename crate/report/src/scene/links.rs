@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 const LONGEST_EDGE: usize = 32;
 /// The most ranks that all of a group's edges may cross.
-const MOST_CROSSED: usize = 3000;
+const MAX_CROSSED: usize = 3000;
 /// What is read at so many ranks, like a mask, is drawn only to its nearest readers.
 const SHARED_READERS: usize = 5;
 const LONGEST_SHARED_EDGE: usize = 2;
@@ -49,7 +49,7 @@ fn short_ones(edges: &BTreeSet<(usize, usize)>, ranks: &[usize]) -> BTreeSet<(us
     let mut longest = LONGEST_EDGE;
     loop {
         kept.retain(|edge| span(edge) <= longest);
-        if kept.iter().map(span).sum::<usize>() <= MOST_CROSSED {
+        if kept.iter().map(span).sum::<usize>() <= MAX_CROSSED {
             return kept;
         }
         longest /= 2;
@@ -79,10 +79,16 @@ impl Wiring {
             links[source[0].0].inner.insert((source[0].1, target[0].1));
         }
         let ranks = Vec::from_iter(
-            links.iter().zip(&groups.all).map(|(own, group)| ranks(group.children.len(), &own.inner)),
+            links
+                .iter()
+                .zip(&groups.all)
+                .map(|(group_links, group)| ranks(group.children.len(), &group_links.inner)),
         );
         let depths = Vec::from_iter(ranks.iter().map(|ranks| ranks.iter().copied().max().unwrap_or(0)));
-        links.iter_mut().zip(&ranks).for_each(|(own, ranks)| own.inner = short_ones(&own.inner, ranks));
+        links
+            .iter_mut()
+            .zip(&ranks)
+            .for_each(|(group_links, ranks)| group_links.inner = short_ones(&group_links.inner, ranks));
 
         let mut stubs = HashMap::<Item, BTreeSet<usize>>::new();
         for (from, to) in edges() {

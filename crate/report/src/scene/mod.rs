@@ -9,8 +9,8 @@ mod tests;
 pub use groups::{Groups, Item};
 
 use super::GraphNode;
-use super::view::Reading;
 use crate::error::Result;
+use crate::reading::Reading;
 use layout::Block;
 use links::Wiring;
 use serde::{Deserialize, Serialize};
@@ -166,9 +166,9 @@ impl Outline {
         let (top, margin) = if home.is_some() { (HEADER_HEIGHT, 14.0) } else { (0.0, 24.0) };
         let laid = layout::lay_out(&blocks, &self.wiring.links[group], top, margin)?;
 
-        let edges = laid.routes.into_iter().map(|route| Edge {
-            ends: route.ends.map(|end| end.map_or(Item::Group(group), |child| children[child])),
-            points: route.points,
+        let edges = laid.routes.into_iter().map(|schedule| Edge {
+            ends: schedule.ends.map(|end| end.map_or(Item::Group(group), |child| children[child])),
+            points: schedule.points,
         });
         let mut scene = Scene { size: laid.whole.size, boxes: Vec::new(), edges: edges.collect() };
         for (((&item, inside), block), [x, y]) in children.iter().zip(insides).zip(blocks).zip(laid.corners) {

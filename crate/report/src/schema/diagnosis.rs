@@ -1,7 +1,8 @@
 //! Which quantizers do the harm, why, and what a search for a repair found.
 
+use super::real::Real;
 use super::task::TaskMetric;
-use super::{Quantizer, Real, Unmatched};
+use super::tensor::{QuantizerInfo, Unmatched};
 use serde::{Deserialize, Serialize};
 
 choices! {
@@ -48,7 +49,7 @@ plain_data! {
         /// The layer that it is drawn with.
         pub layer: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub stored_as: Option<Quantizer>,
+        pub stored_as: Option<QuantizerInfo>,
         pub sqnr_db: Real,
         /// Of the part of the outputs that suffers most.
         pub worst_sqnr_db: Real,

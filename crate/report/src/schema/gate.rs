@@ -1,7 +1,7 @@
 //! The one figure that an output is judged by, and what a gate says of it.
 
 use super::{Metrics, Output, Part, Real, Report};
-use crate::view::short;
+use crate::number::short;
 
 impl Metrics {
     /// The metrics that are shown and judged: without masked values, and of a selection's matched entries.
@@ -53,8 +53,8 @@ impl Output {
 
     /// The metrics of the tensor that has `worst_sqnr_db`, unless that is the output as a whole.
     pub fn worst_piece(&self) -> Option<&Metrics> {
-        let parts = [self].into_iter().chain(&self.stand_ins).flat_map(|own| &own.parts);
-        let stand_ins = self.stand_ins.iter().map(|own| (&own.tensor, &own.total));
+        let parts = [self].into_iter().chain(&self.stand_ins).flat_map(|output| &output.parts);
+        let stand_ins = self.stand_ins.iter().map(|stand_in| (&stand_in.tensor, &stand_in.total));
         let mut pieces = stand_ins.chain(parts.map(|part| (&part.tensor, &part.total)));
         pieces.find(|(tensor, _)| **tensor == self.worst_tensor).map(|(_, metrics)| metrics)
     }

@@ -14,10 +14,12 @@ mod gate;
 pub mod inspection;
 mod real;
 pub mod task;
+mod tensor;
 mod unused;
 
 pub use diagnosis::*;
 pub use real::Real;
+pub use tensor::{QuantizerInfo, Unmatched};
 pub use unused::Unused;
 
 use crate::error::Result;
@@ -190,7 +192,7 @@ plain_data! {
         /// On the first sample.
         pub shape: Vec<usize>,
         pub quantized_tensor: String,
-        pub quantizers: Vec<Quantizer>,
+        pub quantizers: Vec<QuantizerInfo>,
         /// The quantized model's channels were rescaled, which was undone before scoring.
         pub rescaled: bool,
         pub total: Metrics,
@@ -233,26 +235,10 @@ plain_data! {
         pub layer: String,
         pub shape: Vec<usize>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub quantizer: Option<Quantizer>,
+        pub quantizer: Option<QuantizerInfo>,
         /// Batch norm or the like was folded in, or a rescaling undone, before scoring.
         pub adjusted: bool,
         pub total: Metrics,
-    }
-
-    pub struct Quantizer {
-        pub dtype: String,
-        pub granularity: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub scale: Option<Real>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub zero_point: Option<i32>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub range: Option<[Real; 2]>,
-    }
-
-    pub struct Unmatched {
-        pub tensor: String,
-        pub reason: String,
     }
 
     #[derive(PartialEq)]

@@ -27,7 +27,7 @@ impl Unused {
     pub fn sentences(all: &[Unused]) -> Vec<String> {
         const NAMES_SHOWN: usize = 5;
         let mut by_reason = IndexMap::<&str, Vec<&str>>::new();
-        all.iter().for_each(|own| by_reason.entry(&own.reason).or_default().push(&own.file));
+        all.iter().for_each(|unused| by_reason.entry(&unused.reason).or_default().push(&unused.file));
         let sentence = |(reason, files): (&str, Vec<&str>)| {
             let (shown, others) = files.split_at(files.len().min(NAMES_SHOWN));
             let others =

@@ -33,7 +33,13 @@ fn neighbour<'a>(picture: &'a Picture, from: &Placed, way: [f64; 2]) -> Option<&
         let (ahead, aside) = (x * way[0] + y * way[1], (x * way[1] + y * way[0]).abs());
         (ahead > 1.0).then_some((ahead + aside * if way[0] == 0.0 { 0.25 } else { 4.0 }, placed))
     };
-    picture.scene.boxes.iter().filter_map(distance).min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1)
+    picture
+        .scene
+        .boxes
+        .iter()
+        .filter_map(distance)
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|nearest| nearest.1)
 }
 
 impl Surface {

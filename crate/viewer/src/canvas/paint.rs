@@ -10,7 +10,7 @@ use web_sys::CanvasRenderingContext2d as Context;
 const SMALLEST_READABLE_SCALE: f64 = 0.42;
 /// Below this, or with more boxes in view, there are only patches of colour.
 const SMALLEST_DRAWN_SCALE: f64 = 0.08;
-const MOST_DRAWN: usize = 1000;
+const MAX_DRAWN: usize = 1000;
 const FADED: f64 = 0.2;
 
 #[derive(Default)]
@@ -96,18 +96,20 @@ impl Picture {
         let is_in_view =
             |[x, y, width, height]: [f64; 4]| x < right && x + width > left && y < bottom && y + height > top;
         let visible =
-            Vec::from_iter(self.tinted().filter(|(placed, _)| is_in_view(placed.frame)).take(MOST_DRAWN + 1));
+            Vec::from_iter(self.tinted().filter(|(placed, _)| is_in_view(placed.frame)).take(MAX_DRAWN + 1));
         let in_pixels = || context.set_transform(pixel_ratio, 0.0, 0.0, pixel_ratio, 0.0, 0.0);
         in_pixels()?;
         context.clear_rect(0.0, 0.0, size[0], size[1]);
-        if camera.scale < SMALLEST_DRAWN_SCALE || visible.len() > MOST_DRAWN {
+        if camera.scale < SMALLEST_DRAWN_SCALE || visible.len() > MAX_DRAWN {
             draw_patches(context, self.tinted(), (size, [14.0, 2.0]), ([left, top], [camera.scale; 2]));
         } else {
             let scale = camera.scale * pixel_ratio;
             context.set_transform(scale, 0.0, 0.0, scale, -left * scale, -top * scale)?;
             context.set_fill_style_str(theme.edge);
             context.set_global_alpha(0.07);
-            for [x, y, width, height] in visible.iter().filter(|own| own.0.is_open).map(|own| own.0.frame) {
+            for [x, y, width, height] in
+                visible.iter().filter(|shown| shown.0.is_open).map(|shown| shown.0.frame)
+            {
                 context.fill_rect(x, y, width, height);
             }
             context.set_global_alpha(1.0);

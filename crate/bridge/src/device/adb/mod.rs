@@ -16,7 +16,7 @@ use std::ops::Range;
 use workspace::{INPUT_LIST, Workspace, remove_abandoned};
 
 /// Samples for one start of the runner. It bounds the time of a step, and the space on the phone.
-const MOST_IN_A_BATCH: u64 = 32;
+const MAX_IN_A_BATCH: u64 = 32;
 
 pub fn list(settings: &Settings) -> Result<Vec<Result<Found>>> {
     let found = |device: Attached| {
@@ -97,11 +97,11 @@ fn push_program(run: &Run, runner: &Runner, workspace: &Workspace) -> Result<Str
     let name = format!(
         "model.{}",
         extension
-            .filter(|own| own.len() <= 16 && own.chars().all(|c| c.is_ascii_alphanumeric()))
+            .filter(|ending| ending.len() <= 16 && ending.chars().all(|c| c.is_ascii_alphanumeric()))
             .unwrap_or("bin")
     );
-    match program.draft() {
-        Ok(draft) => files::write_draft(draft, &scratch.path().join(&name))?,
+    match program.onnx() {
+        Ok(onnx) => files::write_onnx(onnx, &scratch.path().join(&name))?,
         Err(_) => files::copy(&program.file, &scratch.path().join(&name))?,
     }
     runner.notes.iter().try_for_each(|(name, content)| files::write(&scratch.path().join(name), content))?;
@@ -124,13 +124,18 @@ impl Device for Phone<'_> {
             push_inputs(run, &workspace, samples.clone())?;
             let said = workspace.execute(&runner, &model, run.dumps)?;
             let scratch = Scratch::inside(run.folder)?;
-            let pulled = workspace.pull(scratch.path())?;
-            let kept = results::keep_outputs(run, &runner, &pulled, samples.clone()).and_then(|()| {
-                if has_etdump { results::keep_etdump(run, &pulled, samples.clone()) } else { Ok(0) }
-            });
+            let input_gradients = workspace.pull(scratch.path())?;
+            let kept =
+                results::keep_outputs(run, &runner, &input_gradients, samples.clone()).and_then(|()| {
+                    if has_etdump {
+                        results::keep_etdump(run, &input_gradients, samples.clone())
+                    } else {
+                        Ok(0)
+                    }
+                });
             let used =
                 kept.map_err(|error| anyhow!("{} ended with no error, but {error:#}.{said}", runner.name()))?;
-            batch = (buffer / (used / samples.len() as u64 + 4096)).clamp(1, MOST_IN_A_BATCH);
+            batch = (buffer / (used / samples.len() as u64 + 4096)).clamp(1, MAX_IN_A_BATCH);
             progress.advance(samples.len());
             done = samples.end;
         }

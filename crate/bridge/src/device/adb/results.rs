@@ -13,15 +13,15 @@ use std::path::Path;
 pub const ETDUMP: &str = "etdump.etdp";
 pub const BUFFER: &str = "debug_output.bin";
 
-/// `pulled` has the results of `samples`, numbered from 0. It is inside the run's folder.
-pub fn keep_outputs(run: &Run, runner: &Runner, pulled: &Path, samples: Range<usize>) -> Result<()> {
+/// `input_gradients` has the results of `samples`, numbered from 0. It is inside the run's folder.
+pub fn keep_outputs(run: &Run, runner: &Runner, input_gradients: &Path, samples: Range<usize>) -> Result<()> {
     let signature = run.workload.program.signature.as_ref();
     let outputs =
         signature.map_or(run.workload.model.graph.outputs.len(), |signature| signature.outputs.len());
     for (number, sample) in samples.enumerate() {
         let pattern = runner.results.replace("{run}", &number.to_string());
         if !pattern.contains("{index}") {
-            let folder = pulled.join(&pattern);
+            let folder = input_gradients.join(&pattern);
             ensure!(
                 files::inside(&folder).is_ok_and(|found| !found.is_empty()),
                 "it wrote no {pattern} for sample {sample}"
@@ -31,14 +31,14 @@ pub fn keep_outputs(run: &Run, runner: &Runner, pulled: &Path, samples: Range<us
         }
         for index in 0..outputs {
             let name = pattern.replace("{index}", &index.to_string());
-            let file = files::peek(&pulled.join(&name))
+            let file = files::peek(&input_gradients.join(&name))
                 .ok()
                 .with_context(|| format!("it wrote no {name} for sample {sample}"))?;
             let (slot, size) = (signature.map(|signature| &signature.outputs[index]), file.size());
             let kept = run.folder.join(format!("output_{sample}_{index}.raw"));
             let Some(slot) = slot.filter(|slot| !slot.is_dynamic) else {
                 ensure!(size > 0, "it wrote an empty {name} for sample {sample}. The device may be full");
-                std::fs::rename(pulled.join(&name), kept)?;
+                std::fs::rename(input_gradients.join(&name), kept)?;
                 continue;
             };
             ensure!(
@@ -55,8 +55,8 @@ pub fn keep_outputs(run: &Run, runner: &Runner, pulled: &Path, samples: Range<us
 }
 
 /// Returns how many bytes of the buffer were used.
-pub fn keep_etdump(run: &Run, pulled: &Path, samples: Range<usize>) -> Result<u64> {
-    let (events, buffer) = (pulled.join(ETDUMP), pulled.join(BUFFER));
+pub fn keep_etdump(run: &Run, input_gradients: &Path, samples: Range<usize>) -> Result<u64> {
+    let (events, buffer) = (input_gradients.join(ETDUMP), input_gradients.join(BUFFER));
     ensure!(
         events.is_file() && buffer.is_file(),
         "it wrote no dump. Build it with EXECUTORCH_ENABLE_EVENT_TRACER, or ask for outputs only"

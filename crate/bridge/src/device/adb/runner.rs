@@ -101,7 +101,7 @@ impl Runner {
                 .files
                 .iter_mut()
                 .chain([&mut runner.program])
-                .for_each(|own| *own = path.with_file_name("").join(&own));
+                .for_each(|listed| *listed = path.with_file_name("").join(&listed));
             runner.checked()
         };
         read().with_context(|| path.display().to_string())

@@ -97,9 +97,9 @@ impl Device for Ort<'_> {
     fn run(&self, run: &Run) -> Result<Manifest> {
         let (scratch, workload) = (Scratch::new()?, run.workload);
         // The runtime gets the model as we read it, so no path in it leads to another file.
-        files::write_draft(workload.program.draft()?, &scratch.path().join(PLAIN))?;
+        files::write_onnx(workload.program.onnx()?, &scratch.path().join(PLAIN))?;
         if run.dumps {
-            files::write_draft(&workload.tapped()?, &scratch.path().join(TAPPED))?;
+            files::write_onnx(&workload.tapped()?, &scratch.path().join(TAPPED))?;
         }
         let graph = &workload.model.graph;
         for sample in 0..run.samples() {

@@ -4,7 +4,7 @@ use super::classes::Classifier;
 use super::{Judge, Kind};
 use crate::align::Skeleton;
 use crate::choice::Choice;
-use crate::data::{Dataset, Origin, TaskKind};
+use crate::data::{DataKind, Dataset, TaskKind};
 use crate::error::Result;
 
 struct Output<'a> {
@@ -63,7 +63,7 @@ fn guess(dataset: &Dataset, outputs: &[Output], rows: usize) -> TaskKind {
     let has_labels = dataset.labels.as_ref().is_some_and(|labels| labels.stated);
     let is_embedding = all_mention(TaskKind::Embedding, EMBEDDING_WORDS) == Some(true);
     match all_mention(TaskKind::Classification, CLASS_WORDS) {
-        _ if dataset.origin == Origin::Questions
+        _ if dataset.origin == DataKind::Questions
             || all_mention(TaskKind::Qa, &["start", "end"]) == Some(true) =>
         {
             TaskKind::Qa

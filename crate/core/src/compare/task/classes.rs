@@ -1,7 +1,7 @@
 //! Classification: top-1 and top-5.
 
 use super::{Answer, Answers};
-use crate::data::{Classes, Companion, Dataset, Item, Labels, Origin};
+use crate::data::{Classes, Companion, DataKind, Dataset, Item, Labels};
 use crate::error::Result;
 use crate::report::task::TaskMetric;
 use crate::tensor::Tensor;
@@ -60,7 +60,7 @@ impl Classifier {
                 classes.and_then(|classes| classes.name(class)).map_or(class.to_string(), String::from)
             })
             .collect();
-        let needed = dataset.total * if dataset.origin == Origin::Arrays { rows } else { 1 };
+        let needed = dataset.total * if dataset.origin == DataKind::Arrays { rows } else { 1 };
         let labelled = usable(dataset.labels.as_deref(), &mut notes, |labels: &Labels| {
             let (source, found) = (&labels.source, labels.rows.len());
             ensure!(

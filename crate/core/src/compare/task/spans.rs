@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
-const MOST_ANSWER_TOKENS: usize = 30;
+const MAX_ANSWER_TOKENS: usize = 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Span {
@@ -66,7 +66,7 @@ fn best_span(
 ) -> Option<(usize, usize, f32)> {
     let length = starts.len().min(ends.len());
     let spans = (0..length)
-        .flat_map(|first| (first..length.min(first + MOST_ANSWER_TOKENS)).map(move |last| (first, last)));
+        .flat_map(|first| (first..length.min(first + MAX_ANSWER_TOKENS)).map(move |last| (first, last)));
     let eligible = spans.filter(|&(first, last)| is_eligible(first) && is_eligible(last));
     let scored = eligible
         .map(|(first, last)| (first, last, starts[first] + ends[last]))
@@ -113,8 +113,8 @@ pub fn judge(window: Option<&Window>, mask: Option<&[f32]>, sides: &[Vec<Tensor>
 impl Candidate {
     /// There is no answer only if every window says so.
     pub fn merge(&mut self, later: Candidate) {
-        let keep = |own: &mut Option<Span>, other: Option<Span>, is_better: fn(&f32, &f32) -> bool| {
-            *own = own
+        let keep = |best: &mut Option<Span>, other: Option<Span>, is_better: fn(&f32, &f32) -> bool| {
+            *best = best
                 .take()
                 .into_iter()
                 .chain(other)

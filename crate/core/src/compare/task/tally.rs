@@ -6,7 +6,7 @@ use crate::report::Real;
 use crate::report::task::{Changed, ClassScore, Task, TaskScore};
 use std::collections::{BTreeMap, BTreeSet};
 
-const MOST_CHANGED: usize = 20;
+const MAX_CHANGED: usize = 20;
 /// Other tasks may answer each item differently.
 const MAX_ANSWERS: usize = 1 << 16;
 
@@ -83,7 +83,7 @@ impl Tally {
                     Changed { name, sqnr_db: Real(sqnr_db), label, float, quantized, device: words.next() },
                 ),
             );
-            self.changed.truncate(MOST_CHANGED);
+            self.changed.truncate(MAX_CHANGED);
         }
     }
 

@@ -2,10 +2,10 @@
 
 use super::{Attempt, Search};
 use crate::compare::decibels;
-use crate::engine::Subject;
+use crate::engine::SampleSet;
 use crate::error::Result;
 use crate::fix::candidate::Choices;
-use crate::fix::{Goal, Means};
+use crate::fix::{Goal, Technique};
 use crate::quantize::Preparation;
 use crate::recipe::Recipe;
 use crate::report::Tool;
@@ -32,16 +32,16 @@ pub fn worth_trying(start: &Recipe, goal: &Goal) -> Vec<FreeRepair> {
         repairs.extend(applies.then_some(FreeRepair { name, min_gain_db, choose }));
     };
     offer(
-        goal.allows(Means::PerChannel) && (start.per_tensor || !is_planned),
+        goal.allows(Technique::PerChannel) && (start.per_tensor || !is_planned),
         "Weights per channel",
         if is_planned { f64::NEG_INFINITY } else { 0.1 },
         |choices| choices.per_channel = true,
     );
     offer(!is_planned, "Ranges fitted to these samples", 0.3, |choices| choices.refit_ranges = true);
-    offer(goal.allows(Means::Equalization) && has_narrow_weights, "Equalized channels", 0.3, |choices| {
+    offer(goal.allows(Technique::Equalization) && has_narrow_weights, "Equalized channels", 0.3, |choices| {
         choices.equalize = true
     });
-    offer(goal.allows(Means::BiasCorrection) && has_narrow_weights, "Corrected biases", 0.1, |choices| {
+    offer(goal.allows(Technique::BiasCorrection) && has_narrow_weights, "Corrected biases", 0.1, |choices| {
         choices.correct_bias = true
     });
     offer(is_planned && start.scheme.needs_calibration(), "Ranges of least error", 1.0, |choices| {
@@ -53,18 +53,19 @@ pub fn worth_trying(start: &Recipe, goal: &Goal) -> Vec<FreeRepair> {
 impl Search<'_> {
     /// The smallest that still masks, which the float model alone tells.
     pub(super) async fn shrink_masks(&mut self, best: Attempt) -> Result<Attempt> {
-        let is_wanted = self.goal.allows(Means::SmallerMask) && self.builder.start.scheme.bits()[0] < 32;
+        let is_wanted = self.goal.allows(Technique::SmallerMask) && self.builder.start.scheme.bits()[0] < 32;
         for size in MASK_SIZES.into_iter().filter(|&size| {
-            is_wanted && best.candidate.prepared.as_ref().is_some_and(|own| own.has_mask_beyond(size))
+            is_wanted
+                && best.candidate.prepared.as_ref().is_some_and(|prepared| prepared.has_mask_beyond(size))
         }) {
             let choices = Choices { mask_size: Some(size), ..best.candidate.choices.clone() };
             let preparation =
                 Some(Preparation { recipe: choices.applied_to(&self.builder.start), factors: Vec::new() });
             let floats = self
-                .pool
+                .scheduler
                 .try_out(
                     "Trying a smaller mask",
-                    &Subject { preparation, ..self.subject.clone() },
+                    &SampleSet { preparation, ..self.sample_set.clone() },
                     vec![Vec::new()],
                 )
                 .await?;

@@ -4,11 +4,11 @@ mod free;
 mod promotions;
 
 use super::candidate::{Candidate, CandidateBuilder, Choices};
-use super::promote::{Ladder, Move};
-use super::{Goal, Means, start};
+use super::promote::{PrecisionLadder, Promotion};
+use super::{Goal, Technique, start};
 use crate::choice::Choice;
 use crate::compare::{Loss, decibels};
-use crate::engine::{Measured, Pool, Subject};
+use crate::engine::{Measured, SampleSet, Scheduler};
 use crate::error::Result;
 use crate::recipe::{LayerChoice, Recipe};
 use crate::report::{Fix, FixStep, Quality, Real, Tool};
@@ -23,14 +23,14 @@ pub struct Attempt {
 }
 
 pub struct Search<'a> {
-    pool: &'a Pool,
+    scheduler: &'a Scheduler,
     goal: &'a Goal,
     pub builder: CandidateBuilder<'a>,
-    subject: Subject,
-    ladder: Ladder,
+    sample_set: SampleSet,
+    ladder: PrecisionLadder,
     /// How much better the user's quantizers do in simulation than in their model. The target is raised by that.
     unseen_db: f64,
-    moves: Vec<Move>,
+    promotions: Vec<Promotion>,
     untaken: Vec<free::FreeRepair>,
     steps: Vec<FixStep>,
 }
@@ -48,8 +48,8 @@ fn describe(LayerChoice { tensor, scheme, result }: &LayerChoice) -> String {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(pool: &'a Pool, goal: &'a Goal, given: Recipe) -> Result<Search<'a>> {
-        let comparison = pool.lab.comparison()?;
+    pub fn new(scheduler: &'a Scheduler, goal: &'a Goal, given: Recipe) -> Result<Search<'a>> {
+        let comparison = scheduler.engine.comparison()?;
         let (graph, quantized) = (&comparison.float().graph, comparison.quantized());
         ensure!(
             comparison.watched().1 > 0,
@@ -61,19 +61,22 @@ impl<'a> Search<'a> {
             "{}: a list for TFLite needs a model that TFLite has quantized.",
             quantized.path
         );
-        let start = start::recipe_like(graph, pool.lab.lifted()?, goal, given);
+        let start = start::recipe_like(graph, scheduler.engine.lifted()?, goal, given);
         // onnxruntime leaves nodes out by their names.
         let can_leave_out_nodes = goal.tool != Tool::Onnxruntime
             || graph.nodes.iter().all(|node| !node.name.is_empty() || node.reads().count() == 0);
         Ok(Search {
-            pool,
+            scheduler,
             goal,
-            subject: Subject { judges_task: goal.metric.is_some(), ..Subject::of_all(comparison.samples()) },
-            ladder: Ladder::new(start.scheme, goal, can_leave_out_nodes),
+            sample_set: SampleSet {
+                judges_task: goal.metric.is_some(),
+                ..SampleSet::of_all(comparison.samples())
+            },
+            ladder: PrecisionLadder::new(start.scheme, goal, can_leave_out_nodes),
             untaken: free::worth_trying(&start, goal),
-            builder: CandidateBuilder::new(pool, goal, start),
+            builder: CandidateBuilder::new(scheduler, goal, start),
             unseen_db: 0.0,
-            moves: Vec::new(),
+            promotions: Vec::new(),
             steps: Vec::new(),
         })
     }
@@ -102,7 +105,7 @@ impl<'a> Search<'a> {
             None => {
                 self.goal.target
                     + self.unseen_db
-                    + if self.subject.is_held_out { MARGIN_DB[0] / 4.0 } else { margin }
+                    + if self.sample_set.is_held_out { MARGIN_DB[0] / 4.0 } else { margin }
             }
         }
     }
@@ -111,10 +114,13 @@ impl<'a> Search<'a> {
         self.reaches(self.quality(&attempt.measured)) && attempt.sqnr_db() >= self.aim_db(attempt)
     }
 
-    async fn measure(&self, doing: &str, subject: &Subject, candidate: &Candidate) -> Result<Measured> {
-        let subject = Subject { preparation: candidate.preparation(), ..subject.clone() };
-        let measured =
-            self.pool.try_out(doing, &subject, vec![perturbations(&candidate.spec.quantizers)]).await?.pop();
+    async fn measure(&self, doing: &str, sample_set: &SampleSet, candidate: &Candidate) -> Result<Measured> {
+        let sample_set = SampleSet { preparation: candidate.preparation(), ..sample_set.clone() };
+        let measured = self
+            .scheduler
+            .try_out(doing, &sample_set, vec![perturbations(&candidate.spec.quantizers)])
+            .await?
+            .pop();
         // Promotions may yet get a candidate to run, so the search goes on from it as from the worst.
         let unusable =
             Measured { loss: Loss { whole: f64::INFINITY, worst: f64::INFINITY }, ..Measured::default() };
@@ -122,11 +128,11 @@ impl<'a> Search<'a> {
     }
 
     async fn attempt(&mut self, what: &str, choices: Choices) -> Result<Attempt> {
-        let candidate = self.builder.build(choices, &self.subject).await?;
+        let candidate = self.builder.build(choices, &self.sample_set).await?;
         let measured = self
             .measure(
                 &format!("Step {}: {}", self.steps.len(), what.to_lowercase()),
-                &self.subject,
+                &self.sample_set,
                 &candidate,
             )
             .await?;
@@ -134,27 +140,28 @@ impl<'a> Search<'a> {
     }
 
     fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
-        let cost = attempt.candidate.spec.cost(self.pool.lab.graph(attempt.candidate.prepared.as_deref())?);
+        let cost =
+            attempt.candidate.spec.cost(self.scheduler.engine.graph(attempt.candidate.prepared.as_deref())?);
         self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
         Ok(attempt)
     }
 
     /// The held-out samples show harm that the others do not, so the search goes on with them. Also returns how they then do.
-    async fn learn_from(&mut self, held_out: &Subject, missed: Attempt) -> Result<(Attempt, Measured)> {
-        let (own, steps) = (std::mem::replace(&mut self.subject, held_out.clone()), self.steps.len());
+    async fn learn_from(&mut self, held_out: &SampleSet, missed: Attempt) -> Result<(Attempt, Measured)> {
+        let (own, steps) = (std::mem::replace(&mut self.sample_set, held_out.clone()), self.steps.len());
         let Attempt { candidate, measured: checked } = self.promote(missed).await?;
-        self.subject = own;
+        self.sample_set = own;
         self.steps.truncate(steps);
-        let measured = self.measure("Verifying", &self.subject, &candidate).await?;
+        let measured = self.measure("Verifying", &self.sample_set, &candidate).await?;
         let what = format!("Promoted {}, for the held-out samples", candidate.choices.promotions.len());
         Ok((self.record(&what, Attempt { candidate, measured })?, checked))
     }
 
-    async fn score_theirs(&mut self, held_out: &Subject) -> Result<(Quality, Vec<String>)> {
+    async fn score_theirs(&mut self, held_out: &SampleSet) -> Result<(Quality, Vec<String>)> {
         let (theirs, lifted, float) = (
-            self.pool.measure_quantized_model(&self.subject).await?,
-            self.pool.lab.lifted()?,
-            self.pool.lab.comparison()?.float(),
+            self.scheduler.measure_quantized_model(&self.sample_set).await?,
+            self.scheduler.engine.lifted()?,
+            self.scheduler.engine.comparison()?.float(),
         );
         let mut notes = Vec::new();
         if let Some(metric) = self.goal.metric {
@@ -172,7 +179,7 @@ impl<'a> Search<'a> {
             quality: self.quality(&theirs),
             cost: lifted.spec.cost(&float.graph),
         });
-        let before = self.pool.measure_quantized_model(held_out).await?;
+        let before = self.scheduler.measure_quantized_model(held_out).await?;
         if let Some(metric) =
             self.goal.metric.filter(|&metric| before.task.iter().all(|score| score.metric != metric))
         {
@@ -185,11 +192,15 @@ impl<'a> Search<'a> {
     }
 
     pub async fn run(&mut self) -> Result<(Fix, Attempt)> {
-        let unseen = self.pool.lab.held_out.as_ref().filter(|own| own.is_unseen);
-        let held_out_samples = unseen.map_or(0, |own| own.dataset.count);
-        let samples = if held_out_samples > 0 { held_out_samples } else { self.subject.samples };
-        let held_out =
-            Subject { samples, among: samples, is_held_out: held_out_samples > 0, ..self.subject.clone() };
+        let unseen = self.scheduler.engine.held_out.as_ref().filter(|held_out| held_out.is_unseen);
+        let held_out_samples = unseen.map_or(0, |held_out| held_out.dataset.count);
+        let samples = if held_out_samples > 0 { held_out_samples } else { self.sample_set.samples };
+        let held_out = SampleSet {
+            samples,
+            among: samples,
+            is_held_out: held_out_samples > 0,
+            ..self.sample_set.clone()
+        };
         let (before, mut notes) = self.score_theirs(&held_out).await?;
         let what = if self.goal.tool == Tool::Quantscope {
             "Quantized again, on these samples"
@@ -214,7 +225,7 @@ impl<'a> Search<'a> {
             (best, checked) = self.learn_from(&held_out, Attempt { measured: checked, ..best }).await?;
         }
         let after = self.quality(&checked);
-        let breaks_a_limit = best.candidate.leaves_floats && !self.goal.allows(Means::Float);
+        let breaks_a_limit = best.candidate.leaves_floats && !self.goal.allows(Technique::Float);
         notes.extend(breaks_a_limit.then(|| {
             "Some tensors cannot be given a grid, and stay in float though that was ruled out.".into()
         }));
@@ -229,9 +240,9 @@ impl<'a> Search<'a> {
             target: Real(self.goal.target),
             met: self.reaches(after) && !breaks_a_limit,
             breaks_a_limit,
-            search_samples: self.subject.samples,
+            search_samples: self.sample_set.samples,
             held_out_samples,
-            repeated_samples: self.pool.lab.held_out.as_ref().map_or(0, |own| own.seen),
+            repeated_samples: self.scheduler.engine.held_out.as_ref().map_or(0, |held_out| held_out.seen),
             first_miss,
             before,
             after,

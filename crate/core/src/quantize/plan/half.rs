@@ -2,12 +2,12 @@
 
 use super::{FloatReason, Planner, Quantizer, data_slots};
 use crate::graph::{Node, NodeId, OpKind, Role, ValueId};
-use crate::grids::Range;
+use crate::quant_type::Range;
 use crate::tensor::DType;
 
 /// Half of fp16's largest value, since other inputs may go further than those seen.
-const MOST_HALF: f32 = 32752.0;
-const LEAST_HALF: f32 = 6e-8;
+const MAX_HALF: f32 = 32752.0;
+const MIN_HALF: f32 = 6e-8;
 /// ONNX or onnxruntime lacks some fp16 form of these.
 const FLOAT32_ONLY: &[OpKind] =
     &[OpKind::Celu, OpKind::MeanVarianceNormalization, OpKind::ScatterElements, OpKind::ScatterND];
@@ -26,16 +26,16 @@ impl Planner<'_> {
         let fits = |value: ValueId| {
             self.extremes(value)
                 .map(Range::magnitude)
-                .is_some_and(|peak| peak == 0.0 || (LEAST_HALF..MOST_HALF).contains(&peak))
+                .is_some_and(|peak| peak == 0.0 || (MIN_HALF..MAX_HALF).contains(&peak))
         };
         // A norm's statistics are float32 whatever its input is. Its scale and bias, which come after, are not.
-        let part = self.layout.units.part(id);
+        let part = self.layout.groups.part(id);
         let joins_paths = |&later: &NodeId| {
             later >= id && self.graph.nodes[later].reads().all(|value| self.graph.constant(value).is_none())
         };
         if data_slots(node).is_empty()
             || node.is_any(FLOAT32_ONLY)
-            || part.is_spelled_norm() && part.nodes.iter().any(joins_paths)
+            || part.is_decomposed_norm() && part.nodes.iter().any(joins_paths)
             || matches!(node.role, Role::Norm { .. }) && results.len() > 1
         {
             return;

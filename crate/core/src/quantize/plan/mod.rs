@@ -1,4 +1,4 @@
-//! Decides, from the units and the calibrated ranges, the quantizer of each node's inputs and results.
+//! Decides, from the fusion groups and the calibrated ranges, the quantizer of each node's inputs and results.
 
 mod activations;
 mod half;
@@ -11,10 +11,10 @@ use super::layout::Layout;
 use crate::align::{Quantizer, Skeleton};
 use crate::error::Result;
 use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
-use crate::grids::{Format, Range};
+use crate::quant_type::{QuantType, Range};
 use crate::recipe::{Placement, Recipe, Scheme};
 use crate::spec::SpecBuilder;
-use crate::tensor::{DType, Grid, Tensor};
+use crate::tensor::{DType, QuantParams, Tensor};
 
 /// The inputs that an operator computes with. Its others are settings, such as bounds and exponents.
 fn data_slots(node: &Node) -> std::ops::Range<usize> {
@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
         for (id, node) in graph.nodes.iter().enumerate() {
             let is_activation =
                 node.writes().any(|value| layout.is_activation[value] && skeleton.is_float32(value));
-            match layout.units.part(id).scheme {
+            match layout.groups.part(id).scheme {
                 Scheme::Float => {}
                 _ if !is_activation => {}
                 _ if node.kind.is_control_flow() => planner.leave(FloatReason::InSubgraph, node.output()),
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
         constant.map(Range::of).or(self.statistics.extremes(value))
     }
 
-    /// Whether a value can be given a grid. If it cannot, the user is told why.
+    /// Whether a value can be quantized. If it cannot, the user is told why.
     fn has_range(&mut self, value: ValueId) -> bool {
         let Some(magnitude) = self.extremes(value).map(Range::magnitude) else { return false };
         let reason = match () {
@@ -111,31 +111,33 @@ impl<'a> Planner<'a> {
 
     fn quantize(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
         let everywhere =
-            Format::of_activations(scheme).filter(|_| self.layout.placement == Placement::EveryTensor);
+            QuantType::of_activations(scheme).filter(|_| self.layout.placement == Placement::EveryTensor);
         if factors(node) > 0 {
             self.product(id, node, scheme)?;
         } else if self.graph.is_lookup(node) {
             self.table(id, node, scheme, everywhere)?;
-        } else if let Some(format) = everywhere.filter(|_| !node.writes().any(|value| self.is_mask[value])) {
-            if self.joins_unlike_outputs(node, format) {
+        } else if let Some(quant_type) =
+            everywhere.filter(|_| !node.writes().any(|value| self.is_mask[value]))
+        {
+            if self.joins_unlike_outputs(node, quant_type) {
                 self.leave(FloatReason::UnlikeRanges, node.output());
                 return Ok(());
             }
-            self.operands(id, node, format)?;
+            self.operands(id, node, quant_type)?;
         }
         let result =
-            Format::of_activations(self.layout.units.part(id).result).filter(|_| everywhere.is_some());
+            QuantType::of_activations(self.layout.groups.part(id).result).filter(|_| everywhere.is_some());
         result
             .into_iter()
-            .for_each(|format| node.writes().for_each(|value| self.result(id, node, value, format)));
+            .for_each(|quant_type| node.writes().for_each(|value| self.result(id, node, value, quant_type)));
         Ok(())
     }
 
-    fn set_operand(&mut self, id: NodeId, slot: usize, grid: Grid) {
-        self.plan.inputs.insert((id, slot), Quantizer::Static(grid));
+    fn set_operand(&mut self, id: NodeId, slot: usize, params: QuantParams) {
+        self.plan.inputs.insert((id, slot), Quantizer::Static(params));
     }
 
-    fn operand_grid(&self, id: NodeId, slot: usize) -> Option<&Grid> {
-        if let Quantizer::Static(grid) = self.plan.inputs.get(&(id, slot))? { Some(grid) } else { None }
+    fn operand_params(&self, id: NodeId, slot: usize) -> Option<&QuantParams> {
+        if let Quantizer::Static(params) = self.plan.inputs.get(&(id, slot))? { Some(params) } else { None }
     }
 }

@@ -1,28 +1,28 @@
-//! Grids for what the model stores: weights, biases and tables.
+//! Quantizers for what the model stores: weights, biases and tables.
 
 use super::{Planner, Quantizer};
 use crate::error::Result;
 use crate::graph::{Node, NodeId, OpKind, Role, WeightLayout};
-use crate::grids::{Format, bias_grid};
+use crate::quant_type::{QuantType, bias_params};
 use crate::quantize::flow::factors;
 use crate::recipe::{Placement, Scheme};
 use crate::spec::KernelFusion;
-use crate::tensor::{DType, Granularity, Grid, Tensor};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 
 impl Planner<'_> {
-    /// Gives a node's stored input a grid of its own.
+    /// Gives a node's stored input a quantizer of its own.
     pub(super) fn stored(
         &mut self,
         id: NodeId,
         slot: usize,
-        format: Format,
+        quant_type: QuantType,
         granularity: Granularity,
     ) -> Result<()> {
         let value = self.graph.nodes[id].operand(slot);
         if let Some(constant) =
             self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)))
         {
-            self.set_operand(id, slot, format.grid_of(constant, granularity)?);
+            self.set_operand(id, slot, quant_type.params_of(constant, granularity)?);
         }
         Ok(())
     }
@@ -41,12 +41,12 @@ impl Planner<'_> {
 
     pub(super) fn product(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
         for slot in 0..factors(node).min(node.inputs.len()) {
-            let Some((weight, mut format)) =
-                self.float_constant(node.operand(slot)).zip(Format::of_weights(scheme))
+            let Some((weight, mut quant_type)) =
+                self.float_constant(node.operand(slot)).zip(QuantType::of_weights(scheme))
             else {
-                let format = Format::of_activations(scheme);
-                format.into_iter().for_each(|format| {
-                    self.edge(id, slot, if slot == 1 { format.as_factor() } else { format })
+                let quant_type = QuantType::of_activations(scheme);
+                quant_type.into_iter().for_each(|quant_type| {
+                    self.edge(id, slot, if slot == 1 { quant_type.as_factor() } else { quant_type })
                 });
                 continue;
             };
@@ -61,20 +61,20 @@ impl Planner<'_> {
             };
             let is_dense = matches!(layout, Some(WeightLayout::Rows | WeightLayout::Columns));
             if scheme == Scheme::A16W8 && self.recipe.per_tensor && is_dense {
-                format.code = DType::U8;
+                quant_type.code = DType::U8;
             }
-            self.stored(id, slot, format, self.granularity(scheme, weight, axes))?;
+            self.stored(id, slot, quant_type, self.granularity(scheme, weight, axes))?;
             self.suit_cpu_kernels(id, slot, scheme, is_dense);
         }
         if !node.role.is_linear() {
             return Ok(());
         }
-        let place = self.layout.units.bias_place(self.graph, id);
+        let place = self.layout.groups.bias_place(self.graph, id);
         if self.layout.placement == Placement::EveryTensor {
             return self.bias(id, place);
         }
         // onnxruntime turns a float bias into int32 without asking whether it fits.
-        if self.bias_grids(id, place)?.is_some_and(|(_, widened)| widened.is_some()) {
+        if self.plan_bias(id, place)?.is_some_and(|(_, widened)| widened.is_some()) {
             self.plan.unfused.insert(id, KernelFusion::Integer);
         }
         Ok(())
@@ -83,39 +83,39 @@ impl Planner<'_> {
     /// Keeps a default onnxruntime session from changing the result.
     fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
         let is_for_cpu = self.layout.placement == Placement::Inputs;
-        let input_bits = self.operand_grid(id, 0).map(|grid| grid.code.bits());
-        let Some(Quantizer::Static(grid)) = self.plan.inputs.get_mut(&(id, slot)) else { return };
+        let input_bits = self.operand_params(id, 0).map(|params| params.code.bits());
+        let Some(Quantizer::Static(params)) = self.plan.inputs.get_mut(&(id, slot)) else { return };
         match scheme {
             // Without VNNI, x86 sums uint8 × int8 in 16 bits, which saturate. It widens uint8 × uint8.
             Scheme::A8W8 if is_for_cpu && (slot == 0 || input_bits.is_some()) => {
-                grid.code = DType::U8;
-                grid.zeros.fill(128);
+                params.code = DType::U8;
+                params.zeros.fill(128);
             }
             // These weights must stay int8, for the runtimes that take nothing else.
             Scheme::Int8 if is_for_cpu && slot == 1 && input_bits.is_some() => {
                 self.plan.unfused.insert(id, KernelFusion::Integer);
             }
             // MatMulNBits would round a wider input to 8 bits.
-            _ if is_dense && slot == 1 && input_bits != Some(8) && grid.code.bits() <= 8 => {
+            _ if is_dense && slot == 1 && input_bits != Some(8) && params.code.bits() <= 8 => {
                 self.plan.unfused.insert(id, KernelFusion::MatMulNBits);
             }
             _ => {}
         }
     }
 
-    /// The grid of the bias at this node and input, for a layer whose input and weight have theirs, and the weight's
+    /// The parameters of the bias at this node and input, for a layer whose input and weight have theirs, and the weight's
     /// if that has to be wider.
-    fn bias_grids(
+    fn plan_bias(
         &mut self,
         layer: NodeId,
         (id, slot): (NodeId, usize),
-    ) -> Result<Option<(Grid, Option<Grid>)>> {
+    ) -> Result<Option<(QuantParams, Option<QuantParams>)>> {
         let value = self.graph.nodes[id].operand(slot);
         let bias = self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)));
         let is_stored =
             self.graph.nodes[layer].operand(1).is_some_and(|weight| self.graph.constant(weight).is_some());
         let (Some(bias), Some(input), Some(weight), true) =
-            (bias, self.operand_grid(layer, 0), self.operand_grid(layer, 1), is_stored)
+            (bias, self.operand_params(layer, 0), self.operand_params(layer, 1), is_stored)
         else {
             return Ok(None);
         };
@@ -125,12 +125,12 @@ impl Planner<'_> {
             return Ok(None);
         }
         let mut widened = weight.clone();
-        let grid = bias_grid(bias, input.scales[0], &mut widened)?;
-        Ok(Some((grid, Some(widened).filter(|widened| widened != weight))))
+        let params = bias_params(bias, input.scales[0], &mut widened)?;
+        Ok(Some((params, Some(widened).filter(|widened| widened != weight))))
     }
 
     pub(super) fn bias(&mut self, layer: NodeId, (id, slot): (NodeId, usize)) -> Result<()> {
-        let Some((grid, widened)) = self.bias_grids(layer, (id, slot))? else { return Ok(()) };
+        let Some((params, widened)) = self.plan_bias(layer, (id, slot))? else { return Ok(()) };
         if let Some((widened, weight)) = widened.zip(self.graph.nodes[layer].operand(1)) {
             self.changes.note(
                 "Widened the steps of weights, so that their bias fits 32 bits",
@@ -138,27 +138,27 @@ impl Planner<'_> {
             );
             self.set_operand(layer, 1, widened);
         }
-        self.set_operand(id, slot, grid);
+        self.set_operand(id, slot, params);
         Ok(())
     }
 
-    /// With quantizers everywhere, a table is treated as an activation, so that its rows need no new grid.
+    /// With quantizers everywhere, a table is treated as an activation, so that its rows need no requantizing.
     /// Otherwise it is a weight, whose channels are its columns.
     pub(super) fn table(
         &mut self,
         id: NodeId,
         node: &Node,
         scheme: Scheme,
-        everywhere: Option<Format>,
+        everywhere: Option<QuantType>,
     ) -> Result<()> {
-        match (everywhere, Format::of_weights(scheme).zip(self.float_constant(node.operand(0)))) {
-            (Some(format), _) => self.stored(id, 0, format, Granularity::Tensor),
+        match (everywhere, QuantType::of_weights(scheme).zip(self.float_constant(node.operand(0)))) {
+            (Some(quant_type), _) => self.stored(id, 0, quant_type, Granularity::Tensor),
             // Gather takes no 4-bit codes, and one scale for a column of them would lose most rows.
-            (_, Some((format, table))) if format.code == DType::I4 => {
-                self.stored(id, 0, format, self.granularity(Scheme::W4, table, Some([0, 1])))
+            (_, Some((quant_type, table))) if quant_type.code == DType::I4 => {
+                self.stored(id, 0, quant_type, self.granularity(Scheme::W4, table, Some([0, 1])))
             }
-            (_, Some((format, table))) => {
-                self.stored(id, 0, format, self.granularity(scheme, table, Some([1, 0])))
+            (_, Some((quant_type, table))) => {
+                self.stored(id, 0, quant_type, self.granularity(scheme, table, Some([1, 0])))
             }
             _ => Ok(()),
         }

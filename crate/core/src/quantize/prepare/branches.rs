@@ -7,7 +7,7 @@ use crate::graph::OpKind;
 use std::collections::{HashMap, HashSet};
 
 pub fn inline(
-    Stage { draft, graph, .. }: &mut Stage,
+    Stage { onnx, graph, .. }: &mut Stage,
     selection: &Selection,
     changes: &mut Changes,
 ) -> Result<bool> {
@@ -18,13 +18,13 @@ pub fn inline(
     });
     let settled: Vec<_> = settled.collect();
     for &(id, taken) in settled.iter().rev() {
-        let mut node = draft.graph.nodes.remove(id);
+        let mut node = onnx.graph.nodes.remove(id);
         let mut branch =
             node.take_attribute(taken).and_then(|mut attribute| attribute.graph.take()).unwrap_or_default();
         // Names in a branch may be used again outside it.
-        let in_use = &draft.names_in_use() | &node.outputs.iter().cloned().collect::<HashSet<_>>();
+        let in_use = &onnx.names_in_use() | &node.outputs.iter().cloned().collect::<HashSet<_>>();
         let clashing = branch.defined_names().filter(|&name| !name.is_empty() && in_use.contains(name));
-        branch.rename(&clashing.map(|name| (name.clone(), draft.fresh_name(name))).collect());
+        branch.rename(&clashing.map(|name| (name.clone(), onnx.fresh_name(name))).collect());
 
         let (mut results, mut copies) = (HashMap::new(), Vec::new());
         for (inner, outer) in branch.outputs.iter().zip(&node.outputs).filter(|(_, outer)| !outer.is_empty())
@@ -42,15 +42,15 @@ pub fn inline(
         }
         branch.rename(&results);
         for tensor in &branch.initializers {
-            draft.set_constant(&tensor.name, tensor.values()?);
+            onnx.set_constant(&tensor.name, tensor.values()?);
         }
-        let node_names: HashSet<String> = draft.graph.nodes.iter().map(|other| other.name.clone()).collect();
+        let node_names: HashSet<String> = onnx.graph.nodes.iter().map(|other| other.name.clone()).collect();
         branch
             .nodes
             .iter_mut()
             .filter(|inner| node_names.contains(&inner.name))
             .for_each(|inner| inner.name.clear());
-        draft.graph.nodes.splice(id..id, branch.nodes.drain(..).chain(copies));
+        onnx.graph.nodes.splice(id..id, branch.nodes.drain(..).chain(copies));
     }
     Ok(!settled.is_empty())
 }

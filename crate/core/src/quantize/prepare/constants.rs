@@ -29,7 +29,7 @@ fn sizing_inputs(node: &Node) -> impl Iterator<Item = ValueId> + '_ {
 }
 
 pub fn fold(
-    Stage { draft, graph, probe }: &mut Stage,
+    Stage { onnx, graph, probe }: &mut Stage,
     selection: &Selection,
     changes: &mut Changes,
 ) -> Result<bool> {
@@ -40,7 +40,7 @@ pub fn fold(
         has_fixed_shape[input] = dims.is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
     }
     let mut kept = Vec::new();
-    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut draft.graph.nodes)) {
+    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut onnx.graph.nodes)) {
         let fixed = node.reads().all(|value| has_fixed_shape[value])
             && sizing_inputs(node).all(|value| known[value].is_some());
         node.writes().for_each(|value| has_fixed_shape[value] = fixed);
@@ -60,22 +60,22 @@ pub fn fold(
             node.outputs.iter().zip(results).filter_map(|(&value, tensor)| Some((value?, tensor)))
         {
             changes.note("Folded constants", graph.name(value));
-            draft.set_constant(graph.name(value), tensor.clone());
+            onnx.set_constant(graph.name(value), tensor.clone());
             known[value] = Some(tensor);
         }
     }
-    draft.graph.nodes = kept;
-    Ok(draft.graph.nodes.len() < graph.nodes.len())
+    onnx.graph.nodes = kept;
+    Ok(onnx.graph.nodes.len() < graph.nodes.len())
 }
 
 /// Identity and Dropout would hide a layer's activation or batch norm from it.
 pub fn drop_copies(
-    Stage { draft, graph, .. }: &mut Stage,
+    Stage { onnx, graph, .. }: &mut Stage,
     selection: &Selection,
     changes: &mut Changes,
 ) -> bool {
     let (mut sources, mut kept) = (HashMap::<String, String>::new(), Vec::new());
-    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut draft.graph.nodes)) {
+    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut onnx.graph.nodes)) {
         match (node.role, node.operand(0), &node.writes().collect::<Vec<_>>()[..]) {
             (Role::Copy, Some(input), &[output])
                 if !graph.outputs.contains(&output) && !selection.excludes(graph, node) =>
@@ -87,8 +87,8 @@ pub fn drop_copies(
             _ => kept.push(proto),
         }
     }
-    draft.graph.nodes = kept;
-    draft.graph.inner_values.retain(|value| !sources.contains_key(&value.name));
-    draft.graph.rename(&sources);
+    onnx.graph.nodes = kept;
+    onnx.graph.inner_values.retain(|value| !sources.contains_key(&value.name));
+    onnx.graph.rename(&sources);
     !sources.is_empty()
 }

@@ -5,14 +5,14 @@ use super::{Changes, Stage};
 use crate::align::{OpId, SignalId, Skeleton, Weight};
 use crate::error::Result;
 use crate::graph::{OpKind, Role, ValueId, WeightLayout};
-use crate::grids::Range;
+use crate::quant_type::Range;
 use crate::tensor::{DType, Tensor, shape};
 
 /// A chain is left alone unless the product of the ranges on its two sides shrinks this much.
-const LEAST_GAIN: f32 = 2.0;
+const MIN_GAIN: f32 = 2.0;
 /// A channel that calibration hardly woke may be larger on other data.
-const LEAST_OF_MEDIAN: f32 = 0.125;
-const LEAST_OF_PEAK: f32 = 1e-4;
+const MIN_OF_MEDIAN: f32 = 0.125;
+const MIN_OF_PEAK: f32 = 1e-4;
 
 /// A constant with one slice for each channel.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Finder<'_> {
         let tensor = self
             .skeleton
             .constant(op, slot)
-            .filter(|own| own.dtype() == DType::F32 && own.count() == self.channels)?;
+            .filter(|constant| constant.dtype() == DType::F32 && constant.count() == self.channels)?;
         Some(Scaled::Vector(op, slot, tensor))
     }
 
@@ -107,7 +107,7 @@ impl Finder<'_> {
     fn follow(&self, mut divided: Vec<Scaled>, mut signal: SignalId) -> Option<Chain> {
         loop {
             let own = Some(&self.skeleton.signals[signal])
-                .filter(|own| !own.is_output && !own.consumers.is_empty())?;
+                .filter(|current| !current.is_output && !current.consumers.is_empty())?;
             if let Some(multiplied) = own.consumers.iter().map(|&op| self.reader(op, signal)).collect() {
                 return Some(Chain {
                     observed: (own.values[0], self.axis),
@@ -157,28 +157,27 @@ impl Chain {
         let is_free = seen.is_some() && self.multiplied.iter().all(is_depthwise);
         let floor = seen.clone().map_or(0.0, |mut seen| {
             tiny_sort::stable::sort_by(&mut seen, f32::total_cmp);
-            LEAST_OF_MEDIAN * seen.get(seen.len() / 2).unwrap_or(&0.0)
+            MIN_OF_MEDIAN * seen.get(seen.len() / 2).unwrap_or(&0.0)
         });
         let made = seen.unwrap_or_else(|| peaks(&self.divided[..1], self.channels));
         let read = if is_free { vec![1.0; self.channels] } else { peaks(&self.multiplied, self.channels) };
-        let (least_made, least_read) =
-            (floor.max(LEAST_OF_PEAK * largest(&made)), LEAST_OF_PEAK * largest(&read));
+        let (min_made, min_read) = (floor.max(MIN_OF_PEAK * largest(&made)), MIN_OF_PEAK * largest(&read));
         let balance = |(made, read): (&f32, &f32)| {
-            (made.max(least_made) / read.max(least_read)).powf(if is_free { 1.0 } else { 0.5 })
+            (made.max(min_made) / read.max(min_read)).powf(if is_free { 1.0 } else { 0.5 })
         };
         let mut factors = Vec::from_iter(made.iter().zip(&read).map(balance));
         let mean = (factors.iter().map(|factor| factor.ln()).sum::<f32>() / factors.len() as f32).exp();
         factors.iter_mut().for_each(|factor| *factor /= mean);
         let scaled = |values: &[f32], power: i32| {
-            Vec::from_iter(values.iter().zip(&factors).map(|(own, factor)| own * factor.powi(power)))
+            Vec::from_iter(values.iter().zip(&factors).map(|(value, factor)| value * factor.powi(power)))
         };
-        let norm = |values: &[f32]| values.iter().map(|own| own * own).sum::<f32>().sqrt();
+        let norm = |values: &[f32]| values.iter().map(|value| value * value).sum::<f32>().sqrt();
         // Each side's step is set by its peak, and its noise is carried by all of the other side.
         let noise = |made: &[f32], read: &[f32]| {
             largest(made) * norm(read) + if is_free { 0.0 } else { largest(read) * norm(made) }
         };
         let gain = noise(&made, &read) / noise(&scaled(&made, -1), &scaled(&read, 1));
-        if gain >= LEAST_GAIN.sqrt() && factors.iter().all(|factor| factor.is_normal()) {
+        if gain >= MIN_GAIN.sqrt() && factors.iter().all(|factor| factor.is_normal()) {
             factors
         } else {
             Vec::new()
@@ -195,20 +194,20 @@ pub fn apply(stage: &mut Stage, factors: &[Vec<f32>], changes: &mut Changes) -> 
         let divided = chain.divided.iter().map(|scaled| (scaled, -1));
         for (scaled, power) in divided.chain(chain.multiplied.iter().map(|scaled| (scaled, 1))) {
             let (op, slot, original) = scaled.place();
-            let (node, draft) = (skeleton.ops[op].node, &mut stage.draft);
+            let (node, onnx) = (skeleton.ops[op].node, &mut stage.onnx);
             // It may have been scaled for the chain before.
-            let name = draft.graph.nodes[node].inputs[slot].clone();
-            let mut values = draft.constant(&name).unwrap_or(original).to_vec::<f32>()?;
+            let name = onnx.graph.nodes[node].inputs[slot].clone();
+            let mut values = onnx.constant(&name).unwrap_or(original).to_vec::<f32>()?;
             let powers = Vec::from_iter(factors.iter().map(|factor| f64::from(factor.powi(power))));
             scaled.rows().into_iter().for_each(|[row, channels]| {
                 quantscope_kernels::scale_runs(&mut values[row], &powers[channels])
             });
             let name = format!(
                 "{}_equalized",
-                skeleton.node(op).operand(slot).map_or("", |own| skeleton.graph.name(own))
+                skeleton.node(op).operand(slot).map_or("", |operand| skeleton.graph.name(operand))
             );
-            draft.graph.nodes[node].inputs[slot] =
-                draft.add_constant(&name, Tensor::new(DType::F32, original.shape(), values)?);
+            onnx.graph.nodes[node].inputs[slot] =
+                onnx.add_constant(&name, Tensor::new(DType::F32, original.shape(), values)?);
         }
         changes.note("Equalized channels", skeleton.graph.name(chain.observed.0));
     }

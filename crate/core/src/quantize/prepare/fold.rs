@@ -1,4 +1,4 @@
-//! Folds batch norm, whole or spelled out as a constant Mul and Add, into the Conv or Gemm before it.
+//! Folds batch norm, whole or decomposed as a constant Mul and Add, into the Conv or Gemm before it.
 
 use super::{Changes, Selection, Stage};
 use crate::align::{Affine, OpId, Skeleton, Weight, at};
@@ -40,7 +40,7 @@ fn find(skeleton: &Skeleton, readers: &[Vec<NodeId>], selection: &Selection, op:
         nodes.push(skeleton.ops[next].node);
         (affine, last) = (affine.then(&step), next);
     }
-    // A MatMul and its bias are already a unit.
+    // A MatMul and its bias are already a fusion group.
     let is_worthwhile =
         nodes[1..].iter().any(|&id| !layer.is(OpKind::MatMul) || graph.nodes[id].role != Role::Add);
     is_worthwhile.then(|| apply(nodes, &weight, &affine).ok())?
@@ -65,7 +65,7 @@ pub fn into_weights(stage: &mut Stage, selection: &mut Selection, changes: &mut 
     let (skeleton, readers) = (stage.skeleton(), stage.graph.readers());
     let folds: Vec<Fold> =
         (0..skeleton.ops.len()).filter_map(|op| find(&skeleton, &readers, selection, op)).collect();
-    let (Stage { draft, graph, .. }, mut absorbed) = (stage, HashSet::new());
+    let (Stage { onnx, graph, .. }, mut absorbed) = (stage, HashSet::new());
     for Fold { nodes, weight, bias } in folds {
         let merged: Vec<&Node> = nodes.iter().map(|&id| &graph.nodes[id]).collect();
         let output = output_name(graph, merged[merged.len() - 1]);
@@ -78,10 +78,10 @@ pub fn into_weights(stage: &mut Stage, selection: &mut Selection, changes: &mut 
             };
             changes.note(&format!("Folded {what} into weights"), output_name(graph, node));
         }
-        let weight_name = format!("{}_folded", draft.graph.nodes[nodes[0]].inputs[1]);
+        let weight_name = format!("{}_folded", onnx.graph.nodes[nodes[0]].inputs[1]);
         let (weight, bias) =
-            (draft.add_constant(&weight_name, weight), draft.add_constant(&format!("{output}_bias"), bias));
-        let layer = &mut draft.graph.nodes[nodes[0]];
+            (onnx.add_constant(&weight_name, weight), onnx.add_constant(&format!("{output}_bias"), bias));
+        let layer = &mut onnx.graph.nodes[nodes[0]];
         if layer.op_type == "MatMul" {
             layer.op_type = "Gemm".into();
         }
@@ -92,6 +92,6 @@ pub fn into_weights(stage: &mut Stage, selection: &mut Selection, changes: &mut 
         absorbed.extend(nodes.into_iter().skip(1));
     }
     let mut ids = 0..;
-    draft.graph.nodes.retain(|_| ids.next().is_some_and(|id| !absorbed.contains(&id)));
+    onnx.graph.nodes.retain(|_| ids.next().is_some_and(|id| !absorbed.contains(&id)));
     Ok(!absorbed.is_empty())
 }

@@ -1,4 +1,4 @@
-//! Makes the constants that mask a softmax's scores small enough to share a grid with them.
+//! Makes the constants that mask a softmax's scores small enough to share a scale with them.
 
 use super::{Changes, Stage};
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub fn constants_beyond(graph: &Graph, most: f32) -> Vec<ValueId> {
         graph
             .constant(value)
             .and_then(|tensor| tensor.values::<f32>().ok())
-            .is_some_and(|values| values.iter().any(|&own| masks(own, most)))
+            .is_some_and(|values| values.iter().any(|&value| masks(value, most)))
     };
     let mut found = Vec::from_iter(leading.flat_map(carried).filter(is_mask));
     tiny_sort::stable::sort(&mut found);
@@ -27,15 +27,15 @@ pub fn constants_beyond(graph: &Graph, most: f32) -> Vec<ValueId> {
     found
 }
 
-pub fn shrink(Stage { draft, graph, .. }: &mut Stage, most: f32, changes: &mut Changes) -> Result<bool> {
+pub fn shrink(Stage { onnx, graph, .. }: &mut Stage, most: f32, changes: &mut Changes) -> Result<bool> {
     let found = constants_beyond(graph, most);
     for (name, tensor) in found.iter().filter_map(|&value| Some((graph.name(value), graph.constant(value)?)))
     {
         let values = tensor
             .values::<f32>()?
             .iter()
-            .map(|&own| if masks(own, most) { most.copysign(own) } else { own });
-        draft.set_constant(name, Tensor::new(DType::F32, tensor.shape(), values.collect())?);
+            .map(|&value| if masks(value, most) { most.copysign(value) } else { value });
+        onnx.set_constant(name, Tensor::new(DType::F32, tensor.shape(), values.collect())?);
         changes.note(&format!("Made a mask's constant {most} in size"), name);
     }
     Ok(!found.is_empty())

@@ -14,32 +14,32 @@ use super::changes::Changes;
 use super::select::Selection;
 use crate::align::{Probe, Skeleton};
 use crate::error::Result;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::graph::{Graph, OpKind};
 use crate::recipe::Recipe;
 use crate::tensor::{DType, Tensor};
 
-/// A draft, its graph with the same node indices, and one run of that.
+/// An ONNX model, its graph with the same node indices, and one run of that.
 pub struct Stage {
-    pub draft: Draft,
+    pub onnx: OnnxModel,
     pub graph: Graph,
     pub probe: Probe,
 }
 
 impl Stage {
-    pub fn new(mut draft: Draft, inputs: Vec<Tensor>) -> Result<Stage> {
-        draft.normalize()?;
-        draft.prune();
-        let graph = draft.to_graph()?;
+    pub fn new(mut onnx: OnnxModel, inputs: Vec<Tensor>) -> Result<Stage> {
+        onnx.normalize()?;
+        onnx.prune();
+        let graph = onnx.to_graph()?;
         let probe = Probe::run(&graph, inputs)?;
-        probe.refusal.clone().map_or(Ok(Stage { draft, graph, probe }), Err)
+        probe.refusal.clone().map_or(Ok(Stage { onnx, graph, probe }), Err)
     }
 
-    /// Catches up with edits to the draft.
+    /// Catches up with edits to the ONNX model.
     fn refreshed(self) -> Result<Stage> {
-        let Stage { draft, graph, probe } = self;
+        let Stage { onnx, graph, probe } = self;
         drop(graph);
-        Stage::new(draft, probe.inputs)
+        Stage::new(onnx, probe.inputs)
     }
 
     pub fn skeleton(&self) -> Skeleton<'_> {
@@ -84,9 +84,9 @@ impl Stage {
             {
                 let zeros = Tensor::scalar(DType::F32, 0.0).broadcast_to(&[weight.channels().1])?;
                 let name = self
-                    .draft
+                    .onnx
                     .add_constant(&format!("{}_bias", skeleton.name(skeleton.ops[op].outputs[0])), zeros);
-                self.draft.graph.nodes[skeleton.ops[op].node].set_input(2, name);
+                self.onnx.graph.nodes[skeleton.ops[op].node].set_input(2, name);
                 has_added = true;
             }
         }
@@ -94,10 +94,10 @@ impl Stage {
     }
 
     pub fn with_opset(mut self, opset: i64, changes: &mut Changes) -> Result<Stage> {
-        if opset <= self.draft.opset() {
+        if opset <= self.onnx.opset() {
             return Ok(self);
         }
-        changes.note("Raised the opset", &format!("from {} to {opset}", self.draft.opset()));
+        changes.note("Raised the opset", &format!("from {} to {opset}", self.onnx.opset()));
         opset::raise(&mut self, opset)?;
         self.refreshed()
     }

@@ -3,37 +3,36 @@
 use super::Stage;
 use crate::error::Result;
 use crate::formats::onnx::proto::{GraphProto, NodeProto, attribute_kind};
-use crate::formats::onnx::{Draft, is_standard};
+use crate::formats::onnx::{OnnxModel, is_standard};
 use crate::tensor::{DType, Tensor};
 use std::collections::HashMap;
 
 struct Adapter<'a> {
-    draft: &'a mut Draft,
+    onnx: &'a mut OnnxModel,
     from: i64,
     to: i64,
     /// On the first sample. Tensors in subgraphs have none.
     shapes: HashMap<&'a str, &'a [usize]>,
 }
 
-pub fn raise(Stage { draft, graph, probe }: &mut Stage, to: i64) -> Result<()> {
+pub fn raise(Stage { onnx, graph, probe }: &mut Stage, to: i64) -> Result<()> {
     let facts = graph.values.iter().zip(&probe.facts);
     let shapes = facts.filter_map(|(value, facts)| Some((&*value.name, &*facts.as_ref()?.shape))).collect();
-    let (from, mut proto) = (draft.opset(), std::mem::take(&mut draft.graph));
-    Adapter { draft, from, to, shapes }.adapt_graph(&mut proto)?;
-    draft.graph = proto;
-    draft
-        .model
+    let (from, mut proto) = (onnx.opset(), std::mem::take(&mut onnx.graph));
+    Adapter { onnx, from, to, shapes }.adapt_graph(&mut proto)?;
+    onnx.graph = proto;
+    onnx.model
         .opsets
         .iter_mut()
         .filter(|opset| is_standard(&opset.domain))
         .for_each(|opset| opset.version = to);
-    let least_ir_version = match to {
+    let min_ir_version = match to {
         ..=14 => 7,
         15..=18 => 8,
         19..=20 => 9,
         _ => 10,
     };
-    draft.model.ir_version = draft.model.ir_version.max(least_ir_version);
+    onnx.model.ir_version = onnx.model.ir_version.max(min_ir_version);
     Ok(())
 }
 
@@ -68,7 +67,7 @@ impl Adapter<'_> {
                 attribute_kind::INT => Tensor::integers(&[attribute.int()]),
                 _ => Tensor::integers(&attribute.ints),
             };
-            let constant = self.draft.add_constant(&format!("{}_{name}", node.outputs[0]), tensor);
+            let constant = self.onnx.add_constant(&format!("{}_{name}", node.outputs[0]), tensor);
             node.set_input(index + 1, constant);
         }
     }
@@ -97,7 +96,7 @@ impl Adapter<'_> {
             "Upsample" | "Resize" if self.crosses(11) => {
                 node.op_type = "Resize".into();
                 let region =
-                    self.draft.add_constant("no_region", Tensor::collect::<f32>(DType::F32, &[0], &[])?);
+                    self.onnx.add_constant("no_region", Tensor::collect::<f32>(DType::F32, &[0], &[])?);
                 node.inputs.insert(1, region);
                 node.set_text("coordinate_transformation_mode", "asymmetric");
                 node.set_text("nearest_mode", "floor");
@@ -132,13 +131,13 @@ impl Adapter<'_> {
     fn spread_over_channels(&mut self, node: &mut NodeProto) -> Result<()> {
         let channels = self.shapes.get(&*node.inputs[0]).and_then(|shape| shape.get(1).copied());
         for input in &mut node.inputs[1..] {
-            let Some((per_group, channels)) = self.draft.constant(input).zip(channels) else {
+            let Some((per_group, channels)) = self.onnx.constant(input).zip(channels) else {
                 return Err(unsupported!("its form changes in opset 21. Export the model with that opset."));
             };
             let groups = per_group.count().max(1);
             let spread =
                 per_group.clone().reshape(&[groups, 1])?.broadcast_to(&[groups, channels / groups])?;
-            *input = self.draft.add_constant(input, spread.reshape(&[channels])?);
+            *input = self.onnx.add_constant(input, spread.reshape(&[channels])?);
         }
         Ok(())
     }
@@ -152,7 +151,7 @@ impl Adapter<'_> {
             return vec![node];
         }
         let [shape, rows, result] =
-            ["shape", "rows", "of_rows"].map(|part| self.draft.fresh_name(&format!("{output}_{part}")));
+            ["shape", "rows", "of_rows"].map(|part| self.onnx.fresh_name(&format!("{output}_{part}")));
         let mut flatten = NodeProto::new("Flatten", &[&input], &rows);
         flatten.set_int("axis", axis);
         let restore = NodeProto::new("Reshape", &[&result, &shape], &output);

@@ -1,7 +1,7 @@
 //! Fixes dynamic sizes and inputs to the user's values.
 
 use crate::error::Result;
-use crate::formats::onnx::Draft;
+use crate::formats::onnx::OnnxModel;
 use crate::formats::onnx::proto::DimFields;
 use crate::graph::{Declared, Dim, Graph};
 use crate::recipe::Recipe;
@@ -17,14 +17,14 @@ fn list_inputs(graph: &Graph) -> String {
 }
 
 /// `text` is `NAME=SIZE`, where the name is the size's own, or `INPUT:AXIS`.
-fn pin_dim(draft: &mut Draft, text: &str) -> Result<()> {
+fn pin_dim(onnx: &mut OnnxModel, text: &str) -> Result<()> {
     let parsed =
         text.rsplit_once('=').and_then(|(name, size)| Some((name.trim(), size.trim().parse().ok()?)));
     let Some((name, size @ 1..)) = parsed else {
         return Err(invalid!("the pin \"{text}\" cannot be read. Write it like batch=1, or like image:0=1."));
     };
     let (graph, pinned) =
-        (draft.to_graph()?, DimFields { size: Some(shape::size(size)? as i64), name: String::new() });
+        (onnx.to_graph()?, DimFields { size: Some(shape::size(size)? as i64), name: String::new() });
     let mut dims = declared_inputs(&graph).flat_map(|(input, declared)| {
         declared.shape.iter().flatten().enumerate().map(move |(axis, dim)| (input, axis, dim))
     });
@@ -37,7 +37,7 @@ fn pin_dim(draft: &mut Draft, text: &str) -> Result<()> {
     let Some((input, axis, symbol)) = found else {
         return Err(invalid!("the pin \"{text}\" names no dynamic size. Input {}.", list_inputs(&graph)));
     };
-    let proto = &mut *draft.graph;
+    let proto = &mut *onnx.graph;
     for value in proto.inputs.iter_mut().chain(&mut proto.outputs).chain(&mut proto.inner_values) {
         let is_named = value.name == input;
         for (index, dim) in value.dims_mut().iter_mut().enumerate() {
@@ -53,7 +53,7 @@ fn pin_dim(draft: &mut Draft, text: &str) -> Result<()> {
 }
 
 /// `text` is `NAME=VALUES`: one for all places, or one for each.
-fn pin_input(draft: &mut Draft, text: &str) -> Result<()> {
+fn pin_input(onnx: &mut OnnxModel, text: &str) -> Result<()> {
     let number = |word: &str| match &*word.trim_matches(['[', ']', ' ']).to_lowercase() {
         "true" => Some(1.0),
         "false" => Some(0.0),
@@ -65,7 +65,7 @@ fn pin_input(draft: &mut Draft, text: &str) -> Result<()> {
     let (name, values) = parsed.ok_or_else(|| {
         invalid!("the pin \"{text}\" cannot be read. Write it like use_cache=false, or like size=480,640.")
     })?;
-    let graph = draft.to_graph()?;
+    let graph = onnx.to_graph()?;
     let (_, declared) = declared_inputs(&graph)
         .find(|(input, _)| *input == name)
         .ok_or_else(|| invalid!("the pin \"{text}\" names no input. Input {}.", list_inputs(&graph)))?;
@@ -93,12 +93,12 @@ fn pin_input(draft: &mut Draft, text: &str) -> Result<()> {
         _ if values.len() == shape::count(&shape)? => Tensor::collect(dtype, &shape, &values)?.rounded()?,
         _ => return Err(misfit("Give one value, or one for each place")),
     };
-    draft.set_constant(name, tensor);
-    draft.graph.inputs.retain(|input| input.name != name);
+    onnx.set_constant(name, tensor);
+    onnx.graph.inputs.retain(|input| input.name != name);
     Ok(())
 }
 
-pub fn pin(draft: &mut Draft, recipe: &Recipe) -> Result<()> {
-    recipe.pin_dims.iter().try_for_each(|text| pin_dim(draft, text))?;
-    recipe.pin_inputs.iter().try_for_each(|text| pin_input(draft, text))
+pub fn pin(onnx: &mut OnnxModel, recipe: &Recipe) -> Result<()> {
+    recipe.pin_dims.iter().try_for_each(|text| pin_dim(onnx, text))?;
+    recipe.pin_inputs.iter().try_for_each(|text| pin_input(onnx, text))
 }

@@ -6,13 +6,14 @@ use crate::error::Result;
 use crate::graph::{Role, ValueId};
 use crate::report::QuantizerKind;
 use crate::spec::{Codes, FakeQuant, Origin, PerChannel, Target, Use};
-use crate::tensor::{Granularity, Grid};
+use crate::tensor::{Granularity, QuantParams};
 use std::collections::HashMap;
 
 impl Lifter<'_> {
     /// With its axis as the float model has it. `None` if the shapes differ in another way.
     fn turned(&self, quantizer: Quantizer, pair: &Pair) -> Option<Quantizer> {
-        let Quantizer::Static(grid @ Grid { granularity: Granularity::Channel { axis }, .. }) = &quantizer
+        let Quantizer::Static(params @ QuantParams { granularity: Granularity::Channel { axis }, .. }) =
+            &quantizer
         else {
             return Some(quantizer);
         };
@@ -20,9 +21,11 @@ impl Lifter<'_> {
             .adjustment
             .order
             .as_ref()
-            .map_or(Some(*axis), |order| order.iter().position(|own| own == axis))?;
-        let fits = self.sides[0].shape(pair.signals[0])?.get(axis) == Some(&grid.scales.len());
-        fits.then(|| Quantizer::Static(Grid { granularity: Granularity::Channel { axis }, ..grid.clone() }))
+            .map_or(Some(*axis), |order| order.iter().position(|place| place == axis))?;
+        let fits = self.sides[0].shape(pair.signals[0])?.get(axis) == Some(&params.scales.len());
+        fits.then(|| {
+            Quantizer::Static(QuantParams { granularity: Granularity::Channel { axis }, ..params.clone() })
+        })
     }
 
     /// Each float reader of a signal, with the quantizers that its counterpart reads the signal through.

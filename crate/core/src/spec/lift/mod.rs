@@ -113,7 +113,7 @@ impl<'a> Lifter<'a> {
                 continue;
             };
             let is_quantized =
-                || constant_operand(quantized.graph, node, 1).is_some_and(|tensor| tensor.grid().is_some());
+                || constant_operand(quantized.graph, node, 1).is_some_and(|tensor| tensor.params().is_some());
             if self.paired_weights.insert(weight) && is_quantized() {
                 self.skip(quantized.graph.name(weight), SkipReason::NoFloatWeight);
             }

@@ -109,7 +109,7 @@ impl Lifter<'_> {
         Ok(())
     }
 
-    /// The weighted node that this op adds a bias to, where both models spell that out.
+    /// The weighted node that this op adds a bias to, where both models have that as a node of its own.
     fn layer_before(&self, op: OpId, added: &Tensor) -> Option<NodeId> {
         let float = &self.sides[0];
         let layer = float.signals[*float.ops[op].ports.first()?]
@@ -132,12 +132,12 @@ impl Lifter<'_> {
         let (mut rounding, mut correction, mut overflow) = (Vec::new(), Vec::new(), None::<BiasOverflow>);
         for (channel, (&bias, other)) in reference.iter().zip(other).enumerate() {
             let (step, limit) = match &pair.quantizer {
-                Some(Quantizer::Static(grid)) => {
+                Some(Quantizer::Static(params)) => {
                     let [scale, zero] = [
-                        f64::from(grid.scales[channel % grid.scales.len()]),
-                        grid.zeros[channel % grid.zeros.len()].into(),
+                        f64::from(params.scales[channel % params.scales.len()]),
+                        params.zeros[channel % params.zeros.len()].into(),
                     ];
-                    let (step, (low, high)) = (scale / at(factors, channel).abs(), grid.code.range());
+                    let (step, (low, high)) = (scale / at(factors, channel).abs(), params.code.range());
                     (step, step * if bias < 0.0 { zero - low as f64 } else { high as f64 - zero })
                 }
                 Some(_) => (bias.abs() * CAST_STEP, f64::INFINITY),

@@ -131,7 +131,7 @@ impl Convolution {
     }
 
     fn integer_sums(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<i32>> {
-        let forms = weight.packings().map(|own| &own.codes);
+        let forms = weight.packings().map(|packings| &packings.codes);
         let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
         if self.is_depthwise() && self.depth() <= EXACT_FLOAT_DEPTH {
             let floats = |codes: Vec<i16>| codes.into_iter().map(f32::from).collect::<Vec<_>>();
@@ -179,7 +179,7 @@ pub fn conv(
         true => conv.depthwise(input.values()?, weight.values()?, &bias),
         false => conv.by_matrices(
             input.values()?,
-            (weight.values()?, weight.packings().map(|own| &own.floats)),
+            (weight.values()?, weight.packings().map(|packings| &packings.floats)),
             &bias,
         ),
     };

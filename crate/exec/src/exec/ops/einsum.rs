@@ -49,7 +49,7 @@ impl Term {
     }
 
     fn axis(&self, label: Label) -> Option<usize> {
-        self.labels.iter().position(|&own| own == label)
+        self.labels.iter().position(|&known| known == label)
     }
 
     fn sizes(&self, labels: &[Label]) -> Vec<usize> {

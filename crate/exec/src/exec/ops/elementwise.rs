@@ -120,12 +120,19 @@ impl Pair {
 /// The result takes the place of `own`, which has its shape.
 fn combine(pair: &Pair, own: Tensor, other: &[f32], join: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
     let run = pair.walk.run;
-    update(own, |own: &mut [f32]| {
-        pair.walk.for_each([0, 0], &mut |[i, j]| match (&mut own[i..i + run], pair.walk.steps[1], other[j]) {
-            (own, 0, other) => own.iter_mut().for_each(|own| *own = join(*own, other)),
-            (own, ..) => {
-                own.iter_mut().zip(&other[j..j + run]).for_each(|(own, &other)| *own = join(*own, other))
+    update(own, |accumulated: &mut [f32]| {
+        pair.walk.for_each([0, 0], &mut |[i, j]| match (
+            &mut accumulated[i..i + run],
+            pair.walk.steps[1],
+            other[j],
+        ) {
+            (accumulated, 0, other) => {
+                accumulated.iter_mut().for_each(|element| *element = join(*element, other))
             }
+            (accumulated, ..) => accumulated
+                .iter_mut()
+                .zip(&other[j..j + run])
+                .for_each(|(element, &other)| *element = join(*element, other)),
         })
     })
 }

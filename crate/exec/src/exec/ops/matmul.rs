@@ -38,13 +38,13 @@ impl Factor for i16 {
     }
 }
 
-/// The scales of an 8-bit coded tensor, if it has one in all, or one per entry of `channel_axis`.
+/// The scales of an 8-bit quantized tensor, if it has one in all, or one per entry of `channel_axis`.
 /// Only then can they be applied after summing `depth` products.
 pub fn scales_after_sum(tensor: &Tensor, channel_axis: Option<usize>, depth: usize) -> Option<&[f32]> {
-    let grid = tensor.grid().filter(|grid| grid.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
-    let separable = grid.granularity == Granularity::Tensor
-        || channel_axis.is_some_and(|axis| grid.granularity == Granularity::Channel { axis });
-    (separable && depth <= EXACT_DEPTH).then_some(&grid.scales)
+    let params = tensor.params().filter(|params| params.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
+    let separable = params.granularity == Granularity::Tensor
+        || channel_axis.is_some_and(|axis| params.granularity == Granularity::Channel { axis });
+    (separable && depth <= EXACT_DEPTH).then_some(&params.scales)
 }
 
 struct Problem {
@@ -84,7 +84,7 @@ impl Problem {
             pairs.push((0, 0));
         } else {
             shape::check_places(&batch)?;
-            let strides = [a_batch, b_batch].map(|own| shape::broadcast_strides(own, batch.len()));
+            let strides = [a_batch, b_batch].map(|sizes| shape::broadcast_strides(sizes, batch.len()));
             shape::for_each_index(&batch, |index| {
                 let offset =
                     |side: usize| index.iter().zip(&strides[side]).map(|(&i, &s)| i * s as usize).sum();
@@ -118,8 +118,9 @@ impl Problem {
         let mut starts = allocate(depth)?;
         starts.extend((0..depth).map(|k| k * depth_step));
         let pack = || Packed::new(Rows { data: &b()?, starts: &starts, step, columns }, allocate);
-        let kept =
-            forms.filter(|_| self.pairs.len() == 1).map(|own| &own.panels[usize::from(self.transpose_b)]);
+        let kept = forms
+            .filter(|_| self.pairs.len() == 1)
+            .map(|packings| &packings.panels[usize::from(self.transpose_b)]);
         if let Some(packed) = kept.and_then(|kept| kept.note_use(&pack)) {
             T::multiply(a, &no_bias[..rows], Right::Packed(packed), &mut out);
             return Ok(out);
@@ -159,7 +160,7 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
         problem.solve(
             &a.centred_codes()?,
             || b.centred_codes().map(Cow::Owned),
-            b.packings().map(|own| &own.codes),
+            b.packings().map(|packings| &packings.codes),
         )
     };
     if accumulate {
@@ -184,7 +185,7 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
     ensure_alike(&a, &b)?;
     match a.storage() {
         Storage::F32(_) => {
-            let packings = b.packings().map(|own| &own.floats);
+            let packings = b.packings().map(|packings| &packings.floats);
             Tensor::new(
                 a.dtype(),
                 &problem.shape,
@@ -199,23 +200,23 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::Grid;
+    use crate::tensor::QuantParams;
 
     #[test]
     fn eight_bit_sums_are_exact_where_floats_are_not() {
         // 4096 products of 255 × 127 cancel, leaving 1. The partial sums pass 2^24.
-        let coded = |shape: &[usize], dtype: DType, codes: Vec<i64>| {
-            let grid = Grid {
+        let quantized = |shape: &[usize], dtype: DType, codes: Vec<i64>| {
+            let params = QuantParams {
                 code: dtype,
                 granularity: Granularity::Tensor,
                 scales: vec![0.1],
                 zeros: vec![0],
                 ties_away: false,
             };
-            Tensor::collect(dtype, shape, &codes).unwrap().on_grid(grid, DType::F32)
+            Tensor::collect(dtype, shape, &codes).unwrap().with_params(params, DType::F32)
         };
-        let a = coded(&[1, 4097], DType::U8, [vec![1], vec![255; 4096]].concat());
-        let b = coded(&[4097, 1], DType::I8, [vec![1], vec![127; 2048], vec![-127; 2048]].concat());
+        let a = quantized(&[1, 4097], DType::U8, [vec![1], vec![255; 4096]].concat());
+        let b = quantized(&[4097, 1], DType::I8, [vec![1], vec![127; 2048], vec![-127; 2048]].concat());
         assert_eq!(matmul(a, b, false, false).unwrap().values::<f32>().unwrap(), [0.1f32 * 0.1]);
     }
 }

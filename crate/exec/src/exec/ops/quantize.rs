@@ -1,5 +1,5 @@
 use crate::error::Result;
-use crate::graph::GridLayout;
+use crate::graph::QuantLayout;
 use crate::source::File;
 use crate::tensor::{ByteOrder, DType, Tensor};
 
@@ -7,19 +7,19 @@ pub fn quantize(
     input: Tensor,
     scale: &Tensor,
     zero: Option<Tensor>,
-    layout: GridLayout,
+    layout: QuantLayout,
     code: Option<DType>,
 ) -> Result<Tensor> {
     let code = code.or(zero.as_ref().map(Tensor::dtype)).unwrap_or(DType::U8);
-    layout.grid(input.shape(), code, scale, zero.as_ref())?.quantize(&input)
+    layout.params(input.shape(), code, scale, zero.as_ref())?.quantize(&input)
 }
 
-/// Gives a coded tensor, which is decoded only if its reader needs floats.
+/// Gives a quantized tensor, which is decoded only if its reader needs floats.
 pub fn dequantize(
     codes: Tensor,
     scale: &Tensor,
     zero: Option<Tensor>,
-    layout: GridLayout,
+    layout: QuantLayout,
     real: Option<DType>,
 ) -> Result<Tensor> {
     let (code, real) = (codes.dtype(), real.unwrap_or(scale.dtype()));
@@ -27,8 +27,8 @@ pub fn dequantize(
     if let Some(zero) = &zero {
         ensure!(zero.dtype() == code, "its zero point is {}, but its input is {code}", zero.dtype());
     }
-    let grid = layout.grid(codes.shape(), code, scale, zero.as_ref())?;
-    Ok(codes.on_grid(grid, real))
+    let params = layout.params(codes.shape(), code, scale, zero.as_ref())?;
+    Ok(codes.with_params(params, real))
 }
 
 pub fn unpack(bytes: &Tensor, dtype: DType) -> Result<Tensor> {

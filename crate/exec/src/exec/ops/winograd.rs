@@ -13,7 +13,7 @@ use std::borrow::Cow;
 const FEWEST_CHANNELS: usize = 48;
 const FEWEST_RESULTS: i64 = 144;
 /// Four times a sum of 8-bit products must fit an `i32`.
-const MOST_CHANNELS: usize = i32::MAX as usize / (4 * 9 * 255 * 255);
+const MAX_CHANNELS: usize = i32::MAX as usize / (4 * 9 * 255 * 255);
 /// So many filters are transformed at once.
 const TOGETHER: usize = 128;
 
@@ -112,7 +112,7 @@ impl Winograd {
     pub fn new(axes: &[Axis], inputs: usize, outputs: usize) -> Option<Winograd> {
         let &[down, across] = axes else { return None };
         let is_plain = axes.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1));
-        let pays = (FEWEST_CHANNELS..=MOST_CHANNELS).contains(&inputs)
+        let pays = (FEWEST_CHANNELS..=MAX_CHANNELS).contains(&inputs)
             && outputs >= FEWEST_CHANNELS
             && down.output * across.output >= FEWEST_RESULTS;
         let tiled =

@@ -4,7 +4,7 @@ use super::Op;
 use super::quantized::{become_float, decode};
 use crate::error::Result;
 use crate::graph::{
-    Compare, Dynamic, Edge, Expr, GridLayout, Indexing, Primitive, Reduce, Role, Unary, WeightLayout,
+    Compare, Dynamic, Edge, Expr, Indexing, Primitive, QuantLayout, Reduce, Role, Unary, WeightLayout,
 };
 use crate::tensor::DType;
 
@@ -38,7 +38,7 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         by_row(bytes).apply(Primitive::Unpack(code), &[]).slice(1, 0, length as i64)
     };
     let (codes, scales, layout) =
-        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), GridLayout::in_blocks(1, block));
+        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), QuantLayout::in_blocks(1, block));
     let has_float_zeros = op.stored_input(3).is_some_and(|zeros| zeros.dtype().is_float());
     let weight = match op.optional(3) {
         None => {

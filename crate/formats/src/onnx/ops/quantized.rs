@@ -2,15 +2,15 @@
 //! twin between a dequantization and a quantization; the executor multiplies the codes exactly.
 
 use super::{Lowered, Op, linear, lower_float, one};
-use crate::CodedSlot;
+use crate::QuantizedSlot;
 use crate::error::Result;
 use crate::graph::{
-    Compare, Dynamic, Expr, GridLayout, Indexing, Linear, Primitive, Reduce, Role, WeightLayout,
+    Compare, Dynamic, Expr, Indexing, Linear, Primitive, QuantLayout, Reduce, Role, WeightLayout,
 };
 use crate::tensor::DType;
 
-const FIRST_AXIS: GridLayout = GridLayout::along(0);
-const LAST_AXIS: GridLayout = GridLayout::along(-1);
+const FIRST_AXIS: QuantLayout = QuantLayout::along(0);
+const LAST_AXIS: QuantLayout = QuantLayout::along(-1);
 
 /// ONNX's and onnxruntime's operators on integer codes, whether they are supported or not.
 const QUANTIZED_OPERATORS: &[&str] = &[
@@ -56,8 +56,8 @@ pub fn is_quantized(op_type: &str) -> bool {
     QUANTIZED_OPERATORS.contains(&op_type)
 }
 
-fn note_encoding(op: &Op, codes: Expr, scale: Expr, zero: Option<Expr>, layout: GridLayout) {
-    op.encoded.borrow_mut().push(CodedSlot {
+fn note_encoding(op: &Op, codes: Expr, scale: Expr, zero: Option<Expr>, layout: QuantLayout) {
+    op.encoded.borrow_mut().push(QuantizedSlot {
         codes: codes.slot,
         scale: scale.slot,
         zero: zero.map(|zero| zero.slot),
@@ -70,14 +70,14 @@ pub(super) fn decode<'a>(
     codes: Expr<'a>,
     scale: Expr<'a>,
     zero: Option<Expr<'a>>,
-    layout: GridLayout,
+    layout: QuantLayout,
 ) -> Expr<'a> {
     note_encoding(op, codes, scale, zero, layout);
     codes.apply_optional(Primitive::Dequantize { layout, real: None }, &[Some(scale), zero])
 }
 
 /// The input at `index` in real numbers, where its scale and zero point come right after it.
-fn decoded<'a>(op: &Op<'a>, index: usize, layout: GridLayout) -> Result<(usize, Option<Expr<'a>>)> {
+fn decoded<'a>(op: &Op<'a>, index: usize, layout: QuantLayout) -> Result<(usize, Option<Expr<'a>>)> {
     let scale = op.input(index + 1)?.cast(DType::F32);
     note_encoding(op, op.input(index)?, op.input(index + 1)?, op.optional(index + 2), layout);
     Ok((index, Some(decode(op, op.input(index)?, scale, op.optional(index + 2), layout))))
@@ -88,7 +88,7 @@ fn encode<'a>(
     real: Expr<'a>,
     scale: Expr<'a>,
     zero: Option<Expr<'a>>,
-    layout: GridLayout,
+    layout: QuantLayout,
     code: Option<DType>,
 ) -> Expr<'a> {
     let codes = real.apply_optional(Primitive::Quantize { layout, code }, &[Some(scale), zero]);
@@ -102,7 +102,7 @@ pub(super) fn become_float<'a>(op: &mut Op<'a>, kind: &'a str, inputs: Vec<(usiz
     (op.sources, op.inputs) = inputs.into_iter().unzip();
 }
 
-/// Runs the float twin, and quantizes its result by the scale at `output` and the zero point after it.
+/// Runs the float operator, and quantizes its result by the scale at `output` and the zero point after it.
 fn through_float<'a>(
     op: &mut Op<'a>,
     kind: &'a str,
@@ -144,7 +144,7 @@ fn quantize_dynamically<'a>(op: &Op<'a>, x: Expr<'a>) -> [Expr<'a>; 3] {
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0).filter(|_| is_quantized(op.kind)) else { return Ok(None) };
-    let twin = op.kind.strip_prefix("QLinear").unwrap_or_default();
+    let float_kind = op.kind.strip_prefix("QLinear").unwrap_or_default();
     one(match op.kind {
         "QuantizeLinear" | "DequantizeLinear" => {
             // It applies to 8-bit floats alone, which are refused by type.
@@ -153,7 +153,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
                 op.dtype("precision")?.is_none_or(|precision| precision == DType::F32),
                 "its precision is not supported"
             );
-            let layout = GridLayout::in_blocks(op.int("axis", 1)?, op.size("block_size", 0)?);
+            let layout = QuantLayout::in_blocks(op.int("axis", 1)?, op.size("block_size", 0)?);
             let (scale, zero, dtype) = (op.input(1)?, op.optional(2), op.dtype("output_dtype")?);
             become_float(op, op.kind, vec![(0, Some(x))]);
             if op.kind == "QuantizeLinear" {
@@ -172,7 +172,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             let is_conv = op.kind == "ConvInteger";
             let (unit, layouts) = (
                 op.body.scalar(DType::F32, 1.0),
-                if is_conv { [FIRST_AXIS; 2] } else { [GridLayout::along(-2), LAST_AXIS] },
+                if is_conv { [FIRST_AXIS; 2] } else { [QuantLayout::along(-2), LAST_AXIS] },
             );
             let centred = |index: usize| {
                 op.input(index).map(|codes| decode(op, codes, unit, op.optional(index + 2), layouts[index]))
@@ -220,7 +220,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
                 op.stored_input(0).is_some_and(|table| table.dtype().bits() == 4),
                 "only int4 and uint4 tables are supported"
             );
-            let layout = GridLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
+            let layout = QuantLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
             let (table, indices) = (decode(op, x, op.input(2)?, op.optional(3), layout), op.input(1)?);
             become_float(op, "Gather", vec![(0, Some(table)), (1, Some(indices))]);
             op.role.set(Role::Move);
@@ -233,7 +233,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
                 decoded(op, 3, FIRST_AXIS)?,
                 integer_bias(op, 8, [1, 4], 1.0)?,
             ];
-            through_float(op, twin, inputs, 6)?
+            through_float(op, float_kind, inputs, 6)?
         }
         "QGemm" => {
             let columns = if op.flag("transB", false)? { FIRST_AXIS } else { LAST_AXIS };
@@ -245,8 +245,8 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             through_float(op, "Gemm", inputs, 7)?
         }
         "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => {
-            let inputs = vec![decoded(op, 0, GridLayout::along(-2))?, decoded(op, 3, LAST_AXIS)?];
-            through_float(op, twin, inputs, 6)?
+            let inputs = vec![decoded(op, 0, QuantLayout::along(-2))?, decoded(op, 3, LAST_AXIS)?];
+            through_float(op, float_kind, inputs, 6)?
         }
         "QLinearSigmoid"
         | "QLinearLeakyRelu"
@@ -257,18 +257,18 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             op.only("channels_last", 0)?;
             op.opset = op.int("opset", op.opset)?;
             let inputs = vec![decoded(op, 0, LAST_AXIS)?];
-            through_float(op, twin, inputs, 3)?
+            through_float(op, float_kind, inputs, 3)?
         }
         "QLinearConcat" => {
             let inputs = (2..op.inputs.len())
                 .step_by(3)
                 .map(|index| decoded(op, index, LAST_AXIS))
                 .collect::<Result<_>>()?;
-            through_float(op, twin, inputs, 0)?
+            through_float(op, float_kind, inputs, 0)?
         }
         "QLinearWhere" => {
             let inputs = vec![(0, Some(x)), decoded(op, 1, LAST_AXIS)?, decoded(op, 4, LAST_AXIS)?];
-            through_float(op, twin, inputs, 7)?
+            through_float(op, float_kind, inputs, 7)?
         }
         _ => return Ok(None),
     })

@@ -45,7 +45,7 @@ pub fn clamp_bounds(name: &str) -> Option<(f64, f64)> {
         ("RELU_N1_TO_1", (-1.0, 1.0)),
         ("RELU_0_TO_1", (0.0, 1.0)),
     ];
-    bounds.into_iter().find(|(own, _)| *own == name).map(|(_, bounds)| bounds)
+    bounds.into_iter().find(|(known, _)| *known == name).map(|(_, bounds)| bounds)
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {

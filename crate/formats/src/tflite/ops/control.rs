@@ -49,7 +49,7 @@ fn turn(test: &Arc<Graph>, work: &Arc<Graph>) -> Graph {
 pub fn lower<'a>(op: &Op<'a>, first: &Arc<Graph>, second: &Arc<Graph>) -> Result<Vec<Expr<'a>>> {
     let ends = op.inputs.iter().flatten().map(|operand| operand.info).chain(op.outputs.iter().copied());
     supported!(
-        ends.into_iter().all(|info| info.grid.is_none()),
+        ends.into_iter().all(|info| info.params.is_none()),
         "quantized tensors into or out of a subgraph are not supported"
     );
     let (inputs, count) = (op.all_inputs()?, op.outputs.len());

@@ -1,12 +1,12 @@
 //! Layers with float inputs and integer weights. Their kernels quantize each input as it comes.
 
 use super::Op;
-use crate::graph::{Compare, Dynamic, Expr, GridLayout, Primitive, Reduce, Unary};
+use crate::graph::{Compare, Dynamic, Expr, Primitive, QuantLayout, Reduce, Unary};
 use crate::tensor::DType;
 use crate::tflite::Arithmetic;
 
 fn nearest<'a>(op: &Op<'a>, x: Expr<'a>, code: DType) -> Expr<'a> {
-    let layout = GridLayout { ties_away: true, ..GridLayout::along(0) };
+    let layout = QuantLayout { ties_away: true, ..QuantLayout::along(0) };
     x.apply(Primitive::Quantize { layout, code: Some(code) }, &[op.body.scalar(DType::F32, 1.0)])
         .cast(DType::F32)
 }
@@ -21,7 +21,7 @@ pub fn quantized_input<'a>(
     let [input, weight] = [op.operand(0).ok()?, op.operand(1).ok()?].map(|operand| operand.info);
     if op.arithmetic != Some(Arithmetic::Integer)
         || input.dtype != DType::F32
-        || weight.grid.is_none()
+        || weight.params.is_none()
         || weight.dtype.bits() > 8
     {
         return None;

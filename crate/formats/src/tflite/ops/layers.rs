@@ -90,8 +90,12 @@ fn as_plain_convolution(depthwise: DepthwiseConv2DOptions) -> Conv2DOptions {
 
 fn convolve<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let (primitive, weight, x) = (convolution(op, false)?, op.input(1)?, x.transpose(&CHANNELS_FIRST));
-    let has_one_scale =
-        op.operand(1)?.info.grid.iter().all(|grid| grid.scales.iter().all(|scale| *scale == grid.scales[0]));
+    let has_one_scale = op
+        .operand(1)?
+        .info
+        .params
+        .iter()
+        .all(|params| params.scales.iter().all(|scale| *scale == params.scales[0]));
     let is_symmetric =
         op.name == "CONV_2D" && has_one_scale && matches!(primitive, Primitive::Conv { groups: 1, .. });
     Ok(match quantized_input(op, x, &[1, 2, 3], !is_symmetric) {
@@ -125,9 +129,9 @@ impl Product {
             let has_blocks = op
                 .operand(1)?
                 .info
-                .grid
+                .params
                 .iter()
-                .any(|grid| matches!(grid.granularity, Granularity::Block { .. }));
+                .any(|params| matches!(params.granularity, Granularity::Block { .. }));
             let row =
                 (!op.note("keep_num_dims", options.keep_num_dims)).then_some(channels_of(op, 1)? as i64);
             Product {

@@ -1,13 +1,13 @@
 //! PT2E's quantize and dequantize.
 
 use super::{Lowered, Op, one};
-use crate::CodedSlot;
-use crate::graph::{GridLayout, Primitive, Reduce, Role, Unary};
+use crate::QuantizedSlot;
+use crate::graph::{Primitive, QuantLayout, Reduce, Role, Unary};
 use crate::tensor::DType;
 use crate::torch::schema::{content, data_type};
 
 /// A scale and zero point from the input's own range.
-fn choose_grid<'a>(op: &Op<'a>) -> Lowered<'a> {
+fn choose_params<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (x, [lowest, highest]) =
         (op.first()?, [op.int("quant_min", 0)?, op.int("quant_max", 0)?].map(|code| code as f64));
     let extreme = |kind: Reduce| {
@@ -22,10 +22,10 @@ fn choose_grid<'a>(op: &Op<'a>) -> Lowered<'a> {
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (scale, zero, layout) = match op.name() {
-        "choose_qparams" => return choose_grid(op),
-        "quantize_per_tensor" | "dequantize_per_tensor" => ("scale", "zero_point", GridLayout::along(-1)),
+        "choose_qparams" => return choose_params(op),
+        "quantize_per_tensor" | "dequantize_per_tensor" => ("scale", "zero_point", QuantLayout::along(-1)),
         "quantize_per_channel" | "dequantize_per_channel" => {
-            ("scales", "zero_points", GridLayout::along(op.int("axis", 0)?))
+            ("scales", "zero_points", QuantLayout::along(op.int("axis", 0)?))
         }
         _ => return Ok(None),
     };
@@ -33,7 +33,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (low, high) = (op.int("quant_min", 0)?, op.int("quant_max", 0)?);
     op.has_operands(&["input"]);
     let note = |codes: usize| {
-        op.encoded.replace(Some(CodedSlot {
+        op.encoded.replace(Some(QuantizedSlot {
             codes,
             scale: scale.slot,
             zero: zero.map(|zero| zero.slot),

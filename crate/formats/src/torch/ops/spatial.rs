@@ -30,7 +30,7 @@ fn pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Pool) -> Result<Expr<'a>> {
 
 /// An axis at a time, since the windows along one may differ in size.
 fn adaptive_pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Reduce) -> Result<Expr<'a>> {
-    const MOST_WINDOWS: i64 = 1024;
+    const MAX_WINDOWS: i64 = 1024;
     let (shape, sizes) = (op.shape_of(op.first_name())?, op.sizes("output_size", spatial_rank(op.name()))?);
     let (first, mut pooled) = (shape.len().saturating_sub(sizes.len()), x);
     op.is(Role::Pool, if kind == Reduce::Max { "GlobalMaxPool" } else { "GlobalAveragePool" });
@@ -39,7 +39,7 @@ fn adaptive_pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Reduce) -> Result<Expr<'a>>
     }
     for (axis, (length, &count)) in (first as i64..).zip(shape[first..].iter().zip(&sizes)) {
         let (length, count) = length
-            .zip(Some(count as i64).filter(|count| (1..=MOST_WINDOWS).contains(count)))
+            .zip(Some(count as i64).filter(|count| (1..=MAX_WINDOWS).contains(count)))
             .ok_or_else(|| unsupported!("these sizes are not supported"))?;
         let window = |index: i64| {
             let (start, end) =

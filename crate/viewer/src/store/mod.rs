@@ -1,4 +1,4 @@
-//! One report, and the answer to each look at it. The page keeps all state, so a new desk can take over at any time.
+//! One report, and the answer to each look at it. The page keeps all state, so a new report store can take over at any time.
 
 mod depth;
 mod details;
@@ -85,7 +85,7 @@ struct Drawing {
 
 #[wasm_bindgen]
 #[derive(Default)]
-pub struct Desk {
+pub struct ReportStore {
     report: Report,
     /// If the graph is to show visq's figures.
     visq: Vec<Visq>,
@@ -188,10 +188,10 @@ impl Place {
 }
 
 #[wasm_bindgen]
-impl Desk {
+impl ReportStore {
     #[wasm_bindgen(constructor)]
-    pub fn new() -> Desk {
-        Desk::default()
+    pub fn new() -> ReportStore {
+        ReportStore::default()
     }
 
     /// Takes another report. If it has the same graph, the layout stays.
@@ -215,7 +215,7 @@ impl Desk {
     #[wasm_bindgen(unchecked_return_type = "Screen")]
     pub fn look(&mut self, look: &str) -> Result<JsValue, JsError> {
         let Look { choices, place, actions, rows } = serde_json::from_str(look)?;
-        let Desk { report, visq, drawing, first_layer, shown } = self;
+        let ReportStore { report, visq, drawing, first_layer, shown } = self;
         let drawing = drawing.as_mut().ok_or_else(|| JsError::new("No report is open."))?;
         shown.take_if(|shown| shown.choices != choices);
         let shown = &*shown.get_or_insert_with(|| Shown::new(report, visq, choices));

@@ -4,7 +4,7 @@ use super::details::read_harm;
 use quantscope_report::choice::Choice;
 use quantscope_report::view::{Against, Reading, Scale, View};
 use quantscope_report::visq::Visq;
-use quantscope_report::{Quantizer, Report};
+use quantscope_report::{QuantizerInfo, Report};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -78,7 +78,7 @@ fn row(index: usize, [target, name, about]: [&str; 3], readings: &[Reading]) -> 
     }
 }
 
-pub fn stored_as(quantizer: Option<&Quantizer>) -> String {
+pub fn stored_as(quantizer: Option<&QuantizerInfo>) -> String {
     quantizer.map_or("float".into(), |quantizer| format!("{} {}", quantizer.dtype, quantizer.granularity))
 }
 
@@ -87,8 +87,10 @@ pub fn unpaired(report: &Report) -> impl Iterator<Item = (&str, String)> {
     let unread = report.device.iter().flat_map(|device| &device.unread);
     let unranked = report.harm_summary.iter().flat_map(|summary| &summary.unranked);
     (report.unmatched.iter().chain(&report.unmatched_quantized).chain(unread))
-        .map(|own| (&*own.tensor, own.reason.clone()))
-        .chain(unranked.map(|own| (&*own.tensor, format!("no harm measured: {}", own.reason))))
+        .map(|unmatched| (&*unmatched.tensor, unmatched.reason.clone()))
+        .chain(
+            unranked.map(|unmatched| (&*unmatched.tensor, format!("no harm measured: {}", unmatched.reason))),
+        )
 }
 
 fn layers(report: &Report, scale: &Scale) -> Table {

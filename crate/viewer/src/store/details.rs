@@ -73,13 +73,16 @@ impl<'a> Details<'a> {
             module: report.graph.iter().find(|node| node.tensor == tensor).map(|node| &*node.module),
             layer,
             unpaired: unpaired(report)
-                .filter(|own| own.0 == tensor && layer.is_none())
-                .map(|own| own.1)
+                .filter(|entry| entry.0 == tensor && layer.is_none())
+                .map(|entry| entry.1)
                 .collect(),
             scores: (own.into_iter().flatten())
                 .chain(parts.map(|part| scored(format!("Part {}", part.tensor), &part.total)))
-                .chain(weights.map(|own| {
-                    scored(format!("{} ({})", own.tensor, stored_as(own.quantizer.as_ref())), &own.total)
+                .chain(weights.map(|weight| {
+                    scored(
+                        format!("{} ({})", weight.tensor, stored_as(weight.quantizer.as_ref())),
+                        &weight.total,
+                    )
                 }))
                 .collect(),
             harm: harm.map(|harm| format!("{} {}", harm.kind.key(), read_harm(&scale, harm).text)).collect(),

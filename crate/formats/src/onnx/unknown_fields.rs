@@ -10,26 +10,26 @@ pub trait Fields: Message {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Kept<F> {
+pub struct WithUnknownFields<F> {
     fields: F,
     /// Still encoded.
     others: Vec<u8>,
 }
 
-impl<F> Kept<F> {
+impl<F> WithUnknownFields<F> {
     /// The undeclared fields, read as another message.
     pub fn others<M: Message + Default>(&self) -> Option<M> {
         M::decode(&self.others[..]).ok()
     }
 }
 
-impl<F> From<F> for Kept<F> {
+impl<F> From<F> for WithUnknownFields<F> {
     fn from(fields: F) -> Self {
-        Kept { fields, others: Vec::new() }
+        WithUnknownFields { fields, others: Vec::new() }
     }
 }
 
-impl<F> Deref for Kept<F> {
+impl<F> Deref for WithUnknownFields<F> {
     type Target = F;
 
     fn deref(&self) -> &F {
@@ -37,13 +37,13 @@ impl<F> Deref for Kept<F> {
     }
 }
 
-impl<F> DerefMut for Kept<F> {
+impl<F> DerefMut for WithUnknownFields<F> {
     fn deref_mut(&mut self) -> &mut F {
         &mut self.fields
     }
 }
 
-impl<F: Fields> Message for Kept<F> {
+impl<F: Fields> Message for WithUnknownFields<F> {
     fn encode_raw(&self, buffer: &mut impl BufMut) {
         self.fields.encode_raw(buffer);
         buffer.put_slice(&self.others);

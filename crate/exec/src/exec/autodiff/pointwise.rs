@@ -11,12 +11,14 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 pub(super) fn joined(first: Tensor, second: &Tensor, join: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
     let second = second.broadcast_to(first.shape())?;
     let second = second.values::<f32>()?;
-    update(first, |own: &mut [f32]| own.iter_mut().zip(second).for_each(|(a, &b)| *a = join(*a, b)))
+    update(first, |values: &mut [f32]| values.iter_mut().zip(second).for_each(|(a, &b)| *a = join(*a, b)))
 }
 
 /// A slope without end, as of a square root at zero, says nothing about a step of real size.
 pub(super) fn bounded(slope: Tensor) -> Result<Tensor> {
-    update(slope, |own: &mut [f32]| own.iter_mut().for_each(|x| *x = if x.is_finite() { *x } else { 0.0 }))
+    update(slope, |slopes: &mut [f32]| {
+        slopes.iter_mut().for_each(|x| *x = if x.is_finite() { *x } else { 0.0 })
+    })
 }
 
 fn sloped<'a>(call: &Call<'a>, slope: Tensor) -> Result<Rule<'a>> {
@@ -108,7 +110,7 @@ pub fn select<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     sloped(call, elementwise::compare(Compare::Equal, &call.floats(0)?, &taken)?.cast(DType::F32)?)
 }
 
-/// For a float model that quantizes too, as TFLite's hybrid layers do. Over many steps, rounding has the slope of its grid.
+/// For a float model that quantizes too, as TFLite's hybrid layers do. Over many steps, rounding has a slope of one.
 pub fn straight_through<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     let Ok(scale) = call.stored(1)?.item::<f64>() else { return Ok(Rule::Unknown) };
     let is_decoding = call.results[0].dtype().is_float();

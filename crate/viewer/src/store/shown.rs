@@ -82,10 +82,9 @@ impl Shown {
         tiny_sort::stable::sort_by(&mut rows, |a, b| sort.order(a, b));
 
         let rank = |node: usize| readings[node].as_ref().map_or(f64::MAX, |reading| reading.rank);
-        let mut ranking =
-            Vec::from_iter((0..readings.len()).filter(|&node| {
-                readings[node].as_ref().is_some_and(|own| own.paint != scale.theme.unscored)
-            }));
+        let mut ranking = Vec::from_iter((0..readings.len()).filter(|&node| {
+            readings[node].as_ref().is_some_and(|reading| reading.paint != scale.theme.unscored)
+        }));
         tiny_sort::stable::sort_by(&mut ranking, |&a, &b| rank(a).total_cmp(&rank(b)));
         Shown {
             legend: visq.map_or_else(|| scale.legend(report), |visq| visq.bins.legend(1.0)),
@@ -107,7 +106,7 @@ impl Shown {
     }
 
     pub fn standing(&self, node: Option<usize>) -> Option<usize> {
-        self.ranking.iter().position(|&own| Some(own) == node)
+        self.ranking.iter().position(|&ranked| Some(ranked) == node)
     }
 
     /// The row that was chosen, if it still leads to this tensor, or else the first that does.

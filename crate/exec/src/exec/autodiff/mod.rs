@@ -24,9 +24,11 @@ impl Gradient {
     }
 
     pub fn add_to(self, sum: &mut Option<Gradient>) -> Result<()> {
-        let add = |(own, other): (Tensor, Tensor)| {
+        let add = |(total, other): (Tensor, Tensor)| {
             let other = other.values::<f32>()?;
-            elementwise::update(own, |own: &mut [f32]| own.iter_mut().zip(other).for_each(|(a, b)| *a += b))
+            elementwise::update(total, |sums: &mut [f32]| {
+                sums.iter_mut().zip(other).for_each(|(a, b)| *a += b)
+            })
         };
         *sum = Some(match sum.take() {
             Some(earlier) => Gradient(earlier.0.into_iter().zip(self.0).map(add).collect::<Result<_>>()?),
@@ -148,7 +150,7 @@ fn times(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 /// The gradients of a step's arguments, from those of its results.
-fn pull_step(
+fn vjp_step(
     primitive: &Primitive,
     (arguments, results): (&[Option<Tensor>], &[Tensor]),
     gradients: Vec<Option<Gradient>>,
@@ -157,25 +159,27 @@ fn pull_step(
     if gradients.iter().flatten().any(Gradient::is_unknown) {
         return Ok(is_wanted.iter().map(|wanted| wanted.then(Gradient::default)).collect());
     }
-    if let Some(pulled) = control::pull(primitive, arguments, &gradients)? {
-        return Ok(pulled);
+    if let Some(input_gradients) = control::pull(primitive, arguments, &gradients)? {
+        return Ok(input_gradients);
     }
-    let mut pulled = vec![None; arguments.len()];
-    for (result, gradient) in gradients.iter().enumerate().filter_map(|(at, own)| Some((at, own.as_ref()?))) {
+    let mut input_gradients = vec![None; arguments.len()];
+    for (result, gradient) in
+        gradients.iter().enumerate().filter_map(|(at, gradient)| Some((at, gradient.as_ref()?)))
+    {
         for argument in (0..arguments.len()).filter(|&argument| is_wanted[argument]) {
             let vectors = match (Call { primitive, arguments, results, argument, result }).rule()? {
                 Rule::Zero => continue,
                 Rule::Unknown => Vec::new(),
                 Rule::Linear(map) => gradient.0.iter().map(map).collect::<Result<_>>()?,
             };
-            Gradient(vectors).add_to(&mut pulled[argument])?;
+            Gradient(vectors).add_to(&mut input_gradients[argument])?;
         }
     }
-    Ok(pulled)
+    Ok(input_gradients)
 }
 
 /// The gradients of a node's wanted inputs, from those of its outputs. Each list follows the node's own.
-pub fn pull_node(
+pub fn vjp_node(
     node: &Node,
     (inputs, outputs): (Vec<Option<Tensor>>, &[Option<Tensor>]),
     gradients: Vec<Option<Gradient>>,
@@ -183,7 +187,7 @@ pub fn pull_node(
 ) -> Result<Vec<Option<Gradient>>> {
     let body = node.body.as_ref().map_err(Clone::clone)?;
     let (count, mut slots, mut varies) = (inputs.len(), inputs, is_wanted.to_vec());
-    let known = |slot: usize| outputs.get(body.results.iter().position(|&own| own == slot)?)?.clone();
+    let known = |slot: usize| outputs.get(body.results.iter().position(|&result| result == slot)?)?.clone();
     let arguments_of = |slots: &[Option<Tensor>], listed: &[Option<usize>]| {
         Vec::from_iter(listed.iter().map(|&slot| slots[slot?].clone()))
     };
@@ -198,10 +202,9 @@ pub fn pull_node(
         let mut results = results.into_iter();
         for result in (0..step.results).map(|_| results.next()) {
             let is_real = result.as_ref().is_some_and(|result| result.dtype().is_float());
-            let has_codes =
-                step.arguments.iter().flatten().any(|&slot| {
-                    varies[slot] && slots[slot].as_ref().is_some_and(|own| !own.dtype().is_float())
-                });
+            let has_codes = step.arguments.iter().flatten().any(|&slot| {
+                varies[slot] && slots[slot].as_ref().is_some_and(|argument| !argument.dtype().is_float())
+            });
             varies.push(follows && !is_fixed && (is_real || holds_codes || has_codes));
             slots.push(result);
         }
@@ -219,8 +222,10 @@ pub fn pull_node(
         let is_wanted =
             Vec::from_iter(step.arguments.iter().map(|slot| slot.is_some_and(|slot| varies[slot])));
         let arguments = arguments_of(&slots, &step.arguments);
-        let pulled = pull_step(&step.primitive, (&arguments, &results), gradients, &is_wanted)?;
-        for (slot, gradient) in step.arguments.iter().zip(pulled).filter_map(|(&slot, own)| slot.zip(own)) {
+        let input_gradients = vjp_step(&step.primitive, (&arguments, &results), gradients, &is_wanted)?;
+        for (slot, gradient) in
+            step.arguments.iter().zip(input_gradients).filter_map(|(&slot, gradient)| slot.zip(gradient))
+        {
             if varies[slot] {
                 gradient.add_to(&mut sums[slot])?;
             }

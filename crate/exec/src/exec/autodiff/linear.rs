@@ -19,8 +19,9 @@ pub fn product<'a>(call: &Call<'a>, transpose_b: bool) -> Result<Rule<'a>> {
     let (a, b) = (call.floats(0)?, call.floats(1)?);
     // As a matrix, a vector is one row on either side.
     let is_transposed = transpose_b || b.rank() == 1;
-    let [a, b] =
-        [a, b].map(|own| if own.rank() == 1 { own.clone().reshape(&[1, own.count()]) } else { Ok(own) });
+    let [a, b] = [a, b].map(|operand| {
+        if operand.rank() == 1 { operand.clone().reshape(&[1, operand.count()]) } else { Ok(operand) }
+    });
     let (a, b) = (a?, b?);
     let ((a_batch, a_matrix), (b_batch, b_matrix)) =
         (a.shape().split_at(a.rank() - 2), b.shape().split_at(b.rank() - 2));
@@ -211,7 +212,8 @@ pub fn positions<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     owners[1..].iter_mut().take(if is_grid { 1 } else { usize::MAX }).for_each(|size| *size = 1);
     let slope = |coordinate: usize| {
         let moved = |by: f32| {
-            let shift = Vec::from_iter((0..coordinates).map(|own| if own == coordinate { by } else { 0.0 }));
+            let shift =
+                Vec::from_iter((0..coordinates).map(|axis| if axis == coordinate { by } else { 0.0 }));
             call.with(joined(
                 positions.clone(),
                 &Tensor::new(DType::F32, &[coordinates], shift)?,

@@ -7,8 +7,8 @@ use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::recipe::{Fusion, Scheme};
 use std::collections::BTreeSet;
 
-/// The longest spelling of a norm or an activation.
-const MOST_SPELLED_NODES: usize = 24;
+/// The longest decomposition of a norm or an activation.
+const MAX_DECOMPOSED_NODES: usize = 24;
 const ARITHMETIC: &[OpKind] = &[
     OpKind::Add,
     OpKind::Sub,
@@ -54,7 +54,7 @@ const ACTIVATIONS: &[OpKind] = &[
     OpKind::Softplus,
 ];
 
-/// One operator as users think of it: a node, a MatMul with its bias, or a spelled-out norm or activation.
+/// One operator as users think of it: a node, a MatMul with its bias, or a decomposed norm or activation.
 pub struct Part {
     pub kind: OpKind,
     pub nodes: Vec<NodeId>,
@@ -67,12 +67,12 @@ pub struct Part {
     pub head: usize,
 }
 
-pub struct Units {
+pub struct FusionGroups {
     /// In graph order.
     pub parts: Vec<Part>,
     /// For each node.
     pub part_of: Vec<usize>,
-    /// For each value: whether it stays inside a unit.
+    /// For each value: whether it stays inside a fusion group.
     pub inner: Vec<bool>,
 }
 
@@ -83,7 +83,7 @@ struct Finder<'a> {
 }
 
 impl Part {
-    pub fn is_spelled_norm(&self) -> bool {
+    pub fn is_decomposed_norm(&self) -> bool {
         self.nodes.len() > 1
             && matches!(
                 self.kind,
@@ -124,7 +124,7 @@ impl<'a> Finder<'a> {
         let is_curve = |id: &NodeId| CURVES.iter().any(|(kind, _)| *kind == self.node(*id).kind);
         let (mut made, mut queue) =
             (BTreeSet::from([source]), BTreeSet::from_iter(self.readers[source].iter().copied()));
-        while let Some(id) = queue.pop_first().filter(|_| made.len() <= MOST_SPELLED_NODES) {
+        while let Some(id) = queue.pop_first().filter(|_| made.len() <= MAX_DECOMPOSED_NODES) {
             let (op, reads) = (&self.node(id).kind, self.data_reads(id));
             if !(ARITHMETIC.contains(op) || REDUCTIONS.contains(op) || is_curve(&id))
                 || !reads.is_subset(&made)
@@ -154,7 +154,7 @@ impl<'a> Finder<'a> {
         None
     }
 
-    fn spelled_from(&self, source: ValueId) -> Option<(OpKind, Vec<NodeId>)> {
+    fn decomposed_from(&self, source: ValueId) -> Option<(OpKind, Vec<NodeId>)> {
         let mut nodes = Vec::from_iter(self.closed_region(source)?);
         let has = |kind: &OpKind| nodes.iter().any(|&id| self.node(id).kind == *kind);
         let is_norm = REDUCTIONS.iter().any(has);
@@ -198,8 +198,8 @@ impl<'a> Finder<'a> {
             }
             let is_free =
                 |nodes: &[NodeId]| nodes.contains(&id) && nodes.iter().all(|&member| !taken[member]);
-            let spelled = self.data_reads(id).first().and_then(|&source| self.spelled_from(source));
-            let (kind, nodes) = spelled.filter(|(_, nodes)| is_free(nodes)).unwrap_or_else(|| {
+            let decomposed = self.data_reads(id).first().and_then(|&source| self.decomposed_from(source));
+            let (kind, nodes) = decomposed.filter(|(_, nodes)| is_free(nodes)).unwrap_or_else(|| {
                 (OpKind::from_name(&node.op), [id].into_iter().chain(self.bias_of(id)).collect())
             });
             nodes.iter().for_each(|&member| taken[member] = true);
@@ -216,25 +216,26 @@ impl<'a> Finder<'a> {
     }
 
     /// A layer, and then its batch norm and its activation.
-    fn chain(&self, head: usize, units: &Units, fusion: Fusion) -> Vec<usize> {
-        let first = self.node(units.parts[head].nodes[0]);
+    fn chain(&self, head: usize, groups: &FusionGroups, fusion: Fusion) -> Vec<usize> {
+        let first = self.node(groups.parts[head].nodes[0]);
         let mut chain = vec![head];
         let is_layer = first.role.is_linear()
-            || units.parts[head].nodes.len() == 1 && matches!(first.role, Role::Add | Role::BatchNorm { .. });
+            || groups.parts[head].nodes.len() == 1
+                && matches!(first.role, Role::Add | Role::BatchNorm { .. });
         let next = |chain: &[usize]| {
             let followers =
-                self.followers(*units.parts[*chain.last()?].nodes.last()?).filter(|_| is_layer)?;
-            let part = units.part_of[*followers.first()?];
-            let is_whole = followers.iter().all(|&id| units.part_of[id] == part);
+                self.followers(*groups.parts[*chain.last()?].nodes.last()?).filter(|_| is_layer)?;
+            let part = groups.part_of[*followers.first()?];
+            let is_whole = followers.iter().all(|&id| groups.part_of[id] == part);
             (is_whole && self.data_reads(followers[0]).len() == 1).then_some(part)
         };
         chain.extend(
             next(&chain).filter(|&part| {
-                first.role.is_linear() && units.parts[part].kind == OpKind::BatchNormalization
+                first.role.is_linear() && groups.parts[part].kind == OpKind::BatchNormalization
             }),
         );
         chain.extend(next(&chain).filter(|&part| {
-            let kind = &units.parts[part].kind;
+            let kind = &groups.parts[part].kind;
             matches!(kind, OpKind::Relu | OpKind::Clip)
                 || fusion == Fusion::Activations && ACTIVATIONS.contains(kind)
         }));
@@ -242,33 +243,38 @@ impl<'a> Finder<'a> {
     }
 }
 
-impl Units {
-    pub fn find(skeleton: &Skeleton, selection: &Selection, fusion: Fusion, changes: &mut Changes) -> Units {
+impl FusionGroups {
+    pub fn find(
+        skeleton: &Skeleton,
+        selection: &Selection,
+        fusion: Fusion,
+        changes: &mut Changes,
+    ) -> FusionGroups {
         let graph = skeleton.graph;
         let mut readers = graph.readers();
         readers.iter_mut().for_each(|readers| readers.retain(|&id| graph.nodes[id].role != Role::Shape));
         let finder = Finder { skeleton, readers };
-        let mut units = Units {
+        let mut groups = FusionGroups {
             parts: finder.parts(),
             part_of: vec![0; graph.nodes.len()],
             inner: vec![false; graph.values.len()],
         };
-        for (index, part) in units.parts.iter().enumerate() {
-            part.nodes.iter().for_each(|&id| units.part_of[id] = index);
+        for (index, part) in groups.parts.iter().enumerate() {
+            part.nodes.iter().for_each(|&id| groups.part_of[id] = index);
         }
-        let mut is_tail = vec![false; units.parts.len()];
-        for head in 0..units.parts.len() {
+        let mut is_tail = vec![false; groups.parts.len()];
+        for head in 0..groups.parts.len() {
             if !is_tail[head] {
-                let chain = finder.chain(head, &units, fusion);
+                let chain = finder.chain(head, &groups, fusion);
                 chain.iter().for_each(|&part| is_tail[part] = true);
-                units.assign_schemes(&finder, &chain, selection);
-                units.close(&finder, &chain, changes);
+                groups.assign_schemes(&finder, &chain, selection);
+                groups.close(&finder, &chain, changes);
             }
         }
-        units
+        groups
     }
 
-    /// A name selects its whole unit. An operator selects its own part, and what follows a layer goes with it.
+    /// A name selects its whole fusion group. An operator selects its own part, and what follows a layer goes with it.
     fn assign_schemes(&mut self, finder: &Finder, chain: &[usize], selection: &Selection) {
         let graph = finder.skeleton.graph;
         let members = chain.iter().flat_map(|&part| &self.parts[part].nodes);
@@ -301,8 +307,8 @@ impl Units {
 
     fn close(&mut self, finder: &Finder, chain: &[usize], changes: &mut Changes) {
         let parts: Vec<&Part> = chain.iter().map(|&part| &self.parts[part]).collect();
-        for unit in parts.chunk_by(|a, b| a.scheme == b.scheme) {
-            let members = unit.iter().flat_map(|part| &part.nodes);
+        for group in parts.chunk_by(|a, b| a.scheme == b.scheme) {
+            let members = group.iter().flat_map(|part| &part.nodes);
             let results: Vec<ValueId> = members.filter_map(|&id| finder.node(id).output()).collect();
             let Some((&last, inner @ [_, ..])) = results.split_last() else { continue };
             inner.iter().for_each(|&value| self.inner[value] = true);
@@ -311,7 +317,7 @@ impl Units {
                 _ if part.kind == OpKind::MatMul => "MatMul+Add".into(),
                 _ => format!("spelled-out {}", part.kind.name()),
             };
-            let kinds: Vec<String> = unit.iter().map(name).collect();
+            let kinds: Vec<String> = group.iter().map(name).collect();
             changes
                 .note(&format!("Counted {} as one unit", kinds.join("+")), finder.skeleton.graph.name(last));
         }

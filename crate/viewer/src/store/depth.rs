@@ -6,7 +6,7 @@ use quantscope_report::visq::Visq;
 use serde::Serialize;
 use tsify::Tsify;
 
-const MOST_BARS: usize = 320;
+const MAX_BARS: usize = 320;
 /// Errors further below the median than this many decades of energy are all alike.
 const DECADES: f64 = 1.5;
 
@@ -58,7 +58,7 @@ impl Depth {
         };
         let so_far =
             so_far.map(|comparison| Scale::new(report, View { comparison, ..scale.view }).in_theme(theme));
-        let nodes_per_bar = readings.len().div_ceil(MOST_BARS).max(1);
+        let nodes_per_bar = readings.len().div_ceil(MAX_BARS).max(1);
         let worst_of_each = |readings: &[Option<Reading>]| {
             let worst = |start: usize| {
                 let own = (start..readings.len())
@@ -80,7 +80,7 @@ impl Depth {
             bars.iter()
                 .chain(&line)
                 .flatten()
-                .map(|(_, own)| level(metric, own.rank))
+                .map(|(_, reading)| level(metric, reading.rank))
                 .filter(|level| level.abs() < 100.0)
         };
         let mut levels = Vec::from_iter(levels());
@@ -102,8 +102,8 @@ impl Depth {
                 .collect(),
             ends: [bottom, top].map(|level| label(metric, level)),
             nodes_per_bar,
-            line: line.iter().map(|own| own.as_ref().map(|(_, reading)| height(reading))).collect(),
-            bars: bars.into_iter().map(|own| own.map(bar)).collect(),
+            line: line.iter().map(|point| point.as_ref().map(|(_, reading)| height(reading))).collect(),
+            bars: bars.into_iter().map(|cell| cell.map(bar)).collect(),
         }
     }
 }

@@ -3,18 +3,20 @@
 //! Matches spread from the inputs. When that stops, the nearest pair beyond a gap of unmatched ops
 //! is taken; failing that, an anchor anywhere, by weights or by name. Then they spread again.
 
-use super::Sides;
-use super::gaps::Gaps;
+use super::pair::Sides;
+mod gaps;
+
 use super::likeness::{ALIKE, Likeness};
 use super::orient::{is_mixed, sorted_sizes};
 use super::skeleton::{OpId, SignalId};
 use crate::graph::{Role, WeightLayout};
+use gaps::Gaps;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most ops with one key that are all tried against one another, which takes the square of their number.
-pub const MOST_SIBLINGS: usize = 256;
+pub const MAX_SIBLINGS: usize = 256;
 /// The same, for those that are left when names and order have settled what they can.
-const MOST_UNSETTLED: usize = 2048;
+const MAX_UNSETTLED: usize = 2048;
 
 /// Marks the signals, of both models, that matched ops have made.
 pub type Label = usize;
@@ -186,9 +188,9 @@ impl<'a> Matcher<'a> {
     }
 
     fn match_siblings(&mut self, siblings: [Vec<OpId>; 2]) {
-        let are_many = siblings.iter().any(|ops| ops.len() > MOST_SIBLINGS);
+        let are_many = siblings.iter().any(|ops| ops.len() > MAX_SIBLINGS);
         let [floats, quantized] = if are_many { self.settle(siblings) } else { siblings };
-        if floats.len().max(quantized.len()) > MOST_UNSETTLED {
+        if floats.len().max(quantized.len()) > MAX_UNSETTLED {
             return;
         }
         let all = floats.iter().flat_map(|&a| quantized.iter().map(move |&b| [a, b]));
@@ -234,11 +236,11 @@ impl<'a> Matcher<'a> {
         let floats = weighted.map_or(&[][..], |[floats, _]| floats);
         let [float_count, count] = self.sides.each_ref().map(|side| side.ops.len() as u64);
         let middle = floats.partition_point(|&float| (float as u64) * count < quantized as u64 * float_count);
-        let first = middle.saturating_sub(MOST_SIBLINGS / 2).min(floats.len().saturating_sub(MOST_SIBLINGS));
-        let alike = floats[first..].iter().copied().take(MOST_SIBLINGS).find(|&float| {
+        let first = middle.saturating_sub(MAX_SIBLINGS / 2).min(floats.len().saturating_sub(MAX_SIBLINGS));
+        let alike = floats[first..].iter().copied().take(MAX_SIBLINGS).find(|&float| {
             self.found.partners[0][float].is_none() && self.likeness.of_constants([float, quantized]) >= ALIKE
         });
-        let fits = |&float: &OpId| self.key(0, float, Vec::new()).is_some_and(|own| own == key);
+        let fits = |&float: &OpId| self.key(0, float, Vec::new()).is_some_and(|candidate| candidate == key);
         Some([alike.into_iter().chain(self.likeness.namesake(quantized).filter(fits)).min()?, quantized])
     }
 }

@@ -1,6 +1,6 @@
 //! Every rule against central differences of the forward pass.
 
-use super::control::pull_graph;
+use super::control::vjp_graph;
 use super::*;
 use crate::exec::run_graph;
 use crate::graph::*;
@@ -39,13 +39,13 @@ fn graph_of(inputs: usize, write: impl for<'a> Fn(&'a BodyBuilder) -> Vec<Expr<'
     Graph { values, nodes, inputs, outputs, ..Graph::default() }
 }
 
-fn pulled(graph: &Graph, arguments: &[Tensor]) -> (Vec<Option<Tensor>>, Vec<Option<Gradient>>) {
+fn input_gradients(graph: &Graph, arguments: &[Tensor]) -> (Vec<Option<Tensor>>, Vec<Option<Gradient>>) {
     let results = run_graph(graph, arguments.to_vec()).expect("a forward pass");
     let weights = Vec::from_iter(
-        results.iter().map(|own| own.dtype().is_float().then(|| spread(own.shape(), -1.0, 1.3))),
+        results.iter().map(|result| result.dtype().is_float().then(|| spread(result.shape(), -1.0, 1.3))),
     );
     let seeds = weights.iter().map(|weights| Some(Gradient(vec![weights.clone()?]))).collect();
-    (weights, pull_graph(graph, arguments.to_vec(), seeds).expect("a reverse pass"))
+    (weights, vjp_graph(graph, arguments.to_vec(), seeds).expect("a reverse pass"))
 }
 
 fn check_only(primitive: Primitive, arguments: &[Tensor], results: usize, varied: &[usize]) {
@@ -57,21 +57,23 @@ fn check_only(primitive: Primitive, arguments: &[Tensor], results: usize, varied
             results,
         )
     });
-    let (weights, gradients) = pulled(&graph, arguments);
+    let (weights, gradients) = input_gradients(&graph, arguments);
     for &argument in varied {
         let sum = |place: usize, by: f32| -> f64 {
             let mut moved = arguments.to_vec();
             moved[argument] =
-                elementwise::update(moved[argument].clone(), |own: &mut [f32]| own[place] += by)
+                elementwise::update(moved[argument].clone(), |values: &mut [f32]| values[place] += by)
                     .expect("floats");
             let results = run_graph(&graph, moved).expect("a forward pass");
-            let products =
-                results.iter().zip(&weights).filter_map(|(own, weights)| times(own, weights.as_ref()?).ok());
-            products.flat_map(|own| own.into_vec::<f64>().expect("floats")).sum()
+            let products = results
+                .iter()
+                .zip(&weights)
+                .filter_map(|(result, weights)| times(result, weights.as_ref()?).ok());
+            products.flat_map(|product| product.into_vec::<f64>().expect("floats")).sum()
         };
         let zeros =
             || Tensor::scalar(DType::F32, 0.0).broadcast_to(arguments[argument].shape()).expect("zeros");
-        let gradient = gradients[argument].as_ref().map_or_else(zeros, |own| own.0[0].clone());
+        let gradient = gradients[argument].as_ref().map_or_else(zeros, |gradient| gradient.0[0].clone());
         assert_eq!(gradient.shape(), arguments[argument].shape(), "{primitive:?}, argument {argument}");
         for (place, found) in gradient.into_vec::<f64>().expect("floats").into_iter().enumerate() {
             let expected = (sum(place, STEP) - sum(place, -STEP)) / f64::from(2.0 * STEP);
@@ -261,17 +263,17 @@ fn branches_and_loops() {
 #[test]
 fn rounding_passes_a_gradient_as_it_is() {
     let graph = graph_of(1, |body| {
-        let (layout, scale) = (GridLayout::along(0), body.scalar(DType::F32, 0.125));
+        let (layout, scale) = (QuantLayout::along(0), body.scalar(DType::F32, 0.125));
         let codes = body.input(0).apply(Primitive::Quantize { layout, code: Some(DType::I8) }, &[scale]);
         vec![codes.apply(Primitive::Dequantize { layout, real: None }, &[scale])]
     });
-    let (weights, gradients) = pulled(&graph, &[signed(&[3])]);
-    assert_eq!(gradients[0].as_ref().map(|own| &own.0[0]), weights[0].as_ref());
+    let (weights, gradients) = input_gradients(&graph, &[signed(&[3])]);
+    assert_eq!(gradients[0].as_ref().map(|gradient| &gradient.0[0]), weights[0].as_ref());
 }
 
 #[test]
 fn a_step_with_no_rule_is_unknown_and_not_zero() {
     let graph =
         graph_of(1, |body| vec![body.input(0).apply(Primitive::Einsum("ii->i".into()), &[]) + body.input(0)]);
-    assert!(pulled(&graph, &[signed(&[3, 3])]).1[0].as_ref().is_some_and(Gradient::is_unknown));
+    assert!(input_gradients(&graph, &[signed(&[3, 3])]).1[0].as_ref().is_some_and(Gradient::is_unknown));
 }

@@ -24,7 +24,7 @@ pub fn reduction<'a>(call: &Call<'a>, kind: Reduce, empty_is_none: bool) -> Resu
         Reduce::Product => joined(nonzero(&x)?, &reduced(kind, &nonzero(&x)?)?, |x, all| all / x)?,
         Reduce::Min | Reduce::Max => {
             let chosen = joined(x, &y, |x, y| f32::from(x == y))?;
-            joined(chosen.clone(), &reduced(Reduce::Sum, &chosen)?, |own, ties| own / ties)?
+            joined(chosen.clone(), &reduced(Reduce::Sum, &chosen)?, |share, ties| share / ties)?
         }
     };
     let (shape, slope) = (call.shape()?, bounded(slope)?);
@@ -74,7 +74,9 @@ pub fn standardize<'a>(call: &Call<'a>, first_axis: i64, epsilon: f32) -> Result
         update(gradient.clone(), |rows: &mut [f32]| {
             for (row, (y, factor)) in rows.chunks_mut(length).zip(results.clone()) {
                 let [mean, along] = [kernels::sum(row) as f32, dot(row, y)].map(|sum| sum / length as f32);
-                row.iter_mut().zip(y).for_each(|(own, y)| *own = (*own - mean - y * along) * factor);
+                row.iter_mut()
+                    .zip(y)
+                    .for_each(|(element, y)| *element = (*element - mean - y * along) * factor);
             }
         })
     })

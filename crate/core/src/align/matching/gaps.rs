@@ -1,14 +1,14 @@
 //! The pairs of ops that could match across a gap of unmatched ones. Only what a match has touched is looked at
 //! again, since a model may have a gap in every block.
 
-use super::matching::{Key, Label, MOST_SIBLINGS, Matcher};
-use super::orient::is_mixed;
-use super::skeleton::{OpId, SignalId};
+use super::{Key, Label, MAX_SIBLINGS, Matcher};
+use crate::align::orient::is_mixed;
+use crate::align::skeleton::{OpId, SignalId};
 use crate::graph::Role;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-/// Unmatched ops in a row that a match can jump. A spelled-out layer norm has nine.
+/// Unmatched ops in a row that a match can jump. A decomposed layer norm has nine.
 const LONGEST_GAP: usize = 16;
 
 /// The nearest labels upstream of a signal.
@@ -99,7 +99,7 @@ impl<'a> Gaps<'a> {
 
     fn propose(&mut self, matcher: &Matcher, side: usize, op: OpId) -> Option<()> {
         let bucket = self.buckets.get(&self.reaches[side][op].key.as_ref()?.0)?;
-        for &other in &bucket.iter().all(|ops| ops.len() <= MOST_SIBLINGS).then_some(bucket)?[1 - side] {
+        for &other in &bucket.iter().all(|ops| ops.len() <= MAX_SIBLINGS).then_some(bucket)?[1 - side] {
             let ops = if side == 0 { [op, other] } else { [other, op] };
             let distance = self.distance(ops)?;
             let penalty = match matcher.differs_in_constant(ops) {

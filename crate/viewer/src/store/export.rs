@@ -1,6 +1,6 @@
 //! Files made from the report, as it was last looked at.
 
-use super::Desk;
+use super::ReportStore;
 use super::shown::first_view;
 use quantscope_report::choice::Choice;
 use quantscope_report::render::html::{self, Page};
@@ -10,7 +10,7 @@ use quantscope_report::visq::{Visq, VisqMetric};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]
-impl Desk {
+impl ReportStore {
     /// Always in the light theme.
     fn scale(&self) -> Scale {
         Scale::new(

@@ -1,12 +1,12 @@
-//! The integer grids of each scheme, which follow ExecuTorch's recipes for Qualcomm's NPUs.
+//! The quantized types of each scheme, and the parameters that a range gives. They follow ExecuTorch's recipes for Qualcomm's NPUs.
 
 use crate::error::Result;
 use crate::recipe::Scheme;
-use crate::tensor::{DType, Granularity, Grid, Tensor, shape};
+use crate::tensor::{DType, Granularity, QuantParams, Tensor, shape};
 use serde::{Deserialize, Serialize};
 
 /// Qualcomm's runtime takes no narrower range.
-const LEAST_RANGE: f32 = 1e-4;
+const MIN_RANGE: f32 = 1e-4;
 
 /// It always holds zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,9 +41,9 @@ impl Range {
         Range { low: (factor * self.low).max(f32::MIN), high: (factor * self.high).min(f32::MAX) }
     }
 
-    /// What a grid holds.
-    pub fn of_grid(grid: &Grid) -> Range {
-        let (low, high) = grid.range();
+    /// The range that these parameters can represent.
+    pub fn of_params(params: &QuantParams) -> Range {
+        let (low, high) = params.range();
         Range { low: (low as f32).max(f32::MIN), high: (high as f32).min(f32::MAX) }
     }
 
@@ -53,62 +53,62 @@ impl Range {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Format {
+pub struct QuantType {
     pub code: DType,
     pub symmetric: bool,
 }
 
-impl Format {
-    pub const fn symmetric(code: DType) -> Format {
-        Format { code, symmetric: true }
+impl QuantType {
+    pub const fn symmetric(code: DType) -> QuantType {
+        QuantType { code, symmetric: true }
     }
 
-    pub fn of_grid(grid: &Grid) -> Format {
-        Format {
-            code: grid.code,
-            symmetric: grid.code.is_signed() && grid.zeros.iter().all(|&zero| zero == 0),
+    pub fn of_params(params: &QuantParams) -> QuantType {
+        QuantType {
+            code: params.code,
+            symmetric: params.code.is_signed() && params.zeros.iter().all(|&zero| zero == 0),
         }
     }
 
-    pub fn of_activations(scheme: Scheme) -> Option<Format> {
+    pub fn of_activations(scheme: Scheme) -> Option<QuantType> {
         match scheme {
-            Scheme::A8W8 => Some(Format { code: DType::U8, symmetric: false }),
+            Scheme::A8W8 => Some(QuantType { code: DType::U8, symmetric: false }),
             Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 => {
-                Some(Format { code: DType::U16, symmetric: false })
+                Some(QuantType { code: DType::U16, symmetric: false })
             }
-            Scheme::Int8 => Some(Format::symmetric(DType::I8)),
+            Scheme::Int8 => Some(QuantType::symmetric(DType::I8)),
             Scheme::Fp16 | Scheme::W8 | Scheme::W4 | Scheme::Float => None,
         }
     }
 
-    pub fn of_weights(scheme: Scheme) -> Option<Format> {
+    pub fn of_weights(scheme: Scheme) -> Option<QuantType> {
         match scheme {
-            Scheme::A8W8 | Scheme::A16W8 | Scheme::Int8 | Scheme::W8 => Some(Format::symmetric(DType::I8)),
-            Scheme::A16W16 => Some(Format::symmetric(DType::I16)),
-            Scheme::A16W4 | Scheme::W4 => Some(Format::symmetric(DType::I4)),
+            Scheme::A8W8 | Scheme::A16W8 | Scheme::Int8 | Scheme::W8 => Some(QuantType::symmetric(DType::I8)),
+            Scheme::A16W16 => Some(QuantType::symmetric(DType::I16)),
+            Scheme::A16W4 | Scheme::W4 => Some(QuantType::symmetric(DType::I4)),
             Scheme::Fp16 | Scheme::Float => None,
         }
     }
 
     /// For what takes a weight's place: a MatMul's second input, or a norm's scale.
-    pub fn as_factor(self) -> Format {
-        if self.code == DType::U16 { Format::symmetric(DType::I16) } else { self }
+    pub fn as_factor(self) -> QuantType {
+        if self.code == DType::U16 { QuantType::symmetric(DType::I16) } else { self }
     }
 
-    /// From the lowest code to the highest. A symmetric signed grid leaves its lowest code out.
+    /// From the lowest code to the highest. A symmetric signed type leaves its lowest code out.
     pub fn steps(self) -> f64 {
         let (low, high) = self.code.range();
         (if self.symmetric && low < 0 { 2 * high } else { high - low }) as f64
     }
 
-    fn step_and_zero(self, range: Range, least_scale: f32) -> (f32, i32) {
+    fn step_and_zero(self, range: Range, min_scale: f32) -> (f32, i32) {
         let (lowest, highest) = self.code.range();
         let span = if self.symmetric {
             2.0 * f64::from(range.magnitude())
         } else {
             f64::from(range.high) - f64::from(range.low)
         };
-        let scale = ((span / self.steps()) as f32).max(least_scale);
+        let scale = ((span / self.steps()) as f32).max(min_scale);
         let zero = if self.symmetric {
             (lowest + highest + 1) / 2
         } else {
@@ -117,8 +117,8 @@ impl Format {
         (scale, zero.clamp(lowest, highest) as i32)
     }
 
-    pub fn fixed_grid(self, scale: f32, zero: i32) -> Grid {
-        Grid {
+    pub fn fixed_params(self, scale: f32, zero: i32) -> QuantParams {
+        QuantParams {
             code: self.code,
             granularity: Granularity::Tensor,
             scales: vec![scale],
@@ -127,41 +127,41 @@ impl Format {
         }
     }
 
-    pub fn grid(self, range: Range) -> Grid {
+    pub fn params(self, range: Range) -> QuantParams {
         let (scale, zero) =
-            self.step_and_zero(range, LEAST_RANGE / if self.code.bits() == 8 { 255.0 } else { 65535.0 });
-        self.fixed_grid(scale, zero)
+            self.step_and_zero(range, MIN_RANGE / if self.code.bits() == 8 { 255.0 } else { 65535.0 });
+        self.fixed_params(scale, zero)
     }
 
     /// From the extremes of each channel or block of a constant.
-    pub fn grid_of(self, constant: &Tensor, granularity: Granularity) -> Result<Grid> {
-        let mut grid = Grid { granularity, ..self.fixed_grid(1.0, 0) };
+    pub fn params_of(self, constant: &Tensor, granularity: Granularity) -> Result<QuantParams> {
+        let mut params = QuantParams { granularity, ..self.fixed_params(1.0, 0) };
         let mut ranges = vec![Range::default(); shape::count(&granularity.scale_shape(constant.shape()))?];
         let values = constant.values::<f32>()?;
         if granularity == (Granularity::Channel { axis: constant.rank().saturating_sub(1) }) {
             ranges = Range::of_columns(values, ranges.len());
         } else {
-            grid.for_each_run(constant.shape(), |run, index| {
+            params.for_each_run(constant.shape(), |run, index| {
                 ranges[index] = ranges[index].union(Range::of(&values[run]))
             });
         }
-        (grid.scales, grid.zeros) =
-            ranges.iter().map(|&range| self.step_and_zero(range, LEAST_RANGE / 65535.0)).unzip();
+        (params.scales, params.zeros) =
+            ranges.iter().map(|&range| self.step_and_zero(range, MIN_RANGE / 65535.0)).unzip();
         if ranges.len() == 1 {
-            grid.granularity = Granularity::Tensor;
+            params.granularity = Granularity::Tensor;
         }
-        Ok(grid)
+        Ok(params)
     }
 }
 
-/// The int32 grid of a bias, whose step is the input's times the weight's. Where the bias would not
+/// The int32 parameters of a bias, whose step is the input's times the weight's. Where the bias would not
 /// fit, the weight's step is widened: such weights are tiny beside the bias, so little is lost.
-pub fn bias_grid(bias: &Tensor, input_scale: f32, weight: &mut Grid) -> Result<Grid> {
+pub fn bias_params(bias: &Tensor, input_scale: f32, weight: &mut QuantParams) -> Result<QuantParams> {
     // The other half is left for the sum of products that the bias is added to.
-    const MOST_CODE: f64 = (1 << 30) as f64;
+    const MAX_CODE: f64 = (1 << 30) as f64;
     let (values, channels) = (bias.values::<f32>()?, weight.scales.len());
     for (channel, value) in values.iter().enumerate() {
-        let least = f64::from(value.abs()) / MOST_CODE / f64::from(input_scale);
+        let least = f64::from(value.abs()) / MAX_CODE / f64::from(input_scale);
         let scale = &mut weight.scales[channel % channels];
         *scale = scale.max(least as f32);
     }
@@ -171,5 +171,5 @@ pub fn bias_grid(bias: &Tensor, input_scale: f32, weight: &mut Grid) -> Result<G
         (Granularity::Channel { axis: bias.rank() - 1 }, values.len())
     };
     let scales = weight.scales.iter().cycle().take(count).map(|scale| scale * input_scale).collect();
-    Ok(Grid { code: DType::I32, granularity, scales, zeros: vec![0; count], ties_away: false })
+    Ok(QuantParams { code: DType::I32, granularity, scales, zeros: vec![0; count], ties_away: false })
 }

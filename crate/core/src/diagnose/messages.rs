@@ -1,10 +1,10 @@
 //! Findings in plain words.
 
 use crate::compare::decibels;
-use crate::grids::Range;
+use crate::quant_type::Range;
 use crate::report::view::{in_decibels, short};
 use crate::report::{Cause, Finding, Layer, Real};
-use crate::simulate::Seen;
+use crate::simulate::ObservedStats;
 use crate::spec::BiasOverflow;
 use crate::words::Count;
 
@@ -79,9 +79,9 @@ fn steps(range: Range, step: f32) -> String {
     }
 }
 
-pub fn harm(now: f64, mended: Option<f64>) -> String {
-    let after =
-        mended.map_or(String::new(), |mended| format!(", and at {} with that mended", in_decibels(mended)));
+pub fn harm(now: f64, repaired: Option<f64>) -> String {
+    let after = repaired
+        .map_or(String::new(), |repaired| format!(", and at {} with that mended", in_decibels(repaired)));
     match now {
         f64::NEG_INFINITY => "With this quantizer alone the output is not finite.".into(),
         _ => format!("With this quantizer alone the output is at {}{after}.", in_decibels(now)),
@@ -114,21 +114,21 @@ pub fn outlier([large, all]: [usize; 2], axis: usize, [peak, usual]: [f32; 2]) -
     )
 }
 
-pub fn clipping(held: Range, seen: &Seen) -> String {
-    let share = short(100.0 * seen.clipped / seen.count);
+pub fn clipping(held: Range, observed: &ObservedStats) -> String {
+    let share = short(100.0 * observed.clipped / observed.count);
     format!(
         "The range is {}, but values run from {}, and {share}% of them are cut off.",
         span(held),
-        span(seen.range)
+        span(observed.range)
     )
 }
 
-pub fn unused(held: Range, seen: Range, step: f32) -> String {
+pub fn unused(held: Range, observed: Range, step: f32) -> String {
     format!(
         "The range is {}, but values run from {}, which is {}.",
         span(held),
-        span(seen),
-        steps(seen, step)
+        span(observed),
+        steps(observed, step)
     )
 }
 
@@ -160,7 +160,7 @@ pub fn half(name: &str, range: Range) -> String {
 }
 
 pub fn device(layer: &Layer) -> String {
-    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |own| own.judged().sqnr_db.0);
+    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |scores| scores.judged().sqnr_db.0);
     let steps = layer
         .device_steps
         .map_or(String::new(), |steps| format!(", or {} steps, where rounding explains 2", short(steps.0)));

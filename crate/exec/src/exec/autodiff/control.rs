@@ -1,39 +1,41 @@
 //! The reverse pass through If and Loop.
 
-use super::{Gradient, pull_node};
+use super::{Gradient, vjp_node};
 use crate::error::Result;
 use crate::exec::ops::control::iterate;
-use crate::exec::{Route, Tape};
+use crate::exec::{Schedule, Tape};
 use crate::graph::{Graph, Primitive};
 use crate::tensor::Tensor;
 
 /// The gradients of a graph's inputs, from those of its outputs.
-pub(super) fn pull_graph(
+pub(super) fn vjp_graph(
     graph: &Graph,
     inputs: Vec<Tensor>,
     outputs: Vec<Option<Gradient>>,
 ) -> Result<Vec<Option<Gradient>>> {
-    let route = Route::new(graph, &graph.outputs);
-    let (tape, mut sums) = (Tape::record(graph, &route, inputs)?, vec![None; graph.values.len()]);
+    let schedule = Schedule::new(graph, &graph.outputs);
+    let (tape, mut sums) = (Tape::record(graph, &schedule, inputs)?, vec![None; graph.values.len()]);
     for (&output, gradient) in graph.outputs.iter().zip(outputs) {
         gradient.map(|gradient| gradient.add_to(&mut sums[output])).transpose()?;
     }
     let varies = |value: usize| {
-        graph.constant(value).is_none() && tape.get(value).is_some_and(|own| own.dtype().is_float())
+        graph.constant(value).is_none() && tape.get(value).is_some_and(|tensor| tensor.dtype().is_float())
     };
-    for node in route.nodes.iter().rev().map(|&id| &graph.nodes[id]) {
+    for node in schedule.nodes.iter().rev().map(|&id| &graph.nodes[id]) {
         let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
         let is_wanted = Vec::from_iter(node.inputs.iter().map(|input| input.is_some_and(varies)));
-        let pulled =
-            pull_node(node, (tape.list(&node.inputs), &tape.list(&node.outputs)), gradients, &is_wanted)?;
-        for (input, gradient) in node.inputs.iter().zip(pulled).filter_map(|(&input, own)| input.zip(own)) {
+        let input_gradients =
+            vjp_node(node, (tape.list(&node.inputs), &tape.list(&node.outputs)), gradients, &is_wanted)?;
+        for (input, gradient) in
+            node.inputs.iter().zip(input_gradients).filter_map(|(&input, gradient)| input.zip(gradient))
+        {
             gradient.add_to(&mut sums[input])?;
         }
     }
     Ok(graph.inputs.iter().map(|&input| sums[input].take()).collect())
 }
 
-fn pull_loop(
+fn vjp_loop(
     body: &Graph,
     carried: usize,
     arguments: &[Option<Tensor>],
@@ -45,7 +47,7 @@ fn pull_loop(
     })?;
     let of_result = |index: usize| gradients.get(index).cloned().flatten();
     let mut sums: Vec<_> = (0..arguments.len())
-        .map(|index| of_result(index.checked_sub(2).filter(|&own| own < carried)?))
+        .map(|index| of_result(index.checked_sub(2).filter(|&place| place < carried)?))
         .collect();
     for (round, inputs) in rounds.into_iter().enumerate().rev() {
         let row = |stack: &Tensor| stack.narrow(0, round, 1)?.reshape(&stack.shape()[1..]);
@@ -57,7 +59,7 @@ fn pull_loop(
                     .transpose()?,
             );
         }
-        for (sum, gradient) in sums.iter_mut().zip(pull_graph(body, inputs, outputs)?) {
+        for (sum, gradient) in sums.iter_mut().zip(vjp_graph(body, inputs, outputs)?) {
             gradient.map(|gradient| gradient.add_to(sum)).transpose()?;
         }
     }
@@ -75,9 +77,9 @@ pub fn pull(
             let (branch, first) =
                 if condition.item::<u8>()? != 0 { (then, 1) } else { (otherwise, 1 + then.inputs.len()) };
             let captures = arguments[first..].iter().flatten().take(branch.inputs.len()).cloned().collect();
-            Ok(Some([vec![None; first], pull_graph(branch, captures, gradients.to_vec())?].concat()))
+            Ok(Some([vec![None; first], vjp_graph(branch, captures, gradients.to_vec())?].concat()))
         }
-        (Primitive::Loop { body, carried }, _) => pull_loop(body, *carried, arguments, gradients).map(Some),
+        (Primitive::Loop { body, carried }, _) => vjp_loop(body, *carried, arguments, gradients).map(Some),
         _ => Ok(None),
     }
 }

@@ -1,4 +1,4 @@
-//! The integer grid of a quantized tensor: `real = (code - zero) * scale`.
+//! The quantization parameters of a tensor: `real = (code - zero) * scale`.
 
 use super::shape::{self, allocate};
 use super::{DType, Element, Tensor};
@@ -28,7 +28,7 @@ impl Granularity {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Grid {
+pub struct QuantParams {
     pub code: DType,
     pub granularity: Granularity,
     pub scales: Vec<f32>,
@@ -47,8 +47,8 @@ fn round_away(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), co
     }
 }
 
-impl Grid {
-    /// A grid for a tensor of `shape`. `block` is 0 unless scales repeat in blocks along `axis`.
+impl QuantParams {
+    /// The parameters for a tensor of `shape`. `block` is 0 unless scales repeat in blocks along `axis`.
     pub fn new(
         shape: &[usize],
         code: DType,
@@ -56,7 +56,7 @@ impl Grid {
         zero: Option<&Tensor>,
         axis: i64,
         block: usize,
-    ) -> Result<Grid> {
+    ) -> Result<QuantParams> {
         supported!(
             !code.is_float() && code.bits() <= 32 && code != DType::U32,
             "quantizing to {code} is not supported"
@@ -94,7 +94,7 @@ impl Grid {
             );
             Granularity::Block { axis, size: block }
         };
-        Ok(Grid { code, granularity, scales, zeros, ties_away: false })
+        Ok(QuantParams { code, granularity, scales, zeros, ties_away: false })
     }
 
     /// Calls `visit` with each run of consecutive values that share a scale, and that scale's index.
@@ -171,7 +171,7 @@ impl Grid {
             self.for_each_run(real.shape(), |run, index| {
                 for piece in values[run].chunks(wide.len()) {
                     let (wide, limits) = (&mut wide[..piece.len()], (low as i32, high as i32));
-                    let round = if self.ties_away { round_away } else { quantscope_kernels::round_to_grid };
+                    let round = if self.ties_away { round_away } else { quantscope_kernels::round_to_params };
                     round(piece, self.scales[index], self.zeros[index], limits, wide);
                     codes.extend(wide.iter().map(|code| code.convert::<Code>()));
                 }

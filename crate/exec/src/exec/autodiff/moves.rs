@@ -13,7 +13,11 @@ pub fn traced<'a>(call: &Call<'a>, carried: &[usize]) -> Result<Rule<'a>> {
         let Some(tensor) = argument else { continue };
         // Zero is left for values from elsewhere.
         let mut positions = shape::filled(tensor.shape(), 0)?;
-        positions.iter_mut().zip(1..).filter(|_| index == call.argument).for_each(|(own, at)| *own = at);
+        positions
+            .iter_mut()
+            .zip(1..)
+            .filter(|_| index == call.argument)
+            .for_each(|(position, at)| *position = at);
         *tensor = Tensor::new::<i32>(DType::I32, tensor.shape(), positions)?;
     }
     let (shape, sources) = (call.shape()?, ops::apply(call.primitive, arguments)?.swap_remove(call.result));

@@ -13,7 +13,7 @@ use std::collections::HashSet;
 
 /// Cloning shares the weights.
 #[derive(Clone)]
-pub struct Draft {
+pub struct OnnxModel {
     pub model: ModelProto,
     /// Without its initializers.
     pub graph: GraphProto,
@@ -45,12 +45,12 @@ fn internalize(graph: &mut GraphProto, neighbours: Neighbours) -> Result<()> {
     Ok(())
 }
 
-impl Draft {
-    pub fn read(file: &File, neighbours: Neighbours) -> Result<Draft> {
+impl OnnxModel {
+    pub fn read(file: &File, neighbours: Neighbours) -> Result<OnnxModel> {
         let outline = read_outline(file)?;
         let (model, graph) = (outline.model, outline.graph);
-        let mut draft = Draft { model, graph, initializers: IndexMap::new(), taken: HashSet::new() };
-        let opset = draft.opset();
+        let mut onnx = OnnxModel { model, graph, initializers: IndexMap::new(), taken: HashSet::new() };
+        let opset = onnx.opset();
         supported!(
             opset <= NEWEST_OPSET,
             "its opset is {opset}. Export it with opset {NEWEST_OPSET} or older."
@@ -61,16 +61,16 @@ impl Draft {
             let tensor = tensor.map_err(|error| error.within(format_args!("tensor \"{name}\"")))?;
             // onnxruntime's quantizer can write a shared constant twice.
             ensure!(
-                draft.constant(&name).is_none_or(|first| *first == tensor),
+                onnx.constant(&name).is_none_or(|first| *first == tensor),
                 "two tensors are named \"{name}\""
             );
             *proto = TensorFields::default();
-            draft.taken.insert(name.clone());
-            draft.initializers.insert(name, (tensor, proto));
+            onnx.taken.insert(name.clone());
+            onnx.initializers.insert(name, (tensor, proto));
         }
-        internalize(&mut draft.graph, neighbours)?;
-        collect_names(&draft.graph, &mut draft.taken);
-        Ok(draft)
+        internalize(&mut onnx.graph, neighbours)?;
+        collect_names(&onnx.graph, &mut onnx.taken);
+        Ok(onnx)
     }
 
     pub fn opset(&self) -> i64 {
@@ -86,7 +86,7 @@ impl Draft {
         importer.finish(&self.graph, &[])
     }
 
-    /// Sorts the nodes and turns Constant nodes into initializers, so that the nodes of the draft and of
+    /// Sorts the nodes and turns Constant nodes into initializers, so that the nodes of the ONNX model and of
     /// its graph have the same indices.
     pub fn normalize(&mut self) -> Result<()> {
         let graph = self.to_graph()?;

@@ -74,7 +74,7 @@ impl<'a> Summary<'a> {
             findings: report
                 .findings
                 .as_ref()
-                .map(|all| all.iter().map(|own| (own, own.sentences())).collect()),
+                .map(|all| all.iter().map(|finding| (finding, finding.sentences())).collect()),
             quantization: report.quantization.as_ref(),
             fix: report.fix.as_ref(),
             device_sentences: report.device_sentences(),
