@@ -1,4 +1,4 @@
-"""A stack of MatMuls with 2.3 GB of external data, and its twin with int8 weights: `heavy.py FOLDER`.
+"""A stack of MatMuls with 2.3 GB of external data, and its quantized version with int8 weights: `heavy.py FOLDER`.
 
 It prints the output's SQNR, by NumPy.
 """
@@ -30,22 +30,22 @@ def main() -> None:
     np.savez(folder / "data.npz", x0=reference)
     ends = ([helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, [1, WIDTH])] for index in (0, LAYERS))
     graph = helper.make_graph([], "heavy", next(ends), next(ends))
-    plain, twin = (
+    plain, quant_model = (
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10) for _ in range(2)
     )
     scale = np.array((3 / WIDTH) ** 0.5 / 127, np.float32)
-    twin.graph.initializer.append(numpy_helper.from_array(scale, "scale"))
+    quant_model.graph.initializer.append(numpy_helper.from_array(scale, "scale"))
     for index in range(LAYERS):
         weight = (random.random((WIDTH, WIDTH), np.float32) - 0.5) * (254 * scale)
         codes = np.round(weight / scale).astype(np.int8)
         reference, other = reference @ weight, other @ (codes * scale)
         plain.graph.initializer.append(stored(f"w{index}", weight, folder / "fp32.data"))
-        twin.graph.initializer.append(stored(f"codes{index}", codes, folder / "int8.data"))
-        twin.graph.node.append(helper.make_node("DequantizeLinear", [f"codes{index}", "scale"], [f"w{index}"]))
-        for model in (plain, twin):
+        quant_model.graph.initializer.append(stored(f"codes{index}", codes, folder / "int8.data"))
+        quant_model.graph.node.append(helper.make_node("DequantizeLinear", [f"codes{index}", "scale"], [f"w{index}"]))
+        for model in (plain, quant_model):
             model.graph.node.append(helper.make_node("MatMul", [f"x{index}", f"w{index}"], [f"x{index + 1}"]))
     onnx.save(plain, folder / "fp32.onnx")
-    onnx.save(twin, folder / "int8.onnx")
+    onnx.save(quant_model, folder / "int8.onnx")
     print(10 * np.log10(np.sum(reference**2) / np.sum((reference - other) ** 2)))
 
 

@@ -1,7 +1,7 @@
 """A narrow transformer of about so many nodes, whose layers share one mask: `synthetic.py FOLDER NODES [SAMPLES]`.
 
-Its twin has every weight in int8, and a quantizer after each layer. With `--flat`, no name tells of a module.
-With `--gaps`, the float model spells out each norm, so that pairing has to jump it.
+Its quantized version has every weight in int8, and a quantizer after each layer. With `--flat`, no name tells of a module.
+With `--gaps`, the float model decomposes each norm, so that pairing has to jump it.
 """
 
 import sys
@@ -18,7 +18,7 @@ NODES_PER_LAYER = 20
 class Builder:
     def __init__(self, is_quantized: bool, flags: list[str]) -> None:
         self.is_quantized, self.is_flat = is_quantized, "--flat" in flags
-        self.spells_out = "--gaps" in flags and not is_quantized
+        self.decomposes = "--gaps" in flags and not is_quantized
         self.random = np.random.default_rng(0)
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -49,7 +49,7 @@ class Builder:
         return self.op(module, "Add", self.op(module, "MatMul", x, stored), bias)
 
     def norm(self, module: str, x: str) -> str:
-        if not self.spells_out:
+        if not self.decomposes:
             return self.op(module, "LayerNormalization", x, self.constant(np.ones(WIDTH, np.float32)))
         last = self.constant(np.array([-1]))
         x = self.op(module, "Sub", x, self.op(module, "ReduceMean", x, last))

@@ -37,7 +37,7 @@ async function runOnDevice(page: Page, state = "done") {
 async function expectThreeSides(page: Page) {
   await give(page, DIGITS);
   await runOnDevice(page);
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/on the device.*computes them as simulated.*ONNX Runtime/);
+  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/on the device.*No backend fault.*ONNX Runtime/);
   await expect(page.getByLabel("Comparison")).toHaveValue("device");
   await expect(page.locator("canvas")).toBeVisible();
   const report = await pageReport(page);
@@ -50,7 +50,7 @@ test("the bridge's own page runs a pair on ONNX Runtime", async ({ page }) => {
   await page.goto(await serve());
   await expectThreeSides(page);
   expect(page.url()).not.toContain("#");
-  // The dump is of the old twin, so a new one must not be judged by it.
+  // The dump is of the old quantized model, so a new one must not be judged by it.
   await page.getByRole("button", { name: "and settings" }).click();
   await page.getByRole("button", { name: "Quantize" }).click();
   await reaches(page, "done");

@@ -58,10 +58,10 @@ test("one layer of the result is changed, and the effect measured", async ({ pag
 test("a TFLite pair gets a skip list, and a search that fails leaves the result", async ({ page }) => {
   await give(page, ["fp32.tflite", "quant.tflite", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/tflite/cnn_int8", name)));
   await page.getByRole("tab", { name: "Repair" }).click();
-  await page.getByLabel("Keep, %").fill("200");
+  await page.getByLabel("Minimum MACs kept").fill("200");
   await page.getByRole("button", { name: /^Fix to/ }).click();
   await expect(page.getByRole("alert")).toContainText("must be from 0 to 1");
-  await page.getByLabel("Keep, %").fill("0");
+  await page.getByLabel("Minimum MACs kept").fill("0");
   await page.getByRole("button", { name: /^Fix to/ }).click();
   await reaches(page, "done");
   expect(JSON.parse(readFileSync(await downloaded(page, "Download fp32.skip.json"), "utf8")).denylisted_nodes).not.toEqual([]);

@@ -53,7 +53,7 @@ test("a dropped model is quantized and downloaded, without loading the decoders"
 test("a recipe made on the page serves the command, and the page again", async ({ page }) => {
   await give(page, DIGITS, "idle");
   await page.getByRole("combobox", { name: "Scheme", exact: true }).selectOption("16a8w");
-  await page.getByLabel("Ranges").selectOption("mse");
+  await page.getByLabel("Calibration method").selectOption("mse");
   await page.getByLabel("Calibrate on").fill("24");
   await page.getByText("Overrides, pins and more").click();
   await page.getByLabel("Nodes of override 1").fill("op:Gem");

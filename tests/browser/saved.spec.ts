@@ -77,3 +77,12 @@ test("a report that cannot be opened says why, and costs no file", async ({ page
     await expect(page.getByRole("table", { name: "Files" }).getByRole("row")).toHaveCount(3);
   }
 });
+
+for (const name of ["diagnosis.json", "fix.json"]) {
+  test(`the ${name} of format 1 opens whole`, async ({ page }) => {
+    const path = join(ROOT, "tests/fixtures/format-1", name);
+    await page.goto(pathToFileURL(join(ROOT, "www/dist/index.html")).href);
+    await give(page, [path]);
+    expect(await pageReport(page)).toMatchObject(JSON.parse(readFileSync(path, "utf8")));
+  });
+}

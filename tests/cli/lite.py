@@ -10,15 +10,17 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tools import ROOT
 
+THIRD_PARTY = {"circle/one_vscode", "circle/resnet8_u8", "tflite/resnet8"}
 CIRCLE_CODES = {"INSTANCE_NORM": -2, "RMS_NORM": -6}
 
 
 def case(name):
-    """A folder of fixtures, or of other people's models."""
-    for root in [ROOT / "tests/fixtures", os.environ.get("QUANTSCOPE_CASES")]:
-        if root and Path(root, name).is_dir():
-            return Path(root, name)
-    pytest.skip(f"{name} is not under QUANTSCOPE_CASES")
+    """A folder of fixtures, or of other people's models. Only the latter may be left out, and only all together."""
+    root = os.environ.get("QUANTSCOPE_CASES") if name in THIRD_PARTY else ROOT / "tests/fixtures"
+    if root is None:
+        pytest.skip("QUANTSCOPE_CASES is not set")
+    assert Path(root, name).is_dir(), f"{name} is missing from {root}"
+    return Path(root, name)
 
 
 def pair(name):

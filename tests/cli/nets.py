@@ -67,7 +67,7 @@ TOKENS = {"ids": np.random.default_rng(2).integers(0, 50, (6, 8)), "mask": np.tr
 
 
 def cnn(batch_norm=False):
-    """With twin branches, a residual, a depthwise layer, squeeze-excite and a Concat."""
+    """With two like branches, a residual, a depthwise layer, squeeze-excite and a Concat."""
     net = Net(x=[1, 3, 8, 8])
 
     def conv(x, inputs, name, kernel=3, group=1):
@@ -89,14 +89,14 @@ def cnn(batch_norm=False):
     return net.model()
 
 
-def encoder(spelled_out=True, smoothing=None):
+def encoder(decomposed=True, smoothing=None):
     """One transformer block. `smoothing` moves factors between activations and weights, as SmoothQuant does."""
     net = Net(ids=(np.int64, [1, 8]), mask=(np.int64, [1, 8]))
     first, second, third = smoothing or [np.ones(size, np.float32) for size in (32, 32, 64)]
 
     def norm(x, name, factor=1):
         scale, bias = net.positive(32) * factor, net.weight(32) * factor
-        if not spelled_out:
+        if not decomposed:
             return net.LayerNormalization(x, scale, bias, out=name)
         centred = net.Sub(x, net.ReduceMean(x, ints(-1)))
         deviation = net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, 2.0), ints(-1)), 1e-5))
@@ -119,7 +119,7 @@ def encoder(spelled_out=True, smoothing=None):
     merged = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), ints(1, 8, 32), out="merged")
     hidden = norm(net.Add(linear(merged, "projected", undo=second), embedded), "hidden")
     wide = linear(hidden, "wide", outputs=64)
-    if spelled_out:
+    if decomposed:
         active = net.Mul(net.Mul(wide, net.Add(net.Erf(net.Div(wide, 2**0.5)), 1.0)), 0.5, out="active")
     else:
         active = net.Gelu(wide, out="active")

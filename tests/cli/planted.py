@@ -121,9 +121,9 @@ def bias_overflow(seed):
 
 def clipping(seed):
     model, data = classifier(seed), images(seed)
-    twin = static(model, data)
-    change(twin, "inner_scale", lambda scale: scale / np.float32([12, 5][seed % 2]))
-    return model, twin, data, "inner"
+    quant_model = static(model, data)
+    change(quant_model, "inner_scale", lambda scale: scale / np.float32([12, 5][seed % 2]))
+    return model, quant_model, data, "inner"
 
 
 def input_range(seed):
@@ -140,10 +140,10 @@ def fp16_overflow(seed):
     power = net.ReduceMean(net.Mul(large, large, out="square"), ints(-1))
     net.MatMul(net.Div(large, net.Sqrt(net.Add(power, 1e-3))), net.weight(32, 8), out="y")
     model = net.model()
-    twin = convert_float_to_float16(
+    quant_model = convert_float_to_float16(
         onnx.load_from_string(model.SerializeToString()), keep_io_types=True, max_finite_val=65504
     )
-    return model, twin, {"x": normal(SAMPLES, 6, 16, seed=seed)}, "square"
+    return model, quant_model, {"x": normal(SAMPLES, 6, 16, seed=seed)}, "square"
 
 
 HEALTHY = [healthy_cnn, healthy_attention, healthy_half]

@@ -29,8 +29,8 @@ from tools import (
 CASES = sorted(folder.name for folder in FAULTS.iterdir())
 
 
-def diagnose(float_model, twin, data, *options, status=0):
-    models = saved(float_model, "float"), saved(twin, "quantized")
+def diagnose(float_model, quant_model, data, *options, status=0):
+    models = saved(float_model, "float"), saved(quant_model, "quantized")
     done = quantscope(
         "diagnose", *models, "--data", saved(data, "data"), "--json", "report.json", *options, status=status
     )
@@ -45,11 +45,11 @@ def found(report):
     return [(finding["cause"], finding["tensor"]) for finding in report["findings"]]
 
 
-def with_only(model, twin, names, nudge=0):
+def with_only(model, quant_model, names, nudge=0):
     """The float model with onnxruntime's quantizers for these tensors. `nudge` tips the values that lie on a tie."""
-    model, stored = copy_of(model), {tensor.name: tensor for tensor in twin.graph.initializer}
+    model, stored = copy_of(model), {tensor.name: tensor for tensor in quant_model.graph.initializer}
     for name in names:
-        decoder = Qdq(twin).producers[name if name == model.graph.output[0].name else f"{name}_DequantizeLinear_Output"]
+        decoder = Qdq(quant_model).producers[name if name == model.graph.output[0].name else f"{name}_DequantizeLinear_Output"]
         (codes, *grid), rounded = decoder.input, f"{name}_rounded"
         for node in model.graph.node:
             node.input[:] = [rounded if own == name else own for own in node.input]
@@ -83,33 +83,33 @@ def test_a_clean_dump_has_none():
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("make", planted.HEALTHY + planted.FAULTY)
 def test_the_same_faults_in_other_networks(make, seed):
-    model, twin, data, tensor = make(seed)
+    model, quant_model, data, tensor = make(seed)
     expected = [(make.__name__.replace("_", "-"), tensor)] if tensor else []
-    assert found(diagnose(model, anonymous(twin), data)) == expected
+    assert found(diagnose(model, anonymous(quant_model), data)) == expected
 
 
 def test_a_range_that_a_stray_sample_has_set():
     model, data = planted.classifier(0), planted.images(0)
-    twin = planted.static(model, data)
-    planted.change(twin, "inner_scale", lambda scale: scale * np.float32(40))
-    assert found(diagnose(model, twin, data)) == [("unused-range", "inner")]
+    quant_model = planted.static(model, data)
+    planted.change(quant_model, "inner_scale", lambda scale: scale * np.float32(40))
+    assert found(diagnose(model, quant_model, data)) == [("unused-range", "inner")]
 
 
 def test_two_faults_are_two_findings_with_the_worse_first():
-    model, twin, data, _ = planted.bias_overflow(0)
-    planted.change(twin, "y_scale", lambda scale: scale / np.float32(50))
-    assert found(diagnose(model, twin, data)) == [("clipping", "y"), ("bias-overflow", "inner")]
+    model, quant_model, data, _ = planted.bias_overflow(0)
+    planted.change(quant_model, "y_scale", lambda scale: scale / np.float32(50))
+    assert found(diagnose(model, quant_model, data)) == [("clipping", "y"), ("bias-overflow", "inner")]
 
 
 @pytest.mark.parametrize(("model", "data"), [(cnn(), IMAGES), (encoder(), TOKENS)], ids=["cnn", "encoder"])
 def test_harm_is_what_onnxruntime_gives_with_one_quantizer(model, data):
-    twin = quantize(model, data)
-    report = diagnose(model, twin, data)
-    assert len(report["harm"]) == len(Qdq(twin).of("DequantizeLinear"))
+    quant_model = quantize(model, data)
+    report = diagnose(model, quant_model, data)
+    assert len(report["harm"]) == len(Qdq(quant_model).of("DequantizeLinear"))
     assert sorted(harm["quantizer"] for harm in report["harm"]) == list(range(len(report["harm"])))
     ours = [float(harm["sqnr_db"]) for harm in report["harm"]]
     assert ours == sorted(ours)
-    decoded = Qdq(twin).producers
+    decoded = Qdq(quant_model).producers
     audible = [
         harm
         for harm in report["harm"]
@@ -118,21 +118,21 @@ def test_harm_is_what_onnxruntime_gives_with_one_quantizer(model, data):
     assert len(audible) > 15 and audible[0]["exact"]
     for harm in audible:
         # Which way a tie falls depends on the processor, and one is worth 0.09 dB in so small a network.
-        alone = (with_only(model, twin, [harm["tensor"]], nudge) for nudge in (0, 1e-6, -1e-6))
+        alone = (with_only(model, quant_model, [harm["tensor"]], nudge) for nudge in (0, 1e-6, -1e-6))
         misses = (abs(harm["sqnr_db"] - output_sqnr(model, own, data)) for own in alone)
         assert any(miss <= (0.05 if harm["exact"] else 3.5) for miss in misses), harm
 
 
 def test_weights_and_activations_apart():
     model, data = planted.classifier(1), planted.images(1)
-    twin = planted.static(model, data, per_channel=False)
-    report = diagnose(model, twin, data, "--harm-samples", 24)
+    quant_model = planted.static(model, data, per_channel=False)
+    report = diagnose(model, quant_model, data, "--harm-samples", 24)
     for kinds, key in [(("weight", "bias"), "weights_sqnr_db"), (("activation",), "activations_sqnr_db")]:
         names = [harm["tensor"] for harm in report["harm"] if harm["kind"] in kinds]
-        twin_names = [
-            name if f"{name}_DequantizeLinear_Output" in Qdq(twin).producers or name == "y" else None for name in names
+        quantized_names = [
+            name if f"{name}_DequantizeLinear_Output" in Qdq(quant_model).producers or name == "y" else None for name in names
         ]
-        expected = output_sqnr(model, with_only(model, twin, filter(None, twin_names)), data)
+        expected = output_sqnr(model, with_only(model, quant_model, filter(None, quantized_names)), data)
         assert report["harm_summary"][key] == pytest.approx(expected, abs=0.3)
 
 
@@ -151,16 +151,16 @@ def test_a_part_of_an_output_is_judged_beside_the_whole():
     assert harm["sqnr_db"] > 45 and harm["worst_sqnr_db"] == pytest.approx(0, abs=0.01)
 
 
-def test_batch_norm_that_only_the_twin_has_folded():
+def test_batch_norm_that_only_the_quantized_model_has_folded():
     model = cnn(batch_norm=True)
-    twin, made = quantized(model, IMAGES, "--scheme", "w8", "--correct-bias")
-    summary = diagnose(model, twin, IMAGES)["harm_summary"]
+    quant_model, made = quantized(model, IMAGES, "--scheme", "w8", "--correct-bias")
+    summary = diagnose(model, quant_model, IMAGES)["harm_summary"]
     assert summary["weights_sqnr_db"] == pytest.approx(made["outputs"][0]["total"]["sqnr_db"], abs=0.1)
 
 
 def test_a_corrected_bias_counts_with_its_weight_and_a_table_once():
-    twin, _ = quantized(encoder(), TOKENS, "--correct-bias")
-    harm = diagnose(encoder(), twin, TOKENS)["harm"]
+    quant_model, _ = quantized(encoder(), TOKENS, "--correct-bias")
+    harm = diagnose(encoder(), quant_model, TOKENS)["harm"]
     assert all("stored_as" in own for own in harm) and "embedded" not in [own["tensor"] for own in harm]
 
 
@@ -169,17 +169,17 @@ def test_a_bias_that_overflows_in_a_node_of_its_own():
     net.MatMul(
         net.Tanh(net.Add(net.MatMul("x", net.weight(16, 16)), 4 * net.weight(16), out="biased")), net.weight(16, 4)
     )
-    twin, _ = quantized(net.model(), data)
-    scale = Qdq(twin).input("biased", 1).scale
-    planted.change(twin, "biased.1_scale", lambda _: scale * np.float32(1e-6))
-    planted.change(twin, "biased.1_quantized", lambda codes: np.sign(codes) * np.int32(2**31 - 1))
-    assert found(diagnose(net.model(), twin, data)) == [("bias-overflow", "biased")]
+    quant_model, _ = quantized(net.model(), data)
+    scale = Qdq(quant_model).input("biased", 1).scale
+    planted.change(quant_model, "biased.1_scale", lambda _: scale * np.float32(1e-6))
+    planted.change(quant_model, "biased.1_quantized", lambda codes: np.sign(codes) * np.int32(2**31 - 1))
+    assert found(diagnose(net.model(), quant_model, data)) == [("bias-overflow", "biased")]
 
 
 def test_a_dynamic_quantizer_is_on_its_own_readers_alone():
     model = encoder()
-    twin = quantize_dynamic(model, op_types_to_quantize=["MatMul"])
-    report = diagnose(model, twin, TOKENS)
+    quant_model = quantize_dynamic(model, op_types_to_quantize=["MatMul"])
+    report = diagnose(model, quant_model, TOKENS)
     harm = {harm["tensor"]: harm for harm in report["harm"]}
     # The residual reads "hidden" as it is, and only the MatMul reads it quantized.
     expected = copy_of(model)
@@ -207,12 +207,15 @@ FORMATS = {
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_in_every_format_the_harms_add_up_to_the_models_own_loss(name):
-    report = diagnose(*FORMATS[name])
+    float_model, quantized, data = FORMATS[name]
+    if name == "tflite/transformer_int8":
+        # Its output is one large probability for each sample, so the fixture's four are too few to average.
+        patches = np.load(DEMO[2])["image"].reshape(-1, 4, 2, 4, 2).transpose(0, 1, 3, 2, 4).reshape(-1, 16, 4)
+        data = {"arr_0": patches, "arr_1": np.tile(np.arange(16, dtype=np.int32), (len(patches), 1))}
+    report = diagnose(float_model, quantized, data, "--harm-samples", 64)
     together = -10 * np.log10(sum(10 ** (-float(harm["sqnr_db"]) / 10) for harm in report["harm"]))
     assert {harm["kind"] for harm in report["harm"]} >= {"weight", "activation"}
-    # The transformer's output is one large probability for each of four samples, too few for chance to average out.
-    tolerance = 7 if name == "tflite/transformer_int8" else 3.5
-    assert together == pytest.approx(min(output["total"]["sqnr_db"] for output in report["outputs"]), abs=tolerance)
+    assert together == pytest.approx(min(output["total"]["sqnr_db"] for output in report["outputs"]), abs=3.5)
     # TICO rounds two results before their activations, which its float model has fused.
     assert len(report["harm_summary"]["unranked"]) == (2 if name == "circle/tico_cnn_u8" else 0)
 
@@ -228,9 +231,9 @@ def test_behind_a_discrete_output_and_through_a_branch():
     net.MatMul(net.If(always, then_branch=branch.graph(), else_branch=other.graph()), net.weight(16, 8), out="scores")
     floats = net.model()
     net.ArgMax("scores", axis=1)
-    twin = quantize(net.model(), data, op_types_to_quantize=["MatMul"])
-    harm = next(harm for harm in diagnose(net.model(), twin, data)["harm"] if harm["tensor"] == "inner.1")
-    assert harm["sqnr_db"] == pytest.approx(output_sqnr(floats, with_only(floats, twin, ["inner.1"]), data), abs=0.05)
+    quant_model = quantize(net.model(), data, op_types_to_quantize=["MatMul"])
+    harm = next(harm for harm in diagnose(net.model(), quant_model, data)["harm"] if harm["tensor"] == "inner.1")
+    assert harm["sqnr_db"] == pytest.approx(output_sqnr(floats, with_only(floats, quant_model, ["inner.1"]), data), abs=0.05)
 
 
 def test_threads_do_not_change_it_and_exports_have_it():
@@ -244,21 +247,21 @@ def test_threads_do_not_change_it_and_exports_have_it():
 
 
 def test_without_a_float_model_activations_are_ranked():
-    _, twin, data = files("healthy")
-    quantscope("diagnose", twin, "--data", data, "--json", "alone.json")
+    _, quant_model, data = files("healthy")
+    quantscope("diagnose", quant_model, "--data", data, "--json", "alone.json")
     harm = json.loads(Path("alone.json").read_text())["harm"]
-    assert len(harm) == len(Qdq(onnx.load(twin)).of("QuantizeLinear"))
+    assert len(harm) == len(Qdq(onnx.load(quant_model)).of("QuantizeLinear"))
 
 
 def test_a_fault_in_every_second_sample_is_not_stepped_over():
     model, data = planted.classifier(0), planted.images(0)
-    twin = planted.static(model, data)
+    quant_model = planted.static(model, data)
     data["x"][1::2] *= 255
-    assert found(diagnose(model, twin, data, "--harm-samples", 12)) == [("input-range", "x")]
+    assert found(diagnose(model, quant_model, data, "--harm-samples", 12)) == [("input-range", "x")]
 
 
 def test_a_weights_evidence_is_of_the_channel_that_would_gain_most():
     [finding] = diagnose(*files("weight-range"))["findings"]
-    now, then = map(float, re.search(r"One keeps (\S+) dB, and would keep (\S+) dB", finding["evidence"]).groups())
+    now, then = map(float, re.search(r"has (\S+) dB SQNR, and would have (\S+) dB", finding["evidence"]).groups())
     # The smallest channels are rounded to nothing, and eight bits of their own would give about 6 dB each.
     assert now < 1 and 40 < then < 60

@@ -90,7 +90,7 @@ def test_an_encoder_is_paired_with_its_float_program():
 
 def test_a_delegate_with_no_inner_tensors_is_named():
     report = compared("conv_xnnpack_8a8w")
-    assert "XnnpackBackend logs no inner tensors" in report["device"]["notes"][0]
+    assert "XnnpackBackend logs no intermediate outputs" in report["device"]["notes"][0]
     assert report["outputs"][0]["device"]["sqnr_db"] > 25 and not any(
         layer.get("backend_fault") for layer in report["layers"]
     )

@@ -33,12 +33,12 @@ from tools import (
 AT_FAULT = sorted(folder.name for folder in FAULTS.iterdir() if folder.name not in ("healthy", "device-mismatch"))
 
 
-def arguments(float_model, twin, data):
-    return "fix", saved(float_model, "float"), saved(twin, "quantized"), "--data", saved(data, "data")
+def arguments(float_model, quant_model, data):
+    return "fix", saved(float_model, "float"), saved(quant_model, "quantized"), "--data", saved(data, "data")
 
 
-def fix(float_model, twin, data, *options, out="fixed.onnx", status=0):
-    done = quantscope(*arguments(float_model, twin, data), "-o", out, "--json", "report.json", *options, status=status)
+def fix(float_model, quant_model, data, *options, out="fixed.onnx", status=0):
+    done = quantscope(*arguments(float_model, quant_model, data), "-o", out, "--json", "report.json", *options, status=status)
     return json.loads(Path("report.json").read_text()) | {"text": done.stdout}
 
 
@@ -67,9 +67,9 @@ def steps(report):
 
 @pytest.mark.parametrize("name", AT_FAULT)
 def test_each_case_comes_within_6_db_of_the_network_without_its_fault(name):
-    model, twin, data = (FAULTS / name / file for file in ("fp32.onnx", "quant.onnx", "data.npz"))
+    model, quant_model, data = (FAULTS / name / file for file in ("fp32.onnx", "quant.onnx", "data.npz"))
     target = json.loads((FAULTS / name / "expected.json").read_text())["without_fault_sqnr_db"] - 6
-    report = fix(model, twin, data, "--target-sqnr", target)
+    report = fix(model, quant_model, data, "--target-sqnr", target)
     assert ruined_part_sqnr(onnx.load(model), fixed(), dict(np.load(data))) >= target
     assert report["fix"]["met"] and report["fix"]["before"]["sqnr_db"] < 10
     assert name == "fp16-overflow" or ["uint8", "int8"] in products(fixed())
@@ -78,65 +78,65 @@ def test_each_case_comes_within_6_db_of_the_network_without_its_fault(name):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("make", planted.FAULTY)
 def test_other_networks_are_repaired_for_samples_that_were_never_given(make, seed):
-    model, twin, data, _ = make(seed)
-    fix(model, twin, data, "--samples", 16, "--target-sqnr", 28)
+    model, quant_model, data, _ = make(seed)
+    fix(model, quant_model, data, "--samples", 16, "--target-sqnr", 28)
     assert ruined_part_sqnr(model, fixed(), {name: values[16:] for name, values in data.items()}) >= 28
 
 
 def test_free_repairs_come_before_any_promotion():
-    model, twin, data, _ = planted.mask_constant(1)
-    report = fix(model, twin, data, "--target-sqnr", 18)
+    model, quant_model, data, _ = planted.mask_constant(1)
+    report = fix(model, quant_model, data, "--target-sqnr", 18)
     assert any(step.startswith("A mask constant") for step in steps(report)) and report["fix"]["promoted"] == []
     assert all(None not in types for types in products(fixed())) and Qdq(fixed()).result("scores0").range()[0] > -100
 
 
 def test_the_recipe_makes_the_same_file_and_the_figures_are_of_unseen_samples():
-    model, twin, data, _ = planted.weight_range(0)
-    report = fix(model, twin, data, "--target-sqnr", 38, "--save-recipe", "recipe.json")
+    model, quant_model, data, _ = planted.weight_range(0)
+    report = fix(model, quant_model, data, "--target-sqnr", 38, "--save-recipe", "recipe.json")
     assert (report["fix"]["search_samples"], report["fix"]["held_out_samples"], report["samples"]) == (18, 6, 6)
     held_out = only(data, scored_rows(report))
     assert report["fix"]["after"]["sqnr_db"] == pytest.approx(output_sqnr(model, fixed(), held_out), abs=0.3)
-    assert report["fix"]["before"]["sqnr_db"] == pytest.approx(output_sqnr(model, twin, held_out), abs=0.3)
+    assert report["fix"]["before"]["sqnr_db"] == pytest.approx(output_sqnr(model, quant_model, held_out), abs=0.3)
     quantscope("quantize", "float.onnx", "--data=data.npz", "--recipe=recipe.json", "-o", "again.onnx")
     assert report["fix"]["promoted"] and onnx.load("again.onnx") == fixed()
 
 
 def test_test_data_takes_the_place_of_the_held_out_quarter():
-    model, twin, data, _ = planted.clipping(0)
+    model, quant_model, data, _ = planted.clipping(0)
     report = fix(
-        model, twin, data, "--target-sqnr", 20, "--test-data", saved({"x": planted.images(9)["x"][:5]}, "test")
+        model, quant_model, data, "--target-sqnr", 20, "--test-data", saved({"x": planted.images(9)["x"][:5]}, "test")
     )
     assert (report["fix"]["search_samples"], report["fix"]["held_out_samples"], report["samples"]) == (24, 5, 5)
 
 
 def test_what_is_ruled_out_is_not_used():
-    model, twin, data, _ = planted.concat_range(0)
-    fix(model, twin, data, "--target-sqnr", 36, "--without", "float")
+    model, quant_model, data, _ = planted.concat_range(0)
+    fix(model, quant_model, data, "--target-sqnr", 36, "--without", "float")
     assert Qdq(fixed()).grid("y").dtype == "uint16" and all(None not in types for types in products(fixed()))
-    fix(model, twin, data, "--target-sqnr", 36, "--without", "16-bit,per-channel")
+    fix(model, quant_model, data, "--target-sqnr", 36, "--without", "16-bit,per-channel")
     grids = [Qdq(fixed()).grid(node.output[0]) for node in Qdq(fixed()).of("DequantizeLinear")]
     assert all("16" not in grid.dtype and grid.scale.size == 1 for grid in grids) and Qdq(fixed()).grid("y") is None
-    report = fix(model, twin, data, "--target-sqnr", 36, "--without", "16-bit", "--without", "float", status=1)
+    report = fix(model, quant_model, data, "--target-sqnr", 36, "--without", "16-bit", "--without", "float", status=1)
     assert not report["fix"]["met"] and report["fix"]["promoted"] == []
 
 
 def test_a_target_out_of_reach_is_said_to_be_missed_and_the_best_is_written():
-    model, twin, data, _ = planted.healthy_cnn(0)
-    report = fix(model, twin, data, "--target-sqnr", 120, status=1)
+    model, quant_model, data, _ = planted.healthy_cnn(0)
+    report = fix(model, quant_model, data, "--target-sqnr", 120, status=1)
     assert report["text"].startswith("The target of 120 dB is NOT met")
     assert report["quantization"]["cost"]["eight_bit_share"] >= 0.25
-    assert output_sqnr(model, fixed(), data) > output_sqnr(model, twin, data)
+    assert output_sqnr(model, fixed(), data) > output_sqnr(model, quant_model, data)
 
 
 def test_a_task_metric_as_the_target():
-    model, twin, data = onnx.load(DEMO[0]), onnx.load(DEMO[1]), dict(np.load(DEMO[2]))
+    model, quant_model, data = onnx.load(DEMO[0]), onnx.load(DEMO[1]), dict(np.load(DEMO[2]))
     labels = data.pop("labels")
     Path("labels.txt").write_text("".join(f"{label}\n" for label in labels))
-    report = fix(model, twin, data, "--target", "top1=0.8", "--labels", "labels.txt")
+    report = fix(model, quant_model, data, "--target", "top1=0.8", "--labels", "labels.txt")
     assert report["fix"]["after"]["score"] == pytest.approx(
         (outputs(fixed(), data).argmax(-1).ravel() == labels)[scored_rows(report)].mean()
     )
-    assert "has no f1" in refusal(*arguments(model, twin, data), "--target", "f1=0.5", "-o", "no.onnx")
+    assert "has no f1" in refusal(*arguments(model, quant_model, data), "--target", "f1=0.5", "-o", "no.onnx")
 
 
 def test_cost_by_hand():
@@ -160,16 +160,16 @@ def test_a_tied_weight_costs_what_the_file_stores():
     net, data = Net(ids=(np.int64, [1, 4])), {"ids": np.random.default_rng(0).integers(0, 500, (8, 4))}
     net.initializers.append(onnx.numpy_helper.from_array(net.weight(500, 32), "table"))
     net.MatMul(net.Tanh(net.Gather("table", "ids")), net.Transpose("table"), out="y")
-    model, twin = net.model(), quantize(net.model(), data)
-    report = fix(model, twin, data, "--target-sqnr", 10)
-    assert 500 * 32 < stored_bytes(twin) < 1.1 * 500 * 32
-    assert report["fix"]["steps"][0]["cost"]["weight_bytes"] == pytest.approx(stored_bytes(twin), rel=0.01)
+    model, quant_model = net.model(), quantize(net.model(), data)
+    report = fix(model, quant_model, data, "--target-sqnr", 10)
+    assert 500 * 32 < stored_bytes(quant_model) < 1.1 * 500 * 32
+    assert report["fix"]["steps"][0]["cost"]["weight_bytes"] == pytest.approx(stored_bytes(quant_model), rel=0.01)
     assert report["quantization"]["cost"]["weight_bytes"] == pytest.approx(stored_bytes(fixed()), rel=0.01)
 
 
 def test_refusals():
-    model, twin, data, _ = planted.clipping(0)
-    given, aim = arguments(model, twin, data), ("--target-sqnr", 30, "-o", "no.onnx")
+    model, quant_model, data, _ = planted.clipping(0)
+    given, aim = arguments(model, quant_model, data), ("--target-sqnr", 30, "-o", "no.onnx")
     assert "random inputs" in refusal(*given[:3], *aim)
     assert "needs the float model" in refusal(given[0], *given[2:], *aim)
     assert "not for ONE" in refusal(*given, *aim, "--for", "one")
@@ -178,7 +178,7 @@ def test_refusals():
     assert "--target-sqnr" in refusal(*given, "-o", "no.onnx") and not Path("no.onnx").exists()
     assert (
         "quantized.onnx" in refusal(*given, "--target-sqnr", 30, "-o", "quantized.onnx")
-        and onnx.load("quantized.onnx") == twin
+        and onnx.load("quantized.onnx") == quant_model
     )
 
 
@@ -244,8 +244,8 @@ def test_headroom_by_hand():
 @pytest.mark.parametrize("without", ["float", "16-bit"])
 @pytest.mark.parametrize("make", [planted.weight_range, planted.concat_range, planted.mask_constant])
 def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, without):
-    model, twin, data, _ = make(0)
-    report = fix(model, twin, data, "--target-sqnr", 26, "--for", "onnxruntime", "--without", without, out="fix.json")
+    model, quant_model, data, _ = make(0)
+    report = fix(model, quant_model, data, "--target-sqnr", 26, "--for", "onnxruntime", "--without", without, out="fix.json")
     written = json.loads(Path("fix.json").read_text())
     for [entry] in written["TensorQuantOverrides"].values():
         entry["quant_type"] = QuantType[entry["quant_type"]]
@@ -257,8 +257,8 @@ def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, witho
 
 
 def test_aimet_encodings_give_the_simulated_figure():
-    model, twin, data, _ = planted.weight_range(1)
-    report = fix(model, twin, data, "--target-sqnr", 44, "--for", "aimet", out="fix.encodings")
+    model, quant_model, data, _ = planted.weight_range(1)
+    report = fix(model, quant_model, data, "--target-sqnr", 44, "--for", "aimet", out="fix.encodings")
     again = compare(model, "fix.encodings", only(data, scored_rows(report)))
     assert again["outputs"][0]["total"]["sqnr_db"] == pytest.approx(report["fix"]["after"]["sqnr_db"], abs=0.5)
     assert {record["bw"] for record in json.loads(Path("fix.encodings").read_text())["activation_encodings"]} == {8, 16}
@@ -288,8 +288,8 @@ def test_lists_for_tflite_one_and_executorch_name_their_models_layers():
 
 
 def test_held_out_samples_that_miss_are_learned_from_and_that_is_said():
-    model, twin, data, _ = planted.healthy_cnn(0)
-    report = fix(model, twin, data, "--target-sqnr", 36, "--test-data", saved({"x": data["x"][:4] / 6}, "test"))
+    model, quant_model, data, _ = planted.healthy_cnn(0)
+    report = fix(model, quant_model, data, "--target-sqnr", 36, "--test-data", saved({"x": data["x"][:4] / 6}, "test"))
     assert report["fix"]["first_miss"]["sqnr_db"] < 36 <= report["fix"]["after"]["sqnr_db"]
     assert "While unseen they gave" in report["text"] and not report["quantization"]["held_out"]
 

@@ -276,13 +276,13 @@ def test_a_damaged_layer_is_scored_though_the_next_ones_average_the_damage_away(
     net, x = Net(x=[1, 4096]), np.linspace(-4, 4, 4096, dtype=np.float32)[None]
     weight = np.full((2, 4096), 1 / 4096, np.float32)
     net.Gemm(net.Add("x", 1.0, out="shifted"), weight, transB=1, out="y")
-    twin = Lite()
-    shifted = twin.add(
-        "ADD", [twin.input([1, 4096], name="x"), twin.constant(np.float32([1]))], [twin.tensor([1, 4096])]
+    quant_model = Lite()
+    shifted = quant_model.add(
+        "ADD", [quant_model.input([1, 4096], name="x"), quant_model.constant(np.float32([1]))], [quant_model.tensor([1, 4096])]
     )
-    coarse = twin.add("QUANTIZE", [shifted], [twin.tensor([1, 4096], "int8", (8.0, 0))])
-    codes = twin.constant(np.ones((2, 4096), np.int8), (1 / 4096, 0))
-    mean = twin.add("FULLY_CONNECTED", [coarse, codes, -1], [twin.tensor([1, 2], "int8", (0.01, 0))])
-    twin.add("DEQUANTIZE", [mean], [twin.tensor([1, 2], name="y")])
-    found = scores(compare(net.model(), twin.save(), {"x": x}))
+    coarse = quant_model.add("QUANTIZE", [shifted], [quant_model.tensor([1, 4096], "int8", (8.0, 0))])
+    codes = quant_model.constant(np.ones((2, 4096), np.int8), (1 / 4096, 0))
+    mean = quant_model.add("FULLY_CONNECTED", [coarse, codes, -1], [quant_model.tensor([1, 2], "int8", (0.01, 0))])
+    quant_model.add("DEQUANTIZE", [mean], [quant_model.tensor([1, 2], name="y")])
+    found = scores(compare(net.model(), quant_model.save(), {"x": x}))
     assert found["y"] > 30 and found["shifted"] == pytest.approx(sqnr(x + 1, ((x + 1) / 8).round() * 8), abs=0.05)

@@ -51,9 +51,9 @@ def test_the_installed_runtime_is_listed():
     ],
 )
 def test_a_sound_runtime_is_not_blamed(source, data, make):
-    twin = make(source(), data)
-    quantscope(*command(twin, data))
-    report = compare(source(), twin, None, "--dump=out")
+    quant_model = make(source(), data)
+    quantscope(*command(quant_model, data))
+    report = compare(source(), quant_model, None, "--dump=out")
     assert report["samples"] == 6 and not report["random_inputs"] and blamed(report) == []
     assert sum("device" in layer for layer in report["layers"]) >= 0.6 * len(report["layers"])
 
@@ -67,14 +67,14 @@ def test_results_are_the_runtimes_own():
 
 
 def test_an_altered_layer_alone_is_blamed():
-    twin = quantize(cnn(), IMAGES)
+    quant_model = quantize(cnn(), IMAGES)
     altered = onnx.load("static.onnx")
     conv = [node for node in altered.graph.node if node.op_type == "Conv"][1]
     source = next(node for node in altered.graph.node if node.output[0] == conv.input[1]).input[0]
     weight = next(tensor for tensor in altered.graph.initializer if tensor.name == source)
     weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight)[..., ::-1].copy(), source))
     quantscope(*command(altered, IMAGES))
-    report = compare(cnn(), twin, IMAGES, "--dump=out")
+    report = compare(cnn(), quant_model, IMAGES, "--dump=out")
     [layer] = [layer for layer in report["layers"] if layer.get("backend_fault")]
     assert conv.name in [layer["node"], *(f"node_{part['tensor']}" for part in layer["fused"])]
 
@@ -97,7 +97,7 @@ def test_random_inputs_stay_marked():
 
 
 def test_a_changed_output_is_warned_of():
-    # The runtime fuses and then approximates a spelled-out GELU, unless a tensor inside it is read.
+    # The runtime fuses and then approximates a decomposed GELU, unless a tensor inside it is read.
     net = Net(x=[1, 64])
     value = net.Add("x", net.weight(64))
     net.Mul(net.Mul(value, net.Add(net.Erf(net.Div(value, 2**0.5)), 1.0)), 0.5)

@@ -140,7 +140,7 @@ def test_a_bias_is_folded_even_where_the_weights_round_to_nothing():
 
 
 def test_two_spellings_of_norm_and_gelu():
-    report = compare(encoder(), anonymous(encoder(spelled_out=False)), TOKENS)
+    report = compare(encoder(), anonymous(encoder(decomposed=False)), TOKENS)
     assert min(scores(report).values()) > 80
     assert {"normed", "hidden", "wide", "active"} <= scores(report).keys()
     assert all(
@@ -157,7 +157,7 @@ def test_copies_of_one_layer_are_told_apart_by_their_readers():
 
 
 def test_fp16():
-    model = encoder(spelled_out=False)
+    model = encoder(decomposed=False)
     report = compare(model, anonymous(convert_float_to_float16(copy_of(model))), TOKENS)
     assert report["unmatched"] == []
     # Rounding to 11 bits alone gives about 73 dB.
@@ -259,11 +259,11 @@ def test_hundreds_of_siblings_with_like_constants_are_told_apart():
 
 
 def test_a_gap_in_every_block_is_jumped():
-    def blocks(spelled_out):
+    def blocks(decomposed):
         net, x = Net(x=[1, 16]), "x"
         for _ in range(300):
             x = net.Add(net.MatMul(x, net.weight(16, 16, size=0.01)), x)
-            x = net.Div(x, net.Add(net.Abs(x), 1.0)) if spelled_out else net.Softsign(x)
+            x = net.Div(x, net.Add(net.Abs(x), 1.0)) if decomposed else net.Softsign(x)
         return net.model()
 
     found = scores(compare(blocks(True), anonymous(blocks(False)), {"x": normal(2, 16)}))

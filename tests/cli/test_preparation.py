@@ -87,12 +87,12 @@ def tensorflow_norm(net, x):
         ("LayerNormalization", tensorflow_norm),
     ],
 )
-def test_a_spelled_out_operator_is_one_unit(kind, spell):
+def test_a_decomposed_operator_is_one_fusion_group(kind, spell):
     net = Net(x=[1, 16])
     spell(net, "x")
     result, report = quantized(net.model(), {"x": normal(8, 16)})
     assert len(Qdq(result).of("QuantizeLinear")) == len(Qdq(result).of("DequantizeLinear")) == 2
-    assert f"Counted spelled-out {kind} as one unit" in changes(report)
+    assert f"Treated decomposed {kind} as one operator" in changes(report)
 
 
 def test_units_of_an_encoder():
@@ -235,7 +235,7 @@ def test_names_from_before_folding_still_select():
     assert np.array_equal(graph.constants[graph.node("left").input[1]], Qdq(cnn(True)).constants["left.1"])
 
 
-def test_an_operator_selects_its_spelled_out_form():
+def test_an_operator_selects_its_decomposed_form():
     graph = Qdq(quantized(encoder(), TOKENS, "--placement=every-tensor", "--override=op:LayerNormalization=16a8w")[0])
     assert (graph.result("normed").dtype, graph.result("query").dtype) == ("uint16", "uint8")
 

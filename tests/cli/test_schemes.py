@@ -105,16 +105,16 @@ def test_a_cnn_has_quantizers_on_every_tensor_outside_units():
     assert [graph.result(name) is None for name in ("stem", "left", "right", "excite")] == [True, True, False, False]
 
 
-@pytest.mark.parametrize("spelled_out", [True, False])
-def test_attention_has_quantizers_on_the_inputs_of_matmul_alone(spelled_out):
-    result, report = quantized(encoder(spelled_out), TOKENS)
+@pytest.mark.parametrize("decomposed", [True, False])
+def test_attention_has_quantizers_on_the_inputs_of_matmul_alone(decomposed):
+    result, report = quantized(encoder(decomposed), TOKENS)
     graph = Qdq(result)
     assert report["quantization"]["placement"] == "inputs"
     assert all(graph.grid(name).dtype in ("uint8", "int8") for node in graph.of("MatMul") for name in node.input)
     rounded = {node.output[0] for node in graph.of("DequantizeLinear")} - {"embedded"}
     assert {node.op_type for node in graph.nodes if rounded & set(node.input)} == {"MatMul"}
     assert graph.constants[graph.node("embedded").input[0]].dtype == np.int8
-    graph = Qdq(quantized(encoder(spelled_out), TOKENS, "--float-embeddings")[0])
+    graph = Qdq(quantized(encoder(decomposed), TOKENS, "--float-embeddings")[0])
     assert graph.constants[graph.node("embedded").input[0]].dtype == np.float32
 
 

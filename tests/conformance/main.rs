@@ -81,10 +81,7 @@ fn check(case: &Path) -> Result<Option<String>, Error> {
 
 #[test]
 fn cases_pass_or_are_refused() {
-    let Some(root) = std::env::var_os("ONNX_NODE_CASES") else {
-        assert!(std::env::var_os("CI").is_none(), "ONNX_NODE_CASES is not set");
-        return eprintln!("skipped: run ./dev test to get the ONNX cases");
-    };
+    let root = std::env::var_os("ONNX_NODE_CASES").expect("ONNX_NODE_CASES is set, as ./dev test does");
     let listed = std::fs::read_to_string(LIST).unwrap();
     let (mut passed, mut faults, mut total) = (BTreeSet::new(), Vec::new(), 0);
     for case in std::fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
@@ -101,12 +98,13 @@ fn cases_pass_or_are_refused() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(!passed.is_empty(), "ONNX_NODE_CASES holds no case that passes");
     if std::env::var_os("UPDATE_CONFORMANCE").is_some() {
         std::fs::write(LIST, passed.iter().map(|name| format!("{name}\n")).collect::<String>()).unwrap();
     } else {
         assert!(
             passed.iter().eq(listed.lines()),
-            "more cases pass than are listed: set UPDATE_CONFORMANCE=1"
+            "listed cases are missing, or more pass than are listed. For the latter, set UPDATE_CONFORMANCE=1"
         );
     }
     assert_eq!(total, 1450);

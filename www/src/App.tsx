@@ -13,7 +13,7 @@ import { Running } from "./panels/Running";
 import { VisqResults } from "./panels/VisqResults";
 import { useSession } from "./session";
 import { SettingsForm } from "./settings/SettingsForm";
-import { loadViewer } from "./viewer/desk";
+import { loadViewer } from "./viewer/store";
 
 export function App(): VNode {
   const pairing = usePairing();
@@ -79,7 +79,7 @@ export function App(): VNode {
           <div class="column">
             <div class="dropzone">
               <h2>Drop a model and some inputs</h2>
-              <p>ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized twin or a device's dump, or quantize it here. Nothing is uploaded.</p>
+              <p>ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized version or a device's dump, or quantize it here. Nothing is uploaded.</p>
               <p>Inputs may be .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
               {pickers}
               {entries.length === 0 && <p>A saved report opens here too. Or see <a href="gallery.html">what common faults look like</a>.</p>}

@@ -2,14 +2,14 @@ import { runOn, type DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
 import { compute } from "./bridge/placement";
 import type { Fix, Goal, LayerChoice } from "./engine/builds";
-import { inspecting, type Progress, type Request, type Stages } from "./engine/pool";
+import { inspecting, type Progress, type Request, type Stages } from "./engine/scheduler";
 import { taskOf, withWorker } from "./engine/spawn";
 import { canCompare, canQuantize, has, isModel, type Entry } from "./files/entries";
-import { madeName, originOf, qualityOf, withMadeModel, withoutMadeModel, type History } from "./files/made";
-import { withoutStaleRun, withRun } from "./files/ran";
+import { generatedName, originOf, qualityOf, withGeneratedModel, withoutGeneratedModel, type History } from "./files/generated";
+import { withoutStaleRun, withRun } from "./files/deviceRun";
 import type { Settings } from "./session";
 import { describe, resultOf, statusOf, type Result, type Source, type Status } from "./status";
-import { desk, open } from "./viewer/desk";
+import { store, open } from "./viewer/store";
 import { Lasting } from "./workers/remote";
 
 /** What a job gets from the session. */
@@ -28,10 +28,10 @@ function obstacle(entries: Entry[]): Status | undefined {
   const problems = entries.flatMap(({ problem }) => problem ?? []);
   if (problems.length > 0) return { state: "error", message: problems.join("\n") };
   if (entries[0] && entries.every(({ role }) => role === "unused")) {
-    return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float model, and its quantized twin if you have one.` };
+    return { state: "error", message: `${entries[0].path}: it is not a model or input data. Drop a float model, and its quantized version if you have one.` };
   }
-  const twin = `Now add its quantized twin${canQuantize(entries) ? ", or quantize it here" : ""}.`;
-  const hint = has(entries, "float") ? twin : has(entries, "quantized") ? "Now add the float model, or a device's dump." : "Now add the model.";
+  const next = `Now add its quantized version${canQuantize(entries) ? ", or quantize it here" : ""}.`;
+  const hint = has(entries, "float") ? next : has(entries, "quantized") ? "Now add the float model, or a device's dump." : "Now add the model.";
   return { state: "idle", hint };
 }
 
@@ -41,7 +41,7 @@ function requestFor({ signal, kept, adopt, show }: Host, entries: Entry[], chose
   return { entries, settings, signal, onProgress: (progress) => show({ state: "running", progress, result: kept }) };
 }
 
-const withFix = async (json: Blob, fix: Fix | undefined): Promise<Blob> => (fix ? desk.call("withFix", json, JSON.stringify(fix)) : json);
+const withFix = async (json: Blob, fix: Fix | undefined): Promise<Blob> => (fix ? store.call("withFix", json, JSON.stringify(fix)) : json);
 
 /** The files that were there stay, unless it opens. */
 async function openSaved(host: Host, files: Entry[], chosen: Settings, report: Entry): Promise<Status> {
@@ -74,7 +74,7 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
     tools: files.find(({ role }) => role === "float")?.tools ?? [],
     probe: (signal) => new Lasting(() => inspecting(comparing, signal)),
   };
-  const known = { source, made: origin?.files, history };
+  const known = { source, generated: origin?.files, history };
   const now: { result?: Result; progress?: Progress; opening: Promise<unknown> } = { opening: Promise.resolve() };
   const onProgress = (progress = now.progress): void => {
     now.progress = progress;
@@ -114,10 +114,10 @@ export async function measure(host: Host, given: Entry[], chosen: Settings): Pro
 export async function make(host: Host, files: Entry[], chosen: Required<Settings>, history: History = { earlier: [] }): Promise<Status> {
   // A change that fails must leave the settings as they were.
   const [{ recipe }, quiet] = [chosen, host.kept ? { ...host, adopt: () => undefined } : host];
-  const name = madeName(files, history.fix ? "fixed" : recipe.scheme);
-  const { made } = await compute(host.pairing(), { ...requestFor(quiet, files, chosen, name), entries: withoutMadeModel(files) }, { quantize: { recipe } });
-  if (!made) throw new Error("No model was made.");
-  return measure({ ...host, kept: undefined }, withMadeModel(files, name, made, history), chosen);
+  const name = generatedName(files, history.fix ? "fixed" : recipe.scheme);
+  const { generated } = await compute(host.pairing(), { ...requestFor(quiet, files, chosen, name), entries: withoutGeneratedModel(files) }, { quantize: { recipe } });
+  if (!generated) throw new Error("No model was made.");
+  return measure({ ...host, kept: undefined }, withGeneratedModel(files, name, generated, history), chosen);
 }
 
 export async function changeLayer(host: Host, files: Entry[], settings: Settings, choice: LayerChoice): Promise<Status> {
@@ -131,11 +131,11 @@ export async function changeLayer(host: Host, files: Entry[], settings: Settings
 }
 
 export async function repair(host: Host, files: Entry[], settings: Settings, goal: Goal): Promise<Status> {
-  const name = madeName(files, "fixed");
+  const name = generatedName(files, "fixed");
   const fixed = await compute(host.pairing(), requestFor(host, files, settings, name), { fix: { goal } });
-  if (fixed.made) {
-    const next = withMadeModel(files, name, fixed.made, { goal, fix: fixed.fix, earlier: [] });
-    return measure({ ...host, kept: undefined }, next, { ...settings, recipe: fixed.made.summary.recipe });
+  if (fixed.generated) {
+    const next = withGeneratedModel(files, name, fixed.generated, { goal, fix: fixed.fix, earlier: [] });
+    return measure({ ...host, kept: undefined }, next, { ...settings, recipe: fixed.generated.summary.recipe });
   }
   host.signal.throwIfAborted();
   if (!host.kept || !fixed.exported) throw new Error("The search gave no result.");

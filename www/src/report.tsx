@@ -5,7 +5,7 @@ import { Header } from "./panels/Header";
 import { Results } from "./panels/Results";
 import { describe, resultOf, statusOf, type Status } from "./status";
 import "./styles/index.css";
-import { open, type View } from "./viewer/desk";
+import { open, type View } from "./viewer/store";
 
 const textOf = (id: string): string => document.getElementById(id)?.textContent ?? "";
 

@@ -2,15 +2,15 @@ import { useRef, useState } from "preact/hooks";
 import type { DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
 import type { DataOptions, Goal, Recipe, Scheme } from "./engine/builds";
-import { releaseLead } from "./engine/pool";
+import { releaseLead } from "./engine/scheduler";
 import { taskOf, withWorker } from "./engine/spawn";
 import { kindOf } from "./failure";
 import { addFiles } from "./files/adding";
 import { has, type Entry, type NamedBlob } from "./files/entries";
-import { originOf } from "./files/made";
+import { originOf } from "./files/generated";
 import { changeLayer, make, measure, repair, runOnDevice, type Host } from "./jobs";
 import { describe, type Result, type Status } from "./status";
-import { clearDesk } from "./viewer/desk";
+import { clearStore } from "./viewer/store";
 
 export interface Settings {
   options: DataOptions;
@@ -63,7 +63,7 @@ export function useSession(pairing: Pairing): Session {
     running.current.abort();
     arriving.current = [];
     if (!("result" in next && next.result)) {
-      clearDesk();
+      clearStore();
       releaseLead();
     }
     show(next);
@@ -112,7 +112,7 @@ export function useSession(pairing: Pairing): Session {
           recipe = await withWorker(signal, (engine) => engine.call("readRecipe", taskOf([dropped])));
           options = { ...options, images: recipe.images ?? {}, text: recipe.text ?? {}, task: recipe.task ?? "auto" };
         }
-        // A dropped recipe is carried out as soon as it can be, unless there is a twin from elsewhere to compare.
+        // A dropped recipe is carried out as soon as it can be, unless there is a quantized model from elsewhere to compare.
         const isDue = has(all, "recipe") && has(all, "float") && has(all, "data") && (!has(all, "quantized") || (dropped && originOf(all)));
         return isDue && recipe ? make(host, all, { options, recipe }) : measure(host, all, { options, recipe });
       });

@@ -1,9 +1,9 @@
 import type { ErrorKind, Tool } from "./engine/builds";
-import type { Progress } from "./engine/pool";
+import type { Progress } from "./engine/scheduler";
 import type { Methods } from "./engine/worker";
 import type { Entry } from "./files/entries";
-import type { History } from "./files/made";
-import type { Opened } from "./viewer/desk";
+import type { History } from "./files/generated";
+import type { Opened } from "./viewer/store";
 import type { Caller } from "./workers/remote";
 
 /** A worker with both models, which runs samples again. It starts at its first call. */
@@ -24,7 +24,7 @@ export interface Result extends Opened {
   /** There is only the graph so far. */
   isOutline?: boolean;
   /** The quantized model's files, if it was made here. */
-  made?: Entry[];
+  generated?: Entry[];
   history?: History;
   /** A repair for another quantizer. */
   exported?: { name: string; text: string };

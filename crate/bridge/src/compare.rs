@@ -14,7 +14,7 @@ pub struct Models {
     /// The float model: ONNX, TFLite, Circle or .pt2. Without it, the reference is the quantized model with its activations unrounded
     #[arg(value_name = "FLOAT")]
     first: PathBuf,
-    /// Its quantized twin, an ETRecord, AIMET's .encodings, or another float model
+    /// The quantized model, an ETRecord, AIMET's .encodings, or another float model
     #[arg(value_name = "QUANTIZED")]
     second: Option<PathBuf>,
     /// AIMET's encodings for the float model, in place of a quantized one

@@ -37,7 +37,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Compare a float model with its quantized twin, layer by layer
+    /// Compare a float model with its quantized version, layer by layer
     Compare(Box<compare::Arguments>),
     /// Compare, rank every quantizer by its harm, and name the faults
     Diagnose(Box<compare::Diagnosing>),

@@ -54,7 +54,7 @@ struct RecipeArguments {
     /// Quantize every tensor (NPUs), or only the inputs of Conv and MatMul (CPUs) [default: inputs if the model has attention]
     #[arg(long, value_parser = one_of::<Placement>())]
     placement: Option<Placement>,
-    /// What counts as one unit with the layer before it: any activation, or only Relu and Clip [default: activations]
+    /// What is fused with the layer before it: any activation, or only Relu and Clip [default: activations]
     #[arg(long, value_parser = one_of::<Fusion>())]
     fuse: Option<Fusion>,
     /// How ranges are found [default: min-max]

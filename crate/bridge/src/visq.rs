@@ -18,7 +18,7 @@ pub struct Arguments {
     /// The float model, in any format
     #[arg(short, long, value_name = "FILE")]
     fp32_circle: PathBuf,
-    /// Its quantized twin
+    /// The quantized model
     #[arg(short, long, value_name = "FILE")]
     q_circle: PathBuf,
     /// Inputs in HDF5. Without them, both models get the same random ones

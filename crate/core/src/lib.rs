@@ -21,6 +21,8 @@ mod quant_type;
 mod quantize;
 mod simulate;
 mod spec;
+#[cfg(test)]
+mod testing;
 mod unrounded;
 mod write;
 

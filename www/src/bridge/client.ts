@@ -1,5 +1,5 @@
 import type { Export, Fix, Operation, Quantization } from "../engine/builds";
-import type { Request, Results, Stages } from "../engine/pool";
+import type { Request, Results, Stages } from "../engine/scheduler";
 import { addressOf, isOwn, type Link } from "./link";
 import { LOST, readResponse } from "./response";
 
@@ -79,7 +79,7 @@ export async function computeOn(bridge: Bridge, request: Request, operation: Ope
   const [blob, summary] = [parts.get("model"), (await parsed("summary")) as Quantization | undefined];
   return {
     report: parts.get("report") ?? new Blob(),
-    made: blob && summary && { blob, summary, weights: parts.get("weights") },
+    generated: blob && summary && { blob, summary, weights: parts.get("weights") },
     fix: (await parsed("fix")) as Fix | undefined,
     exported: (await parsed("export")) as Export | undefined,
   };

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 import { IS_EMBEDDED } from "../files/demos";
-import { loadViewer } from "../viewer/desk";
+import { loadViewer } from "../viewer/store";
 import { connect, type Bridge } from "./client";
 import { isOwn, remember, takeLink, type Link } from "./link";
 

@@ -1,5 +1,5 @@
 import type { Operation } from "../engine/builds";
-import { computeInTab, TooLarge, type Request, type Results, type Stages } from "../engine/pool";
+import { computeInTab, TooLarge, type Request, type Results, type Stages } from "../engine/scheduler";
 import { computeOn } from "./client";
 import type { Pairing } from "./pairing";
 

@@ -1,5 +1,5 @@
 import type { ErrorKind } from "../engine/builds";
-import type { Progress } from "../engine/pool";
+import type { Progress } from "../engine/scheduler";
 import { Failure } from "../failure";
 
 /** A job's response is these, a line of JSON each. The bytes of a part follow its line. */

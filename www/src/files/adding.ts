@@ -44,7 +44,7 @@ export function addFiles(old: Entry[], dropped: NamedBlob[], lacksFiles: boolean
       return files.flatMap(({ path, blob }, index) => (found[index] ? [{ path, blob, ...found[index] }] : []));
     };
     const fresh = await identify(withDistinctPaths(dropped));
-    // A model with the name of one that waits for its twin is that twin, from another folder.
+    // A second model with the name of a lone first one is its counterpart, from another folder.
     const waiting = old.filter(isModel).length === 1 ? old.find(isModel) : undefined;
     for (const entry of fresh) {
       if (isModel(entry) && entry.path === waiting?.path && entry.role !== waiting.role) entry.path = `(2)/${entry.path}`;

@@ -25,7 +25,7 @@ export const ROLE_LABELS: Record<FileRole, string> = {
 };
 
 /** For a file that the page made itself. */
-export function madeEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
+export function generatedEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
   return { path, blob, role, description, weight_bytes: 0, format: undefined, tools: [], problem: undefined, medium: undefined };
 }
 

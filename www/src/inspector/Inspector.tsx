@@ -3,10 +3,10 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { download } from "../assets";
 import type { Inspection, Spot } from "../engine/builds";
 import { brief, decibels } from "../numbers";
-import { describeGrid, Facts } from "../panels/Details";
+import { describeQuantizer, Facts } from "../panels/Details";
 import { COMPARISONS } from "../panels/Toolbar";
 import { describe, type Probe, type Result } from "../status";
-import type { Against, Details } from "../viewer/desk";
+import type { Against, Details } from "../viewer/store";
 import { HeatMap } from "./HeatMap";
 import { Channels, Histograms, Scatter, type Sides } from "./plots";
 
@@ -49,7 +49,7 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
   const [chosen, choose] = useState<{ comparison?: Seen; sample?: number; axis?: number }>({});
   const [failure, setFailure] = useState<string>();
   const offered = (Object.keys(SIDES) as Seen[]).filter((against) => layer?.[against]);
-  const comparison = [chosen.comparison, coloured].find((own): own is Seen => offered.includes(own as Seen)) ?? "own";
+  const comparison = [chosen.comparison, coloured].find((kind): kind is Seen => offered.includes(kind as Seen)) ?? "own";
   const worst = layer?.worst_samples?.[comparison] ?? [];
   const sample = chosen.sample ?? worst[0]?.sample ?? 0;
   const spot = layer && { tensor, sample, comparison, axis: chosen.axis };
@@ -90,9 +90,9 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
       {worst.length > 0 && (
         <div class="buttons worst" role="group" aria-label="Worst samples">
           <span class="muted">Worst</span>
-          {worst.map((own) => (
-            <button key={own.sample} aria-pressed={probe && own.sample === sample} disabled={!probe} onClick={() => choose({ ...chosen, sample: own.sample })}>
-              <span class="muted">#{own.sample}</span> {decibels(own.sqnr_db)}
+          {worst.map((entry) => (
+            <button key={entry.sample} aria-pressed={probe && entry.sample === sample} disabled={!probe} onClick={() => choose({ ...chosen, sample: entry.sample })}>
+              <span class="muted">#{entry.sample}</span> {decibels(entry.sqnr_db)}
             </button>
           ))}
         </div>
@@ -109,7 +109,7 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
       {probe && layer && !inspection && !problem && <p class="muted" role="status">Running the sample…</p>}
       <Facts
         facts={[
-          ["Encoding", layer && (layer.quantizers.map(describeGrid).join("; ") || "none")],
+          ["Encoding", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
           ["Sample", inspection?.sample],
           ["SQNR", inspection && inspection.metrics.agreement === undefined && `${decibels(inspection.metrics.sqnr_db)} on this sample`],
           ["Clipped", inspection?.clipped !== undefined && `${brief(100 * inspection.clipped, 3)}% of the ${sides[0]} values lie outside the range`],

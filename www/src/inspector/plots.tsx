@@ -82,7 +82,7 @@ export function Channels({ inspection: { channels, shape, axis }, setAxis }: { i
       </select>
       {" by "}
       <select aria-label="Channel axis" value={axis} onChange={({ currentTarget }) => setAxis(Number(currentTarget.value))}>
-        {shape.map((length, own) => <option key={own} value={own}>axis {own} ({length})</option>)}
+        {shape.map((length, index) => <option key={index} value={index}>axis {index} ({length})</option>)}
       </select>
     </>
   );

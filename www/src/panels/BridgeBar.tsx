@@ -5,7 +5,7 @@ import type { Bridge } from "../bridge/client";
 import { formatLink, parseLink } from "../bridge/link";
 import type { Pairing } from "../bridge/pairing";
 import { has, isModel } from "../files/entries";
-import { isFromRun } from "../files/ran";
+import { isFromRun } from "../files/deviceRun";
 import type { Session } from "../session";
 
 function Connect({ pairing: { offered, isConnecting, problem, connect } }: { pairing: Pairing }): VNode {
@@ -42,7 +42,7 @@ function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairin
         </select>
       </label>
       <label title="Without them only the outputs are compared, and the runtime is free to fuse every layer">
-        <input type="checkbox" checked={dumps} onChange={() => setDumps(!dumps)} /> Inner tensors
+        <input type="checkbox" checked={dumps} onChange={() => setDumps(!dumps)} /> Intermediate outputs
       </label>
       <button
         class="primary"

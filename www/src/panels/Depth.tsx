@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Looking } from "../viewer/looking";
+import type { ViewState } from "../viewer/viewState";
 
 /** Error along the network's depth. A click selects a layer, and so do the arrow keys. */
-export function Depth({ looking: { screen: { depth, depth_bar, selected }, select } }: { looking: Looking }): VNode | null {
+export function Depth({ viewState: { screen: { depth, depth_bar, selected }, select } }: { viewState: ViewState }): VNode | null {
   const { bars, line, ends, titles } = depth;
   const [pointed, point] = useState<number>();
   // One shape for each colour.

@@ -3,12 +3,12 @@ import type { Scheme } from "../engine/builds";
 import { brief } from "../numbers";
 import { SCHEMES } from "../settings/RecipeFields";
 import type { Result } from "../status";
-import type { Details as Described, Layer, Quantizer } from "../viewer/desk";
+import type { Details as Described, Layer, QuantizerInfo } from "../viewer/store";
 import { Chip } from "./Chip";
 
-export function describeGrid({ dtype, granularity, scale, zero_point, range }: Quantizer): string {
-  const grid = scale === undefined ? [] : [`scale ${brief(scale)}`, `zero point ${zero_point ?? 0}`];
-  return [`${dtype} ${granularity}`, ...grid, ...(range ? [`range ${range.map((end) => brief(end)).join(" to ")}`] : [])].join(", ");
+export function describeQuantizer({ dtype, granularity, scale, zero_point, range }: QuantizerInfo): string {
+  const parameters = scale === undefined ? [] : [`scale ${brief(scale)}`, `zero point ${zero_point ?? 0}`];
+  return [`${dtype} ${granularity}`, ...parameters, ...(range ? [`range ${range.map((end) => brief(end)).join(" to ")}`] : [])].join(", ");
 }
 
 function describeDevice({ backend, device_time, device_steps, backend_fault }: Layer): string {
@@ -29,7 +29,7 @@ interface Props {
   setInspecting: (value: boolean) => void;
 }
 
-export function Details({ result: { basics, made }, details, change, isInspecting, setInspecting }: Props): VNode {
+export function Details({ result: { basics, generated }, details, change, isInspecting, setInspecting }: Props): VNode {
   if (!details) return <section class="details muted" aria-label="Details">Select a layer in the graph or the table.</section>;
   const { tensor, layer, scores } = details;
   const facts: [string, string | false | undefined][] = [
@@ -38,7 +38,7 @@ export function Details({ result: { basics, made }, details, change, isInspectin
     ["Module", details.module],
     ["Tensor", layer && `${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}`],
     ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
-    ["Quantizer", layer && (layer.quantizers.map(describeGrid).join("; ") || "none")],
+    ["Quantizer", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
     ["Harm", details.harm.join(", ")],
     ["Device", layer && describeDevice(layer)],
     ["Rescaled", layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring."],
@@ -51,7 +51,7 @@ export function Details({ result: { basics, made }, details, change, isInspectin
     <section class="details" aria-label="Details" tabIndex={0}>
       <div class="title">
         <h2>{tensor}</h2>
-        {made && layer && layer.op !== "Input" && (
+        {generated && layer && layer.op !== "Input" && (
           <select aria-label="Scheme of this layer" value="" onChange={({ currentTarget }) => change?.(tensor, currentTarget.value as Scheme)}>
             <option value="" disabled>Change to…</option>
             {Object.entries(SCHEMES).map(([key, label]) => <option key={key} value={key}>{label}</option>)}

@@ -2,12 +2,12 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { download, loadAsset } from "../assets";
 import { describe, type Result } from "../status";
-import type { VisqMetric } from "../viewer/desk";
-import type { Looking } from "../viewer/looking";
+import type { VisqMetric } from "../viewer/store";
+import type { ViewState } from "../viewer/viewState";
 
 const VISQ_METRICS: VisqMetric[] = ["MPEIR", "MSE", "TAE", "SRMSE"];
 
-export function Exports({ result: { summary, sheet }, looking: { exported }, isSaved }: { result: Result; looking: Looking; isSaved: boolean }): VNode {
+export function Exports({ result: { summary, sheet }, viewState: { exported }, isSaved }: { result: Result; viewState: ViewState; isSaved: boolean }): VNode {
   const [problem, setProblem] = useState<string>();
   const stem = `${summary.quantized_model.replace(/\.(onnx|tflite|circle)$/i, "")}.quantscope`;
   const save = (name: string, type: string, content: Promise<Blob>): void => {

@@ -1,27 +1,27 @@
 import type { VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { IS_EMBEDDED } from "../files/demos";
-import { GraphCanvas } from "../viewer/desk";
-import type { Looking } from "../viewer/looking";
+import { GraphCanvas } from "../viewer/store";
+import type { ViewState } from "../viewer/viewState";
 import { Chip } from "./Chip";
 import { Depth } from "./Depth";
 
 const HELP = "The model's graph, coloured by error. Arrow keys move between layers, Enter opens or closes a group, and Escape closes the one around you.";
 
-export function Graph({ looking }: { looking: Looking }): VNode {
-  const { screen, act } = looking;
+export function Graph({ viewState }: { viewState: ViewState }): VNode {
+  const { screen, act } = viewState;
   const canvas = useRef<HTMLCanvasElement>(null);
   const graph = useRef<GraphCanvas>(undefined);
   const [spoken, announce] = useState("");
 
   useLayoutEffect(() => {
     if (!canvas.current) return;
-    const own = (graph.current = new GraphCanvas(canvas.current, IS_EMBEDDED, act, announce));
-    const observer = new ResizeObserver(() => own.resized());
+    const created = (graph.current = new GraphCanvas(canvas.current, IS_EMBEDDED, act, announce));
+    const observer = new ResizeObserver(() => created.resized());
     observer.observe(canvas.current);
     return () => {
       observer.disconnect();
-      own.free();
+      created.free();
     };
   }, []);
   useLayoutEffect(() => graph.current?.show(screen.scene, screen.colouring), [screen]);
@@ -56,7 +56,7 @@ export function Graph({ looking }: { looking: Looking }): VNode {
           {screen.legend.map(({ label, paint }) => <Chip key={label} text={label} paint={paint} />)}
         </div>
       </div>
-      <Depth looking={looking} />
+      <Depth viewState={viewState} />
     </section>
   );
 }

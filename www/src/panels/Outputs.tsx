@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import { counted } from "../numbers";
 import type { Result } from "../status";
-import type { OutputLine } from "../viewer/desk";
+import type { OutputLine } from "../viewer/store";
 import { Chip } from "./Chip";
-import { Downloads } from "./Made";
+import { Downloads } from "./Generated";
 import { TaskHeadline } from "./Task";
 
 /** The headline: each output's SQNR, with its worst part if that is worse, and how the data was read. */

@@ -1,13 +1,13 @@
 import type { VNode } from "preact";
-import type { FixStep, Goal, Means, TaskMetric, Tool } from "../engine/builds";
-import { qualityOf } from "../files/made";
+import type { FixStep, Goal, Technique, TaskMetric, Tool } from "../engine/builds";
+import { qualityOf } from "../files/generated";
 import { counted } from "../numbers";
 import type { Result } from "../status";
-import { stepTable } from "../viewer/desk";
+import { stepTable } from "../viewer/store";
 import { Plot } from "./Plot";
 import { Scores } from "./Task";
 
-const MEANS: Record<Means, string> = {
+const TECHNIQUES: Record<Technique, string> = {
   float: "Float tensors",
   "16-bit": "16 bits",
   "per-channel": "Weights per channel",
@@ -65,8 +65,8 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
         </select>
       </label>
       <label>Target <input key={goal.metric} {...number(goal.target, (target) => setGoal({ ...goal, target }))} /></label>
-      <label title="The least share of the multiply-adds that is not promoted">
-        Keep, % <input min={0} max={100} {...number(100 * goal.keep, (keep) => setGoal({ ...goal, keep: keep / 100 }))} />
+      <label title="At least this share of the multiply-accumulates is not promoted to more bits">
+        Minimum MACs kept at 8 bits, % <input min={0} max={100} {...number(100 * goal.keep, (keep) => setGoal({ ...goal, keep: keep / 100 }))} />
       </label>
       <label>
         Write
@@ -75,14 +75,14 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
         </select>
       </label>
       <div role="group" aria-label="Allowed">
-        {(Object.keys(MEANS) as Means[]).slice(0, goal.tool === "quantscope" ? undefined : 3).map((means) => (
-          <label key={means}>
+        {(Object.keys(TECHNIQUES) as Technique[]).slice(0, goal.tool === "quantscope" ? undefined : 3).map((technique) => (
+          <label key={technique}>
             <input
               type="checkbox"
-              checked={!goal.without.includes(means)}
-              onChange={({ currentTarget }) => setGoal({ ...goal, without: currentTarget.checked ? goal.without.filter((own) => own !== means) : [...goal.without, means] })}
+              checked={!goal.without.includes(technique)}
+              onChange={({ currentTarget }) => setGoal({ ...goal, without: currentTarget.checked ? goal.without.filter((other) => other !== technique) : [...goal.without, technique] })}
             />
-            {MEANS[means]}
+            {TECHNIQUES[technique]}
           </label>
         ))}
       </div>
@@ -94,14 +94,14 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
 export function Repair(props: Props): VNode {
   const { summary, history } = props.result;
   const [fix, cost] = [summary.fix ?? history?.fix, summary.quantization?.cost];
-  const own: FixStep[] = history?.change && cost ? [...history.earlier, { what: history.change, quality: qualityOf(summary, fix?.metric), cost }] : [];
+  const userSteps: FixStep[] = history?.change && cost ? [...history.earlier, { what: history.change, quality: qualityOf(summary, fix?.metric), cost }] : [];
   return (
     <section class="sheet" aria-label="Repair" tabIndex={0}>
       <GoalFields {...props} />
-      {(fix !== undefined || own.length > 0) && (
-        <Plot series={[{ kind: "search", steps: fix?.steps ?? [] }, { kind: "own", steps: own }]} target={fix && Number(fix.target)} unit={fix?.metric ?? "SQNR, dB"} />
+      {(fix !== undefined || userSteps.length > 0) && (
+        <Plot series={[{ kind: "search", steps: fix?.steps ?? [] }, { kind: "own", steps: userSteps }]} target={fix && Number(fix.target)} unit={fix?.metric ?? "SQNR, dB"} />
       )}
-      {own.length > 0 && <Scores {...stepTable(`Your changes, in orange, on the ${counted(summary.samples, "scored sample")}`, JSON.stringify(own))} />}
+      {userSteps.length > 0 && <Scores {...stepTable(`Your changes, in orange, on the ${counted(summary.samples, "scored sample")}`, JSON.stringify(userSteps))} />}
       {fix && <Scores {...stepTable(`The search, on its own ${counted(fix.search_samples, "sample")}`, JSON.stringify(fix.steps))} />}
       {fix && fix.promoted.length > 0 && (
         <details>
@@ -109,7 +109,7 @@ export function Repair(props: Props): VNode {
           <ul>{fix.promoted.map((line) => <li key={line}><code>{line}</code></li>)}</ul>
         </details>
       )}
-      {props.result.made && <p class="muted">To change one layer, select it and choose its scheme under Layers.</p>}
+      {props.result.generated && <p class="muted">To change one layer, select it and choose its scheme under Layers.</p>}
     </section>
   );
 }

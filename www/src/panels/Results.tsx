@@ -4,12 +4,12 @@ import type { Goal } from "../engine/builds";
 import { Inspector } from "../inspector/Inspector";
 import type { Session } from "../session";
 import type { Result } from "../status";
-import type { TableKind } from "../viewer/desk";
-import { useLooking } from "../viewer/looking";
+import type { TableKind } from "../viewer/store";
+import { useViewState } from "../viewer/viewState";
 import { Details } from "./Details";
 import { Findings } from "./Findings";
 import { Graph } from "./Graph";
-import { Made } from "./Made";
+import { Generated } from "./Generated";
 import { Outputs } from "./Outputs";
 import { Repair,  usualGoal } from "./Repair";
 import { Table } from "./Table";
@@ -26,8 +26,8 @@ const isTable = (tab: Tab): tab is TableKind => TABLES.includes(tab as TableKind
 /** With no session, there is nothing to run. */
 export function Results({ result, session }: { result: Result; session?: Session }): VNode {
   const { summary, source } = result;
-  const looking = useLooking(result);
-  const { screen, select } = looking;
+  const viewState = useViewState(result);
+  const { screen, select } = viewState;
   const life = useMemo(() => new AbortController(), []);
   const probe = useMemo(() => source?.probe(life.signal), [source]);
   const [tab, setTab] = useState<Tab>(result.history?.fix ?? result.history?.change ? "Repair" : "Layers");
@@ -41,8 +41,8 @@ export function Results({ result, session }: { result: Result; session?: Session
     addEventListener("keydown", (event) => {
       if (event.ctrlKey || event.metaKey || event.altKey || (event.target as Element).matches("input:not([type=checkbox]), select")) return;
       const shortcuts: Record<string, (() => void) | undefined> = {
-        n: () => looking.act({ worst_by: 1 }),
-        p: () => looking.act({ worst_by: -1 }),
+        n: () => viewState.act({ worst_by: 1 }),
+        p: () => viewState.act({ worst_by: -1 }),
         i: () => setInspecting((old) => !old),
         "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
       };
@@ -64,7 +64,7 @@ export function Results({ result, session }: { result: Result; session?: Session
   const tabs = (Object.keys(contents) as Tab[]).filter((name) => contents[name]);
   const showTab = (name: Tab): void => {
     setTab(name);
-    if (isTable(name)) looking.choose({ table: name, sort: undefined });
+    if (isTable(name)) viewState.choose({ table: name, sort: undefined });
   };
   const fix = (chosen: Goal): void => {
     setTab("Repair");
@@ -78,16 +78,16 @@ export function Results({ result, session }: { result: Result; session?: Session
         {goal ? <button class={summary.fix ? "" : "primary"} disabled={session?.status.state === "running"} onClick={() => fix(goal)}>Fix to {goal.target} {goal.metric ?? "dB"}</button> : null}
       </Findings>
       {!result.isOutline && <Outputs result={result} lines={screen.outputs} />}
-      <Toolbar {...{ result, looking }} isSaved={!session} />
-      <Graph looking={looking} />
-      {inspected && <Inspector details={inspected} comparison={looking.view.comparison} close={() => setInspecting(false)} {...{ probe, result }} />}
+      <Toolbar {...{ result, viewState }} isSaved={!session} />
+      <Graph viewState={viewState} />
+      {inspected && <Inspector details={inspected} comparison={viewState.view.comparison} close={() => setInspecting(false)} {...{ probe, result }} />}
       <div class="side">
         <Tabs names={tabs} chosen={tab} choose={showTab} label={(name) => (isTable(name) ? `${name} (${summary.counts[TABLES.indexOf(name)] ?? 0})` : name)}>
-          {isTable(tab) && <Table key={tab} label={tab} looking={looking} empty={result.isOutline ? "Scores come once every sample has run." : "None."} />}
+          {isTable(tab) && <Table key={tab} label={tab} viewState={viewState} empty={result.isOutline ? "Scores come once every sample has run." : "None."} />}
           {isTable(tab) && !result.isOutline && <Details {...{ result, isInspecting, setInspecting }} details={screen.details} change={session?.change} />}
           {tab === "Repair" && <Repair {...{ result, tools, goal, setGoal }} />}
           {tab === "Task" && <Task tables={summary.task_tables} />}
-          {tab === "Recipe" && <Made summary={summary} select={select} />}
+          {tab === "Recipe" && <Generated summary={summary} select={select} />}
         </Tabs>
       </div>
     </main>

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { Progress } from "../engine/pool";
+import type { Progress } from "../engine/scheduler";
 
 function describe({ doing, done, samples, isOnBridge }: Progress): string {
   return `${doing}${isOnBridge ? " on the bridge" : ""}${samples > 0 ? `: ${done} of ${samples} samples` : "…"}`;

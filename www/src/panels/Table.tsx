@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect,  useMemo, useRef } from "preact/hooks";
-import { WINDOW_ROWS, type Action, type Cell } from "../viewer/desk";
-import type { Looking } from "../viewer/looking";
+import { WINDOW_ROWS, type Action, type Cell } from "../viewer/store";
+import type { ViewState } from "../viewer/viewState";
 import { Chip } from "./Chip";
 
 const HEADER_HEIGHT = 29;
@@ -13,7 +13,7 @@ function show(cell: Cell): VNode {
 }
 
 /** Only the rows near the view are on the page, so all have one height. */
-export function Table({ label, looking: { screen, choices, choose, act, scrollTo }, empty }: { label: string; looking: Looking; empty: string }): VNode {
+export function Table({ label, viewState: { screen, choices, choose, act, scrollTo }, empty }: { label: string; viewState: ViewState; empty: string }): VNode {
   const { columns, rows, sort, selected, selected_row, first_row, row_count } = screen;
   const frame = useRef<HTMLDivElement>(null);
   const height = columns.at(-1)?.kind === "text" ? 44 : 27;

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { TextTable } from "../viewer/desk";
+import type { TextTable } from "../viewer/store";
 
 const FIRST_SHOWN = 10;
 

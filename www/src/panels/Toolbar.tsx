@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import type { Result } from "../status";
-import type { Against, Metric, View } from "../viewer/desk";
-import type { Looking } from "../viewer/looking";
+import type { Against, Metric, View } from "../viewer/store";
+import type { ViewState } from "../viewer/viewState";
 import { Exports } from "./Exports";
 
 export const COMPARISONS: Record<Against, string> = {
@@ -12,9 +12,9 @@ export const COMPARISONS: Record<Against, string> = {
   device_own: "Device own: what the backend adds",
 };
 
-export function Toolbar({ result, looking, isSaved }: { result: Result; looking: Looking; isSaved: boolean }): VNode {
+export function Toolbar({ result, viewState, isSaved }: { result: Result; viewState: ViewState; isSaved: boolean }): VNode {
   const { summary, basics: { metrics } } = result;
-  const { view, choices, choose, act, screen, problem } = looking;
+  const { view, choices, choose, act, screen, problem } = viewState;
   const setView = (next: View): void => choose({ view: next, ...(next.comparison !== view.comparison && { sort: undefined }) });
   const about = (metric: Metric): (typeof metrics)[number] | undefined => metrics.find(({ key }) => key === metric);
   const offered = (metric: Metric): number => about(metric)?.offered_threshold ?? 0;
@@ -75,7 +75,7 @@ export function Toolbar({ result, looking, isSaved }: { result: Result; looking:
       </div>
       <div>
         <p id="explanation" class={problem ? "bad" : "muted"}>{problem ?? about(view.metric)?.explanation}</p>
-        {!result.isOutline && <Exports {...{ result, looking, isSaved }} />}
+        {!result.isOutline && <Exports {...{ result, viewState, isSaved }} />}
       </div>
     </div>
   );

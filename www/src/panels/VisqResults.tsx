@@ -1,13 +1,13 @@
 import type { VNode } from "preact";
 import type { Result } from "../status";
-import { useLooking } from "../viewer/looking";
+import { useViewState } from "../viewer/viewState";
 import { Graph } from "./Graph";
 import { Table } from "./Table";
 
 /** What visq itself measured, on its model's graph. */
 export function VisqResults({ result }: { result: Result }): VNode {
-  const looking = useLooking(result);
-  const { screen, choices, choose } = looking;
+  const viewState = useViewState(result);
+  const { screen, choices, choose } = viewState;
   return (
     <main class="results">
       <section class="outputs" aria-label="Outputs">
@@ -21,8 +21,8 @@ export function VisqResults({ result }: { result: Result }): VNode {
           </select>
         </label>
       </div>
-      <Graph looking={looking} />
-      <div class="side"><Table label="Layers" looking={looking} empty="None." /></div>
+      <Graph viewState={viewState} />
+      <div class="side"><Table label="Layers" viewState={viewState} empty="None." /></div>
     </main>
   );
 }

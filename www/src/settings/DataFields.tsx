@@ -47,8 +47,8 @@ export function ImageFields({ images }: { images: ImageOptions }): VNode {
       <Text label="Crop" name="crop" class="short" title="The side, or HEIGHTxWIDTH" pattern={SIZE} value={images.crop?.join("x")} />
       <Choice label="Interpolation" name="interpolation" options={INTERPOLATIONS} value={images.interpolation} />
       <Text label="Mean" name="mean" title={perChannel} pattern={NUMBERS} value={images.mean?.join(", ")} />
-      <Text label="Deviation" name="std" title={perChannel} pattern={NUMBERS} value={images.std?.join(", ")} />
-      <Count label="White" name="pixel_max" title="Its value before the mean is taken off" placeholder="1 or 255" step="any" value={images.pixel_max} />
+      <Text label="Std" name="std" title={perChannel} pattern={NUMBERS} value={images.std?.join(", ")} />
+      <Count label="Pixel scale" name="pixel_max" title="The value of a white pixel, before the mean is subtracted" placeholder="1 or 255" step="any" value={images.pixel_max} />
       <Choice label="Channels" name="channels" options={CHANNELS} value={images.channels} />
       <Choice label="Layout" name="layout" options={LAYOUTS} value={images.layout} />
     </fieldset>

@@ -49,7 +49,7 @@ export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
     <>
       <Choice label="Scheme" name="scheme" options={SCHEMES} value={recipe.scheme} />
       <Choice label="Quantizers" name="placement" title="Automatic is the inputs for a model with attention, and else every tensor" options={PLACEMENTS} value={recipe.placement} />
-      <Choice label="Ranges" name="calibration" options={CALIBRATIONS} value={recipe.calibration} />
+      <Choice label="Calibration method" name="calibration" options={CALIBRATIONS} value={recipe.calibration} />
       <Count label="Calibrate on" name="calibration_samples" title="So many samples. The others give the scores." placeholder={recipe.split === "first" ? "all" : "3 in 4"} value={recipe.calibration_samples} />
       <Choice label="Split" name="split" title="How those are chosen" options={SPLITS} value={recipe.split} />
       <Check label="Weights per tensor" name="per_tensor" value={recipe.per_tensor} />

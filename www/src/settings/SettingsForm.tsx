@@ -3,7 +3,7 @@ import { useEffect, useState } from "preact/hooks";
 import type { Recipe } from "../engine/builds";
 import { canCompare, canQuantize } from "../files/entries";
 import type { Session } from "../session";
-import { loadViewer } from "../viewer/desk";
+import { loadViewer } from "../viewer/store";
 import { ImageFields, readOptions, SampleFields, TableFields } from "./DataFields";
 import { Values } from "./fields";
 import { readRecipe, RecipeFields } from "./RecipeFields";
@@ -19,7 +19,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
   const isRunning = status.state === "running";
   const hasFloat = canQuantize(entries);
   const hasImages = entries.some(({ medium }) => medium === "image");
-  const hasTwin = canCompare(entries);
+  const hasQuantized = canCompare(entries);
 
   const submit = (event: SubmitEvent & { currentTarget: HTMLFormElement }): void => {
     event.preventDefault();
@@ -37,7 +37,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
       <fieldset>
         <legend>Data</legend>
         <SampleFields options={options} hasLiteModel={entries.some(({ format }) => format === "lite")} hasArrays={!hasImages && entries.some(({ role, medium }) => role === "data" && medium !== "table")} />
-        {hasTwin && <button class="primary" disabled={isRunning}>Compare</button>}
+        {hasQuantized && <button class="primary" disabled={isRunning}>Compare</button>}
       </fieldset>
       {hasImages && <ImageFields images={options.images} />}
       {entries.some(({ medium, role }) => medium === "table" || role === "labels") && <TableFields text={options.text} />}
@@ -45,7 +45,7 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
         <fieldset name="recipe">
           <legend>Recipe</legend>
           <RecipeFields recipe={recipe} />
-          <button class={hasTwin ? "" : "primary"} name="quantize" disabled={isRunning}>Quantize</button>
+          <button class={hasQuantized ? "" : "primary"} name="quantize" disabled={isRunning}>Quantize</button>
         </fieldset>
       )}
     </form>

@@ -1,4 +1,4 @@
-import start, { Desk, withFix, type Look, type Screen, type Summary } from "../../pkg/simd128/engine.js";
+import start, { ReportStore, withFix, type Look, type Screen, type Summary } from "../../pkg/simd128/engine.js";
 import { serve } from "../workers/serve";
 
 /** A report that the worker can open at any time. */
@@ -18,28 +18,28 @@ declare class FileReaderSync {
 }
 
 const reader = new FileReaderSync();
-let current: { desk: Desk; id?: number } | undefined;
+let current: { store: ReportStore; id?: number } | undefined;
 
-function deskFor({ id, json, visq }: Sheet): Desk {
-  current ??= { desk: new Desk() };
-  if (current.id !== id) current.desk.open(reader.readAsText(json), visq);
+function storeFor({ id, json, visq }: Sheet): ReportStore {
+  current ??= { store: new ReportStore() };
+  if (current.id !== id) current.store.open(reader.readAsText(json), visq);
   current.id = id;
-  return current.desk;
+  return current.store;
 }
 
 const methods = {
   async start(module: WebAssembly.Module): Promise<void> {
     await start({ module_or_path: module });
   },
-  summary: (sheet: Sheet): Summary => deskFor(sheet).summary(),
-  look: (sheet: Sheet, look: Look): Screen => deskFor(sheet).look(JSON.stringify(look)),
+  summary: (sheet: Sheet): Summary => storeFor(sheet).summary(),
+  look: (sheet: Sheet, look: Look): Screen => storeFor(sheet).look(JSON.stringify(look)),
   withFix: (json: Blob, fix: string): Blob => new Blob([withFix(reader.readAsText(json), fix)]),
   export(sheet: Sheet, look: Look, what: Export): Blob {
     methods.look(sheet, look);
-    const desk = deskFor(sheet);
-    if (typeof what === "string") return new Blob([desk[what]() ?? ""]);
-    if ("visq" in what) return new Blob([desk.visq(what.visq)]);
-    return new Blob([desk.html(reader.readAsText(what.script), reader.readAsText(what.style), new Uint8Array(reader.readAsArrayBuffer(what.viewer)))]);
+    const store = storeFor(sheet);
+    if (typeof what === "string") return new Blob([store[what]() ?? ""]);
+    if ("visq" in what) return new Blob([store.visq(what.visq)]);
+    return new Blob([store.html(reader.readAsText(what.script), reader.readAsText(what.style), new Uint8Array(reader.readAsArrayBuffer(what.viewer)))]);
   },
 };
 

@@ -33,7 +33,7 @@ pub struct RunArguments {
     /// What the device loads, if that was compiled from MODEL. MODEL then only says how to read the data
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
-    /// Ask for no inner tensors
+    /// Ask for no intermediate outputs
     #[arg(long)]
     outputs_only: bool,
     #[command(flatten)]

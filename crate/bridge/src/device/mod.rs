@@ -24,7 +24,7 @@ trait Device {
 
 pub struct Run<'a> {
     pub workload: &'a Workload,
-    /// Inner tensors are wanted, and not only outputs.
+    /// Intermediate outputs are wanted, and not only outputs.
     pub dumps: bool,
     pub folder: &'a Path,
 }

@@ -60,7 +60,7 @@ pub struct AdbSettings {
     /// Share inputs and outputs with the HTP. The program must be compiled for it
     #[arg(long)]
     pub shared_buffer: bool,
-    /// The runner's buffer for inner tensors, which must hold one inference's
+    /// The runner's buffer for intermediate outputs, which must hold one inference's
     #[arg(long, value_name = "MB", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=2147))]
     pub debug_buffer: u64,
     /// A TOML file that describes another runner than ExecuTorch's for QNN

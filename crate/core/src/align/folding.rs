@@ -1,4 +1,4 @@
-//! What one model has folded into a Conv or MatMul, or into a quantizer, and the other spells out.
+//! What one model has folded into a Conv or MatMul, or into a quantizer, and the other keeps as operators.
 
 use super::constants::{Affine, Weight, at, rounding_share};
 use super::matching::Matching;
@@ -7,6 +7,11 @@ use super::pair::Sides;
 use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
 use crate::graph::Role;
 use crate::tensor::shape::position;
+
+/// Distance counts for less than angle, since equalization changes a channel's length.
+const DISTANCE_WEIGHT: f64 = 0.1;
+/// More operators count as folded only if they leave this share of the misfit, or less.
+const CLEARLY_BETTER: f64 = 0.5;
 
 /// Sums over each output channel of two weights, `w` the float one and `q` the other.
 #[derive(Clone, Copy, Default)]
@@ -65,7 +70,7 @@ fn misfit(rows: &[RowSums], after: [&Affine; 2]) -> f64 {
         let (ww, wq, qq) = (row.ww + w * w, row.wq + w * q, row.qq + q * q);
         // A channel that was rounded to nothing fits no better for having no angle.
         let cosine = if ww * qq > 0.0 { wq / (ww * qq).sqrt() } else { 0.0 };
-        if ww + qq > 0.0 { 0.1 * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - cosine } else { 0.0 }
+        if ww + qq > 0.0 { DISTANCE_WEIGHT * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - cosine } else { 0.0 }
     };
     with_gains(rows, after).into_iter().enumerate().map(channel).sum::<f64>() / rows.len() as f64
 }
@@ -160,7 +165,7 @@ impl FoldedLayer {
             leads.push((unexplained / rows.len() as f64, [*a, *b], lead, rows));
         }
         let (_, starts, lead, rows) =
-            leads.into_iter().reduce(|best, next| if next.0 < 0.5 * best.0 - 1e-9 { next } else { best })?;
+            leads.into_iter().reduce(|best, next| if next.0 < CLEARLY_BETTER * best.0 - 1e-9 { next } else { best })?;
 
         let [float_ends, quantized_ends] =
             [0, 1].map(|side| endings(&sides[side], &matching.partners[side], ops[side], &weights[side]));

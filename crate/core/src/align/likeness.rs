@@ -8,6 +8,9 @@ use crate::tensor::Tensor;
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 
+/// The relative rounding error of the coarser of the 16-bit floats.
+const BF16_PRECISION: f64 = 1.0 / 256.0;
+
 pub const ALIKE: f64 = 0.9;
 
 type Sketch = Option<Vec<Vec<i8>>>;
@@ -37,7 +40,7 @@ fn head(tensor: &Tensor) -> Option<Vec<f64>> {
 
 fn is_rounding_of(rounded: &Tensor, exact: &Tensor) -> bool {
     let step = rounded.params().map_or(0.0, |params| params.scales.iter().copied().fold(0.0, f32::max));
-    let share = if rounded.dtype().is_narrow_float() { 1.0 / 256.0 } else { 0.0 };
+    let share = if rounded.dtype().is_narrow_float() { BF16_PRECISION } else { 0.0 };
     let is_near = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= f64::from(step) + share * b.abs();
     rounded.count() == exact.count()
         && head(rounded).zip(head(exact)).is_some_and(|(a, b)| a.iter().zip(&b).all(is_near))

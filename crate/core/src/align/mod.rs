@@ -16,6 +16,8 @@ mod rescale;
 mod skeleton;
 mod unpaired;
 mod weights;
+#[cfg(test)]
+mod tests;
 
 pub use constants::{Affine, Weight, at};
 pub use pair::{Adjustment, Pair, Sides};

@@ -7,6 +7,10 @@ use crate::exec::Run;
 use crate::graph::{Channels, Role};
 use crate::tensor::{DType, Tensor};
 
+/// A weight is read in another order only if that raises its cosine with the float one by this much.
+const MIN_COSINE_GAIN: f64 = 0.1;
+/// An unusual order of axes is believed only above this cosine.
+const MIN_COSINE: f64 = 0.7;
 const MAX_ORDERS: usize = 24;
 
 /// Whether the two keep their channels in different places.
@@ -77,7 +81,7 @@ pub fn in_the_float_order(float: &Skeleton, op: OpId, [own, other]: &[Weight; 2]
             &[],
         )
     };
-    (likeness(&reordered)? > likeness(stored)? + 0.1).then_some(reordered)
+    (likeness(&reordered)? > likeness(stored)? + MIN_COSINE_GAIN).then_some(reordered)
 }
 
 pub fn orient(sides: &Sides, pairs: &mut [Pair]) -> Option<()> {
@@ -110,7 +114,7 @@ pub fn orient(sides: &Sides, pairs: &mut [Pair]) -> Option<()> {
         let possible = orders(own, wanted);
         let Some(mut best) = usual.iter().find(|order| fits(order)).or(possible.first()) else { continue };
         let mut least =
-            cosine(&reference, &other, best).map_or(f64::INFINITY, |cosine| (0.5 + 0.5 * cosine).max(0.7));
+            cosine(&reference, &other, best).map_or(f64::INFINITY, |cosine| (0.5 + 0.5 * cosine).max(MIN_COSINE));
         for order in possible.iter().filter(|_| possible.len() > 1) {
             if let Some(cosine) = cosine(&reference, &other, order).filter(|&cosine| cosine > least + 1e-6) {
                 (best, least) = (order, cosine);

@@ -115,16 +115,16 @@ impl Pairer<'_> {
             self.matching.partners[1][next].is_none() && quantized.node(next).role == Role::Clamp
         };
         let lacks_activation = own_activation && !other_activation;
-        let spelled_out = quantized.sole_consumer(ends[1]).filter(is_clamp).filter(|_| lacks_activation);
+        let separate_clamp = quantized.sole_consumer(ends[1]).filter(is_clamp).filter(|_| lacks_activation);
         let is_in_range = lacks_activation && starts_at_zero(quantized, ends[1]);
-        ends[1] = spelled_out.map_or(ends[1], |clamp| quantized.ops[clamp].outputs[0]);
+        ends[1] = separate_clamp.map_or(ends[1], |clamp| quantized.ops[clamp].outputs[0]);
         // A factor that only one side includes may have come from before the op or after it.
         let factors = [float.node(op), quantized.node(partner)]
             .map(|node| if let Role::Linear(linear) = node.role { linear.weight_factor } else { 1.0 });
         if layer.is_none() && factors[0] != factors[1]
             || own_activation != other_activation
                 && activations.is_empty()
-                && spelled_out.is_none()
+                && separate_clamp.is_none()
                 && !is_in_range
             || float.ops[op].ports.len() != quantized.ops[partner].ports.len()
         {

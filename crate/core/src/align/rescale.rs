@@ -15,6 +15,25 @@ use crate::graph::Role;
 use crate::tensor::Tensor;
 use std::collections::BTreeSet;
 
+/// A gain undoes a factor if it leaves no more than this share of the factor's spread.
+const MAX_SHARE_NOT_UNDONE: f64 = 0.1;
+/// The operands of a sum have the same factor if theirs differ by less than this.
+const MAX_OPERAND_SPREAD: f64 = 0.05;
+/// Gains that differ by up to so many standard deviations of their rounding are the same.
+const NOISE_SIGMAS: f64 = 3.0;
+/// Weights are rescaled if their squared error is so many times what factors, or rounding, would leave.
+const MIN_ERROR_RATIO: f64 = 4.0;
+/// A layer divides its input's factor out if allowing for that leaves less than this share of the error.
+const MAX_SHARE_UNEXPLAINED: f64 = 0.5;
+/// Two squared errors within this ratio fit equally well.
+const SAME_ERROR_RATIO: f64 = 1.5;
+/// Below this, a channel's weights were rounded too coarsely to show its factor, and its bias is asked.
+const MIN_COSINE_SQUARED: f64 = 0.8;
+/// A bias has moved if its squared change is so many times what rounding explains.
+const MIN_OFFSET_RATIO: f64 = 25.0;
+/// The share of that change that must be downwards, for it to be a high bias that was absorbed.
+const MIN_SHARE_LOWERED: f64 = 0.98;
+
 #[derive(Clone)]
 pub struct Scaled {
     /// The quantized side's values over the float side's.
@@ -115,7 +134,7 @@ impl Pass<'_> {
                         return Some(());
                     }
                     vec![on_port(0)]
-                } else if spread(&product, &one())? <= noise.max(0.1 * spread(&gain, &one())?) {
+                } else if spread(&product, &one())? <= noise.max(MAX_SHARE_NOT_UNDONE * spread(&gain, &one())?) {
                     return Some(());
                 } else if self.disbelieved.contains(&op) {
                     return incoming.is_empty().then_some(());
@@ -129,7 +148,7 @@ impl Pass<'_> {
             Role::Div => vec![combine(&on_port(0), &on_port(1), |a, b| a / b)?],
             Role::Add | Role::Sub | Role::Symmetric => {
                 (1..ports.len())
-                    .try_for_each(|index| (spread(&on_port(index), &on_port(0))? < 0.05).then_some(()))?;
+                    .try_for_each(|index| (spread(&on_port(index), &on_port(0))? < MAX_OPERAND_SPREAD).then_some(()))?;
                 vec![on_port(0)]
             }
             Role::Clamp | Role::Homogeneous | Role::Pad => vec![on_port(0)],
@@ -172,7 +191,7 @@ impl Pass<'_> {
         let values: Vec<f64> = other.to_vec().ok()?;
         let shares =
             values.iter().filter(|&&value| value != 0.0).map(|value| rounding_share(&other, value * value));
-        Some((ratio, 3.0 * (shares.sum::<f64>() / values.len() as f64).sqrt()))
+        Some((ratio, NOISE_SIGMAS * (shares.sum::<f64>() / values.len() as f64).sqrt()))
     }
 
     fn through_weights(&mut self, op: OpId, folded: &FoldedLayer) -> Option<()> {
@@ -188,12 +207,12 @@ impl Pass<'_> {
         let energy: f64 = rows.iter().map(|row| row.ww).sum();
         let (plain, after_factors) = (plain_error(&rows), error_after_factors(&rows));
         let rescaled = !self.disbelieved.contains(&op)
-            && plain > 4.0 * after_factors + 1e-10 * energy
-            && plain > 4.0 * folded.rounding_share() * energy;
+            && plain > MIN_ERROR_RATIO * after_factors + 1e-10 * energy
+            && plain > MIN_ERROR_RATIO * folded.rounding_share() * energy;
         let explained =
-            plain < 0.5 * plain_error(&as_given) || after_factors < 0.5 * error_after_factors(&as_given);
+            plain < MAX_SHARE_UNEXPLAINED * plain_error(&as_given) || after_factors < MAX_SHARE_UNEXPLAINED * error_after_factors(&as_given);
         // A depthwise layer's weights cannot tell a factor on its input from one on its output.
-        let passed_on = rescaled && after_factors <= 1.5 * error_after_factors(&as_given) + 1e-10 * energy;
+        let passed_on = rescaled && after_factors <= SAME_ERROR_RATIO * error_after_factors(&as_given) + 1e-10 * energy;
         if input.is_some() && !explained && !passed_on {
             return None;
         }
@@ -202,7 +221,7 @@ impl Pass<'_> {
         }
         let bias = |side: usize, channel: usize| at(&folded.after[side].shift, channel);
         let factor = |(channel, row): (usize, &RowSums)| {
-            let by_weights = usable(row.wq / row.ww).filter(|_| row.wq * row.wq > 0.8 * row.ww * row.qq);
+            let by_weights = usable(row.wq / row.ww).filter(|_| row.wq * row.wq > MIN_COSINE_SQUARED * row.ww * row.qq);
             by_weights.or(usable(bias(1, channel) / bias(0, channel))).unwrap_or(1.0)
         };
         let factors: Vec<f64> = rows.iter().enumerate().map(factor).collect();
@@ -216,8 +235,8 @@ impl Pass<'_> {
             offsets().map(|offset| offset.min(0.0).powi(2)).sum::<f64>(),
         );
         let bias_energy: f64 = (0..factors.len()).map(|channel| bias(0, channel).powi(2)).sum();
-        let offset = moved > 25.0 * folded.rounding_share() * bias_energy
-            && (lowered > 0.98 * moved || input.is_some_and(|input| !input.comparable));
+        let offset = moved > MIN_OFFSET_RATIO * folded.rounding_share() * bias_energy
+            && (lowered > MIN_SHARE_LOWERED * moved || input.is_some_and(|input| !input.comparable));
         let factor = factor::along(&factors, folded.end_axis, float.shape(folded.ends[0])?.len())?;
         self.scales[folded.ends[0]] = Some(Scaled { factor, comparable: !offset, origins: [op].into() });
         Some(())

@@ -15,14 +15,20 @@ use crate::source::last_part;
 use crate::tensor::Tensor;
 use std::collections::HashMap;
 
+/// Over many layers that a dump hides, rounding differences add up to as much as this beyond the quantization error.
+const ACCUMULATED_ERROR_DB: f64 = 6.0;
 /// Backends round differently, by about a step. A layer that meets either of these is right.
 const MAX_STEPS: f64 = 2.0;
 const MIN_SQNR_DB: f64 = 40.0;
 /// Over more undumped layers than this, those differences add up. They then stay below the quantization error.
 const MAX_HIDDEN_LAYERS: usize = 3;
 
-/// `device` and `device_own` for each tap, and the device's value of each output.
-type DeviceScores = (Vec<Score>, Vec<Option<Tensor>>);
+pub(super) struct DeviceScores {
+    /// `device` and `device_own` for each tap.
+    pub scores: Vec<Score>,
+    /// The device's value of each output.
+    pub outputs: Vec<Option<Tensor>>,
+}
 
 pub struct Device {
     pub taps: Taps,
@@ -86,7 +92,7 @@ fn is_faulty(layer: &Layer, hidden: usize) -> bool {
     let own = own.judged();
     let is_close =
         own.sqnr_db.0 >= MIN_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MAX_STEPS);
-    let has_added_up = hidden > MAX_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - 6.0;
+    let has_added_up = hidden > MAX_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - ACCUMULATED_ERROR_DB;
     own.non_finite_reference == 0 && !is_close && !has_added_up
 }
 
@@ -139,7 +145,7 @@ impl Comparison {
                 .filter(|(_, tap)| **tap == Some(index))
                 .for_each(|(output, _)| *output = Some(conformed.clone()));
         }
-        Ok(Some((scores, outputs)))
+        Ok(Some(DeviceScores { scores, outputs }))
     }
 
     pub(super) fn add_device(&self, device: &Device, sums: &[Sum], report: &mut Report) {

@@ -13,9 +13,6 @@ use crate::report::view::Against;
 use crate::tensor::{DType, Tensor};
 use std::ops::ControlFlow;
 
-/// The float model's tensor, and the quantized model's.
-type Both = (Tensor, Tensor);
-
 /// Sees the reference and the other side of each comparison of each layer, and may end the run.
 pub type Watcher<'a> = &'a mut dyn FnMut(usize, Against, [&Tensor; 2]) -> ControlFlow<()>;
 
@@ -50,7 +47,7 @@ impl Comparison {
             let Some(scored) = self.score_device(device, sample, inputs.clone(), watcher)? else {
                 return Ok(LayerScores::default());
             };
-            (scores.device, dumped) = scored;
+            (scores.device, dumped) = (scored.scores, scored.outputs);
             let mut on_device = vec![None; judged.len()];
             for (own, other) in self
                 .plan
@@ -93,15 +90,15 @@ impl Comparison {
         let mut own_run = Run::new(&float.graph, inputs.clone(), &Vec::from_iter(layer_taps(0)))?;
         let mut float_run = Run::new(&float.graph, inputs, &Vec::from_iter(taps(0).chain(part_taps)))?;
 
-        let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<Both> {
+        let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<[Tensor; 2]> {
             let reference = take_real(float, float_run, tap.values[0])?;
             let other =
                 tap.adjustment.apply(take_real(quantized, &mut other_run, tap.values[1])?, &reference)?;
-            Ok((reference, other))
+            Ok([reference, other])
         };
         let (mut layers, mut in_order) = (Vec::new(), plan.selectors.is_some());
         for (layer, tap) in plan.layers.iter().enumerate() {
-            let (reference, other) = take_both(tap, &mut float_run)?;
+            let [reference, other] = take_both(tap, &mut float_run)?;
             if watcher(layer, Against::Total, [&reference, &other]).is_break() {
                 return Ok(None);
             }
@@ -120,7 +117,7 @@ impl Comparison {
         }
         let mut sampled = Vec::new();
         for judged in &plan.judged {
-            let (reference, other) = take_both(&judged.tap, &mut float_run)?;
+            let [reference, other] = take_both(&judged.tap, &mut float_run)?;
             let numbers = judged.parts.numbers(&float.graph, &mut float_run, judged.tap.values[0])?;
             sampled.push(Some(Sampled { reference, other, numbers }));
         }

@@ -31,6 +31,8 @@ mod table;
 mod texts;
 mod tokens;
 mod torch;
+#[cfg(test)]
+mod tests;
 
 pub use crate::recipe::Sampling;
 pub use array::Array;

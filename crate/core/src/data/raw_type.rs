@@ -5,6 +5,9 @@ use crate::error::Result;
 use crate::source::File;
 use crate::tensor::DType;
 
+/// Real float32 data has its ninth decile within this factor of its first, and a median in this range.
+const MAX_DECILE_RATIO: f32 = 4096.0;
+const TYPICAL_MEDIANS: std::ops::Range<f32> = 1e-6..1e6;
 const ORDINARY: std::ops::Range<f64> = 1e-12..1e12;
 /// Fewer words say too little to refuse a file by.
 const MIN_WORDS: usize = 16;
@@ -65,7 +68,7 @@ fn other_than_float32(words: &[u32]) -> Option<&'static str> {
     let mut sizes = Vec::from_iter(floats(words).map(f32::abs));
     sizes.sort_unstable_by(f32::total_cmp);
     let at = |tenths: usize| sizes.get(sizes.len() * tenths / 10).copied().unwrap_or(1.0);
-    let is_tame = at(9) / at(1) < 4096.0 && (1e-6..1e6).contains(&at(5));
+    let is_tame = at(9) / at(1) < MAX_DECILE_RATIO && TYPICAL_MEDIANS.contains(&at(5));
     match () {
         _ if sizes.len() >= MIN_WORDS && !is_tame && is_narrow(words) => Some("an 8-bit or 16-bit type"),
         _ if at(5).is_subnormal() => Some("integers"),

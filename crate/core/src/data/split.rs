@@ -32,7 +32,7 @@ impl Cut {
 
     pub fn describe(self) -> String {
         match self {
-            Cut::Whole => "fed whole".into(),
+            Cut::Whole => "one sample".into(),
             Cut::AddAxis => "with a batch axis added".into(),
             Cut::DropAxis | Cut::Rows(1) => "one sample per row".into(),
             Cut::Rows(rows) => format!("{rows} rows per sample"),

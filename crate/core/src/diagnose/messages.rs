@@ -15,8 +15,8 @@ pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_
             "Use a mask constant like -32 or -64, or keep the masking and the softmax in float.",
         ),
         Cause::ConcatRange => (
-            "A Concat joins values of very unlike size under one scale, which wipes out the small ones.",
-            "Give the parts outputs of their own, bring them to one range, or keep the Concat in 16 bits.",
+            "A Concat joins values of very different size under one scale, which wipes out the small ones.",
+            "Make each part a separate output, rescale the parts to one range, or keep the Concat in 16 bits.",
         ),
         Cause::ActivationOutlier => (
             "A few channels are far larger than the others and set the scale, so the others get few steps.",
@@ -24,26 +24,26 @@ pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_
         ),
         Cause::WeightRange => (
             "The weight's scale does not fit its channels.",
-            "Quantize it per channel from its own extremes. If the backend cannot, equalize the channels across layers.",
+            "Quantize it per channel, with min-max ranges. If the backend cannot, equalize the channels across layers.",
         ),
         Cause::BiasOverflow => (
-            "A bias does not fit its integers, whose step is the input's times the weight's, and is cut off.",
+            "A bias overflows its integer type and is clipped. Its scale is the input's scale times the weight's.",
             "Widen the weight's scale in those channels until the bias fits, or keep the layer in float.",
         ),
         Cause::Clipping => (
-            "The range is too narrow for this data, so values are cut off.",
+            "The range is too narrow for this data, so values are clipped.",
             "Calibrate again on data like this, with min-max or a higher percentile.",
         ),
         Cause::UnusedRange => (
             "The range is far wider than any value in this data, so few steps are in use.",
-            "Look for a stray sample in the calibration data, or calibrate by percentile or least error.",
+            "Look for a stray sample in the calibration data, or calibrate by percentile or MSE.",
         ),
         Cause::InputRange => (
             "This input is not in the range that the model was calibrated for.",
             "Preprocess the calibration data and the real inputs alike. Check for 0 to 1 against 0 to 255, and for normalizing twice.",
         ),
         Cause::Fp16Overflow => (
-            "Values pass the largest that fp16 holds, and become infinite.",
+            "Values overflow fp16 and become infinite.",
             "Keep this layer in float32, with those that read its large values, or scale the values down first.",
         ),
         Cause::DeviceMismatch => (
@@ -80,11 +80,10 @@ fn steps(range: Range, step: f32) -> String {
 }
 
 pub fn harm(now: f64, repaired: Option<f64>) -> String {
-    let after = repaired
-        .map_or(String::new(), |repaired| format!(", and at {} with that mended", in_decibels(repaired)));
+    let after = repaired.map_or(String::new(), |repaired| format!(" The repair would make that {}.", in_decibels(repaired)));
     match now {
-        f64::NEG_INFINITY => "With this quantizer alone the output is not finite.".into(),
-        _ => format!("With this quantizer alone the output is at {}{after}.", in_decibels(now)),
+        f64::NEG_INFINITY => "With this quantizer alone, the output is not finite.".into(),
+        _ => format!("With this quantizer alone, the output has {} SQNR.{after}", in_decibels(now)),
     }
 }
 
@@ -117,7 +116,7 @@ pub fn outlier([large, all]: [usize; 2], axis: usize, [peak, usual]: [f32; 2]) -
 pub fn clipping(held: Range, observed: &ObservedStats) -> String {
     let share = short(100.0 * observed.clipped / observed.count);
     format!(
-        "The range is {}, but values run from {}, and {share}% of them are cut off.",
+        "The range is {}, but values run from {}, and {share}% of them are clipped.",
         span(held),
         span(observed.range)
     )
@@ -140,7 +139,7 @@ pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
     let most = channels.max_by(|a, b| gain(a).total_cmp(&gain(b))).unwrap_or_default();
     let [now, then] = most.map(|loss| in_decibels(decibels(loss)));
     format!(
-        "\"{name}\" has {} for {}. One keeps {now}, and would keep {then} with a scale that fits it.",
+        "\"{name}\" has {} for {}. The channel that suffers most has {now} SQNR, and would have {then} with its own scale.",
         Count(scales, "scale"),
         Count(losses[0].len(), "channel")
     )

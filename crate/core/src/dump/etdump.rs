@@ -157,8 +157,8 @@ pub fn read(parts: &[(&File, &File)], graph: &Graph, provenance: &Provenance) ->
         );
     }
     let notes = reader.silent.iter().map(|backend| match *backend {
-        "QnnBackend" => "QnnBackend logged no inner tensors. Compile the model with dump_intermediate_outputs to see its layers.".into(),
-        _ => format!("{backend} logs no inner tensors, so its layers cannot be compared. Export without that delegate to see them."),
+        "QnnBackend" => "QnnBackend logged no intermediate outputs. Compile the model with dump_intermediate_outputs to see its layers.".into(),
+        _ => format!("{backend} logs no intermediate outputs, so its layers cannot be compared. Export without that delegate to see them."),
     });
     Ok(Dump {
         path: first.path.clone(),

@@ -9,6 +9,8 @@ mod locate;
 mod manifest;
 mod tap;
 mod taps;
+#[cfg(test)]
+mod tests;
 
 use crate::formats::executorch::etdump::is_etdump;
 pub use inputs::Inputs;

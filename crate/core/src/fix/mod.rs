@@ -5,6 +5,8 @@ mod export;
 mod promote;
 mod search;
 mod start;
+#[cfg(test)]
+mod tests;
 
 pub use crate::report::goal::{Goal, Technique};
 pub use export::Export;

@@ -16,14 +16,18 @@ const AVERAGING: f32 = 0.01;
 /// When a sample passes a range, about so many of its values do, or count as so many for being its largest.
 const CLIPPED_TOGETHER: f64 = 3.0;
 
-/// A value, and the axis of its channels.
-type Along = (ValueId, i64);
+/// A tensor, and the axis that holds its channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ChannelAxis {
+    pub value: ValueId,
+    pub axis: i64,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ObservationRequest {
     pub ranges: Vec<ValueId>,
     pub method: Calibration,
-    pub channels: Vec<Along>,
+    pub channels: Vec<ChannelAxis>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,12 +51,12 @@ struct Channels {
 
 /// What one sample showed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Observation(Vec<(ValueId, Observed)>, Vec<(Along, Channels)>);
+pub struct Observation(Vec<(ValueId, Observed)>, Vec<(ChannelAxis, Channels)>);
 
 #[derive(Default)]
 pub struct Statistics {
     observed: HashMap<ValueId, Observed>,
-    channels: HashMap<Along, Channels>,
+    channels: HashMap<ChannelAxis, Channels>,
     pub samples: usize,
 }
 
@@ -138,14 +142,14 @@ impl Channels {
 }
 
 pub fn observe(graph: &Graph, inputs: Vec<Tensor>, request: &ObservationRequest) -> Result<Observation> {
-    let channels = request.channels.iter().map(|&(value, axis)| (value, Some(axis)));
+    let channels = request.channels.iter().map(|along| (along.value, Some(along.axis)));
     let wanted = BTreeSet::from_iter(request.ranges.iter().map(|&value| (value, None)).chain(channels));
     let mut run = Run::new(graph, inputs, &Vec::from_iter(wanted.iter().map(|&(value, _)| value)))?;
     let mut observation = Observation::default();
     for (value, axis) in wanted {
         let tensor = run.take(value)?;
         match axis {
-            Some(axis) => observation.1.push(((value, axis), Channels::of(&tensor, axis)?)),
+            Some(axis) => observation.1.push((ChannelAxis { value, axis }, Channels::of(&tensor, axis)?)),
             None => observation.0.push((value, Observed::of(tensor.values()?, request.method))),
         }
     }
@@ -168,11 +172,11 @@ impl Statistics {
         self.observed.get(&value).map(|observed| observed.extremes)
     }
 
-    pub fn channel_peaks(&self, along: Along) -> Option<Vec<f32>> {
+    pub fn channel_peaks(&self, along: ChannelAxis) -> Option<Vec<f32>> {
         self.channels.get(&along).map(|channels| channels.peaks.clone())
     }
 
-    pub fn channel_means(&self, along: Along) -> Option<Vec<f64>> {
+    pub fn channel_means(&self, along: ChannelAxis) -> Option<Vec<f64>> {
         self.channels
             .get(&along)
             .map(|channels| channels.sums.iter().map(|sum| sum / channels.count).collect())

@@ -1,10 +1,11 @@
 //! Bias correction. A weight's rounding error meets inputs whose mean is not zero, and so shifts each output channel.
 
+use crate::quantize::calibrate::ChannelAxis;
 use super::calibrate::Statistics;
 use super::layout::Layout;
 use crate::align::{OpId, Quantizer, Skeleton};
 use crate::exec::run_node;
-use crate::graph::{NodeId, Role, ValueId};
+use crate::graph::{NodeId, Role};
 use crate::spec::{BiasCorrection, PerChannel, SpecBuilder, Target};
 use crate::tensor::{DType, Tensor, shape};
 
@@ -12,8 +13,7 @@ use crate::tensor::{DType, Tensor, shape};
 pub struct Correctable {
     op: OpId,
     bias: (NodeId, usize),
-    /// Its input, and the axis of the channels there.
-    pub input: (ValueId, i64),
+    pub input: ChannelAxis,
 }
 
 pub fn correctable(skeleton: &Skeleton, layout: &Layout) -> Vec<Correctable> {
@@ -25,7 +25,7 @@ pub fn correctable(skeleton: &Skeleton, layout: &Layout) -> Vec<Correctable> {
             && stored.dtype() == DType::F32
             && !node.role.transposes_value();
         let input = node.operand(0).filter(|&input| fits && skeleton.graph.constant(input).is_none())?;
-        Some(Correctable { op, bias, input: (input, weight.channel_axis()) })
+        Some(Correctable { op, bias, input: ChannelAxis { value: input, axis: weight.channel_axis() } })
     };
     (0..skeleton.ops.len()).filter_map(find).collect()
 }
@@ -49,8 +49,8 @@ fn correction(
         .zip(weight.values::<f32>().ok()?)
         .for_each(|(error, original)| *error = original - *error);
     let (means, mut sizes) =
-        (statistics.channel_means(layer.input)?, skeleton.probe.facts[layer.input.0].as_ref()?.shape.clone());
-    let axis = shape::position(layer.input.1, sizes.len())?;
+        (statistics.channel_means(layer.input)?, skeleton.probe.facts[layer.input.value].as_ref()?.shape.clone());
+    let axis = shape::position(layer.input.axis, sizes.len())?;
     sizes[..axis].fill(1);
     let along = [vec![means.len()], vec![1; sizes.len() - axis - 1]].concat();
     let input = Tensor::collect(DType::F32, &along, &means).ok()?.broadcast_to(&sizes).ok()?;

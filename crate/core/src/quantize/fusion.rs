@@ -315,11 +315,11 @@ impl FusionGroups {
             let name = |part: &&Part| match part.nodes.len() {
                 1 => part.kind.name().into(),
                 _ if part.kind == OpKind::MatMul => "MatMul+Add".into(),
-                _ => format!("spelled-out {}", part.kind.name()),
+                _ => format!("decomposed {}", part.kind.name()),
             };
             let kinds: Vec<String> = group.iter().map(name).collect();
             changes
-                .note(&format!("Counted {} as one unit", kinds.join("+")), finder.skeleton.graph.name(last));
+                .note(&format!("Treated {} as one operator", kinds.join("+")), finder.skeleton.graph.name(last));
         }
     }
 

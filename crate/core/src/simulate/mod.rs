@@ -4,6 +4,8 @@ mod estimate;
 mod observed;
 mod perturbation;
 mod trial;
+#[cfg(test)]
+mod tests;
 
 pub use estimate::{Estimate, HutchinsonProbes, estimate};
 pub use observed::ObservedStats;

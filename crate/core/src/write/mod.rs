@@ -2,6 +2,8 @@
 
 mod insert;
 mod update;
+#[cfg(test)]
+mod tests;
 
 pub use insert::insert_quantizers;
 pub use update::update_quantizers;

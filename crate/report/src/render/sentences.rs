@@ -226,7 +226,7 @@ impl Report {
             Some(first) => {
                 format!("The backend computes {} of them wrongly, first \"{first}\"", faulty.len())
             }
-            None => "The backend computes them as simulated, so what is lost is lost to quantization".into(),
+            None => "No backend fault: the loss comes from quantization".into(),
         };
         sentences
             .insert(0, format!("Device: {dump} has {dumped} of {} layers. {verdict}.", self.layers.len()));

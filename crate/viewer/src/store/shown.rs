@@ -50,7 +50,7 @@ impl Shown {
             .in_theme(Theme::of(choices.is_dark));
         let visq = visq.get(choices.visq);
         let readings = visq.map_or_else(|| scale.read_graph(report), |visq| visq.readings(&report.graph));
-        let (columns, usual_sort, mut rows) = match visq {
+        let tables::Table { columns, default_sort, mut rows } = match visq {
             Some(visq) => tables::of_visq(report, visq, &readings),
             None => tables::of_report(report, &scale, choices.table),
         };
@@ -78,7 +78,7 @@ impl Shown {
                 .map(|(id, _)| id)
                 .collect()
         });
-        let sort = choices.sort.filter(|sort| sort.column < columns.len()).unwrap_or(usual_sort);
+        let sort = choices.sort.filter(|sort| sort.column < columns.len()).unwrap_or(default_sort);
         tiny_sort::stable::sort_by(&mut rows, |a, b| sort.order(a, b));
 
         let rank = |node: usize| readings[node].as_ref().map_or(f64::MAX, |reading| reading.rank);

@@ -46,8 +46,11 @@ pub struct Sort {
     is_reversed: bool,
 }
 
-/// With the order that it has at first.
-type Table = (Vec<Column>, Sort, Vec<Row>);
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub default_sort: Sort,
+    pub rows: Vec<Row>,
+}
 
 impl Sort {
     pub fn order(self, a: &Row, b: &Row) -> Ordering {
@@ -63,11 +66,11 @@ impl Sort {
 
 fn table(name: &str, more: &[(&str, &'static str)], column: usize, rows: Vec<Row>) -> Table {
     let columns = [("#", "index"), (name, "name")].into_iter().chain(more.iter().copied());
-    (
-        columns.map(|(title, kind)| Column { title: title.into(), kind }).collect(),
-        Sort { column, is_reversed: false },
+    Table {
+        columns: columns.map(|(title, kind)| Column { title: title.into(), kind }).collect(),
+        default_sort: Sort { column, is_reversed: false },
         rows,
-    )
+    }
 }
 
 fn row(index: usize, [target, name, about]: [&str; 3], readings: &[Reading]) -> Row {

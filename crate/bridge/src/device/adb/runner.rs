@@ -30,7 +30,7 @@ pub struct Runner {
     #[serde(default)]
     pub files: Vec<PathBuf>,
     pub arguments: Vec<String>,
-    /// Added when inner tensors are wanted.
+    /// Added when intermediate outputs are wanted.
     #[serde(default)]
     pub dump_arguments: Vec<String>,
     #[serde(default)]

@@ -81,7 +81,7 @@ pub fn run(runtime: &Runtime, settings: &OrtSettings, work: &Work, folder: &Path
         progress.advance(1);
     }
     warnings.extend((agreement < SAME_OUTPUT_DB).then(|| {
-        format!("Asking for inner tensors changed the final output, to {agreement:.1} dB of a plain run's, so the runtime computed in another way. Ask for outputs only to see its real accuracy.")
+        format!("Asking for intermediate outputs changed the final output, to {agreement:.1} dB of a plain run's, so the runtime computed in another way. Ask for outputs only to see its real accuracy.")
     }));
     Ok(Manifest::new(providers::describe(runtime, provider), warnings.into_iter().collect()))
 }

@@ -8,6 +8,10 @@ use crate::graph::Role;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+/// A pair whose constants differ ranks as if so many operators lay between.
+const UNLIKE_CONSTANT_COST: f64 = 1.7;
+/// So much likeness makes up for one operator between. No score is that high, so likeness only breaks ties.
+const LIKENESS_PER_OP: f64 = 12.0;
 /// Unmatched ops in a row that a match can jump. A decomposed layer norm has nine.
 const LONGEST_GAP: usize = 16;
 
@@ -104,11 +108,11 @@ impl<'a> Gaps<'a> {
             let distance = self.distance(ops)?;
             let penalty = match matcher.differs_in_constant(ops) {
                 true if distance > 0 => continue,
-                true => 1.7,
+                true => UNLIKE_CONSTANT_COST,
                 false => 0.0,
             };
             // Above zero, floats order as their bits do.
-            let cost = 1.0 + distance as f64 + penalty - matcher.likeness.score(ops) / 12.0;
+            let cost = 1.0 + distance as f64 + penalty - matcher.likeness.score(ops) / LIKENESS_PER_OP;
             self.candidates.push(Reverse((cost.to_bits(), [ops[1], ops[0], distance])));
         }
         Some(())

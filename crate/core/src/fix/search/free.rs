@@ -10,6 +10,8 @@ use crate::quantize::Preparation;
 use crate::recipe::Recipe;
 use crate::report::Tool;
 
+/// Two candidates that differ by no more than this are equally good.
+const SAME_SQNR_DB: f64 = 0.1;
 const MASK_SIZES: [f32; 5] = [32.0, 64.0, 128.0, 256.0, 512.0];
 /// A smaller mask must leave the float model this much better than the target.
 const MASK_ROOM_DB: f64 = 20.0;
@@ -76,7 +78,7 @@ impl Search<'_> {
             }) {
                 let what = format!("A mask constant of -{size}");
                 let next = self.attempt(&what, choices).await?;
-                return if next.sqnr_db() >= best.sqnr_db() - 0.1
+                return if next.sqnr_db() >= best.sqnr_db() - SAME_SQNR_DB
                     && next.candidate.spec.quantizers.len() >= best.candidate.spec.quantizers.len()
                 {
                     self.record(&what, next)

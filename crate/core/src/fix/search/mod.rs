@@ -227,7 +227,7 @@ impl<'a> Search<'a> {
         let after = self.quality(&checked);
         let breaks_a_limit = best.candidate.leaves_floats && !self.goal.allows(Technique::Float);
         notes.extend(breaks_a_limit.then(|| {
-            "Some tensors cannot be given a grid, and stay in float though that was ruled out.".into()
+            "Some tensors cannot be quantized, so they stay in float although float was ruled out.".into()
         }));
         if !self.reaches(after) {
             let keep = 100.0 * self.goal.keep;

@@ -8,6 +8,9 @@ use crate::fix::candidate::{Candidate, Choices};
 use crate::fix::promote::{self, Levels, Promotion};
 use crate::words::Count;
 
+/// Each round of promotions aims to gain between these.
+const MIN_STEP_DB: f64 = 1.5;
+const MAX_STEP_DB: f64 = 6.0;
 const ESTIMATE_SAMPLES: usize = 8;
 /// Inferences on each of those, for quantizers whose harm a slope cannot tell.
 const EXACT_BUDGET: f64 = 3.0;
@@ -41,7 +44,7 @@ impl Search<'_> {
             rank(self.scheduler, &sample_set, place, quantizers, EXACT_BUDGET).await?.iter().map(noise_of),
         );
         // A third of what is missing, since the noises are estimates and do not quite add up.
-        let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(1.5, 6.0);
+        let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(MIN_STEP_DB, MAX_STEP_DB);
         let share = 1.0 - 10f64.powf(-step_db / 10.0);
         Ok(promote::choose(
             place,

@@ -3,6 +3,8 @@
 mod activations;
 mod half;
 mod weights;
+#[cfg(test)]
+mod tests;
 
 use super::calibrate::Statistics;
 use super::changes::{Changes, FloatReason};

@@ -1,10 +1,11 @@
 //! Divides a tensor's channels where they are made, and multiplies them where they are read, so that
 //! they get like ranges. The model computes the same.
 
+use crate::quantize::calibrate::ChannelAxis;
 use super::{Changes, Stage};
 use crate::align::{OpId, SignalId, Skeleton, Weight};
 use crate::error::Result;
-use crate::graph::{OpKind, Role, ValueId, WeightLayout};
+use crate::graph::{OpKind, Role, WeightLayout};
 use crate::quant_type::Range;
 use crate::tensor::{DType, Tensor, shape};
 
@@ -24,7 +25,7 @@ enum Scaled {
 
 pub struct Chain {
     /// The tensor that the readers take, and the axis of its channels.
-    pub observed: (ValueId, i64),
+    pub observed: ChannelAxis,
     channels: usize,
     /// The first is what makes the channels.
     divided: Vec<Scaled>,
@@ -110,7 +111,7 @@ impl Finder<'_> {
                 .filter(|current| !current.is_output && !current.consumers.is_empty())?;
             if let Some(multiplied) = own.consumers.iter().map(|&op| self.reader(op, signal)).collect() {
                 return Some(Chain {
-                    observed: (own.values[0], self.axis),
+                    observed: ChannelAxis { value: own.values[0], axis: self.axis },
                     channels: self.channels,
                     divided,
                     multiplied,
@@ -209,7 +210,7 @@ pub fn apply(stage: &mut Stage, factors: &[Vec<f32>], changes: &mut Changes) -> 
             onnx.graph.nodes[node].inputs[slot] =
                 onnx.add_constant(&name, Tensor::new(DType::F32, original.shape(), values)?);
         }
-        changes.note("Equalized channels", skeleton.graph.name(chain.observed.0));
+        changes.note("Equalized channels", skeleton.graph.name(chain.observed.value));
     }
     Ok(())
 }

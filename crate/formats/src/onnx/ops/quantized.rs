@@ -1,5 +1,5 @@
 //! Quantizers, and the operators that read or write codes. Most of the latter are their float
-//! twin between a dequantization and a quantization; the executor multiplies the codes exactly.
+//! counterpart between a dequantization and a quantization; the executor multiplies the codes exactly.
 
 use super::{Lowered, Op, linear, lower_float, one};
 use crate::QuantizedSlot;

@@ -1,10 +1,10 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { describe } from "../status";
 import { useIsDark } from "../theme";
-import { desk, WINDOW_ROWS, type Action, type Choices, type Look, type Opened, type Place, type Screen, type View } from "./desk";
+import { store, WINDOW_ROWS, type Action, type Choices, type Look, type Opened, type Place, type Screen, type View } from "./store";
 import type { Export } from "./worker";
 
-export interface Looking {
+export interface ViewState {
   screen: Screen;
   choices: Choices;
   /** The chosen one, which the screen may have yet to follow. */
@@ -18,8 +18,8 @@ export interface Looking {
   exported: (what: Export) => Promise<Blob>;
 }
 
-/** Asks the desk for a new screen after each change. Changes that come while it works go in one request. */
-export function useLooking(opened: Opened): Looking {
+/** Asks the report store for a new screen after each change. Changes that come while it works go in one request. */
+export function useViewState(opened: Opened): ViewState {
   const [changes, setChanges] = useState<Partial<Choices>>({});
   const [firstRow, scrollTo] = useState(0);
   const [screen, setScreen] = useState(opened.screen);
@@ -33,7 +33,7 @@ export function useLooking(opened: Opened): Looking {
     [state.isStale, state.isUntouched] = [state.isBusy, false];
     if (state.isBusy) return;
     state.isBusy = true;
-    desk
+    store
       .call("look", state.opened.sheet, look(state.actions.splice(0)))
       .then((answer) => {
         state.place = answer.place;
@@ -66,6 +66,6 @@ export function useLooking(opened: Opened): Looking {
     act,
     select: (tensor) => act({ select: tensor }),
     scrollTo,
-    exported: (what) => desk.call("export", opened.sheet, look([]), what),
+    exported: (what) => store.call("export", opened.sheet, look([]), what),
   };
 }

@@ -1,7 +1,7 @@
 import type { Fix, FixStep, Goal, Quality, Quantization, TaskMetric } from "../engine/builds";
-import type { Made } from "../engine/pool";
-import type { Summary } from "../viewer/desk";
-import { madeEntry, type Entry } from "./entries";
+import type { Generated } from "../engine/scheduler";
+import type { Summary } from "../viewer/store";
+import { generatedEntry, type Entry } from "./entries";
 
 /** What led to a model: a search, and then the user's own changes. */
 export interface History {
@@ -12,7 +12,7 @@ export interface History {
   change?: string;
 }
 
-export const qualityOf = ({ sqnr_db, task_scores }: Summary, metric: TaskMetric | undefined): Quality => ({ sqnr_db, score: task_scores?.find((own) => own.metric === metric)?.quantized });
+export const qualityOf = ({ sqnr_db, task_scores }: Summary, metric: TaskMetric | undefined): Quality => ({ sqnr_db, score: task_scores?.find((score) => score.metric === metric)?.quantized });
 
 interface Origin {
   history: History;
@@ -26,24 +26,24 @@ const origins = new WeakMap<Blob, Origin>();
 
 const blobsOf = (entries: Entry[], wanted: Entry["role"]): Blob[] => entries.filter(({ role }) => role === wanted).map(({ blob }) => blob);
 
-/** A twin from elsewhere stays in the list, unused. */
-export function withoutMadeModel(entries: Entry[]): Entry[] {
+/** A quantized model from elsewhere stays in the list, unused. */
+export function withoutGeneratedModel(entries: Entry[]): Entry[] {
   return entries.filter(({ blob }) => !origins.has(blob)).map((entry) => (entry.role === "quantized" ? { ...entry, role: "unused" } : entry));
 }
 
-export function madeName(entries: Entry[], suffix: string | undefined): string {
+export function generatedName(entries: Entry[], suffix: string | undefined): string {
   return `${entries.find(({ role }) => role === "float")?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${suffix ?? "quantized"}.onnx`;
 }
 
-export function withMadeModel(entries: Entry[], name: string, { blob, weights, summary }: Made, history: History): Entry[] {
+export function withGeneratedModel(entries: Entry[], name: string, { blob, weights, summary }: Generated, history: History): Entry[] {
   // The dump of another model would put the blame on the backend.
-  const others = withoutMadeModel(entries).map((entry): Entry => (entry.role === "dump" && history.fix ? { ...entry, role: "unused" } : entry));
+  const others = withoutGeneratedModel(entries).map((entry): Entry => (entry.role === "dump" && history.fix ? { ...entry, role: "unused" } : entry));
   const path = others.some((other) => other.path === name) ? `made/${name}` : name;
-  const made = [madeEntry(path, blob, "quantized", "ONNX model, quantized here")];
-  if (weights) made.push(madeEntry(`${path}.data`, weights, "weights", "external weights"));
+  const generated = [generatedEntry(path, blob, "quantized", "ONNX model, quantized here")];
+  if (weights) generated.push(generatedEntry(`${path}.data`, weights, "weights", "external weights"));
   const origin = { history, summary, float: blobsOf(entries, "float")[0], calibration: new Set(blobsOf(entries, "data")) };
-  for (const entry of made) origins.set(entry.blob, origin);
-  return [...others, ...made.map((entry): Entry => (entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry))];
+  for (const entry of generated) origins.set(entry.blob, origin);
+  return [...others, ...generated.map((entry): Entry => (entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry))];
 }
 
 /** How the quantized model was made, if that was here and from this float model. */

@@ -21,7 +21,7 @@ export interface Progress {
   isOnBridge?: boolean;
 }
 
-export interface Made {
+export interface Generated {
   blob: Blob;
   /** If they are too large to be inside the model. */
   weights?: Blob;
@@ -32,7 +32,7 @@ export interface Made {
 export interface Results {
   /** As JSON. It is empty unless the job compares. */
   report: Blob;
-  made?: Made;
+  generated?: Generated;
   fix?: Fix;
   exported?: Export;
 }
@@ -181,5 +181,5 @@ export async function computeInTab(request: Request, operation: Operation, stage
     if (!(error instanceof Crash)) throw error;
     throw new TooLarge(`${modelNames(request.entries)}: the engine stopped twice (${error.message}), most likely because the tab ran out of memory.`, commandOf(operation));
   });
-  return { report, made: model && summary && { blob: model, summary }, fix, exported };
+  return { report, generated: model && summary && { blob: model, summary }, fix, exported };
 }

@@ -1,4 +1,4 @@
-import { madeEntry, type Entry } from "./entries";
+import { generatedEntry, type Entry } from "./entries";
 
 /** The dumps that a bridge made, each with the files that the device was given. */
 const sources = new WeakMap<Blob, Set<Blob>>();
@@ -16,7 +16,7 @@ export function withRun(entries: Entry[], device: string, blob: Blob): Entry[] {
   // A report names its dump, and should not hold a phone's serial number.
   const name = `${device.startsWith("adb") ? "adb" : device.replace(/\W+/g, "_")}_run.zip`;
   const path = others.some((other) => other.path === name) ? `made/${name}` : name;
-  return [...others, madeEntry(path, blob, "dump", "dump, from the bridge")];
+  return [...others, generatedEntry(path, blob, "dump", "dump, from the bridge")];
 }
 
 /** The dump of another model would put the blame on the backend. */

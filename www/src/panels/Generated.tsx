@@ -1,23 +1,23 @@
 import type { VNode } from "preact";
 import { download } from "../assets";
 import type { Result } from "../status";
-import { recipeJson, type Summary } from "../viewer/desk";
+import { recipeJson, type Summary } from "../viewer/store";
 
-export function Downloads({ result: { made, summary, exported } }: { result: Result }): VNode | null {
+export function Downloads({ result: { generated, summary, exported } }: { result: Result }): VNode | null {
   if (exported) return <button class="primary" onClick={() => download(exported.name, "application/json", exported.text)}>Download {exported.name}</button>;
   const recipe = summary.quantization?.recipe;
-  if (!made || !recipe) return null;
+  if (!generated || !recipe) return null;
   const name = summary.quantized_model;
   return (
     <span class="buttons">
-      <button class="primary" onClick={() => made.forEach(({ path, blob }) => download(path.replace(/^.*\//, ""), "application/octet-stream", blob))}>Download model</button>
+      <button class="primary" onClick={() => generated.forEach(({ path, blob }) => download(path.replace(/^.*\//, ""), "application/octet-stream", blob))}>Download model</button>
       <button onClick={() => download(name.replace(/onnx$/, "recipe.json"), "application/json", recipeJson(JSON.stringify(recipe)))}>Save recipe</button>
     </span>
   );
 }
 
 /** What the quantizer used, and all that it changed. */
-export function Made({ summary, select }: { summary: Summary; select: (tensor: string) => void }): VNode {
+export function Generated({ summary, select }: { summary: Summary; select: (tensor: string) => void }): VNode {
   return (
     <section class="sheet" aria-label="Recipe" tabIndex={0}>
       <div>{summary.made_sentences.map((sentence) => <p key={sentence}>{sentence}</p>)}</div>

@@ -31,25 +31,25 @@ export const loadViewer = once(async () => {
 
 let [sheets, life] = [0, new AbortController()];
 
-async function startDesk(): Promise<Remote<Methods>> {
+async function startStore(): Promise<Remote<Methods>> {
   const remote = new Remote<Methods>(new ViewerWorker(), life.signal);
   await remote.call("start", (await loadViewer()).module);
   return remote;
 }
 
 /** The worker that holds the report. */
-export let desk = new Lasting(startDesk);
+export let store = new Lasting(startStore);
 
 /** Gives its memory back. */
-export function clearDesk(): void {
+export function clearStore(): void {
   life.abort();
-  [life, desk] = [new AbortController(), new Lasting(startDesk)];
+  [life, store] = [new AbortController(), new Lasting(startStore)];
 }
 
 export async function open(json: Blob, { view, visq = [] }: { view?: View; visq?: Visq[] } = {}): Promise<Opened> {
   const sheet = { id: sheets++, json, visq: JSON.stringify(visq) };
   const choices: Choices = { view, table: "Layers", search: "", is_dark: isDark(), visq: 0 };
-  const first = desk.call("look", sheet, { choices, place: undefined, actions: [], rows: { start: 0, end: WINDOW_ROWS } });
-  const [screen, summary, { basics }] = await Promise.all([first, desk.call("summary", sheet), loadViewer()]);
+  const first = store.call("look", sheet, { choices, place: undefined, actions: [], rows: { start: 0, end: WINDOW_ROWS } });
+  const [screen, summary, { basics }] = await Promise.all([first, store.call("summary", sheet), loadViewer()]);
   return { sheet, basics, summary, choices, screen };
 }

@@ -1,0 +1,2 @@
+// The same width as the Python code has.
+export default { printWidth: 120 };
