@@ -12,7 +12,11 @@ export default defineConfig({
     launchOptions: { executablePath: process.env.CHROMIUM },
   },
   expect: { timeout: 30_000 },
-  webServer: { command: `npm --prefix ../www run --silent serve -- --port ${PORT} --strictPort`, port: PORT, gracefulShutdown: { signal: "SIGTERM", timeout: 5000 } },
+  webServer: {
+    command: `npm --prefix ../www run --silent serve -- --port ${PORT} --strictPort`,
+    port: PORT,
+    gracefulShutdown: { signal: "SIGTERM", timeout: 5000 },
+  },
   projects: [
     { name: "browser", testDir: "browser", timeout: 90_000 },
     { name: "bench", testDir: "bench", timeout: 900_000, expect: { timeout: 800_000 } },

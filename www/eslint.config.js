@@ -4,7 +4,7 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["www/dist", "www/pkg",  "tests/test-results"] },
+  { ignores: ["www/dist", "www/pkg", "tests/test-results"] },
   js.configs.recommended,
   { files: ["tests/**/*.ts"], extends: [typescript.configs.recommended] },
   {

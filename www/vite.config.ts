@@ -12,18 +12,42 @@ const here = (path: string): string => join(import.meta.dirname, path);
 function script(entry: string, name: string): InlineConfig {
   return {
     worker: { format: "iife" },
-    define: { DEMOS: JSON.stringify(Object.fromEntries(Object.entries(DEMOS).map(([demo, files]) => [demo, files.map(([path]) => path)]))) },
-    build: { lib: { entry: here(entry), formats: ["iife"], name: "quantscope", fileName: () => `${name}.js`, cssFileName: name } },
+    define: {
+      DEMOS: JSON.stringify(
+        Object.fromEntries(Object.entries(DEMOS).map(([demo, files]) => [demo, files.map(([path]) => path)])),
+      ),
+    },
+    build: {
+      lib: {
+        entry: here(entry),
+        formats: ["iife"],
+        name: "quantscope",
+        fileName: () => `${name}.js`,
+        cssFileName: name,
+      },
+    },
   };
 }
 
 function filesOf(output: (Rolldown.OutputChunk | Rolldown.OutputAsset)[], folder = ""): Files {
-  return Object.fromEntries(output.map((file) => [folder + file.fileName, file.type === "chunk" ? file.code : file.source]));
+  return Object.fromEntries(
+    output.map((file) => [folder + file.fileName, file.type === "chunk" ? file.code : file.source]),
+  );
 }
 
 async function bundled(config: InlineConfig, folder?: string): Promise<Files> {
-  const results = await build({ ...config, configFile: false, root: here("."), publicDir: false, logLevel: "warn", build: { ...config.build, write: false } });
-  return filesOf([results].flat().flatMap((result) => ("output" in result ? result.output : [])), folder);
+  const results = await build({
+    ...config,
+    configFile: false,
+    root: here("."),
+    publicDir: false,
+    logLevel: "warn",
+    build: { ...config.build, write: false },
+  });
+  return filesOf(
+    [results].flat().flatMap((result) => ("output" in result ? result.output : [])),
+    folder,
+  );
 }
 
 /** What the page loads when it needs it. */
@@ -36,12 +60,16 @@ async function assets(): Promise<Files> {
   ] as [string, string][];
   const alias = [{ find: /.*\/pkg\/simd128\/engine\.js$/, replacement: here("pkg/viewer/viewer.js") }];
   const report = await bundled({ ...script("src/report.tsx", "report"), resolve: { alias } }, "report/");
-  if (Object.values(report).some((text) => /<\/(script|style)|<!--/i.test(String(text)))) throw new Error("The report's script and style must be able to stand inside a page.");
+  if (Object.values(report).some((text) => /<\/(script|style)|<!--/i.test(String(text))))
+    throw new Error("The report's script and style must be able to stand inside a page.");
   return { ...report, ...Object.fromEntries(copied.map(([name, path]) => [name, readFileSync(path)])) };
 }
 
 function serviceWorker(files: Files): Promise<Files> {
-  const version = Object.values(files).reduce((hash, content) => hash.update(content), createHash("sha256")).digest("hex").slice(0, 16);
+  const version = Object.values(files)
+    .reduce((hash, content) => hash.update(content), createHash("sha256"))
+    .digest("hex")
+    .slice(0, 16);
   const paths = Object.keys(files).filter((path) => !/^index\.html$|simd.*\.wasm$/.test(path));
   const isFirst = (path: string): boolean => /^(app\.|icon\.|demo\/digits\/)/.test(path);
   const site = { version, first: ["./", ...paths.filter(isFirst)], rest: paths.filter((path) => !isFirst(path)) };
@@ -54,11 +82,28 @@ function site(): Plugin {
     enforce: "post",
     async generateBundle(_, app) {
       const loaded = await assets();
-      const pages = { "index.html": "src/index.html", "icon.svg": "src/icon.svg", "gallery.html": "../docs/gallery.html" };
-      const files = { ...loaded, ...(await bundled(script("src/embed.ts", "embed"))), ...Object.fromEntries(Object.entries(pages).map(([name, path]) => [name, readFileSync(here(path))])) };
+      const pages = {
+        "index.html": "src/index.html",
+        "icon.svg": "src/icon.svg",
+        "gallery.html": "../docs/gallery.html",
+      };
+      const files = {
+        ...loaded,
+        ...(await bundled(script("src/embed.ts", "embed"))),
+        ...Object.fromEntries(Object.entries(pages).map(([name, path]) => [name, readFileSync(here(path))])),
+      };
       // On `file://` a page may not fetch, so each asset is also a script.
-      const copies = Object.entries(loaded).map(([name, content]) => [`${name}.js`, `document.currentScript.dataset.base64="${Buffer.from(content).toString("base64")}";`] as const);
-      for (const [fileName, source] of [...Object.entries({ ...files, ...(await serviceWorker({ ...files, ...filesOf(Object.values(app)) })) }), ...copies]) {
+      const copies = Object.entries(loaded).map(
+        ([name, content]) =>
+          [
+            `${name}.js`,
+            `document.currentScript.dataset.base64="${Buffer.from(content).toString("base64")}";`,
+          ] as const,
+      );
+      for (const [fileName, source] of [
+        ...Object.entries({ ...files, ...(await serviceWorker({ ...files, ...filesOf(Object.values(app)) })) }),
+        ...copies,
+      ]) {
         this.emitFile({ type: "asset", fileName, source });
       }
     },

@@ -49,7 +49,11 @@ async function race(base: string, name: string) {
   }
   const sum = (term) => outputs[1].reduce((total, value, index) => total + term(value, outputs[0][index]), 0);
   const medians = times.map((list) => list.sort((a, b) => a - b)[ROUNDS / 2]);
-  return { medians, sqnr: 10 * Math.log10(sum((f) => f * f) / sum((f, q) => (f - q) ** 2)), simd: engine.instructionSet() };
+  return {
+    medians,
+    sqnr: 10 * Math.log10(sum((f) => f * f) / sum((f, q) => (f - q) ** 2)),
+    simd: engine.instructionSet(),
+  };
 }
 
 for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
@@ -58,12 +62,17 @@ for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
     await page.goto(base);
     const script = `(${race})("${base}", "${name}").then(postMessage, (error) => postMessage({ error: String(error) }))`;
     const { medians, sqnr, simd, error } = await page.evaluate(
-      (script) => new Promise((resolve) => (new Worker(URL.createObjectURL(new Blob([script]))).onmessage = ({ data }) => resolve(data))),
+      (script) =>
+        new Promise(
+          (resolve) => (new Worker(URL.createObjectURL(new Blob([script]))).onmessage = ({ data }) => resolve(data)),
+        ),
       script,
     );
     expect(error).toBeUndefined();
     const [ours, peer] = medians;
-    console.log(`${name}: ours ${ours.toFixed(1)} ms (${simd}), onnxruntime-web ${peer.toFixed(1)} ms, ${(peer / ours).toFixed(2)}×; outputs agree to ${sqnr.toFixed(0)} dB`);
+    console.log(
+      `${name}: ours ${ours.toFixed(1)} ms (${simd}), onnxruntime-web ${peer.toFixed(1)} ms, ${(peer / ours).toFixed(2)}×; outputs agree to ${sqnr.toFixed(0)} dB`,
+    );
     expect(sqnr).toBeGreaterThan(80);
   });
 }

@@ -12,7 +12,9 @@ const PAIR = ["fp32.onnx", "int8.onnx", "data.npz"];
 function watch() {
   const seen = (window.seen = { tasks: [], frames: [], marks: {} });
   const mark = (name: string) => (seen.marks[name] ??= performance.now());
-  new PerformanceObserver((list) => seen.tasks.push(...list.getEntries().map(({ duration }) => duration))).observe({ type: "longtask" });
+  new PerformanceObserver((list) => seen.tasks.push(...list.getEntries().map(({ duration }) => duration))).observe({
+    type: "longtask",
+  });
   addEventListener("change", () => mark("given"), true);
   addEventListener("click", () => mark("given"), true);
   new MutationObserver(() => {
@@ -56,12 +58,15 @@ test("the first load, and the demo", async ({ page }) => {
   await page.goto(site.origin);
   await page.getByRole("button", { name: "Try the demo" }).click();
   await page.waitForFunction(() => window.seen.marks.coloured, undefined, { polling: 50 });
-  const weight = () => ([...new Set(site.sent)].reduce((sum, file) => sum + gzipSync(readFileSync(file)).length, 0) / 1e6).toFixed(3);
+  const weight = () =>
+    ([...new Set(site.sent)].reduce((sum, file) => sum + gzipSync(readFileSync(file)).length, 0) / 1e6).toFixed(3);
   const [first, { given, coloured }] = [weight(), await marks(page)];
   await expect.poll(() => site.sent.some((file) => file.endsWith("decoders.wasm"))).toBe(true);
   await page.waitForTimeout(1000);
   console.log(`first load with the demo: ${first} MB gzipped, and ${weight()} MB once all is kept for offline use`);
-  console.log(`demo coloured ${seconds(given, coloured)} after the click, and ${seconds(0, coloured)} after navigating`);
+  console.log(
+    `demo coloured ${seconds(given, coloured)} after the click, and ${seconds(0, coloured)} after navigating`,
+  );
   site.close();
 });
 
@@ -69,25 +74,48 @@ for (const name of ["mobilebert_random_weights", "50,000 nodes", "50,000 nodes w
   test(`${name} is drawn`, async ({ page }) => {
     const isSynthetic = name.includes("nodes");
     const folder = isSynthetic ? test.info().outputPath("pair") : join(process.env.QUANTSCOPE_ZOO, name);
-    if (isSynthetic) python(join(ROOT, "tests/bench/synthetic.py"), folder, "50000", ...(name.includes("no modules") ? ["--flat"] : []));
+    if (isSynthetic)
+      python(
+        join(ROOT, "tests/bench/synthetic.py"),
+        folder,
+        "50000",
+        ...(name.includes("no modules") ? ["--flat"] : []),
+      );
     await page.addInitScript(watch);
     await page.goto("/");
-    await page.locator("input[type=file]").first().setInputFiles(PAIR.map((file) => join(folder, file)));
-    await page.waitForFunction(() => document.body.dataset.state === "done" && document.body.dataset.harm === "done", undefined, { polling: 500, timeout: 800_000 });
-    const [{ given, parsed, drawn, coloured }, tasks] = [await marks(page), await page.evaluate(() => window.seen.tasks)];
+    await page
+      .locator("input[type=file]")
+      .first()
+      .setInputFiles(PAIR.map((file) => join(folder, file)));
+    await page.waitForFunction(
+      () => document.body.dataset.state === "done" && document.body.dataset.harm === "done",
+      undefined,
+      { polling: 500, timeout: 800_000 },
+    );
+    const [{ given, parsed, drawn, coloured }, tasks] = [
+      await marks(page),
+      await page.evaluate(() => window.seen.tasks),
+    ];
     const longest = tasks.length > 0 ? `${Math.max(...tasks)} ms` : "under 50 ms";
-    console.log(`${name}: parsed in ${seconds(given, parsed)}, drawn ${seconds(parsed, drawn)} later, coloured at ${seconds(given, coloured)}; longest task ${longest}`);
+    console.log(
+      `${name}: parsed in ${seconds(given, parsed)}, drawn ${seconds(parsed, drawn)} later, coloured at ${seconds(given, coloured)}; longest task ${longest}`,
+    );
     await page.screenshot({ path: test.info().outputPath("opened.png") });
     const frames = [await slowestFrame(page)];
     const started = performance.now();
     await page.evaluate(() => (window.seen.frames.length = 0));
     await page.getByRole("button", { name: "Unfold" }).click();
-    await page.waitForFunction(() => window.seen.frames.some((frame) => frame > 0.5), undefined, { polling: 100, timeout: 100_000 });
+    await page.waitForFunction(() => window.seen.frames.some((frame) => frame > 0.5), undefined, {
+      polling: 100,
+      timeout: 100_000,
+    });
     const unfolding = seconds(started, performance.now());
     for (let step = 0; step < 2; step++) await page.getByRole("button", { name: "Zoom out" }).click();
     frames.push(await slowestFrame(page));
     await page.getByRole("button", { name: "Fit" }).click();
     frames.push(await slowestFrame(page));
-    console.log(`  a frame while panning: ${frames[0]}; unfolded, which takes ${unfolding}, and zoomed out: ${frames[1]}; all in view: ${frames[2]}`);
+    console.log(
+      `  a frame while panning: ${frames[0]}; unfolded, which takes ${unfolding}, and zoomed out: ${frames[1]}; all in view: ${frames[2]}`,
+    );
   });
 }

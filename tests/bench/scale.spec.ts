@@ -7,7 +7,10 @@ import { pageReport, python, ROOT } from "../browser/page";
 async function compare(page, folder: string, label: string): Promise<number> {
   await page.goto("/");
   const started = performance.now();
-  await page.locator("input[type=file]").first().setInputFiles(readdirSync(folder).map((name) => join(folder, name)));
+  await page
+    .locator("input[type=file]")
+    .first()
+    .setInputFiles(readdirSync(folder).map((name) => join(folder, name)));
   await expect(page.locator("body")).toHaveAttribute("data-state", /done|error/);
   expect(await page.getByRole("alert").allTextContents()).toEqual([]);
   const seconds = (performance.now() - started) / 1000;
@@ -20,7 +23,9 @@ test("BERT-base compares in the tab", async ({ page }) => {
   const folder = join(process.env.QUANTSCOPE_ZOO, "large/bert_base");
   const expected = JSON.parse(readFileSync(join(folder, "meta.json"), "utf8"))["int8.onnx"].sqnr_db;
   // onnxruntime's figure includes the second output, which is 64 times smaller.
-  expect(Math.abs((await compare(page, folder, `BERT-base, for which onnxruntime has ${expected} dB`)) - expected)).toBeLessThan(0.5);
+  expect(
+    Math.abs((await compare(page, folder, `BERT-base, for which onnxruntime has ${expected} dB`)) - expected),
+  ).toBeLessThan(0.5);
 });
 
 test("2.3 GB of external data compares in the tab", async ({ page }) => {

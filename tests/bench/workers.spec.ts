@@ -18,7 +18,10 @@ async function compare(browser, name: string, workers: number): Promise<[number,
     }).observe(document, { subtree: true, childList: true, characterData: true, attributes: true });
   });
   await page.goto("/");
-  await page.locator("input[type=file]").first().setInputFiles(["fp32.onnx", "int8.onnx", "data.npz"].map((file) => join(process.env.QUANTSCOPE_ZOO, name, file)));
+  await page
+    .locator("input[type=file]")
+    .first()
+    .setInputFiles(["fp32.onnx", "int8.onnx", "data.npz"].map((file) => join(process.env.QUANTSCOPE_ZOO, name, file)));
   await page.waitForFunction(() => window.marks.ended, undefined, { polling: 500, timeout: 0 });
   const { started, loaded, ended } = await page.evaluate(() => window.marks);
   await page.close();
@@ -28,9 +31,14 @@ async function compare(browser, name: string, workers: number): Promise<[number,
 for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
   test(`${name} with one worker and with two`, async ({ browser }) => {
     const rounds = [];
-    for (let round = 0; round < ROUNDS; round++) rounds.push([...(await compare(browser, name, 1)), ...(await compare(browser, name, 2))]);
-    const [one, oneLoaded, two, twoLoaded] = [0, 1, 2, 3].map((column) => rounds.map((row) => row[column]).sort((a, b) => a - b)[ROUNDS >> 1]);
+    for (let round = 0; round < ROUNDS; round++)
+      rounds.push([...(await compare(browser, name, 1)), ...(await compare(browser, name, 2))]);
+    const [one, oneLoaded, two, twoLoaded] = [0, 1, 2, 3].map(
+      (column) => rounds.map((row) => row[column]).sort((a, b) => a - b)[ROUNDS >> 1],
+    );
     const peer = JSON.parse(readFileSync(join(ROOT, "target/peer.json"), "utf8"))[name];
-    console.log(`${name}: one worker ${one.toFixed(1)} s, two ${two.toFixed(1)} s: ${(one / two).toFixed(2)}×, and ${(oneLoaded / twoLoaded).toFixed(2)}× once loaded; the native debugger ${peer.toFixed(1)} s`);
+    console.log(
+      `${name}: one worker ${one.toFixed(1)} s, two ${two.toFixed(1)} s: ${(one / two).toFixed(2)}×, and ${(oneLoaded / twoLoaded).toFixed(2)}× once loaded; the native debugger ${peer.toFixed(1)} s`,
+    );
   });
 }

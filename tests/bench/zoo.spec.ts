@@ -14,8 +14,12 @@ for (const name of ["resnet18", "inception_v3", "minilm", "distilbert_squad"]) {
     const harm = `harm in ${((performance.now() - started) / 1000 - seconds).toFixed(1)} s more`;
     expect((await pageReport(page)).harm.length).toBeGreaterThan(50);
     await page.screenshot({ path: test.info().outputPath(`${name}.png`) });
-    const [found, expected] = [await pageReport(page), terminalReport(files)].map((report) => report.outputs[0].total.sqnr_db);
-    console.log(`${name}: ${found.toFixed(2)} dB in ${seconds.toFixed(1)} s, ${harm}; terminal ${expected.toFixed(2)} dB`);
+    const [found, expected] = [await pageReport(page), terminalReport(files)].map(
+      (report) => report.outputs[0].total.sqnr_db,
+    );
+    console.log(
+      `${name}: ${found.toFixed(2)} dB in ${seconds.toFixed(1)} s, ${harm}; terminal ${expected.toFixed(2)} dB`,
+    );
     expect(Math.abs(found - expected)).toBeLessThan(0.5);
   });
 }

@@ -37,7 +37,9 @@ async function runOnDevice(page: Page, state = "done") {
 async function expectThreeSides(page: Page) {
   await give(page, DIGITS);
   await runOnDevice(page);
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/on the device.*No backend fault.*ONNX Runtime/);
+  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(
+    /on the device.*No backend fault.*ONNX Runtime/,
+  );
   await expect(page.getByLabel("Comparison")).toHaveValue("device");
   await expect(page.locator("canvas")).toBeVisible();
   const report = await pageReport(page);
@@ -70,7 +72,9 @@ test("a page from another origin is refused until it is allowed", async ({ page,
   await page.getByRole("button", { name: "Use a device" }).click();
   const refusing = await serve();
   await pair(refusing);
-  await expect(page.getByRole("alert")).toContainText(`refuses this page. Start it with \`quantscope serve --allow-origin ${baseURL}\``);
+  await expect(page.getByRole("alert")).toContainText(
+    `refuses this page. Start it with \`quantscope serve --allow-origin ${baseURL}\``,
+  );
   const stopped = bridges.pop();
   await (stopped.kill() && once(stopped, "exit"));
   await pair(refusing);
@@ -86,12 +90,18 @@ test("cancelling stops the phone's runner", async ({ page }) => {
   writeFileSync(join(folder, "slow"), "#!/bin/sh\ntouch $PHONE/started\nexec sleep 600\n");
   writeFileSync(join(folder, "runner.toml"), 'program = "slow"\narguments = []\n');
   await page.goto(await serve("--runner", join(folder, "runner.toml")));
-  await give(page, ["model.etrecord", "model.pte", "input.npy"].map((name) => join(CASE, name)), "idle");
+  await give(
+    page,
+    ["model.etrecord", "model.pte", "input.npy"].map((name) => join(CASE, name)),
+    "idle",
+  );
   await expect(page.getByRole("combobox", { name: "Device" })).toHaveValue("adb:R5CX1");
   await runOnDevice(page, "running");
   await expect.poll(() => readdirSync(folder)).toContain("started");
   await page.getByRole("button", { name: "Cancel" }).click();
-  await expect.poll(() => [...readdirSync(join(folder, "temporary")), ...readdirSync(join(folder, "tmp/quantscope"))]).toEqual([]);
+  await expect
+    .poll(() => [...readdirSync(join(folder, "temporary")), ...readdirSync(join(folder, "tmp/quantscope"))])
+    .toEqual([]);
 });
 
 test("a job that is too large for the tab goes to the bridge", async ({ page }) => {
@@ -101,7 +111,10 @@ test("a job that is too large for the tab goes to the bridge", async ({ page }) 
   await page.goto(await serve());
   await expect(page.getByRole("button", { name: "Run on device" })).toBeVisible();
   const posted = page.waitForRequest("**/api/job");
-  await give(page, ["large.onnx", "large_copy.onnx", "table.bin"].map((name) => join(folder, name)));
+  await give(
+    page,
+    ["large.onnx", "large_copy.onnx", "table.bin"].map((name) => join(folder, name)),
+  );
   await posted;
   expect((await pageReport(page)).outputs[0].total.sqnr_db).toBe("inf");
 });

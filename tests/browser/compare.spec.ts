@@ -39,7 +39,9 @@ test("the demo runs from file:// and agrees with the terminal", async ({ page })
   await page.goto(pathToFileURL(join(ROOT, "www/dist/index.html")).href);
   await page.getByRole("button", { name: "Try the demo" }).click();
   await reaches(page, "done");
-  const expected = terminalReport(["digits.onnx", "digits_int8.onnx", "digits.npz"].map((name) => join(ROOT, "www/demo", name)));
+  const expected = terminalReport(
+    ["digits.onnx", "digits_int8.onnx", "digits.npz"].map((name) => join(ROOT, "www/demo", name)),
+  );
   const report = await pageReport(page);
   expect(report.samples).toBe(64);
   expect(Math.abs(report.outputs[0].total.sqnr_db - expected.outputs[0].total.sqnr_db)).toBeLessThan(0.5);

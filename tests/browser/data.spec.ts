@@ -15,7 +15,10 @@ async function compareAgain(page) {
 test.beforeEach(({ page }) => page.goto("/"));
 
 test("raw files take a layout", async ({ page }) => {
-  await give(page, regression("raw-files", "fp32_i64.onnx", "int8_i64.onnx", "nhwc0.raw", "nhwc1.raw", "nhwc2.raw", "nhwc3.raw"));
+  await give(
+    page,
+    regression("raw-files", "fp32_i64.onnx", "int8_i64.onnx", "nhwc0.raw", "nhwc1.raw", "nhwc2.raw", "nhwc3.raw"),
+  );
   await page.getByRole("button", { name: "and settings" }).click();
   await page.getByLabel("Layout").selectOption("nhwc");
   expect((await compareAgain(page)).outputs[0].total.sqnr_db).toBeCloseTo(38.6, 1);

@@ -3,13 +3,16 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { exported, give, pageReport, reaches, ROOT } from "./page";
 
-const inside = (folder: string) => readdirSync(join(ROOT, "tests/fixtures", folder)).map((name) => join(ROOT, "tests/fixtures", folder, name));
+const inside = (folder: string) =>
+  readdirSync(join(ROOT, "tests/fixtures", folder)).map((name) => join(ROOT, "tests/fixtures", folder, name));
 
 test.beforeEach(({ page }) => page.goto("/"));
 
 test("a QNN case is dropped whole, and its graph passes and fails as in the QNN debugger", async ({ page }) => {
   await give(page, inside("executorch/conv_qnn_8a8w"));
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(/on the device 41.7 dB.*Weight error cannot be seen/);
+  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(
+    /on the device 41.7 dB.*Weight error cannot be seen/,
+  );
   await page.getByLabel("Pass threshold").check();
   await page.getByLabel("Threshold value").fill("40");
   // Its own CSV has the three convolutions under 40 dB, and the other seven layers above.
@@ -17,11 +20,14 @@ test("a QNN case is dropped whole, and its graph passes and fails as in the QNN 
   const failing = (await exported(page, "CSV")).split("\n").filter((row) => row.includes(",false,given,"));
   expect(failing.map((row) => row.split(",")[2])).toEqual(["convolution", "convolution", "convolution"]);
 
-  const failColour = await page.locator(".legend .chip", { hasText: "fail" }).evaluate((chip) => getComputedStyle(chip).backgroundColor);
+  const failColour = await page
+    .locator(".legend .chip", { hasText: "fail" })
+    .evaluate((chip) => getComputedStyle(chip).backgroundColor);
   const paintedPixels = () =>
     page.locator("canvas").evaluate((canvas: HTMLCanvasElement, colour) => {
       const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-      return data.filter((red, at) => at % 4 === 0 && `rgb(${red}, ${data[at + 1]}, ${data[at + 2]})` === colour).length;
+      return data.filter((red, at) => at % 4 === 0 && `rgb(${red}, ${data[at + 1]}, ${data[at + 2]})` === colour)
+        .length;
     }, failColour);
   await expect.poll(paintedPixels).toBeGreaterThan(2000);
   await page.getByLabel("Threshold value").fill("10");
@@ -35,14 +41,22 @@ test("with the float program, weight error shows", async ({ page }) => {
 
 test("a backend's fault leads the page", async ({ page }) => {
   const folder = join(ROOT, "tests/fixtures/faults/device-mismatch");
-  await give(page, ["fp32.onnx", "quant.onnx", "data.npz"].map((name) => join(folder, name)));
+  await give(
+    page,
+    ["fp32.onnx", "quant.onnx", "data.npz"].map((name) => join(folder, name)),
+  );
   await page.locator("input[webkitdirectory]").setInputFiles(join(folder, "dump_faulty"));
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText('computes 1 of them wrongly, first "conv_2"');
+  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(
+    'computes 1 of them wrongly, first "conv_2"',
+  );
   await reaches(page, "done");
   await expect(page.getByRole("region", { name: "Details" })).toContainText(/^conv_2.*more than rounding explains/);
 });
 
 test("AIMET's export is enough", async ({ page }) => {
-  await give(page, inside("aimet").filter((path) => /tiny\.(onnx|data)|tiny_v1|input/.test(path.split("aimet")[1])));
+  await give(
+    page,
+    inside("aimet").filter((path) => /tiny\.(onnx|data)|tiny_v1|input/.test(path.split("aimet")[1])),
+  );
   expect((await pageReport(page)).layers).toHaveLength(10);
 });

@@ -43,7 +43,11 @@ test("a truncated model is named, and can be replaced", async ({ page }) => {
 
 test("data of the wrong shape is named, and can be replaced", async ({ page }) => {
   const [float, quantized, data] = fault("healthy");
-  await give(page, [named("a.onnx", float), named("b.onnx", quantized), named("wrong.npz", fault("fp16-overflow")[2])], "error");
+  await give(
+    page,
+    [named("a.onnx", float), named("b.onnx", quantized), named("wrong.npz", fault("fp16-overflow")[2])],
+    "error",
+  );
   await expect(page.getByRole("alert")).toContainText(/wrong.npz.*its shape is/);
   await give(page, data);
 });

@@ -10,7 +10,9 @@ async function expectSound(page) {
   const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
   const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
   expect(serious.map(({ id, nodes }) => `${id}: ${nodes.map(({ target }) => target).join(" | ")}`)).toEqual([]);
-  expect(await page.evaluate(() => [document.documentElement.scrollWidth, document.documentElement.scrollHeight])).toEqual([1024, 768]);
+  expect(
+    await page.evaluate(() => [document.documentElement.scrollWidth, document.documentElement.scrollHeight]),
+  ).toEqual([1024, 768]);
 }
 
 for (const colorScheme of ["light", "dark"] as const) {
@@ -45,7 +47,9 @@ test("a chosen theme recolours the graph, and is remembered", async ({ page }) =
   await page.getByRole("button", { name: "Dark theme" }).click();
   await expect(best).not.toHaveCSS("background-color", light);
   await page.getByRole("combobox", { name: "Metric" }).selectOption("mpeir");
-  await expect(page.getByRole("combobox", { name: "Metric" })).toHaveAccessibleDescription(/^The largest single difference/);
+  await expect(page.getByRole("combobox", { name: "Metric" })).toHaveAccessibleDescription(
+    /^The largest single difference/,
+  );
   await page.reload();
   await expect(page.locator("html")).toHaveCSS("color-scheme", "dark");
 });
@@ -77,7 +81,8 @@ test("a crashed worker is replaced, and the result is the same", async ({ page }
   await page.keyboard.press("i");
   await expect(page.getByRole("figure", { name: "Heat map" })).toBeVisible();
   const before = await selected(page).innerText();
-  for (const worker of page.workers()) await worker.evaluate(() => void setTimeout(() => new WebAssembly.Module(new Uint8Array())));
+  for (const worker of page.workers())
+    await worker.evaluate(() => void setTimeout(() => new WebAssembly.Module(new Uint8Array())));
   await expect.poll(() => page.workers().length).toBe(0);
   await page.keyboard.press("n");
   await expect(page.getByRole("region", { name: "Inspector" }).getByRole("heading")).not.toHaveText(before);
@@ -98,10 +103,19 @@ test("Firefox compares, draws and inspects, and opens a demo and a report from d
     await (await tab.$("input[type=file]")).uploadFile(...fault("clipping"));
     await tab.waitForSelector(done);
     expect(await tab.$$eval(".table .chip", (all) => all.map((chip) => chip.textContent))).toEqual(chips);
-    await tab.waitForFunction(() => document.querySelector("canvas").getContext("2d").getImageData(0, 0, 700, 400).data.some((value) => value > 0));
+    await tab.waitForFunction(() =>
+      document
+        .querySelector("canvas")
+        .getContext("2d")
+        .getImageData(0, 0, 700, 400)
+        .data.some((value) => value > 0),
+    );
     await tab.keyboard.press("i");
     await tab.waitForSelector(".chart canvas");
-    for (const url of [pathToFileURL(report).href, `${pathToFileURL(join(ROOT, "www/dist/index.html")).href}?demo=clipping`]) {
+    for (const url of [
+      pathToFileURL(report).href,
+      `${pathToFileURL(join(ROOT, "www/dist/index.html")).href}?demo=clipping`,
+    ]) {
       await tab.goto(url);
       await tab.waitForSelector(done);
       expect(await tab.$eval(".findings", (findings) => findings.textContent)).toContain("clipping at conv_4");

@@ -19,9 +19,13 @@ test("from a faulty pair to the finding, the fix and the downloaded model", asyn
   await expect(findings).toContainText(/mask-constant at add_9.*Evidence: .*Repair: /);
   await expect(page.getByLabel("Comparison")).toHaveValue("harm");
   await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(/add_9.*1\.0 dB/);
-  await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(/unmasked0\.0 dB/);
+  await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(
+    /unmasked0\.0 dB/,
+  );
   const [ours, terminal] = [await pageReport(page), terminalReport(files, "diagnose")];
-  expect(ours.harm.slice(0, 3).map(({ tensor }) => tensor)).toEqual(terminal.harm.slice(0, 3).map(({ tensor }) => tensor));
+  expect(ours.harm.slice(0, 3).map(({ tensor }) => tensor)).toEqual(
+    terminal.harm.slice(0, 3).map(({ tensor }) => tensor),
+  );
 
   await page.getByRole("tab", { name: "Repair" }).click();
   await page.getByLabel("Target").fill("24");
@@ -32,7 +36,8 @@ test("from a faulty pair to the finding, the fix and the downloaded model", asyn
   await expect(page.getByRole("region", { name: "Repair" })).toContainText("A mask constant of");
   await expect(page.locator(".plot .search circle")).toHaveCount((await pageReport(page)).fix.steps.length);
 
-  const script = "import sys, numpy, onnx, tools; a, b, d = sys.argv[1:]; print(tools.output_sqnr(onnx.load(a), onnx.load(b, 'protobuf'), dict(numpy.load(d))))";
+  const script =
+    "import sys, numpy, onnx, tools; a, b, d = sys.argv[1:]; print(tools.output_sqnr(onnx.load(a), onnx.load(b, 'protobuf'), dict(numpy.load(d))))";
   const model = await downloaded(page, "Download model");
   const printed = execFileSync("python", ["-c", script, files[0], model, files[2]], { cwd: join(ROOT, "tests/cli") });
   expect(Number(printed)).toBeGreaterThan(24);
@@ -56,7 +61,10 @@ test("one layer of the result is changed, and the effect measured", async ({ pag
 });
 
 test("a TFLite pair gets a skip list, and a search that fails leaves the result", async ({ page }) => {
-  await give(page, ["fp32.tflite", "quant.tflite", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/tflite/cnn_int8", name)));
+  await give(
+    page,
+    ["fp32.tflite", "quant.tflite", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/tflite/cnn_int8", name)),
+  );
   await page.getByRole("tab", { name: "Repair" }).click();
   await page.getByLabel("Minimum MACs kept").fill("200");
   await page.getByRole("button", { name: /^Fix to/ }).click();
@@ -64,7 +72,9 @@ test("a TFLite pair gets a skip list, and a search that fails leaves the result"
   await page.getByLabel("Minimum MACs kept").fill("0");
   await page.getByRole("button", { name: /^Fix to/ }).click();
   await reaches(page, "done");
-  expect(JSON.parse(readFileSync(await downloaded(page, "Download fp32.skip.json"), "utf8")).denylisted_nodes).not.toEqual([]);
+  expect(
+    JSON.parse(readFileSync(await downloaded(page, "Download fp32.skip.json"), "utf8")).denylisted_nodes,
+  ).not.toEqual([]);
 });
 
 test("the layers can be looked at while harm is computed, and that can be cancelled", async ({ page }) => {

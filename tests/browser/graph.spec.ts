@@ -7,14 +7,21 @@ const picture = (page) => page.locator(".stage canvas").evaluate((canvas) => can
 
 /** Each box of the exported graph, by its name. */
 async function boxes(page) {
-  const found = (await exported(page, "SVG")).matchAll(/<g transform="([^"]*)"[^>]*><title>([^<]*)<\/title>[\s\S]*?fill="(#\w+)"[^>]*\/>\n<text[^>]*>([^<]*)<\/text>\n<text[^>]*>([^<]*)</g);
-  return Object.fromEntries([...found].map(([, place, name, fill, heading, value]) => [name, { place, fill, heading, value }]));
+  const found = (await exported(page, "SVG")).matchAll(
+    /<g transform="([^"]*)"[^>]*><title>([^<]*)<\/title>[\s\S]*?fill="(#\w+)"[^>]*\/>\n<text[^>]*>([^<]*)<\/text>\n<text[^>]*>([^<]*)</g,
+  );
+  return Object.fromEntries(
+    [...found].map(([, place, name, fill, heading, value]) => [name, { place, fill, heading, value }]),
+  );
 }
 
 async function giveTransformer(page) {
   const folder = test.info().outputPath("pair");
   python(join(ROOT, "tests/bench/synthetic.py"), folder, "400");
-  await give(page, ["fp32.onnx", "int8.onnx", "data.npz"].map((name) => join(folder, name)));
+  await give(
+    page,
+    ["fp32.onnx", "int8.onnx", "data.npz"].map((name) => join(folder, name)),
+  );
 }
 
 test.beforeEach(({ page }) => page.goto("/"));
@@ -24,9 +31,14 @@ test("a group takes its worst member's score, and recolouring moves nothing", as
   await page.getByLabel("Comparison").selectOption("own");
   await page.getByRole("button", { name: "Fold", exact: true }).click();
   const [folded, { layers }] = [await boxes(page), await pageReport(page)];
-  expect(Object.keys(folded).sort()).toEqual(["x", "mask", ...Array.from({ length: 20 }, (_, index) => `layer.${index}`)].sort());
+  expect(Object.keys(folded).sort()).toEqual(
+    ["x", "mask", ...Array.from({ length: 20 }, (_, index) => `layer.${index}`)].sort(),
+  );
   const own = layers.filter(({ tensor }) => tensor.startsWith("/layer.7/")).map((layer) => Number(layer.own.sqnr_db));
-  expect(folded["layer.7"]).toMatchObject({ heading: "+ 20 layers", value: `${Math.min(...own.filter(Number.isFinite)).toFixed(1)} dB` });
+  expect(folded["layer.7"]).toMatchObject({
+    heading: "+ 20 layers",
+    value: `${Math.min(...own.filter(Number.isFinite)).toFixed(1)} dB`,
+  });
 
   await page.getByLabel("Pass threshold").check();
   await page.getByLabel("Threshold value").fill("200");
@@ -37,7 +49,9 @@ test("a group takes its worst member's score, and recolouring moves nothing", as
   await page.getByLabel("Search").fill("Softmax_150");
   await page.getByLabel("Search").press("Enter");
   await expect(selected(page)).toHaveText("/layer.7/attention/Softmax_150");
-  expect(Object.keys(await boxes(page))).toEqual(expect.arrayContaining(["/layer.7/attention/Softmax_150", "layer.7/feed"]));
+  expect(Object.keys(await boxes(page))).toEqual(
+    expect.arrayContaining(["/layer.7/attention/Softmax_150", "layer.7/feed"]),
+  );
 });
 
 test("the keys open groups, and the minimap and a long table move", async ({ page }) => {
@@ -74,7 +88,10 @@ test("the next worst layer, the plot by depth and the table lead to one another"
   await give(page, fault("clipping"));
   await page.getByLabel("Comparison").selectOption("own");
   const { layers } = await pageReport(page);
-  const worst = layers.filter(({ own }) => typeof own.sqnr_db === "number").toSorted((a, b) => a.own.sqnr_db - b.own.sqnr_db).map(({ tensor }) => tensor);
+  const worst = layers
+    .filter(({ own }) => typeof own.sqnr_db === "number")
+    .toSorted((a, b) => a.own.sqnr_db - b.own.sqnr_db)
+    .map(({ tensor }) => tensor);
   await page.getByRole("button", { name: "Next worst" }).click();
   await page.keyboard.press("n");
   await expect(selected(page)).toHaveText(worst[2]);
@@ -83,11 +100,15 @@ test("the next worst layer, the plot by depth and the table lead to one another"
   const depth = page.getByRole("slider", { name: "Depth" });
   await expect(depth).toHaveAttribute("aria-valuetext", worst[1]);
   const [{ width }, { graph }] = [await depth.boundingBox(), await pageReport(page)];
-  await depth.click({ position: { x: (width * (graph.findIndex(({ tensor }) => tensor === "relu_3") + 0.5)) / graph.length, y: 20 } });
+  await depth.click({
+    position: { x: (width * (graph.findIndex(({ tensor }) => tensor === "relu_3") + 0.5)) / graph.length, y: 20 },
+  });
   await expect(selected(page)).toHaveText("relu_3");
   await depth.press("ArrowRight");
   await expect(page.locator("tr.selected")).toContainText("conv_4");
-  const outlines = (await depth.locator("path").evaluateAll((paths) => paths.map((path) => path.getAttribute("d")))).join("");
+  const outlines = (
+    await depth.locator("path").evaluateAll((paths) => paths.map((path) => path.getAttribute("d")))
+  ).join("");
   const [[, tallest]] = [...outlines.matchAll(/M(\d+) 1v(-?[\d.]+)/g)].sort((a, b) => Number(a[2]) - Number(b[2]));
   expect(graph[tallest].tensor).toBe("conv_4");
 });

@@ -18,7 +18,10 @@ test("after one visit to a sub-path, all of it works with the host gone", async 
   await page.getByRole("button", { name: "Try the demo" }).click();
   await reaches(page, "done");
   expect(await exported(page, "HTML")).toContain("digits_int8.onnx: Quantscope report");
-  await give(page, ["fp32.circle", "quant.circle", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/circle/tico_mlp_w4", name)));
+  await give(
+    page,
+    ["fp32.circle", "quant.circle", "inputs.h5"].map((name) => join(ROOT, "tests/fixtures/circle/tico_mlp_w4", name)),
+  );
   await page.goto(`${site.origin}/docs/v1/tool/index.html?demo=clipping`);
   await expect(findings(page)).toContainText("clipping at conv_4");
 });
@@ -28,7 +31,11 @@ test("the page and its workers may contact no other origin", async ({ page }) =>
   const elsewhere = `${other.origin.replace("127.0.0.1", "localhost")}/icon.svg`;
   await page.goto("/");
   await give(page, fault("healthy"));
-  const attempt = (url: string) => fetch(url, { mode: "no-cors" }).then(() => "sent", () => "blocked");
+  const attempt = (url: string) =>
+    fetch(url, { mode: "no-cors" }).then(
+      () => "sent",
+      () => "blocked",
+    );
   expect(await page.evaluate(attempt, elsewhere)).toBe("blocked");
   await expect.poll(() => page.workers().length).toBe(2);
   expect(await page.workers()[0].evaluate(attempt, elsewhere)).toBe("blocked");
@@ -39,21 +46,40 @@ test("the page and its workers may contact no other origin", async ({ page }) =>
 
 test("one tag embeds an author's own files from another origin", async ({ page }) => {
   const folder = test.info().outputPath("docs");
-  const [site, docs] = [await host({ "/tool/": SITE }), await host({ "/models/": join(fault("concat-range")[0], ".."), "/": folder })];
-  const tag = (files: string) => `<script src="${site.origin}/tool/embed.js" data-files="${files}" data-height="400"></script>`;
+  const [site, docs] = [
+    await host({ "/tool/": SITE }),
+    await host({ "/models/": join(fault("concat-range")[0], ".."), "/": folder }),
+  ];
+  const tag = (files: string) =>
+    `<script src="${site.origin}/tool/embed.js" data-files="${files}" data-height="400"></script>`;
   mkdirSync(folder);
-  writeFileSync(join(folder, "index.html"), `<!doctype html><body>${tag("models/fp32.onnx models/quant.onnx models/data.npz")}${tag("gone.onnx")}`);
+  writeFileSync(
+    join(folder, "index.html"),
+    `<!doctype html><body>${tag("models/fp32.onnx models/quant.onnx models/data.npz")}${tag("gone.onnx")}`,
+  );
   await page.goto(docs.origin.replace("127.0.0.1", "localhost"));
   const frames = page.locator("iframe");
   await expect(findings(frames.first().contentFrame())).toContainText("concat-range at");
-  await expect(frames.last().contentFrame().getByRole("alert")).toContainText("gone.onnx: the page around this demo could not load it");
+  await expect(frames.last().contentFrame().getByRole("alert")).toContainText(
+    "gone.onnx: the page around this demo could not load it",
+  );
   await expect(frames.first().contentFrame().getByRole("button", { name: "Use a device" })).toHaveCount(0);
   [site, docs].forEach(({ close }) => close());
 });
 
 test("the gallery finds every planted fault, unzipped, from disk", async ({ page }) => {
   const folder = test.info().outputPath("unzipped");
-  python("-m", "zipfile", "--extract", join(ROOT, "dist", readdirSync(join(ROOT, "dist")).find((name) => name.endsWith(".zip"))), folder);
+  python(
+    "-m",
+    "zipfile",
+    "--extract",
+    join(
+      ROOT,
+      "dist",
+      readdirSync(join(ROOT, "dist")).find((name) => name.endsWith(".zip")),
+    ),
+    folder,
+  );
   await page.goto(pathToFileURL(join(folder, "quantscope-site/gallery.html")).href);
   const expected = { healthy: "No finding.", qnn: "on the device" };
   for (const name of [...readdirSync(join(ROOT, "tests/fixtures/faults")), "qnn"]) {
@@ -65,7 +91,19 @@ test("the gallery finds every planted fault, unzipped, from disk", async ({ page
 
 test("the npm package runs in a browser, with a comparator of the user's", async ({ page }) => {
   const folder = test.info().outputPath("unpacked");
-  python("-m", "tarfile", "--filter", "data", "--extract", join(ROOT, "dist", readdirSync(join(ROOT, "dist")).find((name) => name.endsWith(".tgz"))), folder);
+  python(
+    "-m",
+    "tarfile",
+    "--filter",
+    "data",
+    "--extract",
+    join(
+      ROOT,
+      "dist",
+      readdirSync(join(ROOT, "dist")).find((name) => name.endsWith(".tgz")),
+    ),
+    folder,
+  );
   writeFileSync(join(folder, "index.html"), "<!doctype html><input type=file multiple>");
   const site = await host({ "/": folder });
   await page.goto(site.origin);

@@ -13,21 +13,32 @@ test("a clipped layer's plots, worst samples and tensors agree with onnx's refer
   await page.getByLabel("Inspected sides").selectOption("total");
   await settled(page);
   const saved = [await downloaded(page, "↓ float.npy"), await downloaded(page, "↓ quantized.npy")];
-  const expected = JSON.parse(python(join(ROOT, "tests/browser/inspected.py"), ...fault("clipping"), "conv_4", ...saved));
+  const expected = JSON.parse(
+    python(join(ROOT, "tests/browser/inspected.py"), ...fault("clipping"), "conv_4", ...saved),
+  );
 
   expect(expected.saved_sqnr_db[0]).toBeGreaterThan(100);
   expect(expected.saved_sqnr_db[1]).toBeGreaterThan(40);
-  await expect(page.getByRole("group", { name: "Worst samples" }).getByRole("button")).toHaveText(expected.worst.map((sample) => new RegExp(`^#${sample} `)));
+  await expect(page.getByRole("group", { name: "Worst samples" }).getByRole("button")).toHaveText(
+    expected.worst.map((sample) => new RegExp(`^#${sample} `)),
+  );
   await expect(inspector(page)).toContainText(`${expected.clipped_percent}% of the float values lie outside the range`);
   await expect(inspector(page)).toContainText(/Encodingu?int8 per tensor, scale/);
-  await expect(page.getByRole("figure", { name: "Error per channel" })).toContainText(`worst: ${expected.worst_channel}`);
+  await expect(page.getByRole("figure", { name: "Error per channel" })).toContainText(
+    `worst: ${expected.worst_channel}`,
+  );
   await expect(page.getByRole("figure", { name: "Histograms" }).locator("path.range")).toHaveCount(2);
   const dots = await page.getByRole("figure", { name: "Scatter plot" }).locator(".dots").getAttribute("d");
   expect(dots.split("M").length - 1).toBe(expected.count);
-  const brightest = await page.getByRole("figure", { name: "Heat map" }).locator("canvas").evaluate((canvas: HTMLCanvasElement) => {
-    const greens = [...canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data].filter((_, at) => at % 4 === 1);
-    return greens.indexOf(Math.max(...greens));
-  });
+  const brightest = await page
+    .getByRole("figure", { name: "Heat map" })
+    .locator("canvas")
+    .evaluate((canvas: HTMLCanvasElement) => {
+      const greens = [...canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data].filter(
+        (_, at) => at % 4 === 1,
+      );
+      return greens.indexOf(Math.max(...greens));
+    });
   expect(brightest).toBe(expected.worst_place);
 
   await page.getByRole("group", { name: "Worst samples" }).getByRole("button").nth(1).click();

@@ -32,7 +32,10 @@ test("visq's results open beside their model, and not beside another", async ({ 
 });
 
 test("a TFLite pair computes in integers until that is switched", async ({ page }) => {
-  await give(page, [...inside("tflite/cnn_int8", "fp32.tflite", "quant.tflite"), ...inside("tflite/h5_variants", "gzip.h5")]);
+  await give(page, [
+    ...inside("tflite/cnn_int8", "fp32.tflite", "quant.tflite"),
+    ...inside("tflite/h5_variants", "gzip.h5"),
+  ]);
   expect(await pageReport(page)).toMatchObject({ samples: 12, arithmetic: expect.stringMatching(/^integer/) });
   await page.getByRole("button", { name: "and settings" }).click();
   await page.getByLabel("Arithmetic").selectOption("float");
@@ -42,7 +45,9 @@ test("a TFLite pair computes in integers until that is switched", async ({ page 
 });
 
 test("truncated files are named", async ({ page }) => {
-  const [float, quantized, data] = inside(MLP, "fp32.circle", "quant.circle", "inputs.h5").map((path) => readFileSync(path));
+  const [float, quantized, data] = inside(MLP, "fp32.circle", "quant.circle", "inputs.h5").map((path) =>
+    readFileSync(path),
+  );
   const file = (name: string, buffer: Buffer) => ({ name, buffer, mimeType: "application/octet-stream" });
   await give(page, [file("f.circle", float), file("q.circle", quantized.subarray(0, 3000))], "error");
   await expect(page.getByRole("alert")).toContainText("q.circle: it is cut short");

@@ -9,7 +9,8 @@ import { give, pageReport, reaches, ROOT } from "./page";
 const DIGITS = ["digits.onnx", "digits.npz"].map((name) => join(ROOT, "www/demo", name));
 let folder: string;
 const made = (name: string) => join(folder, name);
-const python = (script: string, ...parameters: string[]) => execFileSync("python", [join(import.meta.dirname, script), ...parameters], { cwd: folder });
+const python = (script: string, ...parameters: string[]) =>
+  execFileSync("python", [join(import.meta.dirname, script), ...parameters], { cwd: folder });
 
 test.beforeAll(() => {
   folder = mkdtempSync(join(tmpdir(), "quantscope-"));
@@ -32,7 +33,11 @@ async function save(page: Page, button: string, name: string) {
 /** Has the command write the model too, checks that the page's is the same, and returns the command's report. */
 async function sameAsCommand(page: Page, ...parameters: string[]) {
   await save(page, "Download model", "page.onnx");
-  execFileSync(join(ROOT, "target/release/quantscope"), ["quantize", ...parameters, "-o", "command.onnx", "--json", "report.json"], { cwd: folder });
+  execFileSync(
+    join(ROOT, "target/release/quantscope"),
+    ["quantize", ...parameters, "-o", "command.onnx", "--json", "report.json"],
+    { cwd: folder },
+  );
   python("same_model.py", "page.onnx", "command.onnx");
   return JSON.parse(readFileSync(made("report.json"), "utf8"));
 }
@@ -64,7 +69,11 @@ test("a recipe made on the page serves the command, and the page again", async (
   await reaches(page, "done");
   const report = await pageReport(page);
   expect([report.samples, report.quantization.held_out]).toEqual([40, true]);
-  expect(report.quantization.recipe).toMatchObject({ scheme: "16a8w", calibration: "mse", overrides: [{ nodes: "op:Gemm", scheme: "float" }] });
+  expect(report.quantization.recipe).toMatchObject({
+    scheme: "16a8w",
+    calibration: "mse",
+    overrides: [{ nodes: "op:Gemm", scheme: "float" }],
+  });
   await save(page, "Save recipe", "recipe.json");
   await sameAsCommand(page, DIGITS[0], "--data", DIGITS[1], "--recipe", "recipe.json");
 
@@ -90,7 +99,16 @@ test("text with a tokenizer, and then other text to score on", async ({ page }) 
   await give(page, ["sentiment.onnx", "reviews.csv", "tokenizer.json"].map(made), "idle");
   await page.getByRole("combobox", { name: "Scheme", exact: true }).selectOption("w8");
   await quantize(page);
-  await sameAsCommand(page, "sentiment.onnx", "--data", "reviews.csv", "--tokenizer", "tokenizer.json", "--scheme", "w8");
+  await sameAsCommand(
+    page,
+    "sentiment.onnx",
+    "--data",
+    "reviews.csv",
+    "--tokenizer",
+    "tokenizer.json",
+    "--scheme",
+    "w8",
+  );
   await expect(page.getByRole("region", { name: "Outputs" })).toContainText("Top-1 75.00% → 75.00%");
   await give(page, [made("more.jsonl")]);
   await expect(page.getByRole("region", { name: "Outputs" })).toContainText("Top-1 100.00% → 100.00%");

@@ -6,7 +6,11 @@ import { pathToFileURL } from "node:url";
 import { downloaded, exported, fault, give, pageReport, QUANTSCOPE, reaches, ROOT } from "./page";
 
 const STORED = join(ROOT, "tests/fixtures/report-1.json");
-const file = (name: string, buffer: Buffer | string) => ({ name, buffer: Buffer.from(buffer), mimeType: "application/json" });
+const file = (name: string, buffer: Buffer | string) => ({
+  name,
+  buffer: Buffer.from(buffer),
+  mimeType: "application/json",
+});
 
 async function openFromDisk(page, path: string) {
   const requests = [];
@@ -47,17 +51,23 @@ test("the command's HTML report keeps names as text", async ({ page }) => {
 test("a report that an earlier release saved opens whole, however an editor saved it again", async ({ page }) => {
   const text = readFileSync(STORED, "utf8");
   const reversed = JSON.stringify(Object.fromEntries(Object.entries(JSON.parse(text)).reverse()), undefined, 1);
-  for (const bytes of [reversed, `\ufeff${text.replaceAll("\n", "\r\n")}`, Buffer.from(`\ufeff${JSON.stringify(JSON.parse(text))}`, "utf16le")]) {
+  for (const bytes of [
+    reversed,
+    `\ufeff${text.replaceAll("\n", "\r\n")}`,
+    Buffer.from(`\ufeff${JSON.stringify(JSON.parse(text))}`, "utf16le"),
+  ]) {
     await page.goto("/");
     await give(page, file("saved.txt", bytes));
 
     expect(await pageReport(page)).toEqual(JSON.parse(text));
   }
-  await expect(page.getByRole("tab")).toHaveText([/^Layers/,  /^Weights/, /^Unpaired/, "Task", "Recipe", "Repair"]);
+  await expect(page.getByRole("tab")).toHaveText([/^Layers/, /^Weights/, /^Unpaired/, "Task", "Recipe", "Repair"]);
   await page.getByRole("tab", { name: "Repair" }).click();
   await expect(page.getByRole("region", { name: "Repair" })).toContainText("The search, on its own");
   const { layers } = JSON.parse(text);
-  expect(Object.keys(JSON.parse(await exported(page, "Model Explorer")).results).sort()).toEqual(layers.map(({ tensor }) => tensor).sort());
+  expect(Object.keys(JSON.parse(await exported(page, "Model Explorer")).results).sort()).toEqual(
+    layers.map(({ tensor }) => tensor).sort(),
+  );
   await give(page, fault("healthy"));
   expect((await pageReport(page)).quantized_model).toBe("quant.onnx");
 });

@@ -14,6 +14,7 @@ from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal
 from onnx import helper
 from qdq import Qdq
 from tools import (
+    DEMO,
     FAULTS,
     ROOT,
     anonymous,
@@ -49,7 +50,9 @@ def with_only(model, quant_model, names, nudge=0):
     """The float model with onnxruntime's quantizers for these tensors. `nudge` tips the values that lie on a tie."""
     model, stored = copy_of(model), {tensor.name: tensor for tensor in quant_model.graph.initializer}
     for name in names:
-        decoder = Qdq(quant_model).producers[name if name == model.graph.output[0].name else f"{name}_DequantizeLinear_Output"]
+        decoder = Qdq(quant_model).producers[
+            name if name == model.graph.output[0].name else f"{name}_DequantizeLinear_Output"
+        ]
         (codes, *grid), rounded = decoder.input, f"{name}_rounded"
         for node in model.graph.node:
             node.input[:] = [rounded if own == name else own for own in node.input]
@@ -130,7 +133,8 @@ def test_weights_and_activations_apart():
     for kinds, key in [(("weight", "bias"), "weights_sqnr_db"), (("activation",), "activations_sqnr_db")]:
         names = [harm["tensor"] for harm in report["harm"] if harm["kind"] in kinds]
         quantized_names = [
-            name if f"{name}_DequantizeLinear_Output" in Qdq(quant_model).producers or name == "y" else None for name in names
+            name if f"{name}_DequantizeLinear_Output" in Qdq(quant_model).producers or name == "y" else None
+            for name in names
         ]
         expected = output_sqnr(model, with_only(model, quant_model, filter(None, quantized_names)), data)
         assert report["harm_summary"][key] == pytest.approx(expected, abs=0.3)
@@ -233,7 +237,9 @@ def test_behind_a_discrete_output_and_through_a_branch():
     net.ArgMax("scores", axis=1)
     quant_model = quantize(net.model(), data, op_types_to_quantize=["MatMul"])
     harm = next(harm for harm in diagnose(net.model(), quant_model, data)["harm"] if harm["tensor"] == "inner.1")
-    assert harm["sqnr_db"] == pytest.approx(output_sqnr(floats, with_only(floats, quant_model, ["inner.1"]), data), abs=0.05)
+    assert harm["sqnr_db"] == pytest.approx(
+        output_sqnr(floats, with_only(floats, quant_model, ["inner.1"]), data), abs=0.05
+    )
 
 
 def test_threads_do_not_change_it_and_exports_have_it():

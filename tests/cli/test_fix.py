@@ -38,7 +38,9 @@ def arguments(float_model, quant_model, data):
 
 
 def fix(float_model, quant_model, data, *options, out="fixed.onnx", status=0):
-    done = quantscope(*arguments(float_model, quant_model, data), "-o", out, "--json", "report.json", *options, status=status)
+    done = quantscope(
+        *arguments(float_model, quant_model, data), "-o", out, "--json", "report.json", *options, status=status
+    )
     return json.loads(Path("report.json").read_text()) | {"text": done.stdout}
 
 
@@ -245,7 +247,9 @@ def test_headroom_by_hand():
 @pytest.mark.parametrize("make", [planted.weight_range, planted.concat_range, planted.mask_constant])
 def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, without):
     model, quant_model, data, _ = make(0)
-    report = fix(model, quant_model, data, "--target-sqnr", 26, "--for", "onnxruntime", "--without", without, out="fix.json")
+    report = fix(
+        model, quant_model, data, "--target-sqnr", 26, "--for", "onnxruntime", "--without", without, out="fix.json"
+    )
     written = json.loads(Path("fix.json").read_text())
     for [entry] in written["TensorQuantOverrides"].values():
         entry["quant_type"] = QuantType[entry["quant_type"]]

@@ -278,7 +278,9 @@ def test_a_damaged_layer_is_scored_though_the_next_ones_average_the_damage_away(
     net.Gemm(net.Add("x", 1.0, out="shifted"), weight, transB=1, out="y")
     quant_model = Lite()
     shifted = quant_model.add(
-        "ADD", [quant_model.input([1, 4096], name="x"), quant_model.constant(np.float32([1]))], [quant_model.tensor([1, 4096])]
+        "ADD",
+        [quant_model.input([1, 4096], name="x"), quant_model.constant(np.float32([1]))],
+        [quant_model.tensor([1, 4096])],
     )
     coarse = quant_model.add("QUANTIZE", [shifted], [quant_model.tensor([1, 4096], "int8", (8.0, 0))])
     codes = quant_model.constant(np.ones((2, 4096), np.int8), (1 / 4096, 0))

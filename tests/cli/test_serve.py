@@ -193,9 +193,7 @@ def test_closing_the_request_cancels_it_and_frees_its_place(hanging):
 def test_an_upload_that_breaks_off_leaves_nothing(serve):
     bridge = serve()
     connection = http.client.HTTPConnection("127.0.0.1", bridge.port)
-    connection.request(
-        "POST", "/api/job", b"{", {"Authorization": f"Bearer {bridge.token}", "Content-Length": "99"}
-    )
+    connection.request("POST", "/api/job", b"{", {"Authorization": f"Bearer {bridge.token}", "Content-Length": "99"})
     rig.wait_for(rig.leftovers)
     assert rig.leftovers()[0].is_dir()
     connection.close()

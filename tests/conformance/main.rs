@@ -13,17 +13,28 @@ use quantscope_formats::onnx::StoredTensor;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-const LIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/conformance/passing.txt");
+const LIST: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../tests/conformance/passing.txt"
+);
 
 fn open(path: &Path) -> File {
-    File::from_bytes(path.display().to_string(), std::fs::read(path).expect("the case is readable"))
+    File::from_bytes(
+        path.display().to_string(),
+        std::fs::read(path).expect("the case is readable"),
+    )
 }
 
 fn tensors(folder: &Path, prefix: &str, graph: &Graph, values: &[ValueId]) -> Result<Vec<Tensor>> {
     let read = |(index, &value): (usize, &ValueId)| {
-        let tensor = StoredTensor::open(&open(&folder.join(format!("{prefix}_{index}.pb"))))?.read()?;
+        let tensor =
+            StoredTensor::open(&open(&folder.join(format!("{prefix}_{index}.pb"))))?.read()?;
         // The cases store bfloat16 as its bits, labelled uint16.
-        if graph.values[value].declared.as_ref().is_some_and(|declared| declared.dtype == DType::Bf16) {
+        if graph.values[value]
+            .declared
+            .as_ref()
+            .is_some_and(|declared| declared.dtype == DType::Bf16)
+        {
             return Tensor::read(
                 &File::from_bytes("", tensor.to_bytes()?.1),
                 DType::Bf16,
@@ -46,7 +57,11 @@ fn expects_a_wrong_value(name: &str) -> bool {
 fn difference(actual: &Tensor, expected: &Tensor) -> Result<Option<String>> {
     if (actual.dtype(), actual.shape()) != (expected.dtype(), expected.shape()) {
         let describe = |tensor: &Tensor| format!("{} {:?}", tensor.dtype(), tensor.shape());
-        return Ok(Some(format!("{} in place of {}", describe(actual), describe(expected))));
+        return Ok(Some(format!(
+            "{} in place of {}",
+            describe(actual),
+            describe(expected)
+        )));
     }
     let (relative, absolute) = match expected.dtype() {
         DType::F16 => (2e-3, 1e-7),
@@ -55,15 +70,25 @@ fn difference(actual: &Tensor, expected: &Tensor) -> Result<Option<String>> {
         _ => (0.0, 0.0),
     };
     let close = |a: f64, b: f64| {
-        a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= absolute + relative * b.abs() && b.is_finite()
+        a == b
+            || a.is_nan() && b.is_nan()
+            || (a - b).abs() <= absolute + relative * b.abs() && b.is_finite()
     };
-    let mut pairs = actual.to_vec::<f64>()?.into_iter().zip(expected.to_vec::<f64>()?).enumerate();
-    Ok(pairs.find(|&(_, (a, b))| !close(a, b)).map(|(at, (a, b))| format!("value {at} is {a}, not {b}")))
+    let mut pairs = actual
+        .to_vec::<f64>()?
+        .into_iter()
+        .zip(expected.to_vec::<f64>()?)
+        .enumerate();
+    Ok(pairs
+        .find(|&(_, (a, b))| !close(a, b))
+        .map(|(at, (a, b))| format!("value {at} is {a}, not {b}")))
 }
 
 /// `Err` is a refusal, and `Some` a wrong answer.
 fn check(case: &Path) -> Result<Option<String>, Error> {
-    let model = Model::load(&open(&case.join("model.onnx")), &|_| unreachable!("no case has external data"))?;
+    let model = Model::load(&open(&case.join("model.onnx")), &|_| {
+        unreachable!("no case has external data")
+    })?;
     if let Some(refusal) = model.refusal() {
         return Err(refusal);
     }
@@ -81,10 +106,14 @@ fn check(case: &Path) -> Result<Option<String>, Error> {
 
 #[test]
 fn cases_pass_or_are_refused() {
-    let root = std::env::var_os("ONNX_NODE_CASES").expect("ONNX_NODE_CASES is set, as ./dev test does");
+    let root =
+        std::env::var_os("ONNX_NODE_CASES").expect("ONNX_NODE_CASES is set, as ./dev test does");
     let listed = std::fs::read_to_string(LIST).unwrap();
     let (mut passed, mut faults, mut total) = (BTreeSet::new(), Vec::new(), 0);
-    for case in std::fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
+    for case in std::fs::read_dir(root)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         let name = case.file_name().unwrap().to_string_lossy().into_owned();
         total += 1;
         match check(&case) {
@@ -98,9 +127,19 @@ fn cases_pass_or_are_refused() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(!passed.is_empty(), "ONNX_NODE_CASES holds no case that passes");
+    assert!(
+        !passed.is_empty(),
+        "ONNX_NODE_CASES holds no case that passes"
+    );
     if std::env::var_os("UPDATE_CONFORMANCE").is_some() {
-        std::fs::write(LIST, passed.iter().map(|name| format!("{name}\n")).collect::<String>()).unwrap();
+        std::fs::write(
+            LIST,
+            passed
+                .iter()
+                .map(|name| format!("{name}\n"))
+                .collect::<String>(),
+        )
+        .unwrap();
     } else {
         assert!(
             passed.iter().eq(listed.lines()),

@@ -2,8 +2,8 @@
 //! cases: an input's first byte picks one, and the rest takes the place of its `member`.
 
 use quantscope_core::api::{
-    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request, RequestSettings,
-    Spot, identify,
+    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request,
+    RequestSettings, Spot, identify,
 };
 use quantscope_exec::error::Result;
 use quantscope_exec::source::File;
@@ -28,8 +28,13 @@ static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
         let own = Path::new(&folder).join(index.to_string());
         let list = std::fs::read_to_string(own.with_extension("txt")).ok()?;
         let (member, names) = list.split_once('\n')?;
-        let files = names.lines().map(|name| (name.into(), std::fs::read(own.join(name)).unwrap()));
-        Some(Case { files: files.collect(), member: member.split('!').map(String::from).collect() })
+        let files = names
+            .lines()
+            .map(|name| (name.into(), std::fs::read(own.join(name)).unwrap()));
+        Some(Case {
+            files: files.collect(),
+            member: member.split('!').map(String::from).collect(),
+        })
     };
     (0..).map_while(read).collect()
 });
@@ -57,7 +62,9 @@ impl Decoders for NoDecoders {
 
 /// A zip is packed again, so that its checksums do not turn every mutation away.
 fn replaced(original: &[u8], way: &[String], content: &[u8]) -> Vec<u8> {
-    let Some((wanted, rest)) = way.split_first() else { return content.into() };
+    let Some((wanted, rest)) = way.split_first() else {
+        return content.into();
+    };
     let mut old = zip::ZipArchive::new(Cursor::new(original)).unwrap();
     let mut new = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for index in 0..old.len() {
@@ -66,23 +73,39 @@ fn replaced(original: &[u8], way: &[String], content: &[u8]) -> Vec<u8> {
         let name = entry.name().unwrap().to_string();
         new.start_file(
             &name,
-            zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored),
+            zip::write::SimpleFileOptions::default()
+                .compression_method(zip::CompressionMethod::Stored),
         )
         .unwrap();
-        new.write_all(&if name == *wanted { replaced(&bytes, rest, content) } else { bytes }).unwrap();
+        new.write_all(&if name == *wanted {
+            replaced(&bytes, rest, content)
+        } else {
+            bytes
+        })
+        .unwrap();
     }
     new.finish().unwrap().into_inner()
 }
 
 fn show(report: &Report) -> Result<()> {
-    let (scale, outline) = (Scale::new(report, View::default()), Outline::new(&report.graph)?);
-    svg::render(report, (&outline, &outline.lay_out(&outline.every_group())?), &scale);
+    let (scale, outline) = (
+        Scale::new(report, View::default()),
+        Outline::new(&report.graph)?,
+    );
+    svg::render(
+        report,
+        (&outline, &outline.lay_out(&outline.every_group())?),
+        &scale,
+    );
     text::render(report, &scale, 10);
     csv::render(report, &scale).map(drop)
 }
 
 fn work(inputs: Inputs) -> Result<()> {
-    let options = DataOptions { samples: Some(1), ..DataOptions::default() };
+    let options = DataOptions {
+        samples: Some(1),
+        ..DataOptions::default()
+    };
     if inputs.saved_report.is_some() {
         return show(&Report::from_json(&inputs.read_saved_report()?)?);
     }
@@ -93,13 +116,27 @@ fn work(inputs: Inputs) -> Result<()> {
         return Signature::read(&program.file).map(drop);
     }
     let operation = match inputs.recipe {
-        Some(_) => Operation::Quantize { recipe: Box::new(inputs.read_recipe()?) },
+        Some(_) => Operation::Quantize {
+            recipe: Box::new(inputs.read_recipe()?),
+        },
         None => Operation::Diagnose { samples: None },
     };
-    let settings = RequestSettings { options, ..RequestSettings::default() };
-    let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
+    let settings = RequestSettings {
+        options,
+        ..RequestSettings::default()
+    };
+    let mut job = Job::new(
+        Request {
+            inputs,
+            operation,
+            settings,
+        },
+        &|| {},
+    )?;
     let outcome = job.finish()?;
-    let Some(report) = &outcome.report else { return job.score(outcome).map(drop) };
+    let Some(report) = &outcome.report else {
+        return job.score(outcome).map(drop);
+    };
     if let Some(layer) = report.layers.last() {
         _ = job.comparison()?.inspect(&Spot {
             tensor: layer.tensor.clone(),
@@ -112,19 +149,28 @@ fn work(inputs: Inputs) -> Result<()> {
 }
 
 pub fn try_input(input: &[u8]) {
-    let Some((&choice, content)) = input.split_first() else { return };
+    let Some((&choice, content)) = input.split_first() else {
+        return;
+    };
     let Case { files, member } = &CASES[usize::from(choice) % CASES.len()];
     let open = |(name, bytes): &(String, Vec<u8>)| {
         File::from_bytes(
             name,
-            if *name == member[0] { replaced(bytes, &member[1..], content) } else { bytes.clone() },
+            if *name == member[0] {
+                replaced(bytes, &member[1..], content)
+            } else {
+                bytes.clone()
+            },
         )
     };
     let mut files = Vec::from_iter(files.iter().map(open));
     let mut roles = Vec::from_iter(identify(&files).iter().map(|found| found.role));
     // Alone, a model is compared with itself.
     if let [FileRole::Float | FileRole::Quantized] = roles[..] {
-        (files, roles) = (vec![files[0].clone(); 2], vec![FileRole::Float, FileRole::Quantized]);
+        (files, roles) = (
+            vec![files[0].clone(); 2],
+            vec![FileRole::Float, FileRole::Quantized],
+        );
     }
     _ = work(Inputs::from_roles(files, &roles, Arc::new(NoDecoders)));
 }

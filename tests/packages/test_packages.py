@@ -70,7 +70,10 @@ def test_cargo_install_needs_no_node_and_says_how_to_get_the_page():
     shutil.copytree(
         ROOT / "target/release", "target/release", ignore=shutil.ignore_patterns("*quantscope*", "incremental")
     )
-    ours = ["quantscope", *(f"quantscope-{name}" for name in ("core", "exec", "decoders", "formats", "kernels", "report"))]
+    ours = [
+        "quantscope",
+        *(f"quantscope-{name}" for name in ("core", "exec", "decoders", "formats", "kernels", "report")),
+    ]
     quick = [f"--config=profile.release.package.{name}.opt-level=0" for name in ours]
     Path("broken").mkdir()
     for tool in ("node", "npm", "wasm-pack"):

@@ -2,12 +2,17 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { compare, diagnose, quantize, type Comparator } from "quantscope";
 
 const peak: Comparator = (reference) => reference.sort()[reference.length - 1];
-const absolute: Comparator = (reference, other) => reference.reduce((sum, value, index) => sum + Math.abs(value - other[index]), 0);
+const absolute: Comparator = (reference, other) =>
+  reference.reduce((sum, value, index) => sum + Math.abs(value - other[index]), 0);
 const fails: Comparator = () => {
   throw new Error("mine");
 };
 
-const files = ["quant.onnx", new File([readFileSync("fp32.onnx")], "fp32.onnx"), { path: "inputs", bytes: readFileSync("data.npz") }];
+const files = [
+  "quant.onnx",
+  new File([readFileSync("fp32.onnx")], "fp32.onnx"),
+  { path: "inputs", bytes: readFileSync("data.npz") },
+];
 const failures = [compare(files, { comparators: { fails } }), compare(["fp32.onnx"])];
 const errors = await Promise.all(failures.map((failure) => failure.catch((error: Error) => error.message)));
 const report = await diagnose(files, { comparators: { peak, absolute } });

@@ -11,7 +11,10 @@ const FILES: Record<string, URL> = {
 
 async function read(name: string): Promise<ArrayBuffer> {
   const response = await fetch(FILES[name] ?? name);
-  if (!response.ok) throw new Error(`${response.url}: it could not be loaded (${response.status}). Serve it with the package's scripts.`);
+  if (!response.ok)
+    throw new Error(
+      `${response.url}: it could not be loaded (${response.status}). Serve it with the package's scripts.`,
+    );
   return response.arrayBuffer();
 }
 

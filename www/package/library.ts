@@ -1,9 +1,32 @@
 // The npm package, but for how it gets at files: `browser.ts` and `node.ts` add that.
 import { engine, startDecoders, startEngine } from "../src/engine/builds.js";
-import type { Against, DataOptions, FileRole, Job, Metrics, Operation, Outcome, Quantization, Real, Recipe, Report as Scores } from "../src/engine/builds.js";
+import type {
+  Against,
+  DataOptions,
+  FileRole,
+  Job,
+  Metrics,
+  Operation,
+  Outcome,
+  Quantization,
+  Real,
+  Recipe,
+  Report as Scores,
+} from "../src/engine/builds.js";
 import { flavour } from "../src/engine/flavour.js";
 
-export type { DataOptions, FileRole, Finding, Harm, Layer, Metrics, Output, Quantization, Real, Recipe } from "../src/engine/builds.js";
+export type {
+  DataOptions,
+  FileRole,
+  Finding,
+  Harm,
+  Layer,
+  Metrics,
+  Output,
+  Quantization,
+  Real,
+  Recipe,
+} from "../src/engine/builds.js";
 
 /** What each file is, is told from its content, unless it has a `role`. */
 export type Input = File | { path: string; bytes: Uint8Array | ArrayBuffer; role?: FileRole };
@@ -19,7 +42,9 @@ export interface Site {
 export type Comparator = (reference: Float32Array, other: Float32Array, site: Site) => number | undefined;
 
 /** Each comparator's mean over the samples is under `custom`, by its name. */
-export type Report = Omit<Scores, "layers"> & { layers: (Scores["layers"][number] & { [key in Site["comparison"]]?: Metrics & { custom?: Record<string, Real> } })[] };
+export type Report = Omit<Scores, "layers"> & {
+  layers: (Scores["layers"][number] & { [key in Site["comparison"]]?: Metrics & { custom?: Record<string, Real> } })[];
+};
 
 export interface Options extends Partial<DataOptions> {
   onProgress?: (doing: string, done: number, samples: number) => void;
@@ -37,7 +62,11 @@ export interface Library<I> {
   /** The same, with harm and findings. */
   diagnose: (files: I[], options?: CompareOptions) => Promise<Report>;
   /** Calibrates on all of the given inputs, or on as many as the recipe says. */
-  quantize: (files: I[], recipe?: Partial<Recipe>, options?: Options) => Promise<{ model: Uint8Array; summary: Quantization }>;
+  quantize: (
+    files: I[],
+    recipe?: Partial<Recipe>,
+    options?: Options,
+  ) => Promise<{ model: Uint8Array; summary: Quantization }>;
 }
 
 /** Keeps the running sums of the user's comparators. */
@@ -53,7 +82,12 @@ class Custom {
       this.sums.set(key, sums);
       for (const [name, comparator] of this.comparators) {
         // One comparator may sort or overwrite what the next has yet to see.
-        const value = comparator(reference.slice(), other.slice(), { tensor, comparison: comparison as Site["comparison"], shape: [...shape], sample });
+        const value = comparator(reference.slice(), other.slice(), {
+          tensor,
+          comparison: comparison as Site["comparison"],
+          shape: [...shape],
+          sample,
+        });
         const [sum, count] = sums.get(name) ?? [0, 0];
         if (value !== undefined) sums.set(name, [sum + value, count + 1]);
       }
@@ -61,11 +95,13 @@ class Custom {
   }
 
   addTo(report: Report): Report {
-    const real = (value: number): Real => (Number.isFinite(value) ? value : value > 0 ? "inf" : value < 0 ? "-inf" : "nan");
+    const real = (value: number): Real =>
+      Number.isFinite(value) ? value : value > 0 ? "inf" : value < 0 ? "-inf" : "nan";
     for (const layer of report.layers) {
       for (const comparison of ["total", "own", "device", "device_own"] as const) {
         const [metrics, sums] = [layer[comparison], this.sums.get(`${comparison} ${layer.tensor}`)];
-        if (metrics && sums) metrics.custom = Object.fromEntries([...sums].map(([name, [sum, count]]) => [name, real(sum / count)]));
+        if (metrics && sums)
+          metrics.custom = Object.fromEntries([...sums].map(([name, [sum, count]]) => [name, real(sum / count)]));
       }
     }
     return report;
@@ -73,7 +109,11 @@ class Custom {
 }
 
 /** `compareSample` takes the place of the usual measuring, where layers are compared. */
-async function drive(job: Job, { onProgress, signal }: Options, compareSample?: (index: number) => void): Promise<Outcome> {
+async function drive(
+  job: Job,
+  { onProgress, signal }: Options,
+  compareSample?: (index: number) => void,
+): Promise<Outcome> {
   for (let step = job.proceed(), pause = 0; ; step = job.proceed()) {
     if ("done" in step) return step.done;
     if ("compared" in step) continue;
@@ -93,46 +133,91 @@ async function drive(job: Job, { onProgress, signal }: Options, compareSample?: 
 }
 
 /** `read` gets one of the package's own files, and `gather` turns the caller's files into inputs. */
-export function library<I>(read: (name: string) => Promise<BufferSource>, gather: (files: I[]) => Promise<Input[]>): Library<I> {
+export function library<I>(
+  read: (name: string) => Promise<BufferSource>,
+  gather: (files: I[]) => Promise<Input[]>,
+): Library<I> {
   const started = new Map<string, Promise<void>>();
   const start = (name: string, use: (module: WebAssembly.Module) => Promise<void>): Promise<void> => {
-    const starting = started.get(name) ?? read(name).then((bytes) => WebAssembly.compile(bytes)).then(use);
+    const starting =
+      started.get(name) ??
+      read(name)
+        .then((bytes) => WebAssembly.compile(bytes))
+        .then(use);
     started.set(name, starting);
     starting.catch(() => started.delete(name));
     return starting;
   };
 
-  async function withJob<T>(given: I[], options: Options, operation: () => Operation, use: (job: Job) => Promise<T>): Promise<T> {
+  async function withJob<T>(
+    given: I[],
+    options: Options,
+    operation: () => Operation,
+    use: (job: Job) => Promise<T>,
+  ): Promise<T> {
     const [inputs] = await Promise.all([gather(given), start(`${flavour()}.wasm`, startEngine)]);
     const contentOf = async (input: Input): Promise<{ path: string; blob: Uint8Array }> =>
-      "path" in input ? { path: input.path, blob: ArrayBuffer.isView(input.bytes) ? input.bytes : new Uint8Array(input.bytes) } : { path: input.webkitRelativePath || input.name, blob: new Uint8Array(await input.arrayBuffer()) };
+      "path" in input
+        ? { path: input.path, blob: ArrayBuffer.isView(input.bytes) ? input.bytes : new Uint8Array(input.bytes) }
+        : { path: input.webkitRelativePath || input.name, blob: new Uint8Array(await input.arrayBuffer()) };
     const files = await Promise.all(inputs.map(contentOf));
     const found = engine.identify(files);
     const problem = found.find((file) => file.problem)?.problem;
     if (problem) throw new Error(problem);
     const stated = inputs.map((input) => ("role" in input ? input.role : undefined));
     // Naming one model of a pair settles the other.
-    const other = (role: FileRole): FileRole => (role === "float" && stated.includes(role) ? "quantized" : role === "quantized" && stated.includes(role) ? "float" : role);
+    const other = (role: FileRole): FileRole =>
+      role === "float" && stated.includes(role)
+        ? "quantized"
+        : role === "quantized" && stated.includes(role)
+          ? "float"
+          : role;
     const roles = found.map(({ role }, index) => stated[index] ?? other(role));
-    if (found.some(({ role, medium }) => role === "tokenizer" || (medium && medium !== "table"))) await start("decoders.wasm", startDecoders);
-    const { samples, whole = false, shapes = [], dtypes = [], signature, images = {}, text = {}, task = "auto", arithmetic = "auto" } = options;
+    if (found.some(({ role, medium }) => role === "tokenizer" || (medium && medium !== "table")))
+      await start("decoders.wasm", startDecoders);
+    const {
+      samples,
+      whole = false,
+      shapes = [],
+      dtypes = [],
+      signature,
+      images = {},
+      text = {},
+      task = "auto",
+      arithmetic = "auto",
+    } = options;
     const settings = { options: { samples, whole, shapes, dtypes, signature, images, text, task, arithmetic } };
     const opened = new engine.Inputs(files, roles);
     let job: Job | undefined;
     try {
-      return await use((job = new engine.Job(opened, JSON.stringify(operation()), JSON.stringify(settings), () => options.onProgress?.("Pairing layers", 0, 0))));
+      return await use(
+        (job = new engine.Job(opened, JSON.stringify(operation()), JSON.stringify(settings), () =>
+          options.onProgress?.("Pairing layers", 0, 0),
+        )),
+      );
     } finally {
       job?.free();
       opened.free();
     }
   }
 
-  const comparing = (operation: Operation) => (files: I[], options: CompareOptions = {}): Promise<Report> =>
-    withJob(files, options, () => operation, async (job) => {
-      const custom = new Custom(Object.entries(options.comparators ?? {}));
-      const { report = "" } = await drive(job, options, options.comparators && ((sample) => custom.measure(job, sample)));
-      return custom.addTo(JSON.parse(report) as Report);
-    });
+  const comparing =
+    (operation: Operation) =>
+    (files: I[], options: CompareOptions = {}): Promise<Report> =>
+      withJob(
+        files,
+        options,
+        () => operation,
+        async (job) => {
+          const custom = new Custom(Object.entries(options.comparators ?? {}));
+          const { report = "" } = await drive(
+            job,
+            options,
+            options.comparators && ((sample) => custom.measure(job, sample)),
+          );
+          return custom.addTo(JSON.parse(report) as Report);
+        },
+      );
 
   return {
     compare: comparing({ compare: {} }),
@@ -141,11 +226,16 @@ export function library<I>(read: (name: string) => Promise<BufferSource>, gather
       const { images = recipe.images, text = recipe.text } = options;
       // Nothing is scored here, so nothing is held out unless the recipe asks for it.
       const { split = recipe.calibration_samples ? "shuffled" : "first" } = recipe;
-      return withJob(files, { ...options, images, text }, () => ({ quantize: { recipe: { ...engine.basics().recipe, ...recipe, split } } }), async (job) => {
-        const { model, summary } = await drive(job, options);
-        if (!model || !summary) throw new Error("No model was made.");
-        return { model, summary };
-      });
+      return withJob(
+        files,
+        { ...options, images, text },
+        () => ({ quantize: { recipe: { ...engine.basics().recipe, ...recipe, split } } }),
+        async (job) => {
+          const { model, summary } = await drive(job, options);
+          if (!model || !summary) throw new Error("No model was made.");
+          return { model, summary };
+        },
+      );
     },
   };
 }

@@ -32,7 +32,9 @@ export function App(): VNode {
     if (asked) session.add(asked);
     const isOnHost = !IS_EMBEDDED && !(link && isOwn(link));
     // Only a head start: a failure is reported when the engine is needed.
-    loadViewer().then(() => (isOnHost ? keepOffline() : undefined)).catch(() => undefined);
+    loadViewer()
+      .then(() => (isOnHost ? keepOffline() : undefined))
+      .catch(() => undefined);
   }, []);
 
   // The whole window is the drop zone.
@@ -45,10 +47,14 @@ export function App(): VNode {
     };
     addEventListener("dragover", hover, listening);
     addEventListener("dragleave", hover, listening);
-    addEventListener("drop", (event) => {
-      hover(event);
-      if (event.dataTransfer && carriesFiles(event)) session.add(fromDrop(event.dataTransfer));
-    }, listening);
+    addEventListener(
+      "drop",
+      (event) => {
+        hover(event);
+        if (event.dataTransfer && carriesFiles(event)) session.add(fromDrop(event.dataTransfer));
+      },
+      listening,
+    );
     return () => listening.abort();
   });
 
@@ -60,7 +66,11 @@ export function App(): VNode {
     <div class="buttons">
       <button onClick={() => filePicker.current?.click()}>Choose files</button>
       <button onClick={() => folderPicker.current?.click()}>Choose a folder</button>
-      {entries.length === 0 && <button class="primary" onClick={() => session.add(fromDemo("digits"))}>Try the demo</button>}
+      {entries.length === 0 && (
+        <button class="primary" onClick={() => session.add(fromDemo("digits"))}>
+          Try the demo
+        </button>
+      )}
     </div>
   );
 
@@ -69,29 +79,60 @@ export function App(): VNode {
       <input ref={filePicker} type="file" multiple hidden onChange={picked} />
       <input ref={folderPicker} type="file" hidden onChange={picked} {...{ webkitdirectory: true }} />
       <Header status={status}>
-        {result && <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>Files ({entries.length}) and settings</button>}
+        {result && (
+          <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>
+            Files ({entries.length}) and settings
+          </button>
+        )}
         {entries.length > 0 && !IS_EMBEDDED && <button onClick={session.clear}>Start over</button>}
-        {!hasBridge && !IS_EMBEDDED && <button aria-expanded={asksForBridge} onClick={() => setAsksForBridge(!asksForBridge)}>Use a device</button>}
+        {!hasBridge && !IS_EMBEDDED && (
+          <button aria-expanded={asksForBridge} onClick={() => setAsksForBridge(!asksForBridge)}>
+            Use a device
+          </button>
+        )}
       </Header>
       {(hasBridge || asksForBridge) && <BridgeBar {...{ pairing, session }} />}
       {(!result || showFiles) && (
-        <section role={result ? "region" : "main"} aria-label="Intake" class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}>
+        <section
+          role={result ? "region" : "main"}
+          aria-label="Intake"
+          class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}
+        >
           <div class="column">
             <div class="dropzone">
               <h2>Drop a model and some inputs</h2>
-              <p>ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized version or a device's dump, or quantize it here. Nothing is uploaded.</p>
-              <p>Inputs may be .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, images, or text with a tokenizer.json: files or folders, in any order.</p>
+              <p>
+                ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized version or a device's dump, or quantize it
+                here. Nothing is uploaded.
+              </p>
+              <p>
+                Inputs may be .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, images, or text with a tokenizer.json:
+                files or folders, in any order.
+              </p>
               {pickers}
-              {entries.length === 0 && <p>A saved report opens here too. Or see <a href="gallery.html">what common faults look like</a>.</p>}
+              {entries.length === 0 && (
+                <p>
+                  A saved report opens here too. Or see <a href="gallery.html">what common faults look like</a>.
+                </p>
+              )}
             </div>
             {status.state === "running" && !result && <Running progress={status.progress} cancel={session.cancel} />}
-            {status.state === "idle" && status.hint && <p class="hint" role="status">{status.hint}</p>}
+            {status.state === "idle" && status.hint && (
+              <p class="hint" role="status">
+                {status.hint}
+              </p>
+            )}
             {entries.length > 0 && <Files session={session} />}
           </div>
           {entries.length > 0 && <SettingsForm session={session} />}
         </section>
       )}
-      {result && (result.visq ? <VisqResults key={result.key} result={result} /> : <Results key={result.key} {...{ result, session }} />)}
+      {result &&
+        (result.visq ? (
+          <VisqResults key={result.key} result={result} />
+        ) : (
+          <Results key={result.key} {...{ result, session }} />
+        ))}
     </div>
   );
 }

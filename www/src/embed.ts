@@ -9,8 +9,16 @@ async function fetchFile(path: string): Promise<{ path: string; blob: Blob }> {
 function embed(script: HTMLScriptElement): void {
   const { demo = "digits", files, height = "720" } = script.dataset;
   const address = new URL(`index.html?${files ? "files" : `demo=${encodeURIComponent(demo)}`}`, script.src);
-  const frame = Object.assign(document.createElement("iframe"), { title: script.title || `Quantscope: ${files ?? demo}`, height });
-  Object.assign(frame.style, { width: "100%", boxSizing: "border-box", border: "1px solid #8b93a1", borderRadius: "6px" });
+  const frame = Object.assign(document.createElement("iframe"), {
+    title: script.title || `Quantscope: ${files ?? demo}`,
+    height,
+  });
+  Object.assign(frame.style, {
+    width: "100%",
+    boxSizing: "border-box",
+    border: "1px solid #8b93a1",
+    borderRadius: "6px",
+  });
   script.after(frame);
 
   // The frame may contact no other site, so the files are fetched here and handed in.
@@ -18,7 +26,9 @@ function embed(script: HTMLScriptElement): void {
     if (!files || source !== frame.contentWindow || data !== "quantscope: ready") return;
     void Promise.all(files.trim().split(/\s+/).map(fetchFile))
       .catch((error: unknown) => (error as Error).message)
-      .then((answer) => frame.contentWindow?.postMessage({ quantscope: answer }, address.protocol === "file:" ? "*" : address.origin));
+      .then((answer) =>
+        frame.contentWindow?.postMessage({ quantscope: answer }, address.protocol === "file:" ? "*" : address.origin),
+      );
   });
   // A page may have many, and each computes.
   const observer = new IntersectionObserver((entries) => {

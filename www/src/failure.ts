@@ -2,7 +2,10 @@ import type { ErrorKind } from "./engine/builds";
 
 /** An error from the engine, in a worker or on the bridge. */
 export class Failure extends Error {
-  constructor(message: string, readonly kind?: ErrorKind) {
+  constructor(
+    message: string,
+    readonly kind?: ErrorKind,
+  ) {
     super(message);
   }
 }

@@ -33,7 +33,18 @@ export interface Session {
   clear: () => void;
 }
 
-const DEFAULTS: Settings = { options: { samples: undefined, whole: false, shapes: [], dtypes: [], images: {}, text: {}, task: "auto", arithmetic: "auto" } };
+const DEFAULTS: Settings = {
+  options: {
+    samples: undefined,
+    whole: false,
+    shapes: [],
+    dtypes: [],
+    images: {},
+    text: {},
+    task: "auto",
+    arithmetic: "auto",
+  },
+};
 
 /** Whether the next files are likely to complete those that are there, and not to replace them. */
 function lacksFiles(status: Status): boolean {
@@ -87,7 +98,12 @@ export function useSession(pairing: Pairing): Session {
     };
     show({ state: "running", result: kept });
     void work({ signal, kept, adopt, show: showIfCurrent, pairing: () => paired.current })
-      .catch((error: unknown): Status => ({ state: "error", message: describe(error), kind: kindOf(error), result: kept }))
+      .catch((error: unknown): Status => ({
+        state: "error",
+        message: describe(error),
+        kind: kindOf(error),
+        result: kept,
+      }))
       .then((next) => {
         if (!signal.aborted) stop(next);
       });
@@ -113,7 +129,11 @@ export function useSession(pairing: Pairing): Session {
           options = { ...options, images: recipe.images ?? {}, text: recipe.text ?? {}, task: recipe.task ?? "auto" };
         }
         // A dropped recipe is carried out as soon as it can be, unless there is a quantized model from elsewhere to compare.
-        const isDue = has(all, "recipe") && has(all, "float") && has(all, "data") && (!has(all, "quantized") || (dropped && originOf(all)));
+        const isDue =
+          has(all, "recipe") &&
+          has(all, "float") &&
+          has(all, "data") &&
+          (!has(all, "quantized") || (dropped && originOf(all)));
         return isDue && recipe ? make(host, all, { options, recipe }) : measure(host, all, { options, recipe });
       });
     },

@@ -27,7 +27,9 @@ async function keep(paths: string[]): Promise<void> {
 }
 
 async function dropOldReleases(): Promise<void> {
-  await Promise.all((await caches.keys()).filter((key) => key.startsWith(prefix) && key !== name).map((key) => caches.delete(key)));
+  await Promise.all(
+    (await caches.keys()).filter((key) => key.startsWith(prefix) && key !== name).map((key) => caches.delete(key)),
+  );
 }
 
 async function answer(request: Request, path: string): Promise<Response> {
@@ -35,7 +37,9 @@ async function answer(request: Request, path: string): Promise<Response> {
 }
 
 addEventListener("install", (event) => (event as Extendable).waitUntil(keep(first).then(() => scope.skipWaiting())));
-addEventListener("activate", (event) => (event as Extendable).waitUntil(dropOldReleases().then(() => scope.clients.claim())));
+addEventListener("activate", (event) =>
+  (event as Extendable).waitUntil(dropOldReleases().then(() => scope.clients.claim())),
+);
 addEventListener("message", (event) => (event as Event as Extendable).waitUntil(keep(SITE.rest)));
 addEventListener("fetch", (event) => {
   const { request } = event as Fetching;

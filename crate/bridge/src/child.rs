@@ -35,28 +35,48 @@ impl Running {
         // In a group of its own, Ctrl-C reaches it only through us.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(command, 0);
-        let spawned = command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn();
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn();
         // The command holds the pipe open otherwise.
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        let child =
-            spawned.with_context(|| format!("{}: it cannot be started", command.get_program().display()))?;
+        let child = spawned.with_context(|| {
+            format!("{}: it cannot be started", command.get_program().display())
+        })?;
         let (sender, lines) = mpsc::sync_channel(64);
         std::thread::spawn(move || {
             let (mut output, mut line) = (BufReader::new(output), Vec::new());
-            while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|count| count > 0)
-                && sender.send(String::from_utf8_lossy(&line).trim_end().into()).is_ok()
+            while (&mut output)
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|count| count > 0)
+                && sender
+                    .send(String::from_utf8_lossy(&line).trim_end().into())
+                    .is_ok()
             {
                 line.clear();
             }
         });
-        Ok(Running { child, lines, last_lines: VecDeque::new(), grace: Duration::ZERO, _hold: hold })
+        Ok(Running {
+            child,
+            lines,
+            last_lines: VecDeque::new(),
+            grace: Duration::ZERO,
+            _hold: hold,
+        })
     }
 
     /// Returns within a moment.
     pub fn next(&mut self) -> Result<Event> {
         let status = self.child.try_wait()?;
         // What it wrote last may still be on its way, and a daemon that it started may keep the pipe open.
-        match (self.lines.recv_timeout(if status.is_some() { 100 * TICK } else { TICK }), status) {
+        match (
+            self.lines
+                .recv_timeout(if status.is_some() { 100 * TICK } else { TICK }),
+            status,
+        ) {
             (Ok(line), _) => Ok(Event::Line(line)),
             (_, Some(status)) => Ok(Event::Exited(status)),
             (Err(mpsc::RecvTimeoutError::Timeout), None) => Ok(Event::Quiet),
@@ -68,7 +88,8 @@ impl Running {
     }
 
     pub fn remember(&mut self, line: String) {
-        self.last_lines.extend((!line.is_empty()).then(|| line.chars().take(400).collect()));
+        self.last_lines
+            .extend((!line.is_empty()).then(|| line.chars().take(400).collect()));
         if self.last_lines.len() > LINES_KEPT {
             self.last_lines.pop_front();
         }
@@ -76,7 +97,10 @@ impl Running {
 
     /// To end a message with.
     pub fn last_words(&self) -> String {
-        self.last_lines.iter().map(|line| format!("\n  {line}")).collect()
+        self.last_lines
+            .iter()
+            .map(|line| format!("\n  {line}"))
+            .collect()
     }
 }
 
@@ -84,7 +108,11 @@ impl Drop for Running {
     fn drop(&mut self) {
         drop(self.child.stdin.take());
         let end = Instant::now() + self.grace;
-        while Instant::now() < end && self.next().is_ok_and(|event| !matches!(event, Event::Exited(_))) {}
+        while Instant::now() < end
+            && self
+                .next()
+                .is_ok_and(|event| !matches!(event, Event::Exited(_)))
+        {}
         if self.child.try_wait().is_ok_and(|status| status.is_none()) {
             #[cfg(unix)]
             {
@@ -129,5 +157,9 @@ pub fn run(command: &mut Command, limit: Duration, cleans_up: bool) -> Result<Fi
             Event::Quiet => {}
         }
     };
-    Ok(Finished { status, lines, last_words: running.last_words() })
+    Ok(Finished {
+        status,
+        lines,
+        last_words: running.last_words(),
+    })
 }

@@ -9,5 +9,9 @@ pub fn one_of<T: Choice>() -> impl TypedValueParser<Value = T> {
 }
 
 pub fn finite(text: &str) -> Result<f64, &'static str> {
-    text.trim().parse().ok().filter(|value: &f64| value.is_finite()).ok_or("it is not a number")
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())
+        .ok_or("it is not a number")
 }

@@ -3,7 +3,9 @@ use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, LiteArguments, TaskArguments, inputs_with, model_file};
 use crate::threads::Threads;
 use anyhow::{Result, bail, ensure};
-use quantscope_core::api::{DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, RequestSettings};
+use quantscope_core::api::{
+    DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, RequestSettings,
+};
 use quantscope_exec::source::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -53,51 +55,98 @@ pub struct Arguments {
 /// An ETDump that is named alone brings the buffer beside it.
 fn dump_files(path: &Path) -> Result<Vec<File>> {
     let buffer = path.with_file_name("debug_output.bin");
-    let mut paths = if path.is_dir() { files::inside(path)? } else { vec![path.into()] };
+    let mut paths = if path.is_dir() {
+        files::inside(path)?
+    } else {
+        vec![path.into()]
+    };
     ensure!(!paths.is_empty(), "{}: it is empty", path.display());
     paths.extend(
-        (path.extension().is_some_and(|extension| extension == "etdp") && buffer.is_file()).then_some(buffer),
+        (path
+            .extension()
+            .is_some_and(|extension| extension == "etdp")
+            && buffer.is_file())
+        .then_some(buffer),
     );
     // Reports are often written into the dump's folder.
     let is_report = |path: &PathBuf| {
-        path.extension()
-            .is_some_and(|extension| ["json", "csv", "svg"].iter().any(|known| extension == *known))
+        path.extension().is_some_and(|extension| {
+            ["json", "csv", "svg"]
+                .iter()
+                .any(|known| extension == *known)
+        })
     };
-    paths.iter().map(|path| if is_report(path) { files::peek(path) } else { files::open(path) }).collect()
+    paths
+        .iter()
+        .map(|path| {
+            if is_report(path) {
+                files::peek(path)
+            } else {
+                files::open(path)
+            }
+        })
+        .collect()
 }
 
 impl Models {
     pub fn inputs(&self) -> Result<Inputs> {
         let inputs = inputs_with(&self.first)?;
         Ok(match (&self.second, &self.encodings) {
-            (Some(second), None) if second.extension().is_none_or(|extension| extension != "encodings") => {
-                Inputs { quantized: Some(model_file(second)?), ..inputs }
+            (Some(second), None)
+                if second
+                    .extension()
+                    .is_none_or(|extension| extension != "encodings") =>
+            {
+                Inputs {
+                    quantized: Some(model_file(second)?),
+                    ..inputs
+                }
             }
-            (Some(encodings), None) | (None, Some(encodings)) => {
-                Inputs { encodings: Some(files::open(encodings)?), ..inputs }
-            }
+            (Some(encodings), None) | (None, Some(encodings)) => Inputs {
+                encodings: Some(files::open(encodings)?),
+                ..inputs
+            },
             (None, None) => inputs,
             (Some(_), Some(_)) => {
-                bail!("--encodings takes the place of the quantized model. Give the float model alone.")
+                bail!(
+                    "--encodings takes the place of the quantized model. Give the float model alone."
+                )
             }
         })
     }
 }
 
 fn carry_out(
-    Arguments { models, dump, threads, report, data, task }: &Arguments,
+    Arguments {
+        models,
+        dump,
+        threads,
+        report,
+        data,
+        task,
+    }: &Arguments,
     operation: Operation,
 ) -> Result<ExitCode> {
     let inputs = Inputs {
-        dump: dump.iter().map(|path| dump_files(path)).collect::<Result<Vec<_>>>()?.concat(),
+        dump: dump
+            .iter()
+            .map(|path| dump_files(path))
+            .collect::<Result<Vec<_>>>()?
+            .concat(),
         ..models.inputs()?
     };
     let settings = RequestSettings {
         options: models.lite.added_to(task.added_to(data.options())),
         ..RequestSettings::default()
     };
-    let mut job =
-        Job::new(Request { inputs: data.added_to(inputs, Some(task))?, operation, settings }, &|| {})?;
+    let mut job = Job::new(
+        Request {
+            inputs: data.added_to(inputs, Some(task))?,
+            operation,
+            settings,
+        },
+        &|| {},
+    )?;
     report.check(&[])?;
     report.present(&threads.report_of(&mut job)?)
 }
@@ -106,6 +155,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     carry_out(arguments, Operation::Compare {})
 }
 
-pub fn run_diagnosis(Diagnosing { harm_samples, comparing }: &Diagnosing) -> Result<ExitCode> {
-    carry_out(comparing, Operation::Diagnose { samples: Some(*harm_samples) })
+pub fn run_diagnosis(
+    Diagnosing {
+        harm_samples,
+        comparing,
+    }: &Diagnosing,
+) -> Result<ExitCode> {
+    carry_out(
+        comparing,
+        Operation::Diagnose {
+            samples: Some(*harm_samples),
+        },
+    )
 }

@@ -24,14 +24,21 @@ impl Decoders for Linked {
     fn hdf5(&self, file: &File) -> Result<(String, ReadArray), String> {
         let own = file.clone();
         let read_at = move |offset, length: usize| {
-            own.part(offset, length as u64).and_then(|part| part.read_all()).map_err(|error| error.message)
+            own.part(offset, length as u64)
+                .and_then(|part| part.read_all())
+                .map_err(|error| error.message)
         };
         let opened = Hdf5::open(file.size(), Box::new(read_at))?;
-        Ok((opened.contents()?, Box::new(move |sample, input| opened.read(sample, input))))
+        Ok((
+            opened.contents()?,
+            Box::new(move |sample, input| opened.read(sample, input)),
+        ))
     }
 
     fn tokenizer(&self, json: &str) -> Result<Encode, String> {
         let tokenizer = Tokenizer::new(json)?;
-        Ok(Box::new(move |first, second| tokenizer.encode(first, second.map(String::from))))
+        Ok(Box::new(move |first, second| {
+            tokenizer.encode(first, second.map(String::from))
+        }))
     }
 }

@@ -53,11 +53,17 @@ pub struct Arguments {
 }
 
 fn parse_target(text: &str) -> Result<(TaskMetric, f64), String> {
-    let parsed = text
-        .split_once('=')
-        .and_then(|(key, score)| Some((TaskMetric::from_key(key.trim())?, score.trim().parse().ok()?)));
+    let parsed = text.split_once('=').and_then(|(key, score)| {
+        Some((
+            TaskMetric::from_key(key.trim())?,
+            score.trim().parse().ok()?,
+        ))
+    });
     parsed.ok_or_else(|| {
-        format!("write it like top1=0.75, with one of {}", TaskMetric::ALL.map(TaskMetric::key).join(", "))
+        format!(
+            "write it like top1=0.75, with one of {}",
+            TaskMetric::ALL.map(TaskMetric::key).join(", ")
+        )
     })
 }
 
@@ -66,16 +72,27 @@ impl Arguments {
         let usual_tool = inputs.float.as_ref().map(|float| tools_for(&float.file)[0]);
         let (metric, target) = (
             self.target.map(|target| target.0),
-            self.target.map(|target| target.1).or(self.target_sqnr).unwrap_or_default(),
+            self.target
+                .map(|target| target.1)
+                .or(self.target_sqnr)
+                .unwrap_or_default(),
         );
         let tool = self.tool.or(usual_tool).unwrap_or_default();
-        Goal { metric, target, without: self.without.clone(), keep: self.keep, tool }
+        Goal {
+            metric,
+            target,
+            without: self.without.clone(),
+            keep: self.keep,
+            tool,
+        }
     }
 
     fn check_output(&self, tool: Tool) -> Result<()> {
-        let is_model = ["onnx", "tflite", "circle", "pt2"]
-            .iter()
-            .any(|known| self.output.extension().is_some_and(|ending| ending == *known));
+        let is_model = ["onnx", "tflite", "circle", "pt2"].iter().any(|known| {
+            self.output
+                .extension()
+                .is_some_and(|ending| ending == *known)
+        });
         ensure!(
             tool == Tool::Quantscope || !is_model && self.save_recipe.is_none(),
             "{}: the repair for {} is a JSON file, with no model or recipe. Name it so, or give a float ONNX model without --for.",
@@ -87,14 +104,39 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let Arguments { models, output, test, data, task, threads, save_recipe, report, .. } = arguments;
+    let Arguments {
+        models,
+        output,
+        test,
+        data,
+        task,
+        threads,
+        save_recipe,
+        report,
+        ..
+    } = arguments;
     let inputs = test.added_to(data.added_to(models.inputs()?, Some(task))?, data, task)?;
     let goal = arguments.goal(&inputs);
     let tool = goal.tool;
-    let kind = if tool == Tool::Quantscope { Kind::Model } else { Kind::Repair };
+    let kind = if tool == Tool::Quantscope {
+        Kind::Model
+    } else {
+        Kind::Repair
+    };
     let options = models.lite.added_to(task.added_to(data.options()));
-    let settings = RequestSettings { options, generated: None, output_path: output.to_string_lossy().into() };
-    let mut job = Job::new(Request { inputs, operation: Operation::Fix { goal }, settings }, &|| {})?;
+    let settings = RequestSettings {
+        options,
+        generated: None,
+        output_path: output.to_string_lossy().into(),
+    };
+    let mut job = Job::new(
+        Request {
+            inputs,
+            operation: Operation::Fix { goal },
+            settings,
+        },
+        &|| {},
+    )?;
     arguments.check_output(tool)?;
     report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
 

@@ -83,7 +83,9 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Visq(arguments) => Ok(visq::run(&arguments)),
         Command::OrtWorker { folder } => device::ort::work(&folder).map(|()| ExitCode::SUCCESS),
-        Command::JobWorker { folder } => serve::operations::work(&folder).map(|()| ExitCode::SUCCESS),
+        Command::JobWorker { folder } => {
+            serve::operations::work(&folder).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         if stop::is_requested() {

@@ -7,7 +7,10 @@ use std::io::Write;
 
 // The system's gives large tensors back at once, and threads then wait on each other for fresh pages.
 #[global_allocator]
-static ALLOCATOR: Watched<mimalloc::MiMalloc> = Watched { allocator: mimalloc::MiMalloc, on_failure };
+static ALLOCATOR: Watched<mimalloc::MiMalloc> = Watched {
+    allocator: mimalloc::MiMalloc,
+    on_failure,
+};
 
 /// Anything but a tensor would abort.
 fn on_failure() {
@@ -34,9 +37,18 @@ pub fn limit() {
     const RESERVED: u64 = 1 << 30;
     let system = rustix::system::sysinfo();
     let machine = (system.totalram as u64 + system.totalswap as u64) * u64::from(system.mem_unit);
-    let container =
-        std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    let (old, most) =
-        (getrlimit(Resource::Data), machine.min(container.unwrap_or(machine)) / 10 * 9 + RESERVED);
-    _ = setrlimit(Resource::Data, Rlimit { current: Some(old.current.unwrap_or(most).min(most)), ..old });
+    let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    let (old, most) = (
+        getrlimit(Resource::Data),
+        machine.min(container.unwrap_or(machine)) / 10 * 9 + RESERVED,
+    );
+    _ = setrlimit(
+        Resource::Data,
+        Rlimit {
+            current: Some(old.current.unwrap_or(most).min(most)),
+            ..old
+        },
+    );
 }

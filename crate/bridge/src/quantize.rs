@@ -4,10 +4,14 @@ use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, TaskArguments, TestArguments, inputs_with};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{DataOptions, GeneratedModel, Job, Operation, Outcome, Request, RequestSettings};
+use quantscope_core::api::{
+    DataOptions, GeneratedModel, Job, Operation, Outcome, Request, RequestSettings,
+};
 use quantscope_exec::choice::Choice;
 use quantscope_report::preprocessing::TaskKind;
-use quantscope_report::recipe::{Calibration, Fusion, Override, Placement, Recipe, Sampling, Scheme};
+use quantscope_report::recipe::{
+    Calibration, Fusion, Override, Placement, Recipe, Sampling, Scheme,
+};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -103,18 +107,26 @@ struct RecipeArguments {
 
 fn parse_override(text: &str) -> Result<Override, String> {
     let parsed = text.rsplit_once('=').and_then(|(nodes, key)| {
-        Some(Override { nodes: nodes.into(), scheme: Scheme::from_key(key.trim())? })
+        Some(Override {
+            nodes: nodes.into(),
+            scheme: Scheme::from_key(key.trim())?,
+        })
     });
-    let keys = || Scheme::ALL.iter().map(|scheme| scheme.key()).collect::<Vec<_>>().join(", ");
+    let keys = || {
+        Scheme::ALL
+            .iter()
+            .map(|scheme| scheme.key())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     parsed.ok_or_else(|| format!("write it like op:Conv=16a8w, with one of {}", keys()))
 }
 
 impl RecipeArguments {
     fn recipe(&self, data: DataOptions, task: Option<TaskKind>) -> Result<Recipe> {
-        let saved = self
-            .recipe
-            .as_ref()
-            .map_or(Ok(Recipe::default()), |path| anyhow::Ok(Recipe::read(&files::open(path)?)?))?;
+        let saved = self.recipe.as_ref().map_or(Ok(Recipe::default()), |path| {
+            anyhow::Ok(Recipe::read(&files::open(path)?)?)
+        })?;
         let calibration = self
             .calibration
             .or(self.percentile.map(|_| Calibration::Percentile))
@@ -124,8 +136,10 @@ impl RecipeArguments {
             "--percentile does not apply to --calibration {}",
             calibration.key()
         );
-        let excluded =
-            self.exclude.iter().map(|nodes| Override { nodes: nodes.clone(), scheme: Scheme::Float });
+        let excluded = self.exclude.iter().map(|nodes| Override {
+            nodes: nodes.clone(),
+            scheme: Scheme::Float,
+        });
         Ok(Recipe {
             scheme: self.scheme.unwrap_or(saved.scheme),
             per_tensor: self.per_tensor || saved.per_tensor,
@@ -134,7 +148,10 @@ impl RecipeArguments {
             fuse: self.fuse.unwrap_or(saved.fuse),
             calibration,
             percentile: self.percentile.unwrap_or(saved.percentile),
-            calibration_samples: self.calibration_samples.map(usize::from).or(saved.calibration_samples),
+            calibration_samples: self
+                .calibration_samples
+                .map(usize::from)
+                .or(saved.calibration_samples),
             split: self.split.unwrap_or(saved.split),
             float_embeddings: self.float_embeddings || saved.float_embeddings,
             headroom: self.headroom || saved.headroom,
@@ -142,7 +159,13 @@ impl RecipeArguments {
             mask_size: self.mask_size.or(saved.mask_size),
             equalize: self.equalize || saved.equalize,
             correct_bias: self.correct_bias || saved.correct_bias,
-            overrides: saved.overrides.iter().chain(&self.overrides).cloned().chain(excluded).collect(),
+            overrides: saved
+                .overrides
+                .iter()
+                .chain(&self.overrides)
+                .cloned()
+                .chain(excluded)
+                .collect(),
             pin_dims: [&saved.pin_dims[..], &self.pin_dim].concat(),
             pin_inputs: [&saved.pin_inputs[..], &self.pin_input].concat(),
             images: data.images.or(saved.images),
@@ -154,17 +177,38 @@ impl RecipeArguments {
 }
 
 pub fn run(
-    Arguments { float, output, test, threads, recipe, report, data, task }: &Arguments,
+    Arguments {
+        float,
+        output,
+        test,
+        threads,
+        recipe,
+        report,
+        data,
+        task,
+    }: &Arguments,
 ) -> Result<ExitCode> {
-    let operation = Operation::Quantize { recipe: Box::new(recipe.recipe(data.options(), task.task)?) };
+    let operation = Operation::Quantize {
+        recipe: Box::new(recipe.recipe(data.options(), task.task)?),
+    };
     let inputs = test.added_to(data.added_to(inputs_with(float)?, Some(task))?, data, task)?;
     let settings = RequestSettings {
         options: data.options(),
         generated: None,
         output_path: output.to_string_lossy().into(),
     };
-    let mut job = Job::new(Request { inputs, operation, settings }, &|| {})?;
-    report.check(&[(Some(output), Kind::Model), (recipe.save_recipe.as_ref(), Kind::Recipe)])?;
+    let mut job = Job::new(
+        Request {
+            inputs,
+            operation,
+            settings,
+        },
+        &|| {},
+    )?;
+    report.check(&[
+        (Some(output), Kind::Model),
+        (recipe.save_recipe.as_ref(), Kind::Recipe),
+    ])?;
 
     let outcome = threads.run(&mut job, |_| Ok(()))?;
     save(&outcome, output, recipe.save_recipe.as_deref())?;
@@ -172,10 +216,18 @@ pub fn run(
 }
 
 /// Writes the model and perhaps its recipe, or the file for another quantizer.
-pub fn save(Outcome { model, export, .. }: &Outcome, output: &Path, recipe: Option<&Path>) -> Result<()> {
+pub fn save(
+    Outcome { model, export, .. }: &Outcome,
+    output: &Path,
+    recipe: Option<&Path>,
+) -> Result<()> {
     if let Some(GeneratedModel { encoded, summary }) = model {
         files::write_model(encoded, output)?;
-        recipe.iter().try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
+        recipe
+            .iter()
+            .try_for_each(|path| files::write(path, summary.recipe.to_json()?))?;
     }
-    export.iter().try_for_each(|export| files::write(output, &export.text))
+    export
+        .iter()
+        .try_for_each(|export| files::write(output, &export.text))
 }

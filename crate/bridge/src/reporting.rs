@@ -52,9 +52,14 @@ pub struct ReportArguments {
 
 impl ReportArguments {
     fn view(&self) -> Result<View> {
-        let threshold = self.threshold.and_then(|given| given.or(self.metric.offered_threshold()));
+        let threshold = self
+            .threshold
+            .and_then(|given| given.or(self.metric.offered_threshold()));
         if self.threshold.is_some() && threshold.is_none() {
-            bail!("{} has no usual threshold. Give a value after --threshold.", self.metric.label());
+            bail!(
+                "{} has no usual threshold. Give a value after --threshold.",
+                self.metric.label()
+            );
         }
         Ok(View {
             metric: self.metric,
@@ -67,7 +72,9 @@ impl ReportArguments {
     /// Fails before the work is done. `others` are the command's further results.
     pub fn check(&self, others: &[(Option<&PathBuf>, Kind)]) -> Result<()> {
         self.view()?;
-        self.html.iter().try_for_each(|_| site::report_page().map(drop))?;
+        self.html
+            .iter()
+            .try_for_each(|_| site::report_page().map(drop))?;
         let own = [
             (self.json.as_ref(), Kind::Report),
             (self.csv.as_ref(), Kind::Table),
@@ -75,7 +82,12 @@ impl ReportArguments {
             (self.html.as_ref(), Kind::Page),
             (self.model_explorer.as_ref(), Kind::NodeData),
         ];
-        files::check_writable(others.iter().chain(&own).filter_map(|&(path, kind)| Some((path?, kind))))
+        files::check_writable(
+            others
+                .iter()
+                .chain(&own)
+                .filter_map(|&(path, kind)| Some((path?, kind))),
+        )
     }
 
     pub fn present(&self, report: &Report) -> Result<ExitCode> {
@@ -87,9 +99,16 @@ impl ReportArguments {
                 "that comparison needs a dump. Give one with --dump."
             });
         }
-        let scale = Scale::new(report, View { comparison, ..self.view()? });
+        let scale = Scale::new(
+            report,
+            View {
+                comparison,
+                ..self.view()?
+            },
+        );
         // A closed pipe must not stop the files from being written.
-        _ = std::io::stdout().write_all(report::render::text::render(report, &scale, self.top).as_bytes());
+        _ = std::io::stdout()
+            .write_all(report::render::text::render(report, &scale, self.top).as_bytes());
         if let Some(path) = &self.json {
             files::write(path, report.to_json()?)?;
         }
@@ -108,16 +127,28 @@ impl ReportArguments {
             )?;
         }
         if let Some(path) = &self.html {
-            files::write(path, report::render::html::render(report, scale.view, site::report_page()?)?)?;
+            files::write(
+                path,
+                report::render::html::render(report, scale.view, site::report_page()?)?,
+            )?;
         }
         if let Some(path) = &self.model_explorer {
             files::write(path, report::render::explorer::render(report, &scale))?;
         }
         if !report.problems.is_empty() {
-            bail!("{}\nThe layers that could be paired were compared.", report.problems.join("\n"));
+            bail!(
+                "{}\nThe layers that could be paired were compared.",
+                report.problems.join("\n")
+            );
         }
-        let missed = self.fail_under.map_or(Vec::new(), |gate| report.gate_misses(gate));
-        missed.iter().for_each(|miss| eprintln!("gate missed: {}", printable(miss)));
-        Ok(ExitCode::from(u8::from(!missed.is_empty() || report.fix.as_ref().is_some_and(|fix| !fix.met))))
+        let missed = self
+            .fail_under
+            .map_or(Vec::new(), |gate| report.gate_misses(gate));
+        missed
+            .iter()
+            .for_each(|miss| eprintln!("gate missed: {}", printable(miss)));
+        Ok(ExitCode::from(u8::from(
+            !missed.is_empty() || report.fix.as_ref().is_some_and(|fix| !fix.met),
+        )))
     }
 }

@@ -27,7 +27,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (data, options) = (&arguments.data, arguments.lite.added_to(arguments.data.options()));
+    let (data, options) = (
+        &arguments.data,
+        arguments.lite.added_to(arguments.data.options()),
+    );
     let inference = Inference::new(
         &data.added_to(inputs_with(&arguments.model)?, None)?,
         &options,
@@ -37,9 +40,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     warn_of_unused(dataset);
     let results = RunFolder::open(&arguments.out)?;
 
-    arguments.threads.for_each_sample("Running", dataset.count, |sample| {
-        results.write(sample, |add| Ok(inference.run(sample, add)?))
-    })?;
+    arguments
+        .threads
+        .for_each_sample("Running", dataset.count, |sample| {
+            results.write(sample, |add| Ok(inference.run(sample, add)?))
+        })?;
     results.keep(dataset.count)?;
     let summary = format!(
         "Wrote {} to {}. Data: {}",

@@ -120,53 +120,89 @@ pub struct LiteArguments {
 
 impl LiteArguments {
     pub fn added_to(&self, options: DataOptions) -> DataOptions {
-        DataOptions { arithmetic: self.arithmetic, signature: self.signature.clone(), ..options }
+        DataOptions {
+            arithmetic: self.arithmetic,
+            signature: self.signature.clone(),
+            ..options
+        }
     }
 }
 
 pub fn model_file(path: &Path) -> Result<ModelFile> {
-    Ok(ModelFile { file: files::open(path)?, neighbours: Rc::new(files::neighbours_of(path.into())) })
+    Ok(ModelFile {
+        file: files::open(path)?,
+        neighbours: Rc::new(files::neighbours_of(path.into())),
+    })
 }
 
 /// With this model as the first, and no other file yet.
 pub fn inputs_with(model: &Path) -> Result<Inputs> {
-    let find_listed = |path: &str| files::open(Path::new(path)).map_err(|error| files::missing(&error));
-    Ok(Inputs { float: Some(model_file(model)?), ..Inputs::new(Rc::new(find_listed), Arc::new(Linked)) })
+    let find_listed =
+        |path: &str| files::open(Path::new(path)).map_err(|error| files::missing(&error));
+    Ok(Inputs {
+        float: Some(model_file(model)?),
+        ..Inputs::new(Rc::new(find_listed), Arc::new(Linked))
+    })
 }
 
 /// Marks the models' external data as inputs, before the models are loaded.
 fn protect_external_data(inputs: &Inputs) {
     for ModelFile { file, neighbours } in inputs.float.iter().chain(&inputs.quantized) {
-        let locations =
-            summarize(file).and_then(Result::<_, Error>::ok).map(|summary| summary.external_files);
-        locations.iter().flatten().for_each(|location| _ = neighbours(location));
+        let locations = summarize(file)
+            .and_then(Result::<_, Error>::ok)
+            .map(|summary| summary.external_files);
+        locations
+            .iter()
+            .flatten()
+            .for_each(|location| _ = neighbours(location));
     }
 }
 
 pub fn stated(path: &Path, purpose: Purpose) -> Result<DataFile> {
-    Ok(DataFile { file: files::open(path)?, input: None, purpose, stated: true })
+    Ok(DataFile {
+        file: files::open(path)?,
+        input: None,
+        purpose,
+        stated: true,
+    })
 }
 
 /// A file, or those in a folder.
 fn files_at(argument: &Path, inputs: &Inputs) -> Result<Vec<DataFile>> {
-    let named = argument.to_str().filter(|_| !argument.exists()).and_then(|text| text.split_once('='));
-    let (input, path) =
-        named.map_or((None, argument), |(input, path)| (Some(input.to_string()), Path::new(path)));
+    let named = argument
+        .to_str()
+        .filter(|_| !argument.exists())
+        .and_then(|text| text.split_once('='));
+    let (input, path) = named.map_or((None, argument), |(input, path)| {
+        (Some(input.to_string()), Path::new(path))
+    });
     if !path.is_dir() {
-        return Ok(vec![DataFile { input, ..stated(path, Purpose::of_input(&files::peek(path)?))? }]);
+        return Ok(vec![DataFile {
+            input,
+            ..stated(path, Purpose::of_input(&files::peek(path)?))?
+        }]);
     }
     protect_external_data(inputs);
     let (mut found, opened) = (Vec::new(), files::opened());
     for inner in files::inside(path)? {
         let file = files::peek(&inner)?;
         // The models may well be in the same folder.
-        let is_idle = || !inner.canonicalize().is_ok_and(|canonical| opened.contains(&canonical));
+        let is_idle = || {
+            !inner
+                .canonicalize()
+                .is_ok_and(|canonical| opened.contains(&canonical))
+        };
         let purpose = Purpose::guess(&file).or_else(|| is_idle().then_some(Purpose::Other));
         // Nothing else in a folder can be taken for an earlier result, and so be replaced.
         if purpose == Some(Purpose::Arrays) {
             files::protect(&inner);
         }
-        found.extend(purpose.map(|purpose| DataFile { file, input: input.clone(), purpose, stated: false }));
+        found.extend(purpose.map(|purpose| DataFile {
+            file,
+            input: input.clone(),
+            purpose,
+            stated: false,
+        }));
     }
     ensure!(
         found.iter().any(DataFile::holds_samples),
@@ -178,21 +214,41 @@ fn files_at(argument: &Path, inputs: &Inputs) -> Result<Vec<DataFile>> {
 
 impl TaskArguments {
     pub fn added_to(&self, options: DataOptions) -> DataOptions {
-        DataOptions { task: self.task.unwrap_or_default(), ..options }
+        DataOptions {
+            task: self.task.unwrap_or_default(),
+            ..options
+        }
     }
 
     fn files_with(&self, labels: Option<&PathBuf>) -> Result<Vec<DataFile>> {
-        let named = [(labels, Purpose::Labels), (self.classes.as_ref(), Purpose::Classes)];
-        named.into_iter().filter_map(|(path, purpose)| Some(stated(path?, purpose))).collect()
+        let named = [
+            (labels, Purpose::Labels),
+            (self.classes.as_ref(), Purpose::Classes),
+        ];
+        named
+            .into_iter()
+            .filter_map(|(path, purpose)| Some(stated(path?, purpose)))
+            .collect()
     }
 }
 
 impl DataArguments {
     pub fn options(&self) -> DataOptions {
         let (images, text) = (&self.images, &self.text);
-        let ImageArguments { preset, interpolation, pixel_max, channels, layout, .. } = *images;
-        let (resize, crop, mean, std) =
-            (images.resize.clone(), images.crop.clone(), images.mean.clone(), images.std.clone());
+        let ImageArguments {
+            preset,
+            interpolation,
+            pixel_max,
+            channels,
+            layout,
+            ..
+        } = *images;
+        let (resize, crop, mean, std) = (
+            images.resize.clone(),
+            images.crop.clone(),
+            images.mean.clone(),
+            images.std.clone(),
+        );
         let (columns, label_column) = (text.text_column.clone(), text.label_column.clone());
         DataOptions {
             samples: self.samples.map(usize::from),
@@ -210,7 +266,12 @@ impl DataArguments {
                 channels,
                 layout,
             },
-            text: TextOptions { columns, label_column, length: text.length, overlap: text.overlap },
+            text: TextOptions {
+                columns,
+                label_column,
+                length: text.length,
+                overlap: text.overlap,
+            },
             ..DataOptions::default()
         }
     }
@@ -222,16 +283,26 @@ impl DataArguments {
         inputs: &Inputs,
         mut found: Vec<DataFile>,
     ) -> Result<Vec<DataFile>> {
-        found
-            .extend(self.text.tokenizer.as_deref().map(|path| stated(path, Purpose::Tokenizer)).transpose()?);
-        paths.iter().try_for_each(|path| files_at(path, inputs).map(|inside| found.extend(inside)))?;
+        found.extend(
+            self.text
+                .tokenizer
+                .as_deref()
+                .map(|path| stated(path, Purpose::Tokenizer))
+                .transpose()?,
+        );
+        paths
+            .iter()
+            .try_for_each(|path| files_at(path, inputs).map(|inside| found.extend(inside)))?;
         Ok(found)
     }
 
     /// `inputs` must have their models.
     pub fn added_to(&self, inputs: Inputs, task: Option<&TaskArguments>) -> Result<Inputs> {
         let for_task = task.map_or(Ok(Vec::new()), |task| task.files_with(task.labels.as_ref()))?;
-        Ok(Inputs { data: self.files_at(&self.data, &inputs, for_task)?, ..inputs })
+        Ok(Inputs {
+            data: self.files_at(&self.data, &inputs, for_task)?,
+            ..inputs
+        })
     }
 }
 
@@ -253,12 +324,23 @@ pub struct TestArguments {
 }
 
 impl TestArguments {
-    pub fn added_to(&self, inputs: Inputs, data: &DataArguments, task: &TaskArguments) -> Result<Inputs> {
+    pub fn added_to(
+        &self,
+        inputs: Inputs,
+        data: &DataArguments,
+        task: &TaskArguments,
+    ) -> Result<Inputs> {
         if self.test_data.is_empty() {
             return Ok(inputs);
         }
-        let test_data =
-            data.files_at(&self.test_data, &inputs, task.files_with(self.test_labels.as_ref())?)?;
-        Ok(Inputs { test_data, ..inputs })
+        let test_data = data.files_at(
+            &self.test_data,
+            &inputs,
+            task.files_with(self.test_labels.as_ref())?,
+        )?;
+        Ok(Inputs {
+            test_data,
+            ..inputs
+        })
     }
 }

@@ -10,7 +10,11 @@ const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/site.rs"));
 
 /// Its media type and its bytes.
 pub fn file(path: &str) -> Option<(&'static str, &'static [u8])> {
-    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
+    let wanted = if path == "/" {
+        "index.html"
+    } else {
+        path.strip_prefix('/')?
+    };
     let (name, bytes) = FILES.iter().find(|(name, _)| *name == wanted)?;
     let media_type = match name.rsplit('.').next()? {
         "html" => "text/html; charset=utf-8",
@@ -30,7 +34,13 @@ pub fn report_page() -> Result<Page<'static>> {
             format!("--html needs the page, but {MISSING} Or write --json, and drop that on a hosted page.")
         })
     };
-    let (script, style) =
-        (str::from_utf8(bytes("/report/report.js")?)?, str::from_utf8(bytes("/report/report.css")?)?);
-    Ok(Page { script, style, viewer: bytes("/report/viewer.wasm")? })
+    let (script, style) = (
+        str::from_utf8(bytes("/report/report.js")?)?,
+        str::from_utf8(bytes("/report/report.css")?)?,
+    );
+    Ok(Page {
+        script,
+        style,
+        viewer: bytes("/report/viewer.wasm")?,
+    })
 }

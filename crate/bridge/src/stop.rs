@@ -52,7 +52,9 @@ pub fn on_signals() -> std::io::Result<()> {
         // With any handler, a write past the limit on a file's size fails as on a full disk, and does not kill.
         signal_hook::flag::register(signal::SIGXFSZ, Arc::default())?;
     }
-    signals.into_iter().try_for_each(|signal| signal_hook::flag::register(signal, raised.clone()).map(drop))
+    signals
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, raised.clone()).map(drop))
 }
 
 pub fn is_requested() -> bool {

@@ -20,7 +20,11 @@ pub struct Threads {
 
 impl Threads {
     /// Drives a job to its end. `on_compared` gets the comparison that a diagnosis goes on from.
-    pub fn run(&self, job: &mut Job, mut on_compared: impl FnMut(&Report) -> Result<()>) -> Result<Outcome> {
+    pub fn run(
+        &self,
+        job: &mut Job,
+        mut on_compared: impl FnMut(&Report) -> Result<()>,
+    ) -> Result<Outcome> {
         loop {
             match job.proceed()? {
                 Step::Pass(pass) => self.measure(job, *pass)?,
@@ -31,19 +35,26 @@ impl Threads {
     }
 
     pub fn report_of(&self, job: &mut Job) -> Result<Report> {
-        self.run(job, |_| Ok(()))?.report.context("the job gave no report")
+        self.run(job, |_| Ok(()))?
+            .report
+            .context("the job gave no report")
     }
 
     fn measure(&self, job: &mut Job, pass: PassRequest) -> Result<()> {
         let (engine, doing, count) = (job.engine(), pass.doing.clone(), pass.sample_set.samples);
         let (prepared, (sender, results)) = (engine.begin(pass)?, mpsc::sync_channel(0));
-        let measure = move |index: usize| Ok(sender.send((index, engine.measure(&prepared, index)?))?);
+        let measure =
+            move |index: usize| Ok(sender.send((index, engine.measure(&prepared, index)?))?);
         std::thread::scope(|scope| {
             let measuring = Builder::new()
                 .spawn_scoped(scope, move || self.for_each_sample(&doing, count, measure))
                 .context("there is no memory left for a thread, or there are too many")?;
-            results.into_iter().for_each(|(index, result)| job.add(index, result));
-            measuring.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            results
+                .into_iter()
+                .for_each(|(index, result)| job.add(index, result));
+            measuring
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
@@ -54,8 +65,11 @@ impl Threads {
         count: usize,
         work: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<()> {
-        let threads =
-            self.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from).min(count);
+        let threads = self
+            .threads
+            .or(std::thread::available_parallelism().ok())
+            .map_or(1, usize::from)
+            .min(count);
         let progress = Progress::new(doing, count)?;
         let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let worker = || {
@@ -77,7 +91,12 @@ impl Threads {
             worker();
         });
 
-        let failures = failures.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
-        failures.into_iter().min_by_key(|(sample, _)| *sample).map_or(Ok(()), |(_, error)| Err(error))
+        let failures = failures
+            .into_inner()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
+        failures
+            .into_iter()
+            .min_by_key(|(sample, _)| *sample)
+            .map_or(Ok(()), |(_, error)| Err(error))
     }
 }

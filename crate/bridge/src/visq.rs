@@ -4,7 +4,9 @@ use crate::files::{self, Kind};
 use crate::samples::{LiteArguments, inputs_with, model_file, stated};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{DataOptions, Inputs, Job, Operation, Purpose, Request, RequestSettings};
+use quantscope_core::api::{
+    DataOptions, Inputs, Job, Operation, Purpose, Request, RequestSettings,
+};
 use quantscope_report::preprocessing::TaskKind;
 use quantscope_report::printable;
 use quantscope_report::visq::{Visq, VisqMetric, outline};
@@ -49,40 +51,83 @@ pub struct Arguments {
 }
 
 fn write_all(arguments: &Arguments) -> Result<()> {
-    let Arguments { mpeir_output, mse_output, tae_output, srmse_output, data, lite, .. } = arguments;
+    let Arguments {
+        mpeir_output,
+        mse_output,
+        tae_output,
+        srmse_output,
+        data,
+        lite,
+        ..
+    } = arguments;
     let paths = [mpeir_output, mse_output, tae_output, srmse_output];
     let outputs = Vec::from_iter(
-        paths.into_iter().zip(VisqMetric::ALL).filter_map(|(path, metric)| Some((path.clone()?, metric))),
+        paths
+            .into_iter()
+            .zip(VisqMetric::ALL)
+            .filter_map(|(path, metric)| Some((path.clone()?, metric))),
     );
     ensure!(
         !outputs.is_empty(),
         "give at least one of --mpeir_output, --mse_output, --tae_output and --srmse_output"
     );
-    ensure!(arguments.batch_size.is_none() || data.is_some(), "--batch_size needs --data");
+    ensure!(
+        arguments.batch_size.is_none() || data.is_some(),
+        "--batch_size needs --data"
+    );
     let inputs = Inputs {
         quantized: Some(model_file(&arguments.q_circle)?),
-        data: data.iter().map(|path| stated(path, Purpose::Arrays)).collect::<Result<_>>()?,
+        data: data
+            .iter()
+            .map(|path| stated(path, Purpose::Arrays))
+            .collect::<Result<_>>()?,
         ..inputs_with(&arguments.fp32_circle)?
     };
-    let options = lite.added_to(DataOptions { task: TaskKind::None, ..DataOptions::default() });
-    let settings = RequestSettings { options, ..RequestSettings::default() };
-    let mut job = Job::new(Request { inputs, operation: Operation::Compare {}, settings }, &|| {})?;
+    let options = lite.added_to(DataOptions {
+        task: TaskKind::None,
+        ..DataOptions::default()
+    });
+    let settings = RequestSettings {
+        options,
+        ..RequestSettings::default()
+    };
+    let mut job = Job::new(
+        Request {
+            inputs,
+            operation: Operation::Compare {},
+            settings,
+        },
+        &|| {},
+    )?;
     let nodes = outline(&job.comparison()?.float().graph);
-    let dot_of = |path: &PathBuf| arguments.dump_dot_graph.then(|| path.with_added_extension("dot"));
+    let dot_of = |path: &PathBuf| {
+        arguments
+            .dump_dot_graph
+            .then(|| path.with_added_extension("dot"))
+    };
     files::check_writable(outputs.iter().flat_map(|(path, _)| {
-        [(path.clone(), Kind::Visq)].into_iter().chain(dot_of(path).map(|dot| (dot, Kind::Dot)))
+        [(path.clone(), Kind::Visq)]
+            .into_iter()
+            .chain(dot_of(path).map(|dot| (dot, Kind::Dot)))
     }))?;
 
     let report = arguments.threads.report_of(&mut job)?;
     ensure!(report.problems.is_empty(), "{}", report.problems.join("\n"));
-    let results =
-        outputs.iter().map(|(_, metric)| Visq::of(&report, *metric)).collect::<Result<Vec<_>, _>>()?;
+    let results = outputs
+        .iter()
+        .map(|(_, metric)| Visq::of(&report, *metric))
+        .collect::<Result<Vec<_>, _>>()?;
     for ((path, _), result) in outputs.iter().zip(&results) {
         files::write(path, result.to_json())?;
-        dot_of(path).iter().try_for_each(|path| files::write(path, result.to_dot(&nodes)))?;
+        dot_of(path)
+            .iter()
+            .try_for_each(|path| files::write(path, result.to_dot(&nodes)))?;
     }
     if results[0].errors.is_empty() {
-        eprintln!("visq: warning: {} has no quantized layer to report", printable(&report.quantized_model));
+        eprintln!(
+            "visq: warning: {} has no quantized layer to report",
+            printable(&report.quantized_model)
+        );
     }
     if report.random_inputs {
         eprintln!("visq: warning: the inputs were random, so errors on real data will differ");

@@ -38,13 +38,21 @@ pub enum Message {
 
 /// With its kind, if the core gave it one.
 pub fn failure(error: &anyhow::Error) -> Error {
-    let kind = error.downcast_ref::<Error>().map_or(ErrorKind::Invalid, |cause| cause.kind);
-    Error { kind, message: format!("{error:#}") }
+    let kind = error
+        .downcast_ref::<Error>()
+        .map_or(ErrorKind::Invalid, |cause| cause.kind);
+    Error {
+        kind,
+        message: format!("{error:#}"),
+    }
 }
 
 /// Does nothing unless this process is a worker.
 pub fn tell(message: &Message) {
-    if let (true, Ok(json)) = (IS_WORKER.load(Ordering::Relaxed), serde_json::to_string(message)) {
+    if let (true, Ok(json)) = (
+        IS_WORKER.load(Ordering::Relaxed),
+        serde_json::to_string(message),
+    ) {
         _ = std::io::stdout().write_all(format!("\n{MARK}{json}\n").as_bytes());
     }
 }
@@ -82,10 +90,18 @@ impl Worker {
         task: &impl Serialize,
     ) -> Result<Worker> {
         files::write(&folder.join(TASK), serde_json::to_vec(task)?)?;
-        let mut command = Command::new(std::env::current_exe().context("the command's own file is missing")?);
+        let mut command =
+            Command::new(std::env::current_exe().context("the command's own file is missing")?);
         // Whatever it makes is then removed with the folder, however it ends.
-        command.arg(subcommand).arg(folder).env("TMPDIR", folder).env("ORT_DISABLE_TELEMETRY", "1");
-        Ok(Worker { running: Running::start(&mut command)?, name })
+        command
+            .arg(subcommand)
+            .arg(folder)
+            .env("TMPDIR", folder)
+            .env("ORT_DISABLE_TELEMETRY", "1");
+        Ok(Worker {
+            running: Running::start(&mut command)?,
+            name,
+        })
     }
 
     /// Calls `watch` every moment, with any progress. An error from that ends the worker.
@@ -98,8 +114,13 @@ impl Worker {
             let mut progress = None;
             match self.running.next()? {
                 Event::Line(line) => {
-                    match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
-                        Some(Message::Answer(answer)) => return Ok(serde_json::from_value(answer)?),
+                    match line
+                        .strip_prefix(MARK)
+                        .and_then(|json| serde_json::from_str(json).ok())
+                    {
+                        Some(Message::Answer(answer)) => {
+                            return Ok(serde_json::from_value(answer)?);
+                        }
                         Some(Message::Error(error)) => return Err(error.into()),
                         Some(message) => progress = Some(message),
                         None => self.running.remember(line),

@@ -37,7 +37,9 @@ fn softmax_input(node: &Node) -> Option<ValueId> {
 pub fn reaches_softmax(graph: &Graph) -> Vec<bool> {
     let mut reaches = vec![false; graph.values.len()];
     for node in graph.nodes.iter().rev() {
-        softmax_input(node).into_iter().for_each(|value| reaches[value] = true);
+        softmax_input(node)
+            .into_iter()
+            .for_each(|value| reaches[value] = true);
         if node.writes().any(|value| reaches[value]) {
             carried(node).for_each(|value| reaches[value] = true);
         }
@@ -48,8 +50,17 @@ pub fn reaches_softmax(graph: &Graph) -> Vec<bool> {
 /// For each value, how far below zero one of its entries must be to count as masked.
 pub fn mask_magnitudes(graph: &Graph) -> Vec<f32> {
     let reaches = reaches_softmax(graph);
-    let usual = |&reaches: &bool| if reaches { MASK_MAGNITUDE } else { CERTAIN_MASK_MAGNITUDE };
-    let (mut magnitudes, mut stated) = (Vec::from_iter(reaches.iter().map(usual)), vec![None; reaches.len()]);
+    let usual = |&reaches: &bool| {
+        if reaches {
+            MASK_MAGNITUDE
+        } else {
+            CERTAIN_MASK_MAGNITUDE
+        }
+    };
+    let (mut magnitudes, mut stated) = (
+        Vec::from_iter(reaches.iter().map(usual)),
+        vec![None; reaches.len()],
+    );
     let of_constant = |value: ValueId| {
         let [low, high] = quantscope_kernels::extremes(graph.constant(value)?.values().ok()?);
         match high.max(-low) {
@@ -60,8 +71,9 @@ pub fn mask_magnitudes(graph: &Graph) -> Vec<f32> {
         }
     };
     for node in &graph.nodes {
-        let found =
-            carried(node).filter_map(|value| stated[value].or_else(|| of_constant(value))).reduce(f32::min);
+        let found = carried(node)
+            .filter_map(|value| stated[value].or_else(|| of_constant(value)))
+            .reduce(f32::min);
         for value in node.writes() {
             stated[value] = found;
             magnitudes[value] = found.unwrap_or(magnitudes[value]);

@@ -63,10 +63,17 @@ impl Model {
     pub fn load_as(file: &File, neighbours: Neighbours, options: LoadOptions) -> Result<Model> {
         let within = |error: Error| error.within(&file.path);
         match format_of(file).unwrap_or(Format::Onnx) {
-            Format::Onnx => Model::from_onnx(&file.path, &OnnxModel::read(file, neighbours).map_err(within)?),
+            Format::Onnx => Model::from_onnx(
+                &file.path,
+                &OnnxModel::read(file, neighbours).map_err(within)?,
+            ),
             Format::Lite => {
-                let Imported { graph, note, signature } =
-                    tflite::import(file, Some(options.arithmetic), options.signature).map_err(within)?;
+                let Imported {
+                    graph,
+                    note,
+                    signature,
+                } = tflite::import(file, Some(options.arithmetic), options.signature)
+                    .map_err(within)?;
                 Ok(Model {
                     lite: note.map(|note| (file.clone(), note)),
                     signature,
@@ -76,7 +83,11 @@ impl Model {
             }
             Format::Torch => {
                 let (graph, provenance) = torch::import(file).map_err(within)?;
-                Ok(Model { provenance, format: Format::Torch, ..Model::new(&file.path, graph) })
+                Ok(Model {
+                    provenance,
+                    format: Format::Torch,
+                    ..Model::new(&file.path, graph)
+                })
             }
         }
     }
@@ -84,11 +95,16 @@ impl Model {
     /// Imports the bytes again, so that figures describe the file itself.
     pub fn from_encoded(path: &str, encoded: Encoded) -> Result<Model> {
         let external = File::from_bytes(path, encoded.external.unwrap_or_default());
-        Model::load(&File::from_bytes(path, encoded.model), &|_| Ok(external.clone()))
+        Model::load(&File::from_bytes(path, encoded.model), &|_| {
+            Ok(external.clone())
+        })
     }
 
     pub fn from_onnx(path: &str, onnx: &OnnxModel) -> Result<Model> {
-        Ok(Model::new(path, onnx.to_graph().map_err(|error| error.within(path))?))
+        Ok(Model::new(
+            path,
+            onnx.to_graph().map_err(|error| error.within(path))?,
+        ))
     }
 
     /// The file's name without its folder, which is all that a report should reveal.
@@ -122,7 +138,11 @@ impl Model {
             self.is_unrounded || own <= quantized.precision(),
             "{} is {}, and {} is not, so they seem to be in the wrong order. Give the float model first.",
             self.path,
-            if own == Precision::Integer { "quantized" } else { "in 16-bit floats" },
+            if own == Precision::Integer {
+                "quantized"
+            } else {
+                "in 16-bit floats"
+            },
             quantized.path
         );
         Ok(())
@@ -134,11 +154,18 @@ impl Model {
         for node in &self.graph.nodes {
             if let Err(error) = &node.body {
                 let first = node.output().map_or("", |output| self.graph.name(output));
-                refused.entry((&node.op, &error.message)).or_insert((0, first)).0 += 1;
+                refused
+                    .entry((&node.op, &error.message))
+                    .or_insert((0, first))
+                    .0 += 1;
             }
         }
         let lines = refused.iter().map(|((op, reason), (count, first))| {
-            let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            let others = if *count > 1 {
+                format!(" and {} more", count - 1)
+            } else {
+                String::new()
+            };
             format!("\n  {op}, at \"{first}\"{others}: {reason}")
         });
         let message = format!(
@@ -146,6 +173,9 @@ impl Model {
             self.path,
             String::from_iter(lines)
         );
-        (!refused.is_empty()).then_some(Error { kind: ErrorKind::Unsupported, message })
+        (!refused.is_empty()).then_some(Error {
+            kind: ErrorKind::Unsupported,
+            message,
+        })
     }
 }

@@ -38,17 +38,26 @@ impl Range {
     }
 
     pub fn scaled(self, factor: f32) -> Range {
-        Range { low: (factor * self.low).max(f32::MIN), high: (factor * self.high).min(f32::MAX) }
+        Range {
+            low: (factor * self.low).max(f32::MIN),
+            high: (factor * self.high).min(f32::MAX),
+        }
     }
 
     /// The range that these parameters can represent.
     pub fn of_params(params: &QuantParams) -> Range {
         let (low, high) = params.range();
-        Range { low: (low as f32).max(f32::MIN), high: (high as f32).min(f32::MAX) }
+        Range {
+            low: (low as f32).max(f32::MIN),
+            high: (high as f32).min(f32::MAX),
+        }
     }
 
     pub fn union(self, other: Range) -> Range {
-        Range { low: self.low.min(other.low), high: self.high.max(other.high) }
+        Range {
+            low: self.low.min(other.low),
+            high: self.high.max(other.high),
+        }
     }
 }
 
@@ -60,7 +69,10 @@ pub struct QuantType {
 
 impl QuantType {
     pub const fn symmetric(code: DType) -> QuantType {
-        QuantType { code, symmetric: true }
+        QuantType {
+            code,
+            symmetric: true,
+        }
     }
 
     pub fn of_params(params: &QuantParams) -> QuantType {
@@ -72,10 +84,14 @@ impl QuantType {
 
     pub fn of_activations(scheme: Scheme) -> Option<QuantType> {
         match scheme {
-            Scheme::A8W8 => Some(QuantType { code: DType::U8, symmetric: false }),
-            Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 => {
-                Some(QuantType { code: DType::U16, symmetric: false })
-            }
+            Scheme::A8W8 => Some(QuantType {
+                code: DType::U8,
+                symmetric: false,
+            }),
+            Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 => Some(QuantType {
+                code: DType::U16,
+                symmetric: false,
+            }),
             Scheme::Int8 => Some(QuantType::symmetric(DType::I8)),
             Scheme::Fp16 | Scheme::W8 | Scheme::W4 | Scheme::Float => None,
         }
@@ -83,7 +99,9 @@ impl QuantType {
 
     pub fn of_weights(scheme: Scheme) -> Option<QuantType> {
         match scheme {
-            Scheme::A8W8 | Scheme::A16W8 | Scheme::Int8 | Scheme::W8 => Some(QuantType::symmetric(DType::I8)),
+            Scheme::A8W8 | Scheme::A16W8 | Scheme::Int8 | Scheme::W8 => {
+                Some(QuantType::symmetric(DType::I8))
+            }
             Scheme::A16W16 => Some(QuantType::symmetric(DType::I16)),
             Scheme::A16W4 | Scheme::W4 => Some(QuantType::symmetric(DType::I4)),
             Scheme::Fp16 | Scheme::Float => None,
@@ -92,13 +110,21 @@ impl QuantType {
 
     /// For what takes a weight's place: a MatMul's second input, or a norm's scale.
     pub fn as_factor(self) -> QuantType {
-        if self.code == DType::U16 { QuantType::symmetric(DType::I16) } else { self }
+        if self.code == DType::U16 {
+            QuantType::symmetric(DType::I16)
+        } else {
+            self
+        }
     }
 
     /// From the lowest code to the highest. A symmetric signed type leaves its lowest code out.
     pub fn steps(self) -> f64 {
         let (low, high) = self.code.range();
-        (if self.symmetric && low < 0 { 2 * high } else { high - low }) as f64
+        (if self.symmetric && low < 0 {
+            2 * high
+        } else {
+            high - low
+        }) as f64
     }
 
     fn step_and_zero(self, range: Range, min_scale: f32) -> (f32, i32) {
@@ -128,25 +154,42 @@ impl QuantType {
     }
 
     pub fn params(self, range: Range) -> QuantParams {
-        let (scale, zero) =
-            self.step_and_zero(range, MIN_RANGE / if self.code.bits() == 8 { 255.0 } else { 65535.0 });
+        let (scale, zero) = self.step_and_zero(
+            range,
+            MIN_RANGE
+                / if self.code.bits() == 8 {
+                    255.0
+                } else {
+                    65535.0
+                },
+        );
         self.fixed_params(scale, zero)
     }
 
     /// From the extremes of each channel or block of a constant.
     pub fn params_of(self, constant: &Tensor, granularity: Granularity) -> Result<QuantParams> {
-        let mut params = QuantParams { granularity, ..self.fixed_params(1.0, 0) };
-        let mut ranges = vec![Range::default(); shape::count(&granularity.scale_shape(constant.shape()))?];
+        let mut params = QuantParams {
+            granularity,
+            ..self.fixed_params(1.0, 0)
+        };
+        let mut ranges =
+            vec![Range::default(); shape::count(&granularity.scale_shape(constant.shape()))?];
         let values = constant.values::<f32>()?;
-        if granularity == (Granularity::Channel { axis: constant.rank().saturating_sub(1) }) {
+        if granularity
+            == (Granularity::Channel {
+                axis: constant.rank().saturating_sub(1),
+            })
+        {
             ranges = Range::of_columns(values, ranges.len());
         } else {
             params.for_each_run(constant.shape(), |run, index| {
                 ranges[index] = ranges[index].union(Range::of(&values[run]))
             });
         }
-        (params.scales, params.zeros) =
-            ranges.iter().map(|&range| self.step_and_zero(range, MIN_RANGE / 65535.0)).unzip();
+        (params.scales, params.zeros) = ranges
+            .iter()
+            .map(|&range| self.step_and_zero(range, MIN_RANGE / 65535.0))
+            .unzip();
         if ranges.len() == 1 {
             params.granularity = Granularity::Tensor;
         }
@@ -156,7 +199,11 @@ impl QuantType {
 
 /// The int32 parameters of a bias, whose step is the input's times the weight's. Where the bias would not
 /// fit, the weight's step is widened: such weights are tiny beside the bias, so little is lost.
-pub fn bias_params(bias: &Tensor, input_scale: f32, weight: &mut QuantParams) -> Result<QuantParams> {
+pub fn bias_params(
+    bias: &Tensor,
+    input_scale: f32,
+    weight: &mut QuantParams,
+) -> Result<QuantParams> {
     // The other half is left for the sum of products that the bias is added to.
     const MAX_CODE: f64 = (1 << 30) as f64;
     let (values, channels) = (bias.values::<f32>()?, weight.scales.len());
@@ -168,8 +215,25 @@ pub fn bias_params(bias: &Tensor, input_scale: f32, weight: &mut QuantParams) ->
     let (granularity, count) = if channels == 1 {
         (Granularity::Tensor, 1)
     } else {
-        (Granularity::Channel { axis: bias.rank() - 1 }, values.len())
+        (
+            Granularity::Channel {
+                axis: bias.rank() - 1,
+            },
+            values.len(),
+        )
     };
-    let scales = weight.scales.iter().cycle().take(count).map(|scale| scale * input_scale).collect();
-    Ok(QuantParams { code: DType::I32, granularity, scales, zeros: vec![0; count], ties_away: false })
+    let scales = weight
+        .scales
+        .iter()
+        .cycle()
+        .take(count)
+        .map(|scale| scale * input_scale)
+        .collect();
+    Ok(QuantParams {
+        code: DType::I32,
+        granularity,
+        scales,
+        zeros: vec![0; count],
+        ties_away: false,
+    })
 }

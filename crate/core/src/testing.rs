@@ -23,23 +23,56 @@ pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
 /// Evenly spread from -1 to 1, and the same for the same seed.
 pub fn noise(shape: &[usize], seed: u64) -> Tensor {
     let mut random = fastrand::Rng::with_seed(seed);
-    floats(shape, &Vec::from_iter((0..shape.iter().product()).map(|_: usize| 2.0 * random.f32() - 1.0)))
+    floats(
+        shape,
+        &Vec::from_iter((0..shape.iter().product()).map(|_: usize| 2.0 * random.f32() - 1.0)),
+    )
 }
 
 fn declared(name: &str, shape: Option<&[usize]>) -> ValueProto {
-    let dim = |&size: &usize| DimFields { size: Some(size as i64), name: String::new() }.into();
-    let shape = shape.map(|sizes| ShapeFields { dims: sizes.iter().map(dim).collect() }.into());
-    let tensor = TensorTypeFields { data_type: type_code(DType::F32), shape };
-    ValueFields { name: name.into(), kind: Some(TypeFields { tensor: Some(tensor.into()) }.into()) }.into()
+    let dim = |&size: &usize| {
+        DimFields {
+            size: Some(size as i64),
+            name: String::new(),
+        }
+        .into()
+    };
+    let shape = shape.map(|sizes| {
+        ShapeFields {
+            dims: sizes.iter().map(dim).collect(),
+        }
+        .into()
+    });
+    let tensor = TensorTypeFields {
+        data_type: type_code(DType::F32),
+        shape,
+    };
+    ValueFields {
+        name: name.into(),
+        kind: Some(
+            TypeFields {
+                tensor: Some(tensor.into()),
+            }
+            .into(),
+        ),
+    }
+    .into()
 }
 
 impl Net {
     pub fn new(input_shape: &[usize]) -> Net {
-        Net(GraphFields { inputs: vec![declared("x", Some(input_shape))], ..GraphFields::default() }.into())
+        Net(GraphFields {
+            inputs: vec![declared("x", Some(input_shape))],
+            ..GraphFields::default()
+        }
+        .into())
     }
 
     pub fn constant(mut self, name: &str, tensor: &Tensor) -> Net {
-        let mut proto = TensorProto::from(TensorFields { name: name.into(), ..TensorFields::default() });
+        let mut proto = TensorProto::from(TensorFields {
+            name: name.into(),
+            ..TensorFields::default()
+        });
         proto.fill(tensor).unwrap();
         self.0.initializers.push(proto);
         self
@@ -52,7 +85,8 @@ impl Net {
 
     /// Rounds `input` to int8 and back, with a zero point of 0.
     pub fn qdq(self, input: &str, scale: f32, output: &str) -> Net {
-        let [scale_name, zero, codes] = ["scale", "zero", "codes"].map(|part| format!("{output}_{part}"));
+        let [scale_name, zero, codes] =
+            ["scale", "zero", "codes"].map(|part| format!("{output}_{part}"));
         self.constant(&scale_name, &floats(&[], &[scale]))
             .constant(&zero, &Tensor::collect(DType::I8, &[], &[0]).unwrap())
             .node("QuantizeLinear", &[input, &scale_name, &zero], &codes)
@@ -64,16 +98,29 @@ impl Net {
         let [scale_name, codes_name] = ["scale", "codes"].map(|part| format!("{name}_{part}"));
         let code = |value: &f32| (value / scale).round().clamp(-127.0, 127.0) as i32;
         let codes = Vec::from_iter(weight.values::<f32>().unwrap().iter().map(code));
-        self.constant(&codes_name, &Tensor::collect(DType::I8, weight.shape(), &codes).unwrap())
-            .constant(&scale_name, &floats(&[], &[scale]))
-            .node("DequantizeLinear", &[&codes_name, &scale_name], name)
+        self.constant(
+            &codes_name,
+            &Tensor::collect(DType::I8, weight.shape(), &codes).unwrap(),
+        )
+        .constant(&scale_name, &floats(&[], &[scale]))
+        .node("DequantizeLinear", &[&codes_name, &scale_name], name)
     }
 
     pub fn file(&self) -> File {
         let mut graph = self.0.clone();
         graph.outputs = vec![declared(&graph.nodes.last().unwrap().outputs[0], None)];
-        let opsets = vec![OpsetFields { domain: String::new(), version: 21 }.into()];
-        let mut bytes = ModelProto::from(ModelFields { ir_version: 10, opsets }).encode_to_vec();
+        let opsets = vec![
+            OpsetFields {
+                domain: String::new(),
+                version: 21,
+            }
+            .into(),
+        ];
+        let mut bytes = ModelProto::from(ModelFields {
+            ir_version: 10,
+            opsets,
+        })
+        .encode_to_vec();
         prost::encoding::message::encode(MODEL_GRAPH, &graph, &mut bytes);
         File::from_bytes("net.onnx", bytes)
     }
@@ -112,27 +159,55 @@ pub fn npy(path: &str, tensor: &Tensor) -> File {
 }
 
 pub fn inputs(float: File, quantized: Option<File>, data: File) -> Inputs {
-    let model = |file| ModelFile { file, neighbours: Rc::new(no_file) };
+    let model = |file| ModelFile {
+        file,
+        neighbours: Rc::new(no_file),
+    };
     Inputs {
         float: Some(model(float)),
         quantized: quantized.map(model),
-        data: vec![DataFile { purpose: Purpose::of_input(&data), file: data, input: None, stated: true }],
+        data: vec![DataFile {
+            purpose: Purpose::of_input(&data),
+            file: data,
+            input: None,
+            stated: true,
+        }],
         ..Inputs::new(Rc::new(no_file), Arc::new(ArraysOnly))
     }
 }
 
 pub fn pair(float: &Net, quantized: &Net, samples: &Tensor) -> Inputs {
-    inputs(float.file(), Some(quantized.file()), npy("data.npy", samples))
+    inputs(
+        float.file(),
+        Some(quantized.file()),
+        npy("data.npy", samples),
+    )
 }
 
 pub fn job(inputs: Inputs, operation: Operation) -> Job {
-    Job::new(Request { inputs, operation, settings: RequestSettings::default() }, &|| {}).unwrap()
+    Job::new(
+        Request {
+            inputs,
+            operation,
+            settings: RequestSettings::default(),
+        },
+        &|| {},
+    )
+    .unwrap()
 }
 
 pub fn compared(inputs: Inputs) -> Report {
-    job(inputs, Operation::Compare {}).finish().unwrap().report.unwrap()
+    job(inputs, Operation::Compare {})
+        .finish()
+        .unwrap()
+        .report
+        .unwrap()
 }
 
 pub fn diagnosed(inputs: Inputs) -> Report {
-    job(inputs, Operation::Diagnose { samples: None }).finish().unwrap().report.unwrap()
+    job(inputs, Operation::Diagnose { samples: None })
+        .finish()
+        .unwrap()
+        .report
+        .unwrap()
 }

@@ -3,7 +3,9 @@
 use crate::{Outcome, guarded};
 use hdf5_reader::error::Error;
 use hdf5_reader::group::Group;
-use hdf5_reader::{BlockCacheStorage, Dataset, Datatype, Hdf5File, OpenOptions, Storage, StorageBuffer};
+use hdf5_reader::{
+    BlockCacheStorage, Dataset, Datatype, Hdf5File, OpenOptions, Storage, StorageBuffer,
+};
 use serde_json::{Value, json};
 use std::sync::Arc;
 #[cfg(target_family = "wasm")]
@@ -51,8 +53,16 @@ fn datasets_below(root: Group) -> Outcome<Vec<(String, Dataset)>> {
         if members > MAX_MEMBERS {
             return Err(format!("it has more than {MAX_MEMBERS} groups and datasets").into());
         }
-        found.extend(datasets.into_iter().map(|dataset| (format!("{path}{}", dataset.name()), dataset)));
-        groups.extend(inner.into_iter().map(|group| (format!("{path}{}/", group.name()), group)));
+        found.extend(
+            datasets
+                .into_iter()
+                .map(|dataset| (format!("{path}{}", dataset.name()), dataset)),
+        );
+        groups.extend(
+            inner
+                .into_iter()
+                .map(|group| (format!("{path}{}/", group.name()), group)),
+        );
     }
     Ok(found)
 }
@@ -60,9 +70,11 @@ fn datasets_below(root: Group) -> Outcome<Vec<(String, Dataset)>> {
 /// In the order of their names, which must be 0, 1, 2…
 fn numbered<T>(mut members: Vec<T>, name: impl Fn(&T) -> &str, place: &str) -> Outcome<Vec<T>> {
     members.sort_by_key(|member| name(member).parse::<usize>().unwrap_or(usize::MAX));
-    match (0..members.len().max(1))
-        .find(|&index| members.get(index).is_none_or(|member| name(member) != index.to_string()))
-    {
+    match (0..members.len().max(1)).find(|&index| {
+        members
+            .get(index)
+            .is_none_or(|member| name(member) != index.to_string())
+    }) {
         Some(index) => Err(format!("it has no {place}/{index}").into()),
         None => Ok(members),
     }
@@ -72,8 +84,12 @@ fn numbered<T>(mut members: Vec<T>, name: impl Fn(&T) -> &str, place: &str) -> O
 fn type_of(dataset: &Dataset) -> Outcome<String> {
     Ok(match dataset.dtype() {
         Datatype::FloatingPoint { size, .. } => format!("f{size}"),
-        Datatype::FixedPoint { size, signed, .. } => format!("{}{size}", if *signed { 'i' } else { 'u' }),
-        Datatype::Enum { members, .. } if members.len() == 2 && dataset.raw_element_size()? == 1 => {
+        Datatype::FixedPoint { size, signed, .. } => {
+            format!("{}{size}", if *signed { 'i' } else { 'u' })
+        }
+        Datatype::Enum { members, .. }
+            if members.len() == 2 && dataset.raw_element_size()? == 1 =>
+        {
             "b1".into()
         }
         _ => "other".into(),
@@ -84,15 +100,24 @@ impl Hdf5 {
     pub fn open(size: u64, read_at: ReadAt) -> Result<Hdf5, String> {
         guarded(|| {
             let storage = BlockCacheStorage::new(Arc::new(Bytes(size, read_at)), 1 << 14, 64);
-            let options = OpenOptions::default().with_max_read_bytes(1 << 30).with_chunk_cache_bytes(1 << 20);
+            let options = OpenOptions::default()
+                .with_max_read_bytes(1 << 30)
+                .with_chunk_cache_bytes(1 << 20);
             let file = Hdf5File::from_storage_with_options(Arc::new(storage), options)?;
             if file.superblock().eof_address > size {
                 return Err("it is cut short".into());
             }
             let root = file.root_group()?;
-            let layout = match root.groups()?.into_iter().find(|group| group.name() == "value") {
+            let layout = match root
+                .groups()?
+                .into_iter()
+                .find(|group| group.name() == "value")
+            {
                 Some(value) => Layout::Visq {
-                    is_raw: value.raw_attributes()?.iter().any(|attribute| attribute.name() == "rawData"),
+                    is_raw: value
+                        .raw_attributes()?
+                        .iter()
+                        .any(|attribute| attribute.name() == "rawData"),
                     samples: numbered(value.groups()?, Group::name, "/value")?,
                 },
                 None => Layout::Plain(datasets_below(root)?),
@@ -109,7 +134,15 @@ impl Hdf5 {
     pub fn contents(&self) -> Result<String, String> {
         let is_raw = matches!(self.layout, Layout::Visq { is_raw: true, .. });
         let describe = |path: &str, dataset: &Dataset| {
-            Ok(json!([path, if is_raw { "raw".into() } else { type_of(dataset)? }, dataset.shape()]))
+            Ok(json!([
+                path,
+                if is_raw {
+                    "raw".into()
+                } else {
+                    type_of(dataset)?
+                },
+                dataset.shape()
+            ]))
         };
         let sample = |group: &Group| {
             let place = format!("/value/{}", group.name());
@@ -121,9 +154,10 @@ impl Hdf5 {
         };
         guarded(|| {
             let (is_visq, samples) = match &self.layout {
-                Layout::Visq { samples, .. } => {
-                    (true, samples.iter().map(sample).collect::<Outcome<Value>>()?)
-                }
+                Layout::Visq { samples, .. } => (
+                    true,
+                    samples.iter().map(sample).collect::<Outcome<Value>>()?,
+                ),
                 Layout::Plain(all) => (
                     false,
                     json!([all
@@ -145,9 +179,11 @@ impl Hdf5 {
                     .ok_or("it has no such sample")?
                     .dataset(&input.to_string())?
                     .read_native_bytes()?,
-                Layout::Plain(all) => {
-                    all.get(input).ok_or("it has no such dataset")?.1.read_native_bytes()?
-                }
+                Layout::Plain(all) => all
+                    .get(input)
+                    .ok_or("it has no such dataset")?
+                    .1
+                    .read_native_bytes()?,
             })
         })
     }

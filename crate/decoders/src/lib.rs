@@ -18,6 +18,7 @@ type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// These libraries panic on some damaged files. In wasm that is an exception, which the engine catches.
 fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Result<T, String> {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("it is damaged".into()));
+    let outcome =
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("it is damaged".into()));
     outcome.map_err(|error| error.to_string())
 }

@@ -37,7 +37,12 @@ impl Tokenizer {
                     end as u32,
                 ]
             };
-            Ok(encoding.get_sequence_ids().into_iter().enumerate().flat_map(token).collect())
+            Ok(encoding
+                .get_sequence_ids()
+                .into_iter()
+                .enumerate()
+                .flat_map(token)
+                .collect())
         })
     }
 }

@@ -6,7 +6,10 @@ pub trait Choice: Copy + Default + Send + Sync + 'static {
     fn key(self) -> &'static str;
 
     fn from_key(key: &str) -> Option<Self> {
-        Self::VALUES.iter().copied().find(|value| value.key() == key)
+        Self::VALUES
+            .iter()
+            .copied()
+            .find(|value| value.key() == key)
     }
 }
 

@@ -33,12 +33,18 @@ impl Error {
 
     /// Says where it happened: a file, a node or a tensor.
     pub fn within(self, place: impl Display) -> Error {
-        Error { message: format!("{place}: {}", self.message), ..self }
+        Error {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
     }
 
     /// Says what to do about it.
     pub fn advise(self, next_step: impl Display) -> Error {
-        Error { message: format!("{}. {next_step}", self.message.trim_end_matches('.')), ..self }
+        Error {
+            message: format!("{}. {next_step}", self.message.trim_end_matches('.')),
+            ..self
+        }
     }
 }
 

@@ -41,12 +41,19 @@ impl Multiplier {
             ONE => (ONE / 2, (exponent + 1).min(30)),
             fraction => (fraction, exponent),
         };
-        Multiplier { fraction, exponent, real }
+        Multiplier {
+            fraction,
+            exponent,
+            real,
+        }
     }
 
     /// As a mean takes its count into the multiplier.
     pub fn divided(self, count: i64) -> Multiplier {
-        let shift = (count.max(1).ilog2() as i32).min(31).min(31 + self.exponent).max(0);
+        let shift = (count.max(1).ilog2() as i32)
+            .min(31)
+            .min(31 + self.exponent)
+            .max(0);
         Multiplier {
             fraction: (self.fraction << shift) / count.max(1),
             exponent: self.exponent - shift,
@@ -60,18 +67,29 @@ impl Multiplier {
 
     #[inline]
     pub fn apply(self, value: i64, rounding: Rounding) -> i64 {
-        let Multiplier { fraction, exponent, real } = self;
+        let Multiplier {
+            fraction,
+            exponent,
+            real,
+        } = self;
         let narrow = |value: i64| value.clamp(-ONE, ONE - 1);
-        let nearest =
-            |product: i64, by: i32| if by > 0 { ((product >> (by - 1).min(63)) + 1) >> 1 } else { product };
+        let nearest = |product: i64, by: i32| {
+            if by > 0 {
+                ((product >> (by - 1).min(63)) + 1) >> 1
+            } else {
+                product
+            }
+        };
         match rounding {
-            Rounding::Double => {
-                shift_down(product(narrow(narrow(value) << exponent.max(0)), fraction), -exponent)
-            }
+            Rounding::Double => shift_down(
+                product(narrow(narrow(value) << exponent.max(0)), fraction),
+                -exponent,
+            ),
             Rounding::Single => narrow((value as f64 * real).round() as i64),
-            Rounding::Wide => {
-                nearest(value.clamp(-(1 << 47), 1 << 47) * self.short_fraction(), 15 - exponent)
-            }
+            Rounding::Wide => nearest(
+                value.clamp(-(1 << 47), 1 << 47) * self.short_fraction(),
+                15 - exponent,
+            ),
         }
     }
 }
@@ -87,12 +105,16 @@ fn exponential(power: i64) -> i64 {
     let near = (power & (QUARTER - 1)) - QUARTER;
     let x = (near << 5) + ONE / 8;
     let square = product(x, x);
-    let higher = product(shift_down(product(square, square), 2) + product(square, x), fraction(1.0 / 3.0));
+    let higher = product(
+        shift_down(product(square, square), 2) + product(square, x),
+        fraction(1.0 / 3.0),
+    );
     let centre = fraction(libm::exp(-0.125));
     let series = centre + product(centre, x + shift_down(higher + square, 1));
     let bits = (0..7).filter(|bit| (near - power) & (QUARTER << bit) != 0);
-    let result =
-        bits.fold(series, |so_far, bit| product(so_far, fraction(libm::exp(-f64::from(1 << bit) / 4.0))));
+    let result = bits.fold(series, |so_far, bit| {
+        product(so_far, fraction(libm::exp(-f64::from(1 << bit) / 4.0)))
+    });
     if power == 0 { ONE - 1 } else { result }
 }
 
@@ -100,8 +122,9 @@ fn exponential(power: i64) -> i64 {
 fn reciprocal(x: i64) -> i64 {
     let half = (x + ONE) / 2;
     let start = fraction(12.0 / 17.0) + product(half, fraction(-8.0 / 17.0));
-    let estimate = (0..3)
-        .fold(start, |estimate, _| estimate + (product(estimate, ONE / 4 - product(half, estimate)) << 2));
+    let estimate = (0..3).fold(start, |estimate, _| {
+        estimate + (product(estimate, ONE / 4 - product(half, estimate)) << 2)
+    });
     (estimate << 1).min(ONE - 1)
 }
 
@@ -118,17 +141,31 @@ impl Softmax {
         let scale = Multiplier::new((step * f64::from(1 << 26)).clamp(1.0, (ONE - 1) as f64));
         let reach = (31 << 26) >> scale.exponent;
         let entry = |distance: i64| {
-            if distance > reach { 0 } else { exponential(scale.apply(-distance, Rounding::Double)) }
+            if distance > reach {
+                0
+            } else {
+                exponential(scale.apply(-distance, Rounding::Double))
+            }
         };
-        Softmax { exponentials: (0..256).map(entry).collect() }
+        Softmax {
+            exponentials: (0..256).map(entry).collect(),
+        }
     }
 
     pub fn apply(&self, row: &mut [i32]) {
         let largest = row.iter().copied().max().unwrap_or(0);
-        let exponential =
-            |code: i32| self.exponentials.get(largest.abs_diff(code) as usize).copied().unwrap_or(0);
+        let exponential = |code: i32| {
+            self.exponentials
+                .get(largest.abs_diff(code) as usize)
+                .copied()
+                .unwrap_or(0)
+        };
         // The sum has 12 bits before its point.
-        let sum = row.iter().map(|&code| shift_down(exponential(code), 12)).sum::<i64>().clamp(1, ONE - 1);
+        let sum = row
+            .iter()
+            .map(|&code| shift_down(exponential(code), 12))
+            .sum::<i64>()
+            .clamp(1, ONE - 1);
         let headroom = (sum as u32).leading_zeros() as i32;
         let inverse = reciprocal((sum << headroom) - ONE);
         row.iter_mut().for_each(|code| {
@@ -149,6 +186,9 @@ mod tests {
             [Rounding::Double, Rounding::Single, Rounding::Wide].map(|rule| quarter.apply(5, rule)),
             [2, 1, 1]
         );
-        assert_eq!([Rounding::Single, Rounding::Wide].map(|rule| quarter.apply(-6, rule)), [-2, -1]);
+        assert_eq!(
+            [Rounding::Single, Rounding::Wide].map(|rule| quarter.apply(-6, rule)),
+            [-2, -1]
+        );
     }
 }

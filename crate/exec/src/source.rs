@@ -13,7 +13,9 @@ pub trait Source: Send + Sync {
 
 impl Source for Vec<u8> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.get(offset as usize..).unwrap_or_default().read_exact(buffer)
+        self.get(offset as usize..)
+            .unwrap_or_default()
+            .read_exact(buffer)
     }
 }
 
@@ -33,7 +35,11 @@ pub fn last_part(path: &str) -> &str {
 
 impl File {
     pub fn new(path: impl Into<String>, size: u64, source: impl Source + 'static) -> File {
-        File { path: path.into(), source: Arc::new(source), range: 0..size }
+        File {
+            path: path.into(),
+            source: Arc::new(source),
+            range: 0..size,
+        }
     }
 
     pub fn from_bytes(path: impl Into<String>, bytes: Vec<u8>) -> File {
@@ -54,11 +60,15 @@ impl File {
     }
 
     pub fn stem(&self) -> &str {
-        self.name().rsplit_once('.').map_or(self.name(), |(stem, _)| stem)
+        self.name()
+            .rsplit_once('.')
+            .map_or(self.name(), |(stem, _)| stem)
     }
 
     pub fn has_extension(&self, extension: &str) -> bool {
-        self.name().rsplit_once('.').is_some_and(|(_, found)| found.eq_ignore_ascii_case(extension))
+        self.name()
+            .rsplit_once('.')
+            .is_some_and(|(_, found)| found.eq_ignore_ascii_case(extension))
     }
 
     pub fn part(&self, offset: u64, length: u64) -> Result<File> {
@@ -68,12 +78,17 @@ impl File {
             "it is cut short: {length} bytes are expected at offset {offset}, but it ends at {size}"
         );
         let start = self.range.start + offset;
-        Ok(File { range: start..start + length, ..self.clone() })
+        Ok(File {
+            range: start..start + length,
+            ..self.clone()
+        })
     }
 
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let start = self.part(offset, buffer.len() as u64)?.range.start;
-        self.source.read_at(start, buffer).map_err(|error| invalid!("it cannot be read: {error}"))
+        self.source
+            .read_at(start, buffer)
+            .map_err(|error| invalid!("it cannot be read: {error}"))
     }
 
     pub fn read_all(&self) -> Result<Vec<u8>> {
@@ -87,7 +102,11 @@ impl File {
     /// UTF-8, or UTF-16 with a byte order mark.
     pub fn read_text(&self, limit: u64) -> Result<String> {
         if self.size() > limit {
-            return Err(error!(TooLarge, "it is past the limit of {} MiB for such a file", limit >> 20));
+            return Err(error!(
+                TooLarge,
+                "it is past the limit of {} MiB for such a file",
+                limit >> 20
+            ));
         }
         let bytes = self.read_all()?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -97,8 +116,10 @@ impl File {
 
     /// The start of a text file, to tell its kind by.
     pub fn head(&self) -> String {
-        let bytes =
-            self.part(0, self.size().min(1 << 14)).and_then(|head| head.read_all()).unwrap_or_default();
+        let bytes = self
+            .part(0, self.size().min(1 << 14))
+            .and_then(|head| head.read_all())
+            .unwrap_or_default();
         encoding_rs::UTF_8.decode(&bytes).0.into()
     }
 
@@ -109,7 +130,13 @@ impl File {
 
     /// Buffered, since each read of a browser's file is slow.
     pub fn reader(&self) -> io::BufReader<Cursor> {
-        io::BufReader::with_capacity(1 << 16, Cursor { file: self.clone(), position: 0 })
+        io::BufReader::with_capacity(
+            1 << 16,
+            Cursor {
+                file: self.clone(),
+                position: 0,
+            },
+        )
     }
 }
 
@@ -120,9 +147,15 @@ pub struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.size().saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        let count = self
+            .file
+            .size()
+            .saturating_sub(self.position)
+            .min(buffer.len() as u64) as usize;
         if count > 0 {
-            self.file.source.read_at(self.file.range.start + self.position, &mut buffer[..count])?;
+            self.file
+                .source
+                .read_at(self.file.range.start + self.position, &mut buffer[..count])?;
         }
         self.position += count as u64;
         Ok(count)

@@ -25,14 +25,21 @@ pub struct Archive {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    invalid!("it is cut short or damaged ({})", cause.to_string().lines().next().unwrap_or_default())
+    invalid!(
+        "it is cut short or damaged ({})",
+        cause.to_string().lines().next().unwrap_or_default()
+    )
 }
 
 fn check(file: &File, checksum: u32) -> Result<()> {
     // In large pieces, since a compressed file starts afresh at a small one.
     let mut reader = flate2::CrcReader::new(file.reader().into_inner());
     let mut piece = vec![0; file.size().clamp(1, 1 << 20) as usize];
-    while reader.read(&mut piece).map_err(|error: io::Error| damaged(error))? > 0 {}
+    while reader
+        .read(&mut piece)
+        .map_err(|error: io::Error| damaged(error))?
+        > 0
+    {}
     // PyTorch may leave the checksum out.
     if checksum != 0 && reader.crc().sum() != checksum {
         return Err(damaged("its checksum is wrong"));
@@ -50,7 +57,10 @@ impl Archive {
         let mut members = IndexMap::new();
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index).map_err(damaged)?;
-            let (start, stored_size) = (entry.data_start().unwrap_or(u64::MAX), entry.compressed_size());
+            let (start, stored_size) = (
+                entry.data_start().unwrap_or(u64::MAX),
+                entry.compressed_size(),
+            );
             let member = Member {
                 start,
                 stored_size,
@@ -61,7 +71,10 @@ impl Archive {
             };
             members.insert(entry.name().map_err(damaged)?.to_string(), member);
         }
-        Ok(Archive { file: file.clone(), members })
+        Ok(Archive {
+            file: file.clone(),
+            members,
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -74,8 +87,17 @@ impl Archive {
 
     /// Its path is the archive's and then its own. It is read through once, to check it.
     pub fn member(&self, name: &str) -> Result<File> {
-        let &Member { start, stored_size, size, method, checksum, ref is_checked } =
-            self.members.get(name).ok_or_else(|| invalid!("it has no entry {name}"))?;
+        let &Member {
+            start,
+            stored_size,
+            size,
+            method,
+            checksum,
+            ref is_checked,
+        } = self
+            .members
+            .get(name)
+            .ok_or_else(|| invalid!("it has no entry {name}"))?;
         let stored = self.file.part(start, stored_size)?;
         let mut file = match method {
             CompressionMethod::Stored => stored,

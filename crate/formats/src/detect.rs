@@ -25,7 +25,10 @@ fn named_format(file: &File) -> Option<Format> {
         ("tflite", Format::Lite),
         ("circle", Format::Lite),
     ];
-    extensions.into_iter().find(|(extension, _)| file.has_extension(extension)).map(|(_, format)| format)
+    extensions
+        .into_iter()
+        .find(|(extension, _)| file.has_extension(extension))
+        .map(|(_, format)| format)
 }
 
 /// What it would be as a model: by its first bytes, and else by its name.

@@ -16,13 +16,22 @@ impl QuantizedSlot {
         let results = &node.body.as_ref().ok()?.results;
         let value = |slot: usize| match node.inputs.get(slot) {
             Some(input) => *input,
-            None => *node.outputs.get(results.iter().position(|&result| result == slot)?)?,
+            None => *node
+                .outputs
+                .get(results.iter().position(|&result| result == slot)?)?,
         };
         let zero = match self.zero {
             Some(zero) => Some(value(zero)?),
             None => None,
         };
-        Some((value(self.codes)?, Encoding { scale: value(self.scale)?, zero, layout: self.layout }))
+        Some((
+            value(self.codes)?,
+            Encoding {
+                scale: value(self.scale)?,
+                zero,
+                layout: self.layout,
+            },
+        ))
     }
 }
 
@@ -35,16 +44,25 @@ pub fn spread_encodings(graph: &mut Graph) {
     };
     let links = || {
         nodes.iter().filter(carries).flat_map(|node| {
-            node.writes().filter_map(|output| Some((node.operand(0)?, output, node.picks_rows())))
+            node.writes()
+                .filter_map(|output| Some((node.operand(0)?, output, node.picks_rows())))
         })
     };
-    let backwards: Vec<_> = links().map(|(input, output, picks_rows)| (output, input, picks_rows)).collect();
+    let backwards: Vec<_> = links()
+        .map(|(input, output, picks_rows)| (output, input, picks_rows))
+        .collect();
     for (from, to, picks_rows) in links().chain(backwards.into_iter().rev()) {
-        let one_scale =
-            |scale: ValueId| values[scale].constant.as_ref().is_none_or(|scale| scale.count() == 1);
-        let by_column = |encoding: &Encoding| picks_rows && encoding.layout == QuantLayout::along(-1);
-        let encoding =
-            values[from].encoding.filter(|encoding| one_scale(encoding.scale) || by_column(encoding));
+        let one_scale = |scale: ValueId| {
+            values[scale]
+                .constant
+                .as_ref()
+                .is_none_or(|scale| scale.count() == 1)
+        };
+        let by_column =
+            |encoding: &Encoding| picks_rows && encoding.layout == QuantLayout::along(-1);
+        let encoding = values[from]
+            .encoding
+            .filter(|encoding| one_scale(encoding.scale) || by_column(encoding));
         values[to].encoding = values[to].encoding.or(encoding);
     }
 }

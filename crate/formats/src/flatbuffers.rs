@@ -3,7 +3,13 @@
 use crate::error::Result;
 use std::cell::Cell;
 
-#[allow(unsafe_code, unused, clippy::all, clippy::undocumented_unsafe_blocks, clippy::unwrap_used)]
+#[allow(
+    unsafe_code,
+    unused,
+    clippy::all,
+    clippy::undocumented_unsafe_blocks,
+    clippy::unwrap_used
+)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
@@ -20,14 +26,20 @@ impl ReadBudget {
         const TIMES_THE_FILE: u64 = 16;
         const ALWAYS_ALLOWED: u64 = 64 << 20;
         ReadBudget {
-            bytes_left: Cell::new(size.saturating_mul(TIMES_THE_FILE).saturating_add(ALWAYS_ALLOWED)),
+            bytes_left: Cell::new(
+                size.saturating_mul(TIMES_THE_FILE)
+                    .saturating_add(ALWAYS_ALLOWED),
+            ),
         }
     }
 
     pub fn spend(&self, bytes: u64) -> Result<()> {
         let left = self.bytes_left.get().checked_sub(bytes);
-        self.bytes_left
-            .set(left.ok_or_else(|| invalid!("it is damaged: it describes far more data than it holds"))?);
+        self.bytes_left.set(
+            left.ok_or_else(|| {
+                invalid!("it is damaged: it describes far more data than it holds")
+            })?,
+        );
         Ok(())
     }
 

@@ -16,7 +16,13 @@ pub fn below_zero<'a>(x: Expr<'a>, then: Expr<'a>) -> Expr<'a> {
 }
 
 pub fn standardize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
-    x.apply(Primitive::Standardize { first_axis, epsilon: epsilon as f32 }, &[])
+    x.apply(
+        Primitive::Standardize {
+            first_axis,
+            epsilon: epsilon as f32,
+        },
+        &[],
+    )
 }
 
 /// For a matrix of this size, each value's column less its row.

@@ -24,7 +24,15 @@ pub struct Inflated {
 
 impl Inflated {
     pub fn open(compressed: File, size: u64) -> File {
-        File::new(compressed.path.clone(), size, Inflated { compressed, streams: Mutex::default(), size })
+        File::new(
+            compressed.path.clone(),
+            size,
+            Inflated {
+                compressed,
+                streams: Mutex::default(),
+                size,
+            },
+        )
     }
 
     fn streams(&self) -> MutexGuard<'_, Vec<Stream>> {
@@ -42,12 +50,17 @@ impl Inflated {
 
 impl Source for Inflated {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (position, mut decoder) =
-            self.nearest_before(offset).unwrap_or_else(|| (0, DeflateDecoder::new(self.compressed.reader())));
-        io::copy(&mut decoder.by_ref().take(offset - position), &mut io::sink())?;
+        let (position, mut decoder) = self
+            .nearest_before(offset)
+            .unwrap_or_else(|| (0, DeflateDecoder::new(self.compressed.reader())));
+        io::copy(
+            &mut decoder.by_ref().take(offset - position),
+            &mut io::sink(),
+        )?;
         decoder.read_exact(buffer)?;
         let (end, mut streams) = (offset + buffer.len() as u64, self.streams());
-        if offset > 0 && end < self.size && self.size > MIN_STREAMED && streams.len() < MAX_STREAMS {
+        if offset > 0 && end < self.size && self.size > MIN_STREAMED && streams.len() < MAX_STREAMS
+        {
             streams.push((end, decoder));
         }
         Ok(())

@@ -27,14 +27,22 @@ fn copy_each<T: Copy>(source: &[T], step: usize, spans: &[Span], target: &mut [T
                 let at = (index * CHUNK).min(span.length - CHUNK);
                 // SAFETY: `at + CHUNK` is at most the length of both slices, which cannot overlap.
                 unsafe {
-                    std::ptr::copy_nonoverlapping(from.as_ptr().add(at), to.as_mut_ptr().add(at), CHUNK)
+                    std::ptr::copy_nonoverlapping(
+                        from.as_ptr().add(at),
+                        to.as_mut_ptr().add(at),
+                        CHUNK,
+                    )
                 };
             }
         } else if let (2, Some((last, rest))) = (step, to.split_last_mut()) {
-            rest.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
+            rest.iter_mut()
+                .zip(from.as_chunks::<2>().0)
+                .for_each(|(to, pair)| *to = pair[0]);
             *last = from[2 * rest.len()];
         } else {
-            to.iter_mut().enumerate().for_each(|(i, to)| *to = from[i * step]);
+            to.iter_mut()
+                .enumerate()
+                .for_each(|(i, to)| *to = from[i * step]);
         }
     }
 }
@@ -46,9 +54,22 @@ mod tests {
     #[test]
     fn reads_at_the_step_and_writes_nothing_else() {
         let source: Vec<i32> = (0..30).collect();
-        for (step, copied) in [(1, [2, 3, 4, 5, 6]), (2, [2, 4, 6, 8, 10]), (3, [2, 5, 8, 11, 14])] {
+        for (step, copied) in [
+            (1, [2, 3, 4, 5, 6]),
+            (2, [2, 4, 6, 8, 10]),
+            (3, [2, 5, 8, 11, 14]),
+        ] {
             let mut target = [-1; 7];
-            copy_spans(&source, step, &[Span { from: 2, to: 1, length: 5 }], &mut target);
+            copy_spans(
+                &source,
+                step,
+                &[Span {
+                    from: 2,
+                    to: 1,
+                    length: 5,
+                }],
+                &mut target,
+            );
             assert_eq!((target[0], &target[1..6], target[6]), (-1, &copied[..], -1));
         }
     }

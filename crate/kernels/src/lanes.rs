@@ -20,7 +20,10 @@ macro_rules! lanes {
     ($name:ident: $vector:ty = [$scalar:ty; $width:expr], $splat:expr, $mul_add:expr) => {
         pub struct $name;
 
-        #[allow(unused_unsafe, reason = "only some instruction sets have unsafe intrinsics")]
+        #[allow(
+            unused_unsafe,
+            reason = "only some instruction sets have unsafe intrinsics"
+        )]
         impl super::Lanes for $name {
             type Scalar = $scalar;
             type Vector = $vector;
@@ -134,13 +137,23 @@ pub mod baseline {
     #[inline(always)]
     fn multiply_add(a: [f32; 4], b: [f32; 4], sum: [f32; 4]) -> [f32; 4] {
         let fused = cfg!(target_arch = "aarch64");
-        from_fn(|i| if fused { a[i].mul_add(b[i], sum[i]) } else { a[i] * b[i] + sum[i] })
+        from_fn(|i| {
+            if fused {
+                a[i].mul_add(b[i], sum[i])
+            } else {
+                a[i] * b[i] + sum[i]
+            }
+        })
     }
 
     #[inline(always)]
     fn dot_add(a: [i32; 4], b: [i32; 4], sum: [i32; 4]) -> [i32; 4] {
         let low = |pair: i32| i32::from(pair as i16);
-        from_fn(|i| sum[i].wrapping_add(low(a[i]) * low(b[i])).wrapping_add((a[i] >> 16) * (b[i] >> 16)))
+        from_fn(|i| {
+            sum[i]
+                .wrapping_add(low(a[i]) * low(b[i]))
+                .wrapping_add((a[i] >> 16) * (b[i] >> 16))
+        })
     }
 
     lanes!(Floats: [f32; 4] = [f32; 4], repeat, multiply_add);

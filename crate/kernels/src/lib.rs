@@ -23,7 +23,11 @@ pub use math::{
 pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};
 pub use pack::{Operand, Packed, Rows};
-pub use passes::{add_products, column_extremes, dot, errors_in_place, extremes, lowest_above, scale_runs};
+pub use passes::{
+    BinTotals, Combination, add_channel_totals, add_products, bin_by_bits, column_extremes,
+    combine_in_place, count_outside, dot, errors_in_place, extremes, lowest_above, map_channels,
+    scale_runs,
+};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub use relaxed::use_relaxed_simd;
 pub use taps::weighted_taps;
@@ -62,6 +66,8 @@ pub fn with_wide_vectors<R>(work: impl FnOnce() -> R) -> R {
 mod tests {
     /// Whole numbers from -255 to 255, so that sums are exact in any order.
     pub fn whole_numbers(count: usize, seed: usize) -> Vec<i16> {
-        (0..count).map(|i| ((i * i * 31 + i * 7 + seed * 101) % 511) as i16 - 255).collect()
+        (0..count)
+            .map(|i| ((i * i * 31 + i * 7 + seed * 101) % 511) as i16 - 255)
+            .collect()
     }
 }

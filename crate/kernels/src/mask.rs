@@ -10,16 +10,20 @@ pub struct Mask {
 impl Mask {
     /// `None` unless some values are at or below `-magnitude`, and stand well apart from all others.
     pub fn find(reference: &[f32], magnitude: f32) -> Option<Mask> {
-        let (mut nearest, mut peak, mut sum, mut unmasked) = (f32::NEG_INFINITY, 0f32, 0f64, 0usize);
+        let (mut nearest, mut peak, mut sum, mut unmasked) =
+            (f32::NEG_INFINITY, 0f32, 0f64, 0usize);
         for &value in reference {
             if value <= -magnitude {
                 nearest = nearest.max(value);
             } else {
-                (peak, sum, unmasked) = (peak.max(value.abs()), sum + f64::from(value), unmasked + 1);
+                (peak, sum, unmasked) =
+                    (peak.max(value.abs()), sum + f64::from(value), unmasked + 1);
             }
         }
-        (unmasked < reference.len() && nearest <= -2.0 * peak)
-            .then(|| Mask { ceiling: -magnitude, unmasked_mean: (sum / unmasked.max(1) as f64) as f32 })
+        (unmasked < reference.len() && nearest <= -2.0 * peak).then(|| Mask {
+            ceiling: -magnitude,
+            unmasked_mean: (sum / unmasked.max(1) as f64) as f32,
+        })
     }
 
     /// A value that the other side has let rise among the unmasked ones is an error, and is not hidden.
@@ -28,7 +32,11 @@ impl Mask {
     }
 
     pub fn unmasked(self, reference: &[f32], other: &[f32]) -> (Vec<f32>, Vec<f32>) {
-        reference.iter().zip(other).filter(|&(&reference, &other)| !self.hides(reference, other)).unzip()
+        reference
+            .iter()
+            .zip(other)
+            .filter(|&(&reference, &other)| !self.hides(reference, other))
+            .unzip()
     }
 }
 

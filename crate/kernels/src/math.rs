@@ -7,7 +7,10 @@ use rten_vecmath as vecmath;
 /// The vector approximations clamp their argument, which would turn NaN into a number.
 fn keeping_nan(values: &mut [f32], function: impl Fn(&mut [f32])) {
     for chunk in values.chunks_mut(1024) {
-        if chunk.iter().fold(false, |found, value| found | value.is_nan()) {
+        if chunk
+            .iter()
+            .fold(false, |found, value| found | value.is_nan())
+        {
             chunk.split_mut(|value| value.is_nan()).for_each(&function);
         } else {
             function(chunk);
@@ -31,9 +34,22 @@ pub fn tanh(values: &mut [f32]) {
 #[inline(always)]
 #[allow(clippy::approx_constant, reason = "it is fitted")]
 fn erf_of(x: f32) -> f32 {
-    const ABOVE: [f32; 6] =
-        [2.050_095_9e-6, 2.848_817e-4, 3.765_571_4e-3, 5.274_858_7e-2, 0.190_405_4, 1.128_379_1];
-    const BELOW: [f32; 6] = [3.809_175e-5, 1.162_524_5e-3, 1.496_912_6e-2, 0.114_108_674, 0.502_075_14, 1.0];
+    const ABOVE: [f32; 6] = [
+        2.050_095_9e-6,
+        2.848_817e-4,
+        3.765_571_4e-3,
+        5.274_858_7e-2,
+        0.190_405_4,
+        1.128_379_1,
+    ];
+    const BELOW: [f32; 6] = [
+        3.809_175e-5,
+        1.162_524_5e-3,
+        1.496_912_6e-2,
+        0.114_108_674,
+        0.502_075_14,
+        1.0,
+    ];
     // Not `clamp`, whose instructions are slow in wasm.
     let within = |x: f32, most: f32| {
         let x = if most < x { most } else { x };
@@ -41,7 +57,11 @@ fn erf_of(x: f32) -> f32 {
     };
     // From here on, it rounds to 1.
     let x = within(x, 3.92);
-    let at = |factors: [f32; 6]| factors[1..].iter().fold(factors[0], |sum, factor| sum * (x * x) + factor);
+    let at = |factors: [f32; 6]| {
+        factors[1..]
+            .iter()
+            .fold(factors[0], |sum, factor| sum * (x * x) + factor)
+    };
     within(x * at(ABOVE) / at(BELOW), 1.0)
 }
 
@@ -50,12 +70,16 @@ pub fn erf(values: &mut [f32]) {
 }
 
 pub fn gelu(values: &mut [f32]) {
-    values.iter_mut().for_each(|x| *x *= 0.5 * (1.0 + erf_of(*x * std::f32::consts::FRAC_1_SQRT_2)));
+    values
+        .iter_mut()
+        .for_each(|x| *x *= 0.5 * (1.0 + erf_of(*x * std::f32::consts::FRAC_1_SQRT_2)));
 }
 
 /// Whether a softmax of this row is NaN by definition.
 fn has_no_softmax(row: &[f32]) -> bool {
-    let poisoned = row.iter().fold(false, |found, &value| found | value.is_nan() | (value == f32::INFINITY));
+    let poisoned = row.iter().fold(false, |found, &value| {
+        found | value.is_nan() | (value == f32::INFINITY)
+    });
     poisoned || row.iter().all(|&value| value == f32::NEG_INFINITY)
 }
 
@@ -77,20 +101,29 @@ pub fn log_softmax(row: &mut [f32]) {
 const PIECE: usize = 2048;
 
 pub fn sum(row: &[f32]) -> f64 {
-    row.chunks(PIECE).map(|piece| f64::from(vecmath::Sum::new(piece).dispatch())).sum()
+    row.chunks(PIECE)
+        .map(|piece| f64::from(vecmath::Sum::new(piece).dispatch()))
+        .sum()
 }
 
 pub fn mean_and_variance(row: &[f32]) -> (f32, f32) {
     let mean = (sum(row) / row.len() as f64) as f32;
-    let squares =
-        row.chunks(PIECE).map(|piece| f64::from(vecmath::SumSquareSub::new(piece, mean).dispatch()));
+    let squares = row
+        .chunks(PIECE)
+        .map(|piece| f64::from(vecmath::SumSquareSub::new(piece, mean).dispatch()));
     (mean, (squares.sum::<f64>() / row.len() as f64) as f32)
 }
 
 /// Writes `clamp(round(value / scale) + zero, low, high)`, with ties to even. NaN becomes `low`.
 ///
 /// It divides, as ONNX defines it: multiplying by the reciprocal moves values across ties.
-pub fn round_to_params(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), codes: &mut [i32]) {
+pub fn round_to_params(
+    values: &[f32],
+    scale: f32,
+    zero: i32,
+    (low, high): (i32, i32),
+    codes: &mut [i32],
+) {
     struct Round<'a>(&'a [f32], [f32; 4], &'a mut [i32]);
 
     impl SimdOp for Round<'_> {
@@ -102,15 +135,22 @@ pub fn round_to_params(values: &[f32], scale: f32, zero: i32, (low, high): (i32,
             let (floats, width) = (isa.f32(), isa.f32().len());
             let (divisor, offset) = (floats.splat(scale), floats.splat(zero));
             let (lowest, highest) = (floats.splat(low), floats.splat(high));
-            for (values, codes) in values.chunks_exact(width).zip(codes.chunks_exact_mut(width)) {
-                let code =
-                    floats.add(floats.round_ties_even(floats.div(floats.load(values), divisor)), offset);
+            for (values, codes) in values
+                .chunks_exact(width)
+                .zip(codes.chunks_exact_mut(width))
+            {
+                let code = floats.add(
+                    floats.round_ties_even(floats.div(floats.load(values), divisor)),
+                    offset,
+                );
                 let code = floats.select(code, lowest, floats.gt(code, lowest));
                 let code = floats.select(highest, code, floats.gt(code, highest));
                 isa.i32().store(floats.to_int_trunc(code), codes);
             }
             for i in values.len() / width * width..values.len() {
-                codes[i] = ((values[i] / scale).round_ties_even() + zero).max(low).min(high) as i32;
+                codes[i] = ((values[i] / scale).round_ties_even() + zero)
+                    .max(low)
+                    .min(high) as i32;
             }
         }
     }
@@ -138,7 +178,10 @@ mod tests {
         erf(&mut values);
         for (x, found) in points.into_iter().zip(values) {
             let expected = libm::erf(x.into());
-            assert!((f64::from(found) - expected).abs() <= 5e-7 * expected.abs(), "erf({x}) is not {found}");
+            assert!(
+                (f64::from(found) - expected).abs() <= 5e-7 * expected.abs(),
+                "erf({x}) is not {found}"
+            );
         }
     }
 
@@ -146,8 +189,12 @@ mod tests {
     fn values_that_are_not_finite_keep_their_meaning() {
         const INF: f32 = f32::INFINITY;
         type Function = fn(&mut [f32]);
-        let cases: [(Function, [f32; 2]); 4] =
-            [(exp, [0.0, INF]), (sigmoid, [0.0, 1.0]), (tanh, [-1.0, 1.0]), (erf, [-1.0, 1.0])];
+        let cases: [(Function, [f32; 2]); 4] = [
+            (exp, [0.0, INF]),
+            (sigmoid, [0.0, 1.0]),
+            (tanh, [-1.0, 1.0]),
+            (erf, [-1.0, 1.0]),
+        ];
         for (function, limits) in cases {
             let mut values = [-INF, INF, f32::NAN];
             function(&mut values);

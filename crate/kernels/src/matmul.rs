@@ -101,16 +101,27 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
         Right::Rows(b) => (b.columns, DEFAULT_BLOCK),
     };
     assert_eq!(Some(a.len()), rows.checked_mul(depth * T::PER_LANE));
-    let count = rows.checked_mul(columns).expect("the product's size fits in memory");
+    let count = rows
+        .checked_mul(columns)
+        .expect("the product's size fits in memory");
     if depth == 0 {
-        return out.extend(bias.iter().flat_map(|&value| std::iter::repeat_n(value, columns)));
+        return out.extend(
+            bias.iter()
+                .flat_map(|&value| std::iter::repeat_n(value, columns)),
+        );
     }
     out.reserve(count);
-    let (a, target) = (a.as_ptr().cast::<T::Lane>(), out.spare_capacity_mut().as_mut_ptr().cast::<T::Lane>());
+    let (a, target) = (
+        a.as_ptr().cast::<T::Lane>(),
+        out.spare_capacity_mut().as_mut_ptr().cast::<T::Lane>(),
+    );
     let depth_block = depth.div_ceil(depth.div_ceil(max_depth));
     let mut block = match b {
         Right::Rows(_) => {
-            vec![T::Lane::default(); depth_block * columns.next_multiple_of(width).min(column_block)]
+            vec![
+                T::Lane::default();
+                depth_block * columns.next_multiple_of(width).min(column_block)
+            ]
         }
         Right::Packed(_) => Vec::new(),
     };
@@ -122,10 +133,19 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
             let steps = depth_block.min(depth - first_depth);
             let (panels, pitch) = match b {
                 Right::Rows(b) => {
-                    pack(b, width, (first_depth, steps), (first_column, block_columns), &mut block);
+                    pack(
+                        b,
+                        width,
+                        (first_depth, steps),
+                        (first_column, block_columns),
+                        &mut block,
+                    );
                     (&block[..], steps * width)
                 }
-                Right::Packed(b) => (&b.lanes[first_column * depth + first_depth * width..], depth * width),
+                Right::Packed(b) => (
+                    &b.lanes[first_column * depth + first_depth * width..],
+                    depth * width,
+                ),
             };
             for first_row in (0..rows).step_by(R) {
                 // Rows past the end repeat the last one, and so store the same values again.
@@ -140,7 +160,8 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
                         let left = row.map(|row| a.add(row * depth + first_depth));
                         let sums = row.map(|row| target.add(row * columns + column));
                         let right = panels.as_ptr().add(panel * pitch);
-                        let start = (first_depth == 0).then(|| row.map(|row| bias.as_ptr().add(row)));
+                        let start =
+                            (first_depth == 0).then(|| row.map(|row| bias.as_ptr().add(row)));
                         if valid == width {
                             tile::<L, R, 2>(left, right, steps, start, sums);
                             continue;
@@ -173,7 +194,10 @@ unsafe fn copy_few<T: Copy>(from: *const T, to: *mut T, count: usize) {
 
 /// Sums `steps` products into `R` rows of `V` vectors, from `start` or else from what they hold.
 #[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "indices keep the sums in registers")]
+#[allow(
+    clippy::needless_range_loop,
+    reason = "indices keep the sums in registers"
+)]
 unsafe fn tile<L: Lanes, const R: usize, const V: usize>(
     mut left: [*const L::Scalar; R],
     mut right: *const L::Scalar,
@@ -219,10 +243,16 @@ mod tests {
     use super::*;
     use crate::tests::whole_numbers;
 
-    fn as_rows_and_packed<T: Operand>(b: Rows<T>, width: Option<usize>, mut multiply: impl FnMut(Right<T>)) {
+    fn as_rows_and_packed<T: Operand>(
+        b: Rows<T>,
+        width: Option<usize>,
+        mut multiply: impl FnMut(Right<T>),
+    ) {
         let allocate = |_| Ok::<_, ()>(Vec::new());
-        let packed =
-            width.map_or_else(|| Packed::new(b, allocate), |width| Packed::with_width(b, width, allocate));
+        let packed = width.map_or_else(
+            || Packed::new(b, allocate),
+            |width| Packed::with_width(b, width, allocate),
+        );
         multiply(Right::Rows(b));
         multiply(Right::Packed(&packed.unwrap()));
     }
@@ -231,23 +261,44 @@ mod tests {
     fn every_kernel_equals_a_plain_loop() {
         // The widest, the baseline, and AVX2 again, since the widest may be another.
         let sets = 2 + usize::from(crate::instruction_set().starts_with("avx"));
-        let sizes: [(usize, usize, usize); 7] =
-            [(1, 1, 1), (3, 0, 2), (7, 5, 19), (13, 258, 49), (5, 601, 131), (6, 16, 256), (2, 9, 530)];
-        for ((rows, depth, columns), transposed) in sizes.into_iter().flat_map(|s| [(s, false), (s, true)]) {
+        let sizes: [(usize, usize, usize); 7] = [
+            (1, 1, 1),
+            (3, 0, 2),
+            (7, 5, 19),
+            (13, 258, 49),
+            (5, 601, 131),
+            (6, 16, 256),
+            (2, 9, 530),
+        ];
+        for ((rows, depth, columns), transposed) in
+            sizes.into_iter().flat_map(|s| [(s, false), (s, true)])
+        {
             let pitch = depth.next_multiple_of(2);
-            let (a, data) = (whole_numbers(rows * pitch, 1), whole_numbers(depth * columns, 2));
+            let (a, data) = (
+                whole_numbers(rows * pitch, 1),
+                whole_numbers(depth * columns, 2),
+            );
             let (row_step, step) = if transposed { (1, depth) } else { (columns, 1) };
             let starts: Vec<usize> = (0..depth).map(|k| k * row_step).collect();
             let bias: Vec<i32> = (0..rows as i32).collect();
-            let product =
-                |m: usize, n: usize, k: usize| a[m * pitch + k] as i32 * data[starts[k] + n * step] as i32;
+            let product = |m: usize, n: usize, k: usize| {
+                a[m * pitch + k] as i32 * data[starts[k] + n * step] as i32
+            };
             let expected: Vec<i32> = (0..rows * columns)
                 .map(|i| {
-                    bias[i / columns] + (0..depth).map(|k| product(i / columns, i % columns, k)).sum::<i32>()
+                    bias[i / columns]
+                        + (0..depth)
+                            .map(|k| product(i / columns, i % columns, k))
+                            .sum::<i32>()
                 })
                 .collect();
 
-            let b = Rows { data: &data, starts: &starts, step, columns };
+            let b = Rows {
+                data: &data,
+                starts: &starts,
+                step,
+                columns,
+            };
             let mut integers = Vec::new();
             as_rows_and_packed(b, None, |b| matmul_i16(&a, &bias, b, &mut integers));
             // SAFETY: the baseline runs everywhere.
@@ -261,12 +312,23 @@ mod tests {
                     multiply_avx2::<_, avx2::Pairs>(&a, &bias, b, &mut integers)
                 });
             }
-            assert_eq!(integers, expected.repeat(2 * sets), "{rows}x{depth}x{columns}");
+            assert_eq!(
+                integers,
+                expected.repeat(2 * sets),
+                "{rows}x{depth}x{columns}"
+            );
 
-            let a: Vec<f32> = (0..rows * depth).map(|i| a[i / depth * pitch + i % depth].into()).collect();
+            let a: Vec<f32> = (0..rows * depth)
+                .map(|i| a[i / depth * pitch + i % depth].into())
+                .collect();
             let data: Vec<f32> = data.iter().map(|&value| value.into()).collect();
             let bias: Vec<f32> = bias.iter().map(|&value| value as f32).collect();
-            let b = Rows { data: &data, starts: &starts, step, columns };
+            let b = Rows {
+                data: &data,
+                starts: &starts,
+                step,
+                columns,
+            };
             let mut floats = Vec::new();
             as_rows_and_packed(b, None, |b| matmul_f32(&a, &bias, b, &mut floats));
             // SAFETY: the baseline runs everywhere.

@@ -70,7 +70,10 @@ impl Moments {
         let reference_is_zero = self.reference_min == 0.0 && self.reference_max == 0.0;
         fits(self.reference_energy, reference_is_zero)
             && fits(self.error_energy, self.peak_error == 0.0)
-            && fits(self.other_energy, reference_is_zero && self.peak_error == 0.0)
+            && fits(
+                self.other_energy,
+                reference_is_zero && self.peak_error == 0.0,
+            )
     }
 }
 
@@ -85,7 +88,10 @@ pub fn moments(reference: &[f32], other: &[f32]) -> Moments {
         if summed > 0 {
             total.merge(&block);
         }
-        reference[summed..].iter().zip(&other[summed..]).for_each(|(&f, &q)| total.add(f.into(), q.into()));
+        reference[summed..]
+            .iter()
+            .zip(&other[summed..])
+            .for_each(|(&f, &q)| total.add(f.into(), q.into()));
     }
     total
 }
@@ -104,7 +110,11 @@ impl SimdOp for Block<'_> {
         let (ops, width) = (isa.f32(), isa.f32().len());
         let [mut ff, mut qq, mut fq, mut ee, mut absolute, mut peak] = [ops.zero(); 6];
         let (mut low, mut high) = (ops.splat(f32::INFINITY), ops.splat(f32::NEG_INFINITY));
-        for (f, q) in self.reference.chunks_exact(width).zip(self.other.chunks_exact(width)) {
+        for (f, q) in self
+            .reference
+            .chunks_exact(width)
+            .zip(self.other.chunks_exact(width))
+        {
             let (f, q) = (ops.load(f), ops.load(q));
             let error = ops.abs(ops.sub(f, q));
             ff = ops.mul_add(f, f, ff);
@@ -141,7 +151,10 @@ mod tests {
     #[test]
     fn holds_from_the_smallest_floats_to_the_largest() {
         for unit in [1.0, 2f32.powi(120), 2f32.powi(-120)] {
-            let sums = moments(&[3.0 * unit, -unit].repeat(1501), &[unit, -unit].repeat(1501));
+            let sums = moments(
+                &[3.0 * unit, -unit].repeat(1501),
+                &[unit, -unit].repeat(1501),
+            );
             let unit = f64::from(unit);
             let expected = Moments {
                 reference_energy: 15010.0 * unit * unit,

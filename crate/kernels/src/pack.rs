@@ -37,7 +37,11 @@ impl Operand for i16 {
     const PER_LANE: usize = 2;
     #[inline(always)]
     fn lane(first: i16, second: i16) -> i32 {
-        let (low, high) = if cfg!(target_endian = "little") { (first, second) } else { (second, first) };
+        let (low, high) = if cfg!(target_endian = "little") {
+            (first, second)
+        } else {
+            (second, first)
+        };
         i32::from(low as u16) | i32::from(high) << 16
     }
 }
@@ -63,14 +67,21 @@ impl<T: Operand> Packed<T> {
     ) -> Result<Self, E> {
         let (depth, columns) = (b.starts.len(), b.columns);
         let steps = depth.div_ceil(T::PER_LANE);
-        let count = steps.checked_mul(columns.next_multiple_of(width)).expect("the matrix fits in memory");
+        let count = steps
+            .checked_mul(columns.next_multiple_of(width))
+            .expect("the matrix fits in memory");
         let mut lanes = allocate(count)?;
         lanes.resize(count, T::Lane::default());
         for first in (0..columns).step_by(MAX_BLOCK_COLUMNS) {
             let block = (first, MAX_BLOCK_COLUMNS.min(columns - first));
             pack(b, width, (0, steps), block, &mut lanes[first * steps..]);
         }
-        Ok(Packed { lanes, width, depth, columns })
+        Ok(Packed {
+            lanes,
+            width,
+            depth,
+            columns,
+        })
     }
 }
 
@@ -100,24 +111,40 @@ pub fn pack<T: Operand>(
     // Panels lie a power of two apart, so writing one step to each in turn would keep to one set of the cache.
     const TOGETHER: usize = 8;
     // Unless the width is a constant, the copies below are calls.
-    let width = if cfg!(target_arch = "x86_64") { width } else { MAX_TILE_COLUMNS };
-    let zeros = [T::default(); MAX_BLOCK_COLUMNS];
-    let whole_panels = if b.step == 1 && steps >= TOGETHER { columns / width } else { 0 };
-    let row = |step: usize, part: usize| match b.starts.get((first_depth + step) * T::PER_LANE + part) {
-        Some(start) => (&b.data[start + first_column * b.step..][..(columns - 1) * b.step + 1], b.step),
-        None => (&zeros[..columns], 1),
+    let width = if cfg!(target_arch = "x86_64") {
+        width
+    } else {
+        MAX_TILE_COLUMNS
     };
+    let zeros = [T::default(); MAX_BLOCK_COLUMNS];
+    let whole_panels = if b.step == 1 && steps >= TOGETHER {
+        columns / width
+    } else {
+        0
+    };
+    let row =
+        |step: usize, part: usize| match b.starts.get((first_depth + step) * T::PER_LANE + part) {
+            Some(start) => (
+                &b.data[start + first_column * b.step..][..(columns - 1) * b.step + 1],
+                b.step,
+            ),
+            None => (&zeros[..columns], 1),
+        };
     for first_step in (0..steps).step_by(TOGETHER) {
         // The last few steps are taken with some before them again.
-        let (first_step, count) = (first_step.min(steps.saturating_sub(TOGETHER)), TOGETHER.min(steps));
+        let (first_step, count) = (
+            first_step.min(steps.saturating_sub(TOGETHER)),
+            TOGETHER.min(steps),
+        );
         let rows: [_; TOGETHER] =
             from_fn(|i| [0, T::PER_LANE - 1].map(|part| row(first_step + i.min(count - 1), part)));
         for panel in 0..whole_panels {
             let target = &mut packed[(panel * steps + first_step) * width..][..TOGETHER * width];
             for (target, sources) in target.chunks_exact_mut(width).zip(&rows) {
                 // SAFETY: with a step of 1, each row has `columns` values, and the panel is whole.
-                let [first, second] =
-                    sources.map(|(row, _)| unsafe { row.get_unchecked(panel * width..(panel + 1) * width) });
+                let [first, second] = sources.map(|(row, _)| unsafe {
+                    row.get_unchecked(panel * width..(panel + 1) * width)
+                });
                 let mut lanes = [T::Lane::default(); MAX_TILE_COLUMNS];
                 (0..width).for_each(|i| lanes[i] = T::lane(first[i], second[i]));
                 target.copy_from_slice(&lanes[..width]);
@@ -127,7 +154,8 @@ pub fn pack<T: Operand>(
             let target = packed[(column / width * steps + first_step) * width + column % width..]
                 .iter_mut()
                 .step_by(width);
-            for (target, [(first, first_step), (second, second_step)]) in target.zip(&rows[..count]) {
+            for (target, [(first, first_step), (second, second_step)]) in target.zip(&rows[..count])
+            {
                 *target = T::lane(first[column * first_step], second[column * second_step]);
             }
         }

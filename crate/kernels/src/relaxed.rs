@@ -26,7 +26,13 @@ fn multiply_relaxed(a: &[f32], bias: &[f32], b: Right<f32>, out: &mut Vec<f32>) 
 
 #[inline]
 #[target_feature(enable = "relaxed-simd")]
-unsafe fn sweep_relaxed(source: &[f32], offsets: &[usize], weights: &[f32], bias: f32, out: &mut [f32]) {
+unsafe fn sweep_relaxed(
+    source: &[f32],
+    offsets: &[usize],
+    weights: &[f32],
+    bias: f32,
+    out: &mut [f32],
+) {
     // SAFETY: the same, and the caller checked the offsets.
     unsafe { sweep::<Floats>(source, offsets, weights, bias, out) }
 }

@@ -3,8 +3,18 @@
 use crate::lanes::{Lanes, baseline};
 
 /// `out[i] = bias + Σ weights[t] · source[offsets[t] + i]`.
-pub fn weighted_taps(source: &[f32], offsets: &[usize], weights: &[f32], bias: f32, out: &mut [f32]) {
-    assert!(offsets.iter().all(|&offset| source.get(offset..).is_some_and(|rest| rest.len() >= out.len())));
+pub fn weighted_taps(
+    source: &[f32],
+    offsets: &[usize],
+    weights: &[f32],
+    bias: f32,
+    out: &mut [f32],
+) {
+    assert!(offsets.iter().all(|&offset| {
+        source
+            .get(offset..)
+            .is_some_and(|rest| rest.len() >= out.len())
+    }));
     #[cfg(target_arch = "x86_64")]
     if crate::lanes::avx2::available() {
         // SAFETY: the instructions were just detected, and the offsets checked.
@@ -21,7 +31,13 @@ pub fn weighted_taps(source: &[f32], offsets: &[usize], weights: &[f32], bias: f
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-unsafe fn sweep_avx2(source: &[f32], offsets: &[usize], weights: &[f32], bias: f32, out: &mut [f32]) {
+unsafe fn sweep_avx2(
+    source: &[f32],
+    offsets: &[usize],
+    weights: &[f32],
+    bias: f32,
+    out: &mut [f32],
+) {
     // SAFETY: passed on from the caller.
     unsafe { sweep::<crate::lanes::avx2::Floats>(source, offsets, weights, bias, out) }
 }
@@ -41,7 +57,9 @@ pub unsafe fn sweep<L: Lanes<Scalar = f32>>(
             *out = offsets
                 .iter()
                 .zip(weights)
-                .fold(bias, |sum, (offset, weight)| sum + weight * source[offset + i]);
+                .fold(bias, |sum, (offset, weight)| {
+                    sum + weight * source[offset + i]
+                });
         }
         return;
     };
@@ -68,13 +86,18 @@ pub unsafe fn sweep<L: Lanes<Scalar = f32>>(
 mod tests {
     #[test]
     fn equals_a_plain_loop() {
-        let source: Vec<f32> = crate::tests::whole_numbers(200, 3).into_iter().map(f32::from).collect();
+        let source: Vec<f32> = crate::tests::whole_numbers(200, 3)
+            .into_iter()
+            .map(f32::from)
+            .collect();
         for count in [0, 5, 48, 131] {
             let mut out = vec![f32::NAN; count];
             super::weighted_taps(&source, &[0, 9], &[2.0, -3.0], 1.0, &mut out);
             assert_eq!(
                 out,
-                (0..count).map(|i| 1.0 + 2.0 * source[i] - 3.0 * source[i + 9]).collect::<Vec<_>>()
+                (0..count)
+                    .map(|i| 1.0 + 2.0 * source[i] - 3.0 * source[i + 9])
+                    .collect::<Vec<_>>()
             );
         }
     }

@@ -59,7 +59,9 @@ impl Goal {
         let is_expressible = match (self.tool, technique) {
             (Tool::Quantscope, _) | (_, Technique::PerChannel) => true,
             (tool, Technique::Float) => tool != Tool::One,
-            (tool, Technique::Bits16) => matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One),
+            (tool, Technique::Bits16) => {
+                matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One)
+            }
             _ => false,
         };
         is_expressible && !self.without.contains(&technique)

@@ -74,15 +74,24 @@ mod tests {
 
     /// The weights of linear red, green and blue in luminance: as most people see it, then for protanopia,
     /// deuteranopia and tritanopia, through the matrices of Machado, Oliveira and Fernandes (2009).
-    const VISIONS: [[f64; 3]; 4] =
-        [[0.2126, 0.7152, 0.0722], [0.114, 0.783, 0.103], [0.278, 0.667, 0.055], [0.211, 0.699, 0.090]];
+    const VISIONS: [[f64; 3]; 4] = [
+        [0.2126, 0.7152, 0.0722],
+        [0.114, 0.783, 0.103],
+        [0.278, 0.667, 0.055],
+        [0.211, 0.699, 0.090],
+    ];
 
     /// As WCAG defines it.
     fn contrast(colours: [&str; 2], weights: [f64; 3]) -> f64 {
         let [a, b] = colours.map(|colour| {
             let linear = |at: usize| {
-                let value = f64::from(u8::from_str_radix(&colour[1 + 2 * at..][..2], 16).unwrap()) / 255.0;
-                if value <= 0.04045 { value / 12.92 } else { ((value + 0.055) / 1.055).powf(2.4) }
+                let value =
+                    f64::from(u8::from_str_radix(&colour[1 + 2 * at..][..2], 16).unwrap()) / 255.0;
+                if value <= 0.04045 {
+                    value / 12.92
+                } else {
+                    ((value + 0.055) / 1.055).powf(2.4)
+                }
             };
             (0..3).map(|at| weights[at] * linear(at)).sum::<f64>() + 0.05
         });
@@ -93,14 +102,25 @@ mod tests {
     fn shades_keep_their_order_for_the_colour_blind_and_all_text_is_legible() {
         for theme in [LIGHT_THEME, DARK_THEME] {
             for vision in VISIONS {
-                let standing = theme.shades.map(|shade| contrast([shade.fill, theme.background], vision));
-                assert!(standing.array_windows().all(|[a, b]| b / a > 1.15), "{standing:?}");
+                let standing = theme
+                    .shades
+                    .map(|shade| contrast([shade.fill, theme.background], vision));
+                assert!(
+                    standing.array_windows().all(|[a, b]| b / a > 1.15),
+                    "{standing:?}"
+                );
                 assert!(contrast([theme.shades[0].fill, theme.fail.fill], vision) > 3.0);
             }
-            for paint in
-                theme.shades.into_iter().chain([theme.fail, theme.not_finite, theme.discrete, theme.unscored])
-            {
-                assert!(contrast([paint.fill, paint.ink], VISIONS[0]) >= 4.5, "{paint:?}");
+            for paint in theme.shades.into_iter().chain([
+                theme.fail,
+                theme.not_finite,
+                theme.discrete,
+                theme.unscored,
+            ]) {
+                assert!(
+                    contrast([paint.fill, paint.ink], VISIONS[0]) >= 4.5,
+                    "{paint:?}"
+                );
             }
         }
     }

@@ -162,7 +162,10 @@ impl Scheme {
     }
 
     pub fn needs_calibration(self) -> bool {
-        matches!(self, Scheme::A8W8 | Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 | Scheme::Int8)
+        matches!(
+            self,
+            Scheme::A8W8 | Scheme::A16W8 | Scheme::A16W16 | Scheme::A16W4 | Scheme::Int8
+        )
     }
 }
 
@@ -180,7 +183,9 @@ impl Recipe {
         }
         let misread = |error: serde_json::Error| invalid!("it cannot be read as a recipe: {error}");
         // First, since a later format may have fields that this release does not know.
-        let format = serde_json::from_str::<Version>(json).map_err(misread)?.quantscope_recipe;
+        let format = serde_json::from_str::<Version>(json)
+            .map_err(misread)?
+            .quantscope_recipe;
         supported!(
             format == FORMAT,
             "it is a recipe of format {format}, and this release reads {FORMAT}. Update Quantscope."
@@ -195,11 +200,17 @@ impl Recipe {
     }
 
     pub fn to_json(&self) -> Result<String> {
-        serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|error| invalid!("{error}"))
+        serde_json::to_string_pretty(self)
+            .map(|json| json + "\n")
+            .map_err(|error| invalid!("{error}"))
     }
 
     pub fn check(&self) -> Result<()> {
-        let Recipe { percentile, block_size, .. } = *self;
+        let Recipe {
+            percentile,
+            block_size,
+            ..
+        } = *self;
         ensure!(
             percentile > 50.0 && percentile <= 100.0,
             "the percentile is {percentile}, but must be above 50 and at most 100"
@@ -208,7 +219,10 @@ impl Recipe {
             block_size.is_power_of_two() && (16..=4096).contains(&block_size),
             "the block size is {block_size}, but must be a power of two from 16 to 4096"
         );
-        ensure!(self.calibration_samples != Some(0), "the number of calibration samples must be at least 1");
+        ensure!(
+            self.calibration_samples != Some(0),
+            "the number of calibration samples must be at least 1"
+        );
         ensure!(
             self.mask_size.is_none_or(|size| size >= 1.0),
             "the size of a mask's constant must be at least 1"
@@ -218,7 +232,11 @@ impl Recipe {
 
     fn schemes(&self) -> impl Iterator<Item = Scheme> {
         let chosen = self.layers.iter().flat_map(|layer| layer.scheme);
-        self.overrides.iter().map(|rule| rule.scheme).chain(chosen).chain([self.scheme])
+        self.overrides
+            .iter()
+            .map(|rule| rule.scheme)
+            .chain(chosen)
+            .chain([self.scheme])
     }
 
     pub fn needs_calibration(&self) -> bool {
@@ -241,11 +259,16 @@ mod tests {
     #[test]
     fn a_recipe_that_counts_its_samples_and_names_no_split_takes_the_first() {
         let split = |fields: &str| {
-            Recipe::from_json(&format!(r#"{{"quantscope_recipe": 1{fields}}}"#)).unwrap().split
+            Recipe::from_json(&format!(r#"{{"quantscope_recipe": 1{fields}}}"#))
+                .unwrap()
+                .split
         };
         assert_eq!(split(r#", "calibration_samples": 8"#), Sampling::First);
         assert_eq!(split(r#", "calibration_samples": null"#), Sampling::First);
-        assert_eq!(split(r#", "calibration_samples": 8, "split": "shuffled""#), Sampling::Shuffled);
+        assert_eq!(
+            split(r#", "calibration_samples": 8, "split": "shuffled""#),
+            Sampling::Shuffled
+        );
         assert_eq!(split(""), Sampling::Shuffled);
     }
 }

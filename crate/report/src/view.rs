@@ -67,7 +67,13 @@ impl Metric {
     }
 
     pub fn of(self, metrics: &Metrics) -> Real {
-        [metrics.sqnr_db, metrics.cosine, metrics.mse, metrics.mpeir, metrics.tae][self as usize]
+        [
+            metrics.sqnr_db,
+            metrics.cosine,
+            metrics.mse,
+            metrics.mpeir,
+            metrics.tae,
+        ][self as usize]
     }
 
     fn higher_is_better(self) -> bool {
@@ -76,7 +82,11 @@ impl Metric {
 
     /// The value with a sign that makes higher better.
     fn merit(self, value: f64) -> f64 {
-        if self.higher_is_better() { value } else { -value }
+        if self.higher_is_better() {
+            value
+        } else {
+            -value
+        }
     }
 
     pub fn format(self, metrics: &Metrics) -> String {
@@ -88,7 +98,9 @@ impl Metric {
             value if self == Metric::Cosine => format!("{value:.5}"),
             value => short(value),
         };
-        let Some(Real(share)) = metrics.agreement.filter(|share| share.0.is_finite()) else { return number };
+        let Some(Real(share)) = metrics.agreement.filter(|share| share.0.is_finite()) else {
+            return number;
+        };
         let agreement = format!("{:.1}% agree", (share * 1000.0).floor() / 10.0);
         match self {
             _ if metrics.is_discrete() || share == 0.0 => agreement,
@@ -137,7 +149,10 @@ impl Against {
 
 impl Metrics {
     pub fn of_sqnr(sqnr_db: Real) -> Metrics {
-        Metrics { sqnr_db, ..Metrics::default() }
+        Metrics {
+            sqnr_db,
+            ..Metrics::default()
+        }
     }
 
     /// On either side, among the values that are judged.
@@ -157,10 +172,17 @@ pub struct Scale {
 }
 
 /// visq's own range where it has one, and else that of the values.
-fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
+fn visq_bins(
+    report: &Report,
+    View {
+        metric, comparison, ..
+    }: View,
+) -> Bins {
     let own = VisqMetric::from_key(metric.label())
         .filter(|_| comparison == Against::Total || metric == Metric::Mpeir);
-    let errors = own.and_then(|metric| Visq::of(report, metric).ok()).filter(|visq| !visq.errors.is_empty());
+    let errors = own
+        .and_then(|metric| Visq::of(report, metric).ok())
+        .filter(|visq| !visq.errors.is_empty());
     errors.map_or_else(
         || {
             let values = report
@@ -169,7 +191,9 @@ fn visq_bins(report: &Report, View { metric, comparison, .. }: View) -> Bins {
                 .filter_map(|layer| Some(-metric.merit(metric.judge(&comparison.of(layer)?).0)));
             let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
             Bins::even(
-                values.filter(|value| value.is_finite()).fold([f64::INFINITY, f64::NEG_INFINITY], widen),
+                values
+                    .filter(|value| value.is_finite())
+                    .fold([f64::INFINITY, f64::NEG_INFINITY], widen),
             )
         },
         |visq| visq.bins,
@@ -193,7 +217,9 @@ impl Scale {
                     .filter_map(|layer| Some(view.metric.judge(&view.comparison.of(layer)?).0));
                 let mut values: Vec<f64> = values.filter(|value| value.is_normal()).collect();
                 tiny_sort::stable::sort_by(&mut values, f64::total_cmp);
-                let top = values.get(values.len() * 9 / 10).map_or(0, |high| high.log10().round() as i32);
+                let top = values
+                    .get(values.len() * 9 / 10)
+                    .map_or(0, |high| high.log10().round() as i32);
                 [3, 2, 1, 0].map(|below| format!("1e{}", top - below).parse().unwrap_or(1.0))
             }
         };
@@ -210,11 +236,17 @@ impl Scale {
     }
 
     pub fn title(&self) -> String {
-        format!("{} {}", self.view.comparison.key(), self.view.metric.label())
+        format!(
+            "{} {}",
+            self.view.comparison.key(),
+            self.view.metric.label()
+        )
     }
 
     pub fn read(&self, metrics: &Metrics) -> Reading {
-        let View { metric, threshold, .. } = self.view;
+        let View {
+            metric, threshold, ..
+        } = self.view;
         let value = metric.judge(metrics).0;
         let merit = Real(metric.merit(value)).nan_lowest();
         let broken = metrics.non_finite_count() > 0 || value.is_nan() && !metrics.is_discrete();
@@ -222,35 +254,76 @@ impl Scale {
         let passes = judged.map(|threshold| !broken && merit >= metric.merit(threshold));
         let (paint, rank) = match (metrics.agreement.filter(|_| metrics.is_discrete()), passes) {
             _ if broken => (self.theme.not_finite, f64::MIN),
-            (Some(share), _) => (self.theme.discrete, 1e300 * (1.0 + share.nan_lowest().max(0.0))),
-            (_, Some(passes)) => (if passes { self.theme.shades[0] } else { self.theme.fail }, merit),
+            (Some(share), _) => (
+                self.theme.discrete,
+                1e300 * (1.0 + share.nan_lowest().max(0.0)),
+            ),
+            (_, Some(passes)) => (
+                if passes {
+                    self.theme.shades[0]
+                } else {
+                    self.theme.fail
+                },
+                merit,
+            ),
             _ if let Some(bins) = &self.bins => (bins.paint(-merit), merit),
             _ => (
-                self.theme.shades[self.steps.iter().filter(|&&step| merit < metric.merit(step)).count()],
+                self.theme.shades[self
+                    .steps
+                    .iter()
+                    .filter(|&&step| merit < metric.merit(step))
+                    .count()],
                 merit,
             ),
         };
-        Reading { text: metric.format(metrics), rank: rank.clamp(f64::MIN, f64::MAX), paint, passes }
+        Reading {
+            text: metric.format(metrics),
+            rank: rank.clamp(f64::MIN, f64::MAX),
+            paint,
+            passes,
+        }
     }
 
     pub fn read_layer(&self, layer: &Layer) -> Reading {
-        let text = if self.view.comparison == Against::Harm { "not ranked" } else { "not dumped" };
-        let absent =
-            || Reading { text: text.into(), rank: f64::MAX, paint: self.theme.unscored, passes: None };
-        self.view.comparison.of(layer).map_or_else(absent, |metrics| self.read(&metrics))
+        let text = if self.view.comparison == Against::Harm {
+            "not ranked"
+        } else {
+            "not dumped"
+        };
+        let absent = || Reading {
+            text: text.into(),
+            rank: f64::MAX,
+            paint: self.theme.unscored,
+            passes: None,
+        };
+        self.view
+            .comparison
+            .of(layer)
+            .map_or_else(absent, |metrics| self.read(&metrics))
     }
 
     /// One for each node of the graph; `None` where it is not compared.
     pub fn read_graph(&self, report: &Report) -> Vec<Option<Reading>> {
-        let layers: HashMap<&str, &Layer> =
-            report.layers.iter().map(|layer| (&*layer.tensor, layer)).collect();
-        report.graph.iter().map(|node| Some(self.read_layer(layers.get(&*node.tensor)?))).collect()
+        let layers: HashMap<&str, &Layer> = report
+            .layers
+            .iter()
+            .map(|layer| (&*layer.tensor, layer))
+            .collect();
+        report
+            .graph
+            .iter()
+            .map(|node| Some(self.read_layer(layers.get(&*node.tensor)?)))
+            .collect()
     }
 
     /// The shades, and then whichever other paints this report uses.
     pub fn legend(&self, report: &Report) -> Vec<LegendEntry> {
         let metric = self.view.metric;
-        let (good, bad) = if metric.higher_is_better() { ("≥", "<") } else { ("≤", ">") };
+        let (good, bad) = if metric.higher_is_better() {
+            ("≥", "<")
+        } else {
+            ("≤", ">")
+        };
         let number = |value: f64| match metric {
             Metric::SqnrDb => format!("{value} dB"),
             _ if value == 0.0 || (1e-4..1e5).contains(&value.abs()) => value.to_string(),
@@ -258,21 +331,36 @@ impl Scale {
         };
         let mut entries: Vec<(String, Paint)> = match self.view.threshold {
             Some(limit) => vec![
-                (format!("pass {good} {}", number(limit)), self.theme.shades[0]),
+                (
+                    format!("pass {good} {}", number(limit)),
+                    self.theme.shades[0],
+                ),
                 (format!("fail {bad} {}", number(limit)), self.theme.fail),
             ],
-            None if let Some(bins) = &self.bins => {
-                bins.legend(-metric.merit(1.0)).into_iter().map(|entry| (entry.label, entry.paint)).collect()
-            }
+            None if let Some(bins) = &self.bins => bins
+                .legend(-metric.merit(1.0))
+                .into_iter()
+                .map(|entry| (entry.label, entry.paint))
+                .collect(),
             None => {
-                let bounds = self.steps.iter().map(|&step| format!("{good} {}", number(step)));
-                bounds.chain([format!("{bad} {}", number(self.steps[3]))]).zip(self.theme.shades).collect()
+                let bounds = self
+                    .steps
+                    .iter()
+                    .map(|&step| format!("{good} {}", number(step)));
+                bounds
+                    .chain([format!("{bad} {}", number(self.steps[3]))])
+                    .zip(self.theme.shades)
+                    .collect()
             }
         };
         let used: Vec<Paint> = self
             .read_graph(report)
             .iter()
-            .map(|reading| reading.as_ref().map_or(self.theme.unscored, |reading| reading.paint))
+            .map(|reading| {
+                reading
+                    .as_ref()
+                    .map_or(self.theme.unscored, |reading| reading.paint)
+            })
             .collect();
         let others = [
             ("not finite", self.theme.not_finite),
@@ -285,14 +373,21 @@ impl Scale {
                 .filter(|(_, paint)| used.contains(paint))
                 .map(|(label, paint)| (label.into(), paint)),
         );
-        entries.into_iter().map(|(label, paint)| LegendEntry { label, paint }).collect()
+        entries
+            .into_iter()
+            .map(|(label, paint)| LegendEntry { label, paint })
+            .collect()
     }
 }
 
 impl Report {
     /// The comparisons that it has.
     pub fn comparisons(&self) -> Vec<Against> {
-        let simulated = Against::ALL[..if self.device.is_some() { 4 } else { 2 }].iter().copied();
-        simulated.chain(self.harm.as_ref().map(|_| Against::Harm)).collect()
+        let simulated = Against::ALL[..if self.device.is_some() { 4 } else { 2 }]
+            .iter()
+            .copied();
+        simulated
+            .chain(self.harm.as_ref().map(|_| Against::Harm))
+            .collect()
     }
 }

@@ -55,7 +55,11 @@ impl Bins {
             _ => [0.0, 1.0],
         };
         let width = (high - low) / PALETTE.len() as f64;
-        Bins((0..PALETTE.len()).map(|bin| [bin, bin + 1].map(|edge| low + edge as f64 * width)).collect())
+        Bins(
+            (0..PALETTE.len())
+                .map(|bin| [bin, bin + 1].map(|edge| low + edge as f64 * width))
+                .collect(),
+        )
     }
 
     fn colour(&self, bin: usize) -> Paint {
@@ -63,7 +67,10 @@ impl Bins {
     }
 
     pub fn paint(&self, value: f64) -> Paint {
-        let holding = self.0.iter().position(|[_, end]| value <= end + 1e-9 * end.abs());
+        let holding = self
+            .0
+            .iter()
+            .position(|[_, end]| value <= end + 1e-9 * end.abs());
         self.colour(holding.unwrap_or(self.0.len().saturating_sub(1)))
     }
 
@@ -97,7 +104,10 @@ fn json_text(text: &str) -> String {
 }
 
 fn dot_text(text: &str) -> String {
-    format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\""))
+    format!(
+        "\"{}\"",
+        printable(text).replace('\\', "\\\\").replace('"', "\\\"")
+    )
 }
 
 impl Visq {
@@ -116,9 +126,10 @@ impl Visq {
                 VisqMetric::Mpeir => (layer.total.mpeir.0, [0.0, 1.0]),
                 VisqMetric::Mse => (layer.total.mse.0, layer.sample_mse.map(|end| end.0)),
                 VisqMetric::Tae => (layer.total.tae.0, layer.sample_tae.map(|end| end.0)),
-                VisqMetric::Srmse => {
-                    (layer.total.mse.0.sqrt() / scale, [0.0, layer.total.mse.0.sqrt() / scale])
-                }
+                VisqMetric::Srmse => (
+                    layer.total.mse.0.sqrt() / scale,
+                    [0.0, layer.total.mse.0.sqrt() / scale],
+                ),
             };
             ensure!(
                 value.is_finite(),
@@ -139,7 +150,8 @@ impl Visq {
 
     pub fn looks_like(file: &File) -> bool {
         file.has_extension("json")
-            && (file.name().to_lowercase().ends_with(".visq.json") || file.head().contains("\"colorscheme\""))
+            && (file.name().to_lowercase().ends_with(".visq.json")
+                || file.head().contains("\"colorscheme\""))
     }
 
     pub fn read(file: &File) -> Result<Visq> {
@@ -159,12 +171,26 @@ impl Visq {
             b: f64,
             e: f64,
         }
-        let text = file.read_text(MAX_TABLE_BYTES).map_err(|error| error.within(&file.path))?;
-        let Stored { meta, error: [errors] } = serde_json::from_str(&text)
+        let text = file
+            .read_text(MAX_TABLE_BYTES)
+            .map_err(|error| error.within(&file.path))?;
+        let Stored {
+            meta,
+            error: [errors],
+        } = serde_json::from_str(&text)
             .map_err(|error| invalid!("{}: it is not a result of visq ({error})", file.path))?;
-        ensure!((1..=256).contains(&meta.colorscheme.len()), "{}: it must have 1 to 256 colours", file.path);
+        ensure!(
+            (1..=256).contains(&meta.colorscheme.len()),
+            "{}: it must have 1 to 256 colours",
+            file.path
+        );
         let bins = Bins(meta.colorscheme.iter().map(|bin| [bin.b, bin.e]).collect());
-        Ok(Visq { model: meta.model, metric: meta.metric, bins, errors: errors.into_iter().collect() })
+        Ok(Visq {
+            model: meta.model,
+            metric: meta.metric,
+            bins,
+            errors: errors.into_iter().collect(),
+        })
     }
 
     pub fn to_json(&self) -> String {
@@ -178,7 +204,9 @@ impl Visq {
         };
         let bins = Vec::from_iter(self.bins.0.iter().enumerate().map(bin)).join(", ");
         let errors = Vec::from_iter(
-            self.errors.iter().map(|(name, value)| format!("{}: {}", json_text(name), rounded(*value))),
+            self.errors
+                .iter()
+                .map(|(name, value)| format!("{}: {}", json_text(name), rounded(*value))),
         )
         .join(", ");
         let (model, metric) = (json_text(&self.model), json_text(&self.metric));
@@ -189,14 +217,21 @@ impl Visq {
 
     /// One for each node; `None` where there is no value.
     pub fn readings(&self, nodes: &[GraphNode]) -> Vec<Option<Reading>> {
-        let values: HashMap<&str, f64> = self.errors.iter().map(|(name, value)| (&**name, *value)).collect();
+        let values: HashMap<&str, f64> = self
+            .errors
+            .iter()
+            .map(|(name, value)| (&**name, *value))
+            .collect();
         let reading = |&value: &f64| Reading {
             text: format!("{value:.4}"),
             rank: -value,
             paint: self.bins.paint(value),
             passes: None,
         };
-        nodes.iter().map(|node| values.get(&*node.tensor).map(reading)).collect()
+        nodes
+            .iter()
+            .map(|node| values.get(&*node.tensor).map(reading))
+            .collect()
     }
 
     pub fn to_dot(&self, nodes: &[GraphNode]) -> String {
@@ -216,14 +251,19 @@ impl Visq {
             let style = match reading {
                 _ if node.op == "Input" => String::new(),
                 Some(Reading { text, paint, .. }) => {
-                    format!(r#" [style=filled, fillcolor="{}", xlabel="{metric}: {text}"]"#, paint.fill)
+                    format!(
+                        r#" [style=filled, fillcolor="{}", xlabel="{metric}: {text}"]"#,
+                        paint.fill
+                    )
                 }
                 None => " [style=filled, fillcolor=gray]".into(),
             };
             let name = dot_text(&node.tensor);
             lines.push(format!("{name}{style};"));
             lines.extend(
-                node.inputs.iter().map(|&input| format!("{} -> {name};", dot_text(&nodes[input].tensor))),
+                node.inputs
+                    .iter()
+                    .map(|&input| format!("{} -> {name};", dot_text(&nodes[input].tensor))),
             );
         }
         lines.join("\n") + "\n}\n"
@@ -243,8 +283,16 @@ pub fn outline(graph: &Graph) -> Vec<GraphNode> {
     );
     let modules = Modules::new(graph);
     for node in &graph.nodes {
-        let Some(output) = node.output().filter(|&output| graph.constant(output).is_none()) else { continue };
-        let inputs = BTreeSet::from_iter(node.reads().filter_map(|value| drawn_as.get(&value).copied()));
+        let Some(output) = node
+            .output()
+            .filter(|&output| graph.constant(output).is_none())
+        else {
+            continue;
+        };
+        let inputs = BTreeSet::from_iter(
+            node.reads()
+                .filter_map(|value| drawn_as.get(&value).copied()),
+        );
         drawn_as.extend(node.writes().map(|value| (value, nodes.len())));
         nodes.push(GraphNode {
             tensor: graph.name(output).into(),

@@ -56,10 +56,15 @@ pub fn recipe_json(recipe: &str) -> Result<String, JsError> {
 
 #[wasm_bindgen(js_name = withFix)]
 pub fn with_fix(report: &str, fix: &str) -> Result<String, JsError> {
-    Ok(Report::from_json(report)?.with_fix(serde_json::from_str(fix)?).to_json()?)
+    Ok(Report::from_json(report)?
+        .with_fix(serde_json::from_str(fix)?)
+        .to_json()?)
 }
 
 #[wasm_bindgen(js_name = stepTable, unchecked_return_type = "TextTable")]
 pub fn step_table(title: String, steps: &str) -> Result<JsValue, JsError> {
-    Ok(to_value(&FixStep::table(title, &serde_json::from_str::<Vec<FixStep>>(steps)?))?)
+    Ok(to_value(&FixStep::table(
+        title,
+        &serde_json::from_str::<Vec<FixStep>>(steps)?,
+    ))?)
 }

@@ -72,8 +72,9 @@ fn message(thrown: JsValue) -> String {
 }
 
 fn call<T>(work: impl FnOnce(&Exports) -> Result<T, JsValue>) -> Result<T, String> {
-    EXPORTS
-        .with_borrow(|exports| work(exports.as_ref().ok_or("the decoders are not loaded")?).map_err(message))
+    EXPORTS.with_borrow(|exports| {
+        work(exports.as_ref().ok_or("the decoders are not loaded")?).map_err(message)
+    })
 }
 
 impl Decoders for Loaded {
@@ -92,8 +93,12 @@ impl Decoders for Loaded {
     }
 
     fn hdf5(&self, file: &File) -> Result<(String, ReadArray), String> {
-        let opened = call(|exports| exports.open_hdf5(file.size() as f64, PartReader(file.clone()).into()))?;
-        let (contents, index) = (opened.contents().map_err(message)?, HDF5_FILES.with_borrow(Vec::len));
+        let opened =
+            call(|exports| exports.open_hdf5(file.size() as f64, PartReader(file.clone()).into()))?;
+        let (contents, index) = (
+            opened.contents().map_err(message)?,
+            HDF5_FILES.with_borrow(Vec::len),
+        );
         HDF5_FILES.with_borrow_mut(|all| all.push(opened));
         Ok((
             contents,
@@ -104,8 +109,9 @@ impl Decoders for Loaded {
     }
 
     fn tokenizer(&self, json: &str) -> Result<Encode, String> {
-        let tokenizer =
-            call(|exports| Reflect::construct(&exports.tokenizer_class(), &Array::of1(&json.into())))?;
+        let tokenizer = call(|exports| {
+            Reflect::construct(&exports.tokenizer_class(), &Array::of1(&json.into()))
+        })?;
         let index = TOKENIZERS.with_borrow(Vec::len);
         TOKENIZERS.with_borrow_mut(|all| all.push(tokenizer.unchecked_into()));
         Ok(Box::new(move |first, second| {

@@ -4,8 +4,7 @@ use quantscope_exec::error::{Error, ErrorKind};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen(typescript_custom_section)]
-const ERROR_KIND: &str =
-    r#"export type ErrorKind = "invalid" | "unsupported" | "too_large" | "out_of_memory" | "missing_file";"#;
+const ERROR_KIND: &str = r#"export type ErrorKind = "invalid" | "unsupported" | "too_large" | "out_of_memory" | "missing_file";"#;
 
 /// It is thrown as an `Error` that has a `kind`.
 pub struct Thrown(Error);
@@ -15,7 +14,10 @@ impl<E: std::error::Error + 'static> From<E> for Thrown {
         let kind = (&error as &dyn std::error::Error)
             .downcast_ref::<Error>()
             .map_or(ErrorKind::Invalid, |error| error.kind);
-        Thrown(Error { kind, message: error.to_string() })
+        Thrown(Error {
+            kind,
+            message: error.to_string(),
+        })
     }
 }
 

@@ -20,20 +20,30 @@ impl Inference {
     pub fn new(inputs: &Inputs) -> Result<Inference, Thrown> {
         let api::Inference { model, dataset, .. } =
             api::Inference::new(&inputs.0, &DataOptions::default(), false)?;
-        Ok(Inference { inputs: dataset.sample(0)?, model })
+        Ok(Inference {
+            inputs: dataset.sample(0)?,
+            model,
+        })
     }
 
     pub fn input(&self, index: usize) -> Result<Vec<f32>, Thrown> {
-        Ok(self.inputs.get(index).map_or(Ok(Vec::new()), Tensor::to_vec)?)
+        Ok(self
+            .inputs
+            .get(index)
+            .map_or(Ok(Vec::new()), Tensor::to_vec)?)
     }
 
     #[wasm_bindgen(js_name = inputShape)]
     pub fn input_shape(&self, index: usize) -> Vec<usize> {
-        self.inputs.get(index).map_or(Vec::new(), |input| input.shape().to_vec())
+        self.inputs
+            .get(index)
+            .map_or(Vec::new(), |input| input.shape().to_vec())
     }
 
     /// Returns the first output.
     pub fn run(&self) -> Result<Vec<f32>, Thrown> {
-        Ok(exec::run_graph(&self.model.graph, self.inputs.clone())?.swap_remove(0).into_vec()?)
+        Ok(exec::run_graph(&self.model.graph, self.inputs.clone())?
+            .swap_remove(0)
+            .into_vec()?)
     }
 }

@@ -24,7 +24,11 @@ impl Inputs {
         #[wasm_bindgen(unchecked_param_type = "FileRole[]")] roles: JsValue,
     ) -> Result<Inputs, Thrown> {
         let roles: Vec<FileRole> = from_js(roles)?;
-        Ok(Inputs(api::Inputs::from_roles(files::open(&files), &roles, Arc::new(Loaded))))
+        Ok(Inputs(api::Inputs::from_roles(
+            files::open(&files),
+            &roles,
+            Arc::new(Loaded),
+        )))
     }
 
     /// A report that has the model's graph alone, and what visq's files say of it.
@@ -33,7 +37,9 @@ impl Inputs {
         &self,
         #[wasm_bindgen(unchecked_param_type = "DataOptions")] options: JsValue,
     ) -> Result<JsValue, Thrown> {
-        let (report, results) = self.0.read_visq_results(&from_js::<DataOptions>(options)?)?;
+        let (report, results) = self
+            .0
+            .read_visq_results(&from_js::<DataOptions>(options)?)?;
         to_js(&(report.to_json()?, results))
     }
 

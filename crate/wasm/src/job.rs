@@ -46,13 +46,27 @@ enum Step {
 }
 
 impl Outcome {
-    fn of(api::Outcome { report, model, export, fix }: api::Outcome) -> Result<Outcome, Error> {
+    fn of(
+        api::Outcome {
+            report,
+            model,
+            export,
+            fix,
+        }: api::Outcome,
+    ) -> Result<Outcome, Error> {
         let (summary, encoded) = model.map(|model| (model.summary, model.encoded)).unzip();
-        if encoded.as_ref().is_some_and(|encoded| encoded.external.is_some()) {
-            return Err(Error { kind: ErrorKind::OutOfMemory, message: "The result is past 2 GiB.".into() });
+        if encoded
+            .as_ref()
+            .is_some_and(|encoded| encoded.external.is_some())
+        {
+            return Err(Error {
+                kind: ErrorKind::OutOfMemory,
+                message: "The result is past 2 GiB.".into(),
+            });
         }
-        let model =
-            encoded.map_or(JsValue::UNDEFINED, |encoded| js_sys::Uint8Array::from(&encoded.model[..]).into());
+        let model = encoded.map_or(JsValue::UNDEFINED, |encoded| {
+            js_sys::Uint8Array::from(&encoded.model[..]).into()
+        });
         Ok(Outcome {
             report: report.map(|report| report.to_json()).transpose()?,
             summary,
@@ -80,9 +94,19 @@ impl Job {
         settings: &str,
         #[wasm_bindgen(unchecked_param_type = "() => void")] on_loaded: &js_sys::Function,
     ) -> Result<Job, Thrown> {
-        let (operation, settings) = (serde_json::from_str(operation)?, serde_json::from_str(settings)?);
-        let request = Request { inputs: inputs.0.clone(), operation, settings };
-        Ok(Job { job: api::Job::new(request, &|| _ = on_loaded.call0(&JsValue::NULL))?, pass: None })
+        let (operation, settings) = (
+            serde_json::from_str(operation)?,
+            serde_json::from_str(settings)?,
+        );
+        let request = Request {
+            inputs: inputs.0.clone(),
+            operation,
+            settings,
+        };
+        Ok(Job {
+            job: api::Job::new(request, &|| _ = on_loaded.call0(&JsValue::NULL))?,
+            pass: None,
+        })
     }
 
     #[wasm_bindgen(js_name = continueWith)]
@@ -114,8 +138,13 @@ impl Job {
 
     /// As bytes, which pass between workers much faster than objects do.
     pub fn measure(&self, index: usize) -> Result<Vec<u8>, Thrown> {
-        let pass = self.pass.as_ref().ok_or_else(|| quantscope_exec::invalid!("No pass has begun."))?;
-        Ok(postcard::to_stdvec(&self.job.engine().measure(pass, index)?)?)
+        let pass = self
+            .pass
+            .as_ref()
+            .ok_or_else(|| quantscope_exec::invalid!("No pass has begun."))?;
+        Ok(postcard::to_stdvec(
+            &self.job.engine().measure(pass, index)?,
+        )?)
     }
 
     pub fn add(&mut self, index: usize, result: &[u8]) -> Result<(), Thrown> {
@@ -135,18 +164,34 @@ impl Job {
         let comparison = self.job.comparison().map_err(Thrown::from)?;
         let (names, mut outcome) = (Vec::from_iter(comparison.layer_names()), Ok(()));
         let show = |layer: usize, against: Against, [reference, other]: [&Tensor; 2]| {
-            let floats = |side: &Tensor| side.to_vec::<f32>().map(JsValue::from).map_err(Thrown::from);
-            let described = [names[layer].into(), against.key().into(), reference.shape().to_vec().into()];
-            let arguments =
-                js_sys::Array::from_iter(described.into_iter().chain([floats(reference)?, floats(other)?]));
+            let floats = |side: &Tensor| {
+                side.to_vec::<f32>()
+                    .map(JsValue::from)
+                    .map_err(Thrown::from)
+            };
+            let described = [
+                names[layer].into(),
+                against.key().into(),
+                reference.shape().to_vec().into(),
+            ];
+            let arguments = js_sys::Array::from_iter(
+                described
+                    .into_iter()
+                    .chain([floats(reference)?, floats(other)?]),
+            );
             watcher.apply(&JsValue::NULL, &arguments).map(drop)
         };
         let scores = comparison.watch(sample, &mut |layer, against, sides| {
             outcome = show(layer, against, sides);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if outcome.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         outcome?;
-        self.job.add(sample, SampleResult::Scores(scores.map_err(Thrown::from)?));
+        self.job
+            .add(sample, SampleResult::Scores(scores.map_err(Thrown::from)?));
         Ok(())
     }
 
@@ -168,6 +213,11 @@ impl Job {
         &self,
         #[wasm_bindgen(unchecked_param_type = "Spot")] spot: JsValue,
     ) -> Result<Vec<JsValue>, Thrown> {
-        Ok(self.job.comparison()?.export_sides(&from_js(spot)?)?.map(JsValue::from).into())
+        Ok(self
+            .job
+            .comparison()?
+            .export_sides(&from_js(spot)?)?
+            .map(JsValue::from)
+            .into())
     }
 }

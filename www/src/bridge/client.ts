@@ -21,17 +21,25 @@ type Work = { run: DeviceChoice } | { compute: Operation };
 /** A browser does not say why a request failed, but one that needs no permission tells whether anything answers. */
 async function whyUnreachable(link: Link): Promise<string> {
   if (isOwn(link)) return LOST;
-  const answers = await fetch(addressOf(link), { mode: "no-cors", method: "HEAD" }).then(() => true, () => false);
+  const answers = await fetch(addressOf(link), { mode: "no-cors", method: "HEAD" }).then(
+    () => true,
+    () => false,
+  );
   const ownPage = "open the bridge's link itself, which has the same page";
   if (!answers) {
     return `Nothing answers on port ${link.port}. Start \`quantscope serve\`, and let this site reach your machine if the browser asks. If the browser will not, as Safari does not, ${ownPage}.`;
   }
-  if (!location.protocol.startsWith("http")) return `A bridge refuses a page that was opened from a file. Instead, ${ownPage}.`;
+  if (!location.protocol.startsWith("http"))
+    return `A bridge refuses a page that was opened from a file. Instead, ${ownPage}.`;
   return `The bridge refuses this page. Start it with \`quantscope serve --allow-origin ${location.origin}\`, and paste its new link.`;
 }
 
 async function call(link: Link, operation: string, init: RequestInit = {}): Promise<Response> {
-  const sent = fetch(`${addressOf(link)}/api/${operation}`, { ...init, headers: { Authorization: `Bearer ${link.token}` }, redirect: "error" });
+  const sent = fetch(`${addressOf(link)}/api/${operation}`, {
+    ...init,
+    headers: { Authorization: `Bearer ${link.token}` },
+    redirect: "error",
+  });
   const response = await sent.catch(async () => {
     init.signal?.throwIfAborted();
     throw new Error(await whyUnreachable(link));
@@ -43,13 +51,20 @@ async function call(link: Link, operation: string, init: RequestInit = {}): Prom
 export async function connect(link: Link, version: string): Promise<Bridge> {
   const bridge = { ...((await (await call(link, "bridge")).json()) as Bridge), link };
   if (bridge.version !== version) {
-    throw new Error(`The bridge is version ${bridge.version}, and this page is ${version}. Update it, or open its link, which has a page of its own.`);
+    throw new Error(
+      `The bridge is version ${bridge.version}, and this page is ${version}. Update it, or open its link, which has a page of its own.`,
+    );
   }
   return bridge;
 }
 
 /** Returns the results by their names. */
-async function job(bridge: Bridge, { entries, settings, onProgress, signal }: Request, work: Work, stages?: Stages): Promise<Map<string, Blob>> {
+async function job(
+  bridge: Bridge,
+  { entries, settings, onProgress, signal }: Request,
+  work: Work,
+  stages?: Stages,
+): Promise<Map<string, Blob>> {
   const needsDump = "compute" in work && "diagnose" in work.compute;
   // A list may name files that have no role of their own.
   const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || needsDump));
@@ -57,7 +72,9 @@ async function job(bridge: Bridge, { entries, settings, onProgress, signal }: Re
   const body = new Blob([`${JSON.stringify({ files, settings, work })}\n`, ...sent.map(({ blob }) => blob)]);
   if (body.size > bridge.max_bytes) {
     const [size, limit] = [body.size, bridge.max_bytes].map((bytes) => Math.ceil(bytes / 1e6));
-    throw new Error(`The files take ${size} MB, past the bridge's limit of ${limit} MB. Start it with a higher --max-upload.`);
+    throw new Error(
+      `The files take ${size} MB, past the bridge's limit of ${limit} MB. Start it with a higher --max-upload.`,
+    );
   }
   const parts = new Map<string, Blob>();
   await readResponse(
@@ -73,9 +90,15 @@ export async function runOn(bridge: Bridge, request: Request, choice: DeviceChoi
   return (await job(bridge, request, { run: choice })).get("dump") ?? new Blob();
 }
 
-export async function computeOn(bridge: Bridge, request: Request, operation: Operation, stages?: Stages): Promise<Results> {
+export async function computeOn(
+  bridge: Bridge,
+  request: Request,
+  operation: Operation,
+  stages?: Stages,
+): Promise<Results> {
   const parts = await job(bridge, request, { compute: operation }, stages);
-  const parsed = async (name: string): Promise<unknown> => JSON.parse((await parts.get(name)?.text()) ?? "null") ?? undefined;
+  const parsed = async (name: string): Promise<unknown> =>
+    JSON.parse((await parts.get(name)?.text()) ?? "null") ?? undefined;
   const [blob, summary] = [parts.get("model"), (await parsed("summary")) as Quantization | undefined];
   return {
     report: parts.get("report") ?? new Blob(),

@@ -16,7 +16,8 @@ export function parseLink(text: string): Link | undefined {
 export const formatLink = ({ port, token }: Link): string => `http://127.0.0.1:${port}/#bridge=${port}.${token}`;
 
 /** Whether the bridge served this very page. */
-export const isOwn = ({ port }: Link): boolean => ["127.0.0.1", "localhost"].includes(location.hostname) && location.port === String(port);
+export const isOwn = ({ port }: Link): boolean =>
+  ["127.0.0.1", "localhost"].includes(location.hostname) && location.port === String(port);
 
 export const addressOf = (link: Link): string => (isOwn(link) ? location.origin : `http://127.0.0.1:${link.port}`);
 

@@ -18,12 +18,17 @@ export interface Pairing {
 }
 
 export function usePairing(): Pairing {
-  const [state, setState] = useState<Pick<Pairing, "bridge" | "offered" | "isConnecting" | "problem">>({ isConnecting: false });
+  const [state, setState] = useState<Pick<Pairing, "bridge" | "offered" | "isConnecting" | "problem">>({
+    isConnecting: false,
+  });
   const [computesAll, setComputesAll] = useState(false);
 
   const pair = (link: Link | undefined): void => {
     if (!link) {
-      setState({ isConnecting: false, problem: "That is not a bridge's link. Paste the whole line that `quantscope serve` printed." });
+      setState({
+        isConnecting: false,
+        problem: "That is not a bridge's link. Paste the whole line that `quantscope serve` printed.",
+      });
       return;
     }
     setState((old) => ({ ...old, offered: link, isConnecting: true }));

@@ -3,7 +3,11 @@ import type { Progress } from "../engine/scheduler";
 import { Failure } from "../failure";
 
 /** A job's response is these, a line of JSON each. The bytes of a part follow its line. */
-type Message = { progress: Progress } | { part: { name: string; bytes: number } } | { error: { kind: ErrorKind; message: string } } | { answer: null };
+type Message =
+  | { progress: Progress }
+  | { part: { name: string; bytes: number } }
+  | { error: { kind: ErrorKind; message: string } }
+  | { answer: null };
 
 export const LOST = "The connection to the bridge was lost. See whether `quantscope serve` is still running.";
 const NEWLINE = 10;
@@ -26,7 +30,7 @@ class BodyReader {
   }
 
   async line(): Promise<string> {
-    for (let text = "", decoder = new TextDecoder(); ; ) {
+    for (let text = "", decoder = new TextDecoder(); ;) {
       text += decoder.decode(await this.take((bytes) => bytes.indexOf(NEWLINE) + 1 || bytes.length), { stream: true });
       if (text.endsWith("\n")) return text;
     }
@@ -42,14 +46,20 @@ class BodyReader {
       output.enqueue(bytes);
     };
     return new Response(new ReadableStream({ pull })).blob().catch(() => {
-      throw new Error(`The results (${Math.ceil(size / 1e6)} MB) did not all arrive. The browser may have no room for them, so use fewer samples.`);
+      throw new Error(
+        `The results (${Math.ceil(size / 1e6)} MB) did not all arrive. The browser may have no room for them, so use fewer samples.`,
+      );
     });
   }
 }
 
-export async function readResponse(response: Response, onProgress: (progress: Progress) => void, onPart: (name: string, content: Blob) => void): Promise<void> {
+export async function readResponse(
+  response: Response,
+  onProgress: (progress: Progress) => void,
+  onPart: (name: string, content: Blob) => void,
+): Promise<void> {
   if (!response.body) throw new Error(LOST);
-  for (const reader = new BodyReader(response.body.getReader()); ; ) {
+  for (const reader = new BodyReader(response.body.getReader()); ;) {
     const message = JSON.parse(await reader.line()) as Message;
     if ("answer" in message) return;
     if ("error" in message) throw new Failure(message.error.message, message.error.kind);

@@ -39,7 +39,10 @@ export interface Results {
 
 /** A job that the tab has no room for. */
 export class TooLarge extends Error {
-  constructor(message: string, readonly command: string) {
+  constructor(
+    message: string,
+    readonly command: string,
+  ) {
     super(message);
   }
 }
@@ -63,8 +66,13 @@ export interface Stages {
 /** The lead of the last diagnosis, with the models loaded and aligned. The inspector and a repair go on with it. */
 let lastLead: { engine: Engine; request: Loaded } | undefined;
 
-const weightBytes = (entries: Entry[]): number => entries.filter(isModel).reduce((sum, model) => sum + model.weight_bytes, 0);
-const modelNames = (entries: Entry[]): string => entries.filter(isModel).map(({ path }) => path).join(" and ");
+const weightBytes = (entries: Entry[]): number =>
+  entries.filter(isModel).reduce((sum, model) => sum + model.weight_bytes, 0);
+const modelNames = (entries: Entry[]): string =>
+  entries
+    .filter(isModel)
+    .map(({ path }) => path)
+    .join(" and ");
 
 /** Every worker holds the models, so memory limits the pool as well as the cores. */
 function poolSize(entries: Entry[]): number {
@@ -84,15 +92,27 @@ export function releaseLead(): void {
 function leadFor({ entries, settings }: Loaded): Engine | undefined {
   if (!lastLead || lastLead.engine.hasEnded) return undefined;
   const { engine, request } = lastLead;
-  const hasSameFiles = entries.length === request.entries.length && entries.every(({ blob, role }, index) => blob === request.entries[index]?.blob && role === request.entries[index].role);
+  const hasSameFiles =
+    entries.length === request.entries.length &&
+    entries.every(
+      ({ blob, role }, index) => blob === request.entries[index]?.blob && role === request.entries[index].role,
+    );
   const loading = ({ options, generated }: RequestSettings): string => JSON.stringify([options, generated]);
   return hasSameFiles && loading(settings) === loading(request.settings) ? engine : undefined;
 }
 
-async function prepared({ entries, settings }: Loaded, operation: Operation, signal: AbortSignal, onNote?: Engine["onNote"]): Promise<Engine> {
+async function prepared(
+  { entries, settings }: Loaded,
+  operation: Operation,
+  signal: AbortSignal,
+  onNote?: Engine["onNote"],
+): Promise<Engine> {
   if (weightBytes(entries) > MAX_WEIGHT_BYTES) {
     const size = (weightBytes(entries) / GIB).toFixed(1);
-    throw new TooLarge(`${modelNames(entries)}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`, commandOf(operation));
+    throw new TooLarge(
+      `${modelNames(entries)}: the weights take ${size} GiB, which is too large for a browser tab (3 GiB).`,
+      commandOf(operation),
+    );
   }
   const engine = await spawn(signal, entries);
   engine.onNote = onNote;
@@ -106,7 +126,12 @@ export async function inspecting(request: Loaded, signal: AbortSignal): Promise<
 }
 
 /** The lead handles its calls in order, so it has every result before it is asked what comes next. */
-function sharePass(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[], pass: Pass, onProgress: Request["onProgress"]): Promise<void> {
+function sharePass(
+  lead: Engine,
+  helpers: Promise<Caller<Methods> | undefined>[],
+  pass: Pass,
+  onProgress: Request["onProgress"],
+): Promise<void> {
   const progress = { doing: pass.doing, done: 0, samples: pass.samples };
   onProgress({ ...progress });
   return new Promise((resolve, reject) => {
@@ -128,7 +153,13 @@ function sharePass(lead: Engine, helpers: Promise<Caller<Methods> | undefined>[]
   });
 }
 
-async function drive(request: Request, operation: Operation, lead: Promise<Engine>, helperCount: number, stages?: Stages): Promise<Finished> {
+async function drive(
+  request: Request,
+  operation: Operation,
+  lead: Promise<Engine>,
+  helperCount: number,
+  stages?: Stages,
+): Promise<Finished> {
   return withWorkers(request.signal, async (signal) => {
     let pass: Pass | undefined;
     const startHelper = async (): Promise<Engine> => {
@@ -137,7 +168,12 @@ async function drive(request: Request, operation: Operation, lead: Promise<Engin
       return helper;
     };
     // The lead reports any fault in the files. A helper that cannot start just takes no samples.
-    const helpers = Array.from({ length: helperCount }, () => new Lasting(startHelper)).map((helper) => helper.ready().then(() => helper, () => undefined));
+    const helpers = Array.from({ length: helperCount }, () => new Lasting(startHelper)).map((helper) =>
+      helper.ready().then(
+        () => helper,
+        () => undefined,
+      ),
+    );
     const engine = await lead;
     stages?.onOutline(await engine.call("outline"));
     for (let step = await engine.call("proceed"); ; step = await engine.call("proceed")) {
@@ -158,7 +194,9 @@ async function attempt(request: Request, operation: Operation, workers: number, 
     loaded?.retire();
   };
   request.signal.addEventListener("abort", end);
-  const lead = loaded ? loaded.call("continueWith", operation).then(() => loaded) : prepared(request, operation, life.signal, (doing) => request.onProgress({ doing, done: 0, samples: 0 }));
+  const lead = loaded
+    ? loaded.call("continueWith", operation).then(() => loaded)
+    : prepared(request, operation, life.signal, (doing) => request.onProgress({ doing, done: 0, samples: 0 }));
   try {
     const finished = await drive(request, operation, lead, workers - 1, stages);
     if ("diagnose" in operation) lastLead = { engine: await lead, request };
@@ -175,11 +213,24 @@ async function attempt(request: Request, operation: Operation, workers: number, 
 /** A helper that crashes is replaced. If the lead does, or a replacement too, the job starts again in one worker. */
 export async function computeInTab(request: Request, operation: Operation, stages?: Stages): Promise<Results> {
   const withCount = (workers: number) => () => attempt(request, operation, workers, stages);
-  const { report, model, summary, fix, export: exported } = await retryingCrash(withCount(poolSize(request.entries)), withCount(1)).catch((error: unknown) => {
+  const {
+    report,
+    model,
+    summary,
+    fix,
+    export: exported,
+  } = await retryingCrash(withCount(poolSize(request.entries)), withCount(1)).catch((error: unknown) => {
     if (!(error instanceof Error)) throw error;
-    if (kindOf(error) === "out_of_memory") throw new TooLarge(`${error.message.replace(/\.$/, "")}. It is too large for a browser tab.`, commandOf(operation));
+    if (kindOf(error) === "out_of_memory")
+      throw new TooLarge(
+        `${error.message.replace(/\.$/, "")}. It is too large for a browser tab.`,
+        commandOf(operation),
+      );
     if (!(error instanceof Crash)) throw error;
-    throw new TooLarge(`${modelNames(request.entries)}: the engine stopped twice (${error.message}), most likely because the tab ran out of memory.`, commandOf(operation));
+    throw new TooLarge(
+      `${modelNames(request.entries)}: the engine stopped twice (${error.message}), most likely because the tab ran out of memory.`,
+      commandOf(operation),
+    );
   });
   return { report, generated: model && summary && { blob: model, summary }, fix, exported };
 }

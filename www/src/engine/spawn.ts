@@ -6,11 +6,15 @@ import EngineWorker from "./worker?worker&inline";
 
 export type Engine = Remote<Methods>;
 
-export const taskOf = (entries: Entry[]): Task => ({ files: entries.map(({ path, blob }) => ({ path, blob })), roles: entries.map(({ role }) => role) });
+export const taskOf = (entries: Entry[]): Task => ({
+  files: entries.map(({ path, blob }) => ({ path, blob })),
+  roles: entries.map(({ role }) => role),
+});
 
 /** A worker with the engine started, and with the decoders if these files need them. */
 export async function spawn(signal: AbortSignal, entries: Entry[] = []): Promise<Engine> {
-  const needsDecoders = has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium && medium !== "table");
+  const needsDecoders =
+    has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium && medium !== "table");
   const engine = new Remote<Methods>(new EngineWorker(), signal);
   await engine.call("start", ...(await Promise.all([loadEngine(), needsDecoders ? loadDecoders() : undefined])));
   return engine;

@@ -1,6 +1,20 @@
 import { note, serve } from "../workers/serve";
 import { engine, startDecoders, startEngine } from "./builds";
-import type { DataOptions, FileRole, Identified, Inputs, Inspection, Job, NamedContent, Operation, Outcome, Pass, Recipe, RequestSettings, Spot } from "./builds";
+import type {
+  DataOptions,
+  FileRole,
+  Identified,
+  Inputs,
+  Inspection,
+  Job,
+  NamedContent,
+  Operation,
+  Outcome,
+  Pass,
+  Recipe,
+  RequestSettings,
+  Spot,
+} from "./builds";
 
 export interface Task {
   files: NamedContent[];
@@ -32,7 +46,9 @@ const methods = {
     return { json: new Blob([report]), visq };
   },
   prepare(task: Task, operation: Operation, settings: RequestSettings): void {
-    prepared = new engine.Job(inputsOf(task), JSON.stringify(operation), JSON.stringify(settings), () => note("Pairing layers"));
+    prepared = new engine.Job(inputsOf(task), JSON.stringify(operation), JSON.stringify(settings), () =>
+      note("Pairing layers"),
+    );
   },
   outline: (): Blob => new Blob([job().outline()]),
   continueWith: (operation: Operation): void => job().continueWith(JSON.stringify(operation)),
@@ -47,7 +63,10 @@ const methods = {
   measure: (index: number): Uint8Array => job().measure(index),
   add: (index: number, result: Uint8Array): void => job().add(index, result),
   inspect: (spot: Spot): Inspection => job().inspect(spot),
-  exportSides: (spot: Spot): Blob[] => job().exportSides(spot).map((bytes) => new Blob([bytes])),
+  exportSides: (spot: Spot): Blob[] =>
+    job()
+      .exportSides(spot)
+      .map((bytes) => new Blob([bytes])),
 };
 
 export type Methods = typeof methods;

@@ -37,7 +37,12 @@ function withDistinctPaths(files: NamedBlob[]): NamedBlob[] {
   });
 }
 
-export function addFiles(old: Entry[], dropped: NamedBlob[], lacksFiles: boolean, signal: AbortSignal): Promise<Entry[]> {
+export function addFiles(
+  old: Entry[],
+  dropped: NamedBlob[],
+  lacksFiles: boolean,
+  signal: AbortSignal,
+): Promise<Entry[]> {
   return withWorker(signal, async (worker) => {
     const identify = async (files: NamedBlob[]): Promise<Entry[]> => {
       const found = await worker.call("identify", files);
@@ -47,7 +52,8 @@ export function addFiles(old: Entry[], dropped: NamedBlob[], lacksFiles: boolean
     // A second model with the name of a lone first one is its counterpart, from another folder.
     const waiting = old.filter(isModel).length === 1 ? old.find(isModel) : undefined;
     for (const entry of fresh) {
-      if (isModel(entry) && entry.path === waiting?.path && entry.role !== waiting.role) entry.path = `(2)/${entry.path}`;
+      if (isModel(entry) && entry.path === waiting?.path && entry.role !== waiting.role)
+        entry.path = `(2)/${entry.path}`;
     }
     const staying = kept(old, fresh, lacksFiles);
     return staying.length > 0 ? identify([...staying, ...fresh]) : fresh;

@@ -5,14 +5,17 @@ const sources = new WeakMap<Blob, Set<Blob>>();
 
 const RUN_ROLES: Entry["role"][] = ["float", "quantized", "program", "data", "tokenizer"];
 
-const runFiles = (entries: Entry[]): Blob[] => entries.filter(({ role }) => RUN_ROLES.includes(role)).map(({ blob }) => blob);
+const runFiles = (entries: Entry[]): Blob[] =>
+  entries.filter(({ role }) => RUN_ROLES.includes(role)).map(({ blob }) => blob);
 
 export const isFromRun = ({ blob }: Entry): boolean => sources.has(blob);
 
 /** A dump from elsewhere stays in the list, unused. */
 export function withRun(entries: Entry[], device: string, blob: Blob): Entry[] {
   sources.set(blob, new Set(runFiles(entries)));
-  const others = entries.filter((entry) => !isFromRun(entry)).map((entry): Entry => (entry.role === "dump" ? { ...entry, role: "unused" } : entry));
+  const others = entries
+    .filter((entry) => !isFromRun(entry))
+    .map((entry): Entry => (entry.role === "dump" ? { ...entry, role: "unused" } : entry));
   // A report names its dump, and should not hold a phone's serial number.
   const name = `${device.startsWith("adb") ? "adb" : device.replace(/\W+/g, "_")}_run.zip`;
   const path = others.some((other) => other.path === name) ? `made/${name}` : name;

@@ -19,21 +19,32 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   encodings: "AIMET encodings",
   recipe: "Recipe",
   visq: "visq result",
-    report: "Saved report",
+  report: "Saved report",
   weights: "External weights",
   unused: "Not used",
 };
 
 /** For a file that the page made itself. */
 export function generatedEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
-  return { path, blob, role, description, weight_bytes: 0, format: undefined, tools: [], problem: undefined, medium: undefined };
+  return {
+    path,
+    blob,
+    role,
+    description,
+    weight_bytes: 0,
+    format: undefined,
+    tools: [],
+    problem: undefined,
+    medium: undefined,
+  };
 }
 
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
 
-export const canQuantize = (entries: Entry[]): boolean => entries.some(({ role, format }) => role === "float" && format === "onnx");
+export const canQuantize = (entries: Entry[]): boolean =>
+  entries.some(({ role, format }) => role === "float" && format === "onnx");
 
 /** Two sides are needed: a second model, encodings for the float one, or a dump. */
 export function canCompare(entries: Entry[]): boolean {
@@ -45,6 +56,8 @@ export function canCompare(entries: Entry[]): boolean {
 export function withRole(entries: Entry[], changed: Entry, role: FileRole): Entry[] {
   return entries.map((entry) => {
     if (entry === changed) return { ...entry, role };
-    return isModel(entry) && entry.role === role ? { ...entry, role: isModel(changed) ? changed.role : "unused" } : entry;
+    return isModel(entry) && entry.role === role
+      ? { ...entry, role: isModel(changed) ? changed.role : "unused" }
+      : entry;
   });
 }

@@ -12,7 +12,12 @@ import { Channels, Histograms, Scatter, type Sides } from "./plots";
 
 type Seen = Exclude<Against, "harm">;
 
-const SIDES: Record<Seen, Sides> = { own: ["float", "quantized"], total: ["float", "quantized"], device: ["float", "device"], device_own: ["quantized", "device"] };
+const SIDES: Record<Seen, Sides> = {
+  own: ["float", "quantized"],
+  total: ["float", "quantized"],
+  device: ["float", "device"],
+  device_own: ["quantized", "device"],
+};
 
 interface Answer {
   spot: Spot;
@@ -45,11 +50,18 @@ interface Props {
 }
 
 /** The selected layer's values on one sample. */
-export function Inspector({ result: { summary }, probe, details: { tensor, layer }, comparison: coloured, close }: Props): VNode {
+export function Inspector({
+  result: { summary },
+  probe,
+  details: { tensor, layer },
+  comparison: coloured,
+  close,
+}: Props): VNode {
   const [chosen, choose] = useState<{ comparison?: Seen; sample?: number; axis?: number }>({});
   const [failure, setFailure] = useState<string>();
   const offered = (Object.keys(SIDES) as Seen[]).filter((against) => layer?.[against]);
-  const comparison = [chosen.comparison, coloured].find((kind): kind is Seen => offered.includes(kind as Seen)) ?? "own";
+  const comparison =
+    [chosen.comparison, coloured].find((kind): kind is Seen => offered.includes(kind as Seen)) ?? "own";
   const worst = layer?.worst_samples?.[comparison] ?? [];
   const sample = chosen.sample ?? worst[0]?.sample ?? 0;
   const spot = layer && { tensor, sample, comparison, axis: chosen.axis };
@@ -64,7 +76,13 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
     if (!spot) return;
     probe
       ?.call("exportSides", spot)
-      .then((blobs) => download(`${tensor.replace(/[^\w.-]+/g, "_")}.${comparison}.${sample}.${SIDES[comparison][side] ?? ""}.npy`, "application/octet-stream", blobs[side] ?? ""))
+      .then((blobs) =>
+        download(
+          `${tensor.replace(/[^\w.-]+/g, "_")}.${comparison}.${sample}.${SIDES[comparison][side] ?? ""}.npy`,
+          "application/octet-stream",
+          blobs[side] ?? "",
+        ),
+      )
       .catch((error: unknown) => setFailure(describe(error)));
   };
   const setSample = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
@@ -75,29 +93,57 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
     <section class="inspector" aria-label="Inspector" aria-busy={Boolean(probe) && !isCurrent} tabIndex={0}>
       <div class="title">
         <h2>{tensor}</h2>
-        <button aria-label="Close the inspector" onClick={close}>✕</button>
+        <button aria-label="Close the inspector" onClick={close}>
+          ✕
+        </button>
       </div>
       {!layer && <p class="muted">It has no counterpart to compare with.</p>}
       {layer && (
         <div class="buttons">
-          <select aria-label="Inspected sides" value={comparison} onChange={({ currentTarget }) => choose({ ...chosen, comparison: currentTarget.value as Seen })}>
-            {offered.map((key) => <option key={key} value={key}>{COMPARISONS[key]}</option>)}
+          <select
+            aria-label="Inspected sides"
+            value={comparison}
+            onChange={({ currentTarget }) => choose({ ...chosen, comparison: currentTarget.value as Seen })}
+          >
+            {offered.map((key) => (
+              <option key={key} value={key}>
+                {COMPARISONS[key]}
+              </option>
+            ))}
           </select>
-          {probe && <label>Sample <input type="number" min={0} max={summary.samples - 1} value={sample} onInput={setSample} /></label>}
-          {probe && SIDES[comparison].map((name, side) => <button key={name} class="link" title="Download this side" onClick={() => save(side)}>↓ {name}.npy</button>)}
+          {probe && (
+            <label>
+              Sample <input type="number" min={0} max={summary.samples - 1} value={sample} onInput={setSample} />
+            </label>
+          )}
+          {probe &&
+            SIDES[comparison].map((name, side) => (
+              <button key={name} class="link" title="Download this side" onClick={() => save(side)}>
+                ↓ {name}.npy
+              </button>
+            ))}
         </div>
       )}
       {worst.length > 0 && (
         <div class="buttons worst" role="group" aria-label="Worst samples">
           <span class="muted">Worst</span>
           {worst.map((entry) => (
-            <button key={entry.sample} aria-pressed={probe && entry.sample === sample} disabled={!probe} onClick={() => choose({ ...chosen, sample: entry.sample })}>
+            <button
+              key={entry.sample}
+              aria-pressed={probe && entry.sample === sample}
+              disabled={!probe}
+              onClick={() => choose({ ...chosen, sample: entry.sample })}
+            >
               <span class="muted">#{entry.sample}</span> {decibels(entry.sqnr_db)}
             </button>
           ))}
         </div>
       )}
-      {(problem ?? failure) && <p class="bad" role="alert">{problem ?? failure}</p>}
+      {(problem ?? failure) && (
+        <p class="bad" role="alert">
+          {problem ?? failure}
+        </p>
+      )}
       {inspection && (
         <div class="plots">
           <Histograms {...{ inspection, sides }} />
@@ -106,18 +152,40 @@ export function Inspector({ result: { summary }, probe, details: { tensor, layer
           <HeatMap inspection={inspection} />
         </div>
       )}
-      {probe && layer && !inspection && !problem && <p class="muted" role="status">Running the sample…</p>}
+      {probe && layer && !inspection && !problem && (
+        <p class="muted" role="status">
+          Running the sample…
+        </p>
+      )}
       <Facts
         facts={[
           ["Encoding", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
           ["Sample", inspection?.sample],
-          ["SQNR", inspection && inspection.metrics.agreement === undefined && `${decibels(inspection.metrics.sqnr_db)} on this sample`],
-          ["Clipped", inspection?.clipped !== undefined && `${brief(100 * inspection.clipped, 3)}% of the ${sides[0]} values lie outside the range`],
-          ["Levels", inspection && `${inspection.levels} different ${sides[1]} values, in [${inspection.shape.join(", ")}]`],
-          ["Not finite", !!inspection?.metrics.non_finite && `${inspection.metrics.non_finite} ${sides[1]} values, which the first two plots leave out`],
+          [
+            "SQNR",
+            inspection &&
+              inspection.metrics.agreement === undefined &&
+              `${decibels(inspection.metrics.sqnr_db)} on this sample`,
+          ],
+          [
+            "Clipped",
+            inspection?.clipped !== undefined &&
+              `${brief(100 * inspection.clipped, 3)}% of the ${sides[0]} values lie outside the range`,
+          ],
+          [
+            "Levels",
+            inspection && `${inspection.levels} different ${sides[1]} values, in [${inspection.shape.join(", ")}]`,
+          ],
+          [
+            "Not finite",
+            !!inspection?.metrics.non_finite &&
+              `${inspection.metrics.non_finite} ${sides[1]} values, which the first two plots leave out`,
+          ],
         ]}
       />
-      {!probe && <p class="muted">A report holds no values. To see them, drop the models and the inputs on Quantscope's page.</p>}
+      {!probe && (
+        <p class="muted">A report holds no values. To see them, drop the models and the inputs on Quantscope's page.</p>
+      )}
     </section>
   );
 }

@@ -16,10 +16,24 @@ function Connect({ pairing: { offered, isConnecting, problem, connect } }: { pai
   };
   return (
     <form class="bridge" aria-label="Bridge" onSubmit={submit}>
-      <span>To use a real runtime or a phone, start <code>quantscope serve{origin}</code></span>
-      <input key={offered?.token} aria-label="The bridge's link" placeholder="Paste the link that it prints" autocomplete="off" defaultValue={offered && formatLink(offered)} />
-      <button class="primary" disabled={isConnecting}>{isConnecting ? "Connecting…" : "Connect"}</button>
-      {problem && <p class="bad" role="alert">{problem}</p>}
+      <span>
+        To use a real runtime or a phone, start <code>quantscope serve{origin}</code>
+      </span>
+      <input
+        key={offered?.token}
+        aria-label="The bridge's link"
+        placeholder="Paste the link that it prints"
+        autocomplete="off"
+        defaultValue={offered && formatLink(offered)}
+      />
+      <button class="primary" disabled={isConnecting}>
+        {isConnecting ? "Connecting…" : "Connect"}
+      </button>
+      {problem && (
+        <p class="bad" role="alert">
+          {problem}
+        </p>
+      )}
     </form>
   );
 }
@@ -28,7 +42,8 @@ function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairin
   const { entries, status } = session;
   const [chosen, choose] = useState<string>();
   const [dumps, setDumps] = useState(true);
-  const usual = bridge.devices.find(({ spec }) => spec.startsWith(has(entries, "program") ? "adb" : "ort")) ?? bridge.devices[0];
+  const usual =
+    bridge.devices.find(({ spec }) => spec.startsWith(has(entries, "program") ? "adb" : "ort")) ?? bridge.devices[0];
   const device = (bridge.devices.find(({ spec }) => spec === chosen) ?? usual)?.spec;
   const dump = entries.find(isFromRun);
   const hasModel = entries.some(isModel);
@@ -37,7 +52,11 @@ function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairin
       <label>
         Device
         <select value={device} onChange={(event) => choose(event.currentTarget.value)}>
-          {bridge.devices.map(({ spec, description }) => <option key={spec} value={spec}>{spec} ({description})</option>)}
+          {bridge.devices.map(({ spec, description }) => (
+            <option key={spec} value={spec}>
+              {spec} ({description})
+            </option>
+          ))}
           {!device && <option>None found</option>}
         </select>
       </label>
@@ -55,15 +74,24 @@ function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairin
       {dump && <button onClick={() => download(dump.path, "application/zip", dump.blob)}>Save dump</button>}
       <span class="buttons">
         <label title="A job that is too large for this tab goes there anyway">
-          <input type="checkbox" checked={pairing.computesAll} onChange={() => pairing.setComputesAll(!pairing.computesAll)} /> Compute on the bridge
+          <input
+            type="checkbox"
+            checked={pairing.computesAll}
+            onChange={() => pairing.setComputesAll(!pairing.computesAll)}
+          />{" "}
+          Compute on the bridge
         </label>
-        <button disabled={pairing.isConnecting} onClick={() => pairing.connect(bridge.link)}>Refresh devices</button>
+        <button disabled={pairing.isConnecting} onClick={() => pairing.connect(bridge.link)}>
+          Refresh devices
+        </button>
         <button onClick={pairing.disconnect}>Disconnect</button>
       </span>
       {bridge.problems.length > 0 && (
         <details open={!device}>
           <summary class="muted">Missing a device?</summary>
-          {bridge.problems.map((problem) => <p key={problem}>{problem}</p>)}
+          {bridge.problems.map((problem) => (
+            <p key={problem}>{problem}</p>
+          ))}
         </details>
       )}
     </section>

@@ -3,14 +3,27 @@ import { useMemo, useState } from "preact/hooks";
 import type { ViewState } from "../viewer/viewState";
 
 /** Error along the network's depth. A click selects a layer, and so do the arrow keys. */
-export function Depth({ viewState: { screen: { depth, depth_bar, selected }, select } }: { viewState: ViewState }): VNode | null {
+export function Depth({
+  viewState: {
+    screen: { depth, depth_bar, selected },
+    select,
+  },
+}: {
+  viewState: ViewState;
+}): VNode | null {
   const { bars, line, ends, titles } = depth;
   const [pointed, point] = useState<number>();
   // One shape for each colour.
   const shapes = useMemo(() => {
     const byFill = new Map<string, string>();
-    bars.forEach((bar, x) => bar && byFill.set(bar.reading.paint.fill, `${byFill.get(bar.reading.paint.fill) ?? ""}M${x} 1v${-bar.height}h1V1z`));
-    return [...byFill].map(([fill, outline]) => <path key={fill} class={bars.length < 130 ? "edged" : ""} d={outline} fill={fill} />);
+    bars.forEach(
+      (bar, x) =>
+        bar &&
+        byFill.set(bar.reading.paint.fill, `${byFill.get(bar.reading.paint.fill) ?? ""}M${x} 1v${-bar.height}h1V1z`),
+    );
+    return [...byFill].map(([fill, outline]) => (
+      <path key={fill} class={bars.length < 130 ? "edged" : ""} d={outline} fill={fill} />
+    ));
   }, [bars]);
   if (shapes.length === 0) return null;
   const under = ({ clientX, currentTarget }: MouseEvent & { currentTarget: Element }): number => {
@@ -20,15 +33,23 @@ export function Depth({ viewState: { screen: { depth, depth_bar, selected }, sel
   const choose = (bar: (typeof bars)[number]): void => bar && select(bar.tensor);
   const hovered = bars[pointed ?? -1];
   const step = (event: KeyboardEvent): void => {
-    const [before, after] = [bars.slice(0, depth_bar ?? 0).findLast(Boolean), bars.slice((depth_bar ?? -1) + 1).find(Boolean)];
+    const [before, after] = [
+      bars.slice(0, depth_bar ?? 0).findLast(Boolean),
+      bars.slice((depth_bar ?? -1) + 1).find(Boolean),
+    ];
     choose({ ArrowLeft: before, ArrowRight: after }[event.key]);
   };
   return (
     <figure class="depth">
       <figcaption>
-        {hovered ? `${hovered.reading.text} at ${hovered.tensor}` : `By depth, worse upwards: ${titles.join(" in bars, ")}${titles[1] ? " as a line" : ""}`}
+        {hovered
+          ? `${hovered.reading.text} at ${hovered.tensor}`
+          : `By depth, worse upwards: ${titles.join(" in bars, ")}${titles[1] ? " as a line" : ""}`}
       </figcaption>
-      <div class="ends"><span>{ends[1]}</span><span>{ends[0]}</span></div>
+      <div class="ends">
+        <span>{ends[1]}</span>
+        <span>{ends[0]}</span>
+      </div>
       <svg
         viewBox={`0 0 ${bars.length} 1`}
         preserveAspectRatio="none"
@@ -45,7 +66,9 @@ export function Depth({ viewState: { screen: { depth, depth_bar, selected }, sel
         onPointerLeave={() => point(undefined)}
       >
         {shapes}
-        <polyline points={line.flatMap((height, x) => (height === undefined ? [] : `${x + 0.5},${1 - height}`)).join(" ")} />
+        <polyline
+          points={line.flatMap((height, x) => (height === undefined ? [] : `${x + 0.5},${1 - height}`)).join(" ")}
+        />
         {depth_bar !== undefined && <rect class="marker" x={depth_bar} width={1} height={1} />}
       </svg>
     </figure>

@@ -8,7 +8,11 @@ import { Chip } from "./Chip";
 
 export function describeQuantizer({ dtype, granularity, scale, zero_point, range }: QuantizerInfo): string {
   const parameters = scale === undefined ? [] : [`scale ${brief(scale)}`, `zero point ${zero_point ?? 0}`];
-  return [`${dtype} ${granularity}`, ...parameters, ...(range ? [`range ${range.map((end) => brief(end)).join(" to ")}`] : [])].join(", ");
+  return [
+    `${dtype} ${granularity}`,
+    ...parameters,
+    ...(range ? [`range ${range.map((end) => brief(end)).join(" to ")}`] : []),
+  ].join(", ");
 }
 
 function describeDevice({ backend, device_time, device_steps, backend_fault }: Layer): string {
@@ -18,7 +22,19 @@ function describeDevice({ backend, device_time, device_steps, backend_fault }: L
 }
 
 export function Facts({ facts }: { facts: [string, string | false | undefined][] }): VNode {
-  return <dl class="facts">{facts.map(([term, text], index) => text && <div key={index}><dt>{term}</dt><dd>{text}</dd></div>)}</dl>;
+  return (
+    <dl class="facts">
+      {facts.map(
+        ([term, text], index) =>
+          text && (
+            <div key={index}>
+              <dt>{term}</dt>
+              <dd>{text}</dd>
+            </div>
+          ),
+      )}
+    </dl>
+  );
 }
 
 interface Props {
@@ -30,7 +46,12 @@ interface Props {
 }
 
 export function Details({ result: { basics, generated }, details, change, isInspecting, setInspecting }: Props): VNode {
-  if (!details) return <section class="details muted" aria-label="Details">Select a layer in the graph or the table.</section>;
+  if (!details)
+    return (
+      <section class="details muted" aria-label="Details">
+        Select a layer in the graph or the table.
+      </section>
+    );
   const { tensor, layer, scores } = details;
   const facts: [string, string | false | undefined][] = [
     ["Unpaired", details.unpaired.join("; ")],
@@ -41,10 +62,19 @@ export function Details({ result: { basics, generated }, details, change, isInsp
     ["Quantizer", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
     ["Harm", details.harm.join(", ")],
     ["Device", layer && describeDevice(layer)],
-    ["Rescaled", layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring."],
+    [
+      "Rescaled",
+      layer?.rescaled && "Its channels were rescaled in the quantized model, which was undone before scoring.",
+    ],
     ["Not finite", !!layer?.total.non_finite && `${layer.total.non_finite} values in the quantized model`],
-    ["Not finite", !!layer?.total.non_finite_reference && `${layer.total.non_finite_reference} values in the float model`],
-    ["Unscored", !!layer?.total.unscored_samples && `${layer.total.unscored_samples} samples, on which the two shapes differ`],
+    [
+      "Not finite",
+      !!layer?.total.non_finite_reference && `${layer.total.non_finite_reference} values in the float model`,
+    ],
+    [
+      "Unscored",
+      !!layer?.total.unscored_samples && `${layer.total.unscored_samples} samples, on which the two shapes differ`,
+    ],
   ];
 
   return (
@@ -52,24 +82,58 @@ export function Details({ result: { basics, generated }, details, change, isInsp
       <div class="title">
         <h2>{tensor}</h2>
         {generated && layer && layer.op !== "Input" && (
-          <select aria-label="Scheme of this layer" value="" onChange={({ currentTarget }) => change?.(tensor, currentTarget.value as Scheme)}>
-            <option value="" disabled>Change to…</option>
-            {Object.entries(SCHEMES).map(([key, label]) => <option key={key} value={key}>{label}</option>)}
+          <select
+            aria-label="Scheme of this layer"
+            value=""
+            onChange={({ currentTarget }) => change?.(tensor, currentTarget.value as Scheme)}
+          >
+            <option value="" disabled>
+              Change to…
+            </option>
+            {Object.entries(SCHEMES).map(([key, label]) => (
+              <option key={key} value={key}>
+                {label}
+              </option>
+            ))}
           </select>
         )}
-        {layer && <button class={isInspecting ? "" : "primary"} aria-expanded={isInspecting} title="See its values (I)" onClick={() => setInspecting(!isInspecting)}>Inspect</button>}
+        {layer && (
+          <button
+            class={isInspecting ? "" : "primary"}
+            aria-expanded={isInspecting}
+            title="See its values (I)"
+            onClick={() => setInspecting(!isInspecting)}
+          >
+            Inspect
+          </button>
+        )}
       </div>
       {scores.length > 0 && (
         <table aria-label="Metrics">
           <thead>
-            <tr><td />{basics.metrics.map(({ label, explanation }) => <th key={label} class="number" title={explanation}>{label}</th>)}</tr>
+            <tr>
+              <td />
+              {basics.metrics.map(({ label, explanation }) => (
+                <th key={label} class="number" title={explanation}>
+                  {label}
+                </th>
+              ))}
+            </tr>
           </thead>
           <tbody>
             {scores.map(({ label, sqnr, others }, row) => (
               <tr key={row}>
-                <th scope="row" title={label}>{label}</th>
-                <td class="number"><Chip {...sqnr} /></td>
-                {others.map((text, index) => <td key={index} class="number">{text}</td>)}
+                <th scope="row" title={label}>
+                  {label}
+                </th>
+                <td class="number">
+                  <Chip {...sqnr} />
+                </td>
+                {others.map((text, index) => (
+                  <td key={index} class="number">
+                    {text}
+                  </td>
+                ))}
               </tr>
             ))}
           </tbody>

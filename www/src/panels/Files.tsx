@@ -26,23 +26,35 @@ export function Files({ session }: { session: Session }): VNode {
         <tbody>
           {sorted.slice(0, showAll ? undefined : FIRST_SHOWN).map((entry) => (
             <tr key={entry.path}>
-              <td class="name" title={entry.path}>{entry.path}</td>
-              <td class={entry.problem ? "bad" : "muted"} title={entry.problem}>{entry.description}</td>
+              <td class="name" title={entry.path}>
+                {entry.path}
+              </td>
+              <td class={entry.problem ? "bad" : "muted"} title={entry.problem}>
+                {entry.description}
+              </td>
               <td class="number muted">{formatSize(entry.blob.size)}</td>
               <td>
                 <select
                   aria-label={`Role of ${entry.path}`}
                   value={entry.role}
-                  onChange={(event) => compare(withRole(entries, entry, event.currentTarget.value as FileRole), settings)}
+                  onChange={(event) =>
+                    compare(withRole(entries, entry, event.currentTarget.value as FileRole), settings)
+                  }
                 >
-                  {ROLES.map((role) => <option key={role} value={role}>{ROLE_LABELS[role]}</option>)}
+                  {ROLES.map((role) => (
+                    <option key={role} value={role}>
+                      {ROLE_LABELS[role]}
+                    </option>
+                  ))}
                 </select>
               </td>
             </tr>
           ))}
         </tbody>
       </table>
-      {!showAll && entries.length > FIRST_SHOWN && <button onClick={() => setShowAll(true)}>Show all {entries.length} files</button>}
+      {!showAll && entries.length > FIRST_SHOWN && (
+        <button onClick={() => setShowAll(true)}>Show all {entries.length} files</button>
+      )}
     </div>
   );
 }

@@ -12,7 +12,12 @@ interface Props {
 }
 
 /** The answer in words: what a search achieved, what is wrong, and how the harm is shared out. */
-export function Findings({ result: { summary, diagnosing, undiagnosed, isOutline }, session, select, children }: Props): VNode {
+export function Findings({
+  result: { summary, diagnosing, undiagnosed, isOutline },
+  session,
+  select,
+  children,
+}: Props): VNode {
   const { findings, fix } = summary;
   const running = session?.status.state === "running" ? session.status : diagnosing && { progress: diagnosing };
   return (
@@ -24,11 +29,19 @@ export function Findings({ result: { summary, diagnosing, undiagnosed, isOutline
             <summary>
               <strong class="cause">{cause}</strong> at <code>{tensor}</code>. {message}
             </summary>
-            {more.map((sentence) => <p key={sentence}>{sentence}</p>)}
-            <button class="link" onClick={() => select(layer)}>Show the layer</button>
+            {more.map((sentence) => (
+              <p key={sentence}>{sentence}</p>
+            ))}
+            <button class="link" onClick={() => select(layer)}>
+              Show the layer
+            </button>
           </details>
         ))}
-        {findings && <p class="muted">{[...(findings.length === 0 ? ["No finding."] : []), ...summary.harm_sentences].join(" ")}</p>}
+        {findings && (
+          <p class="muted">
+            {[...(findings.length === 0 ? ["No finding."] : []), ...summary.harm_sentences].join(" ")}
+          </p>
+        )}
         {!findings && !diagnosing && !isOutline && <p class="muted">Harm was not measured. {undiagnosed}</p>}
         {running && session && <Running progress={running.progress} cancel={session.cancel} />}
       </div>

@@ -6,7 +6,8 @@ import type { ViewState } from "../viewer/viewState";
 import { Chip } from "./Chip";
 import { Depth } from "./Depth";
 
-const HELP = "The model's graph, coloured by error. Arrow keys move between layers, Enter opens or closes a group, and Escape closes the one around you.";
+const HELP =
+  "The model's graph, coloured by error. Arrow keys move between layers, Enter opens or closes a group, and Escape closes the one around you.";
 
 export function Graph({ viewState }: { viewState: ViewState }): VNode {
   const { screen, act } = viewState;
@@ -32,28 +33,56 @@ export function Graph({ viewState }: { viewState: ViewState }): VNode {
     <section class="graph" aria-label="Graph">
       <div class="stage">
         <canvas ref={canvas} tabIndex={0} role="application" aria-label={HELP} />
-        <span class="unseen" aria-live="polite">{spoken}</span>
+        <span class="unseen" aria-live="polite">
+          {spoken}
+        </span>
         <div class="moves">
           <span class="joined">
-            <button aria-label="Previous worst" title="Previous worst (P)" disabled={ranked === 0} onClick={() => act({ worst_by: -1 })}>‹</button>
+            <button
+              aria-label="Previous worst"
+              title="Previous worst (P)"
+              disabled={ranked === 0}
+              onClick={() => act({ worst_by: -1 })}
+            >
+              ‹
+            </button>
             <button title="Next worst (N)" disabled={ranked === 0} onClick={() => act({ worst_by: 1 })}>
-              Next worst {place !== undefined && <span class="muted">{place + 1}/{ranked}</span>}
+              Next worst{" "}
+              {place !== undefined && (
+                <span class="muted">
+                  {place + 1}/{ranked}
+                </span>
+              )}
             </button>
           </span>
           <span class="joined">
-            <button aria-label="Zoom in" title="Zoom in (Ctrl and wheel)" onClick={() => graph.current?.zoom(1.4)}>+</button>
-            <button aria-label="Zoom out" title="Zoom out (Ctrl and wheel)" onClick={() => graph.current?.zoom(1 / 1.4)}>−</button>
+            <button aria-label="Zoom in" title="Zoom in (Ctrl and wheel)" onClick={() => graph.current?.zoom(1.4)}>
+              +
+            </button>
+            <button
+              aria-label="Zoom out"
+              title="Zoom out (Ctrl and wheel)"
+              onClick={() => graph.current?.zoom(1 / 1.4)}
+            >
+              −
+            </button>
             <button onClick={() => graph.current?.fit()}>Fit</button>
           </span>
           {screen.has_groups && (
             <span class="joined">
-              <button title="Close every group" onClick={() => act({ open_all: false })}>Fold</button>
-              <button title="Open every group" onClick={() => act({ open_all: true })}>Unfold</button>
+              <button title="Close every group" onClick={() => act({ open_all: false })}>
+                Fold
+              </button>
+              <button title="Open every group" onClick={() => act({ open_all: true })}>
+                Unfold
+              </button>
             </span>
           )}
         </div>
         <div class="legend" role="group" aria-label="Legend">
-          {screen.legend.map(({ label, paint }) => <Chip key={label} text={label} paint={paint} />)}
+          {screen.legend.map(({ label, paint }) => (
+            <Chip key={label} text={label} paint={paint} />
+          ))}
         </div>
       </div>
       <Depth viewState={viewState} />

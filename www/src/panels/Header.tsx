@@ -24,7 +24,11 @@ export function Header({ status, children }: { status: Status; children?: Compon
         {children}
         <button onClick={switchTheme}>{isDark ? "Light theme" : "Dark theme"}</button>
       </header>
-      {status.state === "error" && <p class="error" role="alert" tabIndex={0}>{status.message}</p>}
+      {status.state === "error" && (
+        <p class="error" role="alert" tabIndex={0}>
+          {status.message}
+        </p>
+      )}
     </>
   );
 }

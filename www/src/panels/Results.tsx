@@ -11,7 +11,7 @@ import { Findings } from "./Findings";
 import { Graph } from "./Graph";
 import { Generated } from "./Generated";
 import { Outputs } from "./Outputs";
-import { Repair,  usualGoal } from "./Repair";
+import { Repair, usualGoal } from "./Repair";
 import { Table } from "./Table";
 import { Tabs } from "./Tabs";
 import { Task } from "./Task";
@@ -30,7 +30,7 @@ export function Results({ result, session }: { result: Result; session?: Session
   const { screen, select } = viewState;
   const life = useMemo(() => new AbortController(), []);
   const probe = useMemo(() => source?.probe(life.signal), [source]);
-  const [tab, setTab] = useState<Tab>(result.history?.fix ?? result.history?.change ? "Repair" : "Layers");
+  const [tab, setTab] = useState<Tab>((result.history?.fix ?? result.history?.change) ? "Repair" : "Layers");
   const [isInspecting, setInspecting] = useState(false);
   const [chosenGoal, setGoal] = useState<Goal | undefined>(result.history?.goal);
   const tools = source?.tools ?? [];
@@ -38,17 +38,27 @@ export function Results({ result, session }: { result: Result; session?: Session
   const goal = usual && (chosenGoal ?? usual);
 
   useLayoutEffect(() => {
-    addEventListener("keydown", (event) => {
-      if (event.ctrlKey || event.metaKey || event.altKey || (event.target as Element).matches("input:not([type=checkbox]), select")) return;
-      const shortcuts: Record<string, (() => void) | undefined> = {
-        n: () => viewState.act({ worst_by: 1 }),
-        p: () => viewState.act({ worst_by: -1 }),
-        i: () => setInspecting((old) => !old),
-        "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
-      };
-      shortcuts[event.key]?.();
-      if (shortcuts[event.key]) event.preventDefault();
-    }, life);
+    addEventListener(
+      "keydown",
+      (event) => {
+        if (
+          event.ctrlKey ||
+          event.metaKey ||
+          event.altKey ||
+          (event.target as Element).matches("input:not([type=checkbox]), select")
+        )
+          return;
+        const shortcuts: Record<string, (() => void) | undefined> = {
+          n: () => viewState.act({ worst_by: 1 }),
+          p: () => viewState.act({ worst_by: -1 }),
+          i: () => setInspecting((old) => !old),
+          "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
+        };
+        shortcuts[event.key]?.();
+        if (shortcuts[event.key]) event.preventDefault();
+      },
+      life,
+    );
     return () => life.abort();
   }, []);
 
@@ -75,16 +85,45 @@ export function Results({ result, session }: { result: Result; session?: Session
   return (
     <main class={inspected ? "results inspecting" : "results"}>
       <Findings {...{ result, session, select }}>
-        {goal ? <button class={summary.fix ? "" : "primary"} disabled={session?.status.state === "running"} onClick={() => fix(goal)}>Fix to {goal.target} {goal.metric ?? "dB"}</button> : null}
+        {goal ? (
+          <button
+            class={summary.fix ? "" : "primary"}
+            disabled={session?.status.state === "running"}
+            onClick={() => fix(goal)}
+          >
+            Fix to {goal.target} {goal.metric ?? "dB"}
+          </button>
+        ) : null}
       </Findings>
       {!result.isOutline && <Outputs result={result} lines={screen.outputs} />}
       <Toolbar {...{ result, viewState }} isSaved={!session} />
       <Graph viewState={viewState} />
-      {inspected && <Inspector details={inspected} comparison={viewState.view.comparison} close={() => setInspecting(false)} {...{ probe, result }} />}
+      {inspected && (
+        <Inspector
+          details={inspected}
+          comparison={viewState.view.comparison}
+          close={() => setInspecting(false)}
+          {...{ probe, result }}
+        />
+      )}
       <div class="side">
-        <Tabs names={tabs} chosen={tab} choose={showTab} label={(name) => (isTable(name) ? `${name} (${summary.counts[TABLES.indexOf(name)] ?? 0})` : name)}>
-          {isTable(tab) && <Table key={tab} label={tab} viewState={viewState} empty={result.isOutline ? "Scores come once every sample has run." : "None."} />}
-          {isTable(tab) && !result.isOutline && <Details {...{ result, isInspecting, setInspecting }} details={screen.details} change={session?.change} />}
+        <Tabs
+          names={tabs}
+          chosen={tab}
+          choose={showTab}
+          label={(name) => (isTable(name) ? `${name} (${summary.counts[TABLES.indexOf(name)] ?? 0})` : name)}
+        >
+          {isTable(tab) && (
+            <Table
+              key={tab}
+              label={tab}
+              viewState={viewState}
+              empty={result.isOutline ? "Scores come once every sample has run." : "None."}
+            />
+          )}
+          {isTable(tab) && !result.isOutline && (
+            <Details {...{ result, isInspecting, setInspecting }} details={screen.details} change={session?.change} />
+          )}
           {tab === "Repair" && <Repair {...{ result, tools, goal, setGoal }} />}
           {tab === "Task" && <Task tables={summary.task_tables} />}
           {tab === "Recipe" && <Generated summary={summary} select={select} />}

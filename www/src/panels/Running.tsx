@@ -8,7 +8,11 @@ function describe({ doing, done, samples, isOnBridge }: Progress): string {
 export function Running({ progress, cancel }: { progress: Progress | undefined; cancel: () => void }): VNode {
   return (
     <div class="running" role="status">
-      <progress aria-label="Samples done" max={progress?.samples} value={progress?.samples ? progress.done : undefined} />
+      <progress
+        aria-label="Samples done"
+        max={progress?.samples}
+        value={progress?.samples ? progress.done : undefined}
+      />
       <span>{progress ? describe(progress) : "Reading the models…"}</span>
       <button onClick={cancel}>Cancel</button>
     </div>

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useEffect,  useMemo, useRef } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 import { WINDOW_ROWS, type Action, type Cell } from "../viewer/store";
 import type { ViewState } from "../viewer/viewState";
 import { Chip } from "./Chip";
@@ -9,11 +9,21 @@ const PAGE_ROWS = 10;
 
 function show(cell: Cell): VNode {
   if (typeof cell !== "object") return <bdi title={String(cell)}>{cell}</bdi>;
-  return <Chip paint={cell.paint} text={cell.passes === undefined ? cell.text : `${cell.text} ${cell.passes ? "✓" : "✗"}`} />;
+  return (
+    <Chip paint={cell.paint} text={cell.passes === undefined ? cell.text : `${cell.text} ${cell.passes ? "✓" : "✗"}`} />
+  );
 }
 
 /** Only the rows near the view are on the page, so all have one height. */
-export function Table({ label, viewState: { screen, choices, choose, act, scrollTo }, empty }: { label: string; viewState: ViewState; empty: string }): VNode {
+export function Table({
+  label,
+  viewState: { screen, choices, choose, act, scrollTo },
+  empty,
+}: {
+  label: string;
+  viewState: ViewState;
+  empty: string;
+}): VNode {
   const { columns, rows, sort, selected, selected_row, first_row, row_count } = screen;
   const frame = useRef<HTMLDivElement>(null);
   const height = columns.at(-1)?.kind === "text" ? 44 : 27;
@@ -21,7 +31,9 @@ export function Table({ label, viewState: { screen, choices, choose, act, scroll
   const follow = (): void => {
     const { scrollTop = 0, clientHeight = 0 } = frame.current ?? {};
     const [top, shown] = [Math.floor(scrollTop / height), Math.ceil(clientHeight / height)];
-    const isCovered = first_row <= Math.max(0, top - PAGE_ROWS) && first_row + WINDOW_ROWS >= Math.min(row_count, top + shown + PAGE_ROWS);
+    const isCovered =
+      first_row <= Math.max(0, top - PAGE_ROWS) &&
+      first_row + WINDOW_ROWS >= Math.min(row_count, top + shown + PAGE_ROWS);
     if (!isCovered) scrollTo(Math.max(0, top - Math.floor((WINDOW_ROWS - shown) / 2)));
   };
   useEffect(() => frame.current?.scrollTo({ top: 0 }), [sort.column, sort.is_reversed, choices.search]);
@@ -45,26 +57,58 @@ export function Table({ label, viewState: { screen, choices, choose, act, scroll
     if (action) event.preventDefault();
     if (action) act(action);
   };
-  const sizes = { "--row": `${height}px`, "--above": `${first_row * height}px`, "--below": `${(row_count - first_row - rows.length) * height}px` };
+  const sizes = {
+    "--row": `${height}px`,
+    "--above": `${first_row * height}px`,
+    "--below": `${(row_count - first_row - rows.length) * height}px`,
+  };
   // Progress renders the page many times a second.
-  const body = useMemo(() => (
-    <tbody>
-      {rows.map(({ target, cells }, index) => (
-        <tr key={first_row + index} aria-rowindex={first_row + index + 2} class={target === selected ? "selected" : ""} onClick={() => act({ row: first_row + index })}>
-          {cells.map((cell, column) => <td key={column} class={columns[column]?.kind}>{show(cell)}</td>)}
-        </tr>
-      ))}
-    </tbody>
-  ), [screen]);
+  const body = useMemo(
+    () => (
+      <tbody>
+        {rows.map(({ target, cells }, index) => (
+          <tr
+            key={first_row + index}
+            aria-rowindex={first_row + index + 2}
+            class={target === selected ? "selected" : ""}
+            onClick={() => act({ row: first_row + index })}
+          >
+            {cells.map((cell, column) => (
+              <td key={column} class={columns[column]?.kind}>
+                {show(cell)}
+              </td>
+            ))}
+          </tr>
+        ))}
+      </tbody>
+    ),
+    [screen],
+  );
 
   return (
-    <div ref={frame} class="table" tabIndex={0} role="group" aria-label="Rows, which the arrow keys select" onKeyDown={step} onScroll={follow}>
+    <div
+      ref={frame}
+      class="table"
+      tabIndex={0}
+      role="group"
+      aria-label="Rows, which the arrow keys select"
+      onKeyDown={step}
+      onScroll={follow}
+    >
       <table aria-label={label} aria-rowcount={row_count + 1} style={sizes}>
         <thead>
           <tr>
             {columns.map(({ title, kind }, column) => (
-              <th key={column} class={kind} aria-sort={column !== sort.column ? "none" : sort.is_reversed ? "descending" : "ascending"}>
-                <button onClick={() => choose({ sort: { column, is_reversed: column === sort.column && !sort.is_reversed } })}>{title}</button>
+              <th
+                key={column}
+                class={kind}
+                aria-sort={column !== sort.column ? "none" : sort.is_reversed ? "descending" : "ascending"}
+              >
+                <button
+                  onClick={() => choose({ sort: { column, is_reversed: column === sort.column && !sort.is_reversed } })}
+                >
+                  {title}
+                </button>
               </th>
             ))}
           </tr>

@@ -21,10 +21,20 @@ export function Tabs<T extends string>({ names, chosen, choose, label, children 
     <>
       <div class="tabs" role="tablist" onKeyDown={step}>
         {names.map((name) => (
-          <button key={name} role="tab" aria-selected={name === chosen} tabIndex={name === chosen ? 0 : -1} onClick={() => choose(name)}>{label(name)}</button>
+          <button
+            key={name}
+            role="tab"
+            aria-selected={name === chosen}
+            tabIndex={name === chosen ? 0 : -1}
+            onClick={() => choose(name)}
+          >
+            {label(name)}
+          </button>
         ))}
       </div>
-      <div class="panel" role="tabpanel" aria-label={`${chosen} tab`}>{children}</div>
+      <div class="panel" role="tabpanel" aria-label={`${chosen} tab`}>
+        {children}
+      </div>
     </>
   );
 }

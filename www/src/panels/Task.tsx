@@ -11,7 +11,11 @@ export function TaskHeadline({ tables }: { tables: TextTable[] }): VNode | null 
   return (
     <span class="output" title="Float, then quantized">
       {label} {float} → <strong>{quantized}</strong>
-      {device && <>, on the device <strong>{device}</strong></>}
+      {device && (
+        <>
+          , on the device <strong>{device}</strong>
+        </>
+      )}
     </span>
   );
 }
@@ -22,14 +26,22 @@ export function Scores({ title, rows: [header = [], ...rows] }: TextTable): VNod
     <div>
       <table>
         <caption>{title}</caption>
-        <thead><tr>{header.map((cell) => (cell ? <th key={cell}>{cell}</th> : <td key={cell} />))}</tr></thead>
+        <thead>
+          <tr>{header.map((cell) => (cell ? <th key={cell}>{cell}</th> : <td key={cell} />))}</tr>
+        </thead>
         <tbody>
           {rows.slice(0, showAll ? undefined : FIRST_SHOWN).map((row, index) => (
-            <tr key={index}>{row.map((cell, column) => <td key={column}>{cell}</td>)}</tr>
+            <tr key={index}>
+              {row.map((cell, column) => (
+                <td key={column}>{cell}</td>
+              ))}
+            </tr>
           ))}
         </tbody>
       </table>
-      {!showAll && rows.length > FIRST_SHOWN && <button onClick={() => setShowAll(true)}>Show all {rows.length}</button>}
+      {!showAll && rows.length > FIRST_SHOWN && (
+        <button onClick={() => setShowAll(true)}>Show all {rows.length}</button>
+      )}
     </div>
   );
 }
@@ -38,7 +50,9 @@ export function Task({ tables: all }: { tables: TextTable[] }): VNode {
   const tables = all.filter(({ rows }) => rows.length > 1);
   return (
     <section class="sheet" aria-label="Task" tabIndex={0}>
-      {tables.map((table) => <Scores key={table.title} {...table} />)}
+      {tables.map((table) => (
+        <Scores key={table.title} {...table} />
+      ))}
       {tables.length === 0 && <p class="muted">No task is known for this model, and no sample changed.</p>}
     </section>
   );

@@ -12,19 +12,40 @@ export const COMPARISONS: Record<Against, string> = {
   device_own: "Device own: what the backend adds",
 };
 
-export function Toolbar({ result, viewState, isSaved }: { result: Result; viewState: ViewState; isSaved: boolean }): VNode {
-  const { summary, basics: { metrics } } = result;
+export function Toolbar({
+  result,
+  viewState,
+  isSaved,
+}: {
+  result: Result;
+  viewState: ViewState;
+  isSaved: boolean;
+}): VNode {
+  const {
+    summary,
+    basics: { metrics },
+  } = result;
   const { view, choices, choose, act, screen, problem } = viewState;
-  const setView = (next: View): void => choose({ view: next, ...(next.comparison !== view.comparison && { sort: undefined }) });
+  const setView = (next: View): void =>
+    choose({ view: next, ...(next.comparison !== view.comparison && { sort: undefined }) });
   const about = (metric: Metric): (typeof metrics)[number] | undefined => metrics.find(({ key }) => key === metric);
   const offered = (metric: Metric): number => about(metric)?.offered_threshold ?? 0;
   const judging = view.threshold !== undefined;
 
   // Harm has no metric but SQNR.
   const setComparison = (comparison: Against): void =>
-    setView(comparison === "harm" && view.metric !== "sqnr_db" ? { ...view, comparison, metric: "sqnr_db", threshold: undefined } : { ...view, comparison });
+    setView(
+      comparison === "harm" && view.metric !== "sqnr_db"
+        ? { ...view, comparison, metric: "sqnr_db", threshold: undefined }
+        : { ...view, comparison },
+    );
   const setMetric = (metric: Metric): void =>
-    setView({ ...view, metric, comparison: view.comparison === "harm" ? "own" : view.comparison, threshold: judging ? offered(metric) : undefined });
+    setView({
+      ...view,
+      metric,
+      comparison: view.comparison === "harm" ? "own" : view.comparison,
+      threshold: judging ? offered(metric) : undefined,
+    });
 
   return (
     <div class="toolbar">
@@ -32,21 +53,44 @@ export function Toolbar({ result, viewState, isSaved }: { result: Result; viewSt
         <label>
           Comparison
           <select value={view.comparison} onChange={(event) => setComparison(event.currentTarget.value as Against)}>
-            {Object.entries(COMPARISONS).map(([key, label]) => summary.comparisons.includes(key as Against) && <option key={key} value={key}>{label}</option>)}
+            {Object.entries(COMPARISONS).map(
+              ([key, label]) =>
+                summary.comparisons.includes(key as Against) && (
+                  <option key={key} value={key}>
+                    {label}
+                  </option>
+                ),
+            )}
           </select>
         </label>
         <label>
           Metric
-          <select value={view.metric} aria-describedby="explanation" onChange={(event) => setMetric(event.currentTarget.value as Metric)}>
-            {metrics.map(({ key, label }) => <option key={key} value={key}>{label}</option>)}
+          <select
+            value={view.metric}
+            aria-describedby="explanation"
+            onChange={(event) => setMetric(event.currentTarget.value as Metric)}
+          >
+            {metrics.map(({ key, label }) => (
+              <option key={key} value={key}>
+                {label}
+              </option>
+            ))}
           </select>
         </label>
         <label title="Nine equal steps, from yellow to red">
-          <input type="checkbox" checked={view.palette === "visq"} onChange={({ currentTarget }) => setView({ ...view, palette: currentTarget.checked ? "visq" : "usual" })} />
+          <input
+            type="checkbox"
+            checked={view.palette === "visq"}
+            onChange={({ currentTarget }) => setView({ ...view, palette: currentTarget.checked ? "visq" : "usual" })}
+          />
           visq's colours
         </label>
         <label>
-          <input type="checkbox" checked={judging} onChange={() => setView({ ...view, threshold: judging ? undefined : offered(view.metric) })} />
+          <input
+            type="checkbox"
+            checked={judging}
+            onChange={() => setView({ ...view, threshold: judging ? undefined : offered(view.metric) })}
+          />
           Pass threshold
         </label>
         {judging && (
@@ -61,7 +105,11 @@ export function Toolbar({ result, viewState, isSaved }: { result: Result; viewSt
             }}
           />
         )}
-        {screen.view.threshold !== undefined && <span class={screen.failing > 0 ? "bad" : "muted"}>{screen.failing} of {summary.counts[0]} layers fail</span>}
+        {screen.view.threshold !== undefined && (
+          <span class={screen.failing > 0 ? "bad" : "muted"}>
+            {screen.failing} of {summary.counts[0]} layers fail
+          </span>
+        )}
         <input
           type="search"
           aria-label="Search"
@@ -74,7 +122,9 @@ export function Toolbar({ result, viewState, isSaved }: { result: Result; viewSt
         />
       </div>
       <div>
-        <p id="explanation" class={problem ? "bad" : "muted"}>{problem ?? about(view.metric)?.explanation}</p>
+        <p id="explanation" class={problem ? "bad" : "muted"}>
+          {problem ?? about(view.metric)?.explanation}
+        </p>
         {!result.isOutline && <Exports {...{ result, viewState, isSaved }} />}
       </div>
     </div>

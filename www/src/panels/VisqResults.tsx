@@ -11,18 +11,25 @@ export function VisqResults({ result }: { result: Result }): VNode {
   return (
     <main class="results">
       <section class="outputs" aria-label="Outputs">
-        These figures are visq's own, for {screen.row_count} of the {result.visq?.[choices.visq]?.tensors} tensors in its file. Add the quantized model to measure them here.
+        These figures are visq's own, for {screen.row_count} of the {result.visq?.[choices.visq]?.tensors} tensors in
+        its file. Add the quantized model to measure them here.
       </section>
       <div class="toolbar">
         <label>
           Metric
           <select value={choices.visq} onChange={(event) => choose({ visq: Number(event.currentTarget.value) })}>
-            {result.visq?.map(({ metric }, index) => <option key={index} value={index}>{metric}</option>)}
+            {result.visq?.map(({ metric }, index) => (
+              <option key={index} value={index}>
+                {metric}
+              </option>
+            ))}
           </select>
         </label>
       </div>
       <Graph viewState={viewState} />
-      <div class="side"><Table label="Layers" viewState={viewState} empty="None." /></div>
+      <div class="side">
+        <Table label="Layers" viewState={viewState} empty="None." />
+      </div>
     </main>
   );
 }

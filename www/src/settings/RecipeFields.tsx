@@ -15,7 +15,11 @@ export const SCHEMES: Record<Scheme, string> = {
   w4: "int4 in blocks, weights only",
   float: "float",
 };
-const PLACEMENTS: Record<Placement, string> = { auto: "Automatic", "every-tensor": "Every tensor (NPU)", inputs: "Conv and MatMul inputs (CPU)" };
+const PLACEMENTS: Record<Placement, string> = {
+  auto: "Automatic",
+  "every-tensor": "Every tensor (NPU)",
+  inputs: "Conv and MatMul inputs (CPU)",
+};
 const CALIBRATIONS: Record<Calibration, string> = {
   "min-max": "Min-max",
   "moving-average": "Moving average",
@@ -37,20 +41,39 @@ function Overrides({ overrides = [] }: Pick<Recipe, "overrides">): VNode {
         defaultValue={overrides[index]?.nodes}
         onInput={() => setCount(Math.max(count, index + 2))}
       />
-      <Options name="nodes_scheme" aria-label={`Scheme of override ${index + 1}`} options={SCHEMES} value={overrides[index]?.scheme ?? "float"} />
+      <Options
+        name="nodes_scheme"
+        aria-label={`Scheme of override ${index + 1}`}
+        options={SCHEMES}
+        value={overrides[index]?.scheme ?? "float"}
+      />
     </div>
   );
   return <>{Array.from({ length: count }, (_, index) => row(index))}</>;
 }
 
 export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
-  const [isOpen, setOpen] = useState([recipe.overrides, recipe.layers, recipe.pin_dims, recipe.pin_inputs].some((list) => list?.length));
+  const [isOpen, setOpen] = useState(
+    [recipe.overrides, recipe.layers, recipe.pin_dims, recipe.pin_inputs].some((list) => list?.length),
+  );
   return (
     <>
       <Choice label="Scheme" name="scheme" options={SCHEMES} value={recipe.scheme} />
-      <Choice label="Quantizers" name="placement" title="Automatic is the inputs for a model with attention, and else every tensor" options={PLACEMENTS} value={recipe.placement} />
+      <Choice
+        label="Quantizers"
+        name="placement"
+        title="Automatic is the inputs for a model with attention, and else every tensor"
+        options={PLACEMENTS}
+        value={recipe.placement}
+      />
       <Choice label="Calibration method" name="calibration" options={CALIBRATIONS} value={recipe.calibration} />
-      <Count label="Calibrate on" name="calibration_samples" title="So many samples. The others give the scores." placeholder={recipe.split === "first" ? "all" : "3 in 4"} value={recipe.calibration_samples} />
+      <Count
+        label="Calibrate on"
+        name="calibration_samples"
+        title="So many samples. The others give the scores."
+        placeholder={recipe.split === "first" ? "all" : "3 in 4"}
+        value={recipe.calibration_samples}
+      />
       <Choice label="Split" name="split" title="How those are chosen" options={SPLITS} value={recipe.split} />
       <Check label="Weights per tensor" name="per_tensor" value={recipe.per_tensor} />
       <Check label="Embeddings in float" name="float_embeddings" value={recipe.float_embeddings} />
@@ -58,17 +81,39 @@ export function RecipeFields({ recipe }: { recipe: Recipe }): VNode {
         <summary>Overrides, pins and more</summary>
         <div class="more">
           <Overrides overrides={recipe.overrides} />
-          <Text label="Pin sizes" name="pin_dims" placeholder="batch=1; length=128" value={recipe.pin_dims?.join("; ")} />
-          <Text label="Pin inputs" name="pin_inputs" placeholder="use_cache=false" value={recipe.pin_inputs?.join("; ")} />
+          <Text
+            label="Pin sizes"
+            name="pin_dims"
+            placeholder="batch=1; length=128"
+            value={recipe.pin_dims?.join("; ")}
+          />
+          <Text
+            label="Pin inputs"
+            name="pin_inputs"
+            placeholder="use_cache=false"
+            value={recipe.pin_inputs?.join("; ")}
+          />
           <Choice label="Fuse layers with" name="fuse" options={FUSIONS} value={recipe.fuse} />
           <Count label="Percentile" name="percentile" step="any" value={recipe.percentile} />
           <Count label="Block size" name="block_size" value={recipe.block_size} />
-          <Count label="Mask constant's size" name="mask_size" step="any" placeholder="as it is" value={recipe.mask_size} />
+          <Count
+            label="Mask constant's size"
+            name="mask_size"
+            step="any"
+            placeholder="as it is"
+            value={recipe.mask_size}
+          />
           <Check label="Quantize masks and unlike outputs" name="quantize_all" value={recipe.quantize_all} />
           <Check label="Headroom" name="headroom" value={recipe.headroom} />
           <Check label="Equalize channels" name="equalize" value={recipe.equalize} />
           <Check label="Correct biases" name="correct_bias" value={recipe.correct_bias} />
-          {Boolean(recipe.layers?.length) && <Check label={`Keep the choices for ${counted(recipe.layers?.length ?? 0, "layer")}`} name="layers" value={true} />}
+          {Boolean(recipe.layers?.length) && (
+            <Check
+              label={`Keep the choices for ${counted(recipe.layers?.length ?? 0, "layer")}`}
+              name="layers"
+              value={true}
+            />
+          )}
         </div>
       </details>
     </>
@@ -95,7 +140,10 @@ export function readRecipe(values: Values, old: Recipe, { images, text, task }: 
     equalize: values.has("equalize"),
     correct_bias: values.has("correct_bias"),
     layers: values.has("layers") ? old.layers : [],
-    overrides: values.all("nodes").map((nodes, index) => ({ nodes, scheme: schemes[index] ?? "float" })).filter(({ nodes }) => nodes),
+    overrides: values
+      .all("nodes")
+      .map((nodes, index) => ({ nodes, scheme: schemes[index] ?? "float" }))
+      .filter(({ nodes }) => nodes),
     pin_dims: values.list("pin_dims") ?? [],
     pin_inputs: values.list("pin_inputs") ?? [],
     images,

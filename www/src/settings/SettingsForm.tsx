@@ -9,11 +9,18 @@ import { Values } from "./fields";
 import { readRecipe, RecipeFields } from "./RecipeFields";
 
 /** How the data is read, and how to quantize. Either button takes all of it. */
-export function SettingsForm({ session: { entries, settings, status, compare, quantize } }: { session: Session }): VNode {
+export function SettingsForm({
+  session: { entries, settings, status, compare, quantize },
+}: {
+  session: Session;
+}): VNode {
   const [defaultRecipe, setDefaultRecipe] = useState<Recipe>();
   useEffect(() => {
     // A failure is reported when there is a result to show.
-    loadViewer().then(({ basics }) => setDefaultRecipe(basics.recipe), () => undefined);
+    loadViewer().then(
+      ({ basics }) => setDefaultRecipe(basics.recipe),
+      () => undefined,
+    );
   }, []);
   const { options, recipe = defaultRecipe } = settings;
   const isRunning = status.state === "running";
@@ -36,16 +43,28 @@ export function SettingsForm({ session: { entries, settings, status, compare, qu
     <form class="settings" key={JSON.stringify(settings)} onSubmit={submit}>
       <fieldset>
         <legend>Data</legend>
-        <SampleFields options={options} hasLiteModel={entries.some(({ format }) => format === "lite")} hasArrays={!hasImages && entries.some(({ role, medium }) => role === "data" && medium !== "table")} />
-        {hasQuantized && <button class="primary" disabled={isRunning}>Compare</button>}
+        <SampleFields
+          options={options}
+          hasLiteModel={entries.some(({ format }) => format === "lite")}
+          hasArrays={!hasImages && entries.some(({ role, medium }) => role === "data" && medium !== "table")}
+        />
+        {hasQuantized && (
+          <button class="primary" disabled={isRunning}>
+            Compare
+          </button>
+        )}
       </fieldset>
       {hasImages && <ImageFields images={options.images} />}
-      {entries.some(({ medium, role }) => medium === "table" || role === "labels") && <TableFields text={options.text} />}
+      {entries.some(({ medium, role }) => medium === "table" || role === "labels") && (
+        <TableFields text={options.text} />
+      )}
       {hasFloat && recipe && (
         <fieldset name="recipe">
           <legend>Recipe</legend>
           <RecipeFields recipe={recipe} />
-          <button class={hasQuantized ? "" : "primary"} name="quantize" disabled={isRunning}>Quantize</button>
+          <button class={hasQuantized ? "" : "primary"} name="quantize" disabled={isRunning}>
+            Quantize
+          </button>
         </fieldset>
       )}
     </form>

@@ -1,4 +1,12 @@
-import start, { basics, type Basics, type Choices, type Screen, type Summary, type View, type Visq } from "../../pkg/simd128/engine.js";
+import start, {
+  basics,
+  type Basics,
+  type Choices,
+  type Screen,
+  type Summary,
+  type View,
+  type Visq,
+} from "../../pkg/simd128/engine.js";
 import { once } from "../assets";
 import { loadEngine } from "../engine/load";
 import { isDark } from "../theme";
@@ -49,7 +57,12 @@ export function clearStore(): void {
 export async function open(json: Blob, { view, visq = [] }: { view?: View; visq?: Visq[] } = {}): Promise<Opened> {
   const sheet = { id: sheets++, json, visq: JSON.stringify(visq) };
   const choices: Choices = { view, table: "Layers", search: "", is_dark: isDark(), visq: 0 };
-  const first = store.call("look", sheet, { choices, place: undefined, actions: [], rows: { start: 0, end: WINDOW_ROWS } });
+  const first = store.call("look", sheet, {
+    choices,
+    place: undefined,
+    actions: [],
+    rows: { start: 0, end: WINDOW_ROWS },
+  });
   const [screen, summary, { basics }] = await Promise.all([first, store.call("summary", sheet), loadViewer()]);
   return { sheet, basics, summary, choices, screen };
 }

@@ -1,7 +1,17 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { describe } from "../status";
 import { useIsDark } from "../theme";
-import { store, WINDOW_ROWS, type Action, type Choices, type Look, type Opened, type Place, type Screen, type View } from "./store";
+import {
+  store,
+  WINDOW_ROWS,
+  type Action,
+  type Choices,
+  type Look,
+  type Opened,
+  type Place,
+  type Screen,
+  type View,
+} from "./store";
 import type { Export } from "./worker";
 
 export interface ViewState {
@@ -25,10 +35,24 @@ export function useViewState(opened: Opened): ViewState {
   const [screen, setScreen] = useState(opened.screen);
   const [problem, setProblem] = useState<string>();
   const choices = { ...opened.choices, ...changes, is_dark: useIsDark() };
-  const { current: state } = useRef({ place: undefined as Place | undefined, actions: [] as Action[], isBusy: false, isStale: false, isUntouched: true, opened, choices, firstRow });
+  const { current: state } = useRef({
+    place: undefined as Place | undefined,
+    actions: [] as Action[],
+    isBusy: false,
+    isStale: false,
+    isUntouched: true,
+    opened,
+    choices,
+    firstRow,
+  });
   Object.assign(state, { opened, choices, firstRow });
 
-  const look = (actions: Action[]): Look => ({ choices: state.choices, place: state.place, actions, rows: { start: state.firstRow, end: state.firstRow + WINDOW_ROWS } });
+  const look = (actions: Action[]): Look => ({
+    choices: state.choices,
+    place: state.place,
+    actions,
+    rows: { start: state.firstRow, end: state.firstRow + WINDOW_ROWS },
+  });
   const refresh = (): void => {
     [state.isStale, state.isUntouched] = [state.isBusy, false];
     if (state.isBusy) return;
@@ -48,7 +72,11 @@ export function useViewState(opened: Opened): ViewState {
   };
 
   useLayoutEffect(() => {
-    const isAsOpened = state.isUntouched && firstRow === 0 && Object.keys(changes).length === 0 && choices.is_dark === opened.choices.is_dark;
+    const isAsOpened =
+      state.isUntouched &&
+      firstRow === 0 &&
+      Object.keys(changes).length === 0 &&
+      choices.is_dark === opened.choices.is_dark;
     if (isAsOpened) setScreen(opened.screen);
     else refresh();
   }, [opened.sheet, changes, firstRow, choices.is_dark]);

@@ -39,7 +39,13 @@ const methods = {
     const store = storeFor(sheet);
     if (typeof what === "string") return new Blob([store[what]() ?? ""]);
     if ("visq" in what) return new Blob([store.visq(what.visq)]);
-    return new Blob([store.html(reader.readAsText(what.script), reader.readAsText(what.style), new Uint8Array(reader.readAsArrayBuffer(what.viewer)))]);
+    return new Blob([
+      store.html(
+        reader.readAsText(what.script),
+        reader.readAsText(what.style),
+        new Uint8Array(reader.readAsArrayBuffer(what.viewer)),
+      ),
+    ]);
   },
 };
 

@@ -15,7 +15,10 @@ export class Remote<M extends Methods> implements Caller<M> {
   private ending?: Error;
 
   /** The worker ends when `signal` aborts, and at a crash. */
-  constructor(private readonly worker: Worker, signal: AbortSignal) {
+  constructor(
+    private readonly worker: Worker,
+    signal: AbortSignal,
+  ) {
     worker.onmessage = ({ data }: MessageEvent<Reply | Note>) => {
       if ("note" in data) {
         this.onNote?.(data.note);

@@ -25,8 +25,16 @@ export function serve(methods: Methods): void {
       return { id, result: await methods[method]?.(...(parameters as never[])) };
     } catch (error) {
       const crashed = error instanceof WebAssembly.RuntimeError || error instanceof RangeError;
-      return { id, error: error instanceof Error ? error.message : String(error), kind: (error as { kind?: ErrorKind } | undefined)?.kind, crashed };
+      return {
+        id,
+        error: error instanceof Error ? error.message : String(error),
+        kind: (error as { kind?: ErrorKind } | undefined)?.kind,
+        crashed,
+      };
     }
   };
-  addEventListener("message", (event: MessageEvent<Call>) => void answer(event.data).then((reply) => postMessage(reply)));
+  addEventListener(
+    "message",
+    (event: MessageEvent<Call>) => void answer(event.data).then((reply) => postMessage(reply)),
+  );
 }

@@ -51,8 +51,16 @@ fn say(line: &str) {
 fn list(settings: &Settings) -> Result<()> {
     let listing = super::list(settings);
     stop::check()?;
-    let width = listing.devices.iter().map(|found| found.spec.len()).max().unwrap_or(0);
-    listing.devices.iter().for_each(|found| say(&format!("{:width$}  {}", found.spec, found.description)));
+    let width = listing
+        .devices
+        .iter()
+        .map(|found| found.spec.len())
+        .max()
+        .unwrap_or(0);
+    listing
+        .devices
+        .iter()
+        .for_each(|found| say(&format!("{:width$}  {}", found.spec, found.description)));
     listing
         .problems
         .iter()
@@ -62,9 +70,17 @@ fn list(settings: &Settings) -> Result<()> {
 }
 
 fn run_model(arguments: &RunArguments) -> Result<()> {
-    let RunArguments { model, data, out, .. } = arguments;
+    let RunArguments {
+        model, data, out, ..
+    } = arguments;
     let program = arguments.program.as_deref().map(model_file).transpose()?;
-    let inputs = data.added_to(Inputs { program, ..inputs_with(model)? }, None)?;
+    let inputs = data.added_to(
+        Inputs {
+            program,
+            ..inputs_with(model)?
+        },
+        None,
+    )?;
     let settings = api::RequestSettings {
         options: arguments.lite.added_to(data.options()),
         ..api::RequestSettings::default()
@@ -72,10 +88,17 @@ fn run_model(arguments: &RunArguments) -> Result<()> {
     let workload = inputs.workload(&settings)?;
     warn_of_unused(&workload.dataset);
     let pending = PendingFolder::new(out)?;
-    let run = Run { workload: &workload, dumps: !arguments.outputs_only, folder: pending.path() };
+    let run = Run {
+        workload: &workload,
+        dumps: !arguments.outputs_only,
+        folder: pending.path(),
+    };
     let manifest = run.on(&arguments.device, &arguments.settings)?;
     pending.keep()?;
-    manifest.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    manifest
+        .warnings
+        .iter()
+        .for_each(|warning| eprintln!("warning: {}", printable(warning)));
     let (count, reading) = (workload.dataset.count, &workload.dataset.reading);
     say(&format!(
         "Ran {} on {}, and wrote {}. Data: {reading}",

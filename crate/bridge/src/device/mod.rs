@@ -40,7 +40,10 @@ impl Run<'_> {
         let inputs = self.workload.inputs(sample)?;
         for (index, input) in inputs.iter().enumerate() {
             let real = self.workload.decoded(index, input.clone())?;
-            files::write(&self.folder.join(input_path(sample, index)), npy_bytes(&real)?)?;
+            files::write(
+                &self.folder.join(input_path(sample, index)),
+                npy_bytes(&real)?,
+            )?;
         }
         Ok(inputs)
     }
@@ -59,7 +62,10 @@ impl Run<'_> {
         };
         files::create_folder(&self.folder.join("inputs"))?;
         let manifest = device.run(self)?;
-        files::write(&self.folder.join(Manifest::NAME), serde_json::to_vec_pretty(&manifest)?)?;
+        files::write(
+            &self.folder.join(Manifest::NAME),
+            serde_json::to_vec_pretty(&manifest)?,
+        )?;
         Ok(manifest)
     }
 }
@@ -79,10 +85,13 @@ pub struct Listing {
 
 pub fn list(settings: &Settings) -> Listing {
     let mut listing = Listing::default();
-    for found in [ort::list(settings), adb::list(settings)].into_iter().flat_map(|kind| match kind {
-        Ok(devices) => devices,
-        Err(error) => vec![Err(error)],
-    }) {
+    for found in [ort::list(settings), adb::list(settings)]
+        .into_iter()
+        .flat_map(|kind| match kind {
+            Ok(devices) => devices,
+            Err(error) => vec![Err(error)],
+        })
+    {
         match found {
             Ok(device) => listing.devices.push(device),
             Err(error) => listing.problems.push(format!("{error:#}")),
@@ -93,5 +102,9 @@ pub fn list(settings: &Settings) -> Listing {
 
 /// Fails at start-up for what every run would fail for.
 pub fn check(settings: &Settings) -> Result<()> {
-    settings.adb.runner.iter().try_for_each(|path| adb::Runner::read(path).map(drop))
+    settings
+        .adb
+        .runner
+        .iter()
+        .try_for_each(|path| adb::Runner::read(path).map(drop))
 }

@@ -70,5 +70,7 @@ pub struct AdbSettings {
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let split = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    split.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+    split
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write it as KEY=VALUE")
 }

@@ -49,7 +49,8 @@ impl Kind {
 
     pub fn includes(self, file: &File) -> bool {
         let head = file.head();
-        let has_key = |key: &str| head.trim_start().starts_with('{') && head.contains(&format!("\"{key}\""));
+        let has_key =
+            |key: &str| head.trim_start().starts_with('{') && head.contains(&format!("\"{key}\""));
         match self {
             Kind::Model => {
                 format_of(file) == Some(Format::Onnx)
@@ -65,7 +66,9 @@ impl Kind {
             }
             Kind::Repair => REPAIR_KEYS.iter().any(|key| has_key(key)),
             Kind::Visq => has_key("meta") && has_key("colorscheme") || Visq::looks_like(file),
-            Kind::Dot => ["digraph", "strict digraph"].iter().any(|start| head.starts_with(start)),
+            Kind::Dot => ["digraph", "strict digraph"]
+                .iter()
+                .any(|start| head.starts_with(start)),
         }
     }
 }

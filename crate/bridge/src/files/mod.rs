@@ -33,18 +33,28 @@ impl Source for OnDisk {
 static OPENED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub fn protect(path: &Path) {
-    OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
+    OPENED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .push(path.into());
 }
 
 /// Those that exist, by their canonical paths.
 pub fn opened() -> HashSet<PathBuf> {
     let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-    opened.iter().filter_map(|input| input.canonicalize().ok()).collect()
+    opened
+        .iter()
+        .filter_map(|input| input.canonicalize().ok())
+        .collect()
 }
 
 /// It neither waits nor allocates.
 pub fn with_first_opened(visit: impl FnMut(&PathBuf)) {
-    OPENED.try_lock().iter().filter_map(|opened| opened.first()).for_each(visit);
+    OPENED
+        .try_lock()
+        .iter()
+        .filter_map(|opened| opened.first())
+        .for_each(visit);
 }
 
 pub fn open(path: &Path) -> Result<File> {
@@ -54,10 +64,13 @@ pub fn open(path: &Path) -> Result<File> {
 
 /// Opens a file that may turn out not to be an input.
 pub fn peek(path: &Path) -> Result<File> {
-    let metadata = path.metadata().with_context(|| format!("{}: it cannot be opened", path.display()))?;
+    let metadata = path
+        .metadata()
+        .with_context(|| format!("{}: it cannot be opened", path.display()))?;
     ensure!(metadata.is_file(), "{}: it is not a file", path.display());
     Ok(File::new(
-        path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
+        path.to_string_lossy()
+            .replace(std::path::MAIN_SEPARATOR, "/"),
         metadata.len(),
         OnDisk(path.into()),
     ))
@@ -81,7 +94,9 @@ pub fn inside(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// A link may not lead out of the model's folder. If the model is itself a link, as in a Hugging
@@ -94,14 +109,19 @@ fn open_neighbour(model: &Path, target: &Path, path: &Path) -> Result<File> {
 }
 
 pub fn missing(cause: &dyn std::fmt::Display) -> Error {
-    Error { kind: ErrorKind::MissingFile, message: format!("{cause:#}") }
+    Error {
+        kind: ErrorKind::MissingFile,
+        message: format!("{cause:#}"),
+    }
 }
 
 pub fn neighbours_of(model: PathBuf) -> impl Fn(&str) -> Result<File, Error> {
     move |location| {
         let path = folder_of(&model).join(location);
         let target = path.canonicalize().map_err(|_| missing(&"it is missing"))?;
-        open_neighbour(&model, &target, &path)
-            .map_err(|error| Error { kind: ErrorKind::Invalid, message: format!("{error:#}") })
+        open_neighbour(&model, &target, &path).map_err(|error| Error {
+            kind: ErrorKind::Invalid,
+            message: format!("{error:#}"),
+        })
     }
 }

@@ -10,14 +10,20 @@ pub(super) struct Listed(PathBuf);
 
 impl Listed {
     pub fn new(path: &Path) -> Listed {
-        LISTED.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
+        LISTED
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(path.into());
         Listed(path.into())
     }
 }
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        LISTED.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
+        LISTED
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .retain(|path| *path != self.0);
     }
 }
 

@@ -28,24 +28,43 @@ pub struct Pending {
 
 impl Pending {
     pub fn new(path: &Path) -> Result<Pending> {
-        ensure!(!path.is_dir(), "{}: it is a folder. Name a file to write.", path.display());
+        ensure!(
+            !path.is_dir(),
+            "{}: it is a folder. Name a file to write.",
+            path.display()
+        );
         let hold = Hold::new()?;
         let create = |name: &Path| std::fs::File::create_new(name);
-        let file = tempfile::Builder::new().prefix(".quantscope").make_in(folder_of(path), create);
+        let file = tempfile::Builder::new()
+            .prefix(".quantscope")
+            .make_in(folder_of(path), create);
         let file = file.with_context(|| unwritable(path))?;
         // A private file stays private when it is replaced. Some file systems have no permissions to set.
-        _ = path.metadata().and_then(|old| file.as_file().set_permissions(old.permissions()));
-        Ok(Pending { path: path.into(), _listed: Listed::new(file.path()), file, _hold: hold })
+        _ = path
+            .metadata()
+            .and_then(|old| file.as_file().set_permissions(old.permissions()));
+        Ok(Pending {
+            path: path.into(),
+            _listed: Listed::new(file.path()),
+            file,
+            _hold: hold,
+        })
     }
 
     fn holding(path: &Path, content: &[u8]) -> Result<Pending> {
         let pending = Pending::new(path)?;
-        pending.file.as_file().write_all(content).with_context(|| unwritable(path))?;
+        pending
+            .file
+            .as_file()
+            .write_all(content)
+            .with_context(|| unwritable(path))?;
         Ok(pending)
     }
 
     pub fn keep(self) -> Result<()> {
-        self.file.persist(&self.path).with_context(|| unwritable(&self.path))?;
+        self.file
+            .persist(&self.path)
+            .with_context(|| unwritable(&self.path))?;
         stop::check()
     }
 }
@@ -53,7 +72,9 @@ impl Pending {
 /// Devices and pipes, such as `/dev/stdout`, are written to and not replaced.
 fn is_stream(path: &Path) -> bool {
     path.starts_with("/dev") && !path.starts_with("/dev/shm")
-        || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+        || path
+            .metadata()
+            .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// Fails before the work is done if a path cannot be written, is given twice, is one of the files being read, or holds
@@ -62,8 +83,14 @@ pub fn check_writable<P: AsRef<Path>>(results: impl IntoIterator<Item = (P, Kind
     let (inputs, mut targets) = (opened(), HashSet::new());
     for (path, kind) in results {
         let (path, shown) = (path.as_ref(), path.as_ref().display());
-        let is_of_kind = || peek(path).ok().is_none_or(|old| old.size() == 0 || kind.includes(&old));
-        let is_input = path.canonicalize().is_ok_and(|target| inputs.contains(&target));
+        let is_of_kind = || {
+            peek(path)
+                .ok()
+                .is_none_or(|old| old.size() == 0 || kind.includes(&old))
+        };
+        let is_input = path
+            .canonicalize()
+            .is_ok_and(|target| inputs.contains(&target));
         // A recipe may be saved over the one that it started from.
         ensure!(
             !is_input || kind == Kind::Recipe && is_of_kind(),
@@ -76,7 +103,9 @@ pub fn check_writable<P: AsRef<Path>>(results: impl IntoIterator<Item = (P, Kind
                 "{shown}: it exists and is not {}, so it is left as it is. Write to another file, or remove this one.",
                 kind.name()
             );
-            let target = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
+            let target = folder_of(path)
+                .canonicalize()?
+                .join(path.file_name().unwrap_or_default());
             ensure!(
                 targets.insert(target),
                 "{shown}: two results would be written to it. Give each a file of its own."
@@ -103,10 +132,16 @@ pub fn copy(file: &File, path: &Path) -> Result<()> {
 fn check_weights_are_ours(model: &Path) -> Result<()> {
     let weights = model.with_added_extension("data");
     let old = peek(model).ok().and_then(|old| summarize(&old)?.ok());
-    let is_of_old =
-        old.is_some_and(|old| old.external_files.iter().any(|location| *location == weights_name(model)));
+    let is_of_old = old.is_some_and(|old| {
+        old.external_files
+            .iter()
+            .any(|location| *location == weights_name(model))
+    });
     ensure!(
-        weights.canonicalize().ok().is_none_or(|target| is_of_old && !opened().contains(&target)),
+        weights
+            .canonicalize()
+            .ok()
+            .is_none_or(|target| is_of_old && !opened().contains(&target)),
         "{}: the weights would replace it, and it belongs to another file. Write the model under another name.",
         weights.display()
     );
@@ -115,12 +150,17 @@ fn check_weights_are_ours(model: &Path) -> Result<()> {
 
 /// With its weights beside it, if they are too large to be inside.
 pub fn write_model(Encoded { model, external }: &Encoded, path: &Path) -> Result<()> {
-    let Some(external) = external else { return write(path, model) };
+    let Some(external) = external else {
+        return write(path, model);
+    };
     check_weights_are_ours(path)?;
     // Both are written before either is kept, so that new weights never stand beside an old model.
     let weights = Pending::holding(&path.with_added_extension("data"), external)?;
     let model = Pending::holding(path, model)?;
-    weights.file.persist(&weights.path).with_context(|| unwritable(&weights.path))?;
+    weights
+        .file
+        .persist(&weights.path)
+        .with_context(|| unwritable(&weights.path))?;
     model.keep()
 }
 
@@ -130,7 +170,12 @@ pub fn write_onnx(onnx: &OnnxModel, path: &Path) -> Result<()> {
 
 /// What a model calls the file of its weights.
 pub fn weights_name(model: &Path) -> String {
-    model.with_added_extension("data").file_name().unwrap_or_default().to_string_lossy().into()
+    model
+        .with_added_extension("data")
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }
 
 pub type AddArray<'a> = &'a mut dyn FnMut(&str, &Tensor) -> quantscope_exec::error::Result<()>;
@@ -154,12 +199,17 @@ pub(super) fn write_marked_arrays(
     });
     written.with_context(|| unwritable(shown))?;
     filled?;
-    archive.finish(comment).with_context(|| unwritable(shown))?.flush().with_context(|| unwritable(shown))?;
+    archive
+        .finish(comment)
+        .with_context(|| unwritable(shown))?
+        .flush()
+        .with_context(|| unwritable(shown))?;
     pending.keep()
 }
 
 pub fn create_folder(path: &Path) -> Result<()> {
-    std::fs::create_dir_all(path).with_context(|| format!("{}: it cannot be created", path.display()))
+    std::fs::create_dir_all(path)
+        .with_context(|| format!("{}: it cannot be created", path.display()))
 }
 
 /// A folder that is removed when this is dropped.
@@ -174,15 +224,26 @@ impl Scratch {
     pub fn new() -> Result<Scratch> {
         let scratch = Scratch::inside(&std::env::temp_dir())?;
         #[cfg(unix)]
-        std::fs::set_permissions(scratch.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        std::fs::set_permissions(
+            scratch.path(),
+            std::os::unix::fs::PermissionsExt::from_mode(0o700),
+        )?;
         Ok(scratch)
     }
 
     pub fn inside(parent: &Path) -> Result<Scratch> {
-        let (hold, folder) =
-            (Hold::new()?, tempfile::Builder::new().prefix(".quantscope").tempdir_in(parent));
+        let (hold, folder) = (
+            Hold::new()?,
+            tempfile::Builder::new()
+                .prefix(".quantscope")
+                .tempdir_in(parent),
+        );
         let folder = folder.with_context(|| unwritable(parent))?;
-        Ok(Scratch { _listed: Listed::new(folder.path()), folder, _hold: hold })
+        Ok(Scratch {
+            _listed: Listed::new(folder.path()),
+            folder,
+            _hold: hold,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -198,17 +259,26 @@ pub struct PendingFolder {
 
 impl PendingFolder {
     pub fn new(path: &Path) -> Result<PendingFolder> {
-        let is_empty = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let is_empty = path
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none());
         ensure!(
             is_empty || !path.exists(),
             "{}: it already exists, and is not empty. Name a new folder.",
             path.display()
         );
-        let mut above = path
-            .ancestors()
-            .map(|folder| if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
+        let mut above = path.ancestors().map(|folder| {
+            if folder.as_os_str().is_empty() {
+                Path::new(".")
+            } else {
+                folder
+            }
+        });
         let nearest = above.find(|folder| folder.exists()).unwrap_or(path);
-        Ok(PendingFolder { path: path.into(), scratch: Scratch::inside(nearest)? })
+        Ok(PendingFolder {
+            path: path.into(),
+            scratch: Scratch::inside(nearest)?,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -221,7 +291,9 @@ impl PendingFolder {
             // An empty folder may be a mount, or someone's current one, so it stays.
             if self.path.exists() {
                 return self.path().read_dir()?.try_for_each(|entry| {
-                    entry.and_then(|entry| std::fs::rename(entry.path(), self.path.join(entry.file_name())))
+                    entry.and_then(|entry| {
+                        std::fs::rename(entry.path(), self.path.join(entry.file_name()))
+                    })
                 });
             }
             std::fs::create_dir_all(folder_of(&self.path))?;

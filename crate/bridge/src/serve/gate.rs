@@ -16,10 +16,19 @@ pub struct Gate {
 pub fn parse_origin(text: &str) -> Result<String, &'static str> {
     let address = text.trim().to_lowercase().parse::<hyper::Uri>().ok();
     let origin = address.and_then(|address| {
-        let (scheme, host) = (address.scheme_str()?, address.host().filter(|host| !host.contains('*'))?);
-        let usual = [("http", 80), ("https", 443)].into_iter().find(|(known, _)| *known == scheme)?.1;
+        let (scheme, host) = (
+            address.scheme_str()?,
+            address.host().filter(|host| !host.contains('*'))?,
+        );
+        let usual = [("http", 80), ("https", 443)]
+            .into_iter()
+            .find(|(known, _)| *known == scheme)?
+            .1;
         let port = address.port_u16().filter(|&port| port != usual);
-        Some(format!("{scheme}://{host}{}", port.map_or(String::new(), |port| format!(":{port}"))))
+        Some(format!(
+            "{scheme}://{host}{}",
+            port.map_or(String::new(), |port| format!(":{port}"))
+        ))
     });
     origin.ok_or("write one exact origin, like https://example.org")
 }
@@ -31,11 +40,23 @@ fn is_one_of(headers: &HeaderMap, name: HeaderName, allowed: &[String]) -> bool 
 
 impl Gate {
     pub fn new(port: u16, allowed: &[String]) -> anyhow::Result<Gate> {
-        let hosts = ["127.0.0.1", "localhost"]
-            .map(|name| if port == 80 { name.into() } else { format!("{name}:{port}") });
-        let origins =
-            hosts.iter().map(|host| format!("http://{host}")).chain(allowed.iter().cloned()).collect();
-        Ok(Gate { hosts, origins, token: format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?) })
+        let hosts = ["127.0.0.1", "localhost"].map(|name| {
+            if port == 80 {
+                name.into()
+            } else {
+                format!("{name}:{port}")
+            }
+        });
+        let origins = hosts
+            .iter()
+            .map(|host| format!("http://{host}"))
+            .chain(allowed.iter().cloned())
+            .collect();
+        Ok(Gate {
+            hosts,
+            origins,
+            token: format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?),
+        })
     }
 
     /// Another Host is a name that was pointed at loopback. A browser leaves Origin out only of a plain GET.
@@ -53,7 +74,9 @@ impl Gate {
     }
 
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let given = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
         let message = "The token is missing or wrong. It changes at every start, so use the link that the bridge printed last.";
         match given {
             Some(given) if given.ct_eq(self.token.as_bytes()).into() => Ok(()),

@@ -37,7 +37,9 @@ impl Body for Reply {
         mut self: Pin<&mut Self>,
         context: &mut std::task::Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.0.poll_recv(context).map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
+        self.0
+            .poll_recv(context)
+            .map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
 }
 
@@ -67,7 +69,8 @@ impl Job {
             self.check_time()?;
             match timeout(TICK, body.frame()).await {
                 Ok(Some(frame)) => {
-                    file.write_all(frame?.data_ref().map_or(&[], |bytes| bytes)).await?;
+                    file.write_all(frame?.data_ref().map_or(&[], |bytes| bytes))
+                        .await?;
                     heard = Instant::now();
                 }
                 Ok(None) => return Ok(file.flush().await?),
@@ -78,14 +81,20 @@ impl Job {
 
     async fn store(&self, body: &mut Incoming) -> Result<Scratch> {
         let scratch = Scratch::new()?;
-        self.receive(body, tokio::fs::File::create(scratch.path().join(REQUEST)).await?).await?;
+        self.receive(
+            body,
+            tokio::fs::File::create(scratch.path().join(REQUEST)).await?,
+        )
+        .await?;
         Ok(scratch)
     }
 
     fn send(&self, page: &mpsc::Sender<Bytes>, bytes: impl Into<Bytes>) -> Result<()> {
         let waiting = Instant::now();
         while waiting.elapsed() < PATIENCE {
-            if let Ok(room) = Handle::current().block_on(async { timeout(TICK, page.reserve()).await }) {
+            if let Ok(room) =
+                Handle::current().block_on(async { timeout(TICK, page.reserve()).await })
+            {
                 room?.send(bytes.into());
                 return Ok(());
             }
@@ -101,7 +110,10 @@ impl Job {
     /// Returns the names of the files that the worker left.
     fn supervise(&self, folder: &Path, page: &mpsc::Sender<Bytes>) -> Result<Vec<String>> {
         let arguments = &self.bridge.arguments;
-        let task = Task { settings: arguments.settings.clone(), threads: arguments.threads.clone() };
+        let task = Task {
+            settings: arguments.settings.clone(),
+            threads: arguments.threads.clone(),
+        };
         let mut worker = Worker::start("The bridge's worker", WORKER, folder, &task)?;
         worker.running.grace = GRACE;
         worker.finish(|progress| {
@@ -109,14 +121,22 @@ impl Job {
             ensure!(!page.is_closed(), "cancelled");
             match progress {
                 Some(Message::Compared) => self.deliver(folder, COMPARED, page),
-                progress => progress.iter().try_for_each(|progress| self.say(page, progress)),
+                progress => progress
+                    .iter()
+                    .try_for_each(|progress| self.say(page, progress)),
             }
         })
     }
 
     fn deliver(&self, folder: &Path, name: &str, page: &mpsc::Sender<Bytes>) -> Result<()> {
         let mut file = std::fs::File::open(folder.join(name))?;
-        self.say(page, &Message::Part { name: name.into(), bytes: file.metadata()?.len() })?;
+        self.say(
+            page,
+            &Message::Part {
+                name: name.into(),
+                bytes: file.metadata()?.len(),
+            },
+        )?;
         loop {
             let mut piece = Vec::new();
             if (&mut file).take(1 << 20).read_to_end(&mut piece)? == 0 {
@@ -130,7 +150,10 @@ impl Job {
 fn explain(error: &anyhow::Error) -> Error {
     let failure = failure(error);
     if stop::is_requested() {
-        Error { message: "The bridge was stopped.".into(), ..failure }
+        Error {
+            message: "The bridge was stopped.".into(),
+            ..failure
+        }
     } else {
         failure
     }
@@ -138,8 +161,12 @@ fn explain(error: &anyhow::Error) -> Error {
 
 pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Refusal> {
     let size = body.size_hint().exact();
-    let size =
-        size.ok_or_else(|| Refusal(StatusCode::LENGTH_REQUIRED, "A job must state its length.".into()))?;
+    let size = size.ok_or_else(|| {
+        Refusal(
+            StatusCode::LENGTH_REQUIRED,
+            "A job must state its length.".into(),
+        )
+    })?;
     if size > max_bytes(&bridge) {
         let message = format!(
             "The files take {size} bytes, past the bridge's limit of {} MB. Raise --max-upload.",
@@ -147,7 +174,13 @@ pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Ref
         );
         return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
-    let (permit, job) = (bridge.jobs.clone().try_acquire_owned(), Job { bridge, started: Instant::now() });
+    let (permit, job) = (
+        bridge.jobs.clone().try_acquire_owned(),
+        Job {
+            bridge,
+            started: Instant::now(),
+        },
+    );
     let stored = match permit {
         Ok(permit) => match job
             .store(&mut body)
@@ -155,7 +188,10 @@ pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Ref
             .context("The bridge could not store the files in its temporary folder")
         {
             Ok(scratch) => Ok((permit, scratch)),
-            Err(error) => Err(Refusal(StatusCode::INSUFFICIENT_STORAGE, explain(&error).message)),
+            Err(error) => Err(Refusal(
+                StatusCode::INSUFFICIENT_STORAGE,
+                explain(&error).message,
+            )),
         },
         Err(_) => {
             let message = format!(
@@ -172,8 +208,11 @@ pub async fn start(bridge: Arc<Bridge>, mut body: Incoming) -> Result<Reply, Ref
     let ((permit, scratch), (page, reply)) = (stored?, mpsc::channel(8));
     tokio::task::spawn_blocking(move || {
         let names = job.supervise(scratch.path(), &page);
-        let delivered =
-            names.map(|names| names.iter().try_for_each(|name| job.deliver(scratch.path(), name, &page)));
+        let delivered = names.map(|names| {
+            names
+                .iter()
+                .try_for_each(|name| job.deliver(scratch.path(), name, &page))
+        });
         drop(scratch);
         match delivered {
             Ok(Ok(())) => _ = job.say(&page, &Message::Answer(().into())),

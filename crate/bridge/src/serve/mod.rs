@@ -64,11 +64,14 @@ struct Bridge {
 async fn serve(arguments: &Arguments) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).await;
     let listener = listener.with_context(|| {
-        format!("port {} cannot be used. Leave --port out to take a free one", arguments.port)
+        format!(
+            "port {} cannot be used. Leave --port out to take a free one",
+            arguments.port
+        )
     })?;
     let address = listener.local_addr()?;
-    let [jobs, listing, connections] =
-        [arguments.max_jobs as usize, 1, MAX_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
+    let [jobs, listing, connections] = [arguments.max_jobs as usize, 1, MAX_CONNECTIONS]
+        .map(|most| Arc::new(Semaphore::new(most)));
     let gate = Gate::new(address.port(), &arguments.allow_origin)?;
     let link = format!("http://{address}/#bridge={}.{}", address.port(), gate.token);
     println!("{link}");
@@ -78,14 +81,22 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     if !arguments.no_open && site::file("/").is_some() && open::that_detached(&link).is_err() {
         eprintln!("No browser could be opened.");
     }
-    let bridge = Arc::new(Bridge { arguments: arguments.clone(), gate, jobs, listing });
+    let bridge = Arc::new(Bridge {
+        arguments: arguments.clone(),
+        gate,
+        jobs,
+        listing,
+    });
     while !stop::is_requested() {
-        let Ok(Ok((stream, _))) = timeout(TICK, listener.accept()).await else { continue };
+        let Ok(Ok((stream, _))) = timeout(TICK, listener.accept()).await else {
+            continue;
+        };
         let (Ok(permit), bridge) = (connections.clone().try_acquire_owned(), bridge.clone()) else {
             continue;
         };
         tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| routes::answer(bridge.clone(), request));
+            let service =
+                hyper::service::service_fn(|request| routes::answer(bridge.clone(), request));
             let mut builder = http1::Builder::new();
             _ = builder
                 .timer(TokioTimer::new())
@@ -109,6 +120,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     device::check(&arguments.settings)?;
     let _hold = Hold::new()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(arguments))?;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(serve(arguments))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -59,7 +59,9 @@ struct Listed {
 
 fn read_request(path: &Path) -> Result<(Header, Inputs)> {
     let (body, mut line) = (files::peek(path)?, Vec::new());
-    body.reader().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
+    body.reader()
+        .take(MAX_HEADER_BYTES)
+        .read_until(b'\n', &mut line)?;
     let header: Header = serde_json::from_slice(&line)?;
     let (mut offset, mut opened) = (line.len() as u64, Vec::new());
     for Listed { path, size, .. } in &header.files {
@@ -79,8 +81,8 @@ fn pack(folder: &Path, path: &Path) -> Result<()> {
     let mut archive = zip::ZipWriter::new(BufWriter::new(&mut pending.file));
     for inner in files::inside(folder)? {
         stop::check()?;
-        let options =
-            zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let options = zip::write::SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored);
         archive.start_file_from_path(
             inner.strip_prefix(folder)?,
             options.large_file(inner.metadata()?.len() >= 1 << 31),
@@ -93,18 +95,42 @@ fn pack(folder: &Path, path: &Path) -> Result<()> {
 }
 
 /// The parts of an outcome that are there, by their names.
-fn parts_of(Outcome { report, model, export, fix }: Outcome) -> Result<Vec<(&'static str, Vec<u8>)>> {
+fn parts_of(
+    Outcome {
+        report,
+        model,
+        export,
+        fix,
+    }: Outcome,
+) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let (summary, encoded) = model.map(|model| (model.summary, model.encoded)).unzip();
-    let (model, weights) = encoded.map(|encoded| (encoded.model, encoded.external)).unzip();
+    let (model, weights) = encoded
+        .map(|encoded| (encoded.model, encoded.external))
+        .unzip();
     let parts = [
-        ("report", report.map(|report| report.to_json()).transpose()?.map(String::into_bytes)),
-        ("summary", summary.as_ref().map(serde_json::to_vec).transpose()?),
+        (
+            "report",
+            report
+                .map(|report| report.to_json())
+                .transpose()?
+                .map(String::into_bytes),
+        ),
+        (
+            "summary",
+            summary.as_ref().map(serde_json::to_vec).transpose()?,
+        ),
         ("fix", fix.as_ref().map(serde_json::to_vec).transpose()?),
-        ("export", export.as_ref().map(serde_json::to_vec).transpose()?),
+        (
+            "export",
+            export.as_ref().map(serde_json::to_vec).transpose()?,
+        ),
         ("model", model),
         ("weights", weights.flatten()),
     ];
-    Ok(parts.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))).collect())
+    Ok(parts
+        .into_iter()
+        .filter_map(|(name, bytes)| Some((name, bytes?)))
+        .collect())
 }
 
 /// Returns the names of the results, which it leaves in the folder.
@@ -113,19 +139,37 @@ fn carry_out(task: Task, folder: &Path) -> Result<Vec<String>> {
         read_request(&folder.join(REQUEST)).context("The bridge cannot read the request")?;
     let operation = match work {
         Work::Compute(operation) => operation,
-        Work::Run { device, outputs_only } => {
+        Work::Run {
+            device,
+            outputs_only,
+        } => {
             let (workload, results) = (inputs.workload(&settings)?, folder.join("results"));
-            Run { workload: &workload, dumps: !outputs_only, folder: &results }
-                .on(&device, &task.settings)?;
-            pack(&results, &folder.join("dump")).context("The bridge could not store the results")?;
+            Run {
+                workload: &workload,
+                dumps: !outputs_only,
+                folder: &results,
+            }
+            .on(&device, &task.settings)?;
+            pack(&results, &folder.join("dump"))
+                .context("The bridge could not store the results")?;
             return Ok(vec!["dump".into()]);
         }
     };
     let announce = |report: &Report| {
-        files::write(&folder.join(COMPARED), report.to_json()?).map(|()| worker::tell(&Message::Compared))
+        files::write(&folder.join(COMPARED), report.to_json()?)
+            .map(|()| worker::tell(&Message::Compared))
     };
-    let outcome =
-        task.threads.run(&mut Job::new(Request { inputs, operation, settings }, &|| {})?, announce)?;
+    let outcome = task.threads.run(
+        &mut Job::new(
+            Request {
+                inputs,
+                operation,
+                settings,
+            },
+            &|| {},
+        )?,
+        announce,
+    )?;
     parts_of(outcome)?
         .into_iter()
         .map(|(name, bytes)| files::write(&folder.join(name), bytes).map(|()| name.into()))

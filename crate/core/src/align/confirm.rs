@@ -21,11 +21,18 @@ const MIN_CHANNEL_VALUES: usize = 8;
 
 /// The share of a reference's variance that no gain and offset of the other side explain.
 fn unexplained(reference: &[f32], other: &[f32]) -> f64 {
-    let (sums, count) = (quantscope_kernels::moments(reference, other), reference.len() as f64);
+    let (sums, count) = (
+        quantscope_kernels::moments(reference, other),
+        reference.len() as f64,
+    );
     let [own, theirs] = [reference, other].map(quantscope_kernels::sum);
     let variances =
         (sums.reference_energy - own * own / count) * (sums.other_energy - theirs * theirs / count);
-    if variances > 0.0 { 1.0 - (sums.product - own * theirs / count).powi(2) / variances } else { 1.0 }
+    if variances > 0.0 {
+        1.0 - (sums.product - own * theirs / count).powi(2) / variances
+    } else {
+        1.0
+    }
 }
 
 /// Later layers can also average damage away. So a quantized tensor must show that it holds the float one's values: in
@@ -41,13 +48,26 @@ fn holds_the_values(reference: &Tensor, other: &Tensor) -> Option<bool> {
     let is_rearranged = unexplained(own, theirs) > UNRELATED
         && sorted_noise < ROUNDING_SHARE * quantscope_kernels::moments(own, theirs).error_energy;
     let is_rescaled = |axis: usize| {
-        let order =
-            Vec::from_iter([axis].into_iter().chain((0..reference.rank()).filter(|&kept| kept != axis)));
-        let [own, theirs] =
-            [reference, other].map(|side| side.transpose(&order).and_then(Tensor::into_vec::<f32>).ok());
-        let (channels, length) = (reference.shape()[axis], reference.count() / reference.shape()[axis]);
+        let order = Vec::from_iter(
+            [axis]
+                .into_iter()
+                .chain((0..reference.rank()).filter(|&kept| kept != axis)),
+        );
+        let [own, theirs] = [reference, other].map(|side| {
+            side.transpose(&order)
+                .and_then(Tensor::into_vec::<f32>)
+                .ok()
+        });
+        let (channels, length) = (
+            reference.shape()[axis],
+            reference.count() / reference.shape()[axis],
+        );
         let (own, theirs) = own.zip(theirs).filter(|_| length >= MIN_CHANNEL_VALUES)?;
-        let total: f64 = own.chunks(length).zip(theirs.chunks(length)).map(|(a, b)| unexplained(a, b)).sum();
+        let total: f64 = own
+            .chunks(length)
+            .zip(theirs.chunks(length))
+            .map(|(a, b)| unexplained(a, b))
+            .sum();
         Some(total < ROUNDING_SHARE * channels as f64)
     };
     Some(is_rearranged || (0..reference.rank()).any(|axis| is_rescaled(axis) == Some(true)))
@@ -56,21 +76,41 @@ fn holds_the_values(reference: &Tensor, other: &Tensor) -> Option<bool> {
 /// Whether each pair agrees on the probe's sample, where that can be told.
 fn agreements(sides: &Sides, pairs: &[Pair], is_float: bool) -> Option<HashMap<SignalId, bool>> {
     let taps = [0, 1].map(|side| {
-        pairs.iter().map(|pair| sides[side].signals[pair.signals[side]].seen).collect::<Vec<_>>()
+        pairs
+            .iter()
+            .map(|pair| sides[side].signals[pair.signals[side]].seen)
+            .collect::<Vec<_>>()
     });
-    let start = |side: usize| Run::new(sides[side].graph, sides[side].probe.inputs.clone(), &taps[side]).ok();
+    let start = |side: usize| {
+        Run::new(
+            sides[side].graph,
+            sides[side].probe.inputs.clone(),
+            &taps[side],
+        )
+        .ok()
+    };
     let (mut float, mut other) = (start(0)?, start(1)?);
     let agrees = |(index, pair): (usize, &Pair)| {
         let reference = float.take(taps[0][index]).ok()?;
-        let other = sides[1].graph.decoded(taps[1][index], other.take(taps[1][index]).ok()?).real().ok()?;
+        let other = sides[1]
+            .graph
+            .decoded(taps[1][index], other.take(taps[1][index]).ok()?)
+            .real()
+            .ok()?;
         let other = pair.adjustment.apply(other, &reference).ok()?;
         let (own, theirs) = (reference.values::<f32>().ok()?, other.values::<f32>().ok()?);
         let sums = (own.len() == theirs.len()).then(|| quantscope_kernels::moments(own, theirs))?;
         // Equal zeros say nothing, and values that are not finite must stay in view.
         let noise = sums.error_energy / sums.reference_energy;
-        let unsure = if is_float { UNSURE_IN_FLOATS } else { UNSURE_IF_QUANTIZED };
-        let is_close = (noise.is_finite() && !unsure.contains(&noise)).then_some(noise < unsure.start)?;
-        (is_close || is_float || holds_the_values(&reference, &other)?).then_some((pair.signals[0], is_close))
+        let unsure = if is_float {
+            UNSURE_IN_FLOATS
+        } else {
+            UNSURE_IF_QUANTIZED
+        };
+        let is_close =
+            (noise.is_finite() && !unsure.contains(&noise)).then_some(noise < unsure.start)?;
+        (is_close || is_float || holds_the_values(&reference, &other)?)
+            .then_some((pair.signals[0], is_close))
     };
     Some(pairs.iter().enumerate().filter_map(agrees).collect())
 }
@@ -95,10 +135,12 @@ pub fn transformed_signals(sides: &Sides, pairs: &[Pair]) -> HashSet<SignalId> {
         let settles = |op: usize, output: SignalId| {
             heals[output] || float.node(op).role.is_linear() && agrees_from(output)
         };
-        let all_settle = signal
-            .consumers
-            .iter()
-            .all(|&op| float.ops[op].outputs.iter().all(|&output| settles(op, output)));
+        let all_settle = signal.consumers.iter().all(|&op| {
+            float.ops[op]
+                .outputs
+                .iter()
+                .all(|&output| settles(op, output))
+        });
         heals[id] = !signal.is_output && !signal.consumers.is_empty() && all_settle;
     }
     agreements

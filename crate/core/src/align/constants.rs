@@ -19,7 +19,10 @@ pub fn at(values: &[f64], channel: usize) -> f64 {
 
 impl Affine {
     pub fn identity() -> Affine {
-        Affine { gain: vec![1.0], shift: vec![0.0] }
+        Affine {
+            gain: vec![1.0],
+            shift: vec![0.0],
+        }
     }
 
     pub fn then(&self, next: &Affine) -> Affine {
@@ -29,8 +32,13 @@ impl Affine {
             .max()
             .unwrap_or(1);
         Affine {
-            gain: channels.clone().map(|i| at(&self.gain, i) * at(&next.gain, i)).collect(),
-            shift: channels.map(|i| at(&self.shift, i) * at(&next.gain, i) + at(&next.shift, i)).collect(),
+            gain: channels
+                .clone()
+                .map(|i| at(&self.gain, i) * at(&next.gain, i))
+                .collect(),
+            shift: channels
+                .map(|i| at(&self.shift, i) * at(&next.gain, i) + at(&next.shift, i))
+                .collect(),
         }
     }
 }
@@ -63,12 +71,20 @@ impl Weight {
     /// Input and output channels.
     pub fn channels(&self) -> (usize, usize) {
         let (outer, inner, groups, outputs_first) = self.dimensions();
-        if outputs_first { (inner * groups, outer) } else { (outer, inner * groups) }
+        if outputs_first {
+            (inner * groups, outer)
+        } else {
+            (outer, inner * groups)
+        }
     }
 
     /// The axis of the operator's input and output that holds channels, from the end if negative.
     pub fn channel_axis(&self) -> i64 {
-        if self.is_matrix() || self.channels_last { -1 } else { 1 }
+        if self.is_matrix() || self.channels_last {
+            -1
+        } else {
+            1
+        }
     }
 
     pub fn outputs_first(&self) -> bool {
@@ -85,8 +101,13 @@ impl Weight {
         let length = self.stored.count() / outer;
         (0..outer).map(move |i| {
             let first = i / (outer / groups) * inner;
-            let (values, own, others) = (i * length..(i + 1) * length, i..i + 1, first..first + inner);
-            if outputs_first { [values, others, own] } else { [values, own, others] }
+            let (values, own, others) =
+                (i * length..(i + 1) * length, i..i + 1, first..first + inner);
+            if outputs_first {
+                [values, others, own]
+            } else {
+                [values, own, others]
+            }
         })
     }
 
@@ -101,7 +122,11 @@ impl Weight {
     /// The values in the same order as `other`'s, if the two have the same dimensions.
     pub fn laid_out_like(&self, other: &Weight) -> Option<Tensor> {
         let flipped = self.layout != other.layout && self.is_matrix() && other.is_matrix();
-        let own = if flipped { self.stored.transpose(&[1, 0]).ok()? } else { self.stored.clone() };
+        let own = if flipped {
+            self.stored.transpose(&[1, 0]).ok()?
+        } else {
+            self.stored.clone()
+        };
         (own.shape() == other.stored.shape() && self.channels() == other.channels()).then_some(own)
     }
 
@@ -114,8 +139,9 @@ impl Weight {
     pub fn sketch(&self) -> Option<Vec<Vec<i8>>> {
         const SIDE: usize = 48;
         let (_, _, _, outputs_first) = self.dimensions();
-        let corner = (0..2)
-            .try_fold(self.stored.clone(), |part, axis| part.narrow(axis, 0, part.shape()[axis].min(SIDE)));
+        let corner = (0..2).try_fold(self.stored.clone(), |part, axis| {
+            part.narrow(axis, 0, part.shape()[axis].min(SIDE))
+        });
         let mut order: Vec<usize> = (0..self.stored.rank()).collect();
         order.swap(0, usize::from(!outputs_first));
         let rows = corner.ok()?.transpose(&order).ok()?;
@@ -134,7 +160,11 @@ impl Weight {
 pub fn rounding_share(stored: &Tensor, mean_square: f64) -> f64 {
     match stored.params() {
         Some(params) => {
-            params.scales.iter().map(|&step| f64::from(step).powi(2) / 12.0).sum::<f64>()
+            params
+                .scales
+                .iter()
+                .map(|&step| f64::from(step).powi(2) / 12.0)
+                .sum::<f64>()
                 / params.scales.len() as f64
                 / mean_square
         }
@@ -153,10 +183,16 @@ impl Skeleton<'_> {
     /// Each with its position among the operands.
     pub fn constants(&self, op: OpId) -> Vec<(usize, Tensor)> {
         let decoded = |index: usize| {
-            Some((index, self.graph.decoded(self.node(op).operand(index)?, self.constant(op, index)?)))
+            Some((
+                index,
+                self.graph
+                    .decoded(self.node(op).operand(index)?, self.constant(op, index)?),
+            ))
         };
         let as_stored = |index: usize| {
-            self.constant(op, index).filter(|tensor| tensor.dtype().is_float()).map(|tensor| (index, tensor))
+            self.constant(op, index)
+                .filter(|tensor| tensor.dtype().is_float())
+                .map(|tensor| (index, tensor))
         };
         (0..self.node(op).operands.len())
             .filter_map(|index| as_stored(index).or_else(|| decoded(index)))
@@ -164,11 +200,15 @@ impl Skeleton<'_> {
     }
 
     pub fn weight(&self, op: OpId) -> Option<Weight> {
-        let Role::Linear(linear) = self.node(op).role else { return None };
-        let mut stored = self
-            .constant(op, 1)
-            .filter(|weight| weight.count() > 0 && weight.rank() >= 2 && weight.dtype().is_float())?;
-        let mut bias = self.constant(op, 2).map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
+        let Role::Linear(linear) = self.node(op).role else {
+            return None;
+        };
+        let mut stored = self.constant(op, 1).filter(|weight| {
+            weight.count() > 0 && weight.rank() >= 2 && weight.dtype().is_float()
+        })?;
+        let mut bias = self
+            .constant(op, 2)
+            .map_or(Some(vec![0.0]), |bias| bias.into_vec::<f64>().ok())?;
         if linear.accumulates {
             stored = self.scale_codes(op, stored, linear.layout)?;
             bias = self.integer_bias(op, stored.params()?).unwrap_or(bias);
@@ -177,7 +217,12 @@ impl Skeleton<'_> {
             gain: vec![linear.weight_factor],
             shift: bias.iter().map(|bias| bias * linear.bias_factor).collect(),
         };
-        let weight = Weight { stored, layout: linear.layout, channels_last: self.graph.channels_last, after };
+        let weight = Weight {
+            stored,
+            layout: linear.layout,
+            channels_last: self.graph.channels_last,
+            after,
+        };
         let fits = (!weight.is_matrix() || weight.stored.rank() == 2)
             && [1, weight.channels().1].contains(&bias.len());
         (fits && self.shape(self.ops[op].outputs[0]).is_some()).then_some(weight)
@@ -185,8 +230,12 @@ impl Skeleton<'_> {
 
     /// What an op does to its one port, if that is a gain and a shift per entry of `axis`.
     pub fn affine(&self, op: OpId, axis: i64) -> Option<Affine> {
-        let (node, &[port]) = (self.node(op), &self.ops[op].ports[..]) else { return None };
-        let shape = self.shape(port).filter(|&shape| self.shape(self.ops[op].outputs[0]) == Some(shape))?;
+        let (node, &[port]) = (self.node(op), &self.ops[op].ports[..]) else {
+            return None;
+        };
+        let shape = self
+            .shape(port)
+            .filter(|&shape| self.shape(self.ops[op].outputs[0]) == Some(shape))?;
         let axis = crate::tensor::shape::position(axis, shape.len())?;
         if let Role::BatchNorm { epsilon } = node.role {
             let vector = |index: usize| {
@@ -202,7 +251,9 @@ impl Skeleton<'_> {
                 .map(|(scale, variance)| scale / (variance + epsilon).sqrt())
                 .collect();
             return Some(Affine {
-                shift: (0..gain.len()).map(|i| bias[i] - mean[i] * gain[i]).collect(),
+                shift: (0..gain.len())
+                    .map(|i| bias[i] - mean[i] * gain[i])
+                    .collect(),
                 gain,
             });
         }
@@ -213,16 +264,31 @@ impl Skeleton<'_> {
             return None;
         }
         let (index, constant) = self.constants(op).pop()?;
-        let along_axis =
-            (axis + constant.rank()).checked_sub(shape.len()).map_or(1, |index| constant.shape()[index]);
-        let values: Vec<f64> =
-            constant.to_vec().ok().filter(|values| values.len() == along_axis && along_axis > 0)?;
+        let along_axis = (axis + constant.rank())
+            .checked_sub(shape.len())
+            .map_or(1, |index| constant.shape()[index]);
+        let values: Vec<f64> = constant
+            .to_vec()
+            .ok()
+            .filter(|values| values.len() == along_axis && along_axis > 0)?;
         let mapped = |map: fn(f64) -> f64| values.iter().copied().map(map).collect();
         match (node.role, index) {
-            (Role::Add, _) => Some(Affine { gain: vec![1.0], shift: values }),
-            (Role::Sub, 1) => Some(Affine { gain: vec![1.0], shift: mapped(|value| -value) }),
-            (Role::Mul, _) => Some(Affine { gain: values, shift: vec![0.0] }),
-            (Role::Div, 1) => Some(Affine { gain: mapped(f64::recip), shift: vec![0.0] }),
+            (Role::Add, _) => Some(Affine {
+                gain: vec![1.0],
+                shift: values,
+            }),
+            (Role::Sub, 1) => Some(Affine {
+                gain: vec![1.0],
+                shift: mapped(|value| -value),
+            }),
+            (Role::Mul, _) => Some(Affine {
+                gain: values,
+                shift: vec![0.0],
+            }),
+            (Role::Div, 1) => Some(Affine {
+                gain: mapped(f64::recip),
+                shift: vec![0.0],
+            }),
             _ => None,
         }
     }
@@ -230,9 +296,13 @@ impl Skeleton<'_> {
     /// The bounds of a Relu or Clip, found by running it.
     pub fn clamp_bounds(&self, op: OpId) -> Option<(f64, f64)> {
         let node = Some(self.node(op)).filter(|node| node.role == Role::Clamp)?;
-        let mut inputs: Vec<_> =
-            node.inputs.iter().map(|input| self.graph.constant((*input)?).cloned()).collect();
-        *inputs.first_mut()? = Tensor::new(DType::F32, &[2], vec![f32::NEG_INFINITY, f32::INFINITY]).ok();
+        let mut inputs: Vec<_> = node
+            .inputs
+            .iter()
+            .map(|input| self.graph.constant((*input)?).cloned())
+            .collect();
+        *inputs.first_mut()? =
+            Tensor::new(DType::F32, &[2], vec![f32::NEG_INFINITY, f32::INFINITY]).ok();
         let bounds: Vec<f64> = run_node(node, inputs).ok()?.pop()?.into_vec().ok()?;
         Some((bounds[0], bounds[1]))
     }

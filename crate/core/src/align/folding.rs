@@ -39,11 +39,19 @@ pub struct FoldedLayer {
 }
 
 fn row_sums(weights: &[Weight; 2], input_scale: &[f64]) -> Option<Vec<RowSums>> {
-    let tensors = [weights[0].values_like(&weights[0])?, weights[1].values_like(&weights[0])?];
-    let (float, quantized) = (tensors[0].values::<f32>().ok()?, tensors[1].values::<f32>().ok()?);
+    let tensors = [
+        weights[0].values_like(&weights[0])?,
+        weights[1].values_like(&weights[0])?,
+    ];
+    let (float, quantized) = (
+        tensors[0].values::<f32>().ok()?,
+        tensors[1].values::<f32>().ok()?,
+    );
     let (inputs, outputs) = weights[0].channels();
-    let (input_scale, mut rows) =
-        ((0..inputs).map(|i| at(input_scale, i)).collect::<Vec<_>>(), vec![[0.0; 3]; outputs]);
+    let (input_scale, mut rows) = (
+        (0..inputs).map(|i| at(input_scale, i)).collect::<Vec<_>>(),
+        vec![[0.0; 3]; outputs],
+    );
     for [values, inputs, outputs] in weights[0].rows() {
         quantscope_kernels::add_products(
             &float[values.clone()],
@@ -52,13 +60,21 @@ fn row_sums(weights: &[Weight; 2], input_scale: &[f64]) -> Option<Vec<RowSums>> 
             &mut rows[outputs],
         );
     }
-    Some(rows.into_iter().map(|[ww, wq, qq]| RowSums { ww, wq, qq }).collect())
+    Some(
+        rows.into_iter()
+            .map(|[ww, wq, qq]| RowSums { ww, wq, qq })
+            .collect(),
+    )
 }
 
 fn with_gains(rows: &[RowSums], [float, quantized]: [&Affine; 2]) -> Vec<RowSums> {
     let scaled = |(channel, row): (usize, &RowSums)| {
         let (w, q) = (at(&float.gain, channel), at(&quantized.gain, channel));
-        RowSums { ww: row.ww * w * w, wq: row.wq * w * q, qq: row.qq * q * q }
+        RowSums {
+            ww: row.ww * w * w,
+            wq: row.wq * w * q,
+            qq: row.qq * q * q,
+        }
     };
     rows.iter().enumerate().map(scaled).collect()
 }
@@ -69,10 +85,23 @@ fn misfit(rows: &[RowSums], after: [&Affine; 2]) -> f64 {
         let (w, q) = (at(&after[0].shift, index), at(&after[1].shift, index));
         let (ww, wq, qq) = (row.ww + w * w, row.wq + w * q, row.qq + q * q);
         // A channel that was rounded to nothing fits no better for having no angle.
-        let cosine = if ww * qq > 0.0 { wq / (ww * qq).sqrt() } else { 0.0 };
-        if ww + qq > 0.0 { DISTANCE_WEIGHT * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - cosine } else { 0.0 }
+        let cosine = if ww * qq > 0.0 {
+            wq / (ww * qq).sqrt()
+        } else {
+            0.0
+        };
+        if ww + qq > 0.0 {
+            DISTANCE_WEIGHT * (1.0 - 2.0 * wq / (ww + qq)) + 1.0 - cosine
+        } else {
+            0.0
+        }
     };
-    with_gains(rows, after).into_iter().enumerate().map(channel).sum::<f64>() / rows.len() as f64
+    with_gains(rows, after)
+        .into_iter()
+        .enumerate()
+        .map(channel)
+        .sum::<f64>()
+        / rows.len() as f64
 }
 
 /// A way that a Conv or MatMul can end: after none, one or more of the unmatched affine ops that follow it.
@@ -110,7 +139,9 @@ fn endings(side: &Skeleton, partners: &[Option<OpId>], op: OpId, weight: &Weight
             last.axis = axis as i64;
             continue;
         }
-        let Some(affine) = side.affine(next, last.axis) else { break };
+        let Some(affine) = side.affine(next, last.axis) else {
+            break;
+        };
         last.after = last.after.then(&affine);
         endings.push(last.clone());
     }
@@ -126,8 +157,9 @@ fn beginnings(
 ) -> Option<Vec<(SignalId, Affine)>> {
     let mut beginnings = vec![(*side.ops[op].ports.first()?, Affine::identity())];
     while let Some((start, since)) = beginnings.last()
-        && let Some(before) =
-            side.signals[*start].producer.filter(|&before| partners[before].is_none() && beginnings.len() < 8)
+        && let Some(before) = side.signals[*start]
+            .producer
+            .filter(|&before| partners[before].is_none() && beginnings.len() < 8)
         && let Some(affine) = side.affine(before, axis)
     {
         beginnings.push((side.ops[before].ports[0], affine.then(since)));
@@ -139,18 +171,25 @@ impl FoldedLayer {
     /// The weights decide how much was folded: a neighbouring op may as well have become part of something else.
     pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<FoldedLayer> {
         let mut weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
-        if let Some(reordered) =
-            is_mixed(sides).then(|| in_the_float_order(&sides[0], ops[0], &weights)).flatten()
+        if let Some(reordered) = is_mixed(sides)
+            .then(|| in_the_float_order(&sides[0], ops[0], &weights))
+            .flatten()
         {
             weights[1].stored = reordered;
         }
         let before = |side: usize| {
-            beginnings(&sides[side], &matching.partners[side], ops[side], weights[side].channel_axis())
+            beginnings(
+                &sides[side],
+                &matching.partners[side],
+                ops[side],
+                weights[side].channel_axis(),
+            )
         };
         let (float_starts, quantized_starts) = (before(0)?, before(1)?);
         let mut leads = Vec::new();
-        for ((a, float), (b, quantized)) in
-            float_starts.iter().flat_map(|a| quantized_starts.iter().map(move |b| (a, b)))
+        for ((a, float), (b, quantized)) in float_starts
+            .iter()
+            .flat_map(|a| quantized_starts.iter().map(move |b| (a, b)))
         {
             let lead: Vec<f64> = (0..float.gain.len().max(quantized.gain.len()))
                 .map(|i| at(&quantized.gain, i) / at(&float.gain, i))
@@ -158,26 +197,45 @@ impl FoldedLayer {
             let rows = row_sums(&weights, &lead)?;
             let unexplained: f64 = rows
                 .iter()
-                .map(
-                    |row| if row.ww * row.qq > 0.0 { 1.0 - row.wq * row.wq / (row.ww * row.qq) } else { 0.0 },
-                )
+                .map(|row| {
+                    if row.ww * row.qq > 0.0 {
+                        1.0 - row.wq * row.wq / (row.ww * row.qq)
+                    } else {
+                        0.0
+                    }
+                })
                 .sum();
             leads.push((unexplained / rows.len() as f64, [*a, *b], lead, rows));
         }
-        let (_, starts, lead, rows) =
-            leads.into_iter().reduce(|best, next| if next.0 < CLEARLY_BETTER * best.0 - 1e-9 { next } else { best })?;
+        let (_, starts, lead, rows) = leads.into_iter().reduce(|best, next| {
+            if next.0 < CLEARLY_BETTER * best.0 - 1e-9 {
+                next
+            } else {
+                best
+            }
+        })?;
 
-        let [float_ends, quantized_ends] =
-            [0, 1].map(|side| endings(&sides[side], &matching.partners[side], ops[side], &weights[side]));
+        let [float_ends, quantized_ends] = [0, 1].map(|side| {
+            endings(
+                &sides[side],
+                &matching.partners[side],
+                ops[side],
+                &weights[side],
+            )
+        });
         let is_batch_norm = |&op: &OpId| matches!(sides[0].node(op).role, Role::BatchNorm { .. });
-        let surely_folded = float_ends
-            .iter()
-            .rposition(|end| quantized_ends.len() == 1 && end.tail.last().is_some_and(is_batch_norm));
+        let surely_folded = float_ends.iter().rposition(|end| {
+            quantized_ends.len() == 1 && end.tail.last().is_some_and(is_batch_norm)
+        });
         let choices = float_ends[surely_folded.unwrap_or(0)..]
             .iter()
             .flat_map(|a| quantized_ends.iter().map(move |b| (a, b)));
         // A tail that changes nothing, such as a bias of zeros, is folded if only one side has it.
-        let margin = if float_ends.len() == 1 || quantized_ends.len() == 1 { 1e-12 } else { -1e-9 };
+        let margin = if float_ends.len() == 1 || quantized_ends.len() == 1 {
+            1e-12
+        } else {
+            -1e-9
+        };
         let (_, a, b) = choices
             .map(|(a, b)| (misfit(&rows, [&a.after, &b.after]), a, b))
             .reduce(|best, next| if next.0 < best.0 + margin { next } else { best })?;
@@ -203,7 +261,9 @@ impl FoldedLayer {
     }
 
     pub fn input_factors(&self, input_scale: &[f64]) -> Vec<f64> {
-        (0..self.weights[0].channels().0).map(|i| at(input_scale, i) * at(&self.lead, i)).collect()
+        (0..self.weights[0].channels().0)
+            .map(|i| at(input_scale, i) * at(&self.lead, i))
+            .collect()
     }
 
     /// The share of the quantized weight's energy that rounding alone accounts for.
@@ -220,9 +280,13 @@ impl FoldedLayer {
 
 /// Whether a float op is a Relu or Clip whose work the range of a quantized signal already does.
 pub fn quantizer_clamps([float, other]: &Sides, op: OpId, quantized: SignalId) -> bool {
-    let Some((low, high)) = float.clamp_bounds(op) else { return false };
+    let Some((low, high)) = float.clamp_bounds(op) else {
+        return false;
+    };
     other.quantizers(quantized).iter().any(|quantizer| {
-        let Quantizer::Static(params) = quantizer else { return false };
+        let Quantizer::Static(params) = quantizer else {
+            return false;
+        };
         let step = f64::from(params.scales.iter().copied().fold(0.0, f32::max));
         params.range().0 > low - step && params.range().1 < high + step
     })
@@ -250,7 +314,8 @@ pub fn folded_activations(
         .filter(|&next| matching.partners[0][next].is_none() && float.ops[next].ports.len() == 1)
     {
         // TFLite fuses only clamps.
-        let is_fused = fused && (!sides[1].graph.channels_last || float.node(next).role == Role::Clamp);
+        let is_fused =
+            fused && (!sides[1].graph.channels_last || float.node(next).role == Role::Clamp);
         if is_fused || quantizer_clamps(sides, next, quantized) {
             (fused, kept) = (false, folded.len() + 1);
         } else if !is_mixed(sides) || float.node(next).transposition().is_none() {

@@ -14,10 +14,10 @@ mod pairing;
 mod probe;
 mod rescale;
 mod skeleton;
-mod unpaired;
-mod weights;
 #[cfg(test)]
 mod tests;
+mod unpaired;
+mod weights;
 
 pub use constants::{Affine, Weight, at};
 pub use pair::{Adjustment, Pair, Sides};
@@ -43,15 +43,31 @@ pub struct Alignment {
 
 /// For each of one graph's inputs or outputs, the place of the other graph's of the same name. A signature's name wins over a
 /// tensor's, which converters number as they please.
-pub fn namesakes([(own_graph, own), (graph, others)]: [(&Graph, &[ValueId]); 2]) -> Vec<Option<usize>> {
-    let public: HashMap<&str, usize> =
-        others.iter().map(|&value| graph.public_name(value)).zip(0..).collect();
-    let plain: HashMap<&str, usize> = others.iter().map(|&value| graph.name(value)).zip(0..).collect();
-    let has_signature = |graph: &Graph, value: ValueId| graph.values[value].signature_name.is_some();
-    let mut places =
-        Vec::from_iter(own.iter().map(|&value| public.get(own_graph.public_name(value)).copied()));
+pub fn namesakes(
+    [(own_graph, own), (graph, others)]: [(&Graph, &[ValueId]); 2],
+) -> Vec<Option<usize>> {
+    let public: HashMap<&str, usize> = others
+        .iter()
+        .map(|&value| graph.public_name(value))
+        .zip(0..)
+        .collect();
+    let plain: HashMap<&str, usize> = others
+        .iter()
+        .map(|&value| graph.name(value))
+        .zip(0..)
+        .collect();
+    let has_signature =
+        |graph: &Graph, value: ValueId| graph.values[value].signature_name.is_some();
+    let mut places = Vec::from_iter(
+        own.iter()
+            .map(|&value| public.get(own_graph.public_name(value)).copied()),
+    );
     let taken: HashSet<usize> = places.iter().flatten().copied().collect();
-    for (place, &value) in places.iter_mut().zip(own).filter(|(place, _)| place.is_none()) {
+    for (place, &value) in places
+        .iter_mut()
+        .zip(own)
+        .filter(|(place, _)| place.is_none())
+    {
         let is_free = |other: &usize| {
             !(taken.contains(other)
                 || has_signature(own_graph, value) && has_signature(graph, others[*other]))
@@ -63,8 +79,15 @@ pub fn namesakes([(own_graph, own), (graph, others)]: [(&Graph, &[ValueId]); 2])
 
 /// For each output of the float model, the other model's of the same name.
 pub fn namesake_outputs(sides: &Sides) -> Vec<Option<ValueId>> {
-    let places = namesakes(sides.each_ref().map(|side| (side.graph, &side.graph.outputs[..])));
-    places.into_iter().map(|place| Some(sides[1].graph.outputs[place?])).collect()
+    let places = namesakes(
+        sides
+            .each_ref()
+            .map(|side| (side.graph, &side.graph.outputs[..])),
+    );
+    places
+        .into_iter()
+        .map(|place| Some(sides[1].graph.outputs[place?]))
+        .collect()
 }
 
 /// `feeds` gives, for each input of the quantized model, the float input that it takes.
@@ -75,14 +98,24 @@ pub fn align(
 ) -> Alignment {
     let [float, quantized] = sides;
     // The inputs are the first signals.
-    let mut seeds: Vec<[SignalId; 2]> =
-        feeds.iter().enumerate().map(|(input, &feed)| [feed, input]).collect();
+    let mut seeds: Vec<[SignalId; 2]> = feeds
+        .iter()
+        .enumerate()
+        .map(|(input, &feed)| [feed, input])
+        .collect();
     let likeness = likeness::Likeness::new(sides);
     let matching = matching::match_ops(sides, &likeness, &seeds);
     let named_alike = |(&output, other): (&ValueId, Option<ValueId>)| {
         Some([float.signal_of[output]?, quantized.signal_of[other?]?])
     };
-    seeds.extend(float.graph.outputs.iter().zip(namesake_outputs(sides)).filter_map(named_alike));
+    seeds.extend(
+        float
+            .graph
+            .outputs
+            .iter()
+            .zip(namesake_outputs(sides))
+            .filter_map(named_alike),
+    );
     let pairing = pairing::pair_signals(sides, &matching, &likeness, &seeds);
     let scales = rescale::find_rescaling(sides, &matching, &pairing);
     let pair = |(signal, counterpart): (SignalId, &Option<SignalId>)| match &scales[signal] {
@@ -95,7 +128,12 @@ pub fn align(
             },
         }),
     };
-    let mut pairs: Vec<Pair> = pairing.counterparts.iter().enumerate().filter_map(pair).collect();
+    let mut pairs: Vec<Pair> = pairing
+        .counterparts
+        .iter()
+        .enumerate()
+        .filter_map(pair)
+        .collect();
     if orient::is_mixed(sides) {
         orient::orient(sides, &mut pairs);
     }
@@ -118,5 +156,10 @@ pub fn align(
         unpaired::of_float(float, &pairing, &pairs, &paired_weights),
         unpaired::of_quantized(quantized, &pairing),
     ];
-    Alignment { pairs, fused_into: pairing.fused_into, unpaired, partners: matching.partners[0].clone() }
+    Alignment {
+        pairs,
+        fused_into: pairing.fused_into,
+        unpaired,
+        partners: matching.partners[0].clone(),
+    }
 }

@@ -27,7 +27,12 @@ impl Probe {
         const SMALL: usize = 64;
         let values: Vec<ValueId> = (0..graph.values.len()).collect();
         let mut run = Run::new(graph, inputs.clone(), &values)?;
-        let mut probe = Probe { inputs, facts: Vec::new(), kept: Vec::new(), refusal: None };
+        let mut probe = Probe {
+            inputs,
+            facts: Vec::new(),
+            kept: Vec::new(),
+            refusal: None,
+        };
         let all_importable = graph.nodes.iter().all(|node| node.body.is_ok());
         for value in values {
             let tensor = match run.take(value) {
@@ -40,10 +45,13 @@ impl Probe {
                 }
                 Err(error) => return Err(error),
             };
-            probe.facts.push(
-                tensor.as_ref().map(|tensor| Facts { dtype: tensor.dtype(), shape: tensor.shape().to_vec() }),
-            );
-            probe.kept.push(tensor.filter(|tensor| tensor.count() <= SMALL));
+            probe.facts.push(tensor.as_ref().map(|tensor| Facts {
+                dtype: tensor.dtype(),
+                shape: tensor.shape().to_vec(),
+            }));
+            probe
+                .kept
+                .push(tensor.filter(|tensor| tensor.count() <= SMALL));
         }
         Ok(probe)
     }

@@ -45,8 +45,18 @@ pub struct Scaled {
 }
 
 /// For each float signal.
-pub fn find_rescaling(sides: &Sides, matching: &Matching, pairing: &Pairing) -> Vec<Option<Scaled>> {
-    let mut pass = Pass { sides, matching, pairing, scales: Vec::new(), disbelieved: BTreeSet::new() };
+pub fn find_rescaling(
+    sides: &Sides,
+    matching: &Matching,
+    pairing: &Pairing,
+) -> Vec<Option<Scaled>> {
+    let mut pass = Pass {
+        sides,
+        matching,
+        pairing,
+        scales: Vec::new(),
+        disbelieved: BTreeSet::new(),
+    };
     loop {
         let (refuted, unknown) = pass.run();
         if refuted.is_subset(&pass.disbelieved) {
@@ -74,7 +84,13 @@ fn plain_error(rows: &[RowSums]) -> f64 {
 /// What is left once each channel has its best factor.
 fn error_after_factors(rows: &[RowSums]) -> f64 {
     rows.iter()
-        .map(|row| if row.qq > 0.0 { (row.ww - row.wq * row.wq / row.qq).max(0.0) } else { row.ww })
+        .map(|row| {
+            if row.qq > 0.0 {
+                (row.ww - row.wq * row.wq / row.qq).max(0.0)
+            } else {
+                row.ww
+            }
+        })
         .sum()
 }
 
@@ -88,8 +104,13 @@ impl Pass<'_> {
         let float = &self.sides[0];
         self.scales = vec![None; float.signals.len()];
         let (mut refuted, mut unknown) = (BTreeSet::new(), BTreeSet::new());
-        let tails: BTreeSet<OpId> =
-            self.pairing.folded_layers.iter().flatten().flat_map(|folded| folded.tails[0].clone()).collect();
+        let tails: BTreeSet<OpId> = self
+            .pairing
+            .folded_layers
+            .iter()
+            .flatten()
+            .flat_map(|folded| folded.tails[0].clone())
+            .collect();
         for op in (0..float.ops.len()).filter(|op| !tails.contains(op)) {
             let ports = self.pairing.folded_layers[op]
                 .as_ref()
@@ -100,17 +121,31 @@ impl Pass<'_> {
                 .flat_map(|scaled| scaled.origins.clone())
                 .collect();
             if self.step(op, &incoming).is_none() {
-                if self.matching.partners[0][op].is_some() { &mut refuted } else { &mut unknown }
-                    .extend(incoming);
+                if self.matching.partners[0][op].is_some() {
+                    &mut refuted
+                } else {
+                    &mut unknown
+                }
+                .extend(incoming);
             }
         }
-        let outputs = float.signals.iter().zip(&self.scales).filter(|(signal, _)| signal.is_output);
-        refuted.extend(outputs.flat_map(|(_, scaled)| scaled).flat_map(|scaled| &scaled.origins));
+        let outputs = float
+            .signals
+            .iter()
+            .zip(&self.scales)
+            .filter(|(signal, _)| signal.is_output);
+        refuted.extend(
+            outputs
+                .flat_map(|(_, scaled)| scaled)
+                .flat_map(|scaled| &scaled.origins),
+        );
         (refuted, unknown)
     }
 
     fn factor(&self, signal: SignalId) -> Option<Tensor> {
-        self.scales[signal].as_ref().map(|scaled| scaled.factor.clone())
+        self.scales[signal]
+            .as_ref()
+            .map(|scaled| scaled.factor.clone())
     }
 
     /// Sets the factors on an op's results. `None` if the op cannot take the factors on its ports.
@@ -121,10 +156,17 @@ impl Pass<'_> {
         let float = &self.sides[0];
         let (role, ports) = (float.node(op).role, &float.ops[op].ports);
         let mut origins = incoming.clone();
-        let on_port = |index: usize| ports.get(index).and_then(|&port| self.factor(port)).unwrap_or_else(one);
+        let on_port = |index: usize| {
+            ports
+                .get(index)
+                .and_then(|&port| self.factor(port))
+                .unwrap_or_else(one)
+        };
         let factors = match role {
             Role::Norm { .. } if !incoming.is_empty() => return None,
-            Role::Mul | Role::Div | Role::BatchNorm { .. } | Role::Norm { .. } if ports.len() == 1 => {
+            Role::Mul | Role::Div | Role::BatchNorm { .. } | Role::Norm { .. }
+                if ports.len() == 1 =>
+            {
                 let Some((gain, noise)) = self.gain_ratio(op) else {
                     return incoming.is_empty().then_some(());
                 };
@@ -134,7 +176,9 @@ impl Pass<'_> {
                         return Some(());
                     }
                     vec![on_port(0)]
-                } else if spread(&product, &one())? <= noise.max(MAX_SHARE_NOT_UNDONE * spread(&gain, &one())?) {
+                } else if spread(&product, &one())?
+                    <= noise.max(MAX_SHARE_NOT_UNDONE * spread(&gain, &one())?)
+                {
                     return Some(());
                 } else if self.disbelieved.contains(&op) {
                     return incoming.is_empty().then_some(());
@@ -147,8 +191,9 @@ impl Pass<'_> {
             Role::Mul => vec![combine(&on_port(0), &on_port(1), |a, b| a * b)?],
             Role::Div => vec![combine(&on_port(0), &on_port(1), |a, b| a / b)?],
             Role::Add | Role::Sub | Role::Symmetric => {
-                (1..ports.len())
-                    .try_for_each(|index| (spread(&on_port(index), &on_port(0))? < MAX_OPERAND_SPREAD).then_some(()))?;
+                (1..ports.len()).try_for_each(|index| {
+                    (spread(&on_port(index), &on_port(0))? < MAX_OPERAND_SPREAD).then_some(())
+                })?;
                 vec![on_port(0)]
             }
             Role::Clamp | Role::Homogeneous | Role::Pad => vec![on_port(0)],
@@ -157,12 +202,17 @@ impl Pass<'_> {
             }
             _ => return None,
         };
-        let comparable =
-            ports.iter().filter_map(|&port| self.scales[port].as_ref()).all(|scaled| scaled.comparable);
+        let comparable = ports
+            .iter()
+            .filter_map(|&port| self.scales[port].as_ref())
+            .all(|scaled| scaled.comparable);
         for (&output, factor) in float.ops[op].outputs.iter().zip(factors) {
             let cancelled = spread(&factor, &one())? < 1e-5;
-            self.scales[output] =
-                (!cancelled).then(|| Scaled { factor, comparable, origins: origins.clone() });
+            self.scales[output] = (!cancelled).then(|| Scaled {
+                factor,
+                comparable,
+                origins: origins.clone(),
+            });
         }
         Some(())
     }
@@ -170,11 +220,20 @@ impl Pass<'_> {
     /// The quantized op's constant gain over the float op's, and how far rounding alone could move that from 1.
     fn gain_ratio(&self, op: OpId) -> Option<(Tensor, f64)> {
         let ([float, quantized], partner) = (self.sides, self.matching.partners[0][op]?);
-        let (role, rank) = (float.node(op).role, float.shape(float.ops[op].outputs[0])?.len());
-        let ((position, own), (_, other)) =
-            (float.constants(op).into_iter().next()?, quantized.constants(partner).into_iter().next()?);
+        let (role, rank) = (
+            float.node(op).role,
+            float.shape(float.ops[op].outputs[0])?.len(),
+        );
+        let ((position, own), (_, other)) = (
+            float.constants(op).into_iter().next()?,
+            quantized.constants(partner).into_iter().next()?,
+        );
         // A gain for each channel has another shape in another layout.
-        let other = if is_mixed(self.sides) { other.reshape(own.shape()).ok()? } else { other };
+        let other = if is_mixed(self.sides) {
+            other.reshape(own.shape()).ok()?
+        } else {
+            other
+        };
         let gains = match role {
             Role::BatchNorm { .. } => [float.affine(op, 1)?, quantized.affine(partner, 1)?]
                 .map(|affine| factor::along(&affine.gain, 1, rank)),
@@ -189,18 +248,25 @@ impl Pass<'_> {
             usable(f64::from(q / f)).unwrap_or(1.0) as f32
         })?;
         let values: Vec<f64> = other.to_vec().ok()?;
-        let shares =
-            values.iter().filter(|&&value| value != 0.0).map(|value| rounding_share(&other, value * value));
-        Some((ratio, NOISE_SIGMAS * (shares.sum::<f64>() / values.len() as f64).sqrt()))
+        let shares = values
+            .iter()
+            .filter(|&&value| value != 0.0)
+            .map(|value| rounding_share(&other, value * value));
+        Some((
+            ratio,
+            NOISE_SIGMAS * (shares.sum::<f64>() / values.len() as f64).sqrt(),
+        ))
     }
 
     fn through_weights(&mut self, op: OpId, folded: &FoldedLayer) -> Option<()> {
         let (float, axis) = (&self.sides[0], folded.weights[0].channel_axis());
         let input = self.scales[folded.starts[0]].as_ref();
         let input_scale = match input {
-            Some(scaled) => {
-                Some(factor::per_channel(&scaled.factor, axis, float.shape(folded.starts[0])?.len())?)
-            }
+            Some(scaled) => Some(factor::per_channel(
+                &scaled.factor,
+                axis,
+                float.shape(folded.starts[0])?.len(),
+            )?),
             None => None,
         };
         let (rows, as_given) = (folded.rows(input_scale.as_deref())?, folded.rows(None)?);
@@ -209,10 +275,11 @@ impl Pass<'_> {
         let rescaled = !self.disbelieved.contains(&op)
             && plain > MIN_ERROR_RATIO * after_factors + 1e-10 * energy
             && plain > MIN_ERROR_RATIO * folded.rounding_share() * energy;
-        let explained =
-            plain < MAX_SHARE_UNEXPLAINED * plain_error(&as_given) || after_factors < MAX_SHARE_UNEXPLAINED * error_after_factors(&as_given);
+        let explained = plain < MAX_SHARE_UNEXPLAINED * plain_error(&as_given)
+            || after_factors < MAX_SHARE_UNEXPLAINED * error_after_factors(&as_given);
         // A depthwise layer's weights cannot tell a factor on its input from one on its output.
-        let passed_on = rescaled && after_factors <= SAME_ERROR_RATIO * error_after_factors(&as_given) + 1e-10 * energy;
+        let passed_on = rescaled
+            && after_factors <= SAME_ERROR_RATIO * error_after_factors(&as_given) + 1e-10 * energy;
         if input.is_some() && !explained && !passed_on {
             return None;
         }
@@ -221,24 +288,41 @@ impl Pass<'_> {
         }
         let bias = |side: usize, channel: usize| at(&folded.after[side].shift, channel);
         let factor = |(channel, row): (usize, &RowSums)| {
-            let by_weights = usable(row.wq / row.ww).filter(|_| row.wq * row.wq > MIN_COSINE_SQUARED * row.ww * row.qq);
-            by_weights.or(usable(bias(1, channel) / bias(0, channel))).unwrap_or(1.0)
+            let by_weights = usable(row.wq / row.ww)
+                .filter(|_| row.wq * row.wq > MIN_COSINE_SQUARED * row.ww * row.qq);
+            by_weights
+                .or(usable(bias(1, channel) / bias(0, channel)))
+                .unwrap_or(1.0)
         };
         let factors: Vec<f64> = rows.iter().enumerate().map(factor).collect();
 
         // Equalization may also move a high bias on to the next layer, which only ever lowers this one.
         let offsets = || {
-            factors.iter().enumerate().map(|(channel, factor)| bias(1, channel) / factor - bias(0, channel))
+            factors
+                .iter()
+                .enumerate()
+                .map(|(channel, factor)| bias(1, channel) / factor - bias(0, channel))
         };
         let (moved, lowered) = (
             offsets().map(|offset| offset * offset).sum::<f64>(),
             offsets().map(|offset| offset.min(0.0).powi(2)).sum::<f64>(),
         );
-        let bias_energy: f64 = (0..factors.len()).map(|channel| bias(0, channel).powi(2)).sum();
+        let bias_energy: f64 = (0..factors.len())
+            .map(|channel| bias(0, channel).powi(2))
+            .sum();
         let offset = moved > MIN_OFFSET_RATIO * folded.rounding_share() * bias_energy
-            && (lowered > MIN_SHARE_LOWERED * moved || input.is_some_and(|input| !input.comparable));
-        let factor = factor::along(&factors, folded.end_axis, float.shape(folded.ends[0])?.len())?;
-        self.scales[folded.ends[0]] = Some(Scaled { factor, comparable: !offset, origins: [op].into() });
+            && (lowered > MIN_SHARE_LOWERED * moved
+                || input.is_some_and(|input| !input.comparable));
+        let factor = factor::along(
+            &factors,
+            folded.end_axis,
+            float.shape(folded.ends[0])?.len(),
+        )?;
+        self.scales[folded.ends[0]] = Some(Scaled {
+            factor,
+            comparable: !offset,
+            origins: [op].into(),
+        });
         Some(())
     }
 }

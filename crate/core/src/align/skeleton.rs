@@ -72,13 +72,25 @@ fn classify(graph: &Graph) -> Vec<Class> {
     let mut classes: Vec<Class> = graph
         .values
         .iter()
-        .map(|value| if value.constant.is_some() { Class::Constant } else { Class::Data })
+        .map(|value| {
+            if value.constant.is_some() {
+                Class::Constant
+            } else {
+                Class::Data
+            }
+        })
         .collect();
     for node in &graph.nodes {
         // An operator that cannot run may compute anything, even from constants.
-        let strongest =
-            node.reads().map(|value| classes[value]).max().filter(|&class| class > Class::Constant);
-        for (index, value) in node.writes().enumerate().filter(|&(_, value)| graph.constant(value).is_none())
+        let strongest = node
+            .reads()
+            .map(|value| classes[value])
+            .max()
+            .filter(|&class| class > Class::Constant);
+        for (index, value) in node
+            .writes()
+            .enumerate()
+            .filter(|&(_, value)| graph.constant(value).is_none())
         {
             classes[value] = match node.role {
                 Role::Shape => Class::Shape,
@@ -93,9 +105,18 @@ fn classify(graph: &Graph) -> Vec<Class> {
 impl<'a> Skeleton<'a> {
     pub fn new(graph: &'a Graph, probe: Probe) -> Skeleton<'a> {
         let (classes, signal_of) = (classify(graph), vec![None; graph.values.len()]);
-        let mut skeleton =
-            Skeleton { graph, probe, classes, signal_of, signals: Vec::new(), ops: Vec::new() };
-        graph.inputs.iter().for_each(|&input| _ = skeleton.add_signal(input, None, false));
+        let mut skeleton = Skeleton {
+            graph,
+            probe,
+            classes,
+            signal_of,
+            signals: Vec::new(),
+            ops: Vec::new(),
+        };
+        graph
+            .inputs
+            .iter()
+            .for_each(|&input| _ = skeleton.add_signal(input, None, false));
         for (id, node) in graph.nodes.iter().enumerate() {
             match (skeleton.passes_on(node), node.output()) {
                 (Some(signal), Some(output)) => {
@@ -105,7 +126,11 @@ impl<'a> Skeleton<'a> {
                 _ => skeleton.add_op(id, node),
             }
         }
-        for signal in graph.outputs.iter().filter_map(|&output| skeleton.signal_of[output]) {
+        for signal in graph
+            .outputs
+            .iter()
+            .filter_map(|&output| skeleton.signal_of[output])
+        {
             skeleton.signals[signal].is_output = true;
         }
         let readers = graph.readers();
@@ -135,14 +160,21 @@ impl<'a> Skeleton<'a> {
                 && facts.shape.iter().product::<usize>() > 4
         };
         let shown = |&value: &ValueId| match self.classes[value] {
-            Class::Shape => self.probe.facts[value].as_ref().is_some_and(|facts| is_table(value, facts)),
+            Class::Shape => self.probe.facts[value]
+                .as_ref()
+                .is_some_and(|facts| is_table(value, facts)),
             class => class == Class::Data,
         };
         let outputs: Vec<ValueId> = node.writes().filter(shown).collect();
-        let Some(&first) = outputs.first() else { return };
+        let Some(&first) = outputs.first() else {
+            return;
+        };
         let (op, mut ports) = (self.ops.len(), Vec::new());
-        for (operand, signal) in
-            node.operands.iter().flatten().filter_map(|&operand| Some((operand, self.signal_of[operand]?)))
+        for (operand, signal) in node
+            .operands
+            .iter()
+            .flatten()
+            .filter_map(|&operand| Some((operand, self.signal_of[operand]?)))
         {
             if self.signals[signal].consumers.last() != Some(&op) {
                 self.signals[signal].consumers.push(op);
@@ -150,11 +182,18 @@ impl<'a> Skeleton<'a> {
             ports.extend((self.classes[operand] == self.classes[first]).then_some(signal));
         }
         // Selecting by a mask that comes from the inputs alone gives the same order in both models.
-        let selects =
-            matches!(node.role, Role::Select) && ports.iter().any(|&port| self.follows_floats(port));
+        let selects = matches!(node.role, Role::Select)
+            && ports.iter().any(|&port| self.follows_floats(port));
         let reordered = selects || ports.iter().any(|&port| self.signals[port].reordered);
-        let outputs = outputs.into_iter().map(|value| self.add_signal(value, Some(op), reordered)).collect();
-        self.ops.push(Op { node: id, ports, outputs });
+        let outputs = outputs
+            .into_iter()
+            .map(|value| self.add_signal(value, Some(op), reordered))
+            .collect();
+        self.ops.push(Op {
+            node: id,
+            ports,
+            outputs,
+        });
     }
 
     fn follows_floats(&self, signal: SignalId) -> bool {
@@ -164,7 +203,10 @@ impl<'a> Skeleton<'a> {
             if self.is_real(self.signals[signal].values[0]) {
                 return true;
             }
-            let ports = self.signals[signal].producer.iter().flat_map(|&op| &self.ops[op].ports);
+            let ports = self.signals[signal]
+                .producer
+                .iter()
+                .flat_map(|&op| &self.ops[op].ports);
             stack.extend(ports.filter(|&&port| visited.insert(port)));
         }
         false
@@ -187,7 +229,9 @@ impl<'a> Skeleton<'a> {
             }
             Role::Mul => self.awaits_scale(input) && self.setting_of(node).is_some(),
             Role::Add => {
-                self.awaits_scale(input) && self.setting_of(node).is_some() && !dtype(input)?.is_float()
+                self.awaits_scale(input)
+                    && self.setting_of(node).is_some()
+                    && !dtype(input)?.is_float()
             }
             _ => false,
         };
@@ -200,16 +244,25 @@ impl<'a> Skeleton<'a> {
         let mut seen = self.signals[signal].values[0];
         let mut forms = vec![seen];
         while !forms.iter().any(|form| self.graph.outputs.contains(form)) {
-            let nodes = forms.iter().flat_map(|&form| &readers[form]).map(|&node| &self.graph.nodes[node]);
+            let nodes = forms
+                .iter()
+                .flat_map(|&form| &readers[form])
+                .map(|&node| &self.graph.nodes[node]);
             let next = nodes.filter(|node| node.role != Role::Shape).map(|node| {
                 node.output().filter(|&output| {
-                    let requantizes = node.role == Role::Quantize && self.params(forms[0]).is_some();
+                    let requantizes =
+                        node.role == Role::Quantize && self.params(forms[0]).is_some();
                     self.signal_of[output] == Some(signal)
                         && node.role != Role::DynamicQuantize
                         && !requantizes
                 })
             });
-            let Some(next) = next.collect::<Option<Vec<_>>>().filter(|next| !next.is_empty()) else { break };
+            let Some(next) = next
+                .collect::<Option<Vec<_>>>()
+                .filter(|next| !next.is_empty())
+            else {
+                break;
+            };
             let alike = |&form: &ValueId| {
                 (&self.probe.facts[form], self.params(form))
                     == (&self.probe.facts[next[0]], self.params(next[0]))
@@ -232,12 +285,16 @@ impl<'a> Skeleton<'a> {
 
     /// Whether a value holds real numbers, as floats or as codes.
     pub fn is_real(&self, value: ValueId) -> bool {
-        self.probe.facts[value].as_ref().is_some_and(|facts| facts.dtype.is_float())
+        self.probe.facts[value]
+            .as_ref()
+            .is_some_and(|facts| facts.dtype.is_float())
             || self.params(value).is_some()
     }
 
     pub fn is_float32(&self, value: ValueId) -> bool {
-        self.probe.facts[value].as_ref().is_some_and(|facts| facts.dtype == DType::F32)
+        self.probe.facts[value]
+            .as_ref()
+            .is_some_and(|facts| facts.dtype == DType::F32)
     }
 
     pub fn node(&self, op: OpId) -> &'a Node {
@@ -254,7 +311,9 @@ impl<'a> Skeleton<'a> {
 
     /// The value whose name users know the signal by.
     pub fn named_value(&self, signal: SignalId) -> ValueId {
-        let Signal { values, producer, .. } = &self.signals[signal];
+        let Signal {
+            values, producer, ..
+        } = &self.signals[signal];
         values
             .iter()
             .copied()
@@ -267,14 +326,21 @@ impl<'a> Skeleton<'a> {
     }
 
     pub fn sole_consumer(&self, signal: SignalId) -> Option<OpId> {
-        let Signal { consumers, is_output, .. } = &self.signals[signal];
+        let Signal {
+            consumers,
+            is_output,
+            ..
+        } = &self.signals[signal];
         (consumers.len() == 1 && !is_output).then(|| consumers[0])
     }
 
     /// Whether an op is a Conv or MatMul with a constant weight.
     pub fn is_weighted(&self, op: OpId) -> bool {
         let node = self.node(op);
-        node.role.is_linear() && node.operand(1).is_some_and(|weight| self.classes[weight] == Class::Constant)
+        node.role.is_linear()
+            && node
+                .operand(1)
+                .is_some_and(|weight| self.classes[weight] == Class::Constant)
     }
 
     /// What a value has been rounded by, if it shows that.
@@ -282,16 +348,24 @@ impl<'a> Skeleton<'a> {
         let chosen = self.graph.values[value]
             .encoding
             .filter(|encoding| self.graph.constant(encoding.scale).is_none());
-        let narrow =
-            self.probe.facts[value].as_ref().map(|facts| facts.dtype).filter(|dtype| dtype.is_narrow_float());
+        let narrow = self.probe.facts[value]
+            .as_ref()
+            .map(|facts| facts.dtype)
+            .filter(|dtype| dtype.is_narrow_float());
         let dynamic = chosen.map(|_| Quantizer::Dynamic(Dynamic::default()));
-        self.params(value).map(Quantizer::Static).or(narrow.map(Quantizer::Cast)).or(dynamic)
+        self.params(value)
+            .map(Quantizer::Static)
+            .or(narrow.map(Quantizer::Cast))
+            .or(dynamic)
     }
 
     pub fn quantizers(&self, signal: SignalId) -> Vec<Quantizer> {
         let mut quantizers: Vec<Quantizer> = Vec::new();
         for &value in &self.signals[signal].values {
-            quantizers.extend(self.quantizer(value).filter(|found| !quantizers.contains(found)));
+            quantizers.extend(
+                self.quantizer(value)
+                    .filter(|found| !quantizers.contains(found)),
+            );
         }
         quantizers
     }

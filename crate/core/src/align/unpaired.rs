@@ -24,7 +24,11 @@ fn next_compared(side: &Skeleton, compared: &HashSet<SignalId>) -> Vec<Option<Si
             .flat_map(|&op| &side.ops[op].outputs)
             .filter_map(|&output| next[output])
             .min();
-        next[id] = if compared.contains(&id) { Some(id) } else { later };
+        next[id] = if compared.contains(&id) {
+            Some(id)
+        } else {
+            later
+        };
     }
     next
 }
@@ -47,7 +51,9 @@ pub fn of_float(
     }
     };
     let mut unpaired = Vec::new();
-    for value in (0..float.graph.values.len()).filter(|&value| float.classes[value] != Class::Constant) {
+    for value in
+        (0..float.graph.values.len()).filter(|&value| float.classes[value] != Class::Constant)
+    {
         let reason = match float.signal_of[value] {
             Some(signal) if !compared.contains(&signal) => of_signal(signal),
             Some(signal) if float.named_value(signal) == value => continue,
@@ -68,7 +74,10 @@ pub fn of_float(
         .filter(|&(id, _)| !matches!(float.node(id).role, Role::Pool | Role::Select))
     {
         let is_weight = |&value: &ValueId| {
-            float.graph.constant(value).is_some_and(|tensor| tensor.dtype().is_float() && tensor.count() > 1)
+            float
+                .graph
+                .constant(value)
+                .is_some_and(|tensor| tensor.dtype().is_float() && tensor.count() > 1)
         };
         let weights = float
             .node(id)
@@ -85,7 +94,9 @@ pub fn of_float(
                     "a weight inside {layer}, which the quantized model holds in another form; its error counts there"
                 ),
                 false => {
-                    format!("a weight of {layer}, which the quantized model has folded, rescaled or dropped")
+                    format!(
+                        "a weight of {layer}, which the quantized model has folded, rescaled or dropped"
+                    )
                 }
             };
             unpaired.push(Unpaired { value, reason });
@@ -100,10 +111,19 @@ pub fn of_quantized(quantized: &Skeleton, pairing: &Pairing) -> Vec<Unpaired> {
     let explain = |signal: SignalId| {
         let reason = match next[signal] {
             _ if quantized.facts(signal).is_none() => NOT_COMPUTED.into(),
-            Some(next) => format!("only in the quantized model, as a step towards {}", quantized.name(next)),
+            Some(next) => format!(
+                "only in the quantized model, as a step towards {}",
+                quantized.name(next)
+            ),
             None => "the float model has no such tensor, or cannot compute it".into(),
         };
-        Unpaired { value: quantized.named_value(signal), reason }
+        Unpaired {
+            value: quantized.named_value(signal),
+            reason,
+        }
     };
-    (0..quantized.signals.len()).filter(|signal| !paired.contains(signal)).map(explain).collect()
+    (0..quantized.signals.len())
+        .filter(|signal| !paired.contains(signal))
+        .map(explain)
+        .collect()
 }

@@ -22,7 +22,11 @@ pub enum Standing {
     /// The weight times a gain for each output channel.
     Folded { gain: Vec<f64> },
     /// All that is added up to the signal `end`, whose channels the quantized model has multiplied by `factors`.
-    Bias { end: SignalId, axis: i64, factors: Vec<f64> },
+    Bias {
+        end: SignalId,
+        axis: i64,
+        factors: Vec<f64>,
+    },
 }
 
 pub struct WeightPair {
@@ -43,8 +47,10 @@ pub struct WeightPair {
 
 /// The tensor in the file that a constant was computed from.
 pub fn stored_value(graph: &Graph, mut value: ValueId) -> ValueId {
-    while let Some(source) =
-        graph.producer(value).filter(|node| node.role != Role::Other).and_then(|node| node.operand(0))
+    while let Some(source) = graph
+        .producer(value)
+        .filter(|node| node.role != Role::Other)
+        .and_then(|node| node.operand(0))
     {
         value = source;
     }
@@ -53,10 +59,19 @@ pub fn stored_value(graph: &Graph, mut value: ValueId) -> ValueId {
 
 /// `real` is the operand, which may have been widened from what the file holds.
 fn quantizer_of(side: &Skeleton, op: OpId, operand: usize, real: &Tensor) -> Option<Quantizer> {
-    let stored =
-        side.node(op).operand(operand).and_then(|value| side.graph.constant(stored_value(side.graph, value)));
-    let narrow = [real].into_iter().chain(stored).map(Tensor::dtype).find(|dtype| dtype.is_narrow_float());
-    real.params().cloned().map(Quantizer::Static).or(narrow.map(Quantizer::Cast))
+    let stored = side
+        .node(op)
+        .operand(operand)
+        .and_then(|value| side.graph.constant(stored_value(side.graph, value)));
+    let narrow = [real]
+        .into_iter()
+        .chain(stored)
+        .map(Tensor::dtype)
+        .find(|dtype| dtype.is_narrow_float());
+    real.params()
+        .cloned()
+        .map(Quantizer::Static)
+        .or(narrow.map(Quantizer::Cast))
 }
 
 pub struct WeightPairer<'a> {
@@ -72,12 +87,19 @@ impl WeightPairer<'_> {
     /// One at a time, since a pair may be large, each with the float layer that it helps to make.
     pub fn visit(&self, mut visit: impl FnMut(SignalId, WeightPair)) {
         let mut seen = HashSet::new();
-        for (op, partner) in
-            self.matching.partners[0].iter().enumerate().filter_map(|(op, partner)| Some((op, (*partner)?)))
+        for (op, partner) in self.matching.partners[0]
+            .iter()
+            .enumerate()
+            .filter_map(|(op, partner)| Some((op, (*partner)?)))
         {
             let own = &self.sides[0].ops[op];
             let end = self.pairing.fused_into[own.outputs[0]].unwrap_or(own.outputs[0]);
-            if own.ports.iter().chain([&end]).any(|signal| self.transformed.contains(signal)) {
+            if own
+                .ports
+                .iter()
+                .chain([&end])
+                .any(|signal| self.transformed.contains(signal))
+            {
                 continue;
             }
             let pairs = match &self.pairing.folded_layers[op] {
@@ -90,7 +112,8 @@ impl WeightPairer<'_> {
                 .filter(|&value| self.sides[1].graph.constant(value).is_some())
                 .collect();
             for mut pair in pairs.into_iter().flatten() {
-                pair.is_listed = pair.is_listed && seen.insert((pair.value, other_constants.clone()));
+                pair.is_listed =
+                    pair.is_listed && seen.insert((pair.value, other_constants.clone()));
                 visit(end, pair);
             }
         }
@@ -98,7 +121,10 @@ impl WeightPairer<'_> {
 
     /// In the quantized model.
     fn stored_operand(&self, op: OpId, index: usize) -> Option<ValueId> {
-        Some(stored_value(self.sides[1].graph, self.sides[1].node(op).operand(index)?))
+        Some(stored_value(
+            self.sides[1].graph,
+            self.sides[1].node(op).operand(index)?,
+        ))
     }
 
     fn of_layer(&self, [op, partner]: [OpId; 2], folded: &FoldedLayer) -> Option<Vec<WeightPair>> {
@@ -112,19 +138,31 @@ impl WeightPairer<'_> {
             folded.input_factors(&channel_factors(folded.starts[0], weight.channel_axis())?),
             channel_factors(signal, folded.end_axis)?,
         );
-        let adjusted = [&inputs, &outputs, &folded.after[0].gain, &folded.after[1].gain]
-            .into_iter()
-            .flatten()
-            .any(|&factor| factor != 1.0);
-        let (mut reference, mut other) =
-            (weight.values_like(weight)?, folded.weights[1].values_like(weight)?);
+        let adjusted = [
+            &inputs,
+            &outputs,
+            &folded.after[0].gain,
+            &folded.after[1].gain,
+        ]
+        .into_iter()
+        .flatten()
+        .any(|&factor| factor != 1.0);
+        let (mut reference, mut other) = (
+            weight.values_like(weight)?,
+            folded.weights[1].values_like(weight)?,
+        );
         if adjusted {
-            let (mut own, mut theirs) = (reference.into_vec::<f32>().ok()?, other.into_vec::<f32>().ok()?);
+            let (mut own, mut theirs) = (
+                reference.into_vec::<f32>().ok()?,
+                other.into_vec::<f32>().ok()?,
+            );
             weight.scale_outputs(&mut own, |output| at(&folded.after[0].gain, output));
             weight.scale_outputs(&mut theirs, |output| {
                 at(&folded.after[1].gain, output) / at(&outputs, output)
             });
-            weight.rows().for_each(|[values, from, _]| scale_runs(&mut theirs[values], &inputs[from]));
+            weight
+                .rows()
+                .for_each(|[values, from, _]| scale_runs(&mut theirs[values], &inputs[from]));
             reference = Tensor::new(DType::F32, weight.stored.shape(), own).ok()?;
             other = Tensor::new(DType::F32, weight.stored.shape(), theirs).ok()?;
         }
@@ -135,7 +173,9 @@ impl WeightPairer<'_> {
             op,
             is_listed: true,
             standing: if adjusted {
-                Standing::Folded { gain: folded.after[0].gain.clone() }
+                Standing::Folded {
+                    gain: folded.after[0].gain.clone(),
+                }
             } else {
                 Standing::Operand(1, folded.weights[1].laid_out_like(weight)?)
             },
@@ -146,9 +186,15 @@ impl WeightPairer<'_> {
         }];
 
         let bias_in = |side: usize, op: OpId| {
-            let added = folded.tails[side].iter().filter(|&&op| self.sides[side].node(op).role == Role::Add);
+            let added = folded.tails[side]
+                .iter()
+                .filter(|&&op| self.sides[side].node(op).role == Role::Add);
             let own = self.sides[side].constant(op, 2).map(|bias| (op, (2, bias)));
-            own.or_else(|| added.filter_map(|&op| Some((op, self.sides[side].constants(op).pop()?))).next())
+            own.or_else(|| {
+                added
+                    .filter_map(|&op| Some((op, self.sides[side].constants(op).pop()?)))
+                    .next()
+            })
         };
         let offset = [folded.starts[0], signal]
             .iter()
@@ -157,8 +203,14 @@ impl WeightPairer<'_> {
         let shifted_before = folded.starts[0] != float.ops[op].ports[0];
         let own_bias = bias_in(0, op).map(|(holder, (index, _))| (holder, index));
         let is_batch_norm = |&&op: &&OpId| matches!(float.node(op).role, Role::BatchNorm { .. });
-        let folded_bias = folded.tails[0].iter().find(is_batch_norm).map(|&holder| (holder, 2));
-        if let Some((holder, index)) = own_bias.or(folded_bias).filter(|_| !offset && !shifted_before) {
+        let folded_bias = folded.tails[0]
+            .iter()
+            .find(is_batch_norm)
+            .map(|&holder| (holder, 2));
+        if let Some((holder, index)) = own_bias
+            .or(folded_bias)
+            .filter(|_| !offset && !shifted_before)
+        {
             let channels = weight.channels().1;
             let bias = |side: usize, factors: &[f64]| {
                 Tensor::collect(
@@ -175,7 +227,11 @@ impl WeightPairer<'_> {
                     .and_then(|(holder, (index, _))| self.stored_operand(holder, index)),
                 op,
                 is_listed: own_bias.is_some(),
-                standing: Standing::Bias { end: signal, axis: folded.end_axis, factors: outputs.clone() },
+                standing: Standing::Bias {
+                    end: signal,
+                    axis: folded.end_axis,
+                    factors: outputs.clone(),
+                },
                 reference: bias(0, &[1.0]).ok()?,
                 other: bias(1, &outputs).ok()?,
                 quantizer: bias_in(1, partner).and_then(|(holder, (index, stored))| {
@@ -191,28 +247,41 @@ impl WeightPairer<'_> {
         let [float, quantized] = self.sides;
         let (own, signal) = (&float.ops[op], float.ops[op].outputs[0]);
         self.pairing.counterparts[end]?;
-        let rescaled = own.ports.iter().chain([&signal]).any(|&signal| self.scales[signal].is_some());
+        let rescaled = own
+            .ports
+            .iter()
+            .chain([&signal])
+            .any(|&signal| self.scales[signal].is_some());
         let is_weight = |(_, tensor): &(usize, Tensor)| tensor.dtype().is_float();
-        let [references, others] =
-            [float.constants(op), quantized.constants(partner)].map(|all| all.into_iter().filter(is_weight));
+        let [references, others] = [float.constants(op), quantized.constants(partner)]
+            .map(|all| all.into_iter().filter(is_weight));
         let pair = |((index, reference), (place, stored)): ((usize, Tensor), (usize, Tensor))| {
             let quantizer = quantizer_of(quantized, partner, place, &stored);
             // Its axes may be in another order.
-            if is_mixed(self.sides) && reference.rank() > 2 && long_axes(reference.shape()).len() > 1 {
+            if is_mixed(self.sides)
+                && reference.rank() > 2
+                && long_axes(reference.shape()).len() > 1
+            {
                 return None;
             }
             let mut other = (stored.count() == reference.count()).then_some(stored)?;
             if rescaled {
                 // A rescaled gain is where the factor was read from, so it would always score perfectly.
-                let scaled = self.scales[signal].as_ref().filter(|_| float.node(op).role == Role::Add)?;
+                let scaled = self.scales[signal]
+                    .as_ref()
+                    .filter(|_| float.node(op).role == Role::Add)?;
                 other = factor::combine(&other, &scaled.factor, |value, factor| value / factor)?
                     .reshape(reference.shape())
                     .ok()?;
             }
             let value = stored_value(float.graph, float.node(op).operand(index)?);
-            let (standing, is_listed) = (Standing::Operand(index, other.clone()), reference.count() > 1);
+            let (standing, is_listed) = (
+                Standing::Operand(index, other.clone()),
+                reference.count() > 1,
+            );
             // Only a scalar's rounding counts. Converters also turn a division into a product.
-            (is_listed || quantizer.is_some() && float.node(op).role == quantized.node(partner).role)
+            (is_listed
+                || quantizer.is_some() && float.node(op).role == quantized.node(partner).role)
                 .then_some(WeightPair {
                     value,
                     other_value: self.stored_operand(partner, place),
@@ -229,15 +298,20 @@ impl WeightPairer<'_> {
             // What subgraphs capture comes in no fixed order, and with the scales of any quantizers among it.
             let others = Vec::from_iter(others);
             let nearest = |reference: (usize, Tensor)| {
-                let alike =
-                    others.iter().filter_map(|other| Some((closeness(&reference.1, &other.1)?, other)));
-                let (_, other) =
-                    alike.filter(|(likeness, _)| *likeness >= ALIKE).max_by(|a, b| a.0.total_cmp(&b.0))?;
+                let alike = others
+                    .iter()
+                    .filter_map(|other| Some((closeness(&reference.1, &other.1)?, other)));
+                let (_, other) = alike
+                    .filter(|(likeness, _)| *likeness >= ALIKE)
+                    .max_by(|a, b| a.0.total_cmp(&b.0))?;
                 pair((reference, other.clone()))
             };
             return Some(references.filter_map(nearest).collect());
         }
-        let is_setting = matches!(float.node(op).role, Role::Pool | Role::Clamp | Role::Pad | Role::Select);
+        let is_setting = matches!(
+            float.node(op).role,
+            Role::Pool | Role::Clamp | Role::Pad | Role::Select
+        );
         (!is_setting).then(|| references.zip(others).filter_map(pair).collect())
     }
 }

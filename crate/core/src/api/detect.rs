@@ -65,9 +65,16 @@ pub enum Medium {
 pub fn is_report(file: &File) -> bool {
     let (head, keys) = (
         file.head(),
-        ["float_model", "unmatched_quantized", "quantized_tensor", "worst_sqnr_db", "half_from_layers"],
+        [
+            "float_model",
+            "unmatched_quantized",
+            "quantized_tensor",
+            "worst_sqnr_db",
+            "half_from_layers",
+        ],
     );
-    head.trim_start().starts_with('{') && keys.iter().any(|key| head.contains(&format!("\"{key}\":")))
+    head.trim_start().starts_with('{')
+        && keys.iter().any(|key| head.contains(&format!("\"{key}\":")))
 }
 
 /// The role of a file that is no part of a model, and its description.
@@ -115,7 +122,11 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
 pub fn find_neighbour<'a>(model: &File, location: &str, files: &'a [File]) -> Option<&'a File> {
     let beside = |path: &str| {
         files.iter().find(|file| {
-            file.path == format!("{}{path}", &model.path[..model.path.len() - model.name().len()])
+            file.path
+                == format!(
+                    "{}{path}",
+                    &model.path[..model.path.len() - model.name().len()]
+                )
         })
     };
     beside(location).or_else(|| beside(location.rsplit('/').next()?))
@@ -133,14 +144,18 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         // A model with some integer weights may be the float one of a pair.
         let is_lite = format_of(&files[index]) == Some(Format::Lite);
         (
-            summary.reduced_precision.min(if is_lite { usize::MAX } else { 1 }),
+            summary
+                .reduced_precision
+                .min(if is_lite { usize::MAX } else { 1 }),
             summary.kind == crate::formats::ModelKind::EtRecord,
             files[index].name().len(),
             &files[index].path,
         )
     });
     // A dump can be read only with its record.
-    let has_record = models.iter().any(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord);
+    let has_record = models
+        .iter()
+        .any(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord);
     let float = models
         .first()
         .filter(|(_, summary)| {
@@ -178,18 +193,30 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                 let role = [(float, FileRole::Float), (quantized, FileRole::Quantized)]
                     .into_iter()
                     .find(|(chosen, _)| *chosen == Some(index));
-                let precision = if summary.reduced_precision > 0 { "quantized" } else { "float" };
-                let description = format!("{precision} {}, {} nodes", summary.kind.label(), summary.nodes);
+                let precision = if summary.reduced_precision > 0 {
+                    "quantized"
+                } else {
+                    "float"
+                };
+                let description = format!(
+                    "{precision} {}, {} nodes",
+                    summary.kind.label(),
+                    summary.nodes
+                );
                 Identified {
                     format: format_of(file),
                     tools: tools_for(file),
                     weight_bytes: summary.weight_bytes as f64,
-                    ..plain(role.map_or(FileRole::Unused, |(_, role)| role), &description)
+                    ..plain(
+                        role.map_or(FileRole::Unused, |(_, role)| role),
+                        &description,
+                    )
                 }
             }
-            Some(Err(error)) => {
-                Identified { problem: Some(error.to_string()), ..plain(FileRole::Unused, "unreadable model") }
-            }
+            Some(Err(error)) => Identified {
+                problem: Some(error.to_string()),
+                ..plain(FileRole::Unused, "unreadable model")
+            },
             None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
             None => {
                 let guess = Purpose::guess(file);
@@ -199,7 +226,10 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
                     Some(Purpose::Table) => Some(Medium::Table),
                     _ => is_hdf5(file).then_some(Medium::Hdf5),
                 };
-                Identified { medium, ..plain(role, description) }
+                Identified {
+                    medium,
+                    ..plain(role, description)
+                }
             }
         }
     };
@@ -209,7 +239,12 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
 /// Those that can take a repair of this float model, the usual one first.
 pub fn tools_for(float: &File) -> Vec<Tool> {
     match format_of(float).unwrap_or(Format::Onnx) {
-        Format::Onnx => vec![Tool::Quantscope, Tool::Onnxruntime, Tool::Aimet, Tool::Tflite],
+        Format::Onnx => vec![
+            Tool::Quantscope,
+            Tool::Onnxruntime,
+            Tool::Aimet,
+            Tool::Tflite,
+        ],
         Format::Lite if float.head().contains("CIR0") => vec![Tool::One],
         Format::Lite => vec![Tool::Tflite, Tool::One],
         Format::Torch => vec![Tool::Executorch],

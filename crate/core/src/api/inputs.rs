@@ -71,8 +71,12 @@ impl ModelFile {
             return Ok((self.load(&settings.options)?, None));
         }
         let unpinned = Recipe::default();
-        let SourceModel { model, onnx } =
-            self.source(settings.generated.as_ref().map_or(&unpinned, |generated| &generated.recipe))?;
+        let SourceModel { model, onnx } = self.source(
+            settings
+                .generated
+                .as_ref()
+                .map_or(&unpinned, |generated| &generated.recipe),
+        )?;
         Ok((model, Some(onnx)))
     }
 }
@@ -100,7 +104,11 @@ impl Inputs {
     pub fn from_roles(files: Vec<File>, roles: &[FileRole], decoders: Arc<dyn Decoders>) -> Inputs {
         let files = Rc::new(files);
         let all = |wanted: FileRole| {
-            files.iter().zip(roles).filter(move |(_, role)| **role == wanted).map(|(file, _)| file.clone())
+            files
+                .iter()
+                .zip(roles)
+                .filter(move |(_, role)| **role == wanted)
+                .map(|(file, _)| file.clone())
         };
         let model = |role: FileRole| {
             let (file, files) = (all(role).next()?, files.clone());
@@ -110,19 +118,32 @@ impl Inputs {
                     .cloned()
                     .ok_or_else(|| missing!("it is missing"))
             };
-            Some(ModelFile { file, neighbours: Rc::new(find) })
+            Some(ModelFile {
+                file,
+                neighbours: Rc::new(find),
+            })
         };
-        let by_path: HashMap<String, File> =
-            files.iter().map(|file| (file.path.clone(), file.clone())).collect();
-        let find_listed =
-            move |path: &str| by_path.get(path).cloned().ok_or_else(|| missing!("it is missing"));
+        let by_path: HashMap<String, File> = files
+            .iter()
+            .map(|file| (file.path.clone(), file.clone()))
+            .collect();
+        let find_listed = move |path: &str| {
+            by_path
+                .get(path)
+                .cloned()
+                .ok_or_else(|| missing!("it is missing"))
+        };
         Inputs {
             float: model(FileRole::Float),
             quantized: model(FileRole::Quantized),
             encodings: all(FileRole::Encodings).next(),
             program: model(FileRole::Program),
             dump: all(FileRole::Dump).collect(),
-            data: files.iter().zip(roles).filter_map(|(file, &role)| detect::as_data(file, role)).collect(),
+            data: files
+                .iter()
+                .zip(roles)
+                .filter_map(|(file, &role)| detect::as_data(file, role))
+                .collect(),
             recipe: all(FileRole::Recipe).next(),
             saved_report: all(FileRole::Report).next(),
             visq_results: all(FileRole::Visq).collect(),
@@ -131,7 +152,9 @@ impl Inputs {
     }
 
     pub(super) fn float_file(&self) -> Result<&ModelFile> {
-        self.float.as_ref().ok_or_else(|| missing!("The float model is missing."))
+        self.float
+            .as_ref()
+            .ok_or_else(|| missing!("The float model is missing."))
     }
 
     /// The float one, or else the quantized one.
@@ -153,9 +176,10 @@ impl Inputs {
                 let (float, float_file) = float.load_as_float(settings)?;
                 ([float, quantized.load(&settings.options)?], float_file)
             }
-            (Some(float), None, Some(encodings)) => {
-                (with_encodings(&float.file, &*float.neighbours, encodings)?, None)
-            }
+            (Some(float), None, Some(encodings)) => (
+                with_encodings(&float.file, &*float.neighbours, encodings)?,
+                None,
+            ),
             _ => {
                 let only = self.load_first_model(&settings.options)?;
                 ensure!(
@@ -175,18 +199,32 @@ impl Inputs {
         files: &[DataFile],
         options: &DataOptions,
     ) -> Result<Dataset> {
-        Dataset::open(model, files, options, &|path| (self.find_listed)(path).ok(), self.decoders.clone())
+        Dataset::open(
+            model,
+            files,
+            options,
+            &|path| (self.find_listed)(path).ok(),
+            self.decoders.clone(),
+        )
     }
 
     /// Checked, and with every field filled in.
     pub fn read_recipe(&self) -> Result<Recipe> {
-        Recipe::read(self.recipe.as_ref().ok_or_else(|| missing!("The recipe is missing."))?)
+        Recipe::read(
+            self.recipe
+                .as_ref()
+                .ok_or_else(|| missing!("The recipe is missing."))?,
+        )
     }
 
     /// Its JSON.
     pub fn read_saved_report(&self) -> Result<String> {
-        let file = self.saved_report.as_ref().ok_or_else(|| missing!("The report is missing."))?;
-        file.read_text(MAX_REPORT_BYTES).map_err(|error| error.within(&file.path))
+        let file = self
+            .saved_report
+            .as_ref()
+            .ok_or_else(|| missing!("The report is missing."))?;
+        file.read_text(MAX_REPORT_BYTES)
+            .map_err(|error| error.within(&file.path))
     }
 
     /// A report with nothing but the model's graph, and visq's results for that.
@@ -214,16 +252,29 @@ impl Inputs {
             self.encodings.is_none() || self.quantized.is_some() || self.program.is_some(),
             "A device cannot run AIMET's encodings. Give the quantized model that was exported from them."
         );
-        let (run, options) =
-            (self.quantized.as_ref().map_or_else(|| self.first_model(), Ok)?, &settings.options);
+        let (run, options) = (
+            self.quantized
+                .as_ref()
+                .map_or_else(|| self.first_model(), Ok)?,
+            &settings.options,
+        );
         let float = self.float.as_ref().filter(|_| self.quantized.is_some());
-        let float = float.map(|float| float.load_as_float(settings)).transpose()?.map(|(model, _)| model);
+        let float = float
+            .map(|float| float.load_as_float(settings))
+            .transpose()?
+            .map(|(model, _)| model);
         let (program, model) = match &self.program {
-            Some(program) => (Program::open(&program.file, &*program.neighbours)?, run.load(options)?),
+            Some(program) => (
+                Program::open(&program.file, &*program.neighbours)?,
+                run.load(options)?,
+            ),
             None => Program::with_model(&run.file, &*run.neighbours, options.loading())?,
         };
         let dataset = self.read_data(float.as_ref().unwrap_or(&model), &self.data, options)?;
-        let seen = settings.generated.as_ref().map_or(&[][..], |generated| &generated.fingerprints);
+        let seen = settings
+            .generated
+            .as_ref()
+            .map_or(&[][..], |generated| &generated.fingerprints);
         Workload::new(program, model, float, dataset.held_out(seen)?.dataset)
     }
 }

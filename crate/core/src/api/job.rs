@@ -38,20 +38,35 @@ struct Stage {
 }
 
 impl Stage {
-    fn new(engine: Arc<Engine>, work: impl AsyncFnOnce(&Scheduler) -> Result<Outcome> + 'static) -> Stage {
-        Stage { task: Task::new(engine.clone(), work), engine, harm_samples: None, scoring: None }
+    fn new(
+        engine: Arc<Engine>,
+        work: impl AsyncFnOnce(&Scheduler) -> Result<Outcome> + 'static,
+    ) -> Stage {
+        Stage {
+            task: Task::new(engine.clone(), work),
+            engine,
+            harm_samples: None,
+            scoring: None,
+        }
     }
 
-    fn comparing(comparison: Arc<Comparison>, finish: impl FnOnce(Report) -> Report + 'static) -> Stage {
+    fn comparing(
+        comparison: Arc<Comparison>,
+        finish: impl FnOnce(Report) -> Report + 'static,
+    ) -> Stage {
         let engine = Arc::new(Engine::new(Some(comparison), None, None));
-        Stage::new(engine, async |scheduler| Ok(Outcome::of_report(finish(scheduler.compare().await?))))
+        Stage::new(engine, async |scheduler| {
+            Ok(Outcome::of_report(finish(scheduler.compare().await?)))
+        })
     }
 
     fn of(operation: Operation, session: &mut Session, on_loaded: &dyn Fn()) -> Result<Stage> {
         let location = session.weights_location();
         Ok(match operation {
             Operation::Compare {} => {
-                Stage::comparing(session.align(Lifting::NotNeeded, on_loaded)?, |report| report)
+                Stage::comparing(session.align(Lifting::NotNeeded, on_loaded)?, |report| {
+                    report
+                })
             }
             Operation::Diagnose { samples } => Stage {
                 harm_samples: Some(samples.unwrap_or(DEFAULT_HARM_SAMPLES)),
@@ -65,7 +80,10 @@ impl Stage {
                         ..Outcome::default()
                     })
                 };
-                Stage { scoring: Some(scoring), ..Stage::new(Arc::new(engine), work) }
+                Stage {
+                    scoring: Some(scoring),
+                    ..Stage::new(Arc::new(engine), work)
+                }
             }
             Operation::Fix { goal } => {
                 session.check_goal(&goal)?;
@@ -73,10 +91,19 @@ impl Stage {
                 let (engine, recipe) = session.engine_to_fix(&goal)?;
                 Stage::new(Arc::new(engine), async move |scheduler| {
                     let Fixed { fix, repair } = fix(scheduler, &goal, recipe, &location).await?;
-                    let outcome = Outcome { fix: Some(fix), ..Outcome::default() };
+                    let outcome = Outcome {
+                        fix: Some(fix),
+                        ..Outcome::default()
+                    };
                     Ok(match repair {
-                        Repair::Model(model) => Outcome { model: Some(*model), ..outcome },
-                        Repair::Export(export) => Outcome { export: Some(export), ..outcome },
+                        Repair::Model(model) => Outcome {
+                            model: Some(*model),
+                            ..outcome
+                        },
+                        Repair::Export(export) => Outcome {
+                            export: Some(export),
+                            ..outcome
+                        },
                     })
                 })
             }
@@ -86,9 +113,19 @@ impl Stage {
 
 impl Job {
     /// Loads the files. `on_loaded` is called once two models are, before they are aligned.
-    pub fn new(Request { inputs, operation, settings }: Request, on_loaded: &dyn Fn()) -> Result<Job> {
+    pub fn new(
+        Request {
+            inputs,
+            operation,
+            settings,
+        }: Request,
+        on_loaded: &dyn Fn(),
+    ) -> Result<Job> {
         let mut session = Session::new(inputs, settings);
-        Ok(Job { stage: Stage::of(operation, &mut session, on_loaded)?, session })
+        Ok(Job {
+            stage: Stage::of(operation, &mut session, on_loaded)?,
+            session,
+        })
     }
 
     /// Starts another operation on the models as they are loaded and aligned, such as a repair after a diagnosis.
@@ -99,28 +136,46 @@ impl Job {
 
     /// Goes on from quantizing or repairing, to a report of the result on samples that it was not made from.
     pub fn score(self, Outcome { model, fix, .. }: Outcome) -> Result<Job> {
-        let Job { mut session, stage: Stage { engine, scoring, task, .. } } = self;
+        let Job {
+            mut session,
+            stage:
+                Stage {
+                    engine,
+                    scoring,
+                    task,
+                    ..
+                },
+        } = self;
         drop(task);
         let finish = move |report: Report| match fix {
             Some(fix) => report.with_fix(fix),
             None => report,
         };
         let Some(GeneratedModel { encoded, summary }) = model else {
-            let comparison = session.comparison()?.with_dataset(engine.dataset(true)?.clone())?;
-            return Ok(Job { session, stage: Stage::comparing(Arc::new(comparison), finish) });
+            let comparison = session
+                .comparison()?
+                .with_dataset(engine.dataset(true)?.clone())?;
+            return Ok(Job {
+                session,
+                stage: Stage::comparing(Arc::new(comparison), finish),
+            });
         };
         let Scoring { float, data } = match scoring {
             Some(scoring) => scoring,
-            None => {
-                Scoring { float: engine.comparison()?.float().clone(), data: engine.dataset(true)?.clone() }
-            }
+            None => Scoring {
+                float: engine.comparison()?.float().clone(),
+                data: engine.dataset(true)?.clone(),
+            },
         };
         // First, so that the old quantized model and the new one are never held together.
         drop(engine);
         session.unload();
         let generated = Model::from_encoded(&session.settings.output_path, encoded)?;
         let comparison = Comparison::of_generated([float, generated], &data, summary)?;
-        Ok(Job { session, stage: Stage::comparing(Arc::new(comparison), finish) })
+        Ok(Job {
+            session,
+            stage: Stage::comparing(Arc::new(comparison), finish),
+        })
     }
 
     /// Every result of the pass before must have been added.
@@ -129,14 +184,18 @@ impl Job {
             Next::Pass(pass) => return Ok(Step::Pass(pass)),
             Next::Done(outcome) => outcome,
         };
-        let Some((samples, report)) =
-            self.stage.harm_samples.and_then(|samples| Some((samples, outcome.report.take()?)))
+        let Some((samples, report)) = self
+            .stage
+            .harm_samples
+            .and_then(|samples| Some((samples, outcome.report.take()?)))
         else {
             return Ok(Step::Done(Box::new(outcome)));
         };
         let compared = Box::new(report.clone());
         self.stage = Stage::new(self.engine(), async move |scheduler| {
-            diagnose(scheduler, report, samples).await.map(Outcome::of_report)
+            diagnose(scheduler, report, samples)
+                .await
+                .map(Outcome::of_report)
         });
         Ok(Step::Compared(compared))
     }
@@ -174,7 +233,9 @@ impl Job {
                     let (engine, samples) = (self.engine(), pass.sample_set.samples);
                     let prepared = engine.begin(*pass)?;
                     (0..samples).try_for_each(|index| {
-                        engine.measure(&prepared, index).map(|result| self.add(index, result))
+                        engine
+                            .measure(&prepared, index)
+                            .map(|result| self.add(index, result))
                     })?;
                 }
                 Step::Compared(_) => {}

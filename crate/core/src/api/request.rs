@@ -45,6 +45,9 @@ pub struct Outcome {
 
 impl Outcome {
     pub(super) fn of_report(report: Report) -> Outcome {
-        Outcome { report: Some(report), ..Outcome::default() }
+        Outcome {
+            report: Some(report),
+            ..Outcome::default()
+        }
     }
 }

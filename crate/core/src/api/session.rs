@@ -32,12 +32,19 @@ pub struct Scoring {
 }
 
 fn stated_labels(files: &[DataFile]) -> Option<&DataFile> {
-    files.iter().find(|data| data.stated && data.purpose == Purpose::Labels)
+    files
+        .iter()
+        .find(|data| data.stated && data.purpose == Purpose::Labels)
 }
 
 impl Session {
     pub fn new(inputs: Inputs, settings: RequestSettings) -> Session {
-        Session { inputs, settings, comparison: None, float_file: None }
+        Session {
+            inputs,
+            settings,
+            comparison: None,
+            float_file: None,
+        }
     }
 
     /// The name by which a generated model refers to weights that are too large for it.
@@ -46,7 +53,9 @@ impl Session {
     }
 
     pub fn comparison(&self) -> Result<&Arc<Comparison>> {
-        self.comparison.as_ref().ok_or_else(|| invalid!("there is nothing to compare"))
+        self.comparison
+            .as_ref()
+            .ok_or_else(|| invalid!("there is nothing to compare"))
     }
 
     pub fn unload(&mut self) {
@@ -58,7 +67,12 @@ impl Session {
         if let Some(comparison) = &self.comparison {
             return Ok(comparison.clone());
         }
-        let (inputs, RequestSettings { options, generated, .. }) = (&self.inputs, &self.settings);
+        let (
+            inputs,
+            RequestSettings {
+                options, generated, ..
+            },
+        ) = (&self.inputs, &self.settings);
         let LoadedModels { models, float_file } = inputs.load_models(&self.settings)?;
         self.float_file = float_file.filter(|_| lifting == Lifting::Wanted);
         on_loaded();
@@ -89,7 +103,11 @@ impl Session {
         if files.is_empty() {
             return Ok(None);
         }
-        files.extend(labels.filter(|_| stated_labels(&self.inputs.test_data).is_none()).cloned());
+        files.extend(
+            labels
+                .filter(|_| stated_labels(&self.inputs.test_data).is_none())
+                .cloned(),
+        );
         let mut test_data = self.inputs.read_data(model, &files, options)?;
         test_data.add_unused(data.unused(true));
         Ok(Some(test_data))
@@ -98,51 +116,85 @@ impl Session {
     pub fn engine_to_quantize(&self, recipe: &Recipe) -> Result<(Engine, Scoring)> {
         let SourceModel { model, onnx } = self.inputs.float_file()?.source(recipe)?;
         let options = self.settings.options.clone().with_recipe(recipe);
-        let (data, labels) =
-            (self.inputs.read_data(&model, &self.inputs.data, &options)?, stated_labels(&self.inputs.data));
+        let (data, labels) = (
+            self.inputs.read_data(&model, &self.inputs.data, &options)?,
+            stated_labels(&self.inputs.data),
+        );
         // Only the scores need labels, so those that cannot be of the calibration data are meant for the test data.
-        let test_data =
-            self.test_data(&model, &options, &data, labels.filter(|_| !data.has_fitting_labels()))?;
-        if let Some((labels, _)) =
-            labels.zip(test_data.as_ref()).filter(|(_, test_data)| test_data.labels.is_none())
+        let test_data = self.test_data(
+            &model,
+            &options,
+            &data,
+            labels.filter(|_| !data.has_fitting_labels()),
+        )?;
+        if let Some((labels, _)) = labels
+            .zip(test_data.as_ref())
+            .filter(|(_, test_data)| test_data.labels.is_none())
         {
             return Err(invalid!(
                 "{}: these are the labels of --data, and the scores are of --test-data. Give its own with --test-labels.",
                 labels.file.path
             ));
         }
-        let quantizer =
-            ModelQuantizer::new(&model, onnx, recipe, data.calibration_set(recipe, test_data.is_some()))?;
+        let quantizer = ModelQuantizer::new(
+            &model,
+            onnx,
+            recipe,
+            data.calibration_set(recipe, test_data.is_some()),
+        )?;
         Ok((
             Engine::new(None, Some(quantizer), None),
-            Scoring { float: model, data: test_data.unwrap_or(data) },
+            Scoring {
+                float: model,
+                data: test_data.unwrap_or(data),
+            },
         ))
     }
 
     pub fn check_goal(&self, goal: &Goal) -> Result<()> {
-        self.inputs.float.iter().try_for_each(|float| goal.check(&float.file.path, &tools_for(&float.file)))
+        self.inputs
+            .float
+            .iter()
+            .try_for_each(|float| goal.check(&float.file.path, &tools_for(&float.file)))
     }
 
     /// Also returns the recipe that the search adds to. The models must be aligned.
     pub fn engine_to_fix(&self, goal: &Goal) -> Result<(Engine, Recipe)> {
-        let (comparison, RequestSettings { options, generated, .. }) = (self.comparison()?, &self.settings);
+        let (
+            comparison,
+            RequestSettings {
+                options, generated, ..
+            },
+        ) = (self.comparison()?, &self.settings);
         let float = comparison.float();
         ensure!(
             !float.is_unrounded,
             "{}: a repair needs the float model that it was made from. Give that too.",
             comparison.quantized().path
         );
-        let DataOptions { images, text, task, .. } = options.clone();
-        let earlier = generated.as_ref().map_or_else(Recipe::default, |generated| generated.recipe.clone());
-        let mut recipe = Recipe { images, text, task, ..earlier };
+        let DataOptions {
+            images, text, task, ..
+        } = options.clone();
+        let earlier = generated
+            .as_ref()
+            .map_or_else(Recipe::default, |generated| generated.recipe.clone());
+        let mut recipe = Recipe {
+            images,
+            text,
+            task,
+            ..earlier
+        };
         let data = self.inputs.read_data(float, &self.inputs.data, options)?;
         ensure!(
             !data.is_random(),
             "{}: it cannot be repaired on random inputs. Give some real ones.",
             comparison.quantized().path
         );
-        let (searched, held_out) =
-            fix::split(&data, self.test_data(float, options, &data, None)?.as_ref(), &mut recipe)?;
+        let (searched, held_out) = fix::split(
+            &data,
+            self.test_data(float, options, &data, None)?.as_ref(),
+            &mut recipe,
+        )?;
         let quantizer = || {
             let read = || Ok(self.inputs.float_file()?.source(&recipe)?.onnx);
             ModelQuantizer::new(
@@ -152,16 +204,24 @@ impl Session {
                 searched.clone(),
             )
         };
-        let quantizer = (goal.tool == Tool::Quantscope).then(quantizer).transpose()?;
+        let quantizer = (goal.tool == Tool::Quantscope)
+            .then(quantizer)
+            .transpose()?;
         let searching = comparison.with_dataset(searched)?;
         searching.check_whole()?;
-        Ok((Engine::new(Some(Arc::new(searching)), quantizer, Some(held_out)), recipe))
+        Ok((
+            Engine::new(Some(Arc::new(searching)), quantizer, Some(held_out)),
+            recipe,
+        ))
     }
 
     pub fn write_back(&self, edited: &QuantSpec) -> Result<Encoded> {
         let comparison = self.comparison()?;
-        let file =
-            self.inputs.quantized.as_ref().ok_or_else(|| missing!("The quantized model is missing."))?;
+        let file = self
+            .inputs
+            .quantized
+            .as_ref()
+            .ok_or_else(|| missing!("The quantized model is missing."))?;
         let (model, graphs) = (
             file.source(&Recipe::default())?.onnx,
             [&comparison.float().graph, &comparison.quantized().graph],

@@ -32,21 +32,29 @@ pub fn quantizer(quantizer: &Quantizer) -> report::QuantizerInfo {
 }
 
 fn op_name(side: &Skeleton, signal: SignalId) -> String {
-    side.signals[signal].producer.map_or("Input", |op| &side.node(op).op).into()
+    side.signals[signal]
+        .producer
+        .map_or("Input", |op| &side.node(op).op)
+        .into()
 }
 
 pub fn layer([float, quantized]: &Sides, pair: &Pair, fused: &Fused) -> report::Layer {
     let [signal, other] = pair.signals;
     let node = float.signals[signal].producer.map(|op| float.node(op));
-    let Facts { dtype, shape } =
-        float.facts(signal).cloned().unwrap_or(Facts { dtype: DType::F32, shape: Vec::new() });
+    let Facts { dtype, shape } = float.facts(signal).cloned().unwrap_or(Facts {
+        dtype: DType::F32,
+        shape: Vec::new(),
+    });
     report::Layer {
         tensor: float.name(signal).into(),
         node: node.map_or("", |node| &node.name).into(),
         op: op_name(float, signal),
         fused: fused[signal]
             .iter()
-            .map(|&part| report::Fused { tensor: float.name(part).into(), op: op_name(float, part) })
+            .map(|&part| report::Fused {
+                tensor: float.name(part).into(),
+                op: op_name(float, part),
+            })
             .collect(),
         attributes: node.map_or("", |node| &node.attributes).into(),
         dtype: dtype.to_string(),
@@ -64,18 +72,31 @@ type Fused = [Vec<SignalId>];
 /// Fused signals are drawn as one node with the signal that they end in.
 pub fn graph(float: &Skeleton, fused: &Fused) -> Vec<report::GraphNode> {
     let hidden: BTreeSet<SignalId> = fused.iter().flatten().copied().collect();
-    let shown: Vec<SignalId> = (0..float.signals.len()).filter(|signal| !hidden.contains(signal)).collect();
+    let shown: Vec<SignalId> = (0..float.signals.len())
+        .filter(|signal| !hidden.contains(signal))
+        .collect();
     let modules = Modules::new(float.graph);
     let node = |&signal: &SignalId| {
         let members = || fused[signal].iter().copied().chain([signal]);
         let ops = || members().filter_map(|member| float.signals[member].producer);
-        let module =
-            ops().map(|op| modules.of(float.node(op))).find(|module| !module.is_empty()).unwrap_or_default();
+        let module = ops()
+            .map(|op| modules.of(float.node(op)))
+            .find(|module| !module.is_empty())
+            .unwrap_or_default();
         let operands = ops().flat_map(|op| float.node(op).operands.iter().flatten());
-        let inputs: BTreeSet<usize> =
-            operands.filter_map(|&value| shown.binary_search(&float.signal_of[value]?).ok()).collect();
-        let op = members().map(|member| op_name(float, member)).collect::<Vec<_>>().join("+");
-        report::GraphNode { tensor: float.name(signal).into(), op, module, inputs: Vec::from_iter(inputs) }
+        let inputs: BTreeSet<usize> = operands
+            .filter_map(|&value| shown.binary_search(&float.signal_of[value]?).ok())
+            .collect();
+        let op = members()
+            .map(|member| op_name(float, member))
+            .collect::<Vec<_>>()
+            .join("+");
+        report::GraphNode {
+            tensor: float.name(signal).into(),
+            op,
+            module,
+            inputs: Vec::from_iter(inputs),
+        }
     };
     shown.iter().map(node).collect()
 }

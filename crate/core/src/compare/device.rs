@@ -65,15 +65,27 @@ impl Device {
             }
         }
         let marks = pairs.iter().map(|pair| {
-            let names =
-                || quantized.signals[pair.signals[1]].values.iter().map(|&value| quantized.graph.name(value));
+            let names = || {
+                quantized.signals[pair.signals[1]]
+                    .values
+                    .iter()
+                    .map(|&value| quantized.graph.name(value))
+            };
             let time = names()
                 .filter_map(|name| taps.dump().times.get(name).copied())
                 .reduce(|sum, time| sum + time);
-            (names().next().and_then(|name| taps.dump().backends.get(name)).cloned(), time)
+            (
+                names()
+                    .next()
+                    .and_then(|name| taps.dump().backends.get(name))
+                    .cloned(),
+                time,
+            )
         });
         let output_tap = |&output: &ValueId| {
-            let pair = pairs.iter().position(|pair| Some(pair.signals[0]) == float.signal_of[output])?;
+            let pair = pairs
+                .iter()
+                .position(|pair| Some(pair.signals[0]) == float.signal_of[output])?;
             taps.taps.iter().position(|tap| tap.pair == Some(pair))
         };
         Device {
@@ -86,24 +98,28 @@ impl Device {
 }
 
 fn is_faulty(layer: &Layer, hidden: usize) -> bool {
-    let Some(own) = layer.device_own.as_ref().filter(|scores| scores.agreement.is_none()) else {
+    let Some(own) = layer
+        .device_own
+        .as_ref()
+        .filter(|scores| scores.agreement.is_none())
+    else {
         return false;
     };
     let own = own.judged();
-    let is_close =
-        own.sqnr_db.0 >= MIN_SQNR_DB || layer.device_steps.is_some_and(|steps| steps.0 <= MAX_STEPS);
-    let has_added_up = hidden > MAX_HIDDEN_LAYERS && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - ACCUMULATED_ERROR_DB;
+    let is_close = own.sqnr_db.0 >= MIN_SQNR_DB
+        || layer.device_steps.is_some_and(|steps| steps.0 <= MAX_STEPS);
+    let has_added_up = hidden > MAX_HIDDEN_LAYERS
+        && own.sqnr_db.0 >= layer.total.judged().sqnr_db.0 - ACCUMULATED_ERROR_DB;
     own.non_finite_reference == 0 && !is_close && !has_added_up
 }
 
 impl Comparison {
     /// Where the float model has a tap's value. The reference for a constant is the quantized model itself.
     fn reference_of(&self, tap: &DeviceTap) -> (ValueId, Scoring, Adjustment) {
-        tap.pair
-            .map(|pair| &self.plan.layers[pair])
-            .map_or((tap.root, Scoring::NUMBERS, Adjustment::default()), |layer| {
-                (layer.values[0], layer.scoring, layer.adjustment.clone())
-            })
+        tap.pair.map(|pair| &self.plan.layers[pair]).map_or(
+            (tap.root, Scoring::NUMBERS, Adjustment::default()),
+            |layer| (layer.values[0], layer.scoring, layer.adjustment.clone()),
+        )
     }
 
     pub(super) fn score_device(
@@ -115,30 +131,49 @@ impl Comparison {
     ) -> Result<Option<DeviceScores>> {
         let ([float, quantized], taps) = (&*self.models, &device.taps.taps);
         let roots: Vec<ValueId> = taps.iter().map(|tap| tap.root).collect();
-        let mut own_run =
-            Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), &inputs)?, &roots)?;
-        let mut float_run =
-            Run::new(&float.graph, inputs, &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)))?;
-        let inference = if self.dump_has_all_rows { self.dataset.place_of(sample) } else { sample };
+        let mut own_run = Run::new(
+            &quantized.graph,
+            self.feeds.convert(self.models.each_ref(), &inputs)?,
+            &roots,
+        )?;
+        let mut float_run = Run::new(
+            &float.graph,
+            inputs,
+            &Vec::from_iter(taps.iter().map(|tap| self.reference_of(tap).0)),
+        )?;
+        let inference = if self.dump_has_all_rows {
+            self.dataset.place_of(sample)
+        } else {
+            sample
+        };
         let (mut scores, mut outputs) = (Vec::new(), vec![None; device.output_taps.len()]);
         for (index, tap) in taps.iter().enumerate() {
             let (value, scoring, adjustment) = self.reference_of(tap);
             let own = tap.finish(
                 &quantized.graph,
-                own_run.take(tap.root).map_err(|error| error.within(&quantized.path))?,
+                own_run
+                    .take(tap.root)
+                    .map_err(|error| error.within(&quantized.path))?,
             )?;
             let dumped = device.taps.read(tap, inference, own.shape())?;
             let reference = take_real(float, &mut float_run, value)?;
             let conformed = adjustment.apply(dumped.clone(), &reference)?;
-            for (against, sides) in
-                [(Against::Device, [&reference, &conformed]), (Against::DeviceOwn, [&own, &dumped])]
-            {
-                if tap.pair.is_some_and(|layer| watcher(layer, against, sides).is_break()) {
+            for (against, sides) in [
+                (Against::Device, [&reference, &conformed]),
+                (Against::DeviceOwn, [&own, &dumped]),
+            ] {
+                if tap
+                    .pair
+                    .is_some_and(|layer| watcher(layer, against, sides).is_break())
+                {
                     return Ok(None);
                 }
                 scores.push(Score::of(sides[0], sides[1], scoring)?);
             }
-            own_run.replace(tap.root, store(&quantized.graph, tap.root, tap.root_type, dumped)?);
+            own_run.replace(
+                tap.root,
+                store(&quantized.graph, tap.root, tap.root_type, dumped)?,
+            );
             outputs
                 .iter_mut()
                 .zip(&device.output_taps)
@@ -154,10 +189,17 @@ impl Comparison {
             (layer.backend, layer.device_time) = (backend.clone(), time.map(Real));
         }
         let mut constants = Vec::new();
-        for (index, (tap, [whole, own])) in device.taps.taps.iter().zip(sums.as_chunks().0).enumerate() {
+        for (index, (tap, [whole, own])) in
+            device.taps.taps.iter().zip(sums.as_chunks().0).enumerate()
+        {
             if let Some(tensor) = graph.constant(tap.root) {
-                let (node, exact) = (graph.producer(tap.root), Score::default().metrics(Scoring::NUMBERS));
-                let (name, op) = node.map(|node| (node.name.clone(), node.op.clone())).unwrap_or_default();
+                let (node, exact) = (
+                    graph.producer(tap.root),
+                    Score::default().metrics(Scoring::NUMBERS),
+                );
+                let (name, op) = node
+                    .map(|node| (node.name.clone(), node.op.clone()))
+                    .unwrap_or_default();
                 let described = Layer {
                     tensor: graph.name(tap.root).into(),
                     node: name,
@@ -165,7 +207,10 @@ impl Comparison {
                     shape: tensor.shape().into(),
                     ..Layer::default()
                 };
-                let place = self.plan.layers.partition_point(|layer| layer.values[0] < tap.root);
+                let place = self
+                    .plan
+                    .layers
+                    .partition_point(|layer| layer.values[0] < tap.root);
                 constants.push((
                     place,
                     Layer {
@@ -178,7 +223,9 @@ impl Comparison {
             }
             let Some(layer) = tap
                 .pair
-                .map_or(constants.last_mut().map(|(_, layer)| layer), |pair| report.layers.get_mut(pair))
+                .map_or(constants.last_mut().map(|(_, layer)| layer), |pair| {
+                    report.layers.get_mut(pair)
+                })
             else {
                 continue;
             };
@@ -186,12 +233,17 @@ impl Comparison {
             (layer.worst_samples.device, layer.worst_samples.device_own) =
                 (whole.worst(scoring), own.worst(scoring));
             let (whole, own) = (whole.score, own.score);
-            (layer.device, layer.device_own) = (Some(whole.metrics(scoring)), Some(own.metrics(scoring)));
-            layer.device_steps =
-                tap.step.map(|step| Real(own.metrics(scoring).judged().mse.0.sqrt() / f64::from(step)));
+            (layer.device, layer.device_own) =
+                (Some(whole.metrics(scoring)), Some(own.metrics(scoring)));
+            layer.device_steps = tap
+                .step
+                .map(|step| Real(own.metrics(scoring).judged().mse.0.sqrt() / f64::from(step)));
             layer.backend_fault = is_faulty(layer, device.hidden[index]);
         }
-        constants.into_iter().rev().for_each(|(place, layer)| report.layers.insert(place, layer));
+        constants
+            .into_iter()
+            .rev()
+            .for_each(|(place, layer)| report.layers.insert(place, layer));
         let name = last_part(&device.taps.dump().path);
         report.device = Some(report::Device {
             dump: name.into(),

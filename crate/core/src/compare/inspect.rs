@@ -35,7 +35,10 @@ struct Values<'a> {
 
 impl Values<'_> {
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.reference.iter().copied().zip(self.other.iter().copied())
+        self.reference
+            .iter()
+            .copied()
+            .zip(self.other.iter().copied())
     }
 
     /// For each value in turn, its index along an axis.
@@ -45,32 +48,59 @@ impl Values<'_> {
     }
 
     fn histogram(&self, range: Option<[f64; 2]>) -> Histogram {
-        let finite =
-            |values: &[f64]| Vec::from_iter(values.iter().copied().filter(|value| value.is_finite()));
+        let finite = |values: &[f64]| {
+            Vec::from_iter(values.iter().copied().filter(|value| value.is_finite()))
+        };
         let sides = [finite(&self.reference), finite(&self.other)];
-        let all = || sides.iter().flatten().copied().chain(range.into_iter().flatten());
+        let all = || {
+            sides
+                .iter()
+                .flatten()
+                .copied()
+                .chain(range.into_iter().flatten())
+        };
         let [low, high] = [f64::min, f64::max].map(|pick| all().reduce(pick).unwrap_or(0.0));
-        let ends = if low < high { [low, high] } else { [low - 0.5, high + 0.5] };
+        let ends = if low < high {
+            [low, high]
+        } else {
+            [low - 0.5, high + 0.5]
+        };
         let [reference, other] = sides.each_ref().map(|values| {
             let mut counts = vec![0; BINS];
-            let bin =
-                |value: f64| (((value - ends[0]) / (ends[1] - ends[0]) * BINS as f64) as usize).min(BINS - 1);
+            let bin = |value: f64| {
+                (((value - ends[0]) / (ends[1] - ends[0]) * BINS as f64) as usize).min(BINS - 1)
+            };
             values.iter().for_each(|&value| counts[bin(value)] += 1);
             counts
         });
-        Histogram { ends, reference, other }
+        Histogram {
+            ends,
+            reference,
+            other,
+        }
     }
 
     /// From each stretch of the tensor, one pair by chance and the pair that differs most.
     fn scatter(&self) -> Vec<[f64; 2]> {
-        let finite = Vec::from_iter(self.pairs().filter(|(f, q)| (f - q).is_finite()).map(<[f64; 2]>::from));
+        let finite = Vec::from_iter(
+            self.pairs()
+                .filter(|(f, q)| (f - q).is_finite())
+                .map(<[f64; 2]>::from),
+        );
         if finite.len() <= 2 * SCATTERED {
             return finite;
         }
-        let (mut random, error) = (fastrand::Rng::with_seed(0), |[f, q]: &[f64; 2]| (f - q).abs());
-        let picks = finite.chunks(finite.len().div_ceil(SCATTERED)).flat_map(|stretch| {
-            [random.choice(stretch), stretch.iter().max_by(|a, b| error(a).total_cmp(&error(b)))]
+        let (mut random, error) = (fastrand::Rng::with_seed(0), |[f, q]: &[f64; 2]| {
+            (f - q).abs()
         });
+        let picks = finite
+            .chunks(finite.len().div_ceil(SCATTERED))
+            .flat_map(|stretch| {
+                [
+                    random.choice(stretch),
+                    stretch.iter().max_by(|a, b| error(a).total_cmp(&error(b))),
+                ]
+            });
         picks.flatten().copied().collect()
     }
 
@@ -80,15 +110,29 @@ impl Values<'_> {
             sums[channel] = [sums[channel][0] + f * f, sums[channel][1] + (f - q).powi(2)];
         }
         let count = (self.reference.len() / sums.len().max(1)) as f64;
-        let all = Vec::from_iter(sums.iter().enumerate().map(|(index, &[signal, noise])| Channel {
-            index,
-            sqnr_db: Real(if noise == 0.0 { f64::INFINITY } else { 10.0 * (signal / noise).log10() }),
-            rms_error: Real((noise / count).sqrt()),
-        }));
+        let all =
+            Vec::from_iter(
+                sums.iter()
+                    .enumerate()
+                    .map(|(index, &[signal, noise])| Channel {
+                        index,
+                        sqnr_db: Real(if noise == 0.0 {
+                            f64::INFINITY
+                        } else {
+                            10.0 * (signal / noise).log10()
+                        }),
+                        rms_error: Real((noise / count).sqrt()),
+                    }),
+            );
         let merit = |channel: &Channel| Real(-channel.rms_error.0).nan_lowest();
         let neighbours = all.chunks(all.len().div_ceil(MAX_CHANNELS).max(1));
         neighbours
-            .filter_map(|chosen| chosen.iter().min_by(|a, b| merit(a).total_cmp(&merit(b))).cloned())
+            .filter_map(|chosen| {
+                chosen
+                    .iter()
+                    .min_by(|a, b| merit(a).total_cmp(&merit(b)))
+                    .cloned()
+            })
             .collect()
     }
 
@@ -101,15 +145,23 @@ impl Values<'_> {
         let (across, down) = (long.pop(), long.pop());
         let lengths = [down, across].map(|axis| axis.map_or(1, |axis| self.shape[axis]));
         let cells = [0, 1].map(|side| lengths[side].min(MAX_CELLS[side]));
-        let cell =
-            |side: usize, index: usize| (index as u64 * cells[side] as u64 / lengths[side] as u64) as usize;
+        let cell = |side: usize, index: usize| {
+            (index as u64 * cells[side] as u64 / lengths[side] as u64) as usize
+        };
         let mut sums = vec![[0.0; 2]; cells[0] * cells[1]];
         for ((row, column), (f, q)) in self.along(down).zip(self.along(across)).zip(self.pairs()) {
             let sum = &mut sums[cell(0, row) * cells[1] + cell(1, column)];
             *sum = [sum[0] + (f - q).powi(2), sum[1] + 1.0];
         }
-        let rms_error = sums.iter().map(|[noise, count]| (noise / count).sqrt()).collect();
-        HeatMap { axes: [down, across], cells, rms_error }
+        let rms_error = sums
+            .iter()
+            .map(|[noise, count]| (noise / count).sqrt())
+            .collect();
+        HeatMap {
+            axes: [down, across],
+            cells,
+            rms_error,
+        }
     }
 
     fn levels(&self) -> usize {
@@ -123,26 +175,42 @@ impl Values<'_> {
 impl Comparison {
     /// The layer's place, and its two sides.
     fn sides_at(&self, spot: &Spot) -> Result<(usize, [Tensor; 2])> {
-        let missing = || invalid!("\"{}\" has no values to show in this comparison.", spot.tensor);
+        let missing = || {
+            invalid!(
+                "\"{}\" has no values to show in this comparison.",
+                spot.tensor
+            )
+        };
         let layer = self
             .plan
             .layer_reports
             .iter()
             .position(|layer| layer.tensor == spot.tensor)
             .ok_or_else(missing)?;
-        ensure!(spot.sample < self.samples(), "There are only {} samples.", self.samples());
+        ensure!(
+            spot.sample < self.samples(),
+            "There are only {} samples.",
+            self.samples()
+        );
         let mut found = None;
         self.watch(spot.sample, &mut |own, against, sides| {
             found = ((own, against) == (layer, spot.comparison)).then(|| sides.map(Tensor::clone));
-            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if found.is_some() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         })?;
         Ok((layer, found.ok_or_else(missing)?))
     }
 
     pub fn inspect(&self, spot: &Spot) -> Result<Inspection> {
         let (layer, [reference, other]) = self.sides_at(spot)?;
-        let (tap, described, shape) =
-            (&self.plan.layers[layer], &self.plan.layer_reports[layer], reference.shape());
+        let (tap, described, shape) = (
+            &self.plan.layers[layer],
+            &self.plan.layer_reports[layer],
+            reference.shape(),
+        );
         ensure!(
             reference.count() == other.count(),
             "On this sample the two sides have the shapes {shape:?} and {:?}, so they cannot be lined up.",
@@ -155,20 +223,38 @@ impl Comparison {
             Some(Channels::First) if shape.len() > 1 => 1,
             _ => shape.len().saturating_sub(1),
         };
-        let axis = spot.axis.filter(|&axis| axis < shape.len()).unwrap_or(usual);
-        let range = described.quantizers.iter().rev().find_map(|quantizer| quantizer.range);
+        let axis = spot
+            .axis
+            .filter(|&axis| axis < shape.len())
+            .unwrap_or(usual);
+        let range = described
+            .quantizers
+            .iter()
+            .rev()
+            .find_map(|quantizer| quantizer.range);
         let range = range.map(|range| range.map(|end| end.0)).filter(|range| {
             range.iter().all(|end| end.is_finite()) && (is_as_quantized || !described.rescaled)
         });
-        let values = Values { shape, reference: reference.to_vec()?, other: other.to_vec()? };
+        let values = Values {
+            shape,
+            reference: reference.to_vec()?,
+            other: other.to_vec()?,
+        };
         let clipped = |[low, high]: [f64; 2]| {
-            values.reference.iter().filter(|&&value| value < low || value > high).count() as f64
+            values
+                .reference
+                .iter()
+                .filter(|&&value| value < low || value > high)
+                .count() as f64
                 / reference.count().max(1) as f64
         };
         Ok(Inspection {
             sample: self.dataset.label(spot.sample),
             shape: shape.to_vec(),
-            metrics: Score::of(&reference, &other, tap.scoring)?.metrics(tap.scoring).judged().clone(),
+            metrics: Score::of(&reference, &other, tap.scoring)?
+                .metrics(tap.scoring)
+                .judged()
+                .clone(),
             range,
             clipped: range.filter(|_| tap.scoring.is_numbers()).map(clipped),
             levels: values.levels(),
@@ -197,9 +283,16 @@ mod tests {
         let mut other = reference.clone();
         // Channel 1, row 2, column 3.
         other[23] = 8.0;
-        let values = Values { shape: &[1, 2, 3, 4], reference, other };
+        let values = Values {
+            shape: &[1, 2, 3, 4],
+            reference,
+            other,
+        };
         let channels = values.channels(Some(1));
-        assert_eq!((channels[0].sqnr_db.0, channels[0].rms_error.0), (f64::INFINITY, 0.0));
+        assert_eq!(
+            (channels[0].sqnr_db.0, channels[0].rms_error.0),
+            (f64::INFINITY, 0.0)
+        );
         assert_eq!(
             (channels[1].sqnr_db.0, channels[1].rms_error.0),
             (10.0 * (48.0f64 / 36.0).log10(), 3f64.sqrt())
@@ -209,7 +302,12 @@ mod tests {
         assert_eq!(heat.rms_error, [vec![0.0; 11], vec![18f64.sqrt()]].concat());
         let histogram = values.histogram(Some([0.0, 4.0]));
         assert_eq!(
-            (histogram.ends, histogram.reference[24], histogram.other[24], histogram.other[95]),
+            (
+                histogram.ends,
+                histogram.reference[24],
+                histogram.other[24],
+                histogram.other[95]
+            ),
             ([0.0, 8.0], 24, 23, 1)
         );
         assert_eq!(values.levels(), 2);
@@ -219,15 +317,28 @@ mod tests {
     fn a_lone_outlier_survives_thinning() {
         let mut other = vec![1.0; 100_000];
         other[54_321] = 9.0;
-        let values = Values { shape: &[100_000], reference: vec![1.0; 100_000], other };
+        let values = Values {
+            shape: &[100_000],
+            reference: vec![1.0; 100_000],
+            other,
+        };
         assert!(values.scatter().contains(&[1.0, 9.0]));
-        assert!(values.channels(Some(0)).iter().any(|channel| channel.index == 54_321));
+        assert!(
+            values
+                .channels(Some(0))
+                .iter()
+                .any(|channel| channel.index == 54_321)
+        );
     }
 
     #[test]
     fn scalars_and_empty_tensors_can_be_described() {
         for (shape, count) in [(&[][..], 1), (&[3, 0], 0)] {
-            let values = Values { shape, reference: vec![f64::NAN; count], other: vec![1.0; count] };
+            let values = Values {
+                shape,
+                reference: vec![f64::NAN; count],
+                other: vec![1.0; count],
+            };
             assert_eq!(values.histogram(None).other.iter().sum::<usize>(), count);
             assert_eq!(values.channels(shape.len().checked_sub(1)).len(), count);
             assert!(values.heat(0).rms_error.iter().all(|error| error.is_nan()));

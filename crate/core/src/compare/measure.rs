@@ -18,7 +18,10 @@ pub type Watcher<'a> = &'a mut dyn FnMut(usize, Against, [&Tensor; 2]) -> Contro
 
 /// Real numbers in the form that a graph holds at `value`: codes if it is quantized there.
 pub fn store(graph: &Graph, value: ValueId, dtype: DType, real: Tensor) -> Result<Tensor> {
-    match graph.static_params(value, real.shape(), dtype).filter(|_| real.dtype().is_float()) {
+    match graph
+        .static_params(value, real.shape(), dtype)
+        .filter(|_| real.dtype().is_float())
+    {
         Some(params) => params.quantize(&real),
         None => real.cast(dtype),
     }
@@ -41,7 +44,9 @@ impl Comparison {
         let scored = self
             .score(inputs.clone(), watcher)
             .map_err(|error| on_sample(error, &self.dataset.label(sample)))?;
-        let Some((mut scores, judged)) = scored else { return Ok(LayerScores::default()) };
+        let Some((mut scores, judged)) = scored else {
+            return Ok(LayerScores::default());
+        };
         let mut dumped = Vec::new();
         if let Some(device) = &self.device {
             let Some(scored) = self.score_device(device, sample, inputs.clone(), watcher)? else {
@@ -56,18 +61,35 @@ impl Comparison {
                 .zip(&dumped)
                 .filter_map(|(plan, dumped)| plan.own.zip(dumped.clone()))
             {
-                on_device[own] = judged[own].clone().map(|sampled| Sampled { other, ..sampled });
+                on_device[own] = judged[own]
+                    .clone()
+                    .map(|sampled| Sampled { other, ..sampled });
             }
             scores.device_outputs = score_outputs(&self.plan.judged, &on_device, false)?;
         }
-        let Some(judge) = &self.judge else { return Ok(scores) };
-        let outputs =
-            judge.outputs.iter().filter_map(|&output| judged[self.plan.outputs[output].own?].clone());
-        let (float, quantized) = outputs.map(|sampled| (sampled.reference, sampled.other)).unzip();
-        let dumped =
-            judge.outputs.iter().map(|&output| dumped.get(output)?.clone()).collect::<Option<Vec<_>>>();
-        let sides = [float, quantized].into_iter().chain(dumped.filter(|_| judge.has_device)).collect();
-        Ok(LayerScores { verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?, ..scores })
+        let Some(judge) = &self.judge else {
+            return Ok(scores);
+        };
+        let outputs = judge
+            .outputs
+            .iter()
+            .filter_map(|&output| judged[self.plan.outputs[output].own?].clone());
+        let (float, quantized) = outputs
+            .map(|sampled| (sampled.reference, sampled.other))
+            .unzip();
+        let dumped = judge
+            .outputs
+            .iter()
+            .map(|&output| dumped.get(output)?.clone())
+            .collect::<Option<Vec<_>>>();
+        let sides = [float, quantized]
+            .into_iter()
+            .chain(dumped.filter(|_| judge.has_device))
+            .collect();
+        Ok(LayerScores {
+            verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?,
+            ..scores
+        })
     }
 
     /// Also returns both sides of each judged tensor.
@@ -79,7 +101,11 @@ impl Comparison {
         let (plan, [float, quantized]) = (&self.plan, &*self.models);
         let layer_taps = |side: usize| plan.layers.iter().map(move |tap| tap.values[side]);
         let taps = |side: usize| {
-            layer_taps(side).chain(plan.judged.iter().map(move |judged| judged.tap.values[side]))
+            layer_taps(side).chain(
+                plan.judged
+                    .iter()
+                    .map(move |judged| judged.tap.values[side]),
+            )
         };
         let part_taps = plan.judged.iter().flat_map(|judged| judged.parts.taps());
         let mut other_run = Run::new(
@@ -88,12 +114,18 @@ impl Comparison {
             &Vec::from_iter(taps(1)),
         )?;
         let mut own_run = Run::new(&float.graph, inputs.clone(), &Vec::from_iter(layer_taps(0)))?;
-        let mut float_run = Run::new(&float.graph, inputs, &Vec::from_iter(taps(0).chain(part_taps)))?;
+        let mut float_run = Run::new(
+            &float.graph,
+            inputs,
+            &Vec::from_iter(taps(0).chain(part_taps)),
+        )?;
 
         let mut take_both = |tap: &Tap, float_run: &mut Run| -> Result<[Tensor; 2]> {
             let reference = take_real(float, float_run, tap.values[0])?;
-            let other =
-                tap.adjustment.apply(take_real(quantized, &mut other_run, tap.values[1])?, &reference)?;
+            let other = tap.adjustment.apply(
+                take_real(quantized, &mut other_run, tap.values[1])?,
+                &reference,
+            )?;
             Ok([reference, other])
         };
         let (mut layers, mut in_order) = (Vec::new(), plan.selectors.is_some());
@@ -102,32 +134,57 @@ impl Comparison {
             if watcher(layer, Against::Total, [&reference, &other]).is_break() {
                 return Ok(None);
             }
-            let selects = plan.selectors.as_ref().is_some_and(|selectors| selectors[layer]);
+            let selects = plan
+                .selectors
+                .as_ref()
+                .is_some_and(|selectors| selectors[layer]);
             in_order &= !selects || reference == other;
             layers.push(Score::in_order(&reference, &other, tap.scoring, in_order)?);
             drop(reference);
             // Selections of different sizes can leave the float layer with inputs that do not fit together.
             layers.push(match take_real(float, &mut own_run, tap.values[0]) {
-                Ok(own) if watcher(layer, Against::Own, [&own, &other]).is_break() => return Ok(None),
+                Ok(own) if watcher(layer, Against::Own, [&own, &other]).is_break() => {
+                    return Ok(None);
+                }
                 Ok(own) => Score::in_order(&own, &other, tap.scoring, !selects)?,
                 Err(error) if error.is_too_large() => return Err(error),
                 Err(_) => Score::unscored(),
             });
-            own_run.replace(tap.values[0], store(&float.graph, tap.values[0], tap.dtype, other)?);
+            own_run.replace(
+                tap.values[0],
+                store(&float.graph, tap.values[0], tap.dtype, other)?,
+            );
         }
         let mut sampled = Vec::new();
         for judged in &plan.judged {
             let [reference, other] = take_both(&judged.tap, &mut float_run)?;
-            let numbers = judged.parts.numbers(&float.graph, &mut float_run, judged.tap.values[0])?;
-            sampled.push(Some(Sampled { reference, other, numbers }));
+            let numbers =
+                judged
+                    .parts
+                    .numbers(&float.graph, &mut float_run, judged.tap.values[0])?;
+            sampled.push(Some(Sampled {
+                reference,
+                other,
+                numbers,
+            }));
         }
         let outputs = score_outputs(&plan.judged, &sampled, in_order)?;
-        Ok(Some((LayerScores { layers, outputs, ..LayerScores::default() }, sampled)))
+        Ok(Some((
+            LayerScores {
+                layers,
+                outputs,
+                ..LayerScores::default()
+            },
+            sampled,
+        )))
     }
 }
 
 pub fn on_sample(error: Error, sample: &str) -> Error {
-    let step =
-        if error.is_too_large() { "Use a smaller input" } else { "Check that it is an input for this model" };
+    let step = if error.is_too_large() {
+        "Use a smaller input"
+    } else {
+        "Check that it is an input for this model"
+    };
     error.advise(format_args!("This happened on {sample}. {step}."))
 }

@@ -82,9 +82,17 @@ fn sides_of<'a>(models: &'a [Model; 2], feeds: &Feeds, dataset: &Dataset) -> Res
 /// The lowest SQNR among outputs.
 pub fn output_sqnr_db(reference: &[Tensor], other: &[Tensor]) -> Result<f64> {
     let mut lowest = f64::INFINITY;
-    for (reference, other) in reference.iter().zip(other).filter(|(reference, other)| reference != other) {
+    for (reference, other) in reference
+        .iter()
+        .zip(other)
+        .filter(|(reference, other)| reference != other)
+    {
         let sqnr = Score::of(reference, other, Scoring::NUMBERS)?.sqnr_db().0;
-        lowest = if sqnr.is_nan() || sqnr < lowest { sqnr } else { lowest };
+        lowest = if sqnr.is_nan() || sqnr < lowest {
+            sqnr
+        } else {
+            lowest
+        };
     }
     Ok(lowest)
 }
@@ -100,19 +108,29 @@ impl Comparison {
         let feeds = Feeds::new(models.each_ref())?;
         let sides = sides_of(&models, &feeds, &dataset)?;
         let refusal = |(model, side): (&Model, &Skeleton)| {
-            model.refusal().or(side.probe.refusal.clone().map(|error| error.within(&model.path)))
+            model.refusal().or(side
+                .probe
+                .refusal
+                .clone()
+                .map(|error| error.within(&model.path)))
         };
         let mut problems = Vec::from_iter(models.iter().zip(&sides).filter_map(refusal));
         let has_float_weights = !models[0].is_unrounded;
-        let mut lifter = (lifting == Lifting::Wanted && problems.is_empty()).then(|| Lifter::new(&sides));
+        let mut lifter =
+            (lifting == Lifting::Wanted && problems.is_empty()).then(|| Lifter::new(&sides));
         let mut lifted_weights = Ok(());
         let plan = Plan::new(&sides, &feeds.sources, |pair| {
-            if let Some(lifter) = lifter.as_mut().filter(|_| has_float_weights && lifted_weights.is_ok()) {
+            if let Some(lifter) = lifter
+                .as_mut()
+                .filter(|_| has_float_weights && lifted_weights.is_ok())
+            {
                 lifted_weights = lifter.add_weight(pair);
             }
         })?;
         let lifted = lifted_weights.and_then(|()| {
-            lifter.map(|lifter| lifter.finish(&plan.alignment, has_float_weights)).transpose()
+            lifter
+                .map(|lifter| lifter.finish(&plan.alignment, has_float_weights))
+                .transpose()
         });
         let lifted = lifted.map_err(|error| error.within(&models[1].path))?;
         let matched = dump.as_ref().and_then(|dump| dump.inputs_matched);
@@ -123,9 +141,20 @@ impl Comparison {
             false => (0, matched.unwrap_or(dataset.count)),
         };
         let taps = dump
-            .map(|dump| Taps::new(dump, &sides, &plan.alignment.pairs, inferences, models[0].is_unrounded))
+            .map(|dump| {
+                Taps::new(
+                    dump,
+                    &sides,
+                    &plan.alignment.pairs,
+                    inferences,
+                    models[0].is_unrounded,
+                )
+            })
             .transpose()?;
-        let dump_problem = taps.as_ref().is_some_and(|taps| taps.starts_wrong).then_some(problems.len());
+        let dump_problem = taps
+            .as_ref()
+            .is_some_and(|taps| taps.starts_wrong)
+            .then_some(problems.len());
         problems.extend(taps.as_ref().filter(|taps| taps.starts_wrong).map(|taps| {
             let name = last_part(&taps.dump().path);
             invalid!("{name}: it disagrees with the model from its first layer on, so the device most likely ran another input, unless that very layer is wrong. Give the inputs that it was fed, in the same order.")
@@ -199,7 +228,9 @@ impl Comparison {
 
     pub fn lifted(&self) -> Result<&LiftedSpec> {
         self.check_whole()?;
-        self.lifted.as_deref().ok_or_else(|| invalid!("the models were opened only to be compared"))
+        self.lifted
+            .as_deref()
+            .ok_or_else(|| invalid!("the models were opened only to be compared"))
     }
 
     /// Fails if some layers cannot be compared.
@@ -209,7 +240,10 @@ impl Comparison {
 
     /// The graph, which is known before any sample is measured.
     pub fn outline(&self) -> Report {
-        Report::of_graph(self.models.each_ref().map(Model::name), self.plan.graph.clone())
+        Report::of_graph(
+            self.models.each_ref().map(Model::name),
+            self.plan.graph.clone(),
+        )
     }
 
     /// The name of each layer, as a [`Watcher`] numbers them.
@@ -236,18 +270,35 @@ impl Comparison {
                 ..layer.clone()
             }
         };
-        let layers = plan.layers.iter().zip(&plan.layer_reports).map(layer).collect();
-        let (judged, on_device) =
-            (self.judged_reports(&totals.outputs), self.judged_reports(&totals.device_outputs));
+        let layers = plan
+            .layers
+            .iter()
+            .zip(&plan.layer_reports)
+            .map(layer)
+            .collect();
+        let (judged, on_device) = (
+            self.judged_reports(&totals.outputs),
+            self.judged_reports(&totals.device_outputs),
+        );
         let output = |(index, output): (usize, &plan::OutputPlan)| {
             let own = output.own.map(|index| judged[index].clone());
             let (total, parts) = own.map_or_else(
                 || (Score::unscored().metrics(Scoring::NUMBERS), Vec::new()),
                 |scores| (scores.total, scores.parts),
             );
-            let stand_ins = output.stand_ins.iter().map(|&index| judged[index].clone()).collect();
-            let is_dumped = self.device.as_ref().is_some_and(|device| device.output_taps[index].is_some());
-            let dumped = output.own.filter(|_| is_dumped).map(|index| &on_device[index]);
+            let stand_ins = output
+                .stand_ins
+                .iter()
+                .map(|&index| judged[index].clone())
+                .collect();
+            let is_dumped = self
+                .device
+                .as_ref()
+                .is_some_and(|device| device.output_taps[index].is_some());
+            let dumped = output
+                .own
+                .filter(|_| is_dumped)
+                .map(|index| &on_device[index]);
             report::Output {
                 device: dumped.map(|scores| scores.total.clone()),
                 device_worst_sqnr_db: dumped.map(|scores| scores.worst_sqnr_db),
@@ -259,12 +310,26 @@ impl Comparison {
             random_inputs: self.dataset.is_random(),
             data: self.dataset.reading.clone(),
             arithmetic: self.models[1].lite.as_ref().map(|(_, note)| note.clone()),
-            signature: self.models.iter().rev().find_map(|model| model.signature.clone()),
-            unused: self.dataset.unused(self.judge.as_ref().is_some_and(Judge::classifies)),
-            problems: self.problems.iter().map(|problem| self.without_folders(&problem.message)).collect(),
+            signature: self
+                .models
+                .iter()
+                .rev()
+                .find_map(|model| model.signature.clone()),
+            unused: self
+                .dataset
+                .unused(self.judge.as_ref().is_some_and(Judge::classifies)),
+            problems: self
+                .problems
+                .iter()
+                .map(|problem| self.without_folders(&problem.message))
+                .collect(),
             outputs: plan.outputs.iter().enumerate().map(output).collect(),
             layers,
-            weights: if self.models[0].is_unrounded { Vec::new() } else { plan.weights.clone() },
+            weights: if self.models[0].is_unrounded {
+                Vec::new()
+            } else {
+                plan.weights.clone()
+            },
             weights_unseen: self.models[0].is_unrounded,
             device: None,
             // A model that is its own reference has nothing to pair but its switched-off quantizers.
@@ -278,23 +343,34 @@ impl Comparison {
             quantization: self.quantization.clone(),
             ..self.outline()
         };
-        self.device.iter().for_each(|device| self.add_device(device, &totals.device, &mut report));
+        self.device
+            .iter()
+            .for_each(|device| self.add_device(device, &totals.device, &mut report));
         report
     }
 
     fn judged_reports(&self, sums: &[Sum]) -> Vec<report::Output> {
-        let mut sums = sums.iter().cloned().chain(std::iter::repeat(Sum::unscored()));
+        let mut sums = sums
+            .iter()
+            .cloned()
+            .chain(std::iter::repeat(Sum::unscored()));
         let report = |judged: &outputs::Judged| {
-            judged.report(&self.models[0].graph, &Vec::from_iter(sums.by_ref().take(judged.score_count())))
+            judged.report(
+                &self.models[0].graph,
+                &Vec::from_iter(sums.by_ref().take(judged.score_count())),
+            )
         };
         self.plan.judged.iter().map(report).collect()
     }
 
     fn without_folders(&self, message: &str) -> String {
-        let shortened = self
-            .models
-            .iter()
-            .find_map(|model| Some(format!("{}{}", model.name(), message.strip_prefix(&model.path)?)));
+        let shortened = self.models.iter().find_map(|model| {
+            Some(format!(
+                "{}{}",
+                model.name(),
+                message.strip_prefix(&model.path)?
+            ))
+        });
         shortened.unwrap_or_else(|| message.into())
     }
 }

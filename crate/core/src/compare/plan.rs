@@ -41,13 +41,21 @@ pub struct Plan {
 /// How each signal of the float model is scored.
 fn scorings(float: &Skeleton) -> Vec<Scoring> {
     let magnitudes = mask_magnitudes(float.graph);
-    let scoring = |(signal, entries): (&Signal, Option<Entries>)| match (entries, float.is_real(signal.seen))
-    {
-        (Some(entries), is_real) => Scoring::Selection { entries, is_real },
-        (None, true) => Scoring::Numbers { mask_magnitude: magnitudes[signal.values[0]] },
-        (None, false) => Scoring::Positions,
-    };
-    float.signals.iter().zip(selections(float)).map(scoring).collect()
+    let scoring =
+        |(signal, entries): (&Signal, Option<Entries>)| match (entries, float.is_real(signal.seen))
+        {
+            (Some(entries), is_real) => Scoring::Selection { entries, is_real },
+            (None, true) => Scoring::Numbers {
+                mask_magnitude: magnitudes[signal.values[0]],
+            },
+            (None, false) => Scoring::Positions,
+        };
+    float
+        .signals
+        .iter()
+        .zip(selections(float))
+        .map(scoring)
+        .collect()
 }
 
 struct Planner<'a> {
@@ -60,12 +68,22 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn tap(&self, pair: &Pair, values: [ValueId; 2]) -> Tap {
         let float = &self.sides[0];
-        let dtype = float.probe.facts[values[0]].as_ref().map_or(DType::F32, |facts| facts.dtype);
-        Tap { values, dtype, adjustment: pair.adjustment.clone(), scoring: self.scorings[pair.signals[0]] }
+        let dtype = float.probe.facts[values[0]]
+            .as_ref()
+            .map_or(DType::F32, |facts| facts.dtype);
+        Tap {
+            values,
+            dtype,
+            adjustment: pair.adjustment.clone(),
+            scoring: self.scorings[pair.signals[0]],
+        }
     }
 
     fn layer_tap(&self, pair: &Pair) -> Tap {
-        self.tap(pair, [0, 1].map(|side| self.sides[side].signals[pair.signals[side]].seen))
+        self.tap(
+            pair,
+            [0, 1].map(|side| self.sides[side].signals[pair.signals[side]].seen),
+        )
     }
 
     /// The last compared floats before a discrete signal or a selection.
@@ -76,7 +94,12 @@ impl Planner<'_> {
             if self.scorings[signal].is_numbers() && self.pairs.contains_key(&signal) {
                 found.insert(signal);
             } else if let Some(op) = float.signals[signal].producer {
-                stack.extend(float.ops[op].ports.iter().filter(|&&port| visited.insert(port)));
+                stack.extend(
+                    float.ops[op]
+                        .ports
+                        .iter()
+                        .filter(|&&port| visited.insert(port)),
+                );
             }
         }
         found
@@ -100,10 +123,14 @@ impl Planner<'_> {
         };
         let pair = self.pairs.get(&signal)?;
         let carries = |other: &ValueId| quantized.signal_of[*other] == Some(pair.signals[1]);
-        let other =
-            namesake.filter(carries).or_else(|| quantized.graph.outputs.iter().copied().find(carries))?;
+        let other = namesake
+            .filter(carries)
+            .or_else(|| quantized.graph.outputs.iter().copied().find(carries))?;
         Some(Tap {
-            adjustment: Adjustment { factor: None, ..pair.adjustment.clone() },
+            adjustment: Adjustment {
+                factor: None,
+                ..pair.adjustment.clone()
+            },
             ..self.tap(pair, [output, other])
         })
     }
@@ -112,7 +139,9 @@ impl Planner<'_> {
         let float = &self.sides[0];
         let selects = |signal: SignalId| {
             matches!(self.scorings[signal], Scoring::Selection { .. })
-                && float.signals[signal].producer.is_some_and(|op| float.node(op).role == Role::Select)
+                && float.signals[signal]
+                    .producer
+                    .is_some_and(|op| float.node(op).role == Role::Select)
         };
         (0..float.signals.len())
             .all(|signal| !selects(signal) || self.pairs.contains_key(&signal))
@@ -123,11 +152,18 @@ impl Planner<'_> {
 impl Plan {
     /// For each output of the float model, whether the quantized model has it.
     pub fn compared_outputs(&self) -> Vec<bool> {
-        self.outputs.iter().map(|output| output.own.is_some()).collect()
+        self.outputs
+            .iter()
+            .map(|output| output.own.is_some())
+            .collect()
     }
 
     /// `visit_weight` sees each pair of weights, which are too large to keep.
-    pub fn new(sides: &Sides, feeds: &[usize], mut visit_weight: impl FnMut(&WeightPair)) -> Result<Plan> {
+    pub fn new(
+        sides: &Sides,
+        feeds: &[usize],
+        mut visit_weight: impl FnMut(&WeightPair),
+    ) -> Result<Plan> {
         let float = &sides[0];
         let mut weights = Vec::new();
         let alignment = align::align(sides, feeds, |layer, pair| {
@@ -135,25 +171,36 @@ impl Plan {
             if !pair.is_listed {
                 return;
             }
-            weights.push(Score::of(&pair.reference, &pair.other, Scoring::NUMBERS).map(|score| {
-                report::Weight {
-                    tensor: float.graph.name(pair.value).into(),
-                    layer: float.name(layer).into(),
-                    shape: pair.reference.shape().to_vec(),
-                    quantizer: pair.quantizer.as_ref().map(describe::quantizer),
-                    adjusted: pair.adjusted,
-                    total: score.metrics(Scoring::NUMBERS),
-                }
-            }));
+            weights.push(
+                Score::of(&pair.reference, &pair.other, Scoring::NUMBERS).map(|score| {
+                    report::Weight {
+                        tensor: float.graph.name(pair.value).into(),
+                        layer: float.name(layer).into(),
+                        shape: pair.reference.shape().to_vec(),
+                        quantizer: pair.quantizer.as_ref().map(describe::quantizer),
+                        adjusted: pair.adjusted,
+                        total: score.metrics(Scoring::NUMBERS),
+                    }
+                }),
+            );
         });
-        let Alignment { pairs, fused_into, unpaired, .. } = &alignment;
+        let Alignment {
+            pairs,
+            fused_into,
+            unpaired,
+            ..
+        } = &alignment;
         let mut fused = vec![Vec::new(); float.signals.len()];
         fused_into
             .iter()
             .enumerate()
             .for_each(|(signal, end)| end.iter().for_each(|&end| fused[end].push(signal)));
         let by_signal = pairs.iter().map(|pair| (pair.signals[0], pair)).collect();
-        let planner = Planner { sides, scorings: scorings(float), pairs: by_signal };
+        let planner = Planner {
+            sides,
+            scorings: scorings(float),
+            pairs: by_signal,
+        };
         let unmatched = |side: usize| {
             let describe = |Unpaired { value, reason }: &Unpaired| report::Unmatched {
                 tensor: sides[side].graph.name(*value).into(),
@@ -166,7 +213,10 @@ impl Plan {
             selectors: planner.selectors(pairs),
             judged: Vec::new(),
             outputs: Vec::new(),
-            layer_reports: pairs.iter().map(|pair| describe::layer(sides, pair, &fused)).collect(),
+            layer_reports: pairs
+                .iter()
+                .map(|pair| describe::layer(sides, pair, &fused))
+                .collect(),
             weights: weights.into_iter().collect::<Result<_>>()?,
             unmatched: [0, 1].map(unmatched),
             graph: describe::graph(float, &fused),
@@ -182,10 +232,16 @@ impl Plan {
                 plan.judged.push(Judged::new(float, &joined, tap));
                 plan.judged.len() - 1
             };
-            let stand_ins =
-                behind.iter().map(|signal| judge(planner.layer_tap(planner.pairs[signal]))).collect();
+            let stand_ins = behind
+                .iter()
+                .map(|signal| judge(planner.layer_tap(planner.pairs[signal])))
+                .collect();
             let own = own.map(judge);
-            plan.outputs.push(OutputPlan { name: float.graph.name(output).into(), own, stand_ins });
+            plan.outputs.push(OutputPlan {
+                name: float.graph.name(output).into(),
+                own,
+                stand_ins,
+            });
         }
         Ok(Plan { alignment, ..plan })
     }

@@ -31,7 +31,10 @@ pub fn decibels(loss: f64) -> f64 {
 impl Energy {
     pub fn add(&mut self, other: &Energy) {
         self.0.resize(other.0.len(), 0.0);
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, energy)| *sum += energy);
+        self.0
+            .iter_mut()
+            .zip(&other.0)
+            .for_each(|(sum, energy)| *sum += energy);
     }
 
     pub fn whole(&self) -> f64 {
@@ -40,11 +43,25 @@ impl Energy {
 
     /// NaN counts as the worst.
     pub fn over(&self, signal: &Energy) -> Loss {
-        let ratio =
-            |noise: f64, signal: f64| if noise == 0.0 { 0.0 } else { (noise / signal).min(f64::INFINITY) };
+        let ratio = |noise: f64, signal: f64| {
+            if noise == 0.0 {
+                0.0
+            } else {
+                (noise / signal).min(f64::INFINITY)
+            }
+        };
         let whole = ratio(self.whole(), signal.whole());
-        let parts = self.0.iter().zip(&signal.0).filter(|(_, signal)| **signal > 0.0);
-        Loss { whole, worst: parts.map(|(&noise, &signal)| ratio(noise, signal)).fold(whole, f64::max) }
+        let parts = self
+            .0
+            .iter()
+            .zip(&signal.0)
+            .filter(|(_, signal)| **signal > 0.0);
+        Loss {
+            whole,
+            worst: parts
+                .map(|(&noise, &signal)| ratio(noise, signal))
+                .fold(whole, f64::max),
+        }
     }
 }
 
@@ -73,7 +90,10 @@ pub struct ScoreSums {
 impl ScoreSums {
     pub fn add(&mut self, sample_score: SampleScore) {
         self.noise.add(&sample_score.noise);
-        sample_score.verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
+        sample_score
+            .verdicts
+            .into_iter()
+            .for_each(|verdict| self.tally.add(verdict));
     }
 }
 
@@ -88,10 +108,15 @@ impl Reference {
     fn energy(&self, parts: usize, others: Option<&[Tensor]>) -> Result<Energy> {
         let mut sums = vec![0.0; parts];
         for (output, own) in self.tensors.iter().enumerate().take(self.parts.len()) {
-            let other = others.map(|others| others[output].to_vec::<f32>()).transpose()?;
+            let other = others
+                .map(|others| others[output].to_vec::<f32>())
+                .transpose()?;
             for (at, (part, &own)) in self.parts_of(output).zip(own.values::<f32>()?).enumerate() {
-                let other = other.as_ref().map_or(0.0, |other| other.get(at).copied().unwrap_or(f32::NAN));
-                part.into_iter().for_each(|part| sums[part] += (f64::from(own) - f64::from(other)).powi(2));
+                let other = other
+                    .as_ref()
+                    .map_or(0.0, |other| other.get(at).copied().unwrap_or(f32::NAN));
+                part.into_iter()
+                    .for_each(|part| sums[part] += (f64::from(own) - f64::from(other)).powi(2));
             }
         }
         Ok(Energy(sums))
@@ -116,32 +141,52 @@ impl Comparison {
         let outputs = self.judge.iter().flat_map(|judge| &judge.outputs);
         self.scored()
             .into_iter()
-            .chain(outputs.filter_map(|&output| Some(&self.plan.judged[self.plan.outputs[output].own?])))
+            .chain(
+                outputs
+                    .filter_map(|&output| Some(&self.plan.judged[self.plan.outputs[output].own?])),
+            )
             .collect()
     }
 
     /// The float model's values that a variant is judged by, and how many of the first are scored. The others are the task's.
     pub fn watched(&self) -> (Vec<ValueId>, usize) {
-        (self.watched_taps().iter().map(|judged| judged.tap.values[0]).collect(), self.scored().len())
+        (
+            self.watched_taps()
+                .iter()
+                .map(|judged| judged.tap.values[0])
+                .collect(),
+            self.scored().len(),
+        )
     }
 
     pub fn reference(&self, inputs: Vec<Tensor>) -> Result<Reference> {
         let (float, scored, (values, _)) = (&self.models[0], self.scored(), self.watched());
         let taps = Vec::from_iter(
-            values.iter().copied().chain(scored.iter().flat_map(|judged| judged.parts.taps())),
+            values
+                .iter()
+                .copied()
+                .chain(scored.iter().flat_map(|judged| judged.parts.taps())),
         );
         let mut run = Run::new(&float.graph, inputs, &taps)?;
-        let mut tensors =
-            values.iter().map(|&value| take_real(float, &mut run, value)).collect::<Result<Vec<_>>>()?;
+        let mut tensors = values
+            .iter()
+            .map(|&value| take_real(float, &mut run, value))
+            .collect::<Result<Vec<_>>>()?;
         let (mut parts, mut count) = (Vec::new(), 0);
         for (judged, tensor) in scored.iter().zip(&mut tensors) {
             *tensor = tensor.clone().cast(DType::F32)?;
-            let mut numbers = judged.parts.numbers(&float.graph, &mut run, judged.tap.values[0])?;
+            let mut numbers = judged
+                .parts
+                .numbers(&float.graph, &mut run, judged.tap.values[0])?;
             let mask = judged.tap.scoring.mask(tensor)?;
-            let is_left_out =
-                |value: f32| !value.is_finite() || mask.is_some_and(|mask| mask.hides(value, value));
-            for (at, _) in
-                tensor.values::<f32>()?.iter().enumerate().filter(|(_, value)| is_left_out(**value))
+            let is_left_out = |value: f32| {
+                !value.is_finite() || mask.is_some_and(|mask| mask.hides(value, value))
+            };
+            for (at, _) in tensor
+                .values::<f32>()?
+                .iter()
+                .enumerate()
+                .filter(|(_, value)| is_left_out(**value))
             {
                 numbers.resize(tensor.count(), Some(0));
                 numbers[at] = None;
@@ -149,18 +194,35 @@ impl Comparison {
             parts.push((count, numbers));
             count += judged.parts.leaves.len().max(1);
         }
-        let reference = Reference { tensors, parts, signal: Energy::default() };
-        Ok(Reference { signal: reference.energy(count, None)?, ..reference })
+        let reference = Reference {
+            tensors,
+            parts,
+            signal: Energy::default(),
+        };
+        Ok(Reference {
+            signal: reference.energy(count, None)?,
+            ..reference
+        })
     }
 
     /// What the quantized model gives for the watched values.
-    pub fn quantized_outputs(&self, inputs: &[Tensor], reference: &Reference) -> Result<Vec<Tensor>> {
+    pub fn quantized_outputs(
+        &self,
+        inputs: &[Tensor],
+        reference: &Reference,
+    ) -> Result<Vec<Tensor>> {
         let (quantized, taps) = (&self.models[1], self.watched_taps());
         let values = Vec::from_iter(taps.iter().map(|judged| judged.tap.values[1]));
-        let mut run =
-            Run::new(&quantized.graph, self.feeds.convert(self.models.each_ref(), inputs)?, &values)?;
+        let mut run = Run::new(
+            &quantized.graph,
+            self.feeds.convert(self.models.each_ref(), inputs)?,
+            &values,
+        )?;
         let take = |(judged, expected): (&&Judged, &Tensor)| {
-            judged.tap.adjustment.apply(take_real(quantized, &mut run, judged.tap.values[1])?, expected)
+            judged.tap.adjustment.apply(
+                take_real(quantized, &mut run, judged.tap.values[1])?,
+                expected,
+            )
         };
         taps.iter().zip(&reference.tensors).map(take).collect()
     }
@@ -174,15 +236,22 @@ impl Comparison {
         outputs: &[Tensor],
     ) -> Result<SampleScore> {
         let scored = reference.parts.len();
-        let sides = vec![reference.tensors[scored..].to_vec(), outputs[scored..].to_vec()];
+        let sides = vec![
+            reference.tensors[scored..].to_vec(),
+            outputs[scored..].to_vec(),
+        ];
         let judge = self.judge.as_ref().filter(|_| outputs.len() > scored);
         Ok(SampleScore {
             noise: reference.energy(reference.signal.0.len(), Some(outputs))?,
-            verdicts: judge.map_or(Ok(Vec::new()), |judge| judge.judge(dataset, sample, inputs, sides))?,
+            verdicts: judge.map_or(Ok(Vec::new()), |judge| {
+                judge.judge(dataset, sample, inputs, sides)
+            })?,
         })
     }
 
     pub fn task_scores(&self, record: &ScoreSums) -> Vec<TaskScore> {
-        self.judge.as_ref().map_or(Vec::new(), |judge| record.tally.report(judge).scores)
+        self.judge
+            .as_ref()
+            .map_or(Vec::new(), |judge| record.tally.report(judge).scores)
     }
 }

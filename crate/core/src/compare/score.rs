@@ -20,7 +20,9 @@ pub enum Scoring {
 }
 
 impl Scoring {
-    pub const NUMBERS: Scoring = Scoring::Numbers { mask_magnitude: CERTAIN_MASK_MAGNITUDE };
+    pub const NUMBERS: Scoring = Scoring::Numbers {
+        mask_magnitude: CERTAIN_MASK_MAGNITUDE,
+    };
 
     pub fn is_numbers(self) -> bool {
         matches!(self, Scoring::Numbers { .. })
@@ -28,7 +30,9 @@ impl Scoring {
 
     /// What masks this reference, if anything does.
     pub fn mask(self, reference: &Tensor) -> Result<Option<Mask>> {
-        let Scoring::Numbers { mask_magnitude } = self else { return Ok(None) };
+        let Scoring::Numbers { mask_magnitude } = self else {
+            return Ok(None);
+        };
         Ok(Mask::find(&reference.to_vec()?, mask_magnitude))
     }
 }
@@ -50,11 +54,18 @@ impl Score {
     }
 
     pub fn of_sums(all: Sums) -> Score {
-        Score { all, judged: all, ..Score::default() }
+        Score {
+            all,
+            judged: all,
+            ..Score::default()
+        }
     }
 
     pub fn with_agreement(self, agreed: usize, entries: usize) -> Score {
-        Score { agreement: [agreed as f64, entries as f64], ..self }
+        Score {
+            agreement: [agreed as f64, entries as f64],
+            ..self
+        }
     }
 
     /// One sample's score.
@@ -63,7 +74,12 @@ impl Score {
     }
 
     /// `in_order` says that both models have picked the same entries for any selection.
-    pub fn in_order(reference: &Tensor, other: &Tensor, scoring: Scoring, in_order: bool) -> Result<Score> {
+    pub fn in_order(
+        reference: &Tensor,
+        other: &Tensor,
+        scoring: Scoring,
+        in_order: bool,
+    ) -> Result<Score> {
         if let Scoring::Selection { entries, .. } = scoring {
             let table = Table::new([reference, other], entries, |_| false)?;
             let matching = Matching::of(&Vec::from_iter(&table), in_order);
@@ -71,15 +87,24 @@ impl Score {
         }
         let (mut score, moments) = Score::by_place(reference, other)?;
         match scoring {
-            Scoring::Numbers { mask_magnitude } if moments.reference_min <= f64::from(-mask_magnitude) => {
+            Scoring::Numbers { mask_magnitude }
+                if moments.reference_min <= f64::from(-mask_magnitude) =>
+            {
                 if let Some(mask) = scoring.mask(reference)? {
                     let (reference, other) = mask.unmasked(&reference.to_vec()?, &other.to_vec()?);
-                    let sums = Sums::new(&quantscope_kernels::moments(&reference, &other), reference.len());
-                    (score.judged, score.is_masked) = (sums.counting_non_finite([&reference, &other]), true);
+                    let sums = Sums::new(
+                        &quantscope_kernels::moments(&reference, &other),
+                        reference.len(),
+                    );
+                    (score.judged, score.is_masked) =
+                        (sums.counting_non_finite([&reference, &other]), true);
                 }
             }
             Scoring::Positions => {
-                let pairs = reference.to_vec::<i64>()?.into_iter().zip(other.to_vec::<i64>()?);
+                let pairs = reference
+                    .to_vec::<i64>()?
+                    .into_iter()
+                    .zip(other.to_vec::<i64>()?);
                 score = score.with_agreement(
                     pairs.filter(|(a, b)| a == b).count(),
                     reference.count().max(other.count()),
@@ -110,7 +135,11 @@ impl Score {
     ) -> Result<Score> {
         let (score, _) = Score::by_place(reference, other)?;
         let Some(table) = table else {
-            return Ok(Score { judged: Sums::unscored(), ..score }.with_agreement(0, 1));
+            return Ok(Score {
+                judged: Sums::unscored(),
+                ..score
+            }
+            .with_agreement(0, 1));
         };
         let judged = Sums::of_pairs(table.matched(matching).map(|(_, values)| values));
         // An entry that is not finite matches none, and must not pass for one that is merely missing.
@@ -132,7 +161,11 @@ impl Score {
 
     pub fn metrics(&self, scoring: Scoring) -> Metrics {
         let (all, [agreed, entries]) = (self.all.metrics(), self.agreement);
-        let share = if entries == 0.0 && all.unscored_samples == 0 { 1.0 } else { agreed / entries };
+        let share = if entries == 0.0 && all.unscored_samples == 0 {
+            1.0
+        } else {
+            agreed / entries
+        };
         let judged = || Box::new(self.judged.metrics());
         Metrics {
             agreement: (!scoring.is_numbers()).then_some(Real(share)),
@@ -160,11 +193,33 @@ mod tests {
     #[test]
     fn two_metrics_pool_and_three_average() {
         let mut both = score(DType::F32, &[3.0, 4.0], &[3.0, 2.0], Scoring::NUMBERS);
-        both.merge(&score(DType::F32, &[0.0, 0.0, 0.0, 5.0], &[1.0, 0.0, 0.0, 5.0], Scoring::NUMBERS));
-        let Metrics { cosine, sqnr_db, mse, mpeir, tae, .. } = both.metrics(Scoring::NUMBERS);
-        let expected = [42.0 / (50.0f64 * 39.0).sqrt(), 10.0, (2.0 + 0.25) / 2.0, (2.0 + 0.2) / 2.0, 1.5];
+        both.merge(&score(
+            DType::F32,
+            &[0.0, 0.0, 0.0, 5.0],
+            &[1.0, 0.0, 0.0, 5.0],
+            Scoring::NUMBERS,
+        ));
+        let Metrics {
+            cosine,
+            sqnr_db,
+            mse,
+            mpeir,
+            tae,
+            ..
+        } = both.metrics(Scoring::NUMBERS);
+        let expected = [
+            42.0 / (50.0f64 * 39.0).sqrt(),
+            10.0,
+            (2.0 + 0.25) / 2.0,
+            (2.0 + 0.2) / 2.0,
+            1.5,
+        ];
         for (found, expected) in [cosine, sqnr_db, mse, mpeir, tae].into_iter().zip(expected) {
-            assert!((found.0 - expected).abs() < 1e-5, "{} is not {expected}", found.0);
+            assert!(
+                (found.0 - expected).abs() < 1e-5,
+                "{} is not {expected}",
+                found.0
+            );
         }
     }
 
@@ -175,33 +230,52 @@ mod tests {
                 (fastrand::Rng::with_seed(seed), Score::default(), Vec::new());
             let unit = 10f32.powi(random.i32(-30..30));
             for _ in 0..random.usize(1..6) {
-                let mut pair =
-                    |value: f32| (f64::from(value * unit), f64::from((value + 0.01 * random.f32()) * unit));
+                let mut pair = |value: f32| {
+                    (
+                        f64::from(value * unit),
+                        f64::from((value + 0.01 * random.f32()) * unit),
+                    )
+                };
                 let sample = Vec::from_iter((0..seed * 100 + 1).map(|at| pair((at as f32).cos())));
                 let (reference, other): (Vec<_>, Vec<_>) = sample.iter().copied().unzip();
                 merged.merge(&score(DType::F32, &reference, &other, Scoring::NUMBERS));
                 pairs.extend(sample);
             }
-            let sum = |term: fn(f64, f64) -> f64| pairs.iter().map(|&(f, q)| term(f, q)).sum::<f64>();
+            let sum =
+                |term: fn(f64, f64) -> f64| pairs.iter().map(|&(f, q)| term(f, q)).sum::<f64>();
             let (signal, noise) = (sum(|f, _| f * f), sum(|f, q| (f - q).powi(2)));
             let found = merged.metrics(Scoring::NUMBERS);
-            assert!((found.sqnr_db.0 - 10.0 * (signal / noise).log10()).abs() < 1e-4, "seed {seed}");
             assert!(
-                (found.cosine.0 - sum(|f, q| f * q) / signal.sqrt() / sum(|_, q| q * q).sqrt()).abs() < 1e-6,
+                (found.sqnr_db.0 - 10.0 * (signal / noise).log10()).abs() < 1e-4,
                 "seed {seed}"
             );
-            assert!((found.mse.0 * pairs.len() as f64 / noise - 1.0).abs() < 1e-5, "seed {seed}");
+            assert!(
+                (found.cosine.0 - sum(|f, q| f * q) / signal.sqrt() / sum(|_, q| q * q).sqrt())
+                    .abs()
+                    < 1e-6,
+                "seed {seed}"
+            );
+            assert!(
+                (found.mse.0 * pairs.len() as f64 / noise - 1.0).abs() < 1e-5,
+                "seed {seed}"
+            );
         }
     }
 
     #[test]
     fn zeros_have_a_defined_cosine() {
         assert_eq!(
-            (numbers(&[0.0], &[0.0]).cosine.0, numbers(&[0.0], &[0.0]).sqnr_db.0),
+            (
+                numbers(&[0.0], &[0.0]).cosine.0,
+                numbers(&[0.0], &[0.0]).sqnr_db.0
+            ),
             (1.0, f64::INFINITY)
         );
         assert_eq!(
-            (numbers(&[1.0], &[0.0]).cosine.0, numbers(&[0.0], &[1.0]).sqnr_db.0),
+            (
+                numbers(&[1.0], &[0.0]).cosine.0,
+                numbers(&[0.0], &[1.0]).sqnr_db.0
+            ),
             (0.0, f64::NEG_INFINITY)
         );
     }
@@ -211,9 +285,15 @@ mod tests {
         let metrics = numbers(&[1.0, 2.0, 3.0], &[1.0, f64::INFINITY, f64::NAN]);
         assert_eq!((metrics.non_finite_reference, metrics.non_finite), (0, 2));
         assert!(
-            [metrics.cosine, metrics.sqnr_db, metrics.mse, metrics.mpeir, metrics.tae]
-                .iter()
-                .all(|value| value.0.is_nan())
+            [
+                metrics.cosine,
+                metrics.sqnr_db,
+                metrics.mse,
+                metrics.mpeir,
+                metrics.tae
+            ]
+            .iter()
+            .all(|value| value.0.is_nan())
         );
     }
 
@@ -221,7 +301,10 @@ mod tests {
     fn a_masked_tensor_is_also_scored_without_its_mask() {
         for mask in [f64::NEG_INFINITY, f32::MIN.into()] {
             let metrics = numbers(&[3.0, 4.0, mask], &[3.0, 3.5, mask]);
-            assert_eq!((metrics.judged().sqnr_db.0, metrics.judged().non_finite), (20.0, 0));
+            assert_eq!(
+                (metrics.judged().sqnr_db.0, metrics.judged().non_finite),
+                (20.0, 0)
+            );
             assert!(metrics.sqnr_db.0.is_nan() || metrics.sqnr_db.0 > 700.0);
         }
     }
@@ -229,12 +312,26 @@ mod tests {
     #[test]
     fn integers_agree_by_position_and_selections_in_any_order() {
         let agreement = |scoring| {
-            score(DType::I64, &[1.0, 2.0, 3.0, 4.0], &[1.0, 3.0, 2.0, 9.0], scoring)
-                .metrics(scoring)
-                .agreement
+            score(
+                DType::I64,
+                &[1.0, 2.0, 3.0, 4.0],
+                &[1.0, 3.0, 2.0, 9.0],
+                scoring,
+            )
+            .metrics(scoring)
+            .agreement
         };
         assert_eq!(agreement(Scoring::Positions), Some(Real(0.25)));
-        let entries = Entries { axis: 0, is_batched: false };
-        assert_eq!(agreement(Scoring::Selection { entries, is_real: false }), Some(Real(0.75)));
+        let entries = Entries {
+            axis: 0,
+            is_batched: false,
+        };
+        assert_eq!(
+            agreement(Scoring::Selection {
+                entries,
+                is_real: false
+            }),
+            Some(Real(0.75))
+        );
     }
 }

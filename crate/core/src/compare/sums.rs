@@ -35,13 +35,22 @@ pub fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
         return Ok(quantscope_kernels::moments(reference, other));
     }
     for start in (0..reference.count()).step_by(PIECE) {
-        let piece = |tensor: &Tensor| tensor.view(start, &[PIECE.min(tensor.count() - start)], &[1])?.real();
+        let piece = |tensor: &Tensor| {
+            tensor
+                .view(start, &[PIECE.min(tensor.count() - start)], &[1])?
+                .real()
+        };
         let (reference, other) = (piece(&reference)?, piece(&other)?);
         match (reference.storage(), other.storage()) {
-            (Storage::F32(_), Storage::F32(_)) => {
-                total.merge(&quantscope_kernels::moments(reference.values()?, other.values()?))
-            }
-            _ => reference.into_vec()?.into_iter().zip(other.into_vec()?).for_each(|(f, q)| total.add(f, q)),
+            (Storage::F32(_), Storage::F32(_)) => total.merge(&quantscope_kernels::moments(
+                reference.values()?,
+                other.values()?,
+            )),
+            _ => reference
+                .into_vec()?
+                .into_iter()
+                .zip(other.into_vec()?)
+                .for_each(|(f, q)| total.add(f, q)),
         }
     }
     Ok(total)
@@ -49,7 +58,10 @@ pub fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
 
 impl Sums {
     pub fn unscored() -> Sums {
-        Sums { unscored: 1.0, ..Sums::default() }
+        Sums {
+            unscored: 1.0,
+            ..Sums::default()
+        }
     }
 
     /// Of one sample, with so many values.
@@ -75,20 +87,33 @@ impl Sums {
 
     pub fn of_pairs(pairs: impl Iterator<Item = [f64; 2]>) -> Sums {
         let mut moments = Moments::default();
-        let count = pairs.map(|[reference, other]| moments.add(reference, other)).count();
+        let count = pairs
+            .map(|[reference, other]| moments.add(reference, other))
+            .count();
         Sums::new(&moments, count)
     }
 
     pub fn counting_non_finite(self, sides: [&[f32]; 2]) -> Sums {
-        let count = |values: &[f32]| values.iter().filter(|value| !value.is_finite()).count() as f64;
-        Sums { non_finite: sides.map(count), ..self }
+        let count =
+            |values: &[f32]| values.iter().filter(|value| !value.is_finite()).count() as f64;
+        Sums {
+            non_finite: sides.map(count),
+            ..self
+        }
     }
 
     /// Takes in further samples.
     pub fn merge(&mut self, other: &Sums) {
-        for (own, new) in [(&mut self.mse_range, other.mse_range), (&mut self.tae_range, other.tae_range)] {
+        for (own, new) in [
+            (&mut self.mse_range, other.mse_range),
+            (&mut self.tae_range, other.tae_range),
+        ] {
             if other.samples > 0.0 {
-                *own = if self.samples > 0.0 { [own[0].min(new[0]), own[1].max(new[1])] } else { new };
+                *own = if self.samples > 0.0 {
+                    [own[0].min(new[0]), own[1].max(new[1])]
+                } else {
+                    new
+                };
             }
         }
         self.samples += other.samples;
@@ -108,7 +133,10 @@ impl Sums {
     pub fn joined(columns: &[Sums]) -> Sums {
         let mut joined = Sums::default();
         columns.iter().for_each(|column| joined.merge(column));
-        Sums { tae: joined.tae * columns.len() as f64, ..joined }
+        Sums {
+            tae: joined.tae * columns.len() as f64,
+            ..joined
+        }
     }
 
     pub fn values(&self) -> usize {
@@ -129,7 +157,12 @@ impl Sums {
     }
 
     pub fn metrics(&self) -> Metrics {
-        let Sums { reference_energy, other_energy, error_energy, .. } = *self;
+        let Sums {
+            reference_energy,
+            other_energy,
+            error_energy,
+            ..
+        } = *self;
         let cosine = match (reference_energy == 0.0, other_energy == 0.0) {
             _ if !error_energy.is_finite() => f64::NAN,
             (true, true) => 1.0,

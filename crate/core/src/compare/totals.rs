@@ -38,13 +38,18 @@ pub struct Totals {
 
 impl Sum {
     pub fn unscored() -> Sum {
-        Sum { score: Score::unscored(), worst: Vec::new() }
+        Sum {
+            score: Score::unscored(),
+            worst: Vec::new(),
+        }
     }
 
     fn add(&mut self, sample: usize, score: &Score) {
         self.score.merge(score);
         let sqnr_db = score.sqnr_db();
-        let place = self.worst.partition_point(|other| other.sqnr_db.nan_lowest() <= sqnr_db.nan_lowest());
+        let place = self
+            .worst
+            .partition_point(|other| other.sqnr_db.nan_lowest() <= sqnr_db.nan_lowest());
         if place < WORST_SAMPLES && sqnr_db.0 != f64::INFINITY {
             self.worst.truncate(WORST_SAMPLES - 1);
             self.worst.insert(place, WorstSample { sample, sqnr_db });
@@ -52,14 +57,29 @@ impl Sum {
     }
 
     pub fn worst(&self, scoring: Scoring) -> Vec<WorstSample> {
-        if scoring.is_numbers() { self.worst.clone() } else { Vec::new() }
+        if scoring.is_numbers() {
+            self.worst.clone()
+        } else {
+            Vec::new()
+        }
     }
 }
 
 impl Totals {
     /// Takes the samples in their order.
-    pub fn add(&mut self, LayerScores { layers, outputs, device_outputs, device, verdicts }: LayerScores) {
-        verdicts.into_iter().for_each(|verdict| self.tally.add(verdict));
+    pub fn add(
+        &mut self,
+        LayerScores {
+            layers,
+            outputs,
+            device_outputs,
+            device,
+            verdicts,
+        }: LayerScores,
+    ) {
+        verdicts
+            .into_iter()
+            .for_each(|verdict| self.tally.add(verdict));
         for (sums, scores) in [
             (&mut self.layers, layers),
             (&mut self.outputs, outputs),
@@ -67,7 +87,9 @@ impl Totals {
             (&mut self.device, device),
         ] {
             sums.resize(scores.len(), Sum::default());
-            sums.iter_mut().zip(&scores).for_each(|(sum, score)| sum.add(self.samples, score));
+            sums.iter_mut()
+                .zip(&scores)
+                .for_each(|(sum, score)| sum.add(self.samples, score));
         }
         self.samples += 1;
     }

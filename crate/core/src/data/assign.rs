@@ -21,7 +21,8 @@ use crate::tensor::shape;
 use std::collections::HashSet;
 
 fn simplified(name: &str) -> String {
-    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")
+    name.to_lowercase()
+        .replace(|c: char| !c.is_alphanumeric(), "_")
 }
 
 /// The input that a single-array file is for, and the rest of its path, which tells its sample.
@@ -33,28 +34,45 @@ fn input_of(data: &DataFile, inputs: &[Input]) -> Result<(usize, String)> {
     let named = |name: &String| inputs.iter().position(|input| input.is_named(name));
     if let Some(name) = &data.input {
         let index = named(name).ok_or_else(|| {
-            invalid!("{}: \"{name}\" is no input. The model has {}.", file.path, list_names(inputs))
+            invalid!(
+                "{}: \"{name}\" is no input. The model has {}.",
+                file.path,
+                list_names(inputs)
+            )
         })?;
         return Ok((index, String::new()));
     }
-    let (stem, folder) = (simplified(file.stem()), simplified(last_part(file.folder())));
+    let (stem, folder) = (
+        simplified(file.stem()),
+        simplified(last_part(file.folder())),
+    );
     let is_word_in = |text: &str, name: &str| format!("_{text}_").contains(&format!("_{name}_"));
-    let names =
-        inputs.iter().zip(0..).flat_map(|(input, index)| input.names().map(|name| (index, simplified(name))));
+    let names = inputs
+        .iter()
+        .zip(0..)
+        .flat_map(|(input, index)| input.names().map(|name| (index, simplified(name))));
     let longest = |text: &str| {
-        names.clone().filter(|(_, name)| is_word_in(text, name)).max_by_key(|(_, name)| name.len())
+        names
+            .clone()
+            .filter(|(_, name)| is_word_in(text, name))
+            .max_by_key(|(_, name)| name.len())
     };
-    let numbered =
-        (stem.starts_with("input_") || stem.starts_with("output_")).then(|| stem.rsplit_once('_')).flatten();
+    let numbered = (stem.starts_with("input_") || stem.starts_with("output_"))
+        .then(|| stem.rsplit_once('_'))
+        .flatten();
     let numbered = numbered.and_then(|(rest, index)| {
-        Some((index.parse().ok().filter(|&index| index < inputs.len())?, format!("{folder}_{rest}")))
+        Some((
+            index.parse().ok().filter(|&index| index < inputs.len())?,
+            format!("{folder}_{rest}"),
+        ))
     });
     let found = (inputs.len() == 1)
         .then_some(0)
         .or(stored_name.as_ref().and_then(named))
         .map(|index| (index, String::new()))
         .or_else(|| {
-            longest(&stem).map(|(index, name)| (index, format!("{folder}_{}", stem.replacen(&name, "", 1))))
+            longest(&stem)
+                .map(|(index, name)| (index, format!("{folder}_{}", stem.replacen(&name, "", 1))))
         })
         .or_else(|| longest(&folder).map(|(index, _)| (index, stem.clone())))
         .or(numbered);
@@ -71,11 +89,17 @@ fn rows_of_single_arrays(files: &[&DataFile], inputs: &[Input]) -> Result<Vec<Ve
     let mut columns = vec![Vec::new(); inputs.len()];
     for data in files {
         let (index, sample) = input_of(data, inputs)?;
-        let numbers: Vec<u64> =
-            sample.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect();
+        let numbers: Vec<u64> = sample
+            .split(|c: char| !c.is_ascii_digit())
+            .filter_map(|digits| digits.parse().ok())
+            .collect();
         columns[index].push((&data.file, numbers));
     }
-    let longest = columns.iter().max_by_key(|column| column.len()).cloned().unwrap_or_default();
+    let longest = columns
+        .iter()
+        .max_by_key(|column| column.len())
+        .cloned()
+        .unwrap_or_default();
     let row = |(row, (first, sample)): (usize, &(&File, Vec<u64>))| {
         let file = |(column, input): (&Vec<(&File, Vec<u64>)>, &Input)| {
             let same_sample = |(_, numbers): &&(&File, Vec<u64>)| {
@@ -119,11 +143,18 @@ impl Reader<'_> {
     }
 
     /// The array that `choose` picks, if the file has several. `None` for a file that does not say its type and shape.
-    fn typed(&self, file: &File, choose: impl Fn(&Bundle) -> Result<usize>) -> Option<Result<Array>> {
+    fn typed(
+        &self,
+        file: &File,
+        choose: impl Fn(&Bundle) -> Result<usize>,
+    ) -> Option<Result<Array>> {
         if let Some(bundles) = self.bundles(file) {
             return Some(bundles.and_then(|bundles| match &bundles[..] {
                 [bundle] => (bundle.open)(choose(bundle)?),
-                _ => Err(invalid!("{}: it lists several samples, where one array is needed", file.path)),
+                _ => Err(invalid!(
+                    "{}: it lists several samples, where one array is needed",
+                    file.path
+                )),
             }));
         }
         match kind(file)? {
@@ -145,23 +176,33 @@ impl Reader<'_> {
     }
 
     fn laid_out(&self, array: Array, input: &Input) -> Array {
-        if self.options.whole || !array.changes.is_empty() { array } else { input.laid_out(array) }
+        if self.options.whole || !array.changes.is_empty() {
+            array
+        } else {
+            input.laid_out(array)
+        }
     }
 
     /// From a file for each input.
     fn row(&self, files: &[File]) -> Result<Vec<Array>> {
         let (mut arrays, mut types) = (Vec::new(), Vec::new());
         for (file, input) in files.iter().zip(self.inputs) {
-            let typed =
-                self.typed(file, |bundle| Ok(bundle.pick(std::slice::from_ref(input), file)?.inputs[0]));
-            types.push(if typed.is_none() { stored_type(file, input)? } else { None });
+            let typed = self.typed(file, |bundle| {
+                Ok(bundle.pick(std::slice::from_ref(input), file)?.inputs[0])
+            });
+            types.push(if typed.is_none() {
+                stored_type(file, input)?
+            } else {
+                None
+            });
             arrays.push(typed.transpose()?);
         }
         let declared = || self.inputs.iter().map(|input| input.declared.dtype);
         let open = |(index, (typed, input)): (usize, (Option<Array>, &Input))| {
             // A file of zeros was most likely saved as its neighbours were.
-            let mut alike =
-                declared().zip(&types).filter(|(declared_type, _)| *declared_type == input.declared.dtype);
+            let mut alike = declared()
+                .zip(&types)
+                .filter(|(declared_type, _)| *declared_type == input.declared.dtype);
             let dtype = types[index]
                 .or_else(|| alike.find_map(|(_, stored)| *stored))
                 .unwrap_or(input.declared.dtype);
@@ -170,36 +211,64 @@ impl Reader<'_> {
                 |array| Ok(self.laid_out(array, input)),
             )
         };
-        arrays.into_iter().zip(self.inputs).enumerate().map(open).collect()
+        arrays
+            .into_iter()
+            .zip(self.inputs)
+            .enumerate()
+            .map(open)
+            .collect()
     }
 
     fn of_bundles(&self, file: &File, bundles: Vec<Bundle>) -> Result<Assigned> {
         let (mut assigned, mut idle) = (Assigned::default(), Vec::new());
         for bundle in bundles {
             let Picked { inputs, labels } = bundle.pick(self.inputs, file)?;
-            let open = |(&place, input): (&usize, &Input)| Ok(self.laid_out((bundle.open)(place)?, input));
-            assigned.rows.push(inputs.iter().zip(self.inputs).map(open).collect::<Result<_>>()?);
+            let open =
+                |(&place, input): (&usize, &Input)| Ok(self.laid_out((bundle.open)(place)?, input));
+            assigned.rows.push(
+                inputs
+                    .iter()
+                    .zip(self.inputs)
+                    .map(open)
+                    .collect::<Result<_>>()?,
+            );
             assigned.labels.extend(labels.map(&bundle.open));
-            let is_idle = |(place, _): &(usize, String)| !inputs.contains(place) && labels != Some(*place);
-            idle.extend(bundle.keys.into_iter().enumerate().filter(is_idle).map(|(_, key)| key));
+            let is_idle =
+                |(place, _): &(usize, String)| !inputs.contains(place) && labels != Some(*place);
+            idle.extend(
+                bundle
+                    .keys
+                    .into_iter()
+                    .enumerate()
+                    .filter(is_idle)
+                    .map(|(_, key)| key),
+            );
         }
         let named = |key: String| Unused {
             file: array_label(file.name(), &key),
             reason: "no input has that name".into(),
         };
-        assigned.unused.extend(indexmap::IndexSet::<String>::from_iter(idle).into_iter().map(named));
+        assigned.unused.extend(
+            indexmap::IndexSet::<String>::from_iter(idle)
+                .into_iter()
+                .map(named),
+        );
         Ok(assigned)
     }
 
     fn of_list(&self, list: &File, files: &[&File], find: Finder) -> Result<Assigned> {
         let rows = read_list(list, self.inputs, files, find)?;
-        let listed = HashSet::<&str>::from_iter(rows.iter().flatten().chain([list]).map(|file| file.name()));
+        let listed =
+            HashSet::<&str>::from_iter(rows.iter().flatten().chain([list]).map(|file| file.name()));
         let unlisted = files.iter().filter(|file| !listed.contains(file.name()));
         Ok(Assigned {
             unused: unlisted
                 .map(|file| Unused::new(&file.path, &format!("{} does not list it", list.name())))
                 .collect(),
-            rows: rows.iter().map(|row| self.row(row)).collect::<Result<_>>()?,
+            rows: rows
+                .iter()
+                .map(|row| self.row(row))
+                .collect::<Result<_>>()?,
             labels: Vec::new(),
         })
     }
@@ -214,10 +283,16 @@ impl Reader<'_> {
 
     pub fn assign(&self, files: &[DataFile], find: Finder) -> Result<Assigned> {
         let mut files: Vec<&DataFile> = files.iter().collect();
-        tiny_sort::stable::sort_by(&mut files, |a, b| natord::compare(&a.file.path, &b.file.path));
+        tiny_sort::stable::sort_by(&mut files, |a, b| {
+            natord::compare(&a.file.path, &b.file.path)
+        });
         let kinds: Vec<Option<Kind>> = files.iter().map(|data| kind(&data.file)).collect();
         let of_kind = |wanted: Option<Kind>| {
-            files.iter().zip(&kinds).filter(move |(_, kind)| **kind == wanted).map(|(data, _)| &data.file)
+            files
+                .iter()
+                .zip(&kinds)
+                .filter(move |(_, kind)| **kind == wanted)
+                .map(|(data, _)| &data.file)
         };
         let lists: Vec<&File> = of_kind(Some(Kind::List)).collect();
         if let [first, second, ..] = lists[..] {
@@ -227,7 +302,11 @@ impl Reader<'_> {
                 second.path
             ));
         } else if let [list] = lists[..] {
-            return self.of_list(list, &Vec::from_iter(files.iter().map(|data| &data.file)), find);
+            return self.of_list(
+                list,
+                &Vec::from_iter(files.iter().map(|data| &data.file)),
+                find,
+            );
         } else if let Some(file) = of_kind(None).next() {
             return Err(invalid!(
                 "{}: it is not .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, an input list, JPEG, PNG, WebP, BMP, TIFF, CSV, JSON Lines or SQuAD JSON. Save the inputs in one of those forms.",
@@ -239,17 +318,29 @@ impl Reader<'_> {
             // A model's own weights are often in such a file, in the same folder.
             let may_be_weights =
                 !data.stated && matches!(kind, Some(Kind::Torch | Kind::Safetensors | Kind::Hdf5));
-            let bundles = data.input.is_none().then(|| self.bundles(&data.file)).flatten();
+            let bundles = data
+                .input
+                .is_none()
+                .then(|| self.bundles(&data.file))
+                .flatten();
             match bundles.map(|bundles| self.of_bundles(&data.file, bundles?)) {
                 None if files.len() > 1 && self.is_statistic(data) => {
-                    assigned.unused.push(Unused::new(&data.file.path, "by its name, it is no sample"));
+                    assigned
+                        .unused
+                        .push(Unused::new(&data.file.path, "by its name, it is no sample"));
                 }
                 None => singles.push(*data),
                 Some(Err(error)) if may_be_weights => {
-                    assigned.unused.push(Unused::because(&data.file, refusal.insert(error)));
+                    assigned
+                        .unused
+                        .push(Unused::because(&data.file, refusal.insert(error)));
                 }
                 Some(found) => {
-                    let Assigned { rows, labels, unused } = found?;
+                    let Assigned {
+                        rows,
+                        labels,
+                        unused,
+                    } = found?;
                     assigned.rows.extend(rows);
                     assigned.labels.extend(labels);
                     assigned.unused.extend(unused);
@@ -262,18 +353,24 @@ impl Reader<'_> {
         match refusal {
             _ if !assigned.rows.is_empty() => Ok(assigned),
             Some(error) => Err(error),
-            None => {
-                Err(invalid!("{}: it holds no samples", files.first().map_or("", |data| &data.file.path)))
-            }
+            None => Err(invalid!(
+                "{}: it holds no samples",
+                files.first().map_or("", |data| &data.file.path)
+            )),
         }
     }
 }
 
 fn open_protobuf(file: &File) -> Result<Array> {
-    let described =
-        StoredTensor::open(file).and_then(|stored| Ok((stored.dtype()?, shape::sizes(&stored.proto.dims)?)));
-    let (dtype, shape) = described
-        .map_err(|error| error.within(&file.path).advise("Save it as an ONNX TensorProto, or as .npy."))?;
+    let described = StoredTensor::open(file)
+        .and_then(|stored| Ok((stored.dtype()?, shape::sizes(&stored.proto.dims)?)));
+    let (dtype, shape) = described.map_err(|error| {
+        error
+            .within(&file.path)
+            .advise("Save it as an ONNX TensorProto, or as .npy.")
+    })?;
     let file = file.clone();
-    Ok(Array::whole(file.path.clone(), dtype, shape, move || StoredTensor::open(&file)?.read()))
+    Ok(Array::whole(file.path.clone(), dtype, shape, move || {
+        StoredTensor::open(&file)?.read()
+    }))
 }

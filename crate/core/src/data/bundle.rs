@@ -29,7 +29,9 @@ pub fn positional_key(index: usize) -> String {
 
 /// Like `y` or `test_labels`.
 fn is_label_key(key: &str) -> bool {
-    key.to_lowercase().split(['_', '/']).any(|word| LABEL_KEYS.contains(&word))
+    key.to_lowercase()
+        .split(['_', '/'])
+        .any(|word| LABEL_KEYS.contains(&word))
 }
 
 impl Bundle {
@@ -47,7 +49,10 @@ impl Bundle {
     }
 
     fn named(&self, input: &Input) -> Option<usize> {
-        let exact = input.names().into_iter().find_map(|name| self.keys.iter().position(|key| key == name));
+        let exact = input
+            .names()
+            .into_iter()
+            .find_map(|name| self.keys.iter().position(|key| key == name));
         exact.or_else(|| self.only(|_, key| input.is_named(last_part(key))))
     }
 
@@ -55,23 +60,29 @@ impl Bundle {
     fn trailing_labels(&self, inputs: usize) -> Option<usize> {
         let is_column =
             |array: Array| !array.dtype.is_float() && matches!(array.shape[..], [] | [_] | [_, 1]);
-        let last =
-            self.only(|_, key| key == positional_key(inputs)).filter(|_| self.keys.len() == inputs + 1);
+        let last = self
+            .only(|_, key| key == positional_key(inputs))
+            .filter(|_| self.keys.len() == inputs + 1);
         last.filter(|&last| (self.open)(last).is_ok_and(is_column))
     }
 
     /// The array of labels in a file that was given for those.
     pub fn labels(&self) -> Option<usize> {
-        self.only(|_, _| true).or_else(|| self.only(|_, key| is_label_key(key)))
+        self.only(|_, _| true)
+            .or_else(|| self.only(|_, key| is_label_key(key)))
     }
 
     pub fn pick(&self, inputs: &[Input], file: &File) -> Result<Picked> {
         let trailing = self.trailing_labels(inputs.len());
         let is_positional = self.keys.len() == inputs.len() + usize::from(trailing.is_some());
         let place = |(index, input): (usize, &Input)| {
-            let positional = || self.only(|_, key| key == positional_key(index)).filter(|_| is_positional);
+            let positional = || {
+                self.only(|_, key| key == positional_key(index))
+                    .filter(|_| is_positional)
+            };
             let fits = |place: usize, _: &str| {
-                (self.open)(place).is_ok_and(|array| Cut::is_possible(&input.laid_out(array), input))
+                (self.open)(place)
+                    .is_ok_and(|array| Cut::is_possible(&input.laid_out(array), input))
             };
             // With one input, the name does not matter if only one array can be meant.
             let alone = || {
@@ -89,13 +100,21 @@ impl Bundle {
                 )
             })
         };
-        let places = inputs.iter().enumerate().map(place).collect::<Result<Vec<_>>>()?;
-        let spare =
-            |test: &dyn Fn(&str) -> bool| self.only(|index, key| !places.contains(&index) && test(key));
+        let places = inputs
+            .iter()
+            .enumerate()
+            .map(place)
+            .collect::<Result<Vec<_>>>()?;
+        let spare = |test: &dyn Fn(&str) -> bool| {
+            self.only(|index, key| !places.contains(&index) && test(key))
+        };
         let labels = LABEL_KEYS[..4]
             .iter()
             .find_map(|name| spare(&|key| key == *name))
             .or_else(|| spare(&is_label_key));
-        Ok(Picked { labels: labels.or(trailing.filter(|place| !places.contains(place))), inputs: places })
+        Ok(Picked {
+            labels: labels.or(trailing.filter(|place| !places.contains(place))),
+            inputs: places,
+        })
     }
 }

@@ -17,8 +17,10 @@ pub struct Classes {
 fn spellings_in(line: &str) -> Vec<String> {
     let line = line.trim();
     let is_id = |word: &str| word.trim_start_matches('n').parse::<u64>().is_ok();
-    let (id, name) =
-        line.split_once([' ', '\t', ',', ':']).filter(|(id, _)| is_id(id)).unwrap_or((line, line));
+    let (id, name) = line
+        .split_once([' ', '\t', ',', ':'])
+        .filter(|(id, _)| is_id(id))
+        .unwrap_or((line, line));
     [name.split(',').next().unwrap_or(name), name, line, id]
         .map(|spelling| spelling.trim().to_string())
         .into()
@@ -26,9 +28,14 @@ fn spellings_in(line: &str) -> Vec<String> {
 
 /// A list, Hugging Face's `id2label`, or an object from numbers to names or from names to numbers.
 fn from_json(text: &str) -> Result<Vec<Vec<String>>> {
-    let json: Value = serde_json::from_str(text).map_err(|error| invalid!("it is not JSON: {error}"))?;
+    let json: Value =
+        serde_json::from_str(text).map_err(|error| invalid!("it is not JSON: {error}"))?;
     let spellings = |value: &Value| match value {
-        Value::Array(names) => names.iter().rev().map(|name| name.as_str().map(String::from)).collect(),
+        Value::Array(names) => names
+            .iter()
+            .rev()
+            .map(|name| name.as_str().map(String::from))
+            .collect(),
         name => name.as_str().map(spellings_in),
     };
     let entry = |(key, value): (&String, &Value)| match value.as_u64() {
@@ -39,7 +46,12 @@ fn from_json(text: &str) -> Result<Vec<Vec<String>>> {
         Value::Array(names) => names.iter().map(spellings).collect(),
         other => other
             .as_object()
-            .and_then(|entries| entries.iter().map(entry).collect::<Option<BTreeMap<_, _>>>())
+            .and_then(|entries| {
+                entries
+                    .iter()
+                    .map(entry)
+                    .collect::<Option<BTreeMap<_, _>>>()
+            })
             .and_then(|numbered| {
                 numbered
                     .keys()
@@ -53,14 +65,16 @@ fn from_json(text: &str) -> Result<Vec<Vec<String>>> {
 
 impl Classes {
     pub fn read(file: &File) -> Result<Classes> {
-        let spellings = file.read_text(MAX_RECIPE_BYTES).and_then(|text| match file.has_extension("json") {
-            true => from_json(&text),
-            false => Ok(text
-                .split(['\n', '\r'])
-                .filter(|line| !line.trim().is_empty())
-                .map(spellings_in)
-                .collect()),
-        });
+        let spellings =
+            file.read_text(MAX_RECIPE_BYTES)
+                .and_then(|text| match file.has_extension("json") {
+                    true => from_json(&text),
+                    false => Ok(text
+                        .split(['\n', '\r'])
+                        .filter(|line| !line.trim().is_empty())
+                        .map(spellings_in)
+                        .collect()),
+                });
         Ok(Classes {
             spellings: spellings.map_err(|error| error.within(file.name()))?,
             source: file.name().into(),
@@ -83,11 +97,15 @@ impl Classes {
     /// The one class with this name. Case, and underscores for spaces, count only if they tell two apart.
     pub fn find(&self, label: &str) -> Option<usize> {
         let only = |matches: &dyn Fn(&String) -> bool| {
-            let mut found =
-                (0..self.spellings.len()).filter(|&class| self.spellings[class].iter().any(matches));
+            let mut found = (0..self.spellings.len())
+                .filter(|&class| self.spellings[class].iter().any(matches));
             found.next().filter(|_| found.next().is_none())
         };
-        let loose = |name: &str| String::from_iter(name.nfc()).to_lowercase().replace('_', " ");
+        let loose = |name: &str| {
+            String::from_iter(name.nfc())
+                .to_lowercase()
+                .replace('_', " ")
+        };
         only(&|name| name == label).or_else(|| only(&|name| loose(name) == loose(label)))
     }
 }

@@ -102,7 +102,13 @@ pub(super) fn numbered_items(sample: usize, source: String, rows: usize) -> Vec<
             format!("sample {sample}{source}, row {row}")
         }
     };
-    (0..rows).map(|row| Item { name: name(row), row: sample * rows + row, window: None }).collect()
+    (0..rows)
+        .map(|row| Item {
+            name: name(row),
+            row: sample * rows + row,
+            window: None,
+        })
+        .collect()
 }
 
 impl Dataset {
@@ -133,7 +139,8 @@ impl Dataset {
     }
 
     pub(super) fn with_rows(&self, rows: Vec<usize>, are_first: bool) -> Dataset {
-        let slots = |&row: &usize| (0..self.source.windows(row)).map(move |window| Slot { row, window });
+        let slots =
+            |&row: &usize| (0..self.source.windows(row)).map(move |window| Slot { row, window });
         let slots = Vec::from_iter(rows.iter().flat_map(slots));
         let noun = match self.origin {
             DataKind::Random | DataKind::Arrays => "samples",
@@ -141,10 +148,19 @@ impl Dataset {
             DataKind::Texts | DataKind::Questions => "rows",
         };
         let first = if are_first { "the first " } else { "" };
-        let part =
-            (rows.len() < self.total).then(|| format!("{first}{} of {} {noun}", rows.len(), self.total));
-        let (count, reading) = (slots.len().div_ceil(self.source.batch()), self.source.reading(part, &slots));
-        Dataset { rows, slots, count, reading, ..self.clone() }
+        let part = (rows.len() < self.total)
+            .then(|| format!("{first}{} of {} {noun}", rows.len(), self.total));
+        let (count, reading) = (
+            slots.len().div_ceil(self.source.batch()),
+            self.source.reading(part, &slots),
+        );
+        Dataset {
+            rows,
+            slots,
+            count,
+            reading,
+            ..self.clone()
+        }
     }
 
     pub fn is_random(&self) -> bool {
@@ -167,7 +183,11 @@ impl Dataset {
             self.labels.as_ref().map(|labels| &labels.file),
             self.classes.as_ref().map(|classes| &classes.file),
         ];
-        let idle = files.into_iter().flatten().flatten().filter(|_| !classifies);
+        let idle = files
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|_| !classifies);
         let idle = idle.map(|file| Unused::new(file, "nothing is scored as a classification"));
         self.unused.iter().cloned().chain(idle).collect()
     }
@@ -196,11 +216,17 @@ impl Dataset {
 
     /// Names a sample in a message.
     pub fn label(&self, index: usize) -> String {
-        self.slots_of(index).map_or(format!("sample {index}"), |slots| self.source.label(slots[0].row))
+        self.slots_of(index)
+            .map_or(format!("sample {index}"), |slots| {
+                self.source.label(slots[0].row)
+            })
     }
 
     /// One for each row that is used.
     pub fn fingerprints(&self) -> Result<Vec<Fingerprint>> {
-        self.rows.iter().map(|&row| self.source.fingerprint(row)).collect()
+        self.rows
+            .iter()
+            .map(|&row| self.source.fingerprint(row))
+            .collect()
     }
 }

@@ -29,12 +29,16 @@ pub fn kind(file: &File) -> Option<Kind> {
         ("bin", Kind::Raw),
         ("txt", Kind::List),
     ];
-    let named =
-        by_extension.into_iter().find(|(extension, _)| file.has_extension(extension)).map(|(_, kind)| kind);
+    let named = by_extension
+        .into_iter()
+        .find(|(extension, _)| file.has_extension(extension))
+        .map(|(_, kind)| kind);
     match named {
         _ if file.starts_with(NPY_MAGIC) => Some(Kind::Npy),
         Some(Kind::Raw | Kind::Torch) if Archive::is_one(file) => named,
-        _ if Archive::is_one(file) && (named.is_some() || Npz::open(file).is_ok()) => Some(Kind::Npz),
+        _ if Archive::is_one(file) && (named.is_some() || Npz::open(file).is_ok()) => {
+            Some(Kind::Npz)
+        }
         _ if is_hdf5(file) => Some(Kind::Hdf5),
         _ => named,
     }

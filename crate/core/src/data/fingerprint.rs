@@ -1,6 +1,5 @@
 //! Tells rows with the same content, wherever they come from.
 
-
 /// A checksum of one row's content. It has 52 bits, so that JavaScript holds it exactly.
 pub type Fingerprint = u64;
 
@@ -20,6 +19,9 @@ mod tests {
 
     #[test]
     fn the_border_between_inputs_counts() {
-        assert_ne!(fingerprint([&b"ab"[..], b"c"]), fingerprint([&b"a"[..], b"bc"]));
+        assert_ne!(
+            fingerprint([&b"ab"[..], b"c"]),
+            fingerprint([&b"a"[..], b"bc"])
+        );
     }
 }

@@ -23,13 +23,17 @@ struct Member(Arc<ReadArray>, usize, usize);
 
 impl Source for Member {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0(self.1, self.2).map_err(io::Error::other)?.read_at(offset, buffer)
+        self.0(self.1, self.2)
+            .map_err(io::Error::other)?
+            .read_at(offset, buffer)
     }
 }
 
 fn data_type(code: &str) -> Option<DType> {
     use DType::*;
-    let codes = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"];
+    let codes = [
+        "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1",
+    ];
     Some(
         [F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool]
             [codes.iter().position(|known| *known == code)?],
@@ -64,10 +68,18 @@ pub fn open(
             list_names(inputs)
         );
         let key = |(index, (name, ..)): (usize, &(String, _, _))| {
-            if is_visq { positional_key(index) } else { name.clone() }
+            if is_visq {
+                positional_key(index)
+            } else {
+                name.clone()
+            }
         };
-        let (keys, file, read, shared) =
-            (arrays.iter().enumerate().map(key).collect(), file.clone(), read.clone(), shared.clone());
+        let (keys, file, read, shared) = (
+            arrays.iter().enumerate().map(key).collect(),
+            file.clone(),
+            read.clone(),
+            shared.clone(),
+        );
         let open = move |index: usize| {
             let ((name, code, sizes), read) = (&arrays[index], read.clone());
             let label = array_label(&file.path, name);
@@ -86,11 +98,20 @@ pub fn open(
             let dtype = data_type(code)
                 .ok_or_else(|| unsupported!("{label}: it holds something other than numbers"))?;
             Ok(Array::whole(label, dtype, shape.clone(), move || {
-                let bytes = read(sample, index).map_err(|cause| invalid!("it cannot be read: {cause}"))?;
-                Tensor::read(&File::from_bytes("", bytes), dtype, &shape, ByteOrder::Little)
+                let bytes =
+                    read(sample, index).map_err(|cause| invalid!("it cannot be read: {cause}"))?;
+                Tensor::read(
+                    &File::from_bytes("", bytes),
+                    dtype,
+                    &shape,
+                    ByteOrder::Little,
+                )
             }))
         };
-        Ok(Bundle { keys, open: Box::new(open) })
+        Ok(Bundle {
+            keys,
+            open: Box::new(open),
+        })
     };
     samples.into_iter().enumerate().map(bundle).collect()
 }

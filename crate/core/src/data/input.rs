@@ -24,11 +24,18 @@ pub struct Input {
 
 pub fn fits(dims: &[Dim], shape: &[usize]) -> bool {
     dims.len() == shape.len()
-        && dims.iter().zip(shape).all(|(dim, size)| !matches!(dim, Dim::Fixed(fixed) if fixed != size))
+        && dims
+            .iter()
+            .zip(shape)
+            .all(|(dim, size)| !matches!(dim, Dim::Fixed(fixed) if fixed != size))
 }
 
 pub fn list_names(inputs: &[Input]) -> String {
-    inputs.iter().map(|input| format!("\"{}\"", input.name)).collect::<Vec<_>>().join(", ")
+    inputs
+        .iter()
+        .map(|input| format!("\"{}\"", input.name))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// As its convolutions tell, or else its shape.
@@ -37,7 +44,11 @@ fn channel_place(known: Option<Channels>, declared: &Declared) -> Option<Channel
     match declared.shape.as_deref()? {
         [_, _, _, ..] if known.is_some() => known,
         [_, first, _, .., last] if is_channels(first) != is_channels(last) => {
-            Some(if is_channels(first) { Channels::First } else { Channels::Last })
+            Some(if is_channels(first) {
+                Channels::First
+            } else {
+                Channels::Last
+            })
         }
         _ => None,
     }
@@ -49,35 +60,55 @@ fn addressed<'a>(
     what: &str,
     text: &'a str,
 ) -> Result<(&'a str, Vec<&'a mut Input>)> {
-    let (name, value) =
-        text.rsplit_once('=').map_or((None, text), |(name, value)| (Some(name.trim()), value));
+    let (name, value) = text
+        .rsplit_once('=')
+        .map_or((None, text), |(name, value)| (Some(name.trim()), value));
     let is_meant = |input: &Input| name.is_none_or(|name| input.is_named(name));
     let known = name.is_none() || inputs.iter().any(is_meant);
-    ensure!(known, "the {what} \"{text}\" names no input. The model has {}.", list_names(inputs));
-    Ok((value, inputs.iter_mut().filter(|input| is_meant(input)).collect()))
+    ensure!(
+        known,
+        "the {what} \"{text}\" names no input. The model has {}.",
+        list_names(inputs)
+    );
+    Ok((
+        value,
+        inputs.iter_mut().filter(|input| is_meant(input)).collect(),
+    ))
 }
 
 fn state_type(inputs: &mut [Input], text: &str) -> Result<()> {
     use DType::*;
-    const TYPES: [DType; 13] = [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool];
+    const TYPES: [DType; 13] = [
+        F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool,
+    ];
     let (name, meant) = addressed(inputs, "type", text)?;
     let names = TYPES.map(|dtype| dtype.to_string());
-    let index = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
-    let index = index.ok_or_else(|| invalid!("the type \"{text}\" is not one of {}", names.join(", ")))?;
-    meant.into_iter().for_each(|input| input.raw_type = Some(TYPES[index]));
+    let index = names
+        .iter()
+        .position(|known| known.eq_ignore_ascii_case(name.trim()));
+    let index =
+        index.ok_or_else(|| invalid!("the type \"{text}\" is not one of {}", names.join(", ")))?;
+    meant
+        .into_iter()
+        .for_each(|input| input.raw_type = Some(TYPES[index]));
     Ok(())
 }
 
 /// In the user's shapes, a size of -1 stays open.
 pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
-    let stated = options
-        .images
-        .layout
-        .map(|layout| if layout == ImageLayout::Nchw { Channels::First } else { Channels::Last });
+    let stated = options.images.layout.map(|layout| {
+        if layout == ImageLayout::Nchw {
+            Channels::First
+        } else {
+            Channels::Last
+        }
+    });
     let places = stated.map_or(Vec::new(), |_| graph.channel_places());
     let input = |&value: &usize| {
-        let declared =
-            graph.values[value].declared.clone().unwrap_or(Declared { dtype: DType::F32, shape: None });
+        let declared = graph.values[value].declared.clone().unwrap_or(Declared {
+            dtype: DType::F32,
+            shape: None,
+        });
         Input {
             name: graph.public_name(value).into(),
             tensor_name: graph.name(value).into(),
@@ -92,13 +123,18 @@ pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
         }
     };
     let mut inputs: Vec<Input> = graph.inputs.iter().map(input).collect();
-    options.dtypes.iter().try_for_each(|text| state_type(&mut inputs, text))?;
+    options
+        .dtypes
+        .iter()
+        .try_for_each(|text| state_type(&mut inputs, text))?;
     for text in &options.shapes {
         let (sizes, meant) = addressed(&mut inputs, "shape", text)?;
         let dim = |size: &str| match size.trim().parse::<i64>() {
             Ok(-1) => Ok(Dim::Dynamic(String::new())),
             Ok(size @ 1..) => shape::size(size).map(Dim::Fixed),
-            _ => Err(invalid!("the shape \"{text}\" cannot be read. Write it like NAME=1,3,224,224.")),
+            _ => Err(invalid!(
+                "the shape \"{text}\" cannot be read. Write it like NAME=1,3,224,224."
+            )),
         };
         let dims = sizes
             .trim_matches(['[', ']', '(', ')', ' '])
@@ -112,7 +148,9 @@ pub fn inputs_of(graph: &Graph, options: &DataOptions) -> Result<Vec<Input>> {
                 (own, Dim::Dynamic(_)) => Some(own.clone()),
                 (_, given) => Some(given.clone()),
             });
-            input.assumed = merged.collect::<Option<_>>().filter(|_| declared.len() == dims.len());
+            input.assumed = merged
+                .collect::<Option<_>>()
+                .filter(|_| declared.len() == dims.len());
             ensure!(
                 input.assumed.is_some(),
                 "the shape \"{text}\" does not fit input \"{}\", which is {}",
@@ -135,17 +173,34 @@ impl Input {
 
     /// The array with its channels where this input has them, if the user says that they are elsewhere and that fits.
     pub fn laid_out(&self, array: Array) -> Array {
-        let (Some(to), Some(dims)) = (self.moves_channels, &self.declared.shape) else { return array };
+        let (Some(to), Some(dims)) = (self.moves_channels, &self.declared.shape) else {
+            return array;
+        };
         // It may have an axis of samples too, or no batch axis.
-        let Some(leading) = array.shape.len().checked_sub(dims.len() - 1) else { return array };
-        let moved = to.order(dims.len()).into_iter().skip(1).map(|axis| axis + leading - 1);
+        let Some(leading) = array.shape.len().checked_sub(dims.len() - 1) else {
+            return array;
+        };
+        let moved = to
+            .order(dims.len())
+            .into_iter()
+            .skip(1)
+            .map(|axis| axis + leading - 1);
         let order = Vec::from_iter((0..leading).chain(moved));
         let shape = Vec::from_iter(order.iter().map(|&axis| array.shape[axis]));
         if !fits(&dims[1..], &shape[leading..]) {
             return array;
         }
-        let (dtype, change) = (array.dtype, if to == Channels::First { "from NHWC" } else { "from NCHW" });
-        array.mapped((dtype, shape), change.into(), move |tensor| tensor.transpose(&order))
+        let (dtype, change) = (
+            array.dtype,
+            if to == Channels::First {
+                "from NHWC"
+            } else {
+                "from NCHW"
+            },
+        );
+        array.mapped((dtype, shape), change.into(), move |tensor| {
+            tensor.transpose(&order)
+        })
     }
 
     /// Floats convert to floats or codes, and integers to integers. Anything else is likely the wrong file, or unnormalized data.
@@ -166,8 +221,10 @@ impl Input {
         }
         if !wanted.is_float() && tensor.dtype() != wanted {
             let (low, high) = wanted.range();
-            if let Some(value) =
-                tensor.to_vec::<i64>()?.into_iter().find(|value| !(low..=high).contains(value))
+            if let Some(value) = tensor
+                .to_vec::<i64>()?
+                .into_iter()
+                .find(|value| !(low..=high).contains(value))
             {
                 return Err(invalid!(
                     "it holds {value}, which input \"{}\" cannot take as {wanted}",

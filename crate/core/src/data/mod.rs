@@ -28,11 +28,11 @@ mod split;
 mod stored;
 mod subset;
 mod table;
+#[cfg(test)]
+mod tests;
 mod texts;
 mod tokens;
 mod torch;
-#[cfg(test)]
-mod tests;
 
 pub use crate::recipe::Sampling;
 pub use array::Array;

@@ -8,7 +8,10 @@ use unicode_normalization::UnicodeNormalization;
 
 /// macOS stores an accent apart from its letter, and a table seldom does.
 fn path_parts(path: &str) -> Vec<String> {
-    path.split(['/', '\\']).rev().map(|part| String::from_iter(part.nfc()).to_lowercase()).collect()
+    path.split(['/', '\\'])
+        .rev()
+        .map(|part| String::from_iter(part.nfc()).to_lowercase())
+        .collect()
 }
 
 fn stem(name: &str) -> &str {
@@ -28,7 +31,13 @@ impl FileIndex {
         let mut index = FileIndex {
             names: files
                 .iter()
-                .map(|path| path[path.rmatch_indices('/').nth(1).map_or(0, |(slash, _)| slash + 1)..].into())
+                .map(|path| {
+                    path[path
+                        .rmatch_indices('/')
+                        .nth(1)
+                        .map_or(0, |(slash, _)| slash + 1)..]
+                        .into()
+                })
                 .collect(),
             paths: files.iter().map(|path| path_parts(path)).collect(),
             by_name: HashMap::new(),
@@ -51,19 +60,34 @@ impl FileIndex {
                 .take_while(|(mine, given)| mine == given)
                 .count()
         };
-        self.by_name.get(&parts[0]).into_iter().flatten().map(|&file| (file, depth(file))).collect()
+        self.by_name
+            .get(&parts[0])
+            .into_iter()
+            .flatten()
+            .map(|&file| (file, depth(file)))
+            .collect()
     }
 
     /// The column that names the most files, and how well. A name with an extension is better evidence than a number.
     pub fn column_in(&self, table: &Table) -> Option<(usize, usize)> {
-        let width = table.rows.iter().map(|row| row.cells.len()).max().unwrap_or(0).min(64);
+        let width = table
+            .rows
+            .iter()
+            .map(|row| row.cells.len())
+            .max()
+            .unwrap_or(0)
+            .min(64);
         let evidence = |column: usize| {
             let cells = table
                 .rows
                 .iter()
                 .map(|row| row.cell(column))
                 .filter(|cell| self.by_name.contains_key(&path_parts(cell)[0]));
-            cells.collect::<IndexSet<_>>().iter().map(|cell| 1 + usize::from(cell.contains('.'))).sum()
+            cells
+                .collect::<IndexSet<_>>()
+                .iter()
+                .map(|cell| 1 + usize::from(cell.contains('.')))
+                .sum()
         };
         (0..width)
             .rev()
@@ -108,19 +132,27 @@ impl FileIndex {
                 None => others.first().copied().unwrap_or_default(),
             };
             ensure!(!label.is_empty(), "line {} has no label", row.line);
-            matches.into_iter().for_each(|(file, depth)| found[file].push((depth, row.line, label)));
+            matches
+                .into_iter()
+                .for_each(|(file, depth)| found[file].push((depth, row.line, label)));
         }
         let mut claimed = HashMap::new();
         let label = |(file, rows): (usize, &Vec<(usize, usize, &str)>)| {
             let path = &self.names[file];
-            let &(depth, line, label) = rows
+            let &(depth, line, label) = rows.iter().max().ok_or_else(|| {
+                invalid!("it has no label for {path}. Add one, or remove that file.")
+            })?;
+            if let Some((_, other, _)) = rows
                 .iter()
-                .max()
-                .ok_or_else(|| invalid!("it has no label for {path}. Add one, or remove that file."))?;
-            if let Some((_, other, _)) = rows.iter().find(|other| other.0 == depth && other.2 != label) {
-                return Err(invalid!("lines {other} and {line} give {path} different labels"));
+                .find(|other| other.0 == depth && other.2 != label)
+            {
+                return Err(invalid!(
+                    "lines {other} and {line} give {path} different labels"
+                ));
             } else if let Some(other) = claimed.insert(line, path) {
-                return Err(invalid!("line {line} fits both {other} and {path}. Give their folders too."));
+                return Err(invalid!(
+                    "line {line} fits both {other} and {path}. Give their folders too."
+                ));
             }
             Ok(label.into())
         };

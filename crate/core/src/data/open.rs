@@ -26,12 +26,18 @@ struct Opener<'a> {
 }
 
 fn found<T>(read: Result<T>) -> Companion<T> {
-    Companion { read, stated: false, file: None }
+    Companion {
+        read,
+        stated: false,
+        file: None,
+    }
 }
 
 impl<'a> Opener<'a> {
     fn all(&self, purpose: Purpose) -> impl Iterator<Item = &'a DataFile> + use<'a> {
-        self.files.iter().filter(move |data| data.purpose == purpose)
+        self.files
+            .iter()
+            .filter(move |data| data.purpose == purpose)
     }
 
     /// Whether the user has named another file for the same purpose, which wins over one that came with a folder.
@@ -43,9 +49,11 @@ impl<'a> Opener<'a> {
         let mut best = self.all(purpose).filter(|data| !self.is_overruled(data));
         let first = best.next();
         match first.zip(best.next()) {
-            Some((a, b)) => {
-                Err(invalid!("{} and {} may both be {what}. Give only one.", a.file.name(), b.file.name()))
-            }
+            Some((a, b)) => Err(invalid!(
+                "{} and {} may both be {what}. Give only one.",
+                a.file.name(),
+                b.file.name()
+            )),
             None => Ok(first),
         }
     }
@@ -65,18 +73,34 @@ impl<'a> Opener<'a> {
     }
 
     fn reader(&self) -> Reader<'_> {
-        Reader { inputs: &self.inputs, options: self.options, decoders: &*self.decoders }
+        Reader {
+            inputs: &self.inputs,
+            options: self.options,
+            decoders: &*self.decoders,
+        }
     }
 
     /// `paths` are those of the samples' files. A bare list of text serves if the data has an order of its own.
-    fn labels(&self, purpose: Purpose, paths: &[&str], is_ordered: bool) -> Option<Companion<Labels>> {
-        self.companion(purpose, "the labels", |file| match self.reader().labels(file) {
-            Some(array) if is_ordered => Labels::of_arrays([array], file.name()),
-            Some(array) => Labels::of_arrays([array], file.name()).map(|labels| Labels {
-                source: format!("{}, for the files in natural order", labels.source),
-                ..labels
-            }),
-            None => Labels::read(file, paths, self.options.text.label_column.as_deref(), is_ordered),
+    fn labels(
+        &self,
+        purpose: Purpose,
+        paths: &[&str],
+        is_ordered: bool,
+    ) -> Option<Companion<Labels>> {
+        self.companion(purpose, "the labels", |file| {
+            match self.reader().labels(file) {
+                Some(array) if is_ordered => Labels::of_arrays([array], file.name()),
+                Some(array) => Labels::of_arrays([array], file.name()).map(|labels| Labels {
+                    source: format!("{}, for the files in natural order", labels.source),
+                    ..labels
+                }),
+                None => Labels::read(
+                    file,
+                    paths,
+                    self.options.text.label_column.as_deref(),
+                    is_ordered,
+                ),
+            }
         })
     }
 
@@ -86,26 +110,39 @@ impl<'a> Opener<'a> {
 
     fn arrays(&self, find: Finder) -> Result<Dataset> {
         let files = Vec::from_iter(self.all(Purpose::Arrays).cloned());
-        let Assigned { rows, labels, unused } = self.reader().assign(&files, find)?;
-        let (row_count, stored) =
-            (rows.len(), Stored::new(rows, &self.model.graph, &self.inputs, self.options.whole)?);
+        let Assigned {
+            rows,
+            labels,
+            unused,
+        } = self.reader().assign(&files, find)?;
+        let (row_count, stored) = (
+            rows.len(),
+            Stored::new(rows, &self.model.graph, &self.inputs, self.options.whole)?,
+        );
         let (paths, total) = (stored.paths(), stored.total);
         let source = last_part(paths.first().unwrap_or(&""));
-        let labels = self.labels(Purpose::Labels, &paths, true).or_else(|| match labels.len() {
-            0 => None,
-            count if count < row_count => {
-                Some(found(Err(invalid!("only {count} of the {row_count} files have labels"))))
-            }
-            _ => Some(found(Labels::of_arrays(labels, source))),
-        });
-        let rows = self.first_rows(total).map_err(|error| error.within(source))?;
+        let labels = self
+            .labels(Purpose::Labels, &paths, true)
+            .or_else(|| match labels.len() {
+                0 => None,
+                count if count < row_count => Some(found(Err(invalid!(
+                    "only {count} of the {row_count} files have labels"
+                )))),
+                _ => Some(found(Labels::of_arrays(labels, source))),
+            });
+        let rows = self
+            .first_rows(total)
+            .map_err(|error| error.within(source))?;
         let mut dataset = Dataset::new(stored, DataKind::Arrays, rows, total, true);
         (dataset.labels, dataset.unused) = (labels.map(Arc::new), unused);
         Ok(dataset)
     }
 
     fn images(&self) -> Result<Dataset> {
-        let files = self.all(Purpose::Image).map(|data| data.file.clone()).collect();
+        let files = self
+            .all(Purpose::Image)
+            .map(|data| data.file.clone())
+            .collect();
         let images = Images::open(files, &self.inputs, self.options, self.decoders.clone())?;
         let paths: Vec<&str> = images.files.iter().map(|file| &*file.path).collect();
         let labels = self
@@ -121,12 +158,14 @@ impl<'a> Opener<'a> {
     }
 
     fn texts(&self, table: &File) -> Result<Dataset> {
-        let tokenizer = self.one(Purpose::Tokenizer, "the tokenizer")?.ok_or_else(|| {
-            missing!(
-                "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
-                table.path
-            )
-        })?;
+        let tokenizer = self
+            .one(Purpose::Tokenizer, "the tokenizer")?
+            .ok_or_else(|| {
+                missing!(
+                    "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
+                    table.path
+                )
+            })?;
         let texts = Texts::open(
             table,
             Tokenizer::read(&tokenizer.file, &*self.decoders)?,
@@ -137,8 +176,14 @@ impl<'a> Opener<'a> {
         let labels = self
             .labels(Purpose::Labels, &[], true)
             .or_else(|| texts.labels().map(|labels| found(Ok(labels))));
-        let (origin, total) =
-            (if texts.are_questions() { DataKind::Questions } else { DataKind::Texts }, texts.total());
+        let (origin, total) = (
+            if texts.are_questions() {
+                DataKind::Questions
+            } else {
+                DataKind::Texts
+            },
+            texts.total(),
+        );
         let mut dataset = Dataset::new(texts, origin, self.first_rows(total)?, total, true);
         dataset.labels = labels.map(Arc::new);
         Ok(dataset)
@@ -151,10 +196,16 @@ impl<'a> Opener<'a> {
                 data.file.path
             ));
         }
-        let random =
-            Random::new(&self.model.graph, &self.inputs).map_err(|error| error.within(&self.model.path))?;
+        let random = Random::new(&self.model.graph, &self.inputs)
+            .map_err(|error| error.within(&self.model.path))?;
         let total = self.options.samples.unwrap_or(DEFAULT_SAMPLES);
-        Ok(Dataset::new(random, DataKind::Random, self.first_rows(total)?, total, true))
+        Ok(Dataset::new(
+            random,
+            DataKind::Random,
+            self.first_rows(total)?,
+            total,
+            true,
+        ))
     }
 
     /// Arrays come before images, since a folder may hold previews. But more images win over one array, such as their mean.
@@ -172,28 +223,36 @@ impl<'a> Opener<'a> {
         let has_more_images = self.all(Purpose::Image).count() > self.all(Purpose::Arrays).count();
         match self.arrays(find) {
             Ok(dataset) if has_more_images && dataset.total == 1 => self.images(),
-            Err(_) if has_more_images && !self.all(Purpose::Arrays).any(|data| data.stated) => self.images(),
+            Err(_) if has_more_images && !self.all(Purpose::Arrays).any(|data| data.stated) => {
+                self.images()
+            }
             opened => opened,
         }
     }
 
     /// Why a file has no part in this dataset.
     fn idle_because(&self, data: &DataFile, dataset: &Dataset) -> Option<&'static str> {
-        let are_labels =
-            dataset.labels.as_ref().is_some_and(|labels| labels.file.as_deref() == Some(data.file.name()));
+        let are_labels = dataset
+            .labels
+            .as_ref()
+            .is_some_and(|labels| labels.file.as_deref() == Some(data.file.name()));
         match (data.purpose, dataset.origin) {
             (Purpose::Other, _) => Some("it is not taken for input data"),
             (Purpose::Arrays, DataKind::Arrays) | (Purpose::Image, DataKind::Images) => None,
             (Purpose::Image | Purpose::Table | Purpose::Tokenizer, DataKind::Arrays) => {
                 Some("the samples are arrays, which do not mix with images or texts")
             }
-            (Purpose::Arrays | Purpose::Table | Purpose::Tokenizer, DataKind::Images) if !are_labels => {
+            (Purpose::Arrays | Purpose::Table | Purpose::Tokenizer, DataKind::Images)
+                if !are_labels =>
+            {
                 Some("the samples are images, which do not mix with arrays or texts")
             }
             (Purpose::Labels | Purpose::Tokenizer, DataKind::Random) => {
                 Some("the inputs that it goes with are missing")
             }
-            _ => self.is_overruled(data).then_some("another file was named in its place"),
+            _ => self
+                .is_overruled(data)
+                .then_some("another file was named in its place"),
         }
     }
 }
@@ -207,10 +266,20 @@ impl Dataset {
         find: Finder,
         decoders: Arc<dyn Decoders>,
     ) -> Result<Dataset> {
-        ensure!(options.samples != Some(0), "the number of samples must be at least 1");
-        let opener =
-            Opener { model, inputs: input::inputs_of(&model.graph, options)?, files, options, decoders };
-        let kind = Purpose::SAMPLES.into_iter().find(|&kind| opener.all(kind).next().is_some());
+        ensure!(
+            options.samples != Some(0),
+            "the number of samples must be at least 1"
+        );
+        let opener = Opener {
+            model,
+            inputs: input::inputs_of(&model.graph, options)?,
+            files,
+            options,
+            decoders,
+        };
+        let kind = Purpose::SAMPLES
+            .into_iter()
+            .find(|&kind| opener.all(kind).next().is_some());
         ensure!(
             kind.is_none() || !opener.inputs.is_empty(),
             "{}: it has no inputs, so it takes no data",
@@ -223,12 +292,16 @@ impl Dataset {
                 .one(Purpose::Table, "the texts")?
                 .map_or_else(|| opener.random(), |table| opener.texts(&table.file)),
         }?;
-        let idle = files
-            .iter()
-            .filter_map(|data| Some(Unused::new(&data.file.path, opener.idle_because(data, &dataset)?)));
+        let idle = files.iter().filter_map(|data| {
+            Some(Unused::new(
+                &data.file.path,
+                opener.idle_because(data, &dataset)?,
+            ))
+        });
         dataset.add_unused(Vec::from_iter(idle));
-        dataset.classes =
-            opener.companion(Purpose::Classes, "the classes' names", Classes::read).map(Arc::new);
+        dataset.classes = opener
+            .companion(Purpose::Classes, "the classes' names", Classes::read)
+            .map(Arc::new);
         dataset.task = options.task;
         Ok(dataset)
     }

@@ -33,19 +33,30 @@ pub struct DataOptions {
 
 impl DataOptions {
     pub fn loading(&self) -> LoadOptions<'_> {
-        LoadOptions { arithmetic: self.arithmetic, signature: self.signature.as_deref() }
+        LoadOptions {
+            arithmetic: self.arithmetic,
+            signature: self.signature.as_deref(),
+        }
     }
 
     /// With the recipe's way of reading images and text.
     pub fn with_recipe(self, recipe: &Recipe) -> DataOptions {
-        DataOptions { images: recipe.images.clone(), text: recipe.text.clone(), task: recipe.task, ..self }
+        DataOptions {
+            images: recipe.images.clone(),
+            text: recipe.text.clone(),
+            task: recipe.task,
+            ..self
+        }
     }
 
     /// How many of so many rows to use.
     pub(super) fn row_count(&self, total: usize) -> Result<usize> {
         match total.min(self.samples.unwrap_or(total)) {
             count @ ..=MAX_SAMPLES => Ok(count),
-            count => Err(error!(TooLarge, "{count} samples are past the limit of {MAX_SAMPLES}. Use fewer.")),
+            count => Err(error!(
+                TooLarge,
+                "{count} samples are past the limit of {MAX_SAMPLES}. Use fewer."
+            )),
         }
     }
 }

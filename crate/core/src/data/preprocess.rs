@@ -43,13 +43,18 @@ fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
         None => Ok(None),
         Some(&[side @ (1..)]) => Ok(Some([side; 2])),
         Some(&[height @ (1..), width @ (1..)]) => Ok(Some([height, width])),
-        Some(other) => Err(invalid!("the {what} size {other:?} must be one side, or a height and a width")),
+        Some(other) => Err(invalid!(
+            "the {what} size {other:?} must be one side, or a height and a width"
+        )),
     }
 }
 
 pub fn image_bytes(file: &File) -> Result<Vec<u8>> {
     if file.size() > MAX_TABLE_BYTES {
-        return Err(error!(TooLarge, "it is past the limit of 256 MiB for an image"));
+        return Err(error!(
+            TooLarge,
+            "it is past the limit of 256 MiB for an image"
+        ));
     }
     file.read_all()
 }
@@ -60,13 +65,27 @@ pub fn unreadable(cause: String) -> Error {
 
 impl Preprocessing {
     pub fn new(input: &Input, options: &ImageOptions) -> Result<Preprocessing> {
-        let Input { name, declared, assumed, params, .. } = input;
+        let Input {
+            name,
+            declared,
+            assumed,
+            params,
+            ..
+        } = input;
         // By custom, unsigned codes are the pixels themselves.
-        let params = params.clone().filter(|params| params.code.is_signed() && params.ties_away);
-        let dtype = if params.is_some() { DType::F32 } else { declared.dtype };
+        let params = params
+            .clone()
+            .filter(|params| params.code.is_signed() && params.ties_away);
+        let dtype = if params.is_some() {
+            DType::F32
+        } else {
+            declared.dtype
+        };
         let misfit = |advice: &str| invalid!("input \"{name}\" is {declared}. {advice}.");
         let (batch, dims) = match assumed.as_deref() {
-            Some([batch, dims @ ..]) if dims.len() == 3 => (Some(batch.fixed().unwrap_or(1).max(1)), dims),
+            Some([batch, dims @ ..]) if dims.len() == 3 => {
+                (Some(batch.fixed().unwrap_or(1).max(1)), dims)
+            }
             Some(dims) if dims.len() == 3 => (None, dims),
             _ => return Err(misfit("Images need channels, a height and a width")),
         };
@@ -77,20 +96,29 @@ impl Preprocessing {
             (_, false, true) => ImageLayout::Nhwc,
             _ => return Err(misfit("State the layout, nchw or nhwc")),
         };
-        let [channels, height, width] =
-            if layout == ImageLayout::Nchw { [0, 1, 2] } else { [2, 0, 1] }.map(|axis| dims[axis].fixed());
+        let [channels, height, width] = if layout == ImageLayout::Nchw {
+            [0, 1, 2]
+        } else {
+            [2, 0, 1]
+        }
+        .map(|axis| dims[axis].fixed());
         let count = Some(channels.unwrap_or(3)).filter(|count| matches!(count, 1 | 3));
-        let count =
-            count.ok_or_else(|| misfit(&format!("In {} that is not 1 or 3 channels", layout.key())))?;
+        let count = count
+            .ok_or_else(|| misfit(&format!("In {} that is not 1 or 3 channels", layout.key())))?;
 
         let wanted = height.zip(width).map(<[usize; 2]>::from);
         let mut crop = size_in(options.crop.as_deref(), "crop")?;
-        let resize = match (size_in(options.resize.as_deref(), "resize")?, options.resize.as_deref()) {
+        let resize = match (
+            size_in(options.resize.as_deref(), "resize")?,
+            options.resize.as_deref(),
+        ) {
             (_, Some(&[side])) => Some(Resize::ShorterSide(side)),
             (Some(size), _) => Some(Resize::Exact(size)),
             _ if options.preset.is_some() => {
                 let [height, width] = crop.or(wanted).unwrap_or([224; 2]);
-                Some(Resize::ShorterSide((height.max(width) as f64 / IMAGENET_CROP) as usize))
+                Some(Resize::ShorterSide(
+                    (height.max(width) as f64 / IMAGENET_CROP) as usize,
+                ))
             }
             _ => wanted.filter(|_| crop.is_none()).map(Resize::Exact),
         };
@@ -100,8 +128,10 @@ impl Preprocessing {
         }) {
             return Err(misfit("The crop must have that height and width"));
         }
-        let (order, interpolation) =
-            (options.channels.unwrap_or_default(), options.interpolation.unwrap_or_default());
+        let (order, interpolation) = (
+            options.channels.unwrap_or_default(),
+            options.interpolation.unwrap_or_default(),
+        );
         let (pixel_max, channels) =
             normalization(options, count, order, dtype).map_err(|error| misfit(&error.message))?;
         Ok(Preprocessing {
@@ -125,17 +155,31 @@ impl Preprocessing {
                 format!("shorter side to {side} ({})", self.interpolation.key())
             }
             Some(Resize::Exact([height, width])) => {
-                format!("stretched to {height}x{width} ({})", self.interpolation.key())
+                format!(
+                    "stretched to {height}x{width} ({})",
+                    self.interpolation.key()
+                )
             }
         };
-        let is_crop = |crop: &[usize; 2]| !matches!(self.resize, Some(Resize::Exact(size)) if size == *crop);
+        let is_crop =
+            |crop: &[usize; 2]| !matches!(self.resize, Some(Resize::Exact(size)) if size == *crop);
         let crop = self
             .crop
             .filter(is_crop)
-            .map_or(String::new(), |[height, width]| format!(", centre {height}x{width}"));
-        let [mean, std] =
-            [0, 1].map(|index| self.channels.iter().map(|channel| channel[index]).collect::<Vec<_>>());
-        let colour = if self.channels.len() == 1 { "grey" } else { self.order.key() };
+            .map_or(String::new(), |[height, width]| {
+                format!(", centre {height}x{width}")
+            });
+        let [mean, std] = [0, 1].map(|index| {
+            self.channels
+                .iter()
+                .map(|channel| channel[index])
+                .collect::<Vec<_>>()
+        });
+        let colour = if self.channels.len() == 1 {
+            "grey"
+        } else {
+            self.order.key()
+        };
         format!(
             "{resize}{crop}, {colour} from 0 to {}, mean {mean:?}, std {std:?}, {}",
             self.pixel_max,
@@ -146,14 +190,16 @@ impl Preprocessing {
     /// One image, with no batch axis.
     pub fn apply(&self, file: &File, decoders: &dyn Decoders) -> Result<Tensor> {
         let bytes = image_bytes(file)?;
-        let [height @ (1..), width @ (1..)] = decoders.image_size(&bytes).map_err(unreadable)?[..] else {
+        let [height @ (1..), width @ (1..)] = decoders.image_size(&bytes).map_err(unreadable)?[..]
+        else {
             return Err(invalid!("it is empty"));
         };
         let [height, width] = match self.resize {
             None => [height, width].map(u64::from),
             Some(Resize::Exact(size)) => size.map(|side| side as u64),
-            Some(Resize::ShorterSide(side)) => [height, width]
-                .map(|length| u64::from(length).saturating_mul(side as u64) / u64::from(height.min(width))),
+            Some(Resize::ShorterSide(side)) => [height, width].map(|length| {
+                u64::from(length).saturating_mul(side as u64) / u64::from(height.min(width))
+            }),
         };
         if height.saturating_mul(width) > MAX_IMAGE_PIXELS {
             return Err(error!(
@@ -162,7 +208,12 @@ impl Preprocessing {
             ));
         }
         let pixels = decoders
-            .image_pixels(&bytes, height as u32, width as u32, self.interpolation.key())
+            .image_pixels(
+                &bytes,
+                height as u32,
+                width as u32,
+                self.interpolation.key(),
+            )
             .map_err(unreadable)?;
         let (height, width) = (height as usize, width as usize);
         let [rows, columns] = self.crop.unwrap_or([height, width]);
@@ -171,30 +222,39 @@ impl Preprocessing {
             "it is {height}x{width} when a crop of {rows}x{columns} is taken. Resize it to at least that."
         );
         // Halves go to even, as in torchvision.
-        let [top, left] =
-            [height - rows, width - columns].map(|spare| (spare as f64 / 2.0).round_ties_even() as usize);
+        let [top, left] = [height - rows, width - columns]
+            .map(|spare| (spare as f64 / 2.0).round_ties_even() as usize);
 
         let mut values: Vec<f32> = allocate(rows * columns * self.channels.len())?;
+        let table = |[mean, std]: &[f64; 2]| {
+            std::array::from_fn(|level| {
+                ((level as f64 * self.pixel_max / 255.0 - mean) / std) as f32
+            })
+        };
+        let tables = Vec::from_iter(self.channels.iter().map(table));
+        let grey = |&[red, green, blue]: &[u8; 3]| {
+            (0.299 * f64::from(red) + 0.587 * f64::from(green) + 0.114 * f64::from(blue)).round()
+                as u8
+        };
         for row in pixels.as_chunks::<3>().0.chunks(width).skip(top).take(rows) {
-            for &[red, green, blue] in &row[left..left + columns] {
-                let levels = match self.order {
-                    _ if self.channels.len() == 1 => {
-                        [(0.299 * f64::from(red) + 0.587 * f64::from(green) + 0.114 * f64::from(blue))
-                            .round(); 3]
-                    }
-                    ChannelOrder::Rgb => [red, green, blue].map(f64::from),
-                    ChannelOrder::Bgr => [blue, green, red].map(f64::from),
-                };
-                values.extend(
-                    levels
-                        .iter()
-                        .zip(&self.channels)
-                        .map(|(level, [mean, std])| ((level * self.pixel_max / 255.0 - mean) / std) as f32),
-                );
-            }
+            let row = &row[left..left + columns];
+            let levels = match self.order {
+                _ if self.channels.len() == 1 => row.iter().map(grey).collect(),
+                ChannelOrder::Rgb => row.as_flattened().to_vec(),
+                ChannelOrder::Bgr => row
+                    .iter()
+                    .flat_map(|&[red, green, blue]| [blue, green, red])
+                    .collect(),
+            };
+            quantscope_kernels::map_channels(&levels, &tables, &mut values);
         }
         let image = Tensor::new(DType::F32, &[rows, columns, self.channels.len()], values)?;
-        (if self.layout == ImageLayout::Nchw { image.transpose(&[2, 0, 1])? } else { image }).cast(self.dtype)
+        (if self.layout == ImageLayout::Nchw {
+            image.transpose(&[2, 0, 1])?
+        } else {
+            image
+        })
+        .cast(self.dtype)
     }
 }
 
@@ -218,12 +278,20 @@ pub fn normalization(
         "State how its images are normalized: by the preset imagenet, or by a mean and a deviation (0 and 1 leave pixels from 0 to 1)"
     );
     let stated = || options.mean.iter().chain(&options.std).flatten();
-    let pixel_max = options.pixel_max.unwrap_or(if stated().any(|&value| value > 1.0) { 255.0 } else { 1.0 });
+    let pixel_max = options
+        .pixel_max
+        .unwrap_or(if stated().any(|&value| value > 1.0) {
+            255.0
+        } else {
+            1.0
+        });
     let per_channel = |stated: &Option<Vec<f64>>, mut preset: [f64; 3], neutral: f64| {
         if order == ChannelOrder::Bgr {
             preset.reverse();
         }
-        let fallback = options.preset.map_or(vec![neutral], |_| preset.map(|value| value * pixel_max).into());
+        let fallback = options.preset.map_or(vec![neutral], |_| {
+            preset.map(|value| value * pixel_max).into()
+        });
         let values = stated.clone().unwrap_or(fallback);
         ensure!(
             [1, count].contains(&values.len()),
@@ -232,8 +300,10 @@ pub fn normalization(
         );
         Ok(values.into_iter().cycle().take(count))
     };
-    let (mean, std) =
-        (per_channel(&options.mean, IMAGENET_MEAN, 0.0)?, per_channel(&options.std, IMAGENET_STD, 1.0)?);
+    let (mean, std) = (
+        per_channel(&options.mean, IMAGENET_MEAN, 0.0)?,
+        per_channel(&options.std, IMAGENET_STD, 1.0)?,
+    );
     let channels: Vec<[f64; 2]> = mean.zip(std).map(<[f64; 2]>::from).collect();
     ensure!(
         pixel_max > 0.0 && channels.iter().all(|[_, std]| *std > 0.0),

@@ -28,7 +28,9 @@ pub struct DataFile {
 }
 
 fn has_one_of(file: &File, extensions: &[&str]) -> bool {
-    extensions.iter().any(|extension| file.has_extension(extension))
+    extensions
+        .iter()
+        .any(|extension| file.has_extension(extension))
 }
 
 const TABLE_EXTENSIONS: &[&str] = &["csv", "tsv", "jsonl", "ndjson"];
@@ -39,31 +41,45 @@ fn is_image(file: &File) -> bool {
         marks.iter().any(|mark| file.starts_with(mark))
             || file.part(8, 4).is_ok_and(|mark| mark.starts_with(b"WEBP"))
     };
-    has_one_of(file, &["jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff"]) || is_marked() && !is_array(file)
+    has_one_of(file, &["jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff"])
+        || is_marked() && !is_array(file)
 }
 
 fn of_json(name: &str, head: &str) -> Option<Purpose> {
     let has = |key: &str| head.contains(&format!("\"{key}\""));
-    let is_rows = head.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
+    let is_rows = head
+        .trim_start()
+        .strip_prefix('[')
+        .is_some_and(|rest| rest.trim_start().starts_with('{'));
     match () {
         _ if has("quantscope_recipe") || has("float_model") => None,
         _ if has("added_tokens") && has("truncation") => Some(Purpose::Tokenizer),
         _ if has("paragraphs") || is_rows => Some(Purpose::Table),
-        _ => {
-            (has("id2label") || name.contains("class") || name.contains("label")).then_some(Purpose::Classes)
-        }
+        _ => (has("id2label") || name.contains("class") || name.contains("label"))
+            .then_some(Purpose::Classes),
     }
 }
 
 /// `labels.txt` is as often the names of the classes as the class of each sample, which ends its line as a number.
 fn of_text(name: &str, head: &str) -> Option<Purpose> {
-    let ends_in_number =
-        |line: &str| line.rsplit([' ', '\t', ',']).next().is_some_and(|last| last.parse::<f64>().is_ok());
-    let is_numbered =
-        head.lines().map(str::trim).filter(|line| !line.is_empty()).take(20).all(ends_in_number);
+    let ends_in_number = |line: &str| {
+        line.rsplit([' ', '\t', ','])
+            .next()
+            .is_some_and(|last| last.parse::<f64>().is_ok())
+    };
+    let is_numbered = head
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .take(20)
+        .all(ends_in_number);
     match () {
         _ if name.contains("class") || name.contains("synset") => Some(Purpose::Classes),
-        _ if name.contains("label") => Some(if is_numbered { Purpose::Labels } else { Purpose::Classes }),
+        _ if name.contains("label") => Some(if is_numbered {
+            Purpose::Labels
+        } else {
+            Purpose::Classes
+        }),
         _ => (name.starts_with("val") && is_numbered).then_some(Purpose::Labels),
     }
 }
@@ -91,19 +107,27 @@ impl Purpose {
     /// For a file that came with a folder or a drop.
     pub fn guess(file: &File) -> Option<Purpose> {
         let name = file.name().to_lowercase();
-        let unless_labels =
-            |purpose: Purpose| Some(if name.starts_with("label") { Purpose::Labels } else { purpose });
+        let unless_labels = |purpose: Purpose| {
+            Some(if name.starts_with("label") {
+                Purpose::Labels
+            } else {
+                purpose
+            })
+        };
         match () {
             _ if name.starts_with('.') => None,
             _ if is_image(file) => Some(Purpose::Image),
             _ if name.starts_with("output_") => None,
             _ if is_array(file) => unless_labels(Purpose::Arrays),
-            _ if has_one_of(file, TABLE_EXTENSIONS) => {
-                Some(Purpose::Table).filter(|_| !name.ends_with(".quantscope.csv")).and_then(unless_labels)
-            }
+            _ if has_one_of(file, TABLE_EXTENSIONS) => Some(Purpose::Table)
+                .filter(|_| !name.ends_with(".quantscope.csv"))
+                .and_then(unless_labels),
             _ if file.has_extension("json") => of_json(&name, &file.head()),
             _ if !file.has_extension("txt") => None,
-            _ if name.contains("list") && !name.starts_with("label") && !name.starts_with("class") => {
+            _ if name.contains("list")
+                && !name.starts_with("label")
+                && !name.starts_with("class") =>
+            {
                 Some(Purpose::Arrays)
             }
             _ => of_text(&name, &file.head()),

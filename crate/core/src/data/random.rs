@@ -30,9 +30,9 @@ fn table_rows(graph: &Graph, input: usize) -> Option<usize> {
         {
             node.writes().for_each(|value| carries[value] = true);
         }
-        let table = graph
-            .constant(node.operand(0)?)
-            .filter(|_| node.role == Role::Move && node.operand(1).is_some_and(|value| carries[value]))?;
+        let table = graph.constant(node.operand(0)?).filter(|_| {
+            node.role == Role::Move && node.operand(1).is_some_and(|value| carries[value])
+        })?;
         table.shape().first().copied().filter(|&rows| rows > 0)
     })
 }
@@ -41,7 +41,9 @@ impl RandomInput {
     fn new(graph: &Graph, index: usize, input: &Input) -> Result<RandomInput> {
         let name = &input.name;
         let dims = input.assumed.as_ref().ok_or_else(|| {
-            invalid!("input \"{name}\" has no shape. Give data, or state one like --shape {name}=1,16.")
+            invalid!(
+                "input \"{name}\" has no shape. Give data, or state one like --shape {name}=1,16."
+            )
         })?;
         let size = |(axis, dim): (usize, &Dim)| match (dim, axis, dims.len()) {
             (Dim::Fixed(size), ..) => *size,
@@ -79,21 +81,34 @@ impl RandomInput {
 
 impl Random {
     pub fn new(graph: &Graph, inputs: &[Input]) -> Result<Random> {
-        let inputs = inputs.iter().enumerate().map(|(index, input)| RandomInput::new(graph, index, input));
-        Ok(Random { inputs: inputs.collect::<Result<_>>()? })
+        let inputs = inputs
+            .iter()
+            .enumerate()
+            .map(|(index, input)| RandomInput::new(graph, index, input));
+        Ok(Random {
+            inputs: inputs.collect::<Result<_>>()?,
+        })
     }
 }
 
 impl Rows for Random {
     fn reading(&self, _: Option<String>, _: &[Slot]) -> String {
-        let listed =
-            self.inputs.iter().map(|input| format!("{} as {} {:?}", input.name, input.dtype, input.shape));
-        format!("seeded random values for {}", listed.collect::<Vec<_>>().join(", "))
+        let listed = self
+            .inputs
+            .iter()
+            .map(|input| format!("{} as {} {:?}", input.name, input.dtype, input.shape));
+        format!(
+            "seeded random values for {}",
+            listed.collect::<Vec<_>>().join(", ")
+        )
     }
 
     fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
         let mut random = fastrand::Rng::with_seed(slots[0].row as u64);
-        self.inputs.iter().map(|input| input.generate(&mut random)).collect()
+        self.inputs
+            .iter()
+            .map(|input| input.generate(&mut random))
+            .collect()
     }
 
     fn items(&self, slots: &[Slot], batch: usize) -> Result<Vec<Item>> {

@@ -16,13 +16,24 @@ const MIN_WORDS: usize = 16;
 fn sampled_words(file: &File) -> Result<Vec<u32>> {
     const PIECE: u64 = 1 << 14;
     let middle = (file.size() / 16 * 8).max(PIECE).min(file.size());
-    let pieces = [file.part(0, file.size().min(PIECE))?, file.part(middle, PIECE.min(file.size() - middle))?];
+    let pieces = [
+        file.part(0, file.size().min(PIECE))?,
+        file.part(middle, PIECE.min(file.size() - middle))?,
+    ];
     let bytes = [pieces[0].read_all()?, pieces[1].read_all()?].concat();
-    Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+    Ok(bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u32::from_le_bytes(word))
+        .collect())
 }
 
 fn floats(words: &[u32]) -> impl Iterator<Item = f32> + Clone {
-    words.iter().map(|&word| f32::from_bits(word)).filter(|&value| value != 0.0)
+    words
+        .iter()
+        .map(|&word| f32::from_bits(word))
+        .filter(|&value| value != 0.0)
 }
 
 /// Whether the second and the fourth byte of a word look alike, as they do in a type of one or two bytes. In float32 one is
@@ -54,10 +65,17 @@ pub fn holds_whole_floats(file: &File) -> bool {
 /// NumPy's default type has exactly the size of two float32 samples. Read as such, every other
 /// value is the low half of a double: noise of any magnitude, or else nothing.
 fn are_doubles(words: &[u32]) -> bool {
-    let doubles =
-        words.as_chunks().0.iter().map(|&[low, high]| f64::from_bits(u64::from(high) << 32 | u64::from(low)));
+    let doubles = words
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&[low, high]| f64::from_bits(u64::from(high) << 32 | u64::from(low)));
     let doubles = Vec::from_iter(doubles.filter(|&value| value != 0.0));
-    let low_halves = || doubles.iter().map(|value| f32::from_bits(value.to_bits() as u32));
+    let low_halves = || {
+        doubles
+            .iter()
+            .map(|value| f32::from_bits(value.to_bits() as u32))
+    };
     doubles.iter().all(|value| ORDINARY.contains(&value.abs()))
         && (low_halves().any(|half| half.abs() > 1e18)
             || doubles.len() >= MIN_WORDS && low_halves().all(|half| half == 0.0))
@@ -70,7 +88,9 @@ fn other_than_float32(words: &[u32]) -> Option<&'static str> {
     let at = |tenths: usize| sizes.get(sizes.len() * tenths / 10).copied().unwrap_or(1.0);
     let is_tame = at(9) / at(1) < MAX_DECILE_RATIO && TYPICAL_MEDIANS.contains(&at(5));
     match () {
-        _ if sizes.len() >= MIN_WORDS && !is_tame && is_narrow(words) => Some("an 8-bit or 16-bit type"),
+        _ if sizes.len() >= MIN_WORDS && !is_tame && is_narrow(words) => {
+            Some("an 8-bit or 16-bit type")
+        }
         _ if at(5).is_subnormal() => Some("integers"),
         _ => None,
     }
@@ -93,14 +113,18 @@ pub fn evident_type(file: &File, input: &Input, values: usize) -> Result<Option<
     };
     let is_sign = |word: &u32| matches!(word, 0 | &u32::MAX);
     let has_wide_integers = words.iter().skip(1).step_by(2).all(is_sign);
-    let are_small = words.iter().all(|&word| (word as i32).unsigned_abs() < 1 << 24);
+    let are_small = words
+        .iter()
+        .all(|&word| (word as i32).unsigned_abs() < 1 << 24);
     Ok(Some(match declared {
         _ if words.iter().all(|&word| word == 0) => return Ok(None),
         DType::F64 if has_doubles => declared,
         DType::F32 if has_doubles => return refuse("float64"),
         DType::F32 => return other_than_float32(&words).map_or(Ok(Some(declared)), refuse),
         _ if fits(DType::F32) && has_floats() && !is_narrow(&words) => DType::F32,
-        DType::I64 if fits(DType::I32) && are_small && !(fits(declared) && has_wide_integers) => DType::I32,
+        DType::I64 if fits(DType::I32) && are_small && !(fits(declared) && has_wide_integers) => {
+            DType::I32
+        }
         DType::I32
             if fits(DType::I64)
                 && has_wide_integers
@@ -130,10 +154,14 @@ mod tests {
             |x| (-60.0 * x).exp(),
             |x| 1e9 * (x - 0.5),
         ];
-        for (shape, count) in shapes.into_iter().flat_map(|shape| [16, 64, 5000].map(|count| (shape, count)))
+        for (shape, count) in shapes
+            .into_iter()
+            .flat_map(|shape| [16, 64, 5000].map(|count| (shape, count)))
         {
             assert_eq!(
-                other_than_float32(&words((0..count).flat_map(|_| shape(random.f32()).to_le_bytes()))),
+                other_than_float32(&words(
+                    (0..count).flat_map(|_| shape(random.f32()).to_le_bytes())
+                )),
                 None
             );
         }
@@ -144,6 +172,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         assert!(other_than_float32(&words((0..4000).map(|_| random.u8(..)))).is_some());
         assert!(other_than_float32(&words((0..4000).map(|_| random.u8(180..200)))).is_some());
-        assert_eq!(other_than_float32(&words((0..8i32).flat_map(i32::to_le_bytes))), Some("integers"));
+        assert_eq!(
+            other_than_float32(&words((0..8i32).flat_map(i32::to_le_bytes))),
+            Some("integers")
+        );
     }
 }

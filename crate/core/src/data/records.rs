@@ -89,28 +89,50 @@ fn answers_in(value: &Value) -> Vec<String> {
 }
 
 fn from_squad(json: &str) -> Result<Records> {
-    let squad: Squad =
-        serde_json::from_str(json).map_err(|error| invalid!("it is not in SQuAD's form: {error}"))?;
+    let squad: Squad = serde_json::from_str(json)
+        .map_err(|error| invalid!("it is not in SQuAD's form: {error}"))?;
     let mut records = Vec::new();
-    for Paragraph { context, qas } in squad.data.into_iter().flat_map(|article| article.paragraphs) {
+    for Paragraph { context, qas } in squad
+        .data
+        .into_iter()
+        .flat_map(|article| article.paragraphs)
+    {
         let context: Arc<str> = context.into();
-        for Question { id, question, answers, is_impossible } in qas {
+        for Question {
+            id,
+            question,
+            answers,
+            is_impossible,
+        } in qas
+        {
             records.push(Record {
-                name: answers_in(&id).pop().unwrap_or(format!("question {}", records.len() + 1)),
+                name: answers_in(&id)
+                    .pop()
+                    .unwrap_or(format!("question {}", records.len() + 1)),
                 first: question.trim().into(),
                 second: Some(context.clone()),
                 label: None,
-                answers: if is_impossible { Some(Vec::new()) } else { answers.as_ref().map(answers_in) },
+                answers: if is_impossible {
+                    Some(Vec::new())
+                } else {
+                    answers.as_ref().map(answers_in)
+                },
             });
         }
     }
-    Ok(Records { records, are_questions: true, described: "SQuAD questions".into() })
+    Ok(Records {
+        records,
+        are_questions: true,
+        described: "SQuAD questions".into(),
+    })
 }
 
 fn text_columns(header: &Row, stated: Option<&[String]>) -> Option<Vec<usize>> {
     match stated {
         Some(names) => names.iter().map(|name| header.find(&[name])).collect(),
-        None => TEXT_COLUMNS.iter().find_map(|names| names.iter().map(|name| header.find(&[name])).collect()),
+        None => TEXT_COLUMNS
+            .iter()
+            .find_map(|names| names.iter().map(|name| header.find(&[name])).collect()),
     }
 }
 
@@ -123,10 +145,13 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
     let is_header = |row: &Row| text_columns(row, stated).is_some();
     let widest = |table: &Table| table.rows.first().map_or(0, |row| row.cells.len());
     let table = Table::read(file, |table| {
-        table.header(is_header).map_or(widest(table), |header| 1000 + header.cells.len())
+        table
+            .header(is_header)
+            .map_or(widest(table), |header| 1000 + header.cells.len())
     })?;
-    let Some((header, columns)) =
-        table.header(is_header).and_then(|header| Some((header, text_columns(header, stated)?)))
+    let Some((header, columns)) = table
+        .header(is_header)
+        .and_then(|header| Some((header, text_columns(header, stated)?)))
     else {
         let first: Vec<String> = table
             .rows
@@ -136,8 +161,9 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
             .take(12)
             .map(|cell| cell.chars().take(40).collect())
             .collect();
-        let wanted =
-            stated.map_or("a column of texts, such as \"text\"".into(), |names| format!("{names:?}"));
+        let wanted = stated.map_or("a column of texts, such as \"text\"".into(), |names| {
+            format!("{names:?}")
+        });
         return Err(invalid!(
             "no header names {wanted}; it starts with {first:?}. Add a header, or state which column holds the text."
         ));
@@ -151,25 +177,42 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
         None => header.find(LABEL_COLUMNS),
     };
     let is_named_so = columns.len() == 2
-        && columns.iter().zip(QA_COLUMNS).all(|(&column, name)| same_name(header.cell(column), name));
-    let are_questions =
-        options.task == TaskKind::Qa && columns.len() == 2 || options.task == TaskKind::Auto && is_named_so;
-    let answer_column = label_column.filter(|_| options.text.label_column.is_some()).or(header.find(&[
-        "answers",
-        "answer",
-        "answer_text",
-    ]));
-    let (label_column, answer_column) =
-        if are_questions { (None, answer_column) } else { (label_column, None) };
-    let used: Vec<usize> = columns.iter().copied().chain(label_column).chain(answer_column).collect();
-    if let Some(&column) = used
+        && columns
+            .iter()
+            .zip(QA_COLUMNS)
+            .all(|(&column, name)| same_name(header.cell(column), name));
+    let are_questions = options.task == TaskKind::Qa && columns.len() == 2
+        || options.task == TaskKind::Auto && is_named_so;
+    let answer_column = label_column
+        .filter(|_| options.text.label_column.is_some())
+        .or(header.find(&["answers", "answer", "answer_text"]));
+    let (label_column, answer_column) = if are_questions {
+        (None, answer_column)
+    } else {
+        (label_column, None)
+    };
+    let used: Vec<usize> = columns
         .iter()
-        .find(|&&column| header.cells.iter().filter(|cell| same_name(cell, header.cell(column))).count() > 1)
-    {
-        return Err(invalid!("two columns are called \"{}\". Rename one.", header.cell(column)));
+        .copied()
+        .chain(label_column)
+        .chain(answer_column)
+        .collect();
+    if let Some(&column) = used.iter().find(|&&column| {
+        header
+            .cells
+            .iter()
+            .filter(|cell| same_name(cell, header.cell(column)))
+            .count()
+            > 1
+    }) {
+        return Err(invalid!(
+            "two columns are called \"{}\". Rename one.",
+            header.cell(column)
+        ));
     }
     let rows = table.below(header).collect::<Result<Vec<_>>>()?;
-    let label_column = label_column.filter(|&column| rows.iter().any(|row| !row.cell(column).is_empty()));
+    let label_column =
+        label_column.filter(|&column| rows.iter().any(|row| !row.cell(column).is_empty()));
     let record = |row: &&Row| {
         let filled = |column: usize| {
             ensure!(
@@ -193,9 +236,14 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
         Ok(Record {
             name: format!("line {}", row.line),
             first: filled(columns[0])?,
-            second: columns.get(1).map(|&column| filled(column).map(Arc::from)).transpose()?,
+            second: columns
+                .get(1)
+                .map(|&column| filled(column).map(Arc::from))
+                .transpose()?,
             label: label_column.map(filled).transpose()?,
-            answers: answer_column.map(|column| answers(row.cell(column))).transpose()?,
+            answers: answer_column
+                .map(|column| answers(row.cell(column)))
+                .transpose()?,
         })
     };
     let names: Vec<&str> = columns.iter().map(|&column| header.cell(column)).collect();
@@ -208,15 +256,31 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
 
 impl Records {
     pub fn read(file: &File, options: &DataOptions) -> Result<Records> {
-        let json = if file.has_extension("json") { file.read_text(MAX_TABLE_BYTES)? } else { String::new() };
-        let mut read =
-            if json.contains("\"paragraphs\"") { from_squad(&json)? } else { from_table(file, options)? };
+        let json = if file.has_extension("json") {
+            file.read_text(MAX_TABLE_BYTES)?
+        } else {
+            String::new()
+        };
+        let mut read = if json.contains("\"paragraphs\"") {
+            from_squad(&json)?
+        } else {
+            from_table(file, options)?
+        };
         ensure!(!read.records.is_empty(), "it holds no texts");
         // Test sets have the field, and nothing in it.
-        if read.records.iter().all(|record| record.answers.as_ref().is_none_or(Vec::is_empty)) {
-            read.records.iter_mut().for_each(|record| record.answers = None);
+        if read
+            .records
+            .iter()
+            .all(|record| record.answers.as_ref().is_none_or(Vec::is_empty))
+        {
+            read.records
+                .iter_mut()
+                .for_each(|record| record.answers = None);
         } else if let Some(record) = read.records.iter().find(|record| record.answers.is_none()) {
-            return Err(invalid!("{} has no answers, though other questions do", record.name));
+            return Err(invalid!(
+                "{} has no answers, though other questions do",
+                record.name
+            ));
         }
         Ok(read)
     }

@@ -19,7 +19,12 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn new(rows: Vec<Vec<Array>>, graph: &Graph, inputs: &[Input], whole: bool) -> Result<Stored> {
+    pub fn new(
+        rows: Vec<Vec<Array>>,
+        graph: &Graph,
+        inputs: &[Input],
+        whole: bool,
+    ) -> Result<Stored> {
         let (mut splits, mut total, mut is_batched) = (Vec::new(), 0usize, None);
         for arrays in rows {
             let split = Split::new(arrays, inputs, graph, whole, &mut is_batched)?;
@@ -27,31 +32,47 @@ impl Stored {
             total = total.saturating_add(split.samples);
             splits.push((first, split));
         }
-        Ok(Stored { inputs: inputs.to_vec(), splits, is_batched, total })
+        Ok(Stored {
+            inputs: inputs.to_vec(),
+            splits,
+            is_batched,
+            total,
+        })
     }
 
     /// The file of each row of arrays, in order.
     pub fn paths(&self) -> Vec<&str> {
-        self.splits.iter().map(|(_, split)| path_and_key(split).0).collect()
+        self.splits
+            .iter()
+            .map(|(_, split)| path_and_key(split).0)
+            .collect()
     }
 
     /// With the sample's place in it.
     fn split_of(&self, index: usize) -> (&Split, usize) {
-        let (first, split) = &self.splits[self.splits.partition_point(|(first, _)| *first <= index) - 1];
+        let (first, split) =
+            &self.splits[self.splits.partition_point(|(first, _)| *first <= index) - 1];
         (split, index - first)
     }
 }
 
 fn path_and_key(split: &Split) -> (&str, &str) {
-    split.arrays.first().map_or(("", ""), |(array, _)| array.path_and_key())
+    split
+        .arrays
+        .first()
+        .map_or(("", ""), |(array, _)| array.path_and_key())
 }
 
 impl Rows for Stored {
     /// Folders are left out, since reports get shared.
     fn reading(&self, part: Option<String>, _: &[Slot]) -> String {
         let Stored { splits, inputs, .. } = self;
-        let arrays = splits.first().into_iter().flat_map(|(_, split)| &split.arrays).zip(inputs).map(
-            |((array, cut), input)| {
+        let arrays = splits
+            .first()
+            .into_iter()
+            .flat_map(|(_, split)| &split.arrays)
+            .zip(inputs)
+            .map(|((array, cut), input)| {
                 let (path, key) = array.path_and_key();
                 let converted = if array.dtype == input.declared.dtype {
                     String::new()
@@ -69,13 +90,13 @@ impl Rows for Stored {
                     array.shape,
                     cut.describe()
                 )
-            },
-        );
+            });
         let mut parts: Vec<String> = arrays.collect();
         parts.extend((splits.len() > 1).then(|| format!("and {} more like it", splits.len() - 1)));
         parts.extend(
-            (self.is_batched == Some(false))
-                .then(|| "the first axis is not a batch, since rows give other results apart".into()),
+            (self.is_batched == Some(false)).then(|| {
+                "the first axis is not a batch, since rows give other results apart".into()
+            }),
         );
         parts.extend(part);
         parts.join("; ")
@@ -87,8 +108,13 @@ impl Rows for Stored {
     }
 
     fn items(&self, slots: &[Slot], batch: usize) -> Result<Vec<Item>> {
-        let file = (self.splits.len() > 1).then(|| last_part(path_and_key(self.split_of(slots[0].row).0).0));
-        Ok(numbered_items(slots[0].row, file.map_or(String::new(), |file| format!(" ({file})")), batch))
+        let file = (self.splits.len() > 1)
+            .then(|| last_part(path_and_key(self.split_of(slots[0].row).0).0));
+        Ok(numbered_items(
+            slots[0].row,
+            file.map_or(String::new(), |file| format!(" ({file})")),
+            batch,
+        ))
     }
 
     fn label(&self, row: usize) -> String {
@@ -98,7 +124,10 @@ impl Rows for Stored {
 
     fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
         let inputs = self.sample(&[Slot { row, window: 0 }])?;
-        let bytes = inputs.iter().map(|input| Ok(input.to_bytes()?.1)).collect::<Result<Vec<_>>>()?;
+        let bytes = inputs
+            .iter()
+            .map(|input| Ok(input.to_bytes()?.1))
+            .collect::<Result<Vec<_>>>()?;
         Ok(fingerprint(bytes.iter().map(Vec::as_slice)))
     }
 }

@@ -19,14 +19,21 @@ pub struct HeldOut {
 /// The places of `count` of these rows, in order. Each class is spread evenly over a shuffle, so any start of that is in proportion.
 fn stratified(classes: &[usize], count: usize) -> Vec<usize> {
     let mut random = fastrand::Rng::with_seed(SEED);
-    let mut shuffled =
-        Vec::from_iter(classes.iter().zip(0..).map(|(&class, place)| (class, random.u64(..), place)));
+    let mut shuffled = Vec::from_iter(
+        classes
+            .iter()
+            .zip(0..)
+            .map(|(&class, place)| (class, random.u64(..), place)),
+    );
     shuffled.sort_unstable();
     let mut spread = Vec::new();
     for class in shuffled.chunk_by(|a, b| a.0 == b.0) {
         let depth = |rank: usize| ((2 * rank as u64 + 1) << 32) / class.len() as u64;
         spread.extend(
-            class.iter().enumerate().map(|(rank, &(_, _, place))| (depth(rank), random.u64(..), place)),
+            class
+                .iter()
+                .enumerate()
+                .map(|(rank, &(_, _, place))| (depth(rank), random.u64(..), place)),
         );
     }
     spread.sort_unstable();
@@ -38,8 +45,13 @@ fn stratified(classes: &[usize], count: usize) -> Vec<usize> {
 impl Dataset {
     /// For each row that is used, if the labels fit the rows.
     fn row_labels(&self) -> Option<Vec<usize>> {
-        let labels =
-            self.labels.as_ref()?.read.as_ref().ok().filter(|labels| labels.rows.len() == self.total)?;
+        let labels = self
+            .labels
+            .as_ref()?
+            .read
+            .as_ref()
+            .ok()
+            .filter(|labels| labels.rows.len() == self.total)?;
         Some(self.rows.iter().map(|&row| labels.rows[row]).collect())
     }
 
@@ -49,7 +61,8 @@ impl Dataset {
 
     /// How many different labels its rows have.
     pub fn labelled_classes(&self) -> Option<usize> {
-        self.row_labels().map(|labels| HashSet::<usize>::from_iter(labels).len())
+        self.row_labels()
+            .map(|labels| HashSet::<usize>::from_iter(labels).len())
     }
 
     /// All but a quarter of the rows. A figure needs a few of them, so at least four stay out, or else half.
@@ -65,7 +78,9 @@ impl Dataset {
             && !has_test_data
             && recipe.uses_samples()
             && !self.is_random();
-        let count = recipe.calibration_samples.or(holds_out.then(|| self.default_subset_size()));
+        let count = recipe
+            .calibration_samples
+            .or(holds_out.then(|| self.default_subset_size()));
         self.subset(count.unwrap_or(usize::MAX), recipe.split)
     }
 
@@ -75,7 +90,10 @@ impl Dataset {
         }
         let places = match sampling {
             Sampling::First => Vec::from_iter(0..count),
-            Sampling::Shuffled => stratified(&self.row_labels().unwrap_or(vec![0; self.rows.len()]), count),
+            Sampling::Shuffled => stratified(
+                &self.row_labels().unwrap_or(vec![0; self.rows.len()]),
+                count,
+            ),
         };
         self.with_rows(
             places.into_iter().map(|place| self.rows[place]).collect(),
@@ -86,16 +104,32 @@ impl Dataset {
     /// Without the rows that were seen, under whatever name or place they come again.
     pub fn held_out(&self, seen: &[Fingerprint]) -> Result<HeldOut> {
         if seen.is_empty() || self.is_random() {
-            return Ok(HeldOut { dataset: self.clone(), seen: 0, is_unseen: true });
+            return Ok(HeldOut {
+                dataset: self.clone(),
+                seen: 0,
+                is_unseen: true,
+            });
         }
-        let (known, mut rows) =
-            (HashSet::<&Fingerprint>::from_iter(seen), self.rows.iter().zip(self.fingerprints()?));
+        let (known, mut rows) = (
+            HashSet::<&Fingerprint>::from_iter(seen),
+            self.rows.iter().zip(self.fingerprints()?),
+        );
         let rows = Vec::from_iter(
-            rows.by_ref().filter(|(_, fingerprint)| !known.contains(fingerprint)).map(|(&row, _)| row),
+            rows.by_ref()
+                .filter(|(_, fingerprint)| !known.contains(fingerprint))
+                .map(|(&row, _)| row),
         );
         let (seen, is_unseen) = (self.rows.len() - rows.len(), !rows.is_empty());
-        let dataset = if is_unseen && seen > 0 { self.with_rows(rows, false) } else { self.clone() };
-        Ok(HeldOut { dataset, seen, is_unseen })
+        let dataset = if is_unseen && seen > 0 {
+            self.with_rows(rows, false)
+        } else {
+            self.clone()
+        };
+        Ok(HeldOut {
+            dataset,
+            seen,
+            is_unseen,
+        })
     }
 }
 
@@ -108,7 +142,10 @@ mod tests {
         let classes = [vec![0; 40], vec![1; 20], vec![2; 20]].concat();
         let drawn = stratified(&classes, 20);
         assert_eq!(
-            [0, 1, 2].map(|class| drawn.iter().filter(|&&place| classes[place] == class).count()),
+            [0, 1, 2].map(|class| drawn
+                .iter()
+                .filter(|&&place| classes[place] == class)
+                .count()),
             [10, 5, 5]
         );
     }
@@ -116,6 +153,12 @@ mod tests {
     #[test]
     fn unlabelled_rows_are_drawn_from_all_over() {
         let drawn = stratified(&[0; 1000], 100);
-        assert!((0..4).all(|quarter| drawn.iter().filter(|&&place| place / 250 == quarter).count() > 10));
+        assert!((0..4).all(|quarter| {
+            drawn
+                .iter()
+                .filter(|&&place| place / 250 == quarter)
+                .count()
+                > 10
+        }));
     }
 }

@@ -29,7 +29,10 @@ pub struct Table {
 
 /// Column names match whatever their case, spacing and punctuation.
 pub fn same_name(a: &str, b: &str) -> bool {
-    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let letters = |text: &str| {
+        text.to_lowercase()
+            .replace(|c: char| !c.is_alphanumeric(), "")
+    };
     letters(a) == letters(b)
 }
 
@@ -40,7 +43,9 @@ impl Row {
 
     /// The column of the first of these names that it has.
     pub fn find(&self, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| self.cells.iter().position(|cell| same_name(cell, name)))
+        names
+            .iter()
+            .find_map(|name| self.cells.iter().position(|cell| same_name(cell, name)))
     }
 }
 
@@ -49,13 +54,24 @@ fn spans_rows(text: &str, cell: Range<usize>, delimiter: u8) -> bool {
     if !text[cell.clone()].contains('\n') {
         return false;
     }
-    let start = text[..cell.start].rfind('\n').map_or(0, |newline| newline + 1);
-    let end = text[cell.end..].find('\n').map_or(text.len(), |length| cell.end + length);
-    let (lines, delimiter) = (Vec::from_iter(text[start..end].lines()), char::from(delimiter));
-    let widths = HashSet::<usize>::from_iter(lines.iter().map(|line| line.split(delimiter).count()));
+    let start = text[..cell.start]
+        .rfind('\n')
+        .map_or(0, |newline| newline + 1);
+    let end = text[cell.end..]
+        .find('\n')
+        .map_or(text.len(), |length| cell.end + length);
+    let (lines, delimiter) = (
+        Vec::from_iter(text[start..end].lines()),
+        char::from(delimiter),
+    );
+    let widths =
+        HashSet::<usize>::from_iter(lines.iter().map(|line| line.split(delimiter).count()));
     // Prose has commas too, but a space after each.
-    let is_unlike_prose =
-        |line: &&str| line.split(delimiter).skip(1).any(|cell| cell.starts_with(|c| c != ' '));
+    let is_unlike_prose = |line: &&str| {
+        line.split(delimiter)
+            .skip(1)
+            .any(|cell| cell.starts_with(|c| c != ' '))
+    };
     widths.len() == 1
         && !widths.contains(&1)
         && (delimiter == '\t' || lines.len() > 2 && lines.iter().all(is_unlike_prose))
@@ -64,7 +80,11 @@ fn spans_rows(text: &str, cell: Range<usize>, delimiter: u8) -> bool {
 /// The reader would silently drop such a quote, or swallow the rows after it.
 fn stray_quote(text: &str, delimiter: u8) -> Option<usize> {
     let (bytes, mut place) = (text.as_bytes(), 0);
-    let ends_cell = |place: usize| bytes.get(place).is_none_or(|byte| [delimiter, b'\n'].contains(byte));
+    let ends_cell = |place: usize| {
+        bytes
+            .get(place)
+            .is_none_or(|byte| [delimiter, b'\n'].contains(byte))
+    };
     while place < bytes.len() {
         let start = place;
         while bytes.get(place) == Some(&b'"') {
@@ -91,7 +111,10 @@ impl Table {
     /// Of the ways to split the file into cells, takes the first that `merit` rates highest.
     pub fn read(file: &File, merit: impl Fn(&Table) -> usize) -> Result<Table> {
         let text = file.read_text(MAX_TABLE_BYTES)?;
-        if ["json", "jsonl", "ndjson"].iter().any(|extension| file.has_extension(extension)) {
+        if ["json", "jsonl", "ndjson"]
+            .iter()
+            .any(|extension| file.has_extension(extension))
+        {
             return Table::from_json(&text);
         }
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -127,13 +150,20 @@ impl Table {
             .has_headers(false)
             .flexible(true)
             .trim(csv::Trim::All);
-        let mut table = Table { rows: Vec::new(), stray_quote: stray_quote.filter(|_| !is_literal) };
+        let mut table = Table {
+            rows: Vec::new(),
+            stray_quote: stray_quote.filter(|_| !is_literal),
+        };
         for record in builder.from_reader(text.as_bytes()).records() {
             let record = record.map_err(|error| invalid!("{error}"))?;
             // A record's position is that of the blank lines before it.
             let line = record.position().map_or(0, |start| {
                 start.line() as usize
-                    + text.bytes().skip(start.byte() as usize).take_while(|&byte| byte == b'\n').count()
+                    + text
+                        .bytes()
+                        .skip(start.byte() as usize)
+                        .take_while(|&byte| byte == b'\n')
+                        .count()
             });
             table.push(line, record.iter().map(String::from).collect());
         }
@@ -141,14 +171,21 @@ impl Table {
     }
 
     fn push(&mut self, line: usize, mut cells: Vec<String>) {
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
-        self.rows.extend((!cells.is_empty()).then_some(Row { line, cells }));
+        cells.truncate(
+            cells
+                .iter()
+                .rposition(|cell| !cell.is_empty())
+                .map_or(0, |last| last + 1),
+        );
+        self.rows
+            .extend((!cells.is_empty()).then_some(Row { line, cells }));
     }
 
     /// Nested values become their JSON text. In an array, a row's line is its number.
     pub fn from_json(text: &str) -> Result<Table> {
-        let misread =
-            |error: serde_json::Error| invalid!("it is not JSON with an object for each row: {error}");
+        let misread = |error: serde_json::Error| {
+            invalid!("it is not JSON with an object for each row: {error}")
+        };
         let mut objects: Vec<(usize, Map<String, Value>)> = Vec::new();
         if text.trim_start().starts_with('[') {
             objects.extend((1..).zip(serde_json::from_str::<Vec<_>>(text).map_err(misread)?));
@@ -165,7 +202,10 @@ impl Table {
             }
         }
         ensure!(!objects.is_empty(), "it is empty");
-        let keys: IndexSet<&String> = objects.iter().flat_map(|(_, object)| object.keys()).collect();
+        let keys: IndexSet<&String> = objects
+            .iter()
+            .flat_map(|(_, object)| object.keys())
+            .collect();
         ensure!(
             keys.len() <= 1000,
             "its rows have {} different keys. Give every row the same ones.",
@@ -186,7 +226,10 @@ impl Table {
 
     /// The first row that passes this test, if it is near the top.
     pub fn header(&self, is_header: impl Fn(&Row) -> bool) -> Option<&Row> {
-        self.rows.iter().take(MAX_TITLE_ROWS).find(|row| is_header(row))
+        self.rows
+            .iter()
+            .take(MAX_TITLE_ROWS)
+            .find(|row| is_header(row))
     }
 
     /// The rows below a header, without the repeats of it that joined files have.

@@ -19,7 +19,11 @@ fn samples(input: &[usize], array: &[usize]) -> Result<Vec<Vec<f32>>> {
 
 #[test]
 fn an_array_is_split_into_samples_of_the_inputs_shape() {
-    struct Case(&'static [usize], &'static [usize], &'static [&'static [f32]]);
+    struct Case(
+        &'static [usize],
+        &'static [usize],
+        &'static [&'static [f32]],
+    );
     let cases = [
         Case(&[1, 2], &[1, 2], &[&[0.0, 1.0]]),
         Case(&[1, 2], &[2], &[&[0.0, 1.0]]),
@@ -28,7 +32,11 @@ fn an_array_is_split_into_samples_of_the_inputs_shape() {
         Case(&[2, 1], &[4, 1], &[&[0.0, 1.0], &[2.0, 3.0]]),
     ];
     for Case(input, array, expected) in cases {
-        assert_eq!(samples(input, array).unwrap(), expected, "{array:?} for {input:?}");
+        assert_eq!(
+            samples(input, array).unwrap(),
+            expected,
+            "{array:?} for {input:?}"
+        );
     }
 }
 
@@ -42,6 +50,9 @@ fn an_array_that_does_not_fit_is_refused_by_name() {
     ];
     for (input, array, cause) in cases {
         let message = samples(input, array).unwrap_err().to_string();
-        assert!(message.contains("data.npy") && message.contains(cause), "{message}");
+        assert!(
+            message.contains("data.npy") && message.contains(cause),
+            "{message}"
+        );
     }
 }

@@ -55,18 +55,28 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn read(file: &File, decoders: &dyn Decoders) -> Result<Tokenizer> {
-        let json = file.read_text(MAX_TABLE_BYTES).map_err(|error| error.within(&file.path))?;
+        let json = file
+            .read_text(MAX_TABLE_BYTES)
+            .map_err(|error| error.within(&file.path))?;
         let unreadable = |cause: String| {
-            invalid!("{}: it cannot be read as a Hugging Face tokenizer.json: {cause}", file.path)
+            invalid!(
+                "{}: it cannot be read as a Hugging Face tokenizer.json: {cause}",
+                file.path
+            )
         };
         let settings: Settings =
             serde_json::from_str(&json).map_err(|error| unreadable(error.to_string()))?;
-        let pad_token =
-            settings.added_tokens.iter().find(|token| matches!(&*token.content, "[PAD]" | "<pad>"));
+        let pad_token = settings
+            .added_tokens
+            .iter()
+            .find(|token| matches!(&*token.content, "[PAD]" | "<pad>"));
         Ok(Tokenizer {
             encode: decoders.tokenizer(&json).map_err(unreadable)?,
             path: file.path.clone(),
-            pads_at_start: settings.padding.as_ref().is_some_and(|padding| padding.direction == "Left"),
+            pads_at_start: settings
+                .padding
+                .as_ref()
+                .is_some_and(|padding| padding.direction == "Left"),
             cuts_at_start: settings
                 .truncation
                 .as_ref()
@@ -111,7 +121,9 @@ impl Tokens {
     pub fn part(&self, kept: &[Range<usize>; 2]) -> Vec<Token> {
         let mut seen = [0; 2];
         let mut keeps = |token: &&Token| {
-            let Some(text) = (token.text as usize).checked_sub(1) else { return true };
+            let Some(text) = (token.text as usize).checked_sub(1) else {
+                return true;
+            };
             seen[text] += 1;
             kept[text].contains(&(seen[text] - 1))
         };
@@ -122,9 +134,18 @@ impl Tokens {
     pub fn cut(&self, limit: usize, at_start: bool) -> Result<[Range<usize>; 2]> {
         let ([first, second], room) = self.room(limit)?;
         let shorter = first.min(second).min(room / 2);
-        let kept = if first > second { [room - shorter, shorter] } else { [shorter, room - shorter] };
-        let span =
-            |count: usize, kept: usize| if at_start { count.saturating_sub(kept)..count } else { 0..kept };
+        let kept = if first > second {
+            [room - shorter, shorter]
+        } else {
+            [shorter, room - shorter]
+        };
+        let span = |count: usize, kept: usize| {
+            if at_start {
+                count.saturating_sub(kept)..count
+            } else {
+                0..kept
+            }
+        };
         Ok([span(first, kept[0]), span(second, kept[1])])
     }
 
@@ -141,6 +162,8 @@ impl Tokens {
         );
         let step = width.saturating_sub(overlap).max(1);
         let count = 1 + passage.saturating_sub(width).div_ceil(step);
-        Ok((0..count).map(|window| [0..question, window * step..window * step + width]).collect())
+        Ok((0..count)
+            .map(|window| [0..question, window * step..window * step + width])
+            .collect())
     }
 }

@@ -11,11 +11,16 @@ use crate::tensor::DType;
 
 /// A float tensor between two operators that a backend runs as one, like a Conv and its Relu.
 fn is_inside_a_unit(side: &Skeleton, signal: SignalId) -> bool {
-    let Some((producer, consumer)) = side.signals[signal].producer.zip(side.sole_consumer(signal)) else {
+    let Some((producer, consumer)) = side.signals[signal]
+        .producer
+        .zip(side.sole_consumer(signal))
+    else {
         return false;
     };
     let is_rounded = |&signal: &SignalId| {
-        side.quantizers(signal).iter().any(|quantizer| matches!(quantizer, Quantizer::Static(_)))
+        side.quantizers(signal)
+            .iter()
+            .any(|quantizer| matches!(quantizer, Quantizer::Static(_)))
     };
     let joins = side.node(consumer).role == Role::Clamp
         || side.node(producer).role.is_linear() && side.ops[consumer].ports.len() == 1;
@@ -30,10 +35,16 @@ fn form_to_ask_for(side: &Skeleton, signal: SignalId) -> Option<ValueId> {
             .as_ref()
             .is_some_and(|facts| facts.dtype.bits() >= 8 && facts.dtype != DType::Bf16)
     };
-    let dequantizer = side.graph.producer(seen).filter(|node| node.role == Role::Dequantize);
-    let codes = dequantizer.and_then(|node| node.operand(0)).filter(|&codes| {
-        side.params(codes).is_some_and(|params| side.quantizers(signal) == [Quantizer::Static(params)])
-    });
+    let dequantizer = side
+        .graph
+        .producer(seen)
+        .filter(|node| node.role == Role::Dequantize);
+    let codes = dequantizer
+        .and_then(|node| node.operand(0))
+        .filter(|&codes| {
+            side.params(codes)
+                .is_some_and(|params| side.quantizers(signal) == [Quantizer::Static(params)])
+        });
     codes.filter(is_plain).or(Some(seen).filter(is_plain))
 }
 
@@ -50,9 +61,17 @@ impl Workload {
             let own = &side.signals[signal];
             own.producer.is_some() && !own.is_output && !is_inside_a_unit(&side, signal)
         });
-        let names = inner.filter_map(|signal| form_to_ask_for(&side, signal)).map(|value| graph.name(value));
+        let names = inner
+            .filter_map(|signal| form_to_ask_for(&side, signal))
+            .map(|value| graph.name(value));
         let outputs = names.filter(|&name| defined.contains(name));
-        onnx.graph.outputs.extend(outputs.map(|name| ValueFields { name: name.into(), kind: None }.into()));
+        onnx.graph.outputs.extend(outputs.map(|name| {
+            ValueFields {
+                name: name.into(),
+                kind: None,
+            }
+            .into()
+        }));
         Ok(onnx)
     }
 }

@@ -21,19 +21,29 @@ const MIN_GAIN_DB: f64 = 8.0;
 const BUDGET: f64 = 4.0;
 
 fn matters(loss: f64, sound: f64) -> bool {
-    THRESHOLDS_DB.iter().any(|&(under, times)| decibels(loss) < under && loss >= times * sound)
+    THRESHOLDS_DB
+        .iter()
+        .any(|&(under, times)| decibels(loss) < under && loss >= times * sound)
 }
 
 /// One for each operator that the backend gets wrong.
 pub fn of_device(report: &Report) -> Vec<Finding> {
     let mut findings: Vec<(&Layer, Finding)> = Vec::new();
     for layer in report.layers.iter().filter(|layer| layer.backend_fault) {
-        match findings.iter_mut().find(|(first, _)| first.operators() == layer.operators()) {
+        match findings
+            .iter_mut()
+            .find(|(first, _)| first.operators() == layer.operators())
+        {
             Some((_, finding)) => finding.also.push(layer.tensor.clone()),
             None => {
-                let sqnr_db =
-                    layer.device_own.as_ref().map_or(Real(f64::NAN), |scores| scores.judged().sqnr_db);
-                let source = layer.fused.first().map_or(&layer.tensor, |first| &first.tensor);
+                let sqnr_db = layer
+                    .device_own
+                    .as_ref()
+                    .map_or(Real(f64::NAN), |scores| scores.judged().sqnr_db);
+                let source = layer
+                    .fused
+                    .first()
+                    .map_or(&layer.tensor, |first| &first.tensor);
                 findings.push((
                     layer,
                     messages::finding(
@@ -52,11 +62,18 @@ pub fn of_device(report: &Report) -> Vec<Finding> {
 /// Whether a later suspect is only the first one's fault again, if that reaches it.
 fn explains(first: Cause, later: Cause) -> bool {
     use Cause::*;
-    let is_wide =
-        |cause: Cause| matches!(cause, ActivationOutlier | ConcatRange | UnusedRange | MaskConstant);
+    let is_wide = |cause: Cause| {
+        matches!(
+            cause,
+            ActivationOutlier | ConcatRange | UnusedRange | MaskConstant
+        )
+    };
     match first {
         InputRange => {
-            matches!(later, Clipping | UnusedRange | ActivationOutlier | ConcatRange | Fp16Overflow)
+            matches!(
+                later,
+                Clipping | UnusedRange | ActivationOutlier | ConcatRange | Fp16Overflow
+            )
         }
         WeightRange => later == ActivationOutlier,
         BiasOverflow | DeviceMismatch => false,
@@ -88,11 +105,12 @@ fn group(graph: &Graph, mut suspects: Vec<Suspect>) -> Vec<Vec<Suspect>> {
         let source = suspects.remove(0);
         let reached = reach(graph, &source);
         // One mask serves every layer.
-        let is_reached =
-            |later: &Suspect| reached[later.value] || [source.cause, later.cause] == [Cause::MaskConstant; 2];
-        let later = Vec::from_iter(
-            suspects.extract_if(.., |later| explains(source.cause, later.cause) && is_reached(later)),
-        );
+        let is_reached = |later: &Suspect| {
+            reached[later.value] || [source.cause, later.cause] == [Cause::MaskConstant; 2]
+        };
+        let later = Vec::from_iter(suspects.extract_if(.., |later| {
+            explains(source.cause, later.cause) && is_reached(later)
+        }));
         faults.push([source].into_iter().chain(later).collect());
     }
     faults
@@ -100,34 +118,55 @@ fn group(graph: &Graph, mut suspects: Vec<Suspect>) -> Vec<Vec<Suspect>> {
 
 /// From the mildest to the worst.
 fn by_loss(ranked: &[Ranked], a: &Suspect, b: &Suspect) -> Ordering {
-    ranked[a.fake_quant].worst().total_cmp(&ranked[b.fake_quant].worst())
+    ranked[a.fake_quant]
+        .worst()
+        .total_cmp(&ranked[b.fake_quant].worst())
 }
 
 fn worst_member(ranked: &[Ranked], fault: &[Suspect]) -> usize {
-    (0..fault.len()).rev().max_by(|&a, &b| by_loss(ranked, &fault[a], &fault[b])).unwrap_or(0)
+    (0..fault.len())
+        .rev()
+        .max_by(|&a, &b| by_loss(ranked, &fault[a], &fault[b]))
+        .unwrap_or(0)
 }
 
 /// The faults that may matter, with the worst first, and the loss of all sound quantizers.
-fn suspected_faults(graph: &Graph, lifted: &LiftedSpec, ranked: &[Ranked]) -> (Vec<Vec<Suspect>>, f64) {
+fn suspected_faults(
+    graph: &Graph,
+    lifted: &LiftedSpec,
+    ranked: &[Ranked],
+) -> (Vec<Vec<Suspect>>, f64) {
     let at_most = |quantizer: &Ranked| match () {
         _ if quantizer.is_exact => quantizer.worst(),
         _ if quantizer.collapses() => 1.0,
         _ => DOUBT * quantizer.worst(),
     };
     let examiner = Examiner::new(graph, lifted);
-    let harmful = (0..ranked.len()).filter(|&fake_quant| matters(at_most(&ranked[fake_quant]), 0.0));
+    let harmful =
+        (0..ranked.len()).filter(|&fake_quant| matters(at_most(&ranked[fake_quant]), 0.0));
     let mut suspects = Vec::from_iter(
         harmful.filter_map(|fake_quant| examiner.examine(fake_quant, &ranked[fake_quant].observed)),
     );
     let mut losses = Vec::from_iter(ranked.iter().map(Ranked::worst));
-    suspects.iter().for_each(|suspect| losses[suspect.fake_quant] = 0.0);
+    suspects
+        .iter()
+        .for_each(|suspect| losses[suspect.fake_quant] = 0.0);
     // A quantizer that ruins the output is not sound, even if its cause is unknown.
-    let sound = losses.iter().filter(|&&loss| decibels(loss) >= THRESHOLDS_DB[0].0).sum();
+    let sound = losses
+        .iter()
+        .filter(|&&loss| decibels(loss) >= THRESHOLDS_DB[0].0)
+        .sum();
     suspects.retain(|suspect| matters(at_most(&ranked[suspect.fake_quant]), sound));
-    tiny_sort::stable::sort_by_key(&mut suspects, |suspect| graph.values[suspect.value].producer);
+    tiny_sort::stable::sort_by_key(&mut suspects, |suspect| {
+        graph.values[suspect.value].producer
+    });
     let mut faults = group(graph, suspects);
     tiny_sort::stable::sort_by(&mut faults, |a, b| {
-        by_loss(ranked, &b[worst_member(ranked, b)], &a[worst_member(ranked, a)])
+        by_loss(
+            ranked,
+            &b[worst_member(ranked, b)],
+            &a[worst_member(ranked, a)],
+        )
     });
     (faults, sound)
 }
@@ -148,8 +187,11 @@ fn plan_tests(
     faults: &[Vec<Suspect>],
 ) -> (Vec<Test>, Vec<Vec<Perturbation>>) {
     let sources = (0..faults.len()).map(|fault| (fault, 0));
-    let others =
-        faults.iter().map(|fault| worst_member(ranked, fault)).enumerate().filter(|&(_, member)| member > 0);
+    let others = faults
+        .iter()
+        .map(|fault| worst_member(ranked, fault))
+        .enumerate()
+        .filter(|&(_, member)| member > 0);
     let (mut tests, mut variants, mut spent) = (Vec::new(), Vec::new(), 0.0);
     for (fault, member) in sources.chain(others) {
         let suspect = &faults[fault][member];
@@ -164,18 +206,36 @@ fn plan_tests(
                 spent += trial_cost(graph, &lifted.spec.layers, fake_quant);
                 Some(variants.len() - 1)
             });
-            tests.push(Test { fault, member, as_it_is, repaired });
+            tests.push(Test {
+                fault,
+                member,
+                as_it_is,
+                repaired,
+            });
         }
     }
     (tests, variants)
 }
 
-fn describe(graph: &Graph, lifted: &LiftedSpec, suspect: &Suspect, harm: String, worst: f64) -> Finding {
+fn describe(
+    graph: &Graph,
+    lifted: &LiftedSpec,
+    suspect: &Suspect,
+    harm: String,
+    worst: f64,
+) -> Finding {
     let layer = lifted.spec.layers.name_of(graph, suspect.value);
     let is_last = graph.values[suspect.value].producer.is_none_or(|node| {
-        lifted.spec.layers.list[lifted.spec.layers.of_node[node]].nodes.last() == Some(&node)
+        lifted.spec.layers.list[lifted.spec.layers.of_node[node]]
+            .nodes
+            .last()
+            == Some(&node)
     });
-    let source = if is_last { layer } else { graph.name(suspect.value) };
+    let source = if is_last {
+        layer
+    } else {
+        graph.name(suspect.value)
+    };
     messages::finding(
         suspect.cause,
         [source, layer],
@@ -190,22 +250,35 @@ pub async fn of_quantizers(
     sample_set: &SampleSet,
     ranked: &mut [Ranked],
 ) -> Result<Vec<Finding>> {
-    let (lifted, graph) = (scheduler.engine.lifted()?, &scheduler.engine.comparison()?.float().graph);
+    let (lifted, graph) = (
+        scheduler.engine.lifted()?,
+        &scheduler.engine.comparison()?.float().graph,
+    );
     let (faults, sound) = suspected_faults(graph, lifted, ranked);
     let (tests, variants) = plan_tests(graph, lifted, ranked, &faults);
-    let measured = scheduler.try_out("Testing causes", sample_set, variants).await?;
+    let measured = scheduler
+        .try_out("Testing causes", sample_set, variants)
+        .await?;
     let mut findings: Vec<Option<Finding>> = vec![None; faults.len()];
-    for Test { fault, member, as_it_is, repaired } in tests {
+    for Test {
+        fault,
+        member,
+        as_it_is,
+        repaired,
+    } in tests
+    {
         let suspect = &faults[fault][member];
         if let Some(variant) = as_it_is {
             ranked[suspect.fake_quant].set_exact(measured[variant].clone());
         }
         let now = ranked[suspect.fake_quant].worst();
         let repaired = repaired.map(|variant| {
-            measured[variant].as_ref().map_or(f64::NAN, |measured| decibels(measured.loss.worst))
+            measured[variant]
+                .as_ref()
+                .map_or(f64::NAN, |measured| decibels(measured.loss.worst))
         });
-        let is_proven =
-            matters(now, sound) && repaired.is_none_or(|repaired| repaired >= decibels(now) + MIN_GAIN_DB);
+        let is_proven = matters(now, sound)
+            && repaired.is_none_or(|repaired| repaired >= decibels(now) + MIN_GAIN_DB);
         if is_proven && findings[fault].is_none() {
             let later = faults[fault][member + 1..]
                 .iter()
@@ -216,10 +289,18 @@ pub async fn of_quantizers(
                 .filter(|&fake_quant| ranked[fake_quant].is_exact)
                 .map(|fake_quant| ranked[fake_quant].worst())
                 .fold(now, f64::max);
-            let also = later.map(|fake_quant| lifted.spec.quantizers[fake_quant].tensor.clone()).collect();
+            let also = later
+                .map(|fake_quant| lifted.spec.quantizers[fake_quant].tensor.clone())
+                .collect();
             findings[fault] = Some(Finding {
                 also,
-                ..describe(graph, lifted, suspect, messages::harm(decibels(now), repaired), worst)
+                ..describe(
+                    graph,
+                    lifted,
+                    suspect,
+                    messages::harm(decibels(now), repaired),
+                    worst,
+                )
             });
         }
     }

@@ -64,7 +64,10 @@ pub async fn rank(
     budget: f64,
 ) -> Result<Vec<Ranked>> {
     let sums = (SUMS / sample_set.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
-    let estimates = scheduler.estimate(sample_set, quantizers, sums).await?.into_iter();
+    let estimates = scheduler
+        .estimate(sample_set, quantizers, sums)
+        .await?
+        .into_iter();
     let mut ranked = Vec::from_iter(estimates.map(|(loss, observed)| Ranked {
         loss: loss.filter(|_| observed.count > 0.0),
         is_exact: false,
@@ -72,15 +75,22 @@ pub async fn rank(
         observed,
     }));
 
-    let mut leaders =
-        Vec::from_iter((0..quantizers.len()).filter(|&fake_quant| ranked[fake_quant].observed.error > 0.0));
-    tiny_sort::stable::sort_by(&mut leaders, |&a, &b| ranked[b].worst().total_cmp(&ranked[a].worst()));
+    let mut leaders = Vec::from_iter(
+        (0..quantizers.len()).filter(|&fake_quant| ranked[fake_quant].observed.error > 0.0),
+    );
+    tiny_sort::stable::sort_by(&mut leaders, |&a, &b| {
+        ranked[b].worst().total_cmp(&ranked[a].worst())
+    });
     let is_doubtful =
         |&fake_quant: &usize| ranked[fake_quant].collapses() || ranked[fake_quant].worst() == 0.0;
     let (mut chosen, mut spent) = (Vec::new(), 0.0);
-    for (candidates, limit) in
-        [(leaders.iter().copied().filter(is_doubtful).collect(), budget / 3.0), (leaders.clone(), budget)]
-    {
+    for (candidates, limit) in [
+        (
+            leaders.iter().copied().filter(is_doubtful).collect(),
+            budget / 3.0,
+        ),
+        (leaders.clone(), budget),
+    ] {
         for fake_quant in Vec::into_iter(candidates) {
             if spent < limit && !chosen.contains(&fake_quant) {
                 spent += trial_cost(graph, layers, &quantizers[fake_quant]);
@@ -88,10 +98,15 @@ pub async fn rank(
             }
         }
     }
-    let variants = chosen.iter().map(|&fake_quant| perturbations([&quantizers[fake_quant]])).collect();
-    for (&fake_quant, measured) in
-        chosen.iter().zip(scheduler.try_out("Confirming the most harmful", sample_set, variants).await?)
-    {
+    let variants = chosen
+        .iter()
+        .map(|&fake_quant| perturbations([&quantizers[fake_quant]]))
+        .collect();
+    for (&fake_quant, measured) in chosen.iter().zip(
+        scheduler
+            .try_out("Confirming the most harmful", sample_set, variants)
+            .await?,
+    ) {
         ranked[fake_quant].set_exact(measured);
     }
     Ok(ranked)

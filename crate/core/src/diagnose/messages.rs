@@ -8,7 +8,12 @@ use crate::simulate::ObservedStats;
 use crate::spec::BiasOverflow;
 use crate::words::Count;
 
-pub fn finding(cause: Cause, [tensor, layer]: [&str; 2], evidence: String, sqnr_db: Real) -> Finding {
+pub fn finding(
+    cause: Cause,
+    [tensor, layer]: [&str; 2],
+    evidence: String,
+    sqnr_db: Real,
+) -> Finding {
     let (message, repair) = match cause {
         Cause::MaskConstant => (
             "A mask's huge constant sets the range of the scores, so the real scores fall into a few steps.",
@@ -80,10 +85,15 @@ fn steps(range: Range, step: f32) -> String {
 }
 
 pub fn harm(now: f64, repaired: Option<f64>) -> String {
-    let after = repaired.map_or(String::new(), |repaired| format!(" The repair would make that {}.", in_decibels(repaired)));
+    let after = repaired.map_or(String::new(), |repaired| {
+        format!(" The repair would make that {}.", in_decibels(repaired))
+    });
     match now {
         f64::NEG_INFINITY => "With this quantizer alone, the output is not finite.".into(),
-        _ => format!("With this quantizer alone, the output has {} SQNR.{after}", in_decibels(now)),
+        _ => format!(
+            "With this quantizer alone, the output has {} SQNR.{after}",
+            in_decibels(now)
+        ),
     }
 }
 
@@ -135,8 +145,13 @@ pub fn unused(held: Range, observed: Range, step: f32) -> String {
 pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
     // Not the worst channel, which is often a dead one that no scale fits.
     let gain = |[now, then]: &[f64; 2]| now / then.max(1e-12);
-    let channels = losses[0].iter().zip(losses[1]).map(|(&now, &then)| [now, then]);
-    let most = channels.max_by(|a, b| gain(a).total_cmp(&gain(b))).unwrap_or_default();
+    let channels = losses[0]
+        .iter()
+        .zip(losses[1])
+        .map(|(&now, &then)| [now, then]);
+    let most = channels
+        .max_by(|a, b| gain(a).total_cmp(&gain(b)))
+        .unwrap_or_default();
     let [now, then] = most.map(|loss| in_decibels(decibels(loss)));
     format!(
         "\"{name}\" has {} for {}. The channel that suffers most has {now} SQNR, and would have {then} with its own scale.",
@@ -145,7 +160,13 @@ pub fn weight(name: &str, scales: usize, losses: [&[f64]; 2]) -> String {
     )
 }
 
-pub fn overflow(BiasOverflow { channels, bias, limit }: &BiasOverflow) -> String {
+pub fn overflow(
+    BiasOverflow {
+        channels,
+        bias,
+        limit,
+    }: &BiasOverflow,
+) -> String {
     format!(
         "It happens in {}. One has a bias of {}, and its integers reach {}.",
         Count(*channels, "channel"),
@@ -155,13 +176,23 @@ pub fn overflow(BiasOverflow { channels, bias, limit }: &BiasOverflow) -> String
 }
 
 pub fn half(name: &str, range: Range) -> String {
-    format!("\"{name}\" reaches {}, and fp16 ends at 65504.", number(range.magnitude()))
+    format!(
+        "\"{name}\" reaches {}, and fp16 ends at 65504.",
+        number(range.magnitude())
+    )
 }
 
 pub fn device(layer: &Layer) -> String {
-    let sqnr = layer.device_own.as_ref().map_or(f64::NAN, |scores| scores.judged().sqnr_db.0);
-    let steps = layer
-        .device_steps
-        .map_or(String::new(), |steps| format!(", or {} steps, where rounding explains 2", short(steps.0)));
-    format!("The two results of this {} agree to {}{steps}.", layer.operators(), in_decibels(sqnr))
+    let sqnr = layer
+        .device_own
+        .as_ref()
+        .map_or(f64::NAN, |scores| scores.judged().sqnr_db.0);
+    let steps = layer.device_steps.map_or(String::new(), |steps| {
+        format!(", or {} steps, where rounding explains 2", short(steps.0))
+    });
+    format!(
+        "The two results of this {} agree to {}{steps}.",
+        layer.operators(),
+        in_decibels(sqnr)
+    )
 }

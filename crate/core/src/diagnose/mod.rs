@@ -23,17 +23,29 @@ const EXACT_BUDGET: f64 = 6.0;
 const FEW_LAYERS: usize = 3;
 
 /// Adds harm and findings to the report of the same comparison. It works on no more than so many `samples`.
-pub async fn diagnose(scheduler: &Scheduler, mut report: Report, samples: NonZeroUsize) -> Result<Report> {
+pub async fn diagnose(
+    scheduler: &Scheduler,
+    mut report: Report,
+    samples: NonZeroUsize,
+) -> Result<Report> {
     let comparison = scheduler.engine.comparison()?;
     let mut findings = findings::of_device(&report);
     if comparison.check_whole().is_err() {
-        return Ok(Report { findings: Some(findings), ..report });
+        return Ok(Report {
+            findings: Some(findings),
+            ..report
+        });
     }
     let (lifted, graph) = (scheduler.engine.lifted()?, &comparison.float().graph);
     let sample_set = SampleSet::of_all(comparison.samples()).thinned(samples.into());
-    let mut ranked =
-        rank(scheduler, &sample_set, (graph, &lifted.spec.layers), &lifted.spec.quantizers, EXACT_BUDGET)
-            .await?;
+    let mut ranked = rank(
+        scheduler,
+        &sample_set,
+        (graph, &lifted.spec.layers),
+        &lifted.spec.quantizers,
+        EXACT_BUDGET,
+    )
+    .await?;
     let edits = |are_stored: bool| {
         let chosen = lifted
             .spec
@@ -43,20 +55,35 @@ pub async fn diagnose(scheduler: &Scheduler, mut report: Report, samples: NonZer
         perturbations(chosen)
     };
     let shares = scheduler
-        .try_out("Running weights and activations apart", &sample_set, vec![edits(true), edits(false)])
+        .try_out(
+            "Running weights and activations apart",
+            &sample_set,
+            vec![edits(true), edits(false)],
+        )
         .await?;
     findings.extend(findings::of_quantizers(scheduler, &sample_set, &mut ranked).await?);
     tiny_sort::stable::sort_by(&mut findings, |a, b| {
         a.sqnr_db.nan_lowest().total_cmp(&b.sqnr_db.nan_lowest())
     });
 
-    let Ranking { harm, unranked, by_layer } = Ranking::new(graph, lifted, &ranked);
+    let Ranking {
+        harm,
+        unranked,
+        by_layer,
+    } = Ranking::new(graph, lifted, &ranked);
     for layer in &mut report.layers {
-        layer.harm_sqnr_db = by_layer.get(&*layer.tensor).map(|&loss| Real(decibels(loss)));
+        layer.harm_sqnr_db = by_layer
+            .get(&*layer.tensor)
+            .map(|&loss| Real(decibels(loss)));
     }
     let half_from_layers = layers_for_half(by_layer.into_values().collect());
-    let [weights_sqnr_db, activations_sqnr_db] =
-        [0, 1].map(|index| Real(shares[index].as_ref().map_or(f64::NAN, |share| decibels(share.loss.worst))));
+    let [weights_sqnr_db, activations_sqnr_db] = [0, 1].map(|index| {
+        Real(
+            shares[index]
+                .as_ref()
+                .map_or(f64::NAN, |share| decibels(share.loss.worst)),
+        )
+    });
     let (samples, spread) = (sample_set.samples, half_from_layers > FEW_LAYERS);
     report.harm_summary = Some(HarmSummary {
         samples,
@@ -66,5 +93,9 @@ pub async fn diagnose(scheduler: &Scheduler, mut report: Report, samples: NonZer
         spread,
         unranked,
     });
-    Ok(Report { harm: Some(harm), findings: Some(findings), ..report })
+    Ok(Report {
+        harm: Some(harm),
+        findings: Some(findings),
+        ..report
+    })
 }

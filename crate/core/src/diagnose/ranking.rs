@@ -17,9 +17,13 @@ pub struct Ranking<'a> {
 
 impl<'a> Ranking<'a> {
     pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec, ranked: &[Ranked]) -> Ranking<'a> {
-        let mut order: Vec<(&FakeQuant, &Ranked)> = lifted.spec.quantizers.iter().zip(ranked).collect();
+        let mut order: Vec<(&FakeQuant, &Ranked)> =
+            lifted.spec.quantizers.iter().zip(ranked).collect();
         tiny_sort::stable::sort_by_key(&mut order, |(fake_quant, _)| {
-            (graph.values[fake_quant.value].producer, fake_quant.kind == QuantizerKind::Activation)
+            (
+                graph.values[fake_quant.value].producer,
+                fake_quant.kind == QuantizerKind::Activation,
+            )
         });
         let (mut harm, mut unranked, mut by_layer) = (
             Vec::new(),
@@ -30,10 +34,15 @@ impl<'a> Ranking<'a> {
             HashMap::<&str, f64>::new(),
         );
         for (quantizer, (fake_quant, ranked)) in order.into_iter().enumerate() {
-            let (tensor, layer) =
-                (fake_quant.tensor.clone(), lifted.spec.layers.name_of(graph, fake_quant.value));
+            let (tensor, layer) = (
+                fake_quant.tensor.clone(),
+                lifted.spec.layers.name_of(graph, fake_quant.value),
+            );
             let Some(loss) = ranked.loss else {
-                unranked.push(Unmatched { tensor, reason: ranked.obstacle() });
+                unranked.push(Unmatched {
+                    tensor,
+                    reason: ranked.obstacle(),
+                });
                 continue;
             };
             *by_layer.entry(layer).or_default() += loss.worst;
@@ -49,7 +58,11 @@ impl<'a> Ranking<'a> {
             });
         }
         tiny_sort::stable::sort_by(&mut harm, |a, b| a.sqnr_db.0.total_cmp(&b.sqnr_db.0));
-        Ranking { harm, unranked, by_layer }
+        Ranking {
+            harm,
+            unranked,
+            by_layer,
+        }
     }
 }
 

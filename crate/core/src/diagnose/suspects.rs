@@ -43,7 +43,10 @@ pub struct Examiner<'a> {
 
 /// Noise over signal, for each channel that is not all zeros.
 fn channel_losses(channels: &QuantParams, own: &Tensor, other: Tensor) -> Result<Vec<f64>> {
-    let (other, mut sums) = (other.cast(DType::F32)?, vec![[0.0; 3]; channels.scales.len()]);
+    let (other, mut sums) = (
+        other.cast(DType::F32)?,
+        vec![[0.0; 3]; channels.scales.len()],
+    );
     let (values, others) = (own.values::<f32>()?, other.values::<f32>()?);
     let block = match channels.granularity {
         Granularity::Channel { axis } => own.shape()[axis..].iter().product::<usize>(),
@@ -52,7 +55,8 @@ fn channel_losses(channels: &QuantParams, own: &Tensor, other: Tensor) -> Result
     for (values, others) in values.chunks(block.max(1)).zip(others.chunks(block.max(1))) {
         add_products(values, others, &[1.0], &mut sums);
     }
-    let loss = |&[signal, shared, copy]: &[f64; 3]| (signal - 2.0 * shared + copy).max(0.0) / signal;
+    let loss =
+        |&[signal, shared, copy]: &[f64; 3]| (signal - 2.0 * shared + copy).max(0.0) / signal;
     Ok(sums.iter().filter(|sums| sums[0] > 0.0).map(loss).collect())
 }
 
@@ -68,23 +72,35 @@ impl<'a> Examiner<'a> {
         {
             quantizers_at[fake_quant.value].push(index);
         }
-        Examiner { graph, lifted, feeds_softmax: reaches_softmax(graph), quantizers_at }
+        Examiner {
+            graph,
+            lifted,
+            feeds_softmax: reaches_softmax(graph),
+            quantizers_at,
+        }
     }
 
     pub fn examine(&self, index: usize, observed: &ObservedStats) -> Option<Suspect> {
         let fake_quant = &self.lifted.spec.quantizers[index];
         let (cause, evidence, repaired) = match (fake_quant.kind, fake_quant.quantizer.as_ref()?) {
-            (QuantizerKind::Bias, _) => {
-                (Cause::BiasOverflow, messages::overflow(self.lifted.overflows.get(&index)?), Vec::new())
-            }
+            (QuantizerKind::Bias, _) => (
+                Cause::BiasOverflow,
+                messages::overflow(self.lifted.overflows.get(&index)?),
+                Vec::new(),
+            ),
             (QuantizerKind::Weight, _) => self.weight(fake_quant)?,
             (_, Quantizer::Cast(dtype)) => self.half(*dtype, &fake_quant.tensor, observed.range)?,
             (_, Quantizer::Static(params)) if params.granularity == Granularity::Tensor => {
                 self.activation(fake_quant, params, observed)?
             }
-            (_, quantizer) => {
-                self.outlier(fake_quant, QuantType { code: quantizer.dtype(), symmetric: false }, observed)?
-            }
+            (_, quantizer) => self.outlier(
+                fake_quant,
+                QuantType {
+                    code: quantizer.dtype(),
+                    symmetric: false,
+                },
+                observed,
+            )?,
         };
         let input = self
             .first_input(fake_quant.value)
@@ -105,31 +121,41 @@ impl<'a> Examiner<'a> {
                 node.role,
                 Role::Add | Role::Sub | Role::Mul | Role::Div | Role::Cast | Role::Pad | Role::Pool
             ) || node.role.only_moves();
-            let mut computed = node
-                .operands
-                .iter()
-                .enumerate()
-                .filter(|(_, input)| input.is_some_and(|operand| self.graph.constant(operand).is_none()));
+            let mut computed = node.operands.iter().enumerate().filter(|(_, input)| {
+                input.is_some_and(|operand| self.graph.constant(operand).is_none())
+            });
             let (index, &source) = computed.next()?;
             value = source.filter(|&source| {
-                passes && (index == 0 || !node.role.only_moves()) && self.quantizers_at[source].is_empty()
+                passes
+                    && (index == 0 || !node.role.only_moves())
+                    && self.quantizers_at[source].is_empty()
             })?;
         }
         self.graph.inputs.contains(&value).then_some(value)
     }
 
-    fn half(&self, dtype: DType, name: &str, range: Range) -> Option<(Cause, String, Vec<Perturbation>)> {
+    fn half(
+        &self,
+        dtype: DType,
+        name: &str,
+        range: Range,
+    ) -> Option<(Cause, String, Vec<Perturbation>)> {
         (dtype == DType::F16 && range.magnitude() > MAX_HALF)
             .then(|| (Cause::Fp16Overflow, messages::half(name, range), Vec::new()))
     }
 
     fn weight(&self, fake_quant: &FakeQuant) -> Option<(Cause, String, Vec<Perturbation>)> {
-        let Perturbation { target: Target::Operand(id, operand), effect } = &perturbations([fake_quant])[0]
+        let Perturbation {
+            target: Target::Operand(id, operand),
+            effect,
+        } = &perturbations([fake_quant])[0]
         else {
             return None;
         };
         let node = &self.graph.nodes[*id];
-        let own = constant_operand(self.graph, node, *operand)?.cast(DType::F32).ok()?;
+        let own = constant_operand(self.graph, node, *operand)?
+            .cast(DType::F32)
+            .ok()?;
         let Some(params) = fake_quant.params() else {
             return self.half(
                 fake_quant.quantizer.as_ref()?.dtype(),
@@ -139,10 +165,20 @@ impl<'a> Examiner<'a> {
         };
         let granularity = channel_axis(node, *operand, own.rank())
             .map_or(Granularity::Tensor, |axis| Granularity::Channel { axis });
-        let fitted = QuantType::of_params(params).params_of(&own, granularity).ok()?;
-        let rounded = fitted.quantize(&own).ok()?.with_params(fitted.clone(), DType::F32);
-        let [now, then] = [effect.apply(own.clone(), &self.lifted.spec.stored_weights).ok()?, rounded]
-            .map(|other| channel_losses(&fitted, &own, other));
+        let fitted = QuantType::of_params(params)
+            .params_of(&own, granularity)
+            .ok()?;
+        let rounded = fitted
+            .quantize(&own)
+            .ok()?
+            .with_params(fitted.clone(), DType::F32);
+        let [now, then] = [
+            effect
+                .apply(own.clone(), &self.lifted.spec.stored_weights)
+                .ok()?,
+            rounded,
+        ]
+        .map(|other| channel_losses(&fitted, &own, other));
         let (now, then) = (now.ok()?, then.ok()?);
         let is_far_worse = now.iter().sum::<f64>() > f64::from(UNLIKE) * then.iter().sum::<f64>();
         let evidence = messages::weight(&fake_quant.tensor, params.scales.len(), [&now, &then]);
@@ -163,12 +199,13 @@ impl<'a> Examiner<'a> {
             .filter(|node| node.role.only_moves());
         moves.any(|node| {
             let is_same = |output: ValueId| {
-                self.quantizers_at[output]
-                    .iter()
-                    .any(|&other| self.lifted.spec.quantizers[other].quantizer == fake_quant.quantizer)
+                self.quantizers_at[output].iter().any(|&other| {
+                    self.lifted.spec.quantizers[other].quantizer == fake_quant.quantizer
+                })
             };
             node.output().is_some_and(|output| {
-                is_same(output) && (node.role == Role::Concat || self.shares_a_concat(fake_quant, output))
+                is_same(output)
+                    && (node.role == Role::Concat || self.shares_a_concat(fake_quant, output))
             })
         })
     }
@@ -183,7 +220,10 @@ impl<'a> Examiner<'a> {
         let fitted = |range: Range| {
             perturbations([&fake_quant.requantized(Quantizer::Static(quant_type.params(range)))])
         };
-        let bulk = Range { low: observed.bulk_low, high: observed.range.high };
+        let bulk = Range {
+            low: observed.bulk_low,
+            high: observed.range.high,
+        };
         if self.feeds_softmax[fake_quant.value]
             && -held.low >= MIN_MASK.max(UNLIKE * bulk.magnitude())
             && bulk.width() > 0.0
@@ -191,11 +231,18 @@ impl<'a> Examiner<'a> {
             return Some((
                 Cause::MaskConstant,
                 messages::mask(held, params.scales[0], bulk),
-                fitted(Range { low: bulk.low - MASK_GAP, ..bulk }),
+                fitted(Range {
+                    low: bulk.low - MASK_GAP,
+                    ..bulk
+                }),
             ));
         }
         if observed.range.union(held).width() > (1.0 + OVERSHOOT) * held.width() {
-            return Some((Cause::Clipping, messages::clipping(held, observed), fitted(observed.range)));
+            return Some((
+                Cause::Clipping,
+                messages::clipping(held, observed),
+                fitted(observed.range),
+            ));
         }
         let narrowest = observed
             .parts
@@ -203,13 +250,24 @@ impl<'a> Examiner<'a> {
             .copied()
             .filter(|&part| part.width() > 0.0)
             .min_by(|&a, &b| a.width().total_cmp(&b.width()));
-        if let Some(narrowest) = narrowest.filter(|&part| observed.range.width() > UNLIKE * part.width()) {
+        if let Some(narrowest) =
+            narrowest.filter(|&part| observed.range.width() > UNLIKE * part.width())
+        {
             let id = self.graph.values[fake_quant.value].producer?;
-            let parts = self.graph.nodes[id].operands.iter().flatten().zip(&observed.parts);
+            let parts = self.graph.nodes[id]
+                .operands
+                .iter()
+                .flatten()
+                .zip(&observed.parts);
             let slots_of = |part: ValueId| {
-                self.graph.nodes[id].inputs.iter().enumerate().filter(move |(_, input)| **input == Some(part))
+                self.graph.nodes[id]
+                    .inputs
+                    .iter()
+                    .enumerate()
+                    .filter(move |(_, input)| **input == Some(part))
             };
-            let inputs = parts.flat_map(|(&part, &range)| slots_of(part).map(move |(slot, _)| (slot, range)));
+            let inputs = parts
+                .flat_map(|(&part, &range)| slots_of(part).map(move |(slot, _)| (slot, range)));
             let apart = |(slot, range): (usize, Range)| Perturbation {
                 target: Target::Input(id, slot),
                 effect: Effect::Round(Quantizer::Static(quant_type.params(range)), None),
@@ -237,13 +295,19 @@ impl<'a> Examiner<'a> {
         observed: &ObservedStats,
     ) -> Option<(Cause, String, Vec<Perturbation>)> {
         let usual = |ranges: &[Range]| {
-            let mut peaks =
-                Vec::from_iter(ranges.iter().map(|range| range.magnitude()).filter(|&peak| peak > 0.0));
+            let mut peaks = Vec::from_iter(
+                ranges
+                    .iter()
+                    .map(|range| range.magnitude())
+                    .filter(|&peak| peak > 0.0),
+            );
             tiny_sort::stable::sort_by(&mut peaks, f32::total_cmp);
             peaks.get(peaks.len() / 4).copied()
         };
-        let axes =
-            observed.channels.iter().filter_map(|(axis, ranges)| Some((usual(ranges)?, *axis, ranges)));
+        let axes = observed
+            .channels
+            .iter()
+            .filter_map(|(axis, ranges)| Some((usual(ranges)?, *axis, ranges)));
         let (usual, axis, ranges) = axes
             .min_by(|a, b| a.0.total_cmp(&b.0))
             .filter(|found| observed.range.magnitude() > UNLIKE * found.0)?;
@@ -258,8 +322,15 @@ impl<'a> Examiner<'a> {
             zeros,
             ..quant_type.fixed_params(1.0, 0)
         };
-        let large = ranges.iter().filter(|range| range.magnitude() > UNLIKE * usual).count();
-        let evidence = messages::outlier([large, ranges.len()], axis, [observed.range.magnitude(), usual]);
+        let large = ranges
+            .iter()
+            .filter(|range| range.magnitude() > UNLIKE * usual)
+            .count();
+        let evidence = messages::outlier(
+            [large, ranges.len()],
+            axis,
+            [observed.range.magnitude(), usual],
+        );
         Some((
             Cause::ActivationOutlier,
             evidence,

@@ -22,18 +22,35 @@ enum Values {
 
 impl Entry {
     pub fn raw(label: &str, file: File) -> Entry {
-        Entry { label: label.into(), values: Values::Raw(file) }
+        Entry {
+            label: label.into(),
+            values: Values::Raw(file),
+        }
     }
 
     pub fn of_array(label: &str, array: Array) -> Entry {
-        Entry { label: label.into(), values: Values::Typed(Arc::new(array)) }
+        Entry {
+            label: label.into(),
+            values: Values::Typed(Arc::new(array)),
+        }
     }
 
     /// Dense values whose axes lie in the order of their strides.
-    pub fn strided(label: &str, file: File, dtype: DType, sizes: Vec<usize>, strides: &[usize]) -> Entry {
+    pub fn strided(
+        label: &str,
+        file: File,
+        dtype: DType,
+        sizes: Vec<usize>,
+        strides: &[usize],
+    ) -> Entry {
         let mut order: Vec<usize> = (0..sizes.len()).collect();
         tiny_sort::stable::sort_by_key(&mut order, |&axis| {
-            std::cmp::Reverse(strides.get(axis).filter(|_| strides.len() == sizes.len()).copied())
+            std::cmp::Reverse(
+                strides
+                    .get(axis)
+                    .filter(|_| strides.len() == sizes.len())
+                    .copied(),
+            )
         });
         let stored: Vec<usize> = order.iter().map(|&axis| sizes[axis]).collect();
         let mut back: Vec<usize> = (0..sizes.len()).collect();
@@ -48,13 +65,19 @@ impl Entry {
     }
 
     pub fn stated(&self) -> Option<(DType, &[usize])> {
-        if let Values::Typed(array) = &self.values { Some((array.dtype, &array.shape)) } else { None }
+        if let Values::Typed(array) = &self.values {
+            Some((array.dtype, &array.shape))
+        } else {
+            None
+        }
     }
 
     pub fn bytes(&self) -> u64 {
         match &self.values {
             Values::Raw(file) => file.size(),
-            Values::Typed(array) => array.dtype.stored_bytes(shape::count(&array.shape).unwrap_or(0)),
+            Values::Typed(array) => array
+                .dtype
+                .stored_bytes(shape::count(&array.shape).unwrap_or(0)),
         }
     }
 
@@ -80,8 +103,12 @@ impl Entry {
                     dtype
                 };
                 let count = shape::size((size / dtype.stored_bytes(1)) as i64)?;
-                let read =
-                    Tensor::read(&file.part(size * part as u64, size)?, dtype, &[count], ByteOrder::Little);
+                let read = Tensor::read(
+                    &file.part(size * part as u64, size)?,
+                    dtype,
+                    &[count],
+                    ByteOrder::Little,
+                );
                 read.map_err(|error| error.within(&file.path))
             }
         }

@@ -21,7 +21,13 @@ pub fn is_inference_folder(name: &str) -> bool {
 /// Like `output_3_0`, as the inference and the index.
 pub fn numbered<'a>(prefix: &str, stem: &'a str) -> Option<(&'a str, usize)> {
     let (inference, index) = stem.strip_prefix(prefix)?.split_once('_')?;
-    Some((inference, index.parse().ok().filter(|_| inference.parse::<u64>().is_ok())?))
+    Some((
+        inference,
+        index
+            .parse()
+            .ok()
+            .filter(|_| inference.parse::<u64>().is_ok())?,
+    ))
 }
 
 /// With the members of zip files in their place, in natural order.
@@ -32,7 +38,9 @@ pub fn unpacked(files: &[File]) -> Result<Vec<File>> {
             let archive = Archive::open(file).map_err(|error| error.within(&file.path))?;
             let is_visible = |name: &&str| {
                 !name.ends_with('/')
-                    && !name.split('/').any(|part| part.starts_with('.') || part == "__MACOSX")
+                    && !name
+                        .split('/')
+                        .any(|part| part.starts_with('.') || part == "__MACOSX")
             };
             for name in archive.names().filter(is_visible) {
                 found.push(
@@ -53,11 +61,15 @@ pub fn read(files: &[File]) -> Result<Dump> {
     let is_tensor = |file: &&File| {
         is_array(file)
             && !is_hdf5(file)
-            && !["pb", "pt", "pth", "safetensors"].iter().any(|extension| file.has_extension(extension))
+            && !["pb", "pt", "pth", "safetensors"]
+                .iter()
+                .any(|extension| file.has_extension(extension))
     };
     let (arrays, others): (Vec<&File>, Vec<&File>) = files.iter().partition(is_tensor);
     let mut unused = Vec::from_iter(
-        others.iter().map(|file| Unused::new(&file.path, "it is no .raw, .npy or .npz tensor of the dump")),
+        others
+            .iter()
+            .map(|file| Unused::new(&file.path, "it is no .raw, .npy or .npz tensor of the dump")),
     );
     let first = arrays.first().ok_or_else(|| {
         invalid!(
@@ -69,7 +81,11 @@ pub fn read(files: &[File]) -> Result<Dump> {
     let shared = arrays
         .iter()
         .map(|file| {
-            file.folder().split('/').zip(first.folder().split('/')).take_while(|(a, b)| a == b).count()
+            file.folder()
+                .split('/')
+                .zip(first.folder().split('/'))
+                .take_while(|(a, b)| a == b)
+                .count()
         })
         .min()
         .unwrap_or(0);
@@ -88,13 +104,18 @@ pub fn read(files: &[File]) -> Result<Dump> {
             input_files.push(file.clone());
         } else if Archive::is_one(file) && !file.has_extension("raw") {
             let archive = Npz::open(file)?;
-            let entries = archive
-                .keys
-                .iter()
-                .map(|key| Ok((Key::Named(key.clone()), Entry::of_array(key, archive.array(key)?))));
+            let entries = archive.keys.iter().map(|key| {
+                Ok((
+                    Key::Named(key.clone()),
+                    Entry::of_array(key, archive.array(key)?),
+                ))
+            });
             inferences.insert(
                 file.path.clone(),
-                Inference { tensors: entries.collect::<Result<_>>()?, inputs: None },
+                Inference {
+                    tensors: entries.collect::<Result<_>>()?,
+                    inputs: None,
+                },
             );
         } else {
             let depth = parts[shared..folders]
@@ -111,23 +132,51 @@ pub fn read(files: &[File]) -> Result<Dump> {
                 Some((inference, index)) => (format!("output {inference}"), Key::Output(index)),
                 None => (parts.join("/"), Key::Named(name)),
             };
-            inferences.entry(inference).or_default().tensors.push((key, entry));
+            inferences
+                .entry(inference)
+                .or_default()
+                .tensors
+                .push((key, entry));
         }
     }
     // Loose files beside the inferences' folders are not results.
-    if inferences.keys().any(|key| key.split('/').skip(shared).any(is_inference_folder)) {
-        let loose = inferences.extract_if(.., |key, _| !key.split('/').skip(shared).any(is_inference_folder));
+    if inferences
+        .keys()
+        .any(|key| key.split('/').skip(shared).any(is_inference_folder))
+    {
+        let loose = inferences.extract_if(.., |key, _| {
+            !key.split('/').skip(shared).any(is_inference_folder)
+        });
         let loose = loose.flat_map(|(_, inference)| inference.tensors);
         unused.extend(
-            loose.map(|(_, entry)| Unused::new(&entry.label, "it is in none of the dump's inferences")),
+            loose.map(|(_, entry)| {
+                Unused::new(&entry.label, "it is in none of the dump's inferences")
+            }),
         );
     }
     let path = if arrays.len() == 1 {
         first.path.clone()
     } else {
-        first.folder().split('/').take(shared).collect::<Vec<_>>().join("/")
+        first
+            .folder()
+            .split('/')
+            .take(shared)
+            .collect::<Vec<_>>()
+            .join("/")
     };
-    let (path, inferences) =
-        (if path.is_empty() { "the dump".into() } else { path }, inferences.into_values().collect());
-    Ok(Dump { path, inferences, input_files, unused, ..Dump::default() })
+    let (path, inferences) = (
+        if path.is_empty() {
+            "the dump".into()
+        } else {
+            path
+        },
+        inferences.into_values().collect(),
+    );
+    Ok(Dump {
+        path,
+        inferences,
+        input_files,
+        unused,
+        ..Dump::default()
+    })
 }

@@ -16,7 +16,9 @@ pub struct Inputs {
 
 impl Dump {
     fn logs_inputs(&self) -> bool {
-        self.inferences.iter().all(|inference| inference.inputs.is_some())
+        self.inferences
+            .iter()
+            .all(|inference| inference.inputs.is_some())
     }
 
     /// Whether the inputs are the dump's own, so that they cannot be the wrong ones.
@@ -34,9 +36,14 @@ impl Dump {
     ) -> Result<Option<Inputs>> {
         let data = |file: File, index: Option<usize>| {
             let source = index.map(|index| feeds.get(index).copied().unwrap_or(index));
-            let name =
-                source.and_then(|source| Some(float.graph.public_name(*float.graph.inputs.get(source)?)));
-            DataFile { file, input: name.map(String::from), purpose: Purpose::Arrays, stated: false }
+            let name = source
+                .and_then(|source| Some(float.graph.public_name(*float.graph.inputs.get(source)?)));
+            DataFile {
+                file,
+                input: name.map(String::from),
+                purpose: Purpose::Arrays,
+                stated: false,
+            }
         };
         let in_memory = |source: &str, inference: usize, index: usize, tensor: &Tensor| {
             Ok(data(
@@ -46,20 +53,36 @@ impl Dump {
         };
         let mut files = Vec::new();
         if !self.recorded_inputs.is_empty() {
-            files.extend(self.recorded_inputs.iter().map(|(index, file)| data(file.clone(), Some(*index))));
+            files.extend(
+                self.recorded_inputs
+                    .iter()
+                    .map(|(index, file)| data(file.clone(), Some(*index))),
+            );
         } else if self.logs_inputs() {
             for (number, inference) in self.inferences.iter().enumerate() {
                 for (index, entry) in inference.inputs.iter().flatten().enumerate() {
-                    files.push(in_memory("the dump", number, index, &entry.read(DType::F32, (0, 1))?)?);
+                    files.push(in_memory(
+                        "the dump",
+                        number,
+                        index,
+                        &entry.read(DType::F32, (0, 1))?,
+                    )?);
                 }
             }
         } else if !self.input_files.is_empty() {
             files.extend(self.input_files.iter().map(|file| data(file.clone(), None)));
-            return Ok(Some(Inputs { files, are_whole: false }));
+            return Ok(Some(Inputs {
+                files,
+                are_whole: false,
+            }));
         } else if !are_given {
-            let sample = quantized.provenance.as_ref().and_then(|record| record.sample.as_ref().ok());
-            let sample = sample
-                .filter(|sample| self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len());
+            let sample = quantized
+                .provenance
+                .as_ref()
+                .and_then(|record| record.sample.as_ref().ok());
+            let sample = sample.filter(|sample| {
+                self.inferences.len() == 1 && sample.len() == quantized.graph.inputs.len()
+            });
             let sample = sample.ok_or_else(|| {
                 missing!(
                     "{}: the input for its {} is missing, and a dump is never compared on random ones. Give what the device was fed.",
@@ -71,6 +94,9 @@ impl Dump {
                 files.push(in_memory("the ETRecord's sample", 0, index, tensor)?);
             }
         }
-        Ok((!files.is_empty()).then_some(Inputs { files, are_whole: true }))
+        Ok((!files.is_empty()).then_some(Inputs {
+            files,
+            are_whole: true,
+        }))
     }
 }

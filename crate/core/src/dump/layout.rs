@@ -20,14 +20,22 @@ fn spatial_signals(side: &Skeleton) -> Vec<bool> {
     for (id, op) in side.ops.iter().enumerate() {
         let found = match side.node(id).role {
             Role::Linear(linear) => {
-                matches!(linear.layout, WeightLayout::Conv { .. } | WeightLayout::ConvTranspose { .. })
+                matches!(
+                    linear.layout,
+                    WeightLayout::Conv { .. } | WeightLayout::ConvTranspose { .. }
+                )
             }
             Role::BatchNorm { .. } | Role::Norm { axis: Some(_) } => true,
             Role::Pool if !side.node(id).kind.is_reduction() => true,
             Role::Reshape | Role::Norm { .. } => false,
-            _ => side.node(id).kind != OpKind::Transpose && op.ports.iter().any(|&port| spatial[port]),
+            _ => {
+                side.node(id).kind != OpKind::Transpose
+                    && op.ports.iter().any(|&port| spatial[port])
+            }
         };
-        op.outputs.iter().for_each(|&signal| spatial[signal] = found);
+        op.outputs
+            .iter()
+            .for_each(|&signal| spatial[signal] = found);
     }
     spatial
 }
@@ -45,9 +53,16 @@ fn is_at_an_end(side: &Skeleton, tap: &DeviceTap) -> bool {
 }
 
 fn other_sign(dtype: DType) -> Option<DType> {
-    let pairs =
-        [(DType::I8, DType::U8), (DType::U8, DType::I8), (DType::I16, DType::U16), (DType::U16, DType::I16)];
-    pairs.into_iter().find(|(known, _)| *known == dtype).map(|(_, other)| other)
+    let pairs = [
+        (DType::I8, DType::U8),
+        (DType::U8, DType::I8),
+        (DType::I16, DType::U16),
+        (DType::U16, DType::I16),
+    ];
+    pairs
+        .into_iter()
+        .find(|(known, _)| *known == dtype)
+        .map(|(_, other)| other)
 }
 
 #[derive(Default)]
@@ -68,9 +83,9 @@ impl Ballot {
         simulated: &Tensor,
     ) -> Result<()> {
         let shape = simulated.shape();
-        let stated = entry
-            .stated()
-            .map(|(_, stated)| &stated[stated.len().saturating_sub(shape.len().saturating_sub(1))..]);
+        let stated = entry.stated().map(|(_, stated)| {
+            &stated[stated.len().saturating_sub(shape.len().saturating_sub(1))..]
+        });
         let settled = match stated {
             _ if !can_differ(shape) => Some(false),
             Some(stated) if stated != &shape[1..] || channels_last(shape) != shape => {
@@ -83,12 +98,20 @@ impl Ballot {
             Some(tap.stored),
             other_sign(tap.stored).filter(|_| tap.params.is_some() && entry.stated().is_none()),
         ];
-        for (sign, stored) in signs.into_iter().enumerate().filter_map(|(sign, stored)| Some((sign, stored?)))
+        for (sign, stored) in signs
+            .into_iter()
+            .enumerate()
+            .filter_map(|(sign, stored)| Some((sign, stored?)))
         {
-            for is_last in
-                [false, true].into_iter().filter(|&is_last| settled.is_none_or(|settled| settled == is_last))
+            for is_last in [false, true]
+                .into_iter()
+                .filter(|&is_last| settled.is_none_or(|settled| settled == is_last))
             {
-                let reading = DeviceTap { stored, is_channels_last: is_last, ..tap.clone() };
+                let reading = DeviceTap {
+                    stored,
+                    is_channels_last: is_last,
+                    ..tap.clone()
+                };
                 vote[sign][usize::from(is_last)] =
                     closeness(simulated, &reading.decode(entry, part, shape)?)?;
             }
@@ -103,9 +126,16 @@ impl Ballot {
     fn flips(&self) -> Vec<bool> {
         let best = |vote: &[f64; 2]| vote[0].max(vote[1]);
         let has_choice = |vote: &&[[f64; 2]; 2]| vote[1] != [0.0; 2];
-        let margin: f64 =
-            self.votes.iter().filter(has_choice).map(|vote| best(&vote[1]) - best(&vote[0])).sum();
-        self.votes.iter().map(|vote| margin > 0.0 && has_choice(&vote)).collect()
+        let margin: f64 = self
+            .votes
+            .iter()
+            .filter(has_choice)
+            .map(|vote| best(&vote[1]) - best(&vote[0]))
+            .sum();
+        self.votes
+            .iter()
+            .map(|vote| margin > 0.0 && has_choice(&vote))
+            .collect()
     }
 
     /// For each tap, whether those of its rank and kind are closer channels-last.
@@ -115,7 +145,9 @@ impl Ballot {
             let signal = side.signal_of[taps[index].root];
             (
                 self.shapes[index].len(),
-                signal.is_none_or(|signal| spatial[signal] || side.signals[signal].producer.is_none()),
+                signal.is_none_or(|signal| {
+                    spatial[signal] || side.signals[signal].producer.is_none()
+                }),
             )
         };
         let mut margins = BTreeMap::<_, f64>::new();
@@ -123,11 +155,22 @@ impl Ballot {
             let [first, last] = self.votes[index][usize::from(flips[index])];
             *margins.entry(group(index)).or_default() += last - first;
         }
-        (0..taps.len()).map(|index| margins.get(&group(index)).is_some_and(|&margin| margin > 0.0)).collect()
+        (0..taps.len())
+            .map(|index| {
+                margins
+                    .get(&group(index))
+                    .is_some_and(|&margin| margin > 0.0)
+            })
+            .collect()
     }
 
     /// Sets how each tap is read, and returns how close it then is to the simulation.
-    pub fn count(&self, side: &Skeleton, taps: &mut [DeviceTap], notes: &mut Vec<String>) -> Vec<f64> {
+    pub fn count(
+        &self,
+        side: &Skeleton,
+        taps: &mut [DeviceTap],
+        notes: &mut Vec<String>,
+    ) -> Vec<f64> {
         let flips = self.flips();
         let by_group = self.group_verdicts(side, taps, &flips);
         let (mut turned, mut kept, mut closeness) = (0, 0, Vec::new());
@@ -136,7 +179,9 @@ impl Ballot {
             // Runtimes often keep a model's inputs and outputs in its own layout.
             let is_exempt = is_at_an_end(side, tap) && vote[0] > vote[1].max(0.9);
             tap.is_channels_last = self.settled[index].unwrap_or(by_group[index] && !is_exempt);
-            tap.stored = other_sign(tap.stored).filter(|_| flips[index]).unwrap_or(tap.stored);
+            tap.stored = other_sign(tap.stored)
+                .filter(|_| flips[index])
+                .unwrap_or(tap.stored);
             turned += usize::from(tap.is_channels_last);
             kept += usize::from(can_differ(&self.shapes[index]) && !tap.is_channels_last);
             closeness.push(vote[usize::from(tap.is_channels_last)]);
@@ -148,7 +193,9 @@ impl Ballot {
             ));
         }
         if flips.contains(&true) {
-            notes.push("Its integers have the other sign than the model's, and were shifted.".into());
+            notes.push(
+                "Its integers have the other sign than the model's, and were shifted.".into(),
+            );
         }
         closeness
     }

@@ -14,7 +14,10 @@ pub struct Locator<'a> {
 
 /// Tools replace what a file's name cannot hold, each in its own way.
 fn mangle(name: &str) -> String {
-    name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    name.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("_")
 }
 
 impl<'a> Locator<'a> {
@@ -23,12 +26,20 @@ impl<'a> Locator<'a> {
         let [float, quantized] = sides;
         let float_names = pairs.iter().flat_map(|pair| {
             let other = quantized.signals[pair.signals[1]].seen;
-            float.signals[pair.signals[0]].values.iter().map(move |&value| (float.graph.name(value), other))
+            float.signals[pair.signals[0]]
+                .values
+                .iter()
+                .map(move |&value| (float.graph.name(value), other))
         });
-        let own_names = (0..quantized.graph.values.len()).map(|value| (quantized.graph.name(value), value));
-        let public_names =
-            quantized.graph.outputs.iter().map(|&value| (quantized.graph.public_name(value), value));
-        let exact: HashMap<&str, ValueId> = float_names.chain(public_names).chain(own_names).collect();
+        let own_names =
+            (0..quantized.graph.values.len()).map(|value| (quantized.graph.name(value), value));
+        let public_names = quantized
+            .graph
+            .outputs
+            .iter()
+            .map(|&value| (quantized.graph.public_name(value), value));
+        let exact: HashMap<&str, ValueId> =
+            float_names.chain(public_names).chain(own_names).collect();
         let mut mangled = HashMap::<String, Option<ValueId>>::new();
         for (name, &value) in &exact {
             let found = mangled.entry(mangle(name)).or_insert(Some(value));
@@ -38,7 +49,11 @@ impl<'a> Locator<'a> {
                         .is_some_and(|signal| quantized.signal_of[other] == Some(signal))
             });
         }
-        Locator { sides, exact, mangled }
+        Locator {
+            sides,
+            exact,
+            mangled,
+        }
     }
 
     /// Fails with the reason.
@@ -53,11 +68,15 @@ impl<'a> Locator<'a> {
                     .copied()
                     .ok_or("the model has no such output");
             }
-            Key::Layer(name) | Key::Exact(name) => return self.exact.get(&**name).copied().ok_or(UNKNOWN),
+            Key::Layer(name) | Key::Exact(name) => {
+                return self.exact.get(&**name).copied().ok_or(UNKNOWN);
+            }
             Key::Named(name) => name,
         };
         let (plain, endings) = (mangle(name), ["", "_native", "_nhwc", "_nchw", "_0"]);
-        let loose = endings.iter().find_map(|ending| self.mangled.get(plain.strip_suffix(ending)?));
+        let loose = endings
+            .iter()
+            .find_map(|ending| self.mangled.get(plain.strip_suffix(ending)?));
         match (self.exact.get(&**name), loose) {
             (Some(&value), _) | (_, Some(&Some(value))) => Ok(value),
             (_, Some(None)) => Err("several tensors' names turn into this one"),

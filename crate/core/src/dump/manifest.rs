@@ -18,14 +18,28 @@ impl Manifest {
     const FORMAT: u32 = 1;
 
     pub fn new(device: String, warnings: Vec<String>) -> Manifest {
-        Manifest { format: Manifest::FORMAT, device, warnings }
+        Manifest {
+            format: Manifest::FORMAT,
+            device,
+            warnings,
+        }
     }
 
     pub(super) fn read(file: &File) -> Result<Manifest> {
-        let text = file.read_text(MAX_RECIPE_BYTES).map_err(|error| error.within(&file.path))?;
-        let manifest: Manifest = serde_json::from_str(&text)
-            .map_err(|error| invalid!("{}: it is damaged ({error}). Run the device again.", file.path))?;
-        supported!(manifest.format == Manifest::FORMAT, "{}: it is from a newer Quantscope", file.path);
+        let text = file
+            .read_text(MAX_RECIPE_BYTES)
+            .map_err(|error| error.within(&file.path))?;
+        let manifest: Manifest = serde_json::from_str(&text).map_err(|error| {
+            invalid!(
+                "{}: it is damaged ({error}). Run the device again.",
+                file.path
+            )
+        })?;
+        supported!(
+            manifest.format == Manifest::FORMAT,
+            "{}: it is from a newer Quantscope",
+            file.path
+        );
         Ok(manifest)
     }
 }

@@ -83,35 +83,67 @@ pub fn is_part(file: &File, is_of_a_run: bool) -> bool {
 /// An ETDump's buffer is the `.bin` file beside it.
 fn buffer_of<'a>(events: &File, files: &'a [File]) -> Result<&'a File> {
     let is_beside = |other: &&File| other.has_extension("bin") && other.folder() == events.folder();
-    files.iter().filter(is_beside).max_by_key(|other| is_buffer(other)).ok_or_else(|| {
-        missing!("{}: the debug_output.bin that holds its tensors is missing. Give that too.", events.path)
-    })
+    files
+        .iter()
+        .filter(is_beside)
+        .max_by_key(|other| is_buffer(other))
+        .ok_or_else(|| {
+            missing!(
+                "{}: the debug_output.bin that holds its tensors is missing. Give that too.",
+                events.path
+            )
+        })
 }
 
 impl Dump {
     /// `None` if there are no files.
     pub fn open(files: &[File], quantized: &Model) -> Result<Option<Dump>> {
         let mut files = folders::unpacked(files)?;
-        let manifests: Vec<File> = files.extract_if(.., |file| file.name() == Manifest::NAME).collect();
+        let manifests: Vec<File> = files
+            .extract_if(.., |file| file.name() == Manifest::NAME)
+            .collect();
         let [manifest, others @ ..] = &manifests[..] else {
-            return (!files.is_empty()).then(|| Dump::read(&files, quantized, false)).transpose();
+            return (!files.is_empty())
+                .then(|| Dump::read(&files, quantized, false))
+                .transpose();
         };
         if let Some(other) = others.first() {
-            return Err(invalid!("{} and {} are from two runs. Give one.", manifest.path, other.path));
+            return Err(invalid!(
+                "{} and {} are from two runs. Give one.",
+                manifest.path,
+                other.path
+            ));
         }
-        let recorded_inputs =
-            files.iter().filter_map(|file| Some((manifest::recorded_input(file)?, file.clone()))).collect();
+        let recorded_inputs = files
+            .iter()
+            .filter_map(|file| Some((manifest::recorded_input(file)?, file.clone())))
+            .collect();
         files.retain(|file| manifest::recorded_input(file).is_none());
         ensure!(
             !files.is_empty(),
             "{}: the results beside it are missing. Give the whole folder.",
             manifest.path
         );
-        let (Manifest { device, warnings, .. }, dump) =
-            (Manifest::read(manifest)?, Dump::read(&files, quantized, true)?);
+        let (
+            Manifest {
+                device, warnings, ..
+            },
+            dump,
+        ) = (
+            Manifest::read(manifest)?,
+            Dump::read(&files, quantized, true)?,
+        );
         Ok(Some(Dump {
-            path: Some(manifest.folder()).filter(|folder| !folder.is_empty()).unwrap_or(&dump.path).into(),
-            notes: [vec![format!("It was run on {device}.")], warnings, dump.notes].concat(),
+            path: Some(manifest.folder())
+                .filter(|folder| !folder.is_empty())
+                .unwrap_or(&dump.path)
+                .into(),
+            notes: [
+                vec![format!("It was run on {device}.")],
+                warnings,
+                dump.notes,
+            ]
+            .concat(),
             recorded_inputs,
             ..dump
         }))
@@ -132,27 +164,48 @@ impl Dump {
         let is_numbered = |file: &&File| folders::is_inference_folder(last_part(file.folder()));
         if let [one, other, ..] = events[..]
             && (!events.iter().all(is_numbered)
-                || events.windows(2).any(|pair| pair[0].folder() == pair[1].folder()))
+                || events
+                    .windows(2)
+                    .any(|pair| pair[0].folder() == pair[1].folder()))
         {
-            return Err(invalid!("{} and {} are both ETDumps. Give one.", one.path, other.path));
+            return Err(invalid!(
+                "{} and {} are both ETDumps. Give one.",
+                one.path,
+                other.path
+            ));
         }
-        let parts =
-            events.iter().map(|&file| Ok((file, buffer_of(file, files)?))).collect::<Result<Vec<_>>>()?;
+        let parts = events
+            .iter()
+            .map(|&file| Ok((file, buffer_of(file, files)?)))
+            .collect::<Result<Vec<_>>>()?;
         match &quantized.provenance {
             Some(provenance) => {
                 let is_read = |file: &&File| {
-                    parts.iter().any(|(events, buffer)| [&events.path, &buffer.path].contains(&&file.path))
+                    parts
+                        .iter()
+                        .any(|(events, buffer)| [&events.path, &buffer.path].contains(&&file.path))
                 };
                 let idle = files.iter().filter(|file| !has_outputs && !is_read(file));
-                let unused =
-                    idle.map(|file| Unused::new(&file.path, "the ETDump has the device's results")).collect();
-                Ok(Dump { unused, ..etdump::read(&parts, &quantized.graph, provenance)? })
+                let unused = idle
+                    .map(|file| Unused::new(&file.path, "the ETDump has the device's results"))
+                    .collect();
+                Ok(Dump {
+                    unused,
+                    ..etdump::read(&parts, &quantized.graph, provenance)?
+                })
             }
             None if has_outputs => {
-                let outputs =
-                    Vec::from_iter(files.iter().filter(|file| !is_buffer(file) && !is_etdump(file)).cloned());
+                let outputs = Vec::from_iter(
+                    files
+                        .iter()
+                        .filter(|file| !is_buffer(file) && !is_etdump(file))
+                        .cloned(),
+                );
                 let note = "Only its outputs are compared. Give the ETRecord as the quantized model to see its layers.";
-                Ok(Dump { notes: vec![note.into()], ..folders::read(&outputs)? })
+                Ok(Dump {
+                    notes: vec![note.into()],
+                    ..folders::read(&outputs)?
+                })
             }
             None => Err(missing!(
                 "{}: the ETRecord that ties it to the graph is missing. Give that as the quantized model.",

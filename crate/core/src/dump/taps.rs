@@ -30,10 +30,15 @@ pub struct Taps {
 
 /// How many inferences each array holds. Only a dump of one inference may hold several.
 fn stacked_inferences(dump: &Dump, side: &Skeleton, locator: &Locator) -> Option<usize> {
-    let [only] = &dump.inferences[..] else { return None };
+    let [only] = &dump.inferences[..] else {
+        return None;
+    };
     only.tensors.iter().find_map(|(key, entry)| {
         let (_, shape) = entry.stated()?;
-        let (values, each) = (shape.iter().product::<usize>(), count_at(side, locator.find(key).ok()?));
+        let (values, each) = (
+            shape.iter().product::<usize>(),
+            count_at(side, locator.find(key).ok()?),
+        );
         let rows = values.checked_div(each)?;
         (rows > 0 && values == rows * each && shape.first()? % rows == 0).then_some(rows)
     })
@@ -53,9 +58,9 @@ impl Sorted {
             return Ok(());
         }
         match self.misfits.first().or(self.unread.first()) {
-            Some(Unmatched { tensor, reason }) => {
-                Err(invalid!("{path}: it seems to be from another model. For \"{tensor}\", {reason}."))
-            }
+            Some(Unmatched { tensor, reason }) => Err(invalid!(
+                "{path}: it seems to be from another model. For \"{tensor}\", {reason}."
+            )),
             None => Err(invalid!(
                 "{path}: it seems to be from another model, since none of its tensors is a layer of this one"
             )),
@@ -69,17 +74,25 @@ fn sort_entries(
     stacked: usize,
     with_constants: bool,
 ) -> Sorted {
-    let pair_of: HashMap<usize, usize> =
-        pairs.iter().enumerate().map(|(index, pair)| (pair.signals[1], index)).collect();
+    let pair_of: HashMap<usize, usize> = pairs
+        .iter()
+        .enumerate()
+        .map(|(index, pair)| (pair.signals[1], index))
+        .collect();
     let mut sorted = Sorted::default();
     for placed @ (_, (key, entry)) in entries.iter().enumerate() {
         let mut skip = |reason: &str| {
             // An ETDump also logs weights, indices and the like.
             if matches!(key, Key::Named(_) | Key::Output(_)) {
-                sorted.unread.push(Unmatched { tensor: entry.label.clone(), reason: reason.into() });
+                sorted.unread.push(Unmatched {
+                    tensor: entry.label.clone(),
+                    reason: reason.into(),
+                });
             }
         };
-        let Ok(named) = locator.find(key).map_err(&mut skip) else { continue };
+        let Ok(named) = locator.find(key).map_err(&mut skip) else {
+            continue;
+        };
         let pair = side.signal_of[named].and_then(|signal| pair_of.get(&signal).copied());
         let is_wanted_constant =
             with_constants && side.graph.constant(named).is_some() && matches!(key, Key::Layer(_));
@@ -87,7 +100,10 @@ fn sort_entries(
             skip("it is not a layer that the two models share");
             continue;
         }
-        let unmatched = |reason: String| Unmatched { tensor: side.graph.name(named).into(), reason };
+        let unmatched = |reason: String| Unmatched {
+            tensor: side.graph.name(named).into(),
+            reason,
+        };
         match DeviceTap::new(side, placed, named, pair, stacked) {
             // The latest form wins, and a layer's own entry wins over the program's output.
             Ok(tap) if sorted.by_root.get(&tap.root).is_some_and(|other| other.value >= tap.value) => {}
@@ -112,7 +128,10 @@ impl Taps {
     ) -> Result<Taps> {
         let (side, locator) = (&sides[1], Locator::new(sides, pairs));
         let stacked = stacked_inferences(&dump, side, &locator).unwrap_or(1);
-        let inference = dump.inferences.get(first / stacked).or(dump.inferences.first());
+        let inference = dump
+            .inferences
+            .get(first / stacked)
+            .or(dump.inferences.first());
         let entries = inference.map_or(&[][..], |inference| &inference.tensors);
         let sorted = sort_entries(entries, (side, pairs, &locator), stacked, with_constants);
         sorted.check_same_model(&dump.path)?;
@@ -123,11 +142,21 @@ impl Taps {
             dump.path,
             Count(inferences, "sample")
         );
-        let Sorted { by_root, mut unread, misfits } = sorted;
+        let Sorted {
+            by_root,
+            mut unread,
+            misfits,
+        } = sorted;
         unread.extend(misfits);
         let notes = std::mem::take(&mut dump.notes);
-        let mut taps =
-            Taps { dump, taps: by_root.into_values().collect(), stacked, notes, unread, starts_wrong: false };
+        let mut taps = Taps {
+            dump,
+            taps: by_root.into_values().collect(),
+            stacked,
+            notes,
+            unread,
+            starts_wrong: false,
+        };
         taps.choose_readings(side, first)?;
         Ok(taps)
     }
@@ -135,15 +164,26 @@ impl Taps {
     /// Settles layouts and signs, by how close each reading of one inference is to the simulation.
     fn choose_readings(&mut self, side: &Skeleton, inference: usize) -> Result<()> {
         let roots: Vec<ValueId> = self.taps.iter().map(|tap| tap.root).collect();
-        let (mut run, mut ballot) =
-            (Run::new(side.graph, side.probe.inputs.clone(), &roots)?, Ballot::default());
+        let (mut run, mut ballot) = (
+            Run::new(side.graph, side.probe.inputs.clone(), &roots)?,
+            Ballot::default(),
+        );
         for tap in &self.taps {
             let (entry, part) = self.entry(tap, inference)?;
-            ballot.cast(tap, entry, part, &tap.finish(side.graph, run.take(tap.root)?)?)?;
+            ballot.cast(
+                tap,
+                entry,
+                part,
+                &tap.finish(side.graph, run.take(tap.root)?)?,
+            )?;
         }
         let closeness = ballot.count(side, &mut self.taps, &mut self.notes);
         let is_telling = |tap: &DeviceTap| tap.pair.is_some() && side.is_real(tap.value);
-        let earliest = self.taps.iter().zip(closeness).find(|(tap, _)| is_telling(tap));
+        let earliest = self
+            .taps
+            .iter()
+            .zip(closeness)
+            .find(|(tap, _)| is_telling(tap));
         self.starts_wrong = earliest.is_some_and(|(_, closeness)| closeness < MIN_FIRST_CLOSENESS)
             && !self.dump.records_inputs();
         Ok(())
@@ -159,7 +199,11 @@ impl Taps {
             .inferences
             .get(inference / self.stacked)
             .map_or(&[][..], |inference| &inference.tensors);
-        let found = tensors.get(tap.place).into_iter().chain(tensors).find(|(key, _)| *key == tap.key);
+        let found = tensors
+            .get(tap.place)
+            .into_iter()
+            .chain(tensors)
+            .find(|(key, _)| *key == tap.key);
         let Some((_, entry)) = found else {
             let name = match &tap.key {
                 Key::Named(name) | Key::Layer(name) | Key::Exact(name) => name,
@@ -176,7 +220,8 @@ impl Taps {
     /// In real numbers, and in this shape.
     pub fn read(&self, tap: &DeviceTap, inference: usize, shape: &[usize]) -> Result<Tensor> {
         let (entry, part) = self.entry(tap, inference)?;
-        tap.decode(entry, part, shape)
-            .map_err(|error| error.within(format_args!("{}, inference {inference}", self.dump.path)))
+        tap.decode(entry, part, shape).map_err(|error| {
+            error.within(format_args!("{}, inference {inference}", self.dump.path))
+        })
     }
 }

@@ -79,15 +79,24 @@ impl Engine {
         quantizer: Option<ModelQuantizer>,
         held_out: Option<HeldOut>,
     ) -> Engine {
-        Engine { comparison, quantizer, held_out, references: Mutex::default() }
+        Engine {
+            comparison,
+            quantizer,
+            held_out,
+            references: Mutex::default(),
+        }
     }
 
     pub(crate) fn comparison(&self) -> Result<&Comparison> {
-        self.comparison.as_deref().ok_or_else(|| invalid!("there is nothing to compare"))
+        self.comparison
+            .as_deref()
+            .ok_or_else(|| invalid!("there is nothing to compare"))
     }
 
     pub(crate) fn quantizer(&self) -> Result<&ModelQuantizer> {
-        self.quantizer.as_ref().ok_or_else(|| invalid!("there is nothing to quantize"))
+        self.quantizer
+            .as_ref()
+            .ok_or_else(|| invalid!("there is nothing to quantize"))
     }
 
     pub(crate) fn lifted(&self) -> Result<&LiftedSpec> {
@@ -96,17 +105,28 @@ impl Engine {
 
     pub(crate) fn dataset(&self, is_held_out: bool) -> Result<&Dataset> {
         let held_out = self.held_out.as_ref().filter(|_| is_held_out);
-        held_out.map_or_else(|| Ok(self.comparison()?.dataset()), |held_out| Ok(&held_out.dataset))
+        held_out.map_or_else(
+            || Ok(self.comparison()?.dataset()),
+            |held_out| Ok(&held_out.dataset),
+        )
     }
 
     fn reference(&self, is_held_out: bool, sample: usize) -> Result<Arc<Reference>> {
-        let kept = || self.references.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = || {
+            self.references
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         if let Some(known) = kept().get(&(is_held_out, sample)) {
             return Ok(known.clone());
         }
-        let reference = Arc::new(self.comparison()?.reference(self.dataset(is_held_out)?.sample(sample)?)?);
+        let reference = Arc::new(
+            self.comparison()?
+                .reference(self.dataset(is_held_out)?.sample(sample)?)?,
+        );
         let mut kept = kept();
-        if (kept.len() + 1).saturating_mul(reference.tensors.iter().map(|tensor| tensor.count()).sum())
+        if (kept.len() + 1)
+            .saturating_mul(reference.tensors.iter().map(|tensor| tensor.count()).sum())
             <= MAX_KEPT_VALUES
         {
             kept.insert((is_held_out, sample), reference.clone());
@@ -115,7 +135,10 @@ impl Engine {
     }
 
     pub(crate) fn graph<'a>(&'a self, prepared: Option<&'a Prepared>) -> Result<&'a Graph> {
-        prepared.map_or_else(|| Ok(&self.comparison()?.float().graph), |prepared| Ok(prepared.graph()))
+        prepared.map_or_else(
+            || Ok(&self.comparison()?.float().graph),
+            |prepared| Ok(prepared.graph()),
+        )
     }
 
     pub fn begin(&self, mut request: PassRequest) -> Result<PreparedPass> {
@@ -126,11 +149,23 @@ impl Engine {
             .map(|preparation| self.quantizer()?.prepare(preparation))
             .transpose()?;
         if !matches!(request.kind, PassKind::Estimate(_) | PassKind::Try) {
-            return Ok(PreparedPass { request, prepared, trials: Vec::new(), outputs: Vec::new() });
+            return Ok(PreparedPass {
+                request,
+                prepared,
+                trials: Vec::new(),
+                outputs: Vec::new(),
+            });
         }
-        let (graph, float) = (self.graph(prepared.as_deref())?, &self.comparison()?.float().graph);
+        let (graph, float) = (
+            self.graph(prepared.as_deref())?,
+            &self.comparison()?.float().graph,
+        );
         let (mut outputs, scored) = self.comparison()?.watched();
-        outputs.truncate(if request.sample_set.judges_task { usize::MAX } else { scored });
+        outputs.truncate(if request.sample_set.judges_task {
+            usize::MAX
+        } else {
+            scored
+        });
         for output in outputs.iter_mut().filter(|_| prepared.is_some()) {
             let name = float.name(*output);
             let namesake = graph.values.iter().position(|value| value.name == name);
@@ -138,37 +173,57 @@ impl Engine {
                 unsupported!("\"{name}\" is judged, but is gone once the model is prepared")
             })?;
         }
-        let stored_weights = if prepared.is_some() { &[][..] } else { &self.lifted()?.spec.stored_weights };
+        let stored_weights = if prepared.is_some() {
+            &[][..]
+        } else {
+            &self.lifted()?.spec.stored_weights
+        };
         let trials = request
             .variants
             .drain(..)
             .map(|edits| Trial::new(graph, stored_weights, edits))
             .collect::<Result<_>>()?;
-        Ok(PreparedPass { request, prepared, trials, outputs })
+        Ok(PreparedPass {
+            request,
+            prepared,
+            trials,
+            outputs,
+        })
     }
 
     /// `index` is the sample's place in the pass.
     pub fn measure(&self, prepared_pass: &PreparedPass, index: usize) -> Result<SampleResult> {
-        ensure!(index < prepared_pass.request.sample_set.samples, "there is no sample {index}");
+        ensure!(
+            index < prepared_pass.request.sample_set.samples,
+            "there is no sample {index}"
+        );
         let sample = prepared_pass.request.sample_set.sample(index);
         match (&prepared_pass.request.kind, &prepared_pass.prepared) {
             (PassKind::Compare, _) => self.comparison()?.measure(sample).map(SampleResult::Scores),
-            (PassKind::Observe(request), Some(prepared)) => {
-                self.quantizer()?.observe(prepared, request, sample).map(SampleResult::Observed)
-            }
+            (PassKind::Observe(request), Some(prepared)) => self
+                .quantizer()?
+                .observe(prepared, request, sample)
+                .map(SampleResult::Observed),
             _ => {
                 let (path, label) = (
                     &self.comparison()?.float().path,
-                    self.dataset(prepared_pass.request.sample_set.is_held_out)?.label(sample),
+                    self.dataset(prepared_pass.request.sample_set.is_held_out)?
+                        .label(sample),
                 );
-                self.simulate(prepared_pass, sample).map_err(|error| on_sample(error.within(path), &label))
+                self.simulate(prepared_pass, sample)
+                    .map_err(|error| on_sample(error.within(path), &label))
             }
         }
     }
 
     fn simulate(
         &self,
-        PreparedPass { request, prepared, trials, outputs }: &PreparedPass,
+        PreparedPass {
+            request,
+            prepared,
+            trials,
+            outputs,
+        }: &PreparedPass,
         sample: usize,
     ) -> Result<SampleResult> {
         let (comparison, dataset, graph) = (
@@ -176,19 +231,29 @@ impl Engine {
             self.dataset(request.sample_set.is_held_out)?,
             self.graph(prepared.as_deref())?,
         );
-        let (inputs, reference) =
-            (dataset.sample(sample)?, self.reference(request.sample_set.is_held_out, sample)?);
+        let (inputs, reference) = (
+            dataset.sample(sample)?,
+            self.reference(request.sample_set.is_held_out, sample)?,
+        );
         let (signal, sample_score) = (reference.signal.clone(), |outputs: Vec<_>| {
             comparison.sample_score((dataset, sample), &inputs, &reference, &outputs)
         });
         match &request.kind {
             PassKind::Quantized => Ok(SampleResult::VariantScores(
                 signal,
-                vec![Ok(sample_score(comparison.quantized_outputs(&inputs, &reference)?)?)],
+                vec![Ok(sample_score(
+                    comparison.quantized_outputs(&inputs, &reference)?,
+                )?)],
             )),
             PassKind::Estimate(probes) => Ok(SampleResult::Estimates(
                 signal,
-                estimate(graph, trials, (inputs, sample as u64), (outputs, &reference), probes)?,
+                estimate(
+                    graph,
+                    trials,
+                    (inputs, sample as u64),
+                    (outputs, &reference),
+                    probes,
+                )?,
             )),
             _ => {
                 let schedule = Schedule::new(graph, outputs);
@@ -201,7 +266,10 @@ impl Engine {
                     Err(error) if !error.is_too_large() => Ok(Err(error.message)),
                     outputs => sample_score(outputs?).map(Ok),
                 };
-                Ok(SampleResult::VariantScores(signal, trials.iter().map(show).collect::<Result<_>>()?))
+                Ok(SampleResult::VariantScores(
+                    signal,
+                    trials.iter().map(show).collect::<Result<_>>()?,
+                ))
             }
         }
     }

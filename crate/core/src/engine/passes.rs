@@ -68,23 +68,41 @@ impl VariantSums {
 }
 
 impl SampleSet {
-    fn request(&self, doing: &str, kind: PassKind, variants: Vec<Vec<Perturbation>>) -> PassRequest {
-        PassRequest { doing: doing.into(), sample_set: self.clone(), kind, variants }
+    fn request(
+        &self,
+        doing: &str,
+        kind: PassKind,
+        variants: Vec<Vec<Perturbation>>,
+    ) -> PassRequest {
+        PassRequest {
+            doing: doing.into(),
+            sample_set: self.clone(),
+            kind,
+            variants,
+        }
     }
 
     /// One from each stretch of the data. A fixed stride would keep to a few classes where they take turns.
     pub(super) fn sample(&self, index: usize) -> usize {
         let [index, among, samples] = [index, self.among, self.samples].map(|count| count as u64);
-        (index * among / samples + fastrand::Rng::with_seed(index).u64(0..(among / samples).max(1))) as usize
+        (index * among / samples + fastrand::Rng::with_seed(index).u64(0..(among / samples).max(1)))
+            as usize
     }
 
     pub fn of_all(count: usize) -> SampleSet {
-        SampleSet { samples: count, among: count, ..SampleSet::default() }
+        SampleSet {
+            samples: count,
+            among: count,
+            ..SampleSet::default()
+        }
     }
 
     /// With no more than so many of its samples, spread over them.
     pub fn thinned(&self, most: usize) -> SampleSet {
-        SampleSet { samples: most.min(self.samples), ..self.clone() }
+        SampleSet {
+            samples: most.min(self.samples),
+            ..self.clone()
+        }
     }
 }
 
@@ -92,17 +110,29 @@ impl SampleSet {
 fn groups_of(signal: &Energy) -> Vec<usize> {
     let mut energies = Vec::from_iter(signal.0.iter().copied().filter(|&energy| energy > 0.0));
     tiny_sort::stable::sort_by(&mut energies, f64::total_cmp);
-    let mut gaps = Vec::from_iter(energies.windows(2).filter(|pair| pair[1] > UNLIKE_ENERGIES * pair[0]));
+    let mut gaps = Vec::from_iter(
+        energies
+            .windows(2)
+            .filter(|pair| pair[1] > UNLIKE_ENERGIES * pair[0]),
+    );
     tiny_sort::stable::sort_by(&mut gaps, |a, b| (b[1] / b[0]).total_cmp(&(a[1] / a[0])));
     gaps.truncate(MAX_GROUPS - 1);
-    signal.0.iter().map(|&energy| gaps.iter().filter(|gap| energy >= gap[1]).count()).collect()
+    signal
+        .0
+        .iter()
+        .map(|&energy| gaps.iter().filter(|gap| energy >= gap[1]).count())
+        .collect()
 }
 
 impl Scheduler {
     pub async fn compare(&self) -> Result<Report> {
         let (comparison, mut totals) = (self.engine.comparison()?, Totals::default());
         self.each(
-            SampleSet::of_all(comparison.samples()).request("Comparing", PassKind::Compare, Vec::new()),
+            SampleSet::of_all(comparison.samples()).request(
+                "Comparing",
+                PassKind::Compare,
+                Vec::new(),
+            ),
             |result| {
                 if let SampleResult::Scores(scores) = result {
                     totals.add(scores);
@@ -113,55 +143,102 @@ impl Scheduler {
         Ok(comparison.report(&totals))
     }
 
-    async fn observe(&self, prepared: &Prepared, request: ObservationRequest) -> Result<Statistics> {
-        let (count, mut statistics) =
-            (if request.is_empty() { 0 } else { self.engine.quantizer()?.samples() }, Statistics::default());
-        let sample_set =
-            SampleSet { preparation: Some(prepared.preparation.clone()), ..SampleSet::of_all(count) };
-        self.each(sample_set.request("Calibrating", PassKind::Observe(request), Vec::new()), |result| {
-            if let SampleResult::Observed(observation) = result {
-                statistics.add(observation);
-            }
-        })
+    async fn observe(
+        &self,
+        prepared: &Prepared,
+        request: ObservationRequest,
+    ) -> Result<Statistics> {
+        let (count, mut statistics) = (
+            if request.is_empty() {
+                0
+            } else {
+                self.engine.quantizer()?.samples()
+            },
+            Statistics::default(),
+        );
+        let sample_set = SampleSet {
+            preparation: Some(prepared.preparation.clone()),
+            ..SampleSet::of_all(count)
+        };
+        self.each(
+            sample_set.request("Calibrating", PassKind::Observe(request), Vec::new()),
+            |result| {
+                if let SampleResult::Observed(observation) = result {
+                    statistics.add(observation);
+                }
+            },
+        )
         .await;
         Ok(statistics)
     }
 
     pub async fn calibrate(&self, recipe: &Recipe) -> Result<Calibrated> {
         let quantizer = self.engine.quantizer()?;
-        let mut prepared = quantizer.prepare(&Preparation { recipe: recipe.clone(), factors: Vec::new() })?;
+        let mut prepared = quantizer.prepare(&Preparation {
+            recipe: recipe.clone(),
+            factors: Vec::new(),
+        })?;
         if recipe.equalize {
-            let factors =
-                prepared.equalizing_factors(&self.observe(&prepared, prepared.channel_request()).await?);
-            prepared = quantizer.prepare(&Preparation { recipe: recipe.clone(), factors })?;
+            let factors = prepared
+                .equalizing_factors(&self.observe(&prepared, prepared.channel_request()).await?);
+            prepared = quantizer.prepare(&Preparation {
+                recipe: recipe.clone(),
+                factors,
+            })?;
         }
-        Ok(Calibrated { statistics: self.observe(&prepared, prepared.request()).await?, prepared })
+        Ok(Calibrated {
+            statistics: self.observe(&prepared, prepared.request()).await?,
+            prepared,
+        })
     }
 
     /// Weights too large for the model itself are referred to at `external_location`.
-    pub async fn quantize(&self, recipe: &Recipe, external_location: &str) -> Result<GeneratedModel> {
-        let Calibrated { prepared, statistics } = self.calibrate(recipe).await?;
-        self.engine.quantizer()?.write(&prepared, &statistics, external_location)
+    pub async fn quantize(
+        &self,
+        recipe: &Recipe,
+        external_location: &str,
+    ) -> Result<GeneratedModel> {
+        let Calibrated {
+            prepared,
+            statistics,
+        } = self.calibrate(recipe).await?;
+        self.engine
+            .quantizer()?
+            .write(&prepared, &statistics, external_location)
     }
 
     async fn measure_variants(&self, request: PassRequest) -> Result<Vec<Result<Measured>>> {
-        let (count, mut signal, mut variants) =
-            (request.sample_set.samples as f64, Energy::default(), Vec::<VariantSums>::new());
+        let (count, mut signal, mut variants) = (
+            request.sample_set.samples as f64,
+            Energy::default(),
+            Vec::<VariantSums>::new(),
+        );
         self.each(request, |result| {
-            let SampleResult::VariantScores(sample_signal, scores) = result else { return };
+            let SampleResult::VariantScores(sample_signal, scores) = result else {
+                return;
+            };
             signal.add(&sample_signal);
             variants.resize_with(scores.len(), Default::default);
-            variants.iter_mut().zip(scores).for_each(|(sums, score)| sums.add(score, sample_signal.whole()));
+            variants
+                .iter_mut()
+                .zip(scores)
+                .for_each(|(sums, score)| sums.add(score, sample_signal.whole()));
         })
         .await;
         let comparison = self.engine.comparison()?;
         let measured = |sums: VariantSums| {
-            sums.failure.map_or(Ok(()), |message| Err(invalid!("{message}")))?;
+            sums.failure
+                .map_or(Ok(()), |message| Err(invalid!("{message}")))?;
             let loss = sums.record.noise.over(&signal);
             let spread = sums.noise_squares - 2.0 * loss.whole * sums.products
                 + loss.whole * loss.whole * sums.signal_squares;
-            let uncertainty = (spread.max(0.0) * count / (count - 1.0)).sqrt() / sums.record.noise.whole();
-            Ok(Measured { loss, uncertainty, task: comparison.task_scores(&sums.record) })
+            let uncertainty =
+                (spread.max(0.0) * count / (count - 1.0)).sqrt() / sums.record.noise.whole();
+            Ok(Measured {
+                loss,
+                uncertainty,
+                task: comparison.task_scores(&sums.record),
+            })
         };
         Ok(variants.into_iter().map(measured).collect())
     }
@@ -176,12 +253,20 @@ impl Scheduler {
         if variants.is_empty() {
             return Ok(Vec::new());
         }
-        self.measure_variants(sample_set.request(doing, PassKind::Try, variants)).await
+        self.measure_variants(sample_set.request(doing, PassKind::Try, variants))
+            .await
     }
 
     pub async fn measure_quantized_model(&self, sample_set: &SampleSet) -> Result<Measured> {
-        let request = sample_set.request("Scoring the quantized model", PassKind::Quantized, Vec::new());
-        self.measure_variants(request).await?.pop().unwrap_or(Ok(Measured::default()))
+        let request = sample_set.request(
+            "Scoring the quantized model",
+            PassKind::Quantized,
+            Vec::new(),
+        );
+        self.measure_variants(request)
+            .await?
+            .pop()
+            .unwrap_or(Ok(Measured::default()))
     }
 
     /// Each quantizer's loss to first order, if that can be had, from about so many random sums on each sample.
@@ -192,18 +277,34 @@ impl Scheduler {
         sums: usize,
     ) -> Result<Vec<(Option<Loss>, ObservedStats)>> {
         let groups = groups_of(&self.engine.reference(false, 0)?.signal);
-        let mut probes = HutchinsonProbes { groups, sums_per_group: 0 };
+        let mut probes = HutchinsonProbes {
+            groups,
+            sums_per_group: 0,
+        };
         probes.sums_per_group = (sums / probes.group_count().max(1)).max(2);
         let (mut signal, mut found) = (
             Energy(vec![0.0; probes.group_count()]),
             vec![(Energy::default(), ObservedStats::default()); quantizers.len()],
         );
-        let variants = quantizers.iter().map(|fake_quant| perturbations([fake_quant])).collect();
+        let variants = quantizers
+            .iter()
+            .map(|fake_quant| perturbations([fake_quant]))
+            .collect();
         self.each(
-            sample_set.request("Estimating harm", PassKind::Estimate(probes.clone()), variants),
+            sample_set.request(
+                "Estimating harm",
+                PassKind::Estimate(probes.clone()),
+                variants,
+            ),
             |result| {
-                let SampleResult::Estimates(parts, estimates) = result else { return };
-                probes.groups.iter().zip(parts.0).for_each(|(&group, energy)| signal.0[group] += energy);
+                let SampleResult::Estimates(parts, estimates) = result else {
+                    return;
+                };
+                probes
+                    .groups
+                    .iter()
+                    .zip(parts.0)
+                    .for_each(|(&group, energy)| signal.0[group] += energy);
                 for ((noise, observed), estimate) in found.iter_mut().zip(estimates) {
                     noise.add(&Energy(estimate.noise));
                     observed.merge(estimate.observed);
@@ -212,7 +313,14 @@ impl Scheduler {
         )
         .await;
         let finish = |(noise, observed): (Energy, ObservedStats)| {
-            (noise.0.iter().all(|energy| !energy.is_nan()).then(|| noise.over(&signal)), observed)
+            (
+                noise
+                    .0
+                    .iter()
+                    .all(|energy| !energy.is_nan())
+                    .then(|| noise.over(&signal)),
+                observed,
+            )
         };
         Ok(found.into_iter().map(finish).collect())
     }

@@ -32,7 +32,11 @@ impl Scheduler {
         for index in 0..count {
             take(
                 poll_fn(|_| {
-                    self.mailbox.borrow_mut().results.remove(&index).map_or(Poll::Pending, Poll::Ready)
+                    self.mailbox
+                        .borrow_mut()
+                        .results
+                        .remove(&index)
+                        .map_or(Poll::Pending, Poll::Ready)
                 })
                 .await,
             );
@@ -53,15 +57,27 @@ pub struct Task<T> {
 }
 
 impl<T: 'static> Task<T> {
-    pub fn new(engine: Arc<Engine>, task: impl AsyncFnOnce(&Scheduler) -> Result<T> + 'static) -> Task<T> {
+    pub fn new(
+        engine: Arc<Engine>,
+        task: impl AsyncFnOnce(&Scheduler) -> Result<T> + 'static,
+    ) -> Task<T> {
         let mailbox = Rc::<RefCell<Mailbox>>::default();
-        let scheduler = Scheduler { engine, mailbox: mailbox.clone() };
-        Task { task: Some(Box::pin(async move { task(&scheduler).await })), mailbox, result: None }
+        let scheduler = Scheduler {
+            engine,
+            mailbox: mailbox.clone(),
+        };
+        Task {
+            task: Some(Box::pin(async move { task(&scheduler).await })),
+            mailbox,
+            result: None,
+        }
     }
 
     fn advance(&mut self) {
         let context = &mut Context::from_waker(Waker::noop());
-        if let Some(Poll::Ready(result)) = self.task.as_mut().map(|task| task.as_mut().poll(context)) {
+        if let Some(Poll::Ready(result)) =
+            self.task.as_mut().map(|task| task.as_mut().poll(context))
+        {
             (self.task, self.result) = (None, Some(result));
         }
     }

@@ -50,7 +50,11 @@ impl Choices {
     pub fn applied_to(&self, start: &Recipe) -> Recipe {
         Recipe {
             per_tensor: start.per_tensor && !self.per_channel,
-            calibration: if self.least_error_ranges { Calibration::Mse } else { start.calibration },
+            calibration: if self.least_error_ranges {
+                Calibration::Mse
+            } else {
+                start.calibration
+            },
             equalize: self.equalize,
             correct_bias: self.correct_bias,
             mask_size: self.mask_size,
@@ -62,23 +66,39 @@ impl Choices {
 
 impl Candidate {
     pub fn preparation(&self) -> Option<Preparation> {
-        self.prepared.as_ref().map(|prepared| prepared.preparation.clone())
+        self.prepared
+            .as_ref()
+            .map(|prepared| prepared.preparation.clone())
     }
 }
 
 impl<'a> CandidateBuilder<'a> {
     pub fn new(scheduler: &'a Scheduler, goal: &'a Goal, start: Recipe) -> CandidateBuilder<'a> {
-        CandidateBuilder { scheduler, goal, start, calibrations: Vec::new(), observed_ranges: Vec::new() }
+        CandidateBuilder {
+            scheduler,
+            goal,
+            start,
+            calibrations: Vec::new(),
+            observed_ranges: Vec::new(),
+        }
     }
 
     /// A model that is to be written is planned afresh. For another tool, the user's own spec is edited.
     pub async fn build(&mut self, choices: Choices, sample_set: &SampleSet) -> Result<Candidate> {
         if self.goal.tool != Tool::Quantscope {
             let spec = self.edited(&choices, sample_set).await?;
-            return Ok(Candidate { choices, spec, prepared: None, leaves_floats: false });
+            return Ok(Candidate {
+                choices,
+                spec,
+                prepared: None,
+                leaves_floats: false,
+            });
         }
         let recipe = choices.applied_to(&self.start);
-        let Calibrated { prepared, statistics } = self.calibrated(&recipe).await?;
+        let Calibrated {
+            prepared,
+            statistics,
+        } = self.calibrated(&recipe).await?;
         let planned = prepared.plan(&recipe, statistics)?;
         Ok(Candidate {
             choices,
@@ -97,7 +117,10 @@ impl<'a> CandidateBuilder<'a> {
             layers: Vec::new(),
             ..recipe.clone()
         };
-        let known = self.calibrations.iter().position(|known| known.prepared.preparation.recipe == widest);
+        let known = self
+            .calibrations
+            .iter()
+            .position(|known| known.prepared.preparation.recipe == widest);
         let calibrated = match known {
             Some(known) => self.calibrations.remove(known),
             None => self.scheduler.calibrate(&widest).await?,
@@ -108,14 +131,24 @@ impl<'a> CandidateBuilder<'a> {
     }
 
     async fn edited(&mut self, choices: &Choices, sample_set: &SampleSet) -> Result<QuantSpec> {
-        let (lifted, graph) =
-            (&self.scheduler.engine.lifted()?.spec, &self.scheduler.engine.comparison()?.float().graph);
+        let (lifted, graph) = (
+            &self.scheduler.engine.lifted()?.spec,
+            &self.scheduler.engine.comparison()?.float().graph,
+        );
         if self.observed_ranges.is_empty() {
-            let estimates = self.scheduler.estimate(sample_set, &lifted.quantizers, 0).await?;
-            self.observed_ranges = estimates.into_iter().map(|(_, observed)| observed.range).collect();
+            let estimates = self
+                .scheduler
+                .estimate(sample_set, &lifted.quantizers, 0)
+                .await?;
+            self.observed_ranges = estimates
+                .into_iter()
+                .map(|(_, observed)| observed.range)
+                .collect();
         }
-        let (levels, mut quantizers) =
-            (Levels::new(&lifted.layers, &choices.promotions), Vec::<FakeQuant>::new());
+        let (levels, mut quantizers) = (
+            Levels::new(&lifted.layers, &choices.promotions),
+            Vec::<FakeQuant>::new(),
+        );
         for (fake_quant, &observed) in lifted.quantizers.iter().zip(&self.observed_ranges) {
             let bits = levels.of_quantizer(graph, &lifted.layers, fake_quant);
             let edited = match fake_quant.kind {
@@ -123,13 +156,18 @@ impl<'a> CandidateBuilder<'a> {
                 QuantizerKind::Activation => {
                     fake_quant.refined_activation(observed, choices.refit_ranges, bits)
                 }
-                QuantizerKind::Weight => fake_quant.refined_weight(graph, choices.per_channel, bits)?,
+                QuantizerKind::Weight => {
+                    fake_quant.refined_weight(graph, choices.per_channel, bits)?
+                }
                 // A bias that is added by a node of its own may have as few bits as an activation.
                 QuantizerKind::Bias if bits.is_some() => continue,
                 QuantizerKind::Bias => None,
             };
             quantizers.push(edited.unwrap_or_else(|| fake_quant.clone()));
         }
-        Ok(QuantSpec { quantizers, ..lifted.clone() })
+        Ok(QuantSpec {
+            quantizers,
+            ..lifted.clone()
+        })
     }
 }

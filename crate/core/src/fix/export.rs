@@ -60,12 +60,16 @@ impl Decisions<'_> {
     }
 
     fn nodes_in(&self, scheme: Scheme) -> impl Iterator<Item = &Node> {
-        self.layers_in(scheme).flat_map(|layer| &layer.nodes).map(|&id| &self.graph.nodes[id])
+        self.layers_in(scheme)
+            .flat_map(|layer| &layer.nodes)
+            .map(|&id| &self.graph.nodes[id])
     }
 
     fn is_per_channel(&self) -> bool {
         self.best.spec.quantizers.iter().any(|fake_quant| {
-            fake_quant.params().is_some_and(|params| params.granularity != Granularity::Tensor)
+            fake_quant
+                .params()
+                .is_some_and(|params| params.granularity != Granularity::Tensor)
         })
     }
 
@@ -79,13 +83,18 @@ impl Decisions<'_> {
 
     fn onnxruntime(&self) -> Value {
         let entry = |(fake_quant, params): (&FakeQuant, &QuantParams)| {
-            let kind =
-                format!("Q{}Int{}", if params.code.is_signed() { "" } else { "U" }, params.code.bits());
-            let mut entry = json!({"quant_type": kind, "symmetric": QuantType::of_params(params).symmetric});
+            let kind = format!(
+                "Q{}Int{}",
+                if params.code.is_signed() { "" } else { "U" },
+                params.code.bits()
+            );
+            let mut entry =
+                json!({"quant_type": kind, "symmetric": QuantType::of_params(params).symmetric});
             match params.granularity {
                 Granularity::Channel { axis } => entry["axis"] = axis.into(),
                 _ if fake_quant.kind == QuantizerKind::Activation => {
-                    (entry["rmin"], entry["rmax"]) = (params.range().0.into(), params.range().1.into())
+                    (entry["rmin"], entry["rmax"]) =
+                        (params.range().0.into(), params.range().1.into())
                 }
                 _ => {}
             }
@@ -125,9 +134,13 @@ impl Decisions<'_> {
         let records = |kind: QuantizerKind| {
             let mut named = BTreeSet::new();
             let quantizers = self.best.spec.quantizers.iter().filter(|fake_quant| {
-                fake_quant.kind == kind && fake_quant.quantizer.is_some() && named.insert(&fake_quant.tensor)
+                fake_quant.kind == kind
+                    && fake_quant.quantizer.is_some()
+                    && named.insert(&fake_quant.tensor)
             });
-            quantizers.map(|fake_quant| self.aimet_record(fake_quant)).collect::<Result<Vec<_>>>()
+            quantizers
+                .map(|fake_quant| self.aimet_record(fake_quant))
+                .collect::<Result<Vec<_>>>()
         };
         Ok(
             json!({"version": "1.0.0", "activation_encodings": records(QuantizerKind::Activation)?, "param_encodings": records(QuantizerKind::Weight)?}),
@@ -135,8 +148,15 @@ impl Decisions<'_> {
     }
 
     fn one(&self, model: &str) -> Value {
-        let granularity = if self.is_per_channel() { "channel" } else { "layer" };
-        let names = self.nodes_in(Scheme::A16W16).flat_map(Node::writes).map(|value| self.graph.name(value));
+        let granularity = if self.is_per_channel() {
+            "channel"
+        } else {
+            "layer"
+        };
+        let names = self
+            .nodes_in(Scheme::A16W16)
+            .flat_map(Node::writes)
+            .map(|value| self.graph.name(value));
         json!({
             "default_quantization_dtype": if self.scheme.bits()[0] == 16 { "int16" } else { "uint8" },
             "default_granularity": granularity,
@@ -161,7 +181,13 @@ pub fn write(tool: Tool, engine: &Engine, best: &Candidate, scheme: Scheme) -> R
         Tool::One => ("mpq.json", decisions.one(float.name())),
         Tool::Executorch => (
             "skip.json",
-            list("discard_nodes", decisions.nodes_in(Scheme::Float).map(|node| &node.name).collect()),
+            list(
+                "discard_nodes",
+                decisions
+                    .nodes_in(Scheme::Float)
+                    .map(|node| &node.name)
+                    .collect(),
+            ),
         ),
         Tool::Tflite => {
             let names = decisions
@@ -171,5 +197,8 @@ pub fn write(tool: Tool, engine: &Engine, best: &Candidate, scheme: Scheme) -> R
         }
         Tool::Onnxruntime | Tool::Quantscope => ("overrides.json", decisions.onnxruntime()),
     };
-    Ok(Export { ending, text: format!("{value:#}\n") })
+    Ok(Export {
+        ending,
+        text: format!("{value:#}\n"),
+    })
 }

@@ -33,14 +33,28 @@ pub struct Fixed {
 }
 
 /// The samples to search on, and those to verify on. `recipe` is told how they were chosen.
-pub fn split(data: &Dataset, test_data: Option<&Dataset>, recipe: &mut Recipe) -> Result<(Dataset, HeldOut)> {
-    let available = if test_data.is_some() { data.rows.len() } else { data.default_subset_size() };
+pub fn split(
+    data: &Dataset,
+    test_data: Option<&Dataset>,
+    recipe: &mut Recipe,
+) -> Result<(Dataset, HeldOut)> {
+    let available = if test_data.is_some() {
+        data.rows.len()
+    } else {
+        data.default_subset_size()
+    };
     (recipe.calibration_samples, recipe.split) =
         (Some(available.min(MAX_SEARCH_SAMPLES)), Sampling::default());
     let searched = data.calibration_set(recipe, test_data.is_some());
-    let mut held_out = test_data.unwrap_or(data).held_out(&searched.fingerprints()?)?;
+    let mut held_out = test_data
+        .unwrap_or(data)
+        .held_out(&searched.fingerprints()?)?;
     // The search's own rows are no repeats.
-    held_out.seen = if test_data.is_some() { held_out.seen } else { 0 };
+    held_out.seen = if test_data.is_some() {
+        held_out.seen
+    } else {
+        0
+    };
     Ok((searched, held_out))
 }
 

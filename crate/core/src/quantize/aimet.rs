@@ -17,12 +17,14 @@ use std::collections::HashMap;
 fn numbers(value: &Value) -> Result<Vec<f64>> {
     match value {
         Value::Null => Ok(Vec::new()),
-        Value::Array(items) if !items.contains(&Value::Null) => {
-            Ok(items.iter().map(numbers).collect::<Result<Vec<_>>>()?.concat())
-        }
-        _ => Ok(vec![
-            value.as_f64().ok_or_else(|| invalid!("it has {:.40} in place of numbers", value.to_string()))?,
-        ]),
+        Value::Array(items) if !items.contains(&Value::Null) => Ok(items
+            .iter()
+            .map(numbers)
+            .collect::<Result<Vec<_>>>()?
+            .concat()),
+        _ => Ok(vec![value.as_f64().ok_or_else(|| {
+            invalid!("it has {:.40} in place of numbers", value.to_string())
+        })?]),
     }
 }
 
@@ -55,7 +57,9 @@ fn integer_type(bits: i64, signed: bool) -> Result<DType> {
         DType::U16,
         DType::I32,
     ];
-    let found = all.into_iter().find(|dtype| i64::from(dtype.bits()) == bits && dtype.is_signed() == signed);
+    let found = all
+        .into_iter()
+        .find(|dtype| i64::from(dtype.bits()) == bits && dtype.is_signed() == signed);
     found.ok_or_else(|| unsupported!("{bits} bits are not supported"))
 }
 
@@ -84,7 +88,10 @@ impl Target<'_> {
             scales.count() == 1 || !self.shape.is_empty(),
             "activations with several scales are not supported"
         );
-        supported!(zeros.iter().all(|zero| zero.fract() == 0.0), "fractional zero points are not supported");
+        supported!(
+            zeros.iter().all(|zero| zero.fract() == 0.0),
+            "fractional zero points are not supported"
+        );
         let zeros = Tensor::collect(DType::I32, &[zeros.len()], zeros)?;
         QuantParams::new(
             self.shape,
@@ -104,7 +111,11 @@ impl Target<'_> {
             record.as_array().map_or_else(
                 || numbers(&record[key]),
                 |channels| {
-                    Ok(channels.iter().map(|one| numbers(&one[key])).collect::<Result<Vec<_>>>()?.concat())
+                    Ok(channels
+                        .iter()
+                        .map(|one| numbers(&one[key]))
+                        .collect::<Result<Vec<_>>>()?
+                        .concat())
                 },
             )
         };
@@ -112,22 +123,42 @@ impl Target<'_> {
             .or(whole(first, "bitwidth")?)
             .filter(|bits| (2..=32).contains(bits))
             .ok_or_else(|| invalid!("it has no usable bit width"))?;
-        if first["dtype"].as_str().is_some_and(|dtype| dtype.eq_ignore_ascii_case("float")) {
-            supported!(matches!(bits, 16 | 32), "{bits}-bit floats are not supported");
-            return Ok(Quantizer::Cast(if bits == 16 { DType::F16 } else { DType::F32 }));
+        if first["dtype"]
+            .as_str()
+            .is_some_and(|dtype| dtype.eq_ignore_ascii_case("float"))
+        {
+            supported!(
+                matches!(bits, 16 | 32),
+                "{bits}-bit floats are not supported"
+            );
+            return Ok(Quantizer::Cast(if bits == 16 {
+                DType::F16
+            } else {
+                DType::F32
+            }));
         }
-        let (mut scales, mut zeros, mut bits) =
-            (all("scale")?, Vec::from_iter(all("offset")?.iter().map(|offset| -offset)), bits);
+        let (mut scales, mut zeros, mut bits) = (
+            all("scale")?,
+            Vec::from_iter(all("offset")?.iter().map(|offset| -offset)),
+            bits,
+        );
         supported!(
             all("zero_point_shift")?.iter().all(|&shift| shift == 0.0),
             "fractional zero points are not supported"
         );
         let steps = all("per_block_int_scale")?;
-        let is_centred = zeros.iter().all(|&zero| zero == (1u64 << (bits - 1)) as f64) || !steps.is_empty();
+        let is_centred = zeros
+            .iter()
+            .all(|&zero| zero == (1u64 << (bits - 1)) as f64)
+            || !steps.is_empty();
         if is_centred {
             zeros.clear();
         }
-        if let Some(blocks) = steps.len().checked_div(scales.len()).filter(|&blocks| blocks > 0) {
+        if let Some(blocks) = steps
+            .len()
+            .checked_div(scales.len())
+            .filter(|&blocks| blocks > 0)
+        {
             scales = steps
                 .iter()
                 .zip(scales.iter().flat_map(|scale| vec![scale; blocks]))
@@ -147,31 +178,55 @@ impl Target<'_> {
             );
         }
         // The lists run over output channels and then blocks, whatever the weight's layout.
-        let shape = Granularity::Block { axis: input, size: block }.scale_shape(self.shape);
+        let shape = Granularity::Block {
+            axis: input,
+            size: block,
+        }
+        .scale_shape(self.shape);
         let laid_out = |values: &[f64]| {
             let table = Tensor::collect(DType::F32, &[shape[output], shape[input]], values)?;
             let sizes: Vec<usize> = (0..shape.len())
-                .map(|axis| if self.axes.contains(&axis) { shape[axis] } else { 1 })
+                .map(|axis| {
+                    if self.axes.contains(&axis) {
+                        shape[axis]
+                    } else {
+                        1
+                    }
+                })
                 .collect();
-            (if output < input { table } else { table.transpose(&[1, 0])? })
-                .reshape(&sizes)?
-                .broadcast_to(&shape)
+            (if output < input {
+                table
+            } else {
+                table.transpose(&[1, 0])?
+            })
+            .reshape(&sizes)?
+            .broadcast_to(&shape)
         };
-        let zeros = if zeros.is_empty() { zeros } else { laid_out(&zeros)?.into_vec()? };
+        let zeros = if zeros.is_empty() {
+            zeros
+        } else {
+            laid_out(&zeros)?.into_vec()?
+        };
         self.params(code, laid_out(&scales)?, &zeros, input as i64, block)
     }
 
     /// Version 2.0.0, which has the arguments of QuantizeLinear.
     fn newer(&self, record: &Value) -> Result<Quantizer> {
         let name = record["output_dtype"].as_str().unwrap_or_default();
-        let bits = name.trim_start_matches('u').strip_prefix("int").and_then(|bits| bits.parse().ok());
+        let bits = name
+            .trim_start_matches('u')
+            .strip_prefix("int")
+            .and_then(|bits| bits.parse().ok());
         let code = match (name, bits) {
             ("float16", _) => return Ok(Quantizer::Cast(DType::F16)),
             (_, Some(bits)) => integer_type(bits, !name.starts_with('u'))?,
             _ => return Err(unsupported!("the type \"{name}\" is not supported")),
         };
         let (axis, block) = (whole(record, "axis")?.unwrap_or(0), block_size(record)?);
-        let (mut scales, zeros) = (numbers(&record["y_scale"])?, numbers(&record["y_zero_point"])?);
+        let (mut scales, zeros) = (
+            numbers(&record["y_scale"])?,
+            numbers(&record["y_zero_point"])?,
+        );
         if block == 0 {
             return self.params(
                 code,
@@ -181,14 +236,19 @@ impl Target<'_> {
                 0,
             );
         }
-        let blocks =
-            Granularity::Block { axis: crate::tensor::shape::axis(axis, self.shape.len())?, size: block };
+        let blocks = Granularity::Block {
+            axis: crate::tensor::shape::axis(axis, self.shape.len())?,
+            size: block,
+        };
         let shape = blocks.scale_shape(self.shape);
         let spread = |value: &Value| {
-            let sizes: Vec<usize> = std::iter::successors(value.as_array(), |list| list.first()?.as_array())
-                .map(Vec::len)
-                .collect();
-            Tensor::collect(DType::F64, &sizes, &numbers(value)?)?.broadcast_to(&shape)?.into_vec::<f64>()
+            let sizes: Vec<usize> =
+                std::iter::successors(value.as_array(), |list| list.first()?.as_array())
+                    .map(Vec::len)
+                    .collect();
+            Tensor::collect(DType::F64, &sizes, &numbers(value)?)?
+                .broadcast_to(&shape)?
+                .into_vec::<f64>()
         };
         scales = if scales.is_empty() {
             spread(&record["per_block_int_scale"])?
@@ -199,17 +259,33 @@ impl Target<'_> {
         } else {
             spread(&record["y_scale"])?
         };
-        let zeros = if zeros.is_empty() { zeros } else { spread(&record["y_zero_point"])? };
-        self.params(code, Tensor::collect(DType::F32, &shape, &scales)?, &zeros, axis, block)
+        let zeros = if zeros.is_empty() {
+            zeros
+        } else {
+            spread(&record["y_zero_point"])?
+        };
+        self.params(
+            code,
+            Tensor::collect(DType::F32, &shape, &scales)?,
+            &zeros,
+            axis,
+            block,
+        )
     }
 }
 
 fn target_of<'a>(graph: &'a Graph, value: ValueId, readers: &[usize]) -> Target<'a> {
     let shape = graph.constant(value).map_or(&[][..], Tensor::shape);
     let layout = readers.iter().find_map(|&id| {
-        if let Role::Linear(linear) = graph.nodes[id].role { Some(linear.layout) } else { None }
+        if let Role::Linear(linear) = graph.nodes[id].role {
+            Some(linear.layout)
+        } else {
+            None
+        }
     });
-    let axes = layout.filter(|_| shape.len() > 1).map_or([0, 1], |layout| layout.axes(shape.len()));
+    let axes = layout
+        .filter(|_| shape.len() > 1)
+        .map_or([0, 1], |layout| layout.axes(shape.len()));
     Target { shape, axes }
 }
 
@@ -221,8 +297,13 @@ fn plan(graph: &Graph, json: &Value) -> Result<QuantSpec> {
     );
     let mut records: Vec<(&str, &Value)> = Vec::new();
     for section in ["activation_encodings", "param_encodings", "encodings"].map(|key| &json[key]) {
-        records
-            .extend(section.as_object().into_iter().flatten().map(|(name, record)| (name.as_str(), record)));
+        records.extend(
+            section
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, record)| (name.as_str(), record)),
+        );
         records.extend(
             section
                 .as_array()
@@ -232,37 +313,58 @@ fn plan(graph: &Graph, json: &Value) -> Result<QuantSpec> {
         );
     }
     ensure!(!records.is_empty(), "it holds no encodings");
-    let ids: HashMap<&str, ValueId> =
-        graph.values.iter().enumerate().map(|(id, value)| (&*value.name, id)).collect();
+    let ids: HashMap<&str, ValueId> = graph
+        .values
+        .iter()
+        .enumerate()
+        .map(|(id, value)| (&*value.name, id))
+        .collect();
     let (readers, mut plan) = (graph.readers(), SpecBuilder::default());
     for (name, record) in records {
         let &value = ids.get(name).ok_or_else(|| {
             invalid!("the model has no tensor \"{name}\". Give the ONNX file that AIMET exported with it.")
         })?;
         let target = target_of(graph, value, &readers[value]);
-        let form = if version.starts_with('2') { target.newer(record) } else { target.older(record) };
+        let form = if version.starts_with('2') {
+            target.newer(record)
+        } else {
+            target.older(record)
+        };
         let form = form.map_err(|error| error.within(format_args!("\"{name}\"")))?;
         if graph.values[value].producer.is_some() {
             plan.results.insert(value, form);
             continue;
         }
         for &id in &readers[value] {
-            let slots = graph.nodes[id].inputs.iter().enumerate().filter(|(_, input)| **input == Some(value));
-            plan.inputs.extend(slots.map(|(slot, _)| ((id, slot), form.clone())));
+            let slots = graph.nodes[id]
+                .inputs
+                .iter()
+                .enumerate()
+                .filter(|(_, input)| **input == Some(value));
+            plan.inputs
+                .extend(slots.map(|(slot, _)| ((id, slot), form.clone())));
         }
     }
     Ok(plan.finish(graph, Layers::default()))
 }
 
 /// The float model, and the same with these encodings.
-pub fn with_encodings(model: &File, neighbours: Neighbours, encodings: &File) -> Result<[Model; 2]> {
+pub fn with_encodings(
+    model: &File,
+    neighbours: Neighbours,
+    encodings: &File,
+) -> Result<[Model; 2]> {
     let read = OnnxModel::read(model, neighbours)
         .and_then(|mut onnx| onnx.normalize().and_then(|()| Ok((onnx.to_graph()?, onnx))));
     let (graph, onnx) = read.map_err(|error| error.within(&model.path))?;
     let quantized = encodings.read_text(MAX_PROGRAM_BYTES).and_then(|text| {
-        let json = serde_json::from_str(&text).map_err(|error| invalid!("it is not JSON: {error}"))?;
+        let json =
+            serde_json::from_str(&text).map_err(|error| invalid!("it is not JSON: {error}"))?;
         insert_quantizers(onnx.clone(), &graph, &plan(&graph, &json)?)
     });
     let quantized = quantized.map_err(|error| error.within(&encodings.path))?;
-    Ok([Model::from_onnx(&model.path, &onnx)?, Model::from_onnx(&encodings.path, &quantized)?])
+    Ok([
+        Model::from_onnx(&model.path, &onnx)?,
+        Model::from_onnx(&encodings.path, &quantized)?,
+    ])
 }

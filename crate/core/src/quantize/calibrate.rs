@@ -70,14 +70,20 @@ impl Observed {
     fn of(values: &[f32], method: Calibration) -> Observed {
         let has_histogram = matches!(method, Calibration::Percentile | Calibration::Mse);
         let extremes = Range::of(values);
-        let bounds =
-            || values.iter().map(|&value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        let bounds = || {
+            values
+                .iter()
+                .map(|&value| [value; 2])
+                .reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])
+        };
         Observed {
             extremes,
             peak_sums: [extremes.low, extremes.high]
                 .map(|peak| [1, 2].map(|power| f64::from(peak.abs()).powi(power))),
             count: values.len() as f64,
-            average: (method == Calibration::MovingAverage).then(bounds).flatten(),
+            average: (method == Calibration::MovingAverage)
+                .then(bounds)
+                .flatten(),
             histogram: if has_histogram {
                 Histogram::of(values, extremes.magnitude())
             } else {
@@ -95,7 +101,9 @@ impl Observed {
         self.count += next.count;
         self.extremes = self.extremes.union(next.extremes);
         self.average = match (self.average, next.average) {
-            (Some(old), Some(new)) => Some([0, 1].map(|end| old[end] + AVERAGING * (new[end] - old[end]))),
+            (Some(old), Some(new)) => {
+                Some([0, 1].map(|end| old[end] + AVERAGING * (new[end] - old[end])))
+            }
             (old, new) => old.or(new),
         };
         self.histogram.merge(next.histogram);
@@ -105,14 +113,27 @@ impl Observed {
     /// Each end goes to where more room would add as much in rounding as it saves in clipping: far for
     /// a small tensor or small steps, and not at all for a large one.
     fn with_headroom(&self, range: Range, samples: f64, steps: f64) -> Range {
-        let rounding = self.count / samples * (f64::from(self.extremes.high) - f64::from(self.extremes.low))
+        let rounding = self.count / samples
+            * (f64::from(self.extremes.high) - f64::from(self.extremes.low))
             / (6.0 * steps * steps);
         let end = |extreme: f32, peak: f32, [sum, squares]: [f64; 2]| {
-            let (peak, deviation) =
-                (f64::from(peak), ((squares - sum * sum / samples) / (samples - 1.0)).max(0.0).sqrt());
-            let tail = if samples > 1.0 { deviation * 6f64.sqrt() / PI } else { 0.1 * peak };
+            let (peak, deviation) = (
+                f64::from(peak),
+                ((squares - sum * sum / samples) / (samples - 1.0))
+                    .max(0.0)
+                    .sqrt(),
+            );
+            let tail = if samples > 1.0 {
+                deviation * 6f64.sqrt() / PI
+            } else {
+                0.1 * peak
+            };
             let room = tail * (2.0 * CLIPPED_TOGETHER * tail / (samples + 1.0) / rounding).ln();
-            if room > 0.0 { ((peak + room.min(peak)) as f32).min(f32::MAX) } else { extreme }
+            if room > 0.0 {
+                ((peak + room.min(peak)) as f32).min(f32::MAX)
+            } else {
+                extreme
+            }
         };
         Range {
             low: -end(-range.low, -self.extremes.low, self.peak_sums[0]),
@@ -123,34 +144,66 @@ impl Observed {
 
 impl Channels {
     fn of(tensor: &Tensor, axis: i64) -> Result<Channels> {
-        let (outer, length, inner) = shape::around(tensor.shape(), shape::axis(axis, tensor.rank())?);
-        let mut channels =
-            Channels { peaks: vec![0.0; length], sums: vec![0.0; length], count: (outer * inner) as f64 };
-        for (run, channel) in tensor.values::<f32>()?.chunks(inner.max(1)).zip((0..length).cycle()) {
-            channels.peaks[channel] = channels.peaks[channel].max(Range::of(run).magnitude());
-            channels.sums[channel] +=
-                if let [only] = run { f64::from(*only) } else { quantscope_kernels::sum(run) };
-        }
+        let (outer, length, inner) =
+            shape::around(tensor.shape(), shape::axis(axis, tensor.rank())?);
+        let mut channels = Channels {
+            peaks: vec![0.0; length],
+            sums: vec![0.0; length],
+            count: (outer * inner) as f64,
+        };
+        quantscope_kernels::add_channel_totals(
+            tensor.values()?,
+            inner,
+            &mut channels.peaks,
+            &mut channels.sums,
+        );
         Ok(channels)
     }
 
     fn merge(&mut self, next: Channels) {
-        self.peaks.iter_mut().zip(next.peaks).for_each(|(peak, next)| *peak = peak.max(next));
-        self.sums.iter_mut().zip(next.sums).for_each(|(sum, next)| *sum += next);
+        self.peaks
+            .iter_mut()
+            .zip(next.peaks)
+            .for_each(|(peak, next)| *peak = peak.max(next));
+        self.sums
+            .iter_mut()
+            .zip(next.sums)
+            .for_each(|(sum, next)| *sum += next);
         self.count += next.count;
     }
 }
 
-pub fn observe(graph: &Graph, inputs: Vec<Tensor>, request: &ObservationRequest) -> Result<Observation> {
-    let channels = request.channels.iter().map(|along| (along.value, Some(along.axis)));
-    let wanted = BTreeSet::from_iter(request.ranges.iter().map(|&value| (value, None)).chain(channels));
-    let mut run = Run::new(graph, inputs, &Vec::from_iter(wanted.iter().map(|&(value, _)| value)))?;
+pub fn observe(
+    graph: &Graph,
+    inputs: Vec<Tensor>,
+    request: &ObservationRequest,
+) -> Result<Observation> {
+    let channels = request
+        .channels
+        .iter()
+        .map(|along| (along.value, Some(along.axis)));
+    let wanted = BTreeSet::from_iter(
+        request
+            .ranges
+            .iter()
+            .map(|&value| (value, None))
+            .chain(channels),
+    );
+    let mut run = Run::new(
+        graph,
+        inputs,
+        &Vec::from_iter(wanted.iter().map(|&(value, _)| value)),
+    )?;
     let mut observation = Observation::default();
     for (value, axis) in wanted {
         let tensor = run.take(value)?;
         match axis {
-            Some(axis) => observation.1.push((ChannelAxis { value, axis }, Channels::of(&tensor, axis)?)),
-            None => observation.0.push((value, Observed::of(tensor.values()?, request.method))),
+            Some(axis) => observation
+                .1
+                .push((ChannelAxis { value, axis }, Channels::of(&tensor, axis)?)),
+            None => observation
+                .0
+                .push((value, Observed::of(tensor.values()?, request.method))),
         }
     }
     Ok(observation)
@@ -161,11 +214,16 @@ impl Statistics {
     pub fn add(&mut self, Observation(observed, channels): Observation) {
         self.samples += 1;
         if self.samples == 1 {
-            (self.observed, self.channels) = (HashMap::from_iter(observed), HashMap::from_iter(channels));
+            (self.observed, self.channels) =
+                (HashMap::from_iter(observed), HashMap::from_iter(channels));
             return;
         }
-        observed.into_iter().for_each(|(value, next)| self.observed.entry(value).or_default().merge(next));
-        channels.into_iter().for_each(|(along, next)| self.channels.entry(along).or_default().merge(next));
+        observed
+            .into_iter()
+            .for_each(|(value, next)| self.observed.entry(value).or_default().merge(next));
+        channels
+            .into_iter()
+            .for_each(|(along, next)| self.channels.entry(along).or_default().merge(next));
     }
 
     pub fn extremes(&self, value: ValueId) -> Option<Range> {
@@ -173,18 +231,29 @@ impl Statistics {
     }
 
     pub fn channel_peaks(&self, along: ChannelAxis) -> Option<Vec<f32>> {
-        self.channels.get(&along).map(|channels| channels.peaks.clone())
+        self.channels
+            .get(&along)
+            .map(|channels| channels.peaks.clone())
     }
 
     pub fn channel_means(&self, along: ChannelAxis) -> Option<Vec<f64>> {
-        self.channels
-            .get(&along)
-            .map(|channels| channels.sums.iter().map(|sum| sum / channels.count).collect())
+        self.channels.get(&along).map(|channels| {
+            channels
+                .sums
+                .iter()
+                .map(|sum| sum / channels.count)
+                .collect()
+        })
     }
 
     /// The value's extremes must be finite.
     pub fn range(&self, value: ValueId, recipe: &Recipe, quant_type: QuantType) -> Option<Range> {
-        let observed @ Observed { extremes, average, histogram, .. } = self.observed.get(&value)?;
+        let observed @ Observed {
+            extremes,
+            average,
+            histogram,
+            ..
+        } = self.observed.get(&value)?;
         let range = match recipe.calibration {
             Calibration::MinMax => *extremes,
             Calibration::MovingAverage => Range::of(&average.unwrap_or_default()),
@@ -193,7 +262,11 @@ impl Statistics {
                 histogram.least_error_range(quant_type.steps(), quant_type.symmetric, *extremes)
             }
         };
-        let range = if range.magnitude() > 0.0 { range } else { *extremes };
+        let range = if range.magnitude() > 0.0 {
+            range
+        } else {
+            *extremes
+        };
         Some(if recipe.headroom {
             observed.with_headroom(range, self.samples as f64, quant_type.steps())
         } else {

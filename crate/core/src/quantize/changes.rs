@@ -36,7 +36,10 @@ pub struct Changes {
 
 impl Changes {
     pub fn note(&mut self, what: &str, name: &str) {
-        self.names_by_change.entry(what.into()).or_default().insert(name.into());
+        self.names_by_change
+            .entry(what.into())
+            .or_default()
+            .insert(name.into());
     }
 
     pub fn note_left_in_float(&mut self, reason: FloatReason, name: &str) {
@@ -47,7 +50,10 @@ impl Changes {
     pub fn listed(self) -> Vec<Change> {
         self.names_by_change
             .into_iter()
-            .map(|(what, names)| Change { what, names: Vec::from_iter(names) })
+            .map(|(what, names)| Change {
+                what,
+                names: Vec::from_iter(names),
+            })
             .collect()
     }
 }

@@ -24,16 +24,22 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
     let facts = |value: ValueId| skeleton.probe.facts[value].as_ref();
     let mut found = vec![false; graph.values.len()];
     for &input in &graph.inputs {
-        found[input] = facts(input)
-            .is_some_and(|facts| facts.dtype.is_float() || facts.dtype == DType::U8 && facts.shape.len() > 2);
+        found[input] = facts(input).is_some_and(|facts| {
+            facts.dtype.is_float() || facts.dtype == DType::U8 && facts.shape.len() > 2
+        });
     }
     for node in &graph.nodes {
         // Rotary embeddings multiply positions by frequencies, with nothing to sum over.
         let sums = !node.is(OpKind::MatMul)
-            || node.operand(0).and_then(facts).is_some_and(|facts| facts.shape.last() != Some(&1));
+            || node
+                .operand(0)
+                .and_then(facts)
+                .is_some_and(|facts| facts.shape.last() != Some(&1));
         let is_layer = factors(node) > 0
             && sums
-            && node.output().is_some_and(|output| skeleton.classes[output] == Class::Data);
+            && node
+                .output()
+                .is_some_and(|output| skeleton.classes[output] == Class::Data);
         let carries = is_layer
             || graph.is_lookup(node)
             || node.role != Role::Shape && node.reads().any(|value| found[value]);
@@ -48,10 +54,15 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
 pub fn has_attention(skeleton: &Skeleton) -> bool {
     let reaches = reaches_softmax(skeleton.graph);
     skeleton.graph.nodes.iter().any(|node| {
-        let computed =
-            |slot: usize| node.operand(slot).is_some_and(|value| skeleton.classes[value] == Class::Data);
+        let computed = |slot: usize| {
+            node.operand(slot)
+                .is_some_and(|value| skeleton.classes[value] == Class::Data)
+        };
         node.is(OpKind::Attention)
-            || factors(node) > 0 && computed(0) && computed(1) && node.writes().any(|value| reaches[value])
+            || factors(node) > 0
+                && computed(0)
+                && computed(1)
+                && node.writes().any(|value| reaches[value])
     })
 }
 
@@ -60,10 +71,17 @@ pub fn has_attention(skeleton: &Skeleton) -> bool {
 pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
     let (graph, reaches) = (skeleton.graph, reaches_softmax(skeleton.graph));
     let is_huge = |value: ValueId, magnitude: f32| {
-        magnitude >= if reaches[value] { MASK_MAGNITUDE } else { CERTAIN_MASK_MAGNITUDE }
+        magnitude
+            >= if reaches[value] {
+                MASK_MAGNITUDE
+            } else {
+                CERTAIN_MASK_MAGNITUDE
+            }
     };
     let peak = |value: ValueId| {
-        let small = skeleton.probe.kept[value].as_ref().filter(|_| skeleton.classes[value] < Class::Data);
+        let small = skeleton.probe.kept[value]
+            .as_ref()
+            .filter(|_| skeleton.classes[value] < Class::Data);
         let values = graph.constant(value).or(small)?.values::<f32>().ok()?;
         Some(values.iter().fold(0.0, |peak, value| value.abs().max(peak)))
     };
@@ -82,7 +100,8 @@ pub fn masks(skeleton: &Skeleton, statistics: &Statistics) -> Vec<bool> {
         let carries = carried(node).any(|value| masked[value]);
         for value in node.writes() {
             let seen = statistics.extremes(value).is_some_and(|range| {
-                -range.low >= CERTAIN_MASK_MAGNITUDE || is_filled && is_huge(value, range.magnitude())
+                -range.low >= CERTAIN_MASK_MAGNITUDE
+                    || is_filled && is_huge(value, range.magnitude())
             });
             masked[value] = carries || seen;
         }
@@ -103,9 +122,17 @@ pub fn keeps_params(node: &Node) -> bool {
 /// range is that of its narrowest part. Boxes up to 640 would wipe out scores up to 1.
 pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
     let mut reaches_output = vec![false; graph.values.len()];
-    graph.outputs.iter().for_each(|&output| reaches_output[output] = true);
+    graph
+        .outputs
+        .iter()
+        .for_each(|&output| reaches_output[output] = true);
     let pads = |node: &Node| node.role == Role::Pad || node.scatters();
-    for node in graph.nodes.iter().rev().filter(|node| node.role.only_moves() || pads(node)) {
+    for node in graph
+        .nodes
+        .iter()
+        .rev()
+        .filter(|node| node.role.only_moves() || pads(node))
+    {
         if node.writes().any(|value| reaches_output[value]) {
             node.reads().for_each(|value| reaches_output[value] = true);
         }
@@ -115,15 +142,25 @@ pub fn output_spreads(graph: &Graph, statistics: &Statistics) -> Vec<f32> {
     let mut joined: Vec<Option<[f32; 2]>> = vec![None; graph.values.len()];
     for node in &graph.nodes {
         let found = if node.role == Role::Concat {
-            let parts =
-                node.reads().filter_map(|part| joined[part].map(|[_, least]| least).or(magnitude(part)));
-            node.output().and_then(magnitude).zip(parts.reduce(f32::min)).map(Into::into)
+            let parts = node
+                .reads()
+                .filter_map(|part| joined[part].map(|[_, least]| least).or(magnitude(part)));
+            node.output()
+                .and_then(magnitude)
+                .zip(parts.reduce(f32::min))
+                .map(Into::into)
         } else if pads(node) {
             node.reads().find_map(|source| joined[source])
         } else {
-            node.operand(0).filter(|_| keeps_params(node)).and_then(|source| joined[source])
+            node.operand(0)
+                .filter(|_| keeps_params(node))
+                .and_then(|source| joined[source])
         };
-        node.writes().for_each(|value| joined[value] = found.filter(|_| reaches_output[value]));
+        node.writes()
+            .for_each(|value| joined[value] = found.filter(|_| reaches_output[value]));
     }
-    joined.into_iter().map(|found| found.map_or(1.0, |[whole, least]| whole / least)).collect()
+    joined
+        .into_iter()
+        .map(|found| found.map_or(1.0, |[whole, least]| whole / least))
+        .collect()
 }

@@ -22,7 +22,12 @@ const ARITHMETIC: &[OpKind] = &[
     OpKind::Max,
     OpKind::Min,
 ];
-const REDUCTIONS: &[OpKind] = &[OpKind::ReduceMean, OpKind::ReduceSum, OpKind::ReduceMax, OpKind::ReduceL2];
+const REDUCTIONS: &[OpKind] = &[
+    OpKind::ReduceMean,
+    OpKind::ReduceSum,
+    OpKind::ReduceMax,
+    OpKind::ReduceL2,
+];
 /// Each with the operator that it is taken to be part of when there is no reduction, if that has a name.
 const CURVES: &[(OpKind, Option<OpKind>)] = &[
     (OpKind::Erf, Some(OpKind::Gelu)),
@@ -101,30 +106,53 @@ impl<'a> Finder<'a> {
     }
 
     fn data_reads(&self, id: NodeId) -> BTreeSet<ValueId> {
-        self.node(id).reads().filter(|&value| self.skeleton.classes[value] == Class::Data).collect()
+        self.node(id)
+            .reads()
+            .filter(|&value| self.skeleton.classes[value] == Class::Data)
+            .collect()
     }
 
     /// All readers of a node's result, unless that is also an output of the model.
     fn followers(&self, id: NodeId) -> Option<&[NodeId]> {
-        let output = self.node(id).output().filter(|output| !self.skeleton.graph.outputs.contains(output))?;
+        let output = self
+            .node(id)
+            .output()
+            .filter(|output| !self.skeleton.graph.outputs.contains(output))?;
         Some(&self.readers[output])
     }
 
     /// The only reader of a node's result, if it has one of these roles and its other operand is a constant that `fits`.
-    fn constant_step(&self, id: NodeId, roles: &[Role], fits: impl Fn(&[usize]) -> bool) -> Option<NodeId> {
-        let &[next] = self.followers(id)? else { return None };
-        let constant = self.node(next).reads().find_map(|value| self.skeleton.graph.constant(value))?;
-        (roles.contains(&self.node(next).role) && self.node(next).inputs.len() == 2 && fits(constant.shape()))
-            .then_some(next)
+    fn constant_step(
+        &self,
+        id: NodeId,
+        roles: &[Role],
+        fits: impl Fn(&[usize]) -> bool,
+    ) -> Option<NodeId> {
+        let &[next] = self.followers(id)? else {
+            return None;
+        };
+        let constant = self
+            .node(next)
+            .reads()
+            .find_map(|value| self.skeleton.graph.constant(value))?;
+        (roles.contains(&self.node(next).role)
+            && self.node(next).inputs.len() == 2
+            && fits(constant.shape()))
+        .then_some(next)
     }
 
     /// Paths that fork at `source`, read nothing else, and have all met again after a curve.
     fn closed_region(&self, source: ValueId) -> Option<BTreeSet<NodeId>> {
         let graph = self.skeleton.graph;
         let is_curve = |id: &NodeId| CURVES.iter().any(|(kind, _)| *kind == self.node(*id).kind);
-        let (mut made, mut queue) =
-            (BTreeSet::from([source]), BTreeSet::from_iter(self.readers[source].iter().copied()));
-        while let Some(id) = queue.pop_first().filter(|_| made.len() <= MAX_DECOMPOSED_NODES) {
+        let (mut made, mut queue) = (
+            BTreeSet::from([source]),
+            BTreeSet::from_iter(self.readers[source].iter().copied()),
+        );
+        while let Some(id) = queue
+            .pop_first()
+            .filter(|_| made.len() <= MAX_DECOMPOSED_NODES)
+        {
             let (op, reads) = (&self.node(id).kind, self.data_reads(id));
             if !(ARITHMETIC.contains(op) || REDUCTIONS.contains(op) || is_curve(&id))
                 || !reads.is_subset(&made)
@@ -136,7 +164,10 @@ impl<'a> Finder<'a> {
             let (mut region, mut stack) = (BTreeSet::new(), vec![id]);
             while let Some(member) = stack.pop() {
                 if region.insert(member) {
-                    let inner = self.data_reads(member).into_iter().filter(|&value| value != source);
+                    let inner = self
+                        .data_reads(member)
+                        .into_iter()
+                        .filter(|&value| value != source);
                     stack.extend(inner.filter_map(|value| graph.values[value].producer));
                 }
             }
@@ -146,8 +177,16 @@ impl<'a> Finder<'a> {
                         .followers(member)
                         .is_some_and(|next| next.iter().all(|next| region.contains(next)))
             };
-            let forks = self.readers[source].iter().filter(|reader| region.contains(reader)).count() > 1;
-            if reads.len() > 1 && forks && region.iter().any(is_curve) && region.iter().all(stays_inside) {
+            let forks = self.readers[source]
+                .iter()
+                .filter(|reader| region.contains(reader))
+                .count()
+                > 1;
+            if reads.len() > 1
+                && forks
+                && region.iter().any(is_curve)
+                && region.iter().all(stays_inside)
+            {
                 return Some(region);
             }
         }
@@ -159,19 +198,26 @@ impl<'a> Finder<'a> {
         let has = |kind: &OpKind| nodes.iter().any(|&id| self.node(id).kind == *kind);
         let is_norm = REDUCTIONS.iter().any(has);
         let kind = match () {
-            _ if !is_norm => {
-                CURVES.iter().find(|(op, _)| has(op))?.1.clone().unwrap_or(OpKind::from_name("Activation"))
-            }
+            _ if !is_norm => CURVES
+                .iter()
+                .find(|(op, _)| has(op))?
+                .1
+                .clone()
+                .unwrap_or(OpKind::from_name("Activation")),
             _ if has(&OpKind::Exp) => OpKind::Softmax,
             _ if has(&OpKind::Sub) => OpKind::LayerNormalization,
             _ if has(&OpKind::ReduceMean) => OpKind::RMSNormalization,
             _ => OpKind::LpNormalization,
         };
-        let tail: &[&[Role]] =
-            if is_norm { &[&[Role::Mul], &[Role::Add]] } else { &[&[Role::Mul, Role::Div]] };
+        let tail: &[&[Role]] = if is_norm {
+            &[&[Role::Mul], &[Role::Add]]
+        } else {
+            &[&[Role::Mul, Role::Div]]
+        };
         for roles in tail {
-            let fits =
-                |shape: &[usize]| shape.iter().filter(|&&size| size > 1).count() <= usize::from(is_norm);
+            let fits = |shape: &[usize]| {
+                shape.iter().filter(|&&size| size > 1).count() <= usize::from(is_norm)
+            };
             nodes.extend(self.constant_step(nodes[nodes.len() - 1], roles, fits));
         }
         Some((kind, nodes))
@@ -179,10 +225,11 @@ impl<'a> Finder<'a> {
 
     /// The Add that gives a MatMul its bias.
     fn bias_of(&self, id: NodeId) -> Option<NodeId> {
-        let weight = self
-            .skeleton
-            .graph
-            .constant(self.node(id).operand(1).filter(|_| self.node(id).is(OpKind::MatMul))?)?;
+        let weight = self.skeleton.graph.constant(
+            self.node(id)
+                .operand(1)
+                .filter(|_| self.node(id).is(OpKind::MatMul))?,
+        )?;
         let columns = weight.shape().last().filter(|_| weight.rank() > 1)?;
         self.constant_step(id, &[Role::Add], |shape| {
             shape.last() == Some(columns) && shape.iter().product::<usize>() == *columns
@@ -196,12 +243,21 @@ impl<'a> Finder<'a> {
             if taken[id] {
                 continue;
             }
-            let is_free =
-                |nodes: &[NodeId]| nodes.contains(&id) && nodes.iter().all(|&member| !taken[member]);
-            let decomposed = self.data_reads(id).first().and_then(|&source| self.decomposed_from(source));
-            let (kind, nodes) = decomposed.filter(|(_, nodes)| is_free(nodes)).unwrap_or_else(|| {
-                (OpKind::from_name(&node.op), [id].into_iter().chain(self.bias_of(id)).collect())
-            });
+            let is_free = |nodes: &[NodeId]| {
+                nodes.contains(&id) && nodes.iter().all(|&member| !taken[member])
+            };
+            let decomposed = self
+                .data_reads(id)
+                .first()
+                .and_then(|&source| self.decomposed_from(source));
+            let (kind, nodes) = decomposed
+                .filter(|(_, nodes)| is_free(nodes))
+                .unwrap_or_else(|| {
+                    (
+                        OpKind::from_name(&node.op),
+                        [id].into_iter().chain(self.bias_of(id)).collect(),
+                    )
+                });
             nodes.iter().for_each(|&member| taken[member] = true);
             parts.push(Part {
                 kind,
@@ -223,17 +279,16 @@ impl<'a> Finder<'a> {
             || groups.parts[head].nodes.len() == 1
                 && matches!(first.role, Role::Add | Role::BatchNorm { .. });
         let next = |chain: &[usize]| {
-            let followers =
-                self.followers(*groups.parts[*chain.last()?].nodes.last()?).filter(|_| is_layer)?;
+            let followers = self
+                .followers(*groups.parts[*chain.last()?].nodes.last()?)
+                .filter(|_| is_layer)?;
             let part = groups.part_of[*followers.first()?];
             let is_whole = followers.iter().all(|&id| groups.part_of[id] == part);
             (is_whole && self.data_reads(followers[0]).len() == 1).then_some(part)
         };
-        chain.extend(
-            next(&chain).filter(|&part| {
-                first.role.is_linear() && groups.parts[part].kind == OpKind::BatchNormalization
-            }),
-        );
+        chain.extend(next(&chain).filter(|&part| {
+            first.role.is_linear() && groups.parts[part].kind == OpKind::BatchNormalization
+        }));
         chain.extend(next(&chain).filter(|&part| {
             let kind = &groups.parts[part].kind;
             matches!(kind, OpKind::Relu | OpKind::Clip)
@@ -252,7 +307,9 @@ impl FusionGroups {
     ) -> FusionGroups {
         let graph = skeleton.graph;
         let mut readers = graph.readers();
-        readers.iter_mut().for_each(|readers| readers.retain(|&id| graph.nodes[id].role != Role::Shape));
+        readers
+            .iter_mut()
+            .for_each(|readers| readers.retain(|&id| graph.nodes[id].role != Role::Shape));
         let finder = Finder { skeleton, readers };
         let mut groups = FusionGroups {
             parts: finder.parts(),
@@ -279,7 +336,10 @@ impl FusionGroups {
         let graph = finder.skeleton.graph;
         let members = chain.iter().flat_map(|&part| &self.parts[part].nodes);
         let choice = selection.layer_choice(graph, members.clone().map(|&id| finder.node(id)));
-        let mut inherited = members.map(|&id| selection.by_name(graph, finder.node(id))).max().flatten();
+        let mut inherited = members
+            .map(|&id| selection.by_name(graph, finder.node(id)))
+            .max()
+            .flatten();
         for &index in chain {
             let part = &mut self.parts[index];
             let ops = part
@@ -294,13 +354,16 @@ impl FusionGroups {
                 .max()
                 .flatten()
                 .max(inherited);
-            part.scheme = choice.and_then(|choice| choice.scheme).unwrap_or(selection.scheme(
-                graph,
-                finder.node(part.nodes[0]),
+            part.scheme = choice
+                .and_then(|choice| choice.scheme)
+                .unwrap_or(selection.scheme(graph, finder.node(part.nodes[0]), rule));
+            (part.rule, part.result, part.head) = (
                 rule,
-            ));
-            (part.rule, part.result, part.head) =
-                (rule, choice.and_then(|choice| choice.result).unwrap_or(part.scheme), chain[0]);
+                choice
+                    .and_then(|choice| choice.result)
+                    .unwrap_or(part.scheme),
+                chain[0],
+            );
             inherited = if index == chain[0] { rule } else { inherited };
         }
     }
@@ -309,8 +372,11 @@ impl FusionGroups {
         let parts: Vec<&Part> = chain.iter().map(|&part| &self.parts[part]).collect();
         for group in parts.chunk_by(|a, b| a.scheme == b.scheme) {
             let members = group.iter().flat_map(|part| &part.nodes);
-            let results: Vec<ValueId> = members.filter_map(|&id| finder.node(id).output()).collect();
-            let Some((&last, inner @ [_, ..])) = results.split_last() else { continue };
+            let results: Vec<ValueId> =
+                members.filter_map(|&id| finder.node(id).output()).collect();
+            let Some((&last, inner @ [_, ..])) = results.split_last() else {
+                continue;
+            };
             inner.iter().for_each(|&value| self.inner[value] = true);
             let name = |part: &&Part| match part.nodes.len() {
                 1 => part.kind.name().into(),
@@ -318,15 +384,20 @@ impl FusionGroups {
                 _ => format!("decomposed {}", part.kind.name()),
             };
             let kinds: Vec<String> = group.iter().map(name).collect();
-            changes
-                .note(&format!("Treated {} as one operator", kinds.join("+")), finder.skeleton.graph.name(last));
+            changes.note(
+                &format!("Treated {} as one operator", kinds.join("+")),
+                finder.skeleton.graph.name(last),
+            );
         }
     }
 
     /// The node and input that hold a layer's bias.
     pub fn bias_place(&self, graph: &Graph, layer: NodeId) -> (NodeId, usize) {
         match self.part(layer).nodes[..] {
-            [_, add] => (add, usize::from(graph.nodes[add].inputs[0] == graph.nodes[layer].output())),
+            [_, add] => (
+                add,
+                usize::from(graph.nodes[add].inputs[0] == graph.nodes[layer].output()),
+            ),
             _ => (layer, 2),
         }
     }

@@ -53,7 +53,10 @@ impl SourceModel {
         let onnx = OnnxModel::read(file, neighbours)
             .and_then(|mut onnx| prepare::pin(&mut onnx, recipe).map(|()| onnx));
         let onnx = onnx.map_err(|error| error.within(&file.path))?;
-        Ok(SourceModel { model: Model::from_onnx(&file.path, &onnx)?, onnx })
+        Ok(SourceModel {
+            model: Model::from_onnx(&file.path, &onnx)?,
+            onnx,
+        })
     }
 }
 
@@ -72,7 +75,12 @@ pub struct GeneratedModel {
 }
 
 impl ModelQuantizer {
-    pub fn new(model: &Model, onnx: OnnxModel, recipe: &Recipe, dataset: Dataset) -> Result<ModelQuantizer> {
+    pub fn new(
+        model: &Model,
+        onnx: OnnxModel,
+        recipe: &Recipe,
+        dataset: Dataset,
+    ) -> Result<ModelQuantizer> {
         model.refusal().map_or(Ok(()), Err)?;
         let path = &model.path;
         ensure!(
@@ -102,14 +110,26 @@ impl ModelQuantizer {
 
     pub fn prepare(&self, preparation: &Preparation) -> Result<Arc<Prepared>> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(prepared) = last.take().filter(|prepared| prepared.preparation == *preparation) {
+        if let Some(prepared) = last
+            .take()
+            .filter(|prepared| prepared.preparation == *preparation)
+        {
             return Ok(last.insert(prepared).clone());
         }
         let inputs = self.dataset.sample(0)?;
         let reference = run_graph(&self.graph, inputs.clone())
             .map_err(|error| on_sample(error.within(&self.path), &self.dataset.label(0)))?;
-        let prepared = Prepared::new(preparation.clone(), (&self.onnx, &self.graph), inputs, &reference);
-        Ok(last.insert(Arc::new(prepared.map_err(|error| error.within(&self.path))?)).clone())
+        let prepared = Prepared::new(
+            preparation.clone(),
+            (&self.onnx, &self.graph),
+            inputs,
+            &reference,
+        );
+        Ok(last
+            .insert(Arc::new(
+                prepared.map_err(|error| error.within(&self.path))?,
+            ))
+            .clone())
     }
 
     pub fn observe(
@@ -120,8 +140,9 @@ impl ModelQuantizer {
     ) -> Result<Observation> {
         let (graph, inputs) = (prepared.graph(), self.dataset.sample(sample)?);
         for (&input, tensor) in graph.inputs.iter().zip(&inputs) {
-            let has_nan =
-                tensor.values::<f32>().is_ok_and(|values| values.iter().any(|value| value.is_nan()));
+            let has_nan = tensor
+                .values::<f32>()
+                .is_ok_and(|values| values.iter().any(|value| value.is_nan()));
             ensure!(
                 !has_nan,
                 "{}: input \"{}\" holds NaN, so no range can be found. Remove that sample.",
@@ -140,7 +161,8 @@ impl ModelQuantizer {
         statistics: &Statistics,
         external_location: &str,
     ) -> Result<GeneratedModel> {
-        self.encode(prepared, statistics, external_location).map_err(|error| error.within(&self.path))
+        self.encode(prepared, statistics, external_location)
+            .map_err(|error| error.within(&self.path))
     }
 
     fn encode(
@@ -150,7 +172,12 @@ impl ModelQuantizer {
         external_location: &str,
     ) -> Result<GeneratedModel> {
         let (graph, recipe) = (prepared.graph(), &prepared.preparation.recipe);
-        let Planned { spec, placement, asks_for_quantizers, changes } = prepared.plan(recipe, statistics)?;
+        let Planned {
+            spec,
+            placement,
+            asks_for_quantizers,
+            changes,
+        } = prepared.plan(recipe, statistics)?;
         let reads_nothing_quantized = spec
             .quantizers
             .iter()
@@ -177,8 +204,8 @@ impl ModelQuantizer {
                 ),
             });
         }
-        let encoded =
-            insert_quantizers(prepared.stage.onnx.clone(), graph, &spec)?.encode(external_location)?;
+        let encoded = insert_quantizers(prepared.stage.onnx.clone(), graph, &spec)?
+            .encode(external_location)?;
         let summary = Quantization {
             recipe: recipe.clone(),
             placement: recipe.needs_calibration().then_some(placement),
@@ -186,8 +213,15 @@ impl ModelQuantizer {
             calibration_data: self.dataset.reading.clone(),
             held_out: false,
             seen_samples: 0,
-            calibration_classes: self.dataset.labelled_classes().filter(|_| recipe.uses_samples()),
-            fingerprints: if recipe.uses_samples() { self.dataset.fingerprints()? } else { Vec::new() },
+            calibration_classes: self
+                .dataset
+                .labelled_classes()
+                .filter(|_| recipe.uses_samples()),
+            fingerprints: if recipe.uses_samples() {
+                self.dataset.fingerprints()?
+            } else {
+                Vec::new()
+            },
             prepared_sqnr_db: Real(prepared.sqnr_db),
             changes: changes.listed(),
             bytes: (encoded.model.len() + encoded.external.as_ref().map_or(0, Vec::len)) as u64,

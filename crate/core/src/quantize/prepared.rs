@@ -32,11 +32,16 @@ pub struct Preparation {
 mod as_json {
     use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
-    pub fn serialize<S: Serializer>(recipe: &super::Recipe, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(
+        recipe: &super::Recipe,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&recipe.to_json().map_err(ser::Error::custom)?)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<super::Recipe, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<super::Recipe, D::Error> {
         serde_json::from_str(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
@@ -62,8 +67,16 @@ pub struct Planned {
 /// The oldest opset whose QuantizeLinear and DequantizeLinear can express the fusion groups' schemes.
 fn opset_needed(graph: &Graph, groups: &FusionGroups, recipe: &Recipe) -> i64 {
     let needed = |scheme: Scheme| {
-        let formats = [QuantType::of_activations(scheme), QuantType::of_weights(scheme)];
-        match formats.into_iter().flatten().map(|quant_type| quant_type.code.bits() == 8).min() {
+        let formats = [
+            QuantType::of_activations(scheme),
+            QuantType::of_weights(scheme),
+        ];
+        match formats
+            .into_iter()
+            .flatten()
+            .map(|quant_type| quant_type.code.bits() == 8)
+            .min()
+        {
             Some(false) => 21,
             Some(true) if !recipe.per_tensor => 13,
             // Older ones need every weight listed as an input.
@@ -71,7 +84,11 @@ fn opset_needed(graph: &Graph, groups: &FusionGroups, recipe: &Recipe) -> i64 {
         }
     };
     // onnxruntime's optimizer writes LayerNormalization into opsets that do not have it.
-    let stray = graph.nodes.iter().any(|node| node.is(OpKind::LayerNormalization)).then_some(17);
+    let stray = graph
+        .nodes
+        .iter()
+        .any(|node| node.is(OpKind::LayerNormalization))
+        .then_some(17);
     groups
         .parts
         .iter()
@@ -91,16 +108,40 @@ impl Prepared {
         reference: &[Tensor],
     ) -> Result<Prepared> {
         let Preparation { recipe, factors } = &preparation;
-        let (mut selection, mut changes) = (Selection::new(recipe, FormerNames::new()), Changes::default());
-        recipe.pin_dims.iter().chain(&recipe.pin_inputs).for_each(|pin| changes.note("Pinned", pin));
-        let stage = Stage::new(onnx.clone(), inputs.clone())?.simplified(&mut selection, &mut changes)?;
-        let groups = FusionGroups::find(&stage.skeleton(), &selection, recipe.fuse, &mut Changes::default());
+        let (mut selection, mut changes) = (
+            Selection::new(recipe, FormerNames::new()),
+            Changes::default(),
+        );
+        recipe
+            .pin_dims
+            .iter()
+            .chain(&recipe.pin_inputs)
+            .for_each(|pin| changes.note("Pinned", pin));
+        let stage =
+            Stage::new(onnx.clone(), inputs.clone())?.simplified(&mut selection, &mut changes)?;
+        let groups = FusionGroups::find(
+            &stage.skeleton(),
+            &selection,
+            recipe.fuse,
+            &mut Changes::default(),
+        );
         selection.check_all_matched(original)?;
         let opset = opset_needed(&stage.graph, &groups, recipe);
-        let stage = stage.with_opset(opset, &mut changes)?.repaired(recipe, factors, &mut changes)?;
-        let (sqnr_db, former_names) =
-            (output_sqnr_db(reference, &run_graph(&stage.graph, inputs)?)?, selection.former_names);
-        Ok(Prepared { preparation, stage, changes, sqnr_db, former_names })
+        let stage =
+            stage
+                .with_opset(opset, &mut changes)?
+                .repaired(recipe, factors, &mut changes)?;
+        let (sqnr_db, former_names) = (
+            output_sqnr_db(reference, &run_graph(&stage.graph, inputs)?)?,
+            selection.former_names,
+        );
+        Ok(Prepared {
+            preparation,
+            stage,
+            changes,
+            sqnr_db,
+            former_names,
+        })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -124,8 +165,11 @@ impl Prepared {
     pub fn request(&self) -> ObservationRequest {
         let (recipe, skeleton) = (&self.preparation.recipe, self.stage.skeleton());
         let layout = self.layout(recipe, &mut Changes::default());
-        let corrected =
-            if recipe.correct_bias { correct::correctable(&skeleton, &layout) } else { Vec::new() };
+        let corrected = if recipe.correct_bias {
+            correct::correctable(&skeleton, &layout)
+        } else {
+            Vec::new()
+        };
         ObservationRequest {
             ranges: layout.to_observe(&skeleton),
             channels: corrected.iter().map(|layer| layer.input).collect(),
@@ -148,16 +192,22 @@ impl Prepared {
 
     pub fn equalizing_factors(&self, statistics: &Statistics) -> Vec<Vec<f32>> {
         let chains = prepare::equalize::chains(&self.stage.skeleton());
-        chains.iter().map(|chain| chain.factors(statistics.channel_peaks(chain.observed))).collect()
+        chains
+            .iter()
+            .map(|chain| chain.factors(statistics.channel_peaks(chain.observed)))
+            .collect()
     }
 
     /// For any recipe with the same preparation.
     pub fn plan(&self, recipe: &Recipe, statistics: &Statistics) -> Result<Planned> {
-        let (graph, skeleton, mut changes) = (self.graph(), self.stage.skeleton(), self.changes.clone());
+        let (graph, skeleton, mut changes) =
+            (self.graph(), self.stage.skeleton(), self.changes.clone());
         let layout = self.layout(recipe, &mut changes);
         let mut builder = Planner::plan(&skeleton, &layout, recipe, statistics, &mut changes)?;
         if recipe.correct_bias {
-            for (layer, correction) in correct::corrections(&skeleton, &layout, &builder, statistics) {
+            for (layer, correction) in
+                correct::corrections(&skeleton, &layout, &builder, statistics)
+            {
                 graph.nodes[layer]
                     .output()
                     .into_iter()
@@ -165,12 +215,19 @@ impl Prepared {
                 builder.bias_corrections.insert(layer, correction);
             }
         }
-        let layers =
-            Layers::new(&skeleton, |node| layout.groups.part(node).head, |value| graph.name(value).into());
+        let layers = Layers::new(
+            &skeleton,
+            |node| layout.groups.part(node).head,
+            |value| graph.name(value).into(),
+        );
         Ok(Planned {
             spec: builder.finish(graph, layers),
             placement: layout.placement,
-            asks_for_quantizers: layout.groups.parts.iter().any(|part| part.scheme != Scheme::Float),
+            asks_for_quantizers: layout
+                .groups
+                .parts
+                .iter()
+                .any(|part| part.scheme != Scheme::Float),
             changes,
         })
     }

@@ -28,16 +28,22 @@ pub struct Selection<'a> {
 }
 
 fn names<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = &'a str> {
-    let own = node.writes().map(|value| graph.name(value)).chain([&*node.name]);
+    let own = node
+        .writes()
+        .map(|value| graph.name(value))
+        .chain([&*node.name]);
     own.filter(|name| !name.is_empty())
 }
 
 impl<'a> Selection<'a> {
     pub fn new(recipe: &'a Recipe, former_names: FormerNames) -> Selection<'a> {
-        let selectors = recipe.overrides.iter().map(|rule| match rule.nodes.strip_prefix("op:") {
-            Some(op) => Selector::Operator(op.trim().into()),
-            None => Selector::Names(WildMatch::new(&rule.nodes)),
-        });
+        let selectors = recipe
+            .overrides
+            .iter()
+            .map(|rule| match rule.nodes.strip_prefix("op:") {
+                Some(op) => Selector::Operator(op.trim().into()),
+                None => Selector::Names(WildMatch::new(&rule.nodes)),
+            });
         let matched = vec![Cell::new(false); recipe.overrides.len()];
         let layers = recipe
             .layers
@@ -45,7 +51,13 @@ impl<'a> Selection<'a> {
             .enumerate()
             .map(|(place, choice)| (&*choice.tensor, (place, Cell::new(false))))
             .collect();
-        Selection { recipe, selectors: selectors.collect(), matched, layers, former_names }
+        Selection {
+            recipe,
+            selectors: selectors.collect(),
+            matched,
+            layers,
+            former_names,
+        }
     }
 
     /// The last that names a result of these nodes.
@@ -54,7 +66,9 @@ impl<'a> Selection<'a> {
         graph: &Graph,
         nodes: impl Iterator<Item = &'b Node>,
     ) -> Option<&'a LayerChoice> {
-        let named = nodes.flat_map(Node::writes).filter_map(|value| self.layers.get(graph.name(value)));
+        let named = nodes
+            .flat_map(Node::writes)
+            .filter_map(|value| self.layers.get(graph.name(value)));
         named
             .inspect(|(_, is_matched)| is_matched.set(true))
             .map(|(place, _)| *place)
@@ -74,7 +88,9 @@ impl<'a> Selection<'a> {
     }
 
     pub fn by_name(&self, graph: &Graph, node: &Node) -> Rule {
-        let former = node.output().and_then(|output| self.former_names.get(graph.name(output)));
+        let former = node
+            .output()
+            .and_then(|output| self.former_names.get(graph.name(output)));
         let all = || names(graph, node).chain(former.into_iter().flatten().map(String::as_str));
         self.last(|selector| matches!(selector, Selector::Names(pattern) if all().any(|name| pattern.matches(name))))
     }
@@ -90,32 +106,47 @@ impl<'a> Selection<'a> {
     /// Whether the user asked for this node in float, so that preparation must leave it alone too.
     pub fn excludes(&self, graph: &Graph, node: &Node) -> bool {
         let rule = self.by_name(graph, node).max(self.by_operator(&node.op));
-        rule.map_or(self.recipe.float_embeddings && graph.is_lookup(node), |index| {
-            self.recipe.overrides[index].scheme == Scheme::Float
-        })
+        rule.map_or(
+            self.recipe.float_embeddings && graph.is_lookup(node),
+            |index| self.recipe.overrides[index].scheme == Scheme::Float,
+        )
     }
 
     /// Lets the names of `merged` nodes select the one node that now makes `output`.
     pub fn merge(&mut self, graph: &Graph, merged: &[&Node], output: &str) {
-        let former = merged.iter().flat_map(|node| names(graph, node)).map(String::from);
+        let former = merged
+            .iter()
+            .flat_map(|node| names(graph, node))
+            .map(String::from);
         self.former_names.insert(output.into(), former.collect());
     }
 
     /// Fails for an override that has matched no node so far.
     pub fn check_all_matched(&self, graph: &Graph) -> Result<()> {
-        if let Some(choice) = self.recipe.layers.iter().find(|choice| !self.layers[&*choice.tensor].1.get()) {
+        if let Some(choice) = self
+            .recipe
+            .layers
+            .iter()
+            .find(|choice| !self.layers[&*choice.tensor].1.get())
+        {
             return Err(invalid!(
                 "no layer makes \"{}\" once the model is prepared. Name the last tensor of a layer.",
                 choice.tensor
             ));
         }
-        let Some(index) = self.matched.iter().position(|matched| !matched.get()) else { return Ok(()) };
+        let Some(index) = self.matched.iter().position(|matched| !matched.get()) else {
+            return Ok(());
+        };
         let text = &self.recipe.overrides[index].nodes;
         let mut ops: Vec<&str> = graph.nodes.iter().map(|node| &*node.op).collect();
         tiny_sort::stable::sort(&mut ops);
         ops.dedup();
         let part = text.trim_matches('*');
-        let near = graph.nodes.iter().flat_map(|node| names(graph, node)).find(|name| name.contains(part));
+        let near = graph
+            .nodes
+            .iter()
+            .flat_map(|node| names(graph, node))
+            .find(|name| name.contains(part));
         let advice = match (&self.selectors[index], near) {
             (Selector::Operator(_), _) => format!("Its operators are {}", ops.join(", ")),
             _ if ops.contains(&&**text) => format!("For an operator, write op:{text}"),

@@ -33,7 +33,12 @@ impl HutchinsonProbes {
         self.groups.iter().max().map_or(0, |last| last + 1)
     }
 
-    fn seed(&self, reference: &Reference, output: usize, random: &mut fastrand::Rng) -> Result<Gradient> {
+    fn seed(
+        &self,
+        reference: &Reference,
+        output: usize,
+        random: &mut fastrand::Rng,
+    ) -> Result<Gradient> {
         let vector = |sum: usize| {
             let sign = |part: Option<usize>| {
                 f32::from(part.is_some_and(|part| self.groups[part] == sum / self.sums_per_group))
@@ -45,12 +50,18 @@ impl HutchinsonProbes {
                 reference.parts_of(output).map(sign).collect(),
             )
         };
-        (0..self.group_count() * self.sums_per_group).map(vector).collect::<Result<_>>().map(Gradient)
+        (0..self.group_count() * self.sums_per_group)
+            .map(vector)
+            .collect::<Result<_>>()
+            .map(Gradient)
     }
 }
 
 fn error_of(changed: Tensor, original: &Tensor) -> Result<Vec<f32>> {
-    let (mut errors, original) = (changed.into_vec::<f32>()?, original.clone().cast(DType::F32)?);
+    let (mut errors, original) = (
+        changed.into_vec::<f32>()?,
+        original.clone().cast(DType::F32)?,
+    );
     quantscope_kernels::errors_in_place(&mut errors, original.values()?, MAX_ERROR);
     Ok(errors)
 }
@@ -60,7 +71,10 @@ fn dot(gradient: &[f32], errors: &[f32]) -> f64 {
     if sum.is_finite() {
         return sum.into();
     }
-    let counted = gradient.iter().zip(errors).filter(|(_, error)| **error != 0.0);
+    let counted = gradient
+        .iter()
+        .zip(errors)
+        .filter(|(_, error)| **error != 0.0);
     counted.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
@@ -76,8 +90,15 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn add(&mut self, fake_quant: usize, gradient: Option<&Gradient>, errors: &[f32]) -> Result<()> {
-        let Some(gradient) = gradient else { return Ok(()) };
+    fn add(
+        &mut self,
+        fake_quant: usize,
+        gradient: Option<&Gradient>,
+        errors: &[f32],
+    ) -> Result<()> {
+        let Some(gradient) = gradient else {
+            return Ok(());
+        };
         if gradient.is_unknown() && errors.iter().any(|&error| error != 0.0) {
             self.dots[fake_quant].fill(f64::NAN);
         }
@@ -89,10 +110,18 @@ impl Pass<'_> {
 
     fn visit(&mut self, place: Target, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
         for fake_quant in self.places.remove(&place).unwrap_or_default() {
-            let Some(original) = self.tape.get(value) else { continue };
-            let errors = error_of(self.quantizers[fake_quant].at(place, original.clone())?, original)?;
+            let Some(original) = self.tape.get(value) else {
+                continue;
+            };
+            let errors = error_of(
+                self.quantizers[fake_quant].at(place, original.clone())?,
+                original,
+            )?;
             if self.observed[fake_quant].is_none() {
-                let joined = self.graph.producer(value).filter(|node| node.role == Role::Concat);
+                let joined = self
+                    .graph
+                    .producer(value)
+                    .filter(|node| node.role == Role::Concat);
                 let parts = joined.map_or(Vec::new(), |node| self.tape.list(&node.operands));
                 self.observed[fake_quant] = Some(ObservedStats::of(
                     &self.quantizers[fake_quant].effects[&place][0],
@@ -109,21 +138,29 @@ impl Pass<'_> {
     /// A stored operand's error is the change in its node's results.
     fn visit_operands(&mut self, id: NodeId, gradients: &[Option<Gradient>]) -> Result<()> {
         let node = &self.graph.nodes[id];
-        for fake_quant in self.places.remove(&Target::Operand(id, 0)).unwrap_or_default() {
+        for fake_quant in self
+            .places
+            .remove(&Target::Operand(id, 0))
+            .unwrap_or_default()
+        {
             let changed = run_node_with(
                 node,
                 self.tape.list(&node.inputs),
                 &self.quantizers[fake_quant].operands[&id],
             )?;
-            for ((changed, original), gradient) in
-                changed.into_iter().zip(self.tape.list(&node.outputs)).zip(gradients)
+            for ((changed, original), gradient) in changed
+                .into_iter()
+                .zip(self.tape.list(&node.outputs))
+                .zip(gradients)
             {
-                let Some(original) = original.map(|result| result.cast(DType::F32)).transpose()? else {
+                let Some(original) = original.map(|result| result.cast(DType::F32)).transpose()?
+                else {
                     continue;
                 };
                 let errors = error_of(changed, &original)?;
                 if errors.len() == original.count() {
-                    self.observed[fake_quant] = Some(ObservedStats::of_result(original.values()?, &errors));
+                    self.observed[fake_quant] =
+                        Some(ObservedStats::of_result(original.values()?, &errors));
                     self.add(fake_quant, gradient.as_ref(), &errors)?;
                 }
             }
@@ -136,19 +173,24 @@ impl Pass<'_> {
         let mut affected = vec![false; self.graph.values.len()];
         for place in self.places.keys() {
             match *place {
-                Target::Value(_) | Target::Input(..) | Target::Output(_) => {
-                    place.value(self.graph).into_iter().for_each(|value| affected[value] = true)
-                }
-                Target::Operand(node, _) => {
-                    self.graph.nodes[node].writes().for_each(|value| affected[value] = true)
-                }
+                Target::Value(_) | Target::Input(..) | Target::Output(_) => place
+                    .value(self.graph)
+                    .into_iter()
+                    .for_each(|value| affected[value] = true),
+                Target::Operand(node, _) => self.graph.nodes[node]
+                    .writes()
+                    .for_each(|value| affected[value] = true),
             }
         }
         for node in schedule.nodes.iter().map(|&id| &self.graph.nodes[id]) {
             let follows = node.role != Role::Shape && node.reads().any(|value| affected[value]);
             for value in node.writes() {
-                let is_float = self.tape.get(value).is_some_and(|tensor| tensor.dtype().is_float());
-                affected[value] |= follows && (is_float || self.graph.values[value].encoding.is_some());
+                let is_float = self
+                    .tape
+                    .get(value)
+                    .is_some_and(|tensor| tensor.dtype().is_float());
+                affected[value] |=
+                    follows && (is_float || self.graph.values[value].encoding.is_some());
             }
         }
         affected
@@ -173,35 +215,55 @@ pub fn estimate(
         observed: vec![None; quantizers.len()],
     };
     for (fake_quant, trial) in quantizers.iter().enumerate() {
-        for place in
-            trial.effects.keys().copied().chain(trial.operands.keys().map(|&node| Target::Operand(node, 0)))
+        for place in trial
+            .effects
+            .keys()
+            .copied()
+            .chain(trial.operands.keys().map(|&node| Target::Operand(node, 0)))
         {
             pass.places.entry(place).or_default().push(fake_quant);
         }
     }
-    let (affected, mut sums, mut random) =
-        (pass.affected(&schedule), vec![None; graph.values.len()], fastrand::Rng::with_seed(seed));
+    let (affected, mut sums, mut random) = (
+        pass.affected(&schedule),
+        vec![None; graph.values.len()],
+        fastrand::Rng::with_seed(seed),
+    );
     for (index, &output) in outputs.iter().enumerate() {
         let gradient = probes.seed(reference, index, &mut random)?;
         pass.visit(Target::Output(output), output, Some(&gradient))?;
         gradient.add_to(&mut sums[output])?;
     }
-    for (id, node) in schedule.nodes.iter().rev().map(|&id| (id, &graph.nodes[id])) {
-        node.writes().try_for_each(|value| pass.visit(Target::Value(value), value, sums[value].as_ref()))?;
+    for (id, node) in schedule
+        .nodes
+        .iter()
+        .rev()
+        .map(|&id| (id, &graph.nodes[id]))
+    {
+        node.writes()
+            .try_for_each(|value| pass.visit(Target::Value(value), value, sums[value].as_ref()))?;
         let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
         pass.visit_operands(id, &gradients)?;
-        let is_wanted =
-            Vec::from_iter(node.inputs.iter().map(|input| input.is_some_and(|value| affected[value])));
+        let is_wanted = Vec::from_iter(
+            node.inputs
+                .iter()
+                .map(|input| input.is_some_and(|value| affected[value])),
+        );
         let mut of_inputs = vec![None; node.inputs.len()];
         if is_wanted.contains(&true) && gradients.iter().any(Option::is_some) {
-            let tensors = (pass.tape.list(&node.inputs), &pass.tape.list(&node.outputs)[..]);
+            let tensors = (
+                pass.tape.list(&node.inputs),
+                &pass.tape.list(&node.outputs)[..],
+            );
             of_inputs = vjp_node(node, tensors, gradients, &is_wanted)
                 .map_err(|error| error.within(graph.describe(node)))?;
         }
         for (slot, (input, gradient)) in node.inputs.iter().zip(of_inputs).enumerate() {
             let Some(input) = *input else { continue };
             pass.visit(Target::Input(id, slot), input, gradient.as_ref())?;
-            gradient.map(|gradient| gradient.add_to(&mut sums[input])).transpose()?;
+            gradient
+                .map(|gradient| gradient.add_to(&mut sums[input]))
+                .transpose()?;
         }
         node.writes().for_each(|value| pass.tape.free(value));
     }
@@ -210,11 +272,20 @@ pub fn estimate(
         .iter()
         .try_for_each(|&input| pass.visit(Target::Value(input), input, sums[input].as_ref()))?;
     let finish = |(dots, observed): (Vec<f64>, Option<ObservedStats>)| {
-        let mean_square = |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
+        let mean_square =
+            |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
         Estimate {
-            noise: dots.chunks(probes.sums_per_group.max(1)).map(mean_square).collect(),
+            noise: dots
+                .chunks(probes.sums_per_group.max(1))
+                .map(mean_square)
+                .collect(),
             observed: observed.unwrap_or_default(),
         }
     };
-    Ok(pass.dots.into_iter().zip(pass.observed).map(finish).collect())
+    Ok(pass
+        .dots
+        .into_iter()
+        .zip(pass.observed)
+        .map(finish)
+        .collect())
 }

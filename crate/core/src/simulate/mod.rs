@@ -3,9 +3,9 @@
 mod estimate;
 mod observed;
 mod perturbation;
-mod trial;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub use estimate::{Estimate, HutchinsonProbes, estimate};
 pub use observed::ObservedStats;

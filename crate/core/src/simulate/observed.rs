@@ -5,7 +5,7 @@ use crate::align::Quantizer;
 use crate::error::Result;
 use crate::quant_type::Range;
 use crate::tensor::{DType, Tensor, shape};
-use quantscope_kernels::{lowest_above, moments};
+use quantscope_kernels::{count_outside, lowest_above, moments};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,7 +31,9 @@ fn finite_range(values: &[f32]) -> Range {
     if range.magnitude().is_finite() {
         return range;
     }
-    Range::of(&Vec::from_iter(values.iter().copied().filter(|value| value.is_finite())))
+    Range::of(&Vec::from_iter(
+        values.iter().copied().filter(|value| value.is_finite()),
+    ))
 }
 
 fn channel_ranges(values: &[f32], shape: &[usize], axis: usize) -> Vec<Range> {
@@ -44,8 +46,14 @@ fn channel_ranges(values: &[f32], shape: &[usize], axis: usize) -> Vec<Range> {
         return ranges;
     }
     let mut ranges = Range::of_columns(values, length);
-    for (column, range) in ranges.iter_mut().enumerate().filter(|(_, range)| !range.magnitude().is_finite()) {
-        *range = finite_range(&Vec::from_iter(values[column..].iter().step_by(length).copied()));
+    for (column, range) in ranges
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, range)| !range.magnitude().is_finite())
+    {
+        *range = finite_range(&Vec::from_iter(
+            values[column..].iter().step_by(length).copied(),
+        ));
     }
     ranges
 }
@@ -69,7 +77,9 @@ impl ObservedStats {
     ) -> Result<ObservedStats> {
         let original = original.clone().cast(DType::F32)?;
         let mut observed = ObservedStats::of_result(original.values()?, errors);
-        let Effect::Round(quantizer, factor) = effect else { return Ok(observed) };
+        let Effect::Round(quantizer, factor) = effect else {
+            return Ok(observed);
+        };
         let scaled = effect.scaled(original)?;
         let (values, shape) = (scaled.values::<f32>()?, scaled.shape());
         observed.range = finite_range(values);
@@ -77,24 +87,30 @@ impl ObservedStats {
             let (held, margin) = (Range::of_params(params), params.scales[0] / 2.0);
             let (low, high) = (held.low - margin, held.high + margin);
             if observed.range.low < low || observed.range.high > high {
-                observed.clipped = values.iter().filter(|&&value| value < low || value > high).count() as f64;
+                observed.clipped = count_outside(values, low, high) as f64;
             }
             observed.bulk_low = lowest_above(values, held.low / 4.0);
         }
         if !matches!(quantizer, Quantizer::Cast(_)) && !values.is_empty() {
-            let axes =
-                (1..shape.len()).filter(|&axis| (axis == 1 || axis + 1 == shape.len()) && shape[axis] > 1);
-            observed.channels = axes.map(|axis| (axis, channel_ranges(values, shape, axis))).collect();
+            let axes = (1..shape.len())
+                .filter(|&axis| (axis == 1 || axis + 1 == shape.len()) && shape[axis] > 1);
+            observed.channels = axes
+                .map(|axis| (axis, channel_ranges(values, shape, axis)))
+                .collect();
         }
         for part in parts.iter().flatten().filter(|_| factor.is_none()) {
-            observed.parts.push(finite_range(part.clone().cast(DType::F32)?.values()?));
+            observed
+                .parts
+                .push(finite_range(part.clone().cast(DType::F32)?.values()?));
         }
         Ok(observed)
     }
 
     pub fn merge(&mut self, mut other: ObservedStats) {
         let unite = |into: &mut [Range], other: &[Range]| {
-            into.iter_mut().zip(other).for_each(|(united, &other)| *united = united.union(other))
+            into.iter_mut()
+                .zip(other)
+                .for_each(|(united, &other)| *united = united.union(other))
         };
         if self.count == 0.0 {
             (self.channels, self.parts) = (other.channels.clone(), other.parts.clone());

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::quant_type::QuantType;
 use crate::spec::{Codes, FakeQuant, PerChannel, Target, Use};
 use crate::tensor::{DType, Granularity, QuantParams, Tensor, shape};
+use quantscope_kernels::{Combination, combine_in_place};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,37 +29,48 @@ pub fn perturbations<'a>(quantizers: impl IntoIterator<Item = &'a FakeQuant>) ->
     for fake_quant in quantizers {
         let of_use = |usage: &Use| {
             let effect = match &usage.codes {
-                Codes::Nearest => {
-                    Effect::Round(fake_quant.quantizer.clone()?, fake_quant.channel_factors.clone())
-                }
+                Codes::Nearest => Effect::Round(
+                    fake_quant.quantizer.clone()?,
+                    fake_quant.channel_factors.clone(),
+                ),
                 Codes::Stored(index) => Effect::Replace(*index),
                 Codes::Offset(amounts) => Effect::Shift(amounts.clone()),
                 Codes::Inherited => return None,
             };
-            Some(Perturbation { target: usage.target, effect })
+            Some(Perturbation {
+                target: usage.target,
+                effect,
+            })
         };
         all.extend(fake_quant.uses.iter().filter_map(of_use));
-        all.extend(fake_quant.bias_corrections.iter().map(|correction| Perturbation {
-            target: correction.target,
-            effect: Effect::Shift(correction.amounts.clone()),
-        }));
+        all.extend(
+            fake_quant
+                .bias_corrections
+                .iter()
+                .map(|correction| Perturbation {
+                    target: correction.target,
+                    effect: Effect::Shift(correction.amounts.clone()),
+                }),
+        );
     }
     all
 }
 
-fn combine(tensor: Tensor, channels: &PerChannel, operation: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
+fn combine(tensor: Tensor, channels: &PerChannel, operation: Combination) -> Result<Tensor> {
     let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-    let (spread, mut values) = (channels.to_tensor()?.broadcast_to(&shape)?, tensor.into_vec::<f32>()?);
-    values
-        .iter_mut()
-        .zip(spread.values::<f32>()?)
-        .for_each(|(value, &operand)| *value = operation(*value, operand));
+    let (spread, mut values) = (
+        channels.to_tensor()?.broadcast_to(&shape)?,
+        tensor.into_vec::<f32>()?,
+    );
+    combine_in_place(&mut values, operation, spread.values()?);
     Tensor::new(DType::F32, &shape, values)?.cast(dtype)
 }
 
 fn round(quantizer: &Quantizer, tensor: Tensor) -> Result<Tensor> {
     let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-    let onto = |params: QuantParams, tensor: &Tensor| Ok(params.quantize(tensor)?.with_params(params, dtype));
+    let onto = |params: QuantParams, tensor: &Tensor| {
+        Ok(params.quantize(tensor)?.with_params(params, dtype))
+    };
     match *quantizer {
         Quantizer::Cast(narrow) => tensor.cast(narrow)?.cast(dtype),
         Quantizer::Static(ref params) => {
@@ -66,21 +78,32 @@ fn round(quantizer: &Quantizer, tensor: Tensor) -> Result<Tensor> {
                 Granularity::Tensor => true,
                 Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
                     axis < shape.len()
-                        && shape::count(&params.granularity.scale_shape(&shape))? == params.scales.len()
+                        && shape::count(&params.granularity.scale_shape(&shape))?
+                            == params.scales.len()
                 }
             };
-            ensure!(fits, "a quantizer's {} scales do not fit shape {shape:?}", params.scales.len());
+            ensure!(
+                fits,
+                "a quantizer's {} scales do not fit shape {shape:?}",
+                params.scales.len()
+            );
             onto(params.clone(), &tensor)
         }
         Quantizer::Dynamic(dynamic) => {
             let (before, shared) =
                 shape.split_at(shape::position(dynamic.first_axis, shape.len()).unwrap_or(0));
-            let rows =
-                tensor.cast(DType::F32)?.reshape(&[before.iter().product(), shared.iter().product()])?;
-            let quant_type = QuantType { code: quantizer.dtype(), symmetric: dynamic.symmetric };
+            let rows = tensor
+                .cast(DType::F32)?
+                .reshape(&[before.iter().product(), shared.iter().product()])?;
+            let quant_type = QuantType {
+                code: quantizer.dtype(),
+                symmetric: dynamic.symmetric,
+            };
             let granularity = dynamic
                 .block
-                .map_or(Granularity::Channel { axis: 0 }, |size| Granularity::Block { axis: 1, size });
+                .map_or(Granularity::Channel { axis: 0 }, |size| {
+                    Granularity::Block { axis: 1, size }
+                });
             onto(quant_type.params_of(&rows, granularity)?, &rows)?.reshape(&shape)
         }
     }
@@ -90,7 +113,7 @@ impl Effect {
     /// The tensor as the quantizer sees it.
     pub(super) fn scaled(&self, tensor: Tensor) -> Result<Tensor> {
         match self {
-            Effect::Round(_, Some(factors)) => combine(tensor, factors, |value, factor| value * factor),
+            Effect::Round(_, Some(factors)) => combine(tensor, factors, Combination::Multiply),
             _ => Ok(tensor),
         }
     }
@@ -98,10 +121,12 @@ impl Effect {
     pub fn apply(&self, tensor: Tensor, stored_weights: &[Tensor]) -> Result<Tensor> {
         match self {
             Effect::Round(quantizer, None) => round(quantizer, tensor),
-            Effect::Round(quantizer, Some(factors)) => {
-                combine(round(quantizer, self.scaled(tensor)?)?, factors, |value, factor| value / factor)
-            }
-            Effect::Shift(amounts) => combine(tensor, amounts, |value, amount| value + amount),
+            Effect::Round(quantizer, Some(factors)) => combine(
+                round(quantizer, self.scaled(tensor)?)?,
+                factors,
+                Combination::Divide,
+            ),
+            Effect::Shift(amounts) => combine(tensor, amounts, Combination::Add),
             Effect::Replace(index) => stored_weights
                 .get(*index)
                 .cloned()

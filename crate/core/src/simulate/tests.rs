@@ -6,24 +6,55 @@ use crate::testing::{Net, diagnosed, floats, pair};
 
 fn int8(granularity: Granularity, scales: &[f32]) -> Quantizer {
     let zeros = vec![0; scales.len()];
-    Quantizer::Static(QuantParams { code: DType::I8, granularity, scales: scales.into(), zeros, ties_away: false })
+    Quantizer::Static(QuantParams {
+        code: DType::I8,
+        granularity,
+        scales: scales.into(),
+        zeros,
+        ties_away: false,
+    })
 }
 
 #[test]
 fn each_effect_gives_the_values_worked_out_by_hand() {
-    let per_column = |values: [f32; 2]| PerChannel { shape: vec![2], values: values.into() };
+    let per_column = |values: [f32; 2]| PerChannel {
+        shape: vec![2],
+        values: values.into(),
+    };
     let whole_numbers = || int8(Granularity::Tensor, &[1.0]);
     let cases = [
-        (Effect::Round(whole_numbers(), None), [0.0, 2.0, -1.0, 127.0]),
-        (Effect::Round(int8(Granularity::Channel { axis: 0 }, &[0.5, 32.0]), None), [0.0, 2.5, 0.0, 2048.0]),
-        (Effect::Round(whole_numbers(), Some(per_column([4.0, 0.5]))), [0.25, 2.0, -1.25, 254.0]),
-        (Effect::Round(Quantizer::Cast(DType::F16), None), [0.25, 2.5, -1.25, 2048.0]),
-        (Effect::Shift(per_column([1.0, -1.0])), [1.25, 1.5, -0.25, 2048.0]),
+        (
+            Effect::Round(whole_numbers(), None),
+            [0.0, 2.0, -1.0, 127.0],
+        ),
+        (
+            Effect::Round(int8(Granularity::Channel { axis: 0 }, &[0.5, 32.0]), None),
+            [0.0, 2.5, 0.0, 2048.0],
+        ),
+        (
+            Effect::Round(whole_numbers(), Some(per_column([4.0, 0.5]))),
+            [0.25, 2.0, -1.25, 254.0],
+        ),
+        (
+            Effect::Round(Quantizer::Cast(DType::F16), None),
+            [0.25, 2.5, -1.25, 2048.0],
+        ),
+        (
+            Effect::Shift(per_column([1.0, -1.0])),
+            [1.25, 1.5, -0.25, 2048.0],
+        ),
         (Effect::Replace(0), [9.0; 4]),
     ];
     for (effect, expected) in cases {
-        let result = effect.apply(floats(&[2, 2], &[0.25, 2.5, -1.25, 2049.0]), &[floats(&[2, 2], &[9.0; 4])]);
-        assert_eq!(result.unwrap().to_vec::<f32>().unwrap(), expected, "{effect:?}");
+        let result = effect.apply(
+            floats(&[2, 2], &[0.25, 2.5, -1.25, 2049.0]),
+            &[floats(&[2, 2], &[9.0; 4])],
+        );
+        assert_eq!(
+            result.unwrap().to_vec::<f32>().unwrap(),
+            expected,
+            "{effect:?}"
+        );
     }
 }
 
@@ -40,13 +71,28 @@ fn harm_is_the_error_at_the_output_with_one_quantizer_alone() {
     // x = (1.25, 2) rounds to (1, 2), and w = (4, 2.5) to (4, 3). So y = 10 becomes 9 by the one, and 11 by the other.
     // With x = (1.125, 2.2) in place of that, y = 10 becomes 9 and 11.1.
     let weight = floats(&[2, 1], &[4.0, 2.5]);
-    let float = Net::new(&[1, 2]).constant("w", &weight).node("MatMul", &["x", "w"], "y");
-    let quantized = Net::new(&[1, 2]).int8_weight("w", &weight, 1.0).qdq("x", 1.0, "rounded").node("MatMul", &["rounded", "w"], "y");
+    let float = Net::new(&[1, 2])
+        .constant("w", &weight)
+        .node("MatMul", &["x", "w"], "y");
+    let quantized = Net::new(&[1, 2])
+        .int8_weight("w", &weight, 1.0)
+        .qdq("x", 1.0, "rounded")
+        .node("MatMul", &["rounded", "w"], "y");
     for (sample, errors) in [([1.25, 2.0], [1.0, 1.0]), ([1.125, 2.2], [1.0, 1.1])] {
-        let harm = diagnosed(pair(&float, &quantized, &floats(&[1, 2], &sample))).harm.unwrap();
+        let harm = diagnosed(pair(&float, &quantized, &floats(&[1, 2], &sample)))
+            .harm
+            .unwrap();
         for (tensor, error) in ["x", "w"].into_iter().zip(errors) {
-            let found = harm.iter().find(|harm| harm.tensor == tensor).unwrap().sqnr_db.0;
-            assert!((found - 20.0 * f64::log10(10.0 / error)).abs() < 1e-3, "{tensor}: {found} dB");
+            let found = harm
+                .iter()
+                .find(|harm| harm.tensor == tensor)
+                .unwrap()
+                .sqnr_db
+                .0;
+            assert!(
+                (found - 20.0 * f64::log10(10.0 / error)).abs() < 1e-3,
+                "{tensor}: {found} dB"
+            );
         }
     }
 }

@@ -31,11 +31,16 @@ impl Trial {
                 continue;
             };
             let operands = trial.operands.entry(node).or_default();
-            let earlier =
-                operands.iter().position(|(known, _)| *known == index).map(|at| operands.remove(at).1);
+            let earlier = operands
+                .iter()
+                .position(|(known, _)| *known == index)
+                .map(|at| operands.remove(at).1);
             let constant = earlier.or_else(|| constant_operand(graph, &graph.nodes[node], index));
             let constant = constant.ok_or_else(|| {
-                invalid!("{} has no constant operand {index}", graph.describe(&graph.nodes[node]))
+                invalid!(
+                    "{} has no constant operand {index}",
+                    graph.describe(&graph.nodes[node])
+                )
             })?;
             operands.push((index, effect.apply(constant, stored_weights)?));
         }
@@ -60,13 +65,20 @@ impl Trial {
     ) -> Result<Vec<Tensor>> {
         let mut changed: Vec<Option<Tensor>> = vec![None; graph.values.len()];
         let finish = |value: ValueId, computed: Option<Tensor>| {
-            let taped =
-                || tape.get(value).filter(|_| self.effects.contains_key(&Target::Value(value))).cloned();
-            computed.or_else(taped).map(|tensor| self.at(Target::Value(value), tensor)).transpose()
+            let taped = || {
+                tape.get(value)
+                    .filter(|_| self.effects.contains_key(&Target::Value(value)))
+                    .cloned()
+            };
+            computed
+                .or_else(taped)
+                .map(|tensor| self.at(Target::Value(value), tensor))
+                .transpose()
         };
         let read = |changed: &[Option<Tensor>], value: ValueId, reader: Target| {
             let tensor = changed[value].as_ref().or(tape.get(value));
-            let tensor = tensor.ok_or_else(|| invalid!("\"{}\" has no value", graph.name(value)))?;
+            let tensor =
+                tensor.ok_or_else(|| invalid!("\"{}\" has no value", graph.name(value)))?;
             self.at(reader, tensor.clone())
         };
         for &input in &graph.inputs {
@@ -84,7 +96,9 @@ impl Trial {
                 || node.writes().any(|value| tape.get(value).is_none())
             {
                 let inputs = node.inputs.iter().enumerate().map(|(slot, input)| {
-                    input.map(|value| read(&changed, value, Target::Input(id, slot))).transpose()
+                    input
+                        .map(|value| read(&changed, value, Target::Input(id, slot)))
+                        .transpose()
                 });
                 let inputs = inputs.collect::<Result<_>>()?;
                 node.reads()
@@ -100,6 +114,9 @@ impl Trial {
                 }
             }
         }
-        wanted.iter().map(|&value| read(&changed, value, Target::Output(value))?.real()).collect()
+        wanted
+            .iter()
+            .map(|&value| read(&changed, value, Target::Output(value))?.real())
+            .collect()
     }
 }

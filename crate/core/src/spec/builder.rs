@@ -22,13 +22,20 @@ pub struct SpecBuilder {
 
 impl SpecBuilder {
     pub fn finish(mut self, graph: &Graph, layers: Layers) -> QuantSpec {
-        let results = self.results.iter().map(|(&value, quantizer)| (value, Target::Value(value), quantizer));
+        let results = self
+            .results
+            .iter()
+            .map(|(&value, quantizer)| (value, Target::Value(value), quantizer));
         let inputs = self.inputs.iter().filter_map(|(&(node, slot), quantizer)| {
             let value = graph.nodes[node].inputs[slot]?;
             let is_stored = graph.constant(value).is_some();
             Some((
                 value,
-                if is_stored { Target::Operand(node, slot) } else { Target::Input(node, slot) },
+                if is_stored {
+                    Target::Operand(node, slot)
+                } else {
+                    Target::Input(node, slot)
+                },
                 quantizer,
             ))
         });
@@ -51,10 +58,16 @@ impl SpecBuilder {
                     target != Target::Value(value) && self.results.get(&value) == Some(quantizer);
                 quantizers[index].uses.push(Use {
                     target,
-                    codes: if is_inherited { Codes::Inherited } else { Codes::Nearest },
+                    codes: if is_inherited {
+                        Codes::Inherited
+                    } else {
+                        Codes::Nearest
+                    },
                 });
                 if let Target::Operand(layer, 1) = target {
-                    quantizers[index].bias_corrections.extend(self.bias_corrections.remove(&layer));
+                    quantizers[index]
+                        .bias_corrections
+                        .extend(self.bias_corrections.remove(&layer));
                 }
             }
         }
@@ -68,11 +81,19 @@ impl SpecBuilder {
     }
 }
 
-fn unused_quantizer(graph: &Graph, value: ValueId, target: Target, quantizer: &Quantizer) -> FakeQuant {
+fn unused_quantizer(
+    graph: &Graph,
+    value: ValueId,
+    target: Target,
+    quantizer: &Quantizer,
+) -> FakeQuant {
     let (kind, at) = match target {
         Target::Operand(node, _) => {
-            let kind =
-                if quantizer.dtype() == DType::I32 { QuantizerKind::Bias } else { QuantizerKind::Weight };
+            let kind = if quantizer.dtype() == DType::I32 {
+                QuantizerKind::Bias
+            } else {
+                QuantizerKind::Weight
+            };
             (kind, graph.nodes[node].output().unwrap_or(value))
         }
         _ => (QuantizerKind::Activation, value),

@@ -20,14 +20,22 @@ impl Types {
     fn of(spec: &QuantSpec) -> Types {
         let mut types = HashMap::new();
         for fake_quant in &spec.quantizers {
-            let Some(dtype) = fake_quant.quantizer.as_ref().map(|quantizer| quantizer.dtype()) else {
+            let Some(dtype) = fake_quant
+                .quantizer
+                .as_ref()
+                .map(|quantizer| quantizer.dtype())
+            else {
                 continue;
             };
-            types.extend(
-                fake_quant
-                    .targets()
-                    .map(|target| (target, NumberType { bits: dtype.bits(), is_float: dtype.is_float() })),
-            );
+            types.extend(fake_quant.targets().map(|target| {
+                (
+                    target,
+                    NumberType {
+                        bits: dtype.bits(),
+                        is_float: dtype.is_float(),
+                    },
+                )
+            }));
         }
         Types(types)
     }
@@ -37,23 +45,34 @@ impl Types {
     }
 
     fn as_read(&self, graph: &Graph, node: NodeId, value: ValueId) -> Option<NumberType> {
-        let mut slots =
-            graph.nodes[node].inputs.iter().enumerate().filter(|(_, input)| **input == Some(value));
-        slots.find_map(|(slot, _)| self.at(Target::Input(node, slot))).or(self.at(Target::Value(value)))
+        let mut slots = graph.nodes[node]
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|(_, input)| **input == Some(value));
+        slots
+            .find_map(|(slot, _)| self.at(Target::Input(node, slot)))
+            .or(self.at(Target::Value(value)))
     }
 }
 
 /// Scales are float32. Blocks with no zero points store none.
 fn parameter_bytes(params: &QuantParams) -> u64 {
     let is_blockwise = matches!(params.granularity, Granularity::Block { .. });
-    let zeros =
-        if is_blockwise && params.zeros.iter().all(|&zero| zero == 0) { 0 } else { params.zeros.len() };
+    let zeros = if is_blockwise && params.zeros.iter().all(|&zero| zero == 0) {
+        0
+    } else {
+        params.zeros.len()
+    };
     DType::F32.stored_bytes(params.scales.len()) + params.code.stored_bytes(zeros)
 }
 
 /// The tensors of the user's file that a quantizer still uses as they are.
 fn kept_storage(fake_quant: &FakeQuant) -> Option<&[ValueId]> {
-    let origin = fake_quant.origin.as_ref().filter(|origin| origin.quantizer == fake_quant.quantizer)?;
+    let origin = fake_quant
+        .origin
+        .as_ref()
+        .filter(|origin| origin.quantizer == fake_quant.quantizer)?;
     Some(&origin.values[..]).filter(|values| !values.is_empty())
 }
 
@@ -71,23 +90,30 @@ impl QuantSpec {
     fn quantized_bytes(&self, graph: &Graph) -> u64 {
         let mut counted = HashSet::new();
         let bytes = |fake_quant: &FakeQuant| {
-            let stored = fake_quant.first_target().value(graph).and_then(|value| graph.constant(value));
+            let stored = fake_quant
+                .first_target()
+                .value(graph)
+                .and_then(|value| graph.constant(value));
             let codes = stored
                 .zip(fake_quant.quantizer.as_ref())
-                .map_or(0, |(tensor, quantizer)| quantizer.dtype().stored_bytes(tensor.count()));
+                .map_or(0, |(tensor, quantizer)| {
+                    quantizer.dtype().stored_bytes(tensor.count())
+                });
             codes + fake_quant.params().map_or(0, parameter_bytes)
         };
-        let distinct = self
-            .quantizers
-            .iter()
-            .filter(|fake_quant| kept_storage(fake_quant).is_none_or(|values| counted.insert(values)));
+        let distinct = self.quantizers.iter().filter(|fake_quant| {
+            kept_storage(fake_quant).is_none_or(|values| counted.insert(values))
+        });
         distinct.map(bytes).sum()
     }
 
     fn eight_bit_share(&self, graph: &Graph, types: &Types) -> f64 {
         let is_narrow = |node: NodeId, index: usize| {
             let computed = || types.as_read(graph, node, graph.nodes[node].operand(index)?);
-            types.at(Target::Operand(node, index)).or_else(computed).is_some_and(|operand| operand.bits <= 8)
+            types
+                .at(Target::Operand(node, index))
+                .or_else(computed)
+                .is_some_and(|operand| operand.bits <= 8)
         };
         let work = &self.layers.multiply_adds;
         let narrow = (0..work.len())
@@ -101,16 +127,24 @@ impl QuantSpec {
         let (layers, mut conversions) = (&self.layers, BTreeSet::new());
         for (id, node) in graph.nodes.iter().enumerate() {
             let layer = layers.of_node[id];
-            let result = layers.list[layer].nodes.last().and_then(|&last| graph.nodes[last].output());
-            let Some(result) = result.filter(|&result| layers.is_float[result]) else { continue };
+            let result = layers.list[layer]
+                .nodes
+                .last()
+                .and_then(|&last| graph.nodes[last].output());
+            let Some(result) = result.filter(|&result| layers.is_float[result]) else {
+                continue;
+            };
             let is_from_outside = |&value: &ValueId| {
                 layers.is_float[value]
-                    && graph.values[value].producer.is_none_or(|producer| layers.of_node[producer] != layer)
+                    && graph.values[value]
+                        .producer
+                        .is_none_or(|producer| layers.of_node[producer] != layer)
             };
             for value in node.reads().filter(is_from_outside) {
                 let read = types.as_read(graph, id, value);
                 // An input is given in whatever type it is read in.
-                if graph.values[value].producer.is_some() && read != types.at(Target::Value(value)) {
+                if graph.values[value].producer.is_some() && read != types.at(Target::Value(value))
+                {
                     conversions.insert((value, read));
                 }
                 if node.operand(0) == Some(value) && read != types.at(Target::Value(result)) {
@@ -125,9 +159,15 @@ impl QuantSpec {
 /// The stored tensors that some node still reads unquantized, directly or through folded constants.
 fn float_bytes(graph: &Graph, types: &Types) -> u64 {
     let mut is_needed = vec![false; graph.values.len()];
-    graph.outputs.iter().for_each(|&output| is_needed[output] = true);
+    graph
+        .outputs
+        .iter()
+        .for_each(|&output| is_needed[output] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev() {
-        if node.writes().all(|value| graph.constant(value).is_some() && !is_needed[value]) {
+        if node
+            .writes()
+            .all(|value| graph.constant(value).is_some() && !is_needed[value])
+        {
             continue;
         }
         let is_quantized = |value: ValueId| {
@@ -136,7 +176,9 @@ fn float_bytes(graph: &Graph, types: &Types) -> u64 {
                 *operand == Some(value) && types.at(Target::Operand(id, index)).is_some()
             })
         };
-        node.reads().filter(|&value| !is_quantized(value)).for_each(|value| is_needed[value] = true);
+        node.reads()
+            .filter(|&value| !is_quantized(value))
+            .for_each(|value| is_needed[value] = true);
     }
     let stored = graph
         .values

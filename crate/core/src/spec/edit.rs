@@ -17,17 +17,23 @@ const PROMOTED_HEADROOM: f32 = 2.0;
 
 /// The axis of a layer's weight that holds its output channels.
 pub fn channel_axis(node: &Node, operand: usize, rank: usize) -> Option<usize> {
-    let Role::Linear(linear) = node.role else { return None };
+    let Role::Linear(linear) = node.role else {
+        return None;
+    };
     (operand == 1 && rank > 1).then(|| linear.layout.axes(rank)[0])
 }
 
 fn with_bits(quant_type: QuantType, bits: Option<u32>) -> QuantType {
     match (bits, quant_type.code.is_signed()) {
         (None, _) => quant_type,
-        (Some(8), is_signed) => {
-            QuantType { code: if is_signed { DType::I8 } else { DType::U8 }, ..quant_type }
-        }
-        (_, is_signed) => QuantType { code: if is_signed { DType::I16 } else { DType::U16 }, ..quant_type },
+        (Some(8), is_signed) => QuantType {
+            code: if is_signed { DType::I8 } else { DType::U8 },
+            ..quant_type
+        },
+        (_, is_signed) => QuantType {
+            code: if is_signed { DType::I16 } else { DType::U16 },
+            ..quant_type
+        },
     }
 }
 
@@ -36,7 +42,10 @@ impl FakeQuant {
     pub fn requantized(&self, quantizer: Quantizer) -> FakeQuant {
         let rounded = |usage: &Use| match usage.codes {
             Codes::Inherited => usage.clone(),
-            _ => Use { target: usage.target, codes: Codes::Nearest },
+            _ => Use {
+                target: usage.target,
+                codes: Codes::Nearest,
+            },
         };
         FakeQuant {
             quantizer: Some(quantizer),
@@ -53,10 +62,13 @@ impl FakeQuant {
         per_channel: bool,
         bits: Option<u32>,
     ) -> Result<Option<FakeQuant>> {
-        let (Target::Operand(node, operand), Some(params)) = (self.first_target(), self.params()) else {
+        let (Target::Operand(node, operand), Some(params)) = (self.first_target(), self.params())
+        else {
             return Ok(None);
         };
-        let Some(weight) = constant_operand(graph, &graph.nodes[node], operand) else { return Ok(None) };
+        let Some(weight) = constant_operand(graph, &graph.nodes[node], operand) else {
+            return Ok(None);
+        };
         let has_one_scale = params.granularity == Granularity::Tensor;
         let axis = channel_axis(&graph.nodes[node], operand, weight.rank())
             .filter(|_| per_channel || !has_one_scale);
@@ -70,17 +82,37 @@ impl FakeQuant {
     }
 
     /// An activation with a range that fits the `observed` one, or with more bits. `None` if that changes nothing.
-    pub fn refined_activation(&self, observed: Range, refits: bool, bits: Option<u32>) -> Option<FakeQuant> {
-        let quant_type =
-            self.params().map_or(QuantType { code: DType::U8, symmetric: false }, QuantType::of_params);
-        let (held, fitted) = (self.params().map(Range::of_params), observed.scaled(HEADROOM));
+    pub fn refined_activation(
+        &self,
+        observed: Range,
+        refits: bool,
+        bits: Option<u32>,
+    ) -> Option<FakeQuant> {
+        let quant_type = self.params().map_or(
+            QuantType {
+                code: DType::U8,
+                symmetric: false,
+            },
+            QuantType::of_params,
+        );
+        let (held, fitted) = (
+            self.params().map(Range::of_params),
+            observed.scaled(HEADROOM),
+        );
         let misfits = |held: Range| {
-            observed.union(held).width() > HEADROOM * held.width() || TOO_WIDE * fitted.width() < held.width()
+            observed.union(held).width() > HEADROOM * held.width()
+                || TOO_WIDE * fitted.width() < held.width()
         };
-        let is_refitted =
-            refits && observed.width() > 0.0 && fitted.width().is_finite() && held.is_some_and(misfits);
+        let is_refitted = refits
+            && observed.width() > 0.0
+            && fitted.width().is_finite()
+            && held.is_some_and(misfits);
         let range = held.filter(|_| !is_refitted).unwrap_or(fitted);
-        let range = if bits.is_some() { range.union(observed).scaled(PROMOTED_HEADROOM) } else { range };
+        let range = if bits.is_some() {
+            range.union(observed).scaled(PROMOTED_HEADROOM)
+        } else {
+            range
+        };
         (is_refitted || bits.is_some())
             .then(|| self.requantized(Quantizer::Static(with_bits(quant_type, bits).params(range))))
     }

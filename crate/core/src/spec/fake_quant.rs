@@ -82,7 +82,10 @@ pub struct FakeQuant {
 
 impl PerChannel {
     pub fn of(tensor: &Tensor) -> Result<PerChannel> {
-        Ok(PerChannel { shape: tensor.shape().into(), values: tensor.to_vec()? })
+        Ok(PerChannel {
+            shape: tensor.shape().into(),
+            values: tensor.to_vec()?,
+        })
     }
 
     pub fn to_tensor(&self) -> Result<Tensor> {
@@ -103,7 +106,12 @@ impl Target {
 
 impl FakeQuant {
     /// With no uses yet.
-    pub fn new(tensor: &str, value: ValueId, kind: QuantizerKind, quantizer: Option<Quantizer>) -> FakeQuant {
+    pub fn new(
+        tensor: &str,
+        value: ValueId,
+        kind: QuantizerKind,
+        quantizer: Option<Quantizer>,
+    ) -> FakeQuant {
         FakeQuant {
             tensor: tensor.into(),
             value,
@@ -117,11 +125,17 @@ impl FakeQuant {
     }
 
     pub fn bits(&self) -> u32 {
-        self.quantizer.as_ref().map_or(32, |quantizer| quantizer.dtype().bits())
+        self.quantizer
+            .as_ref()
+            .map_or(32, |quantizer| quantizer.dtype().bits())
     }
 
     pub fn params(&self) -> Option<&QuantParams> {
-        if let Some(Quantizer::Static(params)) = &self.quantizer { Some(params) } else { None }
+        if let Some(Quantizer::Static(params)) = &self.quantizer {
+            Some(params)
+        } else {
+            None
+        }
     }
 
     pub fn first_target(&self) -> Target {
@@ -130,12 +144,19 @@ impl FakeQuant {
 
     /// The places where it changes values.
     pub fn targets(&self) -> impl Iterator<Item = Target> + '_ {
-        self.uses.iter().filter(|usage| usage.codes != Codes::Inherited).map(|usage| usage.target)
+        self.uses
+            .iter()
+            .filter(|usage| usage.codes != Codes::Inherited)
+            .map(|usage| usage.target)
     }
 
     /// Those, and the biases that it corrects.
     pub fn affected_targets(&self) -> impl Iterator<Item = Target> + '_ {
-        self.targets().chain(self.bias_corrections.iter().map(|correction| correction.target))
+        self.targets().chain(
+            self.bias_corrections
+                .iter()
+                .map(|correction| correction.target),
+        )
     }
 
     /// Nothing before this node is affected.

@@ -35,7 +35,9 @@ pub struct Layers {
 fn multiply_adds(node: &Node, shape: impl Fn(Option<ValueId>) -> Vec<f64>) -> f64 {
     let [input, weight, output] = [node.operand(0), node.operand(1), node.output()].map(shape);
     let count = |shape: &[f64]| shape.iter().product::<f64>();
-    let Role::Linear(linear) = node.role else { return 0.0 };
+    let Role::Linear(linear) = node.role else {
+        return 0.0;
+    };
     // The sizes multiply to this whatever the order of the axes is.
     match linear.layout {
         WeightLayout::Rows | WeightLayout::Columns if weight.len() == 2 => {
@@ -43,7 +45,8 @@ fn multiply_adds(node: &Node, shape: impl Fn(Option<ValueId>) -> Vec<f64>) -> f6
         }
         WeightLayout::Rows | WeightLayout::Columns => count(&output) * input.last().unwrap_or(&1.0),
         WeightLayout::Conv { .. } => {
-            count(&weight) * count(&output) / output.get(1).map_or(1.0, |channels| channels.max(1.0))
+            count(&weight) * count(&output)
+                / output.get(1).map_or(1.0, |channels| channels.max(1.0))
         }
         WeightLayout::ConvTranspose { .. } => {
             count(&weight) * count(&input) / input.get(1).map_or(1.0, |channels| channels.max(1.0))
@@ -58,9 +61,16 @@ impl Layers {
         group: impl Fn(NodeId) -> usize,
         name: impl Fn(ValueId) -> String,
     ) -> Layers {
-        let (graph, facts) = (skeleton.graph, |value: Option<ValueId>| skeleton.probe.facts[value?].as_ref());
+        let (graph, facts) = (skeleton.graph, |value: Option<ValueId>| {
+            skeleton.probe.facts[value?].as_ref()
+        });
         let shape = |value: Option<ValueId>| {
-            Vec::from_iter(facts(value).iter().flat_map(|facts| &facts.shape).map(|&size| size as f64))
+            Vec::from_iter(
+                facts(value)
+                    .iter()
+                    .flat_map(|facts| &facts.shape)
+                    .map(|&size| size as f64),
+            )
         };
         let count = |value: &Option<ValueId>| shape(*value).iter().product::<f64>();
         let mut layers = Layers {
@@ -80,7 +90,9 @@ impl Layers {
         let mut numbers = HashMap::new();
         for (id, node) in graph.nodes.iter().enumerate() {
             let number = *numbers.entry(group(id)).or_insert(layers.list.len());
-            layers.list.resize(layers.list.len().max(number + 1), Layer::default());
+            layers
+                .list
+                .resize(layers.list.len().max(number + 1), Layer::default());
             let is_spatial = matches!(node.role, Role::Linear(linear) if !matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns));
             let channels_first = |value: Option<ValueId>| {
                 let mut sizes = shape(value);
@@ -92,12 +104,17 @@ impl Layers {
                 sizes
             };
             let is_run = node.writes().any(|value| graph.constant(value).is_none());
-            let (own, layer) =
-                (if is_run { multiply_adds(node, channels_first) } else { 0.0 }, &mut layers.list[number]);
-            let constants = node
-                .operands
-                .iter()
-                .filter(|value| is_run && value.is_some_and(|value| graph.constant(value).is_some()));
+            let (own, layer) = (
+                if is_run {
+                    multiply_adds(node, channels_first)
+                } else {
+                    0.0
+                },
+                &mut layers.list[number],
+            );
+            let constants = node.operands.iter().filter(|value| {
+                is_run && value.is_some_and(|value| graph.constant(value).is_some())
+            });
             layer.stored += constants.map(count).sum::<f64>();
             layer.multiply_adds += own;
             layer.nodes.push(id);
@@ -112,14 +129,23 @@ impl Layers {
             layers.multiply_adds.push(own);
             layers.of_node.push(number);
         }
-        (0..graph.nodes.len()).rev().for_each(|id| layers.remaining[id] += layers.remaining[id + 1]);
+        (0..graph.nodes.len())
+            .rev()
+            .for_each(|id| layers.remaining[id] += layers.remaining[id + 1]);
         let whole = layers.remaining[0].max(1.0);
-        layers.remaining.iter_mut().for_each(|share| *share /= whole);
+        layers
+            .remaining
+            .iter_mut()
+            .for_each(|share| *share /= whole);
         layers
     }
 
     /// The tensor that users see this value as part of.
     pub fn name_of<'a>(&'a self, graph: &'a Graph, value: ValueId) -> &'a str {
-        graph.values[value].producer.map_or(graph.name(value), |node| &self.list[self.of_node[node]].name)
+        graph.values[value]
+            .producer
+            .map_or(graph.name(value), |node| {
+                &self.list[self.of_node[node]].name
+            })
     }
 }

@@ -30,23 +30,39 @@ fn correct_bias(
     graph: &mut Graph,
     BiasCorrection { target, amounts }: &BiasCorrection,
 ) -> Result<()> {
-    let (&Target::Operand(node, slot), Some(old)) = (target, target.value(graph)) else { return Ok(()) };
+    let (&Target::Operand(node, slot), Some(old)) = (target, target.value(graph)) else {
+        return Ok(());
+    };
     let mut values = amounts.values.clone();
     values
         .iter_mut()
-        .zip(graph.constant(old).map_or(Ok(&[][..]), Tensor::values::<f32>)?)
+        .zip(
+            graph
+                .constant(old)
+                .map_or(Ok(&[][..]), Tensor::values::<f32>)?,
+        )
         .for_each(|(sum, bias)| *sum += bias);
     let tensor = Tensor::new(DType::F32, &amounts.shape, values)?;
     let name = onnx.add_constant(&format!("{}_corrected", graph.name(old)), tensor.clone());
     onnx.graph.nodes[node].set_input(slot, name.clone());
-    (graph.nodes[node].inputs[slot], graph.nodes[node].operands[slot]) =
-        (Some(graph.values.len()), Some(graph.values.len()));
-    graph.values.push(Value { name, constant: Some(tensor), ..Value::default() });
+    (
+        graph.nodes[node].inputs[slot],
+        graph.nodes[node].operands[slot],
+    ) = (Some(graph.values.len()), Some(graph.values.len()));
+    graph.values.push(Value {
+        name,
+        constant: Some(tensor),
+        ..Value::default()
+    });
     Ok(())
 }
 
 /// The model's nodes must have the indices of the graph's.
-pub fn insert_quantizers(mut onnx: OnnxModel, graph: &Graph, spec: &QuantSpec) -> Result<OnnxModel> {
+pub fn insert_quantizers(
+    mut onnx: OnnxModel,
+    graph: &Graph,
+    spec: &QuantSpec,
+) -> Result<OnnxModel> {
     let (graph, mut quantizers) = (&mut graph.clone(), HashMap::new());
     for fake_quant in &spec.quantizers {
         fake_quant
@@ -54,7 +70,10 @@ pub fn insert_quantizers(mut onnx: OnnxModel, graph: &Graph, spec: &QuantSpec) -
             .iter()
             .try_for_each(|correction| correct_bias(&mut onnx, graph, correction))?;
         quantizers.extend(
-            fake_quant.uses.iter().filter_map(|usage| Some((usage.target, fake_quant.quantizer.as_ref()?))),
+            fake_quant
+                .uses
+                .iter()
+                .filter_map(|usage| Some((usage.target, fake_quant.quantizer.as_ref()?))),
         );
     }
     let protos = std::mem::take(&mut onnx.graph.nodes);
@@ -64,8 +83,15 @@ pub fn insert_quantizers(mut onnx: OnnxModel, graph: &Graph, spec: &QuantSpec) -
         .zip(&protos)
         .flat_map(|(node, proto)| node.inputs[proto.inputs.len()..].iter().flatten());
     let exposed = captured.chain(&graph.outputs).copied().collect();
-    let mut writer =
-        Writer { onnx, graph, spec, quantizers, forms: HashMap::new(), codes: HashMap::new(), exposed };
+    let mut writer = Writer {
+        onnx,
+        graph,
+        spec,
+        quantizers,
+        forms: HashMap::new(),
+        codes: HashMap::new(),
+        exposed,
+    };
     for (id, (node, proto)) in graph.nodes.iter().zip(protos).enumerate() {
         writer.write(id, node, proto)?;
     }
@@ -90,7 +116,8 @@ impl<'a> Writer<'a> {
     }
 
     fn name_for(&mut self, value: ValueId, suffix: &str) -> String {
-        self.onnx.fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
+        self.onnx
+            .fresh_name(&format!("{}_{suffix}", self.graph.name(value)))
     }
 
     fn known(&self, value: ValueId, quantizer: Option<&Quantizer>) -> Option<String> {
@@ -102,7 +129,10 @@ impl<'a> Writer<'a> {
     }
 
     fn record(&mut self, value: ValueId, quantizer: Option<&Quantizer>, name: &str) {
-        self.forms.entry(value).or_default().push((quantizer.cloned(), name.into()));
+        self.forms
+            .entry(value)
+            .or_default()
+            .push((quantizer.cloned(), name.into()));
     }
 
     fn cast(&mut self, input: &str, output: &str, dtype: DType) {
@@ -135,7 +165,9 @@ impl<'a> Writer<'a> {
         codes: &str,
         output: &str,
     ) -> Result<NodeProto> {
-        let shape = params.granularity.scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
+        let shape = params
+            .granularity
+            .scale_shape(self.graph.constant(value).map_or(&[], Tensor::shape));
         self.dequantizer_with_scales(value, params, &shape, [codes, output])
     }
 
@@ -146,10 +178,14 @@ impl<'a> Writer<'a> {
         shape: &[usize],
         [codes, output]: [&str; 2],
     ) -> Result<NodeProto> {
-        let (name, scales) = (self.graph.name(value), Tensor::new(DType::F32, shape, params.scales.clone())?);
+        let (name, scales) = (
+            self.graph.name(value),
+            Tensor::new(DType::F32, shape, params.scales.clone())?,
+        );
         let scale = self.onnx.add_constant(&format!("{name}_scale"), scales);
         let mut node = NodeProto::new("DequantizeLinear", &[codes, &scale], output);
-        if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = params.granularity {
+        if let Granularity::Channel { axis } | Granularity::Block { axis, .. } = params.granularity
+        {
             node.set_int("axis", axis as i64);
         }
         if let Granularity::Block { size, .. } = params.granularity {
@@ -159,12 +195,19 @@ impl<'a> Writer<'a> {
             || params.zeros.iter().any(|&zero| zero != 0)
         {
             let zeros = Tensor::collect(params.code, shape, &params.zeros)?;
-            node.inputs.push(self.onnx.add_constant(&format!("{name}_zero_point"), zeros));
+            node.inputs
+                .push(self.onnx.add_constant(&format!("{name}_zero_point"), zeros));
         }
         Ok(node)
     }
 
-    fn round_trip(&mut self, value: ValueId, params: &QuantParams, input: &str, output: &str) -> Result<()> {
+    fn round_trip(
+        &mut self,
+        value: ValueId,
+        params: &QuantParams,
+        input: &str,
+        output: &str,
+    ) -> Result<()> {
         let codes = self.name_for(value, "quantized");
         let dequantizer = self.dequantizer(value, params, &codes, output)?;
         let quantizer = NodeProto::new(
@@ -185,11 +228,15 @@ impl<'a> Writer<'a> {
             .nodes
             .iter()
             .rfind(|node| node.op_type == "DequantizeLinear" && node.outputs[0] == dequantized);
-        let Some([codes, scale]) = found.map(|node| [0, 1].map(|slot| node.inputs[slot].clone())) else {
+        let Some([codes, scale]) = found.map(|node| [0, 1].map(|slot| node.inputs[slot].clone()))
+        else {
             return dequantized.into();
         };
         let name = self.name_for(value, "dequantized");
-        self.onnx.graph.nodes.push(NodeProto::new("DequantizeLinear", &[&codes, &scale], &name));
+        self.onnx
+            .graph
+            .nodes
+            .push(NodeProto::new("DequantizeLinear", &[&codes, &scale], &name));
         name
     }
 
@@ -202,9 +249,14 @@ impl<'a> Writer<'a> {
         params: &'a QuantParams,
         fusion: KernelFusion,
     ) -> Result<String> {
-        let (codes, name) = (self.stored_codes(value, weight, params)?, self.name_for(value, "dequantized"));
+        let (codes, name) = (
+            self.stored_codes(value, weight, params)?,
+            self.name_for(value, "dequantized"),
+        );
         let dequantizer = match params.granularity {
-            Granularity::Tensor => self.dequantizer_with_scales(value, params, &[1], [&codes, &name])?,
+            Granularity::Tensor => {
+                self.dequantizer_with_scales(value, params, &[1], [&codes, &name])?
+            }
             Granularity::Channel { axis } | Granularity::Block { axis, .. } => {
                 let mut dequantizer = self.dequantizer(value, params, &codes, &name)?;
                 dequantizer.set_int("axis", axis as i64 - weight.rank() as i64);
@@ -215,23 +267,43 @@ impl<'a> Writer<'a> {
         if fusion == KernelFusion::MatMulNBits {
             return Ok(name);
         }
-        let sizes = Tensor::integers(&Vec::from_iter(weight.shape().iter().map(|&size| size as i64)));
-        let sizes = self.onnx.add_constant(&format!("{}_shape", self.graph.name(value)), sizes);
+        let sizes = Tensor::integers(&Vec::from_iter(
+            weight.shape().iter().map(|&size| size as i64),
+        ));
+        let sizes = self
+            .onnx
+            .add_constant(&format!("{}_shape", self.graph.name(value)), sizes);
         let reshaped = self.name_for(value, "unfused");
-        self.onnx.graph.nodes.push(NodeProto::new("Reshape", &[&name, &sizes], &reshaped));
+        self.onnx
+            .graph
+            .nodes
+            .push(NodeProto::new("Reshape", &[&name, &sizes], &reshaped));
         Ok(reshaped)
     }
 
-    fn stored_codes(&mut self, value: ValueId, constant: &Tensor, params: &'a QuantParams) -> Result<String> {
-        if let Some((_, name)) =
-            self.codes.entry(value).or_default().iter().find(|(known, _)| *known == params)
+    fn stored_codes(
+        &mut self,
+        value: ValueId,
+        constant: &Tensor,
+        params: &'a QuantParams,
+    ) -> Result<String> {
+        if let Some((_, name)) = self
+            .codes
+            .entry(value)
+            .or_default()
+            .iter()
+            .find(|(known, _)| *known == params)
         {
             return Ok(name.clone());
         }
-        let name = self
-            .onnx
-            .add_constant(&format!("{}_quantized", self.graph.name(value)), params.quantize(constant)?);
-        self.codes.entry(value).or_default().push((params, name.clone()));
+        let name = self.onnx.add_constant(
+            &format!("{}_quantized", self.graph.name(value)),
+            params.quantize(constant)?,
+        );
+        self.codes
+            .entry(value)
+            .or_default()
+            .push((params, name.clone()));
         Ok(name)
     }
 
@@ -242,7 +314,9 @@ impl<'a> Writer<'a> {
         }
         let name = match (quantizer, self.graph.constant(value)) {
             (None, _) => {
-                let Some(half) = self.known(value, Some(&FP16)).filter(|_| self.of_result(value).is_some())
+                let Some(half) = self
+                    .known(value, Some(&FP16))
+                    .filter(|_| self.of_result(value).is_some())
                 else {
                     return Ok(self.graph.name(value).into());
                 };
@@ -260,15 +334,20 @@ impl<'a> Writer<'a> {
                 constant.clone().cast(DType::F16)?,
             ),
             (Some(Quantizer::Cast(_)), None) => {
-                let (input, cast, name) =
-                    (self.read(value, None)?, self.name_for(value, "cast"), self.name_for(value, "fp16"));
+                let (input, cast, name) = (
+                    self.read(value, None)?,
+                    self.name_for(value, "cast"),
+                    self.name_for(value, "fp16"),
+                );
                 self.cast(&input, &cast, DType::F16);
                 self.keep_rounding(value, &cast, &name);
                 name
             }
             (Some(Quantizer::Static(params)), Some(constant)) => {
-                let (codes, name) =
-                    (self.stored_codes(value, constant, params)?, self.name_for(value, "dequantized"));
+                let (codes, name) = (
+                    self.stored_codes(value, constant, params)?,
+                    self.name_for(value, "dequantized"),
+                );
                 let dequantizer = self.dequantizer(value, params, &codes, &name)?;
                 self.onnx.graph.nodes.push(dequantizer);
                 return Ok(name);
@@ -287,12 +366,22 @@ impl<'a> Writer<'a> {
     }
 
     /// Picks rows of codes and dequantizes those, so that a runtime need not decode the whole table.
-    fn look_up_codes(&mut self, node: &Node, mut proto: NodeProto, params: &'a QuantParams) -> Result<()> {
-        let Some((table, output)) = node.operand(0).zip(node.output()) else { return Ok(()) };
-        let Some(constant) = self.graph.constant(table) else { return Ok(()) };
+    fn look_up_codes(
+        &mut self,
+        node: &Node,
+        mut proto: NodeProto,
+        params: &'a QuantParams,
+    ) -> Result<()> {
+        let Some((table, output)) = node.operand(0).zip(node.output()) else {
+            return Ok(());
+        };
+        let Some(constant) = self.graph.constant(table) else {
+            return Ok(());
+        };
         proto.inputs[0] = self.stored_codes(table, constant, params)?;
         proto.outputs[0] = self.name_for(output, "quantized");
-        let mut dequantizer = self.dequantizer(table, params, &proto.outputs[0], self.graph.name(output))?;
+        let mut dequantizer =
+            self.dequantizer(table, params, &proto.outputs[0], self.graph.name(output))?;
         if params.granularity != Granularity::Tensor {
             dequantizer.set_int("axis", -1);
         }
@@ -302,18 +391,28 @@ impl<'a> Writer<'a> {
 
     fn write(&mut self, id: NodeId, node: &Node, mut proto: NodeProto) -> Result<()> {
         let (graph, spec) = (self.graph, self.spec);
-        if let Some(Quantizer::Static(params)) = self.of_input(id, 0).filter(|_| graph.is_lookup(node))
+        if let Some(Quantizer::Static(params)) =
+            self.of_input(id, 0).filter(|_| graph.is_lookup(node))
             && params.code.bits() >= 8
-            && matches!(params.granularity, Granularity::Tensor | Granularity::Channel { axis: 1 })
+            && matches!(
+                params.granularity,
+                Granularity::Tensor | Granularity::Channel { axis: 1 }
+            )
             && !node.writes().any(|value| self.of_result(value).is_some())
         {
             return self.look_up_codes(node, proto, params);
         }
         for (slot, input) in proto.inputs.iter_mut().enumerate() {
-            let Some(value) = node.inputs[slot] else { continue };
+            let Some(value) = node.inputs[slot] else {
+                continue;
+            };
             let as_written = self.of_result(value).filter(|_| node.role == Role::Shape);
             let wanted = self.of_input(id, slot);
-            *input = match (wanted, graph.constant(value), spec.unfused.get(&id).filter(|_| slot == 1)) {
+            *input = match (
+                wanted,
+                graph.constant(value),
+                spec.unfused.get(&id).filter(|_| slot == 1),
+            ) {
                 (Some(Quantizer::Static(params)), Some(weight), Some(&fusion)) => {
                     self.unfused(value, weight, params, fusion)?
                 }
@@ -331,20 +430,29 @@ impl<'a> Writer<'a> {
             }
         }
         // onnxruntime's fused form of a quantized AveragePool rejects this attribute, even at its default.
-        let dilations = proto.attribute("dilations").filter(|_| node.is(OpKind::AveragePool));
+        let dilations = proto
+            .attribute("dilations")
+            .filter(|_| node.is(OpKind::AveragePool));
         let is_dilated = dilations.map(|steps| steps.ints.iter().any(|&step| step != 1));
         if is_dilated == Some(false) {
             proto.take_attribute("dilations");
         }
         let mut results = Vec::new();
         for (output, value) in proto.outputs.iter_mut().zip(&node.outputs) {
-            let Some((value, quantizer)) = value.and_then(|value| Some((value, self.of_result(value)?)))
+            let Some((value, quantizer)) =
+                value.and_then(|value| Some((value, self.of_result(value)?)))
             else {
                 continue;
             };
             if self.exposed.contains(&value) || self.is_native_fp16(quantizer) {
-                *output =
-                    self.name_for(value, if self.is_native_fp16(quantizer) { "computed" } else { "float" });
+                *output = self.name_for(
+                    value,
+                    if self.is_native_fp16(quantizer) {
+                        "computed"
+                    } else {
+                        "float"
+                    },
+                );
             }
             results.push((value, quantizer, output.clone()));
         }
@@ -356,7 +464,10 @@ impl<'a> Writer<'a> {
             proto.outputs[0] = self.name_for(*value, "unfused");
             NodeProto::new("Sum", &[&proto.outputs[0]], written)
         });
-        self.onnx.graph.nodes.extend([proto].into_iter().chain(barrier));
+        self.onnx
+            .graph
+            .nodes
+            .extend([proto].into_iter().chain(barrier));
         results
             .into_iter()
             .try_for_each(|(value, quantizer, written)| self.finish(value, quantizer, &written))
@@ -366,20 +477,35 @@ impl<'a> Writer<'a> {
     fn finish(&mut self, value: ValueId, quantizer: &Quantizer, written: &str) -> Result<()> {
         let name = self.graph.name(value);
         if !self.is_native_fp16(quantizer) {
-            let rounded = if written == name { self.name_for(value, "dequantized") } else { name.into() };
+            let rounded = if written == name {
+                self.name_for(value, "dequantized")
+            } else {
+                name.into()
+            };
             if let Quantizer::Static(params) = quantizer {
                 self.round_trip(value, params, written, &rounded)?;
             } else if let Quantizer::Cast(dtype) = *quantizer {
                 self.cast_and_back(value, dtype, written, &rounded);
             }
-            [None, Some(quantizer)].into_iter().for_each(|quantizer| self.record(value, quantizer, &rounded));
+            [None, Some(quantizer)]
+                .into_iter()
+                .for_each(|quantizer| self.record(value, quantizer, &rounded));
             return Ok(());
         }
-        let half = if self.exposed.contains(&value) { self.name_for(value, "fp16") } else { name.into() };
+        let half = if self.exposed.contains(&value) {
+            self.name_for(value, "fp16")
+        } else {
+            name.into()
+        };
         self.keep_rounding(value, written, &half);
         self.record(value, Some(quantizer), &half);
         if half == name {
-            let declared = self.onnx.graph.inner_values.iter_mut().filter(|declared| declared.name == name);
+            let declared = self
+                .onnx
+                .graph
+                .inner_values
+                .iter_mut()
+                .filter(|declared| declared.name == name);
             declared
                 .filter_map(|declared| declared.tensor_type_mut())
                 .for_each(|tensor| tensor.data_type = type_code(DType::F16));

@@ -35,16 +35,29 @@ pub fn update_quantizers(
         edited.quantizers.len() == lifted.quantizers.len(),
         "quantizers cannot be added to this file, or removed from it"
     );
-    let changed =
-        Vec::from_iter(lifted.quantizers.iter().zip(&edited.quantizers).filter(|(old, new)| old != new));
+    let changed = Vec::from_iter(
+        lifted
+            .quantizers
+            .iter()
+            .zip(&edited.quantizers)
+            .filter(|(old, new)| old != new),
+    );
     if changed.is_empty() {
         return Ok(model);
     }
-    let mut updater =
-        Updater { model, float, quantized, lifted, readers: quantized.readers(), places: HashMap::new() };
+    let mut updater = Updater {
+        model,
+        float,
+        quantized,
+        lifted,
+        readers: quantized.readers(),
+        places: HashMap::new(),
+    };
     updater.model.normalize()?;
     let nodes = updater.model.graph.nodes.iter().enumerate();
-    updater.places = nodes.filter_map(|(place, node)| Some((node.outputs.first()?.clone(), place))).collect();
+    updater.places = nodes
+        .filter_map(|(place, node)| Some((node.outputs.first()?.clone(), place)))
+        .collect();
     for (old, new) in changed {
         updater
             .update(old, new)
@@ -60,8 +73,11 @@ fn is_q_or_dq(node: &Node) -> bool {
 
 impl Updater<'_> {
     fn proto(&mut self, node: &Node) -> Result<&mut NodeProto> {
-        let place = node.output().and_then(|output| self.places.get(self.quantized.name(output)));
-        Ok(&mut self.model.graph.nodes[*place.ok_or_else(|| invalid!("its node is not in the file"))?])
+        let place = node
+            .output()
+            .and_then(|output| self.places.get(self.quantized.name(output)));
+        Ok(&mut self.model.graph.nodes
+            [*place.ok_or_else(|| invalid!("its node is not in the file"))?])
     }
 
     fn set_input(&mut self, node: &Node, slot: usize, name: &str, tensor: Tensor) -> Result<()> {
@@ -71,7 +87,8 @@ impl Updater<'_> {
     }
 
     fn update(&mut self, old: &FakeQuant, new: &FakeQuant) -> Result<()> {
-        let (Some(before), Some(after), Some(origin)) = (old.params(), new.params(), &old.origin) else {
+        let (Some(before), Some(after), Some(origin)) = (old.params(), new.params(), &old.origin)
+        else {
             return Err(unsupported!("only static quantizers can be changed"));
         };
         supported!(
@@ -83,10 +100,12 @@ impl Updater<'_> {
             "blocks cannot be written into this file"
         );
         let holds_them_too = |other: &&FakeQuant| {
-            other
-                .origin
-                .as_ref()
-                .is_some_and(|theirs| theirs.values.iter().any(|value| origin.values.contains(value)))
+            other.origin.as_ref().is_some_and(|theirs| {
+                theirs
+                    .values
+                    .iter()
+                    .any(|value| origin.values.contains(value))
+            })
         };
         supported!(
             self.lifted.quantizers.iter().filter(holds_them_too).count() == 1,
@@ -96,11 +115,20 @@ impl Updater<'_> {
             if let Some(stored) = self.quantized.constant(codes) {
                 let weight =
                     self.float_weight(old, stored.clone().with_params(before.clone(), DType::F32))?;
-                self.model.set_constant(self.quantized.name(codes), after.quantize(&weight)?);
+                self.model
+                    .set_constant(self.quantized.name(codes), after.quantize(&weight)?);
             }
-            self.model.graph.inner_values.retain(|declared| declared.name != self.quantized.name(codes));
-            let users = self.quantized.values[codes].producer.into_iter().chain(self.readers[codes].clone());
-            for node in users.map(|node| &self.quantized.nodes[node]).filter(|node| node.role != Role::Shape)
+            self.model
+                .graph
+                .inner_values
+                .retain(|declared| declared.name != self.quantized.name(codes));
+            let users = self.quantized.values[codes]
+                .producer
+                .into_iter()
+                .chain(self.readers[codes].clone());
+            for node in users
+                .map(|node| &self.quantized.nodes[node])
+                .filter(|node| node.role != Role::Shape)
             {
                 self.set_parameters(node, codes, before, after)?;
             }
@@ -110,17 +138,25 @@ impl Updater<'_> {
 
     /// Fails unless the file holds the weight in the float model's order and scale.
     fn float_weight(&self, old: &FakeQuant, in_file: Tensor) -> Result<Tensor> {
-        let unlike =
-            || unsupported!("the file holds this weight packed, transposed or with other factors folded in");
-        let (Target::Operand(node, index), Codes::Stored(stored)) = (old.uses[0].target, &old.uses[0].codes)
+        let unlike = || {
+            unsupported!(
+                "the file holds this weight packed, transposed or with other factors folded in"
+            )
+        };
+        let (Target::Operand(node, index), Codes::Stored(stored)) =
+            (old.uses[0].target, &old.uses[0].codes)
         else {
             return Err(unlike());
         };
         let lifted = &self.lifted.stored_weights[*stored];
-        if lifted.shape() != in_file.shape() || lifted.to_vec::<f32>()? != in_file.to_vec::<f32>()? {
+        if lifted.shape() != in_file.shape()
+            || lifted.to_vec::<f32>()? != in_file.to_vec::<f32>()?
+        {
             return Err(unlike());
         }
-        constant_operand(self.float, &self.float.nodes[node], index).ok_or_else(unlike)?.cast(DType::F32)
+        constant_operand(self.float, &self.float.nodes[node], index)
+            .ok_or_else(unlike)?
+            .cast(DType::F32)
     }
 
     fn set_parameters(
@@ -130,19 +166,34 @@ impl Updater<'_> {
         before: &QuantParams,
         after: &QuantParams,
     ) -> Result<()> {
-        let all_slots = Vec::from_iter(node.parameter_slots.iter().filter(|slots| slots.codes == codes));
+        let all_slots = Vec::from_iter(
+            node.parameter_slots
+                .iter()
+                .filter(|slots| slots.codes == codes),
+        );
         supported!(
             !all_slots.is_empty(),
             "its codes pass through {}, whose result would change too",
             node.op
         );
         if (before.code, before.granularity) != (after.code, after.granularity) {
-            let needed = if after.code.bits() == 8 { PER_CHANNEL_OPSET } else { WIDER_CODES_OPSET };
-            supported!(is_q_or_dq(node), "{} cannot take another type or granularity", node.op);
+            let needed = if after.code.bits() == 8 {
+                PER_CHANNEL_OPSET
+            } else {
+                WIDER_CODES_OPSET
+            };
+            supported!(
+                is_q_or_dq(node),
+                "{} cannot take another type or granularity",
+                node.op
+            );
             supported!(self.model.opset() >= needed, "that takes opset {needed}");
         }
-        let shape =
-            if after.granularity == Granularity::Tensor { Vec::new() } else { vec![after.scales.len()] };
+        let shape = if after.granularity == Granularity::Tensor {
+            Vec::new()
+        } else {
+            vec![after.scales.len()]
+        };
         let name = self.quantized.name(codes);
         for &ParameterSlots { scale, zero, .. } in all_slots {
             let real = node.inputs[scale]
@@ -156,7 +207,12 @@ impl Updater<'_> {
             )?;
             // Where a zero point is left out, its place is the one after the scale's.
             let zeros = Tensor::collect(after.code, &shape, &after.zeros)?;
-            self.set_input(node, zero.unwrap_or(scale + 1), &format!("{name}_zero_point"), zeros)?;
+            self.set_input(
+                node,
+                zero.unwrap_or(scale + 1),
+                &format!("{name}_zero_point"),
+                zeros,
+            )?;
         }
         if is_q_or_dq(node) {
             let proto = self.proto(node)?;
@@ -165,7 +221,12 @@ impl Updater<'_> {
             if let Granularity::Channel { axis } = after.granularity {
                 proto.set_int("axis", axis as i64);
             }
-        } else if node.role.is_linear() && node.operands.iter().take(2).any(|operand| *operand == Some(codes))
+        } else if node.role.is_linear()
+            && node
+                .operands
+                .iter()
+                .take(2)
+                .any(|operand| *operand == Some(codes))
         {
             self.rescale_bias(node, before, after)?;
         }
@@ -173,20 +234,36 @@ impl Updater<'_> {
     }
 
     /// The integer bias of a QLinearConv or QGemm has the product of its operands' scales, so its codes must follow.
-    fn rescale_bias(&mut self, node: &Node, before: &QuantParams, after: &QuantParams) -> Result<()> {
-        let Some(slot) =
-            node.operand(2).and_then(|bias| node.inputs.iter().rposition(|input| *input == Some(bias)))
+    fn rescale_bias(
+        &mut self,
+        node: &Node,
+        before: &QuantParams,
+        after: &QuantParams,
+    ) -> Result<()> {
+        let Some(slot) = node
+            .operand(2)
+            .and_then(|bias| node.inputs.iter().rposition(|input| *input == Some(bias)))
         else {
             return Ok(());
         };
         let name = self.proto(node)?.inputs[slot].clone();
-        let Some(bias) = self.model.constant(&name).filter(|bias| !bias.dtype().is_float()) else {
+        let Some(bias) = self
+            .model
+            .constant(&name)
+            .filter(|bias| !bias.dtype().is_float())
+        else {
             return Ok(());
         };
-        let ratios =
-            before.scales.iter().zip(&after.scales).map(|(&old, &new)| f64::from(old) / f64::from(new));
+        let ratios = before
+            .scales
+            .iter()
+            .zip(&after.scales)
+            .map(|(&old, &new)| f64::from(old) / f64::from(new));
         let codes = Vec::from_iter(
-            bias.to_vec::<f64>()?.into_iter().zip(ratios.cycle()).map(|(code, ratio)| (code * ratio).round()),
+            bias.to_vec::<f64>()?
+                .into_iter()
+                .zip(ratios.cycle())
+                .map(|(code, ratio)| (code * ratio).round()),
         );
         ensure!(
             codes.iter().all(|code| code.abs() <= i32::MAX.into()),

@@ -33,12 +33,23 @@ impl<'a> Run<'a> {
         let mut unread = vec![0; graph.values.len()];
         taps.iter().for_each(|&tap| unread[tap] += 1);
         for node in graph.nodes.iter().rev() {
-            if node.writes().any(|value| unread[value] > 0 && graph.constant(value).is_none()) {
+            if node
+                .writes()
+                .any(|value| unread[value] > 0 && graph.constant(value).is_none())
+            {
                 node.reads().for_each(|value| unread[value] += 1);
             }
         }
-        let mut run = Run { graph, slots: vec![Slot::Pending; graph.values.len()], unread };
-        graph.inputs.iter().zip(inputs).for_each(|(&input, tensor)| run.replace(input, tensor));
+        let mut run = Run {
+            graph,
+            slots: vec![Slot::Pending; graph.values.len()],
+            unread,
+        };
+        graph
+            .inputs
+            .iter()
+            .zip(inputs)
+            .for_each(|(&input, tensor)| run.replace(input, tensor));
         Ok(run)
     }
 
@@ -52,7 +63,9 @@ impl<'a> Run<'a> {
             };
             let depth = stack.len();
             stack.extend(
-                self.graph.nodes[node].reads().filter(|&input| self.pending_producer(input).is_some()),
+                self.graph.nodes[node]
+                    .reads()
+                    .filter(|&input| self.pending_producer(input).is_some()),
             );
             if stack.len() == depth {
                 self.compute(node);
@@ -67,11 +80,16 @@ impl<'a> Run<'a> {
     }
 
     fn store(&mut self, value: ValueId, slot: Slot) {
-        self.slots[value] = if self.unread[value] > 0 { slot } else { Slot::Freed };
+        self.slots[value] = if self.unread[value] > 0 {
+            slot
+        } else {
+            Slot::Freed
+        };
     }
 
     fn pending_producer(&self, value: ValueId) -> Option<NodeId> {
-        let pending = matches!(self.slots[value], Slot::Pending) && self.graph.constant(value).is_none();
+        let pending =
+            matches!(self.slots[value], Slot::Pending) && self.graph.constant(value).is_none();
         self.graph.values[value].producer.filter(|_| pending)
     }
 
@@ -87,7 +105,9 @@ impl<'a> Run<'a> {
         match slot {
             Slot::Ready(tensor) => Ok(tensor),
             Slot::Failed(error) => Err(error),
-            Slot::Pending | Slot::Freed => Err(invalid!("\"{}\" has no value", self.graph.name(value))),
+            Slot::Pending | Slot::Freed => {
+                Err(invalid!("\"{}\" has no value", self.graph.name(value)))
+            }
         }
     }
 
@@ -95,21 +115,30 @@ impl<'a> Run<'a> {
         let graph = self.graph;
         let node = &graph.nodes[node];
         // Every input is read even if one has failed, so that the others are freed.
-        let inputs: Vec<_> =
-            node.inputs.iter().map(|input| input.map(|value| self.read(value)).transpose()).collect();
+        let inputs: Vec<_> = node
+            .inputs
+            .iter()
+            .map(|input| input.map(|value| self.read(value)).transpose())
+            .collect();
         let outputs = inputs
             .into_iter()
             .collect::<Result<Vec<_>>>()
-            .and_then(|inputs| run_node(node, inputs).map_err(|error| error.within(graph.describe(node))));
+            .and_then(|inputs| {
+                run_node(node, inputs).map_err(|error| error.within(graph.describe(node)))
+            });
         match outputs {
             Ok(tensors) => {
                 let mut tensors = tensors.into_iter();
                 for output in &node.outputs {
                     let slot = tensors.next().map_or(Slot::Freed, Slot::Ready);
-                    output.iter().for_each(|&output| self.store(output, slot.clone()));
+                    output
+                        .iter()
+                        .for_each(|&output| self.store(output, slot.clone()));
                 }
             }
-            Err(error) => node.writes().for_each(|output| self.store(output, Slot::Failed(error.clone()))),
+            Err(error) => node
+                .writes()
+                .for_each(|output| self.store(output, Slot::Failed(error.clone()))),
         }
     }
 }

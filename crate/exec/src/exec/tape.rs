@@ -15,15 +15,20 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(graph: &Graph, values: &[ValueId]) -> Schedule {
-        let mut schedule = Schedule { nodes: Vec::new(), last_reader: vec![None; graph.values.len()] };
-        values.iter().for_each(|&value| schedule.last_reader[value] = Some(graph.nodes.len()));
+        let mut schedule = Schedule {
+            nodes: Vec::new(),
+            last_reader: vec![None; graph.values.len()],
+        };
+        values
+            .iter()
+            .for_each(|&value| schedule.last_reader[value] = Some(graph.nodes.len()));
         for (id, node) in graph.nodes.iter().enumerate().rev() {
-            if node
-                .writes()
-                .any(|value| schedule.last_reader[value].is_some() && graph.constant(value).is_none())
-            {
+            if node.writes().any(|value| {
+                schedule.last_reader[value].is_some() && graph.constant(value).is_none()
+            }) {
                 schedule.nodes.push(id);
-                node.reads().for_each(|value| _ = schedule.last_reader[value].get_or_insert(id));
+                node.reads()
+                    .for_each(|value| _ = schedule.last_reader[value].get_or_insert(id));
             }
         }
         schedule.nodes.reverse();
@@ -39,8 +44,15 @@ pub struct Tape<'a> {
 impl<'a> Tape<'a> {
     /// With nothing computed yet.
     pub fn new(graph: &'a Graph, inputs: Vec<Tensor>) -> Tape<'a> {
-        let mut tape = Tape { graph, values: vec![None; graph.values.len()] };
-        graph.inputs.iter().zip(inputs).for_each(|(&input, tensor)| tape.values[input] = Some(tensor));
+        let mut tape = Tape {
+            graph,
+            values: vec![None; graph.values.len()],
+        };
+        graph
+            .inputs
+            .iter()
+            .zip(inputs)
+            .for_each(|(&input, tensor)| tape.values[input] = Some(tensor));
         tape
     }
 
@@ -50,7 +62,9 @@ impl<'a> Tape<'a> {
             let results = run_node(node, tape.list(&node.inputs))
                 .map_err(|error| error.within(graph.describe(node)))?;
             for (output, tensor) in node.outputs.iter().zip(results) {
-                output.iter().for_each(|&output| tape.values[output] = Some(tensor.clone()));
+                output
+                    .iter()
+                    .for_each(|&output| tape.values[output] = Some(tensor.clone()));
             }
         }
         Ok(tape)
@@ -61,7 +75,10 @@ impl<'a> Tape<'a> {
     }
 
     pub fn list(&self, values: &[Option<ValueId>]) -> Vec<Option<Tensor>> {
-        values.iter().map(|&value| self.get(value?).cloned()).collect()
+        values
+            .iter()
+            .map(|&value| self.get(value?).cloned())
+            .collect()
     }
 
     pub fn free(&mut self, value: ValueId) {

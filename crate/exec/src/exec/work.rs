@@ -31,8 +31,13 @@ fn check(work: u64) -> Result<()> {
 
 /// Counts the steps, the product of these, that are about to be taken.
 pub fn spend(factors: &[usize]) -> Result<()> {
-    let work = factors.iter().fold(1u64, |work, &factor| work.saturating_mul(factor as u64));
-    SPENT.set(SPENT.get().map(|spent| Spent { work: spent.work.saturating_add(work), ..spent }));
+    let work = factors
+        .iter()
+        .fold(1u64, |work, &factor| work.saturating_mul(factor as u64));
+    SPENT.set(SPENT.get().map(|spent| Spent {
+        work: spent.work.saturating_add(work),
+        ..spent
+    }));
     check(SPENT.get().map_or(work, |spent| spent.work))
 }
 
@@ -58,10 +63,16 @@ impl Looping {
 
     pub fn iterate(&self) -> Result<()> {
         let spent = SPENT.get().unwrap_or_default();
-        SPENT.set(Some(Spent { iterations: spent.iterations + 1, ..spent }));
+        SPENT.set(Some(Spent {
+            iterations: spent.iterations + 1,
+            ..spent
+        }));
         match spent.iterations {
             ..MAX_LOOP_ITERATIONS => Ok(()),
-            _ => Err(error!(TooLarge, "it runs past the limit of {MAX_LOOP_ITERATIONS} iterations")),
+            _ => Err(error!(
+                TooLarge,
+                "it runs past the limit of {MAX_LOOP_ITERATIONS} iterations"
+            )),
         }
     }
 

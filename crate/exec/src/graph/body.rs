@@ -30,8 +30,13 @@ impl Body {
         let mut end = self.reads.len();
         for step in self.steps.iter_mut().rev() {
             let start = end - step.results;
-            if (start..end).all(|slot| self.reads[slot] == 0 && !self.operands.contains(&Some(slot))) {
-                step.arguments.drain(..).flatten().for_each(|slot| self.reads[slot] -= 1);
+            if (start..end)
+                .all(|slot| self.reads[slot] == 0 && !self.operands.contains(&Some(slot)))
+            {
+                step.arguments
+                    .drain(..)
+                    .flatten()
+                    .for_each(|slot| self.reads[slot] -= 1);
                 step.primitive = Primitive::Constant(Tensor::integers(&[]));
             }
             end = start;
@@ -51,21 +56,47 @@ pub struct Expr<'a> {
 
 impl BodyBuilder {
     pub fn new(inputs: usize) -> BodyBuilder {
-        BodyBuilder(RefCell::new(Body { reads: vec![0; inputs], ..Body::default() }))
+        BodyBuilder(RefCell::new(Body {
+            reads: vec![0; inputs],
+            ..Body::default()
+        }))
     }
 
     pub fn input(&self, slot: usize) -> Expr<'_> {
-        Expr { builder: self, slot }
+        Expr {
+            builder: self,
+            slot,
+        }
     }
 
-    pub fn step(&self, primitive: Primitive, arguments: &[Option<Expr>], results: usize) -> Vec<Expr<'_>> {
+    pub fn step(
+        &self,
+        primitive: Primitive,
+        arguments: &[Option<Expr>],
+        results: usize,
+    ) -> Vec<Expr<'_>> {
         let mut body = self.0.borrow_mut();
-        let arguments: Vec<_> = arguments.iter().map(|argument| argument.map(|expr| expr.slot)).collect();
-        arguments.iter().flatten().for_each(|&slot| body.reads[slot] += 1);
-        body.steps.push(Step { primitive, arguments, results });
+        let arguments: Vec<_> = arguments
+            .iter()
+            .map(|argument| argument.map(|expr| expr.slot))
+            .collect();
+        arguments
+            .iter()
+            .flatten()
+            .for_each(|&slot| body.reads[slot] += 1);
+        body.steps.push(Step {
+            primitive,
+            arguments,
+            results,
+        });
         let first = body.reads.len();
         body.reads.resize(first + results, 0);
-        (first..first + results).map(|slot| Expr { builder: self, slot }).collect()
+        (first..first + results)
+            .map(|slot| Expr {
+                builder: self,
+                slot,
+            })
+            .collect()
     }
 
     pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
@@ -82,7 +113,10 @@ impl BodyBuilder {
 
     pub fn finish(&self, operands: &[Option<Expr>], results: &[Expr]) -> Body {
         let mut body = self.0.take();
-        body.operands = operands.iter().map(|operand| operand.map(|expr| expr.slot)).collect();
+        body.operands = operands
+            .iter()
+            .map(|operand| operand.map(|expr| expr.slot))
+            .collect();
         body.results = results.iter().map(|expr| expr.slot).collect();
         results.iter().for_each(|expr| body.reads[expr.slot] += 1);
         body
@@ -109,11 +143,15 @@ impl<'a> Term<'a> for f64 {
 impl<'a> Expr<'a> {
     /// Applies a primitive to this tensor and further, optional arguments.
     pub fn apply_optional(self, primitive: Primitive, others: &[Option<Expr<'a>>]) -> Expr<'a> {
-        self.builder.step(primitive, &[&[Some(self)], others].concat(), 1)[0]
+        self.builder
+            .step(primitive, &[&[Some(self)], others].concat(), 1)[0]
     }
 
     pub fn apply(self, primitive: Primitive, others: &[Expr<'a>]) -> Expr<'a> {
-        self.apply_optional(primitive, &others.iter().copied().map(Some).collect::<Vec<_>>())
+        self.apply_optional(
+            primitive,
+            &others.iter().copied().map(Some).collect::<Vec<_>>(),
+        )
     }
 
     pub fn literal(self, value: f64) -> Expr<'a> {
@@ -160,7 +198,14 @@ impl<'a> Expr<'a> {
 
     /// Keeps the reduced axes.
     pub fn reduce(self, kind: Reduce, axes: Expr<'a>) -> Expr<'a> {
-        self.apply(Primitive::Reduce { kind, keep_axes: true, empty_is_none: true }, &[axes])
+        self.apply(
+            Primitive::Reduce {
+                kind,
+                keep_axes: true,
+                empty_is_none: true,
+            },
+            &[axes],
+        )
     }
 
     pub fn shape(self) -> Expr<'a> {
@@ -173,31 +218,54 @@ impl<'a> Expr<'a> {
 
     /// The size of one axis, as a vector of one.
     pub fn size(self, axis: i64) -> Expr<'a> {
-        self.sizes(axis, if axis == -1 { i64::MAX } else { axis.saturating_add(1) })
+        self.sizes(
+            axis,
+            if axis == -1 {
+                i64::MAX
+            } else {
+                axis.saturating_add(1)
+            },
+        )
     }
 
     /// The axes from `first` on, which counts from the end when negative.
     pub fn axes_from(self, first: i64) -> Expr<'a> {
-        let end = if first < 0 { self.builder.integers(&[0]) } else { self.shape().shape() };
-        self.builder.integers(&[first]).apply(Primitive::Range, &[end, self.builder.integers(&[1])])
+        let end = if first < 0 {
+            self.builder.integers(&[0])
+        } else {
+            self.shape().shape()
+        };
+        self.builder
+            .integers(&[first])
+            .apply(Primitive::Range, &[end, self.builder.integers(&[1])])
     }
 
     /// 0, 1, 2… up to this number.
     pub fn counting(self) -> Expr<'a> {
-        self.literal(0.0).apply(Primitive::Range, &[self, self.literal(1.0)])
+        self.literal(0.0)
+            .apply(Primitive::Range, &[self, self.literal(1.0)])
     }
 
     pub fn reshape(self, shape: Expr<'a>) -> Expr<'a> {
-        self.apply(Primitive::Reshape(Reshape::To { allow_zero: true }), &[shape])
+        self.apply(
+            Primitive::Reshape(Reshape::To { allow_zero: true }),
+            &[shape],
+        )
     }
 
     /// A size of 0 keeps that axis as it is, and -1 takes the rest.
     pub fn reshape_to(self, shape: &[i64]) -> Expr<'a> {
-        self.apply(Primitive::Reshape(Reshape::To { allow_zero: false }), &[self.builder.integers(shape)])
+        self.apply(
+            Primitive::Reshape(Reshape::To { allow_zero: false }),
+            &[self.builder.integers(shape)],
+        )
     }
 
     pub fn unsqueeze(self, axis: i64) -> Expr<'a> {
-        self.apply(Primitive::Reshape(Reshape::Unsqueeze), &[self.builder.integers(&[axis])])
+        self.apply(
+            Primitive::Reshape(Reshape::Unsqueeze),
+            &[self.builder.integers(&[axis])],
+        )
     }
 
     pub fn along_channels_of(self, other: Expr<'a>) -> Expr<'a> {
@@ -209,7 +277,10 @@ impl<'a> Expr<'a> {
     }
 
     pub fn slice(self, axis: i64, start: i64, end: i64) -> Expr<'a> {
-        self.apply(Primitive::Slice, &[start, end, axis].map(|value| self.builder.integers(&[value])))
+        self.apply(
+            Primitive::Slice,
+            &[start, end, axis].map(|value| self.builder.integers(&[value])),
+        )
     }
 
     pub fn join(self, axis: i64, others: &[Expr<'a>]) -> Expr<'a> {
@@ -217,7 +288,13 @@ impl<'a> Expr<'a> {
     }
 
     pub fn matmul(self, other: Expr<'a>, transpose_b: bool) -> Expr<'a> {
-        self.apply(Primitive::MatMul { transpose_b, accumulate: false }, &[other])
+        self.apply(
+            Primitive::MatMul {
+                transpose_b,
+                accumulate: false,
+            },
+            &[other],
+        )
     }
 
     /// Multiplies, unless the factor is 1.

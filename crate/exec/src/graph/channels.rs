@@ -10,7 +10,11 @@ pub enum Channels {
 
 impl Channels {
     pub fn other(self) -> Channels {
-        if self == Channels::First { Channels::Last } else { Channels::First }
+        if self == Channels::First {
+            Channels::Last
+        } else {
+            Channels::First
+        }
     }
 
     /// The transposition that puts them here, from the other place.
@@ -27,7 +31,9 @@ impl Channels {
 
 fn is_spatial(node: &Node) -> bool {
     match node.role {
-        Role::Linear(linear) => !matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns),
+        Role::Linear(linear) => {
+            !matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns)
+        }
         _ => node.kind.is_pooling(),
     }
 }
@@ -35,10 +41,17 @@ fn is_spatial(node: &Node) -> bool {
 impl Graph {
     /// For each value. A transposition is taken to be a change of layout.
     pub fn channel_places(&self) -> Vec<Option<Channels>> {
-        let own = if self.channels_last { Channels::Last } else { Channels::First };
+        let own = if self.channels_last {
+            Channels::Last
+        } else {
+            Channels::First
+        };
         let mut places = vec![None; self.values.len()];
         for node in self.nodes.iter().filter(|node| is_spatial(node)) {
-            node.operand(0).into_iter().chain(node.writes()).for_each(|value| places[value] = Some(own));
+            node.operand(0)
+                .into_iter()
+                .chain(node.writes())
+                .for_each(|value| places[value] = Some(own));
         }
         let passing = || {
             self.nodes
@@ -46,12 +59,22 @@ impl Graph {
                 .filter(|node| !matches!(node.role, Role::Linear(_) | Role::Reshape | Role::Shape))
         };
         let mut spread = |node: &Node, is_forward: bool| {
-            for (input, output) in
-                node.reads().flat_map(|input| node.writes().map(move |output| (input, output)))
+            for (input, output) in node
+                .reads()
+                .flat_map(|input| node.writes().map(move |output| (input, output)))
             {
-                let (from, to) = if is_forward { (input, output) } else { (output, input) };
-                let carried = places[from]
-                    .map(|place| if node.kind == super::OpKind::Transpose { place.other() } else { place });
+                let (from, to) = if is_forward {
+                    (input, output)
+                } else {
+                    (output, input)
+                };
+                let carried = places[from].map(|place| {
+                    if node.kind == super::OpKind::Transpose {
+                        place.other()
+                    } else {
+                        place
+                    }
+                });
                 places[to] = places[to].or(carried.filter(|_| self.constant(input).is_none()));
             }
         };

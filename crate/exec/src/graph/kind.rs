@@ -70,7 +70,10 @@ impl OpKind {
 
     pub fn is_pooling(&self) -> bool {
         use OpKind::*;
-        matches!(self, AveragePool | GlobalAveragePool | GlobalLpPool | GlobalMaxPool | LpPool | MaxPool)
+        matches!(
+            self,
+            AveragePool | GlobalAveragePool | GlobalLpPool | GlobalMaxPool | LpPool | MaxPool
+        )
     }
 
     pub fn is_control_flow(&self) -> bool {

@@ -118,7 +118,11 @@ pub struct Node {
 
 impl Dim {
     pub fn fixed(&self) -> Option<usize> {
-        if let Dim::Fixed(size) = self { Some(*size) } else { None }
+        if let Dim::Fixed(size) = self {
+            Some(*size)
+        } else {
+            None
+        }
     }
 }
 
@@ -175,17 +179,23 @@ impl Node {
     }
 
     pub fn primitives(&self) -> impl Iterator<Item = &Primitive> {
-        self.body.iter().flat_map(|body| &body.steps).map(|step| &step.primitive)
+        self.body
+            .iter()
+            .flat_map(|body| &body.steps)
+            .map(|step| &step.primitive)
     }
 
     /// Whether it is a Gather along the first axis.
     pub fn picks_rows(&self) -> bool {
         self.is(OpKind::Gather)
-            && self.primitives().any(|step| matches!(step, Primitive::Gather(Indexing::Slices { axis: 0 })))
+            && self
+                .primitives()
+                .any(|step| matches!(step, Primitive::Gather(Indexing::Slices { axis: 0 })))
     }
 
     pub fn has_subgraphs(&self) -> bool {
-        self.primitives().any(|step| matches!(step, Primitive::If { .. } | Primitive::Loop { .. }))
+        self.primitives()
+            .any(|step| matches!(step, Primitive::If { .. } | Primitive::Loop { .. }))
     }
 
     /// Whether it writes values into its first operand, at places that indices give.
@@ -195,12 +205,14 @@ impl Node {
 
     /// The order of axes, if it is a Transpose that states one.
     pub fn transposition(&self) -> Option<&[i64]> {
-        self.body.iter().filter(|_| self.kind == OpKind::Transpose).flat_map(|body| &body.steps).find_map(
-            |step| match &step.primitive {
+        self.body
+            .iter()
+            .filter(|_| self.kind == OpKind::Transpose)
+            .flat_map(|body| &body.steps)
+            .find_map(|step| match &step.primitive {
                 Primitive::Transpose(order) => order.as_deref(),
                 _ => None,
-            },
-        )
+            })
     }
 
     /// The first output.
@@ -216,7 +228,10 @@ impl Graph {
 
     /// The name that callers of the model use.
     pub fn public_name(&self, value: ValueId) -> &str {
-        self.values[value].signature_name.as_deref().unwrap_or(self.name(value))
+        self.values[value]
+            .signature_name
+            .as_deref()
+            .unwrap_or(self.name(value))
     }
 
     pub fn producer(&self, value: ValueId) -> Option<&Node> {
@@ -240,7 +255,8 @@ impl Graph {
     /// Whether a node is a Gather from a table of floats.
     pub fn is_lookup(&self, node: &Node) -> bool {
         let table = node.operand(0).and_then(|table| self.constant(table));
-        node.picks_rows() && table.is_some_and(|table| table.dtype().is_float() && table.rank() == 2)
+        node.picks_rows()
+            && table.is_some_and(|table| table.dtype().is_float() && table.rank() == 2)
     }
 
     /// The nodes that read each value.
@@ -257,8 +273,17 @@ impl Graph {
     }
 
     /// The parameters of an integer value of this shape and type, if its scale and zero point are constant.
-    pub fn static_params(&self, value: ValueId, shape: &[usize], code: DType) -> Option<QuantParams> {
-        let Encoding { scale, zero, layout } = self.values[value].encoding?;
+    pub fn static_params(
+        &self,
+        value: ValueId,
+        shape: &[usize],
+        code: DType,
+    ) -> Option<QuantParams> {
+        let Encoding {
+            scale,
+            zero,
+            layout,
+        } = self.values[value].encoding?;
         let zero = match zero {
             Some(zero) => Some(self.constant(zero)?),
             None => None,
@@ -277,12 +302,19 @@ impl Graph {
 
 impl fmt::Display for Declared {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Some(shape) = &self.shape else { return write!(formatter, "{} of any shape", self.dtype) };
+        let Some(shape) = &self.shape else {
+            return write!(formatter, "{} of any shape", self.dtype);
+        };
         let dims = shape.iter().map(|dim| match dim {
             Dim::Fixed(size) => size.to_string(),
             Dim::Dynamic(name) if name.is_empty() => "?".into(),
             Dim::Dynamic(name) => name.clone(),
         });
-        write!(formatter, "{} [{}]", self.dtype, dims.collect::<Vec<_>>().join(", "))
+        write!(
+            formatter,
+            "{} [{}]",
+            self.dtype,
+            dims.collect::<Vec<_>>().join(", ")
+        )
     }
 }

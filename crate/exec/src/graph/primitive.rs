@@ -373,7 +373,11 @@ impl QuantLayout {
     }
 
     pub const fn in_blocks(axis: i64, block: usize) -> QuantLayout {
-        QuantLayout { axis, block, ties_away: false }
+        QuantLayout {
+            axis,
+            block,
+            ties_away: false,
+        }
     }
 
     pub fn params(

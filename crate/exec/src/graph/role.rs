@@ -55,7 +55,13 @@ pub struct Linear {
 
 impl Linear {
     pub fn new(layout: WeightLayout) -> Linear {
-        Linear { layout, weight_factor: 1.0, bias_factor: 1.0, accumulates: false, transposes_value: false }
+        Linear {
+            layout,
+            weight_factor: 1.0,
+            bias_factor: 1.0,
+            accumulates: false,
+            transposes_value: false,
+        }
     }
 }
 

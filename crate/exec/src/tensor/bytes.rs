@@ -31,15 +31,21 @@ impl Tensor {
                 let piece = &mut buffer[..(size - offset).min(PIECE) as usize];
                 file.read_at(offset, piece)?;
                 if order == ByteOrder::Big {
-                    piece.chunks_mut(dtype.stored_bytes(1) as usize).for_each(<[u8]>::reverse);
+                    piece
+                        .chunks_mut(dtype.stored_bytes(1) as usize)
+                        .for_each(<[u8]>::reverse);
                 }
                 decode(dtype, piece, &mut values);
             }
             values.truncate(count);
             Tensor::new(dtype, shape, values)?
         });
-        let overflowed = dtype == DType::U64 && tensor.values::<i64>()?.iter().any(|&value| value < 0);
-        supported!(!overflowed, "uint64 values of 2^63 or more are not supported");
+        let overflowed =
+            dtype == DType::U64 && tensor.values::<i64>()?.iter().any(|&value| value < 0);
+        supported!(
+            !overflowed,
+            "uint64 values of 2^63 or more are not supported"
+        );
         Ok(tensor)
     }
 
@@ -51,7 +57,8 @@ impl Tensor {
             DType::U4 | DType::U2 => DType::U8,
             dtype => dtype,
         };
-        let mut bytes = allocate(usize::try_from(dtype.stored_bytes(self.count())).unwrap_or(usize::MAX))?;
+        let mut bytes =
+            allocate(usize::try_from(dtype.stored_bytes(self.count())).unwrap_or(usize::MAX))?;
         self.clone().cast(dtype)?.pack(&mut bytes)?;
         Ok((dtype, bytes))
     }
@@ -61,24 +68,40 @@ impl Tensor {
         let (real, dtype) = (self.clone().real()?, self.dtype());
         let bits = dtype.bits() as usize;
         match dtype {
-            DType::F64 => bytes.extend(real.values::<f64>()?.iter().flat_map(|value| value.to_le_bytes())),
-            DType::F32 => bytes.extend(real.values::<f32>()?.iter().flat_map(|value| value.to_le_bytes())),
-            DType::F16 => {
-                bytes.extend(real.values()?.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()))
-            }
-            DType::Bf16 => {
-                bytes.extend(real.values()?.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()))
-            }
+            DType::F64 => bytes.extend(
+                real.values::<f64>()?
+                    .iter()
+                    .flat_map(|value| value.to_le_bytes()),
+            ),
+            DType::F32 => bytes.extend(
+                real.values::<f32>()?
+                    .iter()
+                    .flat_map(|value| value.to_le_bytes()),
+            ),
+            DType::F16 => bytes.extend(
+                real.values()?
+                    .iter()
+                    .flat_map(|&value| f16::from_f32(value).to_le_bytes()),
+            ),
+            DType::Bf16 => bytes.extend(
+                real.values()?
+                    .iter()
+                    .flat_map(|&value| bf16::from_f32(value).to_le_bytes()),
+            ),
             _ if bits < 8 => {
                 let field = |value: &u8| value & ((1 << bits) - 1);
                 let fields: Vec<u8> = real.into_vec()?;
-                let byte = |fields: &[u8]| fields.iter().rfold(0, |byte, value| byte << bits | field(value));
+                let byte = |fields: &[u8]| {
+                    fields
+                        .iter()
+                        .rfold(0, |byte, value| byte << bits | field(value))
+                };
                 bytes.extend(fields.chunks(8 / bits).map(byte));
             }
             _ => with_values!(real, |values| {
-                values
-                    .iter()
-                    .for_each(|value| bytes.extend(&value.convert::<i64>().to_le_bytes()[..bits / 8]))
+                values.iter().for_each(|value| {
+                    bytes.extend(&value.convert::<i64>().to_le_bytes()[..bits / 8])
+                })
             }),
         }
         Ok(())
@@ -95,7 +118,13 @@ fn decode<T: Element>(dtype: DType, bytes: &[u8], out: &mut Vec<T>) {
         if size_of::<S>() != size_of::<T>() || S::IS_FLOAT != T::IS_FLOAT {
             return;
         }
-        out.extend(bytes.as_chunks().0.iter().map(|&chunk| read(chunk).convert::<T>()));
+        out.extend(
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&chunk| read(chunk).convert::<T>()),
+        );
     }
     match dtype {
         DType::F64 => each(bytes, out, f64::from_le_bytes),
@@ -111,9 +140,17 @@ fn decode<T: Element>(dtype: DType, bytes: &[u8], out: &mut Vec<T>) {
         DType::U8 => each(bytes, out, u8::from_le_bytes),
         DType::Bool => each(bytes, out, |[byte]| u8::from(byte != 0)),
         DType::I4 | DType::U4 | DType::I2 | DType::U2 => {
-            let fields =
-                |&byte: &u8| (0..8).step_by(dtype.bits() as usize).map(move |shift| i64::from(byte >> shift));
-            out.extend(bytes.iter().flat_map(fields).map(|field| T::from_i64(dtype.wrap(field))));
+            let fields = |&byte: &u8| {
+                (0..8)
+                    .step_by(dtype.bits() as usize)
+                    .map(move |shift| i64::from(byte >> shift))
+            };
+            out.extend(
+                bytes
+                    .iter()
+                    .flat_map(fields)
+                    .map(|field| T::from_i64(dtype.wrap(field))),
+            );
         }
     }
 }

@@ -33,7 +33,10 @@ impl DType {
 
     pub fn is_signed(self) -> bool {
         self.is_float()
-            || matches!(self, DType::I64 | DType::I32 | DType::I16 | DType::I8 | DType::I4 | DType::I2)
+            || matches!(
+                self,
+                DType::I64 | DType::I32 | DType::I16 | DType::I8 | DType::I4 | DType::I2
+            )
     }
 
     /// As stored in a file.
@@ -56,7 +59,10 @@ impl DType {
     pub fn range(self) -> (i64, i64) {
         match (self, self.is_signed()) {
             (DType::Bool, _) => (0, 1),
-            (_, true) => (i64::MIN >> (64 - self.bits()), i64::MAX >> (64 - self.bits())),
+            (_, true) => (
+                i64::MIN >> (64 - self.bits()),
+                i64::MAX >> (64 - self.bits()),
+            ),
             (_, false) => (0, i64::MAX >> 63u32.saturating_sub(self.bits())),
         }
     }
@@ -74,8 +80,12 @@ impl DType {
     /// Rounds in place to the nearest values that a narrow float can hold.
     pub fn round(self, values: &mut [f32]) {
         match self {
-            DType::F16 => values.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32()),
-            DType::Bf16 => values.iter_mut().for_each(|value| *value = bf16::from_f32(*value).to_f32()),
+            DType::F16 => values
+                .iter_mut()
+                .for_each(|value| *value = f16::from_f32(*value).to_f32()),
+            DType::Bf16 => values
+                .iter_mut()
+                .for_each(|value| *value = bf16::from_f32(*value).to_f32()),
             _ => {}
         }
     }
@@ -99,8 +109,14 @@ mod tests {
 
     #[test]
     fn integer_ranges_and_wrapping() {
-        assert_eq!([I4.range(), U4.range(), U16.range()], [(-8, 7), (0, 15), (0, 65535)]);
-        assert_eq!([I8.wrap(200), U8.wrap(-1), I4.wrap(15), Bool.wrap(256)], [-56, 255, -1, 1]);
+        assert_eq!(
+            [I4.range(), U4.range(), U16.range()],
+            [(-8, 7), (0, 15), (0, 65535)]
+        );
+        assert_eq!(
+            [I8.wrap(200), U8.wrap(-1), I4.wrap(15), Bool.wrap(256)],
+            [-56, 255, -1, 1]
+        );
     }
 
     #[test]

@@ -63,7 +63,12 @@ impl Tensor {
             values.len()
         );
         let array = Array::from_shape_vec(shape, values).map_err(|error| invalid!("{error}"))?;
-        Ok(Tensor { dtype, storage: T::store(array), params: None, packings: None })
+        Ok(Tensor {
+            dtype,
+            storage: T::store(array),
+            params: None,
+            packings: None,
+        })
     }
 
     /// Converts the values to `dtype`: integers wrap, and floats are not yet rounded to a narrow type.
@@ -77,10 +82,16 @@ impl Tensor {
 
             match dtype {
                 _ if Out::IS_FLOAT => out.extend(values.iter().map(|value| value.convert::<Out>())),
-                DType::Bool => {
-                    out.extend(values.iter().map(|&value| Out::from_i64((value != T::default()).into())))
-                }
-                _ => out.extend(values.iter().map(|value| Out::from_i64(dtype.wrap(value.convert())))),
+                DType::Bool => out.extend(
+                    values
+                        .iter()
+                        .map(|&value| Out::from_i64((value != T::default()).into())),
+                ),
+                _ => out.extend(
+                    values
+                        .iter()
+                        .map(|value| Out::from_i64(dtype.wrap(value.convert()))),
+                ),
             }
             Tensor::new(dtype, shape, out)
         })
@@ -89,25 +100,44 @@ impl Tensor {
     #[inline(never)]
     pub fn integers(values: &[i64]) -> Tensor {
         let array = ndarray::arr1(values).into_dyn().into_shared();
-        Tensor { dtype: DType::I64, storage: Storage::I64(array), params: None, packings: None }
+        Tensor {
+            dtype: DType::I64,
+            storage: Storage::I64(array),
+            params: None,
+            packings: None,
+        }
     }
 
     #[inline(never)]
     pub fn scalar(dtype: DType, value: f64) -> Tensor {
-        let storage =
-            with_element!(dtype, |T| T::store(ndarray::arr0(T::from_f64(value)).into_dyn().into_shared()));
-        Tensor { dtype, storage, params: None, packings: None }
+        let storage = with_element!(dtype, |T| T::store(
+            ndarray::arr0(T::from_f64(value)).into_dyn().into_shared()
+        ));
+        Tensor {
+            dtype,
+            storage,
+            params: None,
+            packings: None,
+        }
     }
 
     /// New values with this tensor's type and parameters: what moving values around gives.
     #[inline(never)]
     pub fn like<T: Element>(&self, shape: &[usize], values: Vec<T>) -> Result<Tensor> {
-        Ok(Tensor { params: self.params.clone(), ..Tensor::new(self.dtype, shape, values)? })
+        Ok(Tensor {
+            params: self.params.clone(),
+            ..Tensor::new(self.dtype, shape, values)?
+        })
     }
 
     /// These integer codes as a tensor of the float type `real`.
     pub fn with_params(self, params: QuantParams, real: DType) -> Tensor {
-        Tensor { dtype: real, storage: self.storage, params: Some(Arc::new(params)), packings: None }
+        Tensor {
+            dtype: real,
+            storage: self.storage,
+            params: Some(Arc::new(params)),
+            packings: None,
+        }
     }
 
     pub fn dtype(&self) -> DType {
@@ -169,7 +199,9 @@ impl Tensor {
     #[inline(never)]
     pub fn values<T: Element>(&self) -> Result<&[T]> {
         let array = T::view(&self.storage).filter(|_| self.params.is_none());
-        array.map(slice_of).ok_or_else(|| unsupported!("{} values are not supported here", self.dtype))
+        array
+            .map(slice_of)
+            .ok_or_else(|| unsupported!("{} values are not supported here", self.dtype))
     }
 
     /// The real values, converted as `as` does. They are copied unless this is their only owner.
@@ -180,13 +212,15 @@ impl Tensor {
     fn converted<T: Element>(self) -> Result<Vec<T>> {
         let real = self.real()?;
         if T::view(&real.storage).is_some_and(Array::is_unique) {
-            let array = T::extract(real.storage).map(|array| array.into_owned().into_raw_vec_and_offset().0);
+            let array = T::extract(real.storage)
+                .map(|array| array.into_owned().into_raw_vec_and_offset().0);
             return Ok(array.unwrap_or_default());
         }
         let mut out = allocate(real.count())?;
         match T::view(&real.storage) {
             Some(array) => out.extend_from_slice(slice_of(array)),
-            None => with_values!(real, |values| out.extend(values.iter().map(|value| value.convert::<T>()))),
+            None => with_values!(real, |values| out
+                .extend(values.iter().map(|value| value.convert::<T>()))),
         }
         Ok(out)
     }
@@ -204,21 +238,31 @@ impl Tensor {
 
     #[inline(never)]
     pub fn item<T: Element>(&self) -> Result<T> {
-        ensure!(self.count() == 1, "a single value is needed, not shape {:?}", self.shape());
+        ensure!(
+            self.count() == 1,
+            "a single value is needed, not shape {:?}",
+            self.shape()
+        );
         Ok(self.to_vec()?[0])
     }
 
     /// Decodes a quantized tensor, and passes any other through.
     #[inline(never)]
     pub fn real(self) -> Result<Tensor> {
-        let Some(params) = &self.params else { return Ok(self) };
+        let Some(params) = &self.params else {
+            return Ok(self);
+        };
         let real = |code: i32, scale: f32| code as f32 * scale;
         let values = match &self.storage {
             Storage::I8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
             Storage::U8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
             Storage::I32(codes) => params.decode(slice_of(codes), self.shape(), real)?,
             _ => params.decode(
-                &Tensor { params: None, ..self.clone() }.into_vec::<i32>()?,
+                &Tensor {
+                    params: None,
+                    ..self.clone()
+                }
+                .into_vec::<i32>()?,
                 self.shape(),
                 real,
             )?,
@@ -246,8 +290,8 @@ impl Tensor {
     #[inline(never)]
     pub fn cast(self, dtype: DType) -> Result<Tensor> {
         let real = self.real()?;
-        let same_storage =
-            matches!(real.storage, Storage::F32(_)) && (dtype == DType::F32 || dtype.is_narrow_float());
+        let same_storage = matches!(real.storage, Storage::F32(_))
+            && (dtype == DType::F32 || dtype.is_narrow_float());
         if real.dtype == dtype || same_storage {
             return Tensor { dtype, ..real }.rounded();
         }
@@ -269,7 +313,10 @@ impl Tensor {
     /// Decodes only if the scales are tied to the axes, so that the values can be moved around.
     #[inline(never)]
     pub fn movable(self) -> Result<Tensor> {
-        if self.params().is_some_and(|params| params.granularity != Granularity::Tensor) {
+        if self
+            .params()
+            .is_some_and(|params| params.granularity != Granularity::Tensor)
+        {
             self.real()
         } else {
             Ok(self)
@@ -279,12 +326,19 @@ impl Tensor {
     #[inline(never)]
     pub fn reshape(self, shape: &[usize]) -> Result<Tensor> {
         fn reshaped<T: Element>(array: Array<T>, shape: &[usize]) -> Result<Storage> {
-            array.into_shape_with_order(shape).map(T::store).map_err(|error| invalid!("{error}"))
+            array
+                .into_shape_with_order(shape)
+                .map(T::store)
+                .map_err(|error| invalid!("{error}"))
         }
         if self.shape() == shape {
             return Ok(self);
         }
-        ensure!(shape::count(shape)? == self.count(), "shape {:?} cannot become {shape:?}", self.shape());
+        ensure!(
+            shape::count(shape)? == self.count(),
+            "shape {:?} cannot become {shape:?}",
+            self.shape()
+        );
         let tensor = self.movable()?;
         let storage = match tensor.storage {
             Storage::F64(array) => reshaped(array, shape),
@@ -294,6 +348,10 @@ impl Tensor {
             Storage::I8(array) => reshaped(array, shape),
             Storage::U8(array) => reshaped(array, shape),
         }?;
-        Ok(Tensor { storage, packings: None, ..tensor })
+        Ok(Tensor {
+            storage,
+            packings: None,
+            ..tensor
+        })
     }
 }

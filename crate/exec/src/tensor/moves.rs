@@ -4,7 +4,12 @@ use super::shape::{self, allocate};
 use super::{Granularity, QuantParams, Tensor, Walk};
 use crate::error::Result;
 
-fn copy_view<T: Copy>(values: &[T], start: usize, shape: &[usize], strides: &[isize]) -> Result<Vec<T>> {
+fn copy_view<T: Copy>(
+    values: &[T],
+    start: usize,
+    shape: &[usize],
+    strides: &[isize],
+) -> Result<Vec<T>> {
     let mut out = allocate(shape::count(shape)?)?;
     let walk = Walk::new(shape, [strides]);
     let (run, [step]) = (walk.run, walk.steps);
@@ -20,7 +25,8 @@ impl Tensor {
     /// The view must stay inside the tensor.
     pub fn view(&self, start: usize, shape: &[usize], strides: &[isize]) -> Result<Tensor> {
         let source = self.clone().movable()?;
-        with_values!(source, |values| source.like(shape, copy_view(values, start, shape, strides)?))
+        with_values!(source, |values| source
+            .like(shape, copy_view(values, start, shape, strides)?))
     }
 
     /// `order` must be a permutation of the axes.
@@ -32,13 +38,21 @@ impl Tensor {
         let shape: Vec<usize> = order.iter().map(|&axis| self.shape()[axis]).collect();
         let strides: Vec<isize> = order.iter().map(|&axis| own[axis] as isize).collect();
         // Per-channel weights keep their codes, and so their exact multiplication.
-        if let Some(params @ &QuantParams { granularity: Granularity::Channel { axis }, .. }) = self.params()
+        if let Some(
+            params @ &QuantParams {
+                granularity: Granularity::Channel { axis },
+                ..
+            },
+        ) = self.params()
         {
             let axis = order.iter().position(|&from| from == axis).unwrap_or(axis);
-            let codes =
-                with_values!(self, |codes| self.like(&shape, copy_view(codes, 0, &shape, &strides)?))?;
+            let codes = with_values!(self, |codes| self
+                .like(&shape, copy_view(codes, 0, &shape, &strides)?))?;
             return Ok(codes.with_params(
-                QuantParams { granularity: Granularity::Channel { axis }, ..params.clone() },
+                QuantParams {
+                    granularity: Granularity::Channel { axis },
+                    ..params.clone()
+                },
                 self.dtype,
             ));
         }
@@ -54,26 +68,37 @@ impl Tensor {
             "shape {:?} cannot be broadcast to {shape:?}",
             self.shape()
         );
-        self.view(0, shape, &shape::broadcast_strides(self.shape(), shape.len()))
+        self.view(
+            0,
+            shape,
+            &shape::broadcast_strides(self.shape(), shape.len()),
+        )
     }
 
     /// `length` entries along an axis, from `start`. They must exist.
     pub fn narrow(&self, axis: usize, start: usize, length: usize) -> Result<Tensor> {
-        let strides: Vec<isize> =
-            shape::strides(self.shape()).into_iter().map(|stride| stride as isize).collect();
+        let strides: Vec<isize> = shape::strides(self.shape())
+            .into_iter()
+            .map(|stride| stride as isize)
+            .collect();
         let mut shape = self.shape().to_vec();
         shape[axis] = length;
         self.view(start * strides[axis] as usize, &shape, &strides)
     }
 
     pub fn concat(parts: &[Tensor], axis: i64) -> Result<Tensor> {
-        let parts = parts.iter().map(|part| part.clone().real()).collect::<Result<Vec<_>>>()?;
+        let parts = parts
+            .iter()
+            .map(|part| part.clone().real())
+            .collect::<Result<Vec<_>>>()?;
         // Exporters write an empty part as shape [0], whatever the rank of the others.
         let parts: Vec<&Tensor> = match parts.iter().any(|part| part.rank() > 1) {
             true => parts.iter().filter(|part| part.shape() != [0]).collect(),
             false => parts.iter().collect(),
         };
-        let first = *parts.first().ok_or_else(|| invalid!("there is nothing to join"))?;
+        let first = *parts
+            .first()
+            .ok_or_else(|| invalid!("there is nothing to join"))?;
         let axis = shape::axis(axis, first.rank())?;
         let mut shape = first.shape().to_vec();
         shape[axis] = 0;
@@ -86,7 +111,12 @@ impl Tensor {
                 first.shape(),
                 part.shape()
             );
-            ensure!(part.dtype == first.dtype, "{} cannot be joined with {}", first.dtype, part.dtype);
+            ensure!(
+                part.dtype == first.dtype,
+                "{} cannot be joined with {}",
+                first.dtype,
+                part.dtype
+            );
             shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
         }
         let count = shape::count(&shape)?;
@@ -107,7 +137,9 @@ impl Tensor {
 
     /// Joins tensors of one shape along a new first axis.
     pub fn stack(rows: &[Tensor]) -> Result<Tensor> {
-        let rows = rows.iter().map(|row| row.clone().reshape(&[&[1], row.shape()].concat()));
+        let rows = rows
+            .iter()
+            .map(|row| row.clone().reshape(&[&[1], row.shape()].concat()));
         Tensor::concat(&rows.collect::<Result<Vec<_>>>()?, 0)
     }
 }

@@ -28,7 +28,10 @@ pub struct WithUnknownFields<V> {
 
 impl<V> Default for WithUnknownFields<V> {
     fn default() -> Self {
-        WithUnknownFields { is_used: AtomicBool::new(false), value: OnceLock::new() }
+        WithUnknownFields {
+            is_used: AtomicBool::new(false),
+            value: OnceLock::new(),
+        }
     }
 }
 
@@ -36,7 +39,9 @@ impl<V> WithUnknownFields<V> {
     /// Makes it on the second use, since many a model runs only once. With no memory for it, all uses go without.
     pub fn note_use(&self, make: &dyn Fn() -> Result<V>) -> Option<&V> {
         let was_used = self.is_used.swap(true, Ordering::Relaxed);
-        was_used.then(|| self.value.get_or_init(|| make().ok()))?.as_ref()
+        was_used
+            .then(|| self.value.get_or_init(|| make().ok()))?
+            .as_ref()
     }
 }
 

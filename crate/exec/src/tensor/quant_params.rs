@@ -20,9 +20,12 @@ impl Granularity {
         match self {
             Granularity::Tensor => Vec::new(),
             Granularity::Channel { axis } => vec![shape[axis]],
-            Granularity::Block { axis, size } => {
-                [&shape[..axis], &[shape[axis].div_ceil(size)], &shape[axis + 1..]].concat()
-            }
+            Granularity::Block { axis, size } => [
+                &shape[..axis],
+                &[shape[axis].div_ceil(size)],
+                &shape[axis + 1..],
+            ]
+            .concat(),
         }
     }
 }
@@ -94,7 +97,13 @@ impl QuantParams {
             );
             Granularity::Block { axis, size: block }
         };
-        Ok(QuantParams { code, granularity, scales, zeros, ties_away: false })
+        Ok(QuantParams {
+            code,
+            granularity,
+            scales,
+            zeros,
+            ties_away: false,
+        })
     }
 
     /// Calls `visit` with each run of consecutive values that share a scale, and that scale's index.
@@ -130,18 +139,25 @@ impl QuantParams {
         map: impl Fn(i32, f32) -> T,
     ) -> Result<Vec<T>> {
         let mut out = allocate(codes.len())?;
-        let one = |code: C, zero: i32, scale: f32| map(code.convert::<i32>().wrapping_sub(zero), scale);
+        let one =
+            |code: C, zero: i32, scale: f32| map(code.convert::<i32>().wrapping_sub(zero), scale);
         match self.granularity {
             // Runs of one value would be slow, and this is how MatMul weights are stored.
             Granularity::Channel { axis } if axis + 1 == shape.len() && !codes.is_empty() => {
                 for row in codes.chunks(self.scales.len()) {
                     let steps = self.zeros.iter().zip(&self.scales);
-                    out.extend(row.iter().zip(steps).map(|(&code, (&zero, &scale))| one(code, zero, scale)));
+                    out.extend(
+                        row.iter()
+                            .zip(steps)
+                            .map(|(&code, (&zero, &scale))| one(code, zero, scale)),
+                    );
                 }
             }
             _ => self.for_each_run(shape, |run, index| {
                 let (zero, scale) = (self.zeros[index], self.scales[index]);
-                with_wide_vectors(|| out.extend(codes[run].iter().map(|&code| one(code, zero, scale))));
+                with_wide_vectors(|| {
+                    out.extend(codes[run].iter().map(|&code| one(code, zero, scale)))
+                });
             }),
         }
         Ok(out)
@@ -171,7 +187,11 @@ impl QuantParams {
             self.for_each_run(real.shape(), |run, index| {
                 for piece in values[run].chunks(wide.len()) {
                     let (wide, limits) = (&mut wide[..piece.len()], (low as i32, high as i32));
-                    let round = if self.ties_away { round_away } else { quantscope_kernels::round_to_params };
+                    let round = if self.ties_away {
+                        round_away
+                    } else {
+                        quantscope_kernels::round_to_params
+                    };
                     round(piece, self.scales[index], self.zeros[index], limits, wide);
                     codes.extend(wide.iter().map(|code| code.convert::<Code>()));
                 }

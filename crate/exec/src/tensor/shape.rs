@@ -6,9 +6,15 @@ use std::cell::Cell;
 
 /// The number of values. Empty shapes are checked too, so that no partial product overflows.
 pub fn count(shape: &[usize]) -> Result<usize> {
-    let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    let bound = shape
+        .iter()
+        .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
     if shape.len() > MAX_RANK {
-        return Err(error!(TooLarge, "a tensor has {} axes, and the limit is {MAX_RANK}", shape.len()));
+        return Err(error!(
+            TooLarge,
+            "a tensor has {} axes, and the limit is {MAX_RANK}",
+            shape.len()
+        ));
     }
     if bound.is_none_or(|bound| bound > MAX_ELEMENTS) {
         return Err(error!(
@@ -21,16 +27,25 @@ pub fn count(shape: &[usize]) -> Result<usize> {
 
 /// Refuses a table with so many entries, the product of these.
 pub fn check_places(factors: &[usize]) -> Result<()> {
-    match factors.iter().fold(1usize, |places, &factor| places.saturating_mul(factor)) {
+    match factors
+        .iter()
+        .fold(1usize, |places, &factor| places.saturating_mul(factor))
+    {
         ..=MAX_PLACES => Ok(()),
-        places => Err(error!(TooLarge, "it goes through {places} places, past the limit of {MAX_PLACES}")),
+        places => Err(error!(
+            TooLarge,
+            "it goes through {places} places, past the limit of {MAX_PLACES}"
+        )),
     }
 }
 
 /// Refuses a list of axes, sizes or pads with more than two entries for each axis that a tensor may have.
 pub fn check_list(length: usize) -> Result<()> {
     if length > 2 * MAX_RANK {
-        return Err(error!(TooLarge, "it lists {length} sizes or axes, and the limit is {MAX_RANK} axes"));
+        return Err(error!(
+            TooLarge,
+            "it lists {length} sizes or axes, and the limit is {MAX_RANK} axes"
+        ));
     }
     Ok(())
 }
@@ -57,7 +72,11 @@ pub fn allocate<T>(count: usize) -> Result<Vec<T>> {
 
 #[cold]
 fn no_memory(bytes: u64) -> Error {
-    error!(OutOfMemory, "there is no memory left for a tensor of {} MiB", bytes.div_ceil(1 << 20))
+    error!(
+        OutOfMemory,
+        "there is no memory left for a tensor of {} MiB",
+        bytes.div_ceil(1 << 20)
+    )
 }
 
 pub fn filled<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {
@@ -75,8 +94,15 @@ pub fn listed(count: usize, entry: &dyn Fn(usize) -> Result<usize>) -> Result<Ve
 
 pub fn size(value: i64) -> Result<usize> {
     ensure!(value >= 0, "the size {value} is negative");
-    let size = usize::try_from(value).ok().filter(|&size| size <= MAX_ELEMENTS);
-    size.ok_or_else(|| error!(TooLarge, "the size {value} is past the limit of {MAX_ELEMENTS} values"))
+    let size = usize::try_from(value)
+        .ok()
+        .filter(|&size| size <= MAX_ELEMENTS);
+    size.ok_or_else(|| {
+        error!(
+            TooLarge,
+            "the size {value} is past the limit of {MAX_ELEMENTS} values"
+        )
+    })
 }
 
 pub fn sizes(values: &[i64]) -> Result<Vec<usize>> {
@@ -85,38 +111,60 @@ pub fn sizes(values: &[i64]) -> Result<Vec<usize>> {
 
 /// Resolves an index that counts from the end when negative.
 pub fn position(index: i64, length: usize) -> Option<usize> {
-    let index = if index < 0 { index + length as i64 } else { index };
+    let index = if index < 0 {
+        index + length as i64
+    } else {
+        index
+    };
     usize::try_from(index).ok().filter(|&index| index < length)
 }
 
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
-    position(axis, rank).ok_or_else(|| invalid!("axis {axis} does not exist in a tensor with {rank} axes"))
+    position(axis, rank)
+        .ok_or_else(|| invalid!("axis {axis} does not exist in a tensor with {rank} axes"))
 }
 
 pub fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
     check_list(listed.len())?;
-    let resolved = listed.iter().map(|&listed| axis(listed, rank)).collect::<Result<Vec<_>>>()?;
-    ensure!((0..resolved.len()).all(|i| !resolved[..i].contains(&resolved[i])), "axes {listed:?} repeat");
+    let resolved = listed
+        .iter()
+        .map(|&listed| axis(listed, rank))
+        .collect::<Result<Vec<_>>>()?;
+    ensure!(
+        (0..resolved.len()).all(|i| !resolved[..i].contains(&resolved[i])),
+        "axes {listed:?} repeat"
+    );
     Ok(resolved)
 }
 
 /// The sizes before, at and after an axis.
 pub fn around(shape: &[usize], axis: usize) -> (usize, usize, usize) {
-    (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())
+    (
+        shape[..axis].iter().product(),
+        shape[axis],
+        shape[axis + 1..].iter().product(),
+    )
 }
 
 pub fn strides(shape: &[usize]) -> Vec<usize> {
-    (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
+    (0..shape.len())
+        .map(|axis| shape[axis + 1..].iter().product())
+        .collect()
 }
 
 pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let rank = a.len().max(b.len());
-    let at =
-        |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
+    let at = |shape: &[usize], axis: usize| {
+        (axis + shape.len())
+            .checked_sub(rank)
+            .map_or(1, |axis| shape[axis])
+    };
     let merged = (0..rank).map(|axis| match (at(a, axis), at(b, axis)) {
         (1, size) | (size, 1) => Ok(size),
         (first, second) if first == second => Ok(first),
-        _ => Err(invalid!("shapes {a:?} and {b:?} cannot be broadcast together")),
+        _ => Err(invalid!(
+            "shapes {a:?} and {b:?} cannot be broadcast together"
+        )),
     });
     let merged = merged.collect::<Result<Vec<_>>>()?;
     count(&merged)?;
@@ -129,7 +177,9 @@ pub fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<isize> {
         .into_iter()
         .zip(shape)
         .map(|(stride, &size)| if size == 1 { 0 } else { stride as isize });
-    std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
+    std::iter::repeat_n(0, rank - shape.len())
+        .chain(own)
+        .collect()
 }
 
 /// Calls `visit` with every index of `shape`, in row-major order.

@@ -50,10 +50,18 @@ macro_rules! element {
                 Storage::$variant(array)
             }
             fn view(storage: &Storage) -> Option<&Array<Self>> {
-                if let Storage::$variant(array) = storage { Some(array) } else { None }
+                if let Storage::$variant(array) = storage {
+                    Some(array)
+                } else {
+                    None
+                }
             }
             fn extract(storage: Storage) -> Option<Array<Self>> {
-                if let Storage::$variant(array) = storage { Some(array) } else { None }
+                if let Storage::$variant(array) = storage {
+                    Some(array)
+                } else {
+                    None
+                }
             }
             #[inline(always)]
             fn convert<T: Element>(self) -> T {
@@ -79,7 +87,9 @@ element!(i8, I8, from_i64);
 element!(u8, U8, from_i64);
 
 pub fn slice_of<T>(array: &Array<T>) -> &[T] {
-    array.as_slice().expect("tensors are built only in standard layout")
+    array
+        .as_slice()
+        .expect("tensors are built only in standard layout")
 }
 
 /// Evaluates `$body` with `$values` as the tensor's stored slice, whatever its element type.

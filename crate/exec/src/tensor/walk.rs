@@ -32,14 +32,18 @@ impl<const N: usize> Walk<N> {
             mut offsets: [usize; N],
             visit: &mut dyn FnMut([usize; N]),
         ) {
-            let Some(((size, steps), inner)) = axes.split_first() else { return visit(offsets) };
+            let Some(((size, steps), inner)) = axes.split_first() else {
+                return visit(offsets);
+            };
             for _ in 0..*size {
                 if inner.is_empty() {
                     visit(offsets)
                 } else {
                     descend(inner, offsets, visit)
                 }
-                (0..N).for_each(|view| offsets[view] = offsets[view].wrapping_add_signed(steps[view]));
+                (0..N).for_each(|view| {
+                    offsets[view] = offsets[view].wrapping_add_signed(steps[view])
+                });
             }
         }
         if self.run > 0 {

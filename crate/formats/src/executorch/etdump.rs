@@ -55,24 +55,54 @@ fn field<T>(read: planus::Result<T>) -> Result<T> {
 
 fn read_tensor(tensor: TensorRef, budget: &ReadBudget) -> Result<LoggedTensor> {
     let dtype = scalar_type(field(tensor.scalar_type())?)?;
-    let shape =
-        shape::sizes(&Vec::from_iter(field(tensor.sizes())?.into_iter().flatten().take(MAX_RANK + 1)))?;
-    let strides = Vec::from_iter(field(tensor.strides())?.into_iter().flatten().take(MAX_RANK));
-    budget.spend((size_of::<LoggedTensor>() + size_of_val(&shape[..]) + size_of_val(&strides[..])) as u64)?;
+    let shape = shape::sizes(&Vec::from_iter(
+        field(tensor.sizes())?
+            .into_iter()
+            .flatten()
+            .take(MAX_RANK + 1),
+    ))?;
+    let strides = Vec::from_iter(
+        field(tensor.strides())?
+            .into_iter()
+            .flatten()
+            .take(MAX_RANK),
+    );
+    budget.spend(
+        (size_of::<LoggedTensor>() + size_of_val(&shape[..]) + size_of_val(&strides[..])) as u64,
+    )?;
     let bytes = dtype.stored_bytes(shape::count(&shape)?);
-    let offset = if bytes == 0 { 0 } else { field(tensor.offset())? };
-    Ok(LoggedTensor { dtype, shape, strides: shape::sizes(&strides).unwrap_or_default(), offset, bytes })
+    let offset = if bytes == 0 {
+        0
+    } else {
+        field(tensor.offset())?
+    };
+    Ok(LoggedTensor {
+        dtype,
+        shape,
+        strides: shape::sizes(&strides).unwrap_or_default(),
+        offset,
+        bytes,
+    })
 }
 
 fn read_value(event: DebugEventRef, budget: &ReadBudget) -> Result<Option<LoggedValue>> {
-    let Some(value) = field(event.debug_entry())? else { return Ok(None) };
-    let listed = field(value.tensor_list())?.map(|list| field(list.tensors())).transpose()?;
-    let tensors = field(value.tensor())?.map(Ok).into_iter().chain(listed.flatten().into_iter().flatten());
+    let Some(value) = field(event.debug_entry())? else {
+        return Ok(None);
+    };
+    let listed = field(value.tensor_list())?
+        .map(|list| field(list.tensors()))
+        .transpose()?;
+    let tensors = field(value.tensor())?
+        .map(Ok)
+        .into_iter()
+        .chain(listed.flatten().into_iter().flatten());
     Ok(Some(LoggedValue {
         instruction: field(event.instruction_id())?.into(),
         delegate_name: budget.text(field(event.delegate_debug_id_str())?)?,
         is_output: field(value.output())?.map_or(Ok(false), |flag| field(flag.is_set()))?,
-        tensors: tensors.map(|tensor| read_tensor(field(tensor)?, budget)).collect::<Result<_>>()?,
+        tensors: tensors
+            .map(|tensor| read_tensor(field(tensor)?, budget))
+            .collect::<Result<_>>()?,
     }))
 }
 
@@ -102,7 +132,10 @@ fn read_run(data: RunDataRef, budget: &ReadBudget) -> Result<Run> {
 
 impl EtDump {
     pub fn read(file: &File) -> Result<EtDump> {
-        ensure!(file.size() <= MAX_TABLE_BYTES, "it is past the limit of 256 MiB for an ETDump");
+        ensure!(
+            file.size() <= MAX_TABLE_BYTES,
+            "it is past the limit of 256 MiB for an ETDump"
+        );
         let (bytes, budget) = (file.read_all()?, ReadBudget::for_file_of(file.size()));
         let root = bytes
             .split_first_chunk()
@@ -114,7 +147,9 @@ impl EtDump {
             })?;
         let mut runs = Vec::new();
         for data in field(root.run_data())?.into_iter().flatten() {
-            runs.extend(Some(read_run(field(data)?, &budget)?).filter(|run| !run.values.is_empty()));
+            runs.extend(
+                Some(read_run(field(data)?, &budget)?).filter(|run| !run.values.is_empty()),
+            );
         }
         ensure!(
             !runs.is_empty(),
@@ -125,7 +160,14 @@ impl EtDump {
 
     /// How much of the debug buffer it uses. The runner writes more, which is whatever was in the device's memory.
     pub fn buffer_bytes(&self) -> u64 {
-        let tensors = self.runs.iter().flat_map(|run| &run.values).flat_map(|value| &value.tensors);
-        tensors.map(|tensor| tensor.offset.saturating_add(tensor.bytes)).max().unwrap_or(0)
+        let tensors = self
+            .runs
+            .iter()
+            .flat_map(|run| &run.values)
+            .flat_map(|value| &value.tensors);
+        tensors
+            .map(|tensor| tensor.offset.saturating_add(tensor.bytes))
+            .max()
+            .unwrap_or(0)
     }
 }

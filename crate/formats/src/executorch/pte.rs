@@ -40,10 +40,16 @@ fn field<T>(read: planus::Result<T>) -> Result<T> {
 impl Slot {
     fn read(value: ValueRef) -> Result<Slot> {
         let Ok(Some(KernelTypeRef::Tensor(tensor))) = value.val() else {
-            return Err(unsupported!("it takes or gives a value that is not a tensor"));
+            return Err(unsupported!(
+                "it takes or gives a value that is not a tensor"
+            ));
         };
         let shape = shape::sizes(&Vec::from_iter(
-            field(tensor.sizes())?.into_iter().flatten().take(MAX_RANK + 1).map(i64::from),
+            field(tensor.sizes())?
+                .into_iter()
+                .flatten()
+                .take(MAX_RANK + 1)
+                .map(i64::from),
         ))?;
         shape::count(&shape)?;
         let order = Vec::from_iter(
@@ -57,7 +63,12 @@ impl Slot {
             return Err(damaged());
         }
         let dtype = scalar_type(field(tensor.scalar_type())?)?;
-        Ok(Slot { dtype, shape, order, is_dynamic: field(tensor.shape_dynamism())? != 0 })
+        Ok(Slot {
+            dtype,
+            shape,
+            order,
+            is_dynamic: field(tensor.shape_dynamism())? != 0,
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -96,16 +107,22 @@ impl Slot {
 
 impl Signature {
     pub fn read(file: &File) -> Result<Signature> {
-        let head = file.part(0, 24).and_then(|head| head.read_all()).map_err(|_| damaged())?;
+        let head = file
+            .part(0, 24)
+            .and_then(|head| head.read_all())
+            .map_err(|_| damaged())?;
         // Weights and the delegates' binaries follow the FlatBuffer, whose size is then in a header.
-        let stated =
-            head.last_chunk().filter(|_| &head[8..12] == b"eh00").map(|&size| u64::from_le_bytes(size));
+        let stated = head
+            .last_chunk()
+            .filter(|_| &head[8..12] == b"eh00")
+            .map(|&size| u64::from_le_bytes(size));
         let body = file.part(0, stated.unwrap_or(file.size())).ok();
         let bytes = body
             .filter(|body| &head[4..8] == b"ET12" && body.size() < 1 << 31)
             .ok_or_else(damaged)?
             .read_all()?;
-        let plans = field(ProgramRef::read_as_root(&bytes).and_then(|program| program.execution_plan()))?;
+        let plans =
+            field(ProgramRef::read_as_root(&bytes).and_then(|program| program.execution_plan()))?;
         let plan = field(plans.and_then(|plans| plans.first()).ok_or_else(damaged)?)?;
         let values = field(plan.values())?.ok_or_else(damaged)?;
         let slots = |indices: Option<Vector<i32>>| {
@@ -113,22 +130,44 @@ impl Signature {
                 indices.is_none_or(|indices| indices.len() <= MAX_SLOTS),
                 "it has more than {MAX_SLOTS} inputs or outputs"
             );
-            let slot = |index: i32| Slot::read(field(values.get(index as usize).ok_or_else(damaged)?)?);
-            indices.into_iter().flatten().map(slot).collect::<Result<Vec<_>>>()
+            let slot =
+                |index: i32| Slot::read(field(values.get(index as usize).ok_or_else(damaged)?)?);
+            indices
+                .into_iter()
+                .flatten()
+                .map(slot)
+                .collect::<Result<Vec<_>>>()
         };
-        let signature =
-            Signature { inputs: slots(field(plan.inputs())?)?, outputs: slots(field(plan.outputs())?)? };
-        if signature.outputs.is_empty() { Err(damaged()) } else { Ok(signature) }
+        let signature = Signature {
+            inputs: slots(field(plan.inputs())?)?,
+            outputs: slots(field(plan.outputs())?)?,
+        };
+        if signature.outputs.is_empty() {
+            Err(damaged())
+        } else {
+            Ok(signature)
+        }
     }
 
     /// A graph that has these inputs and computes nothing.
     pub fn as_graph(&self) -> Graph {
         let input = |(index, slot): (usize, &Slot)| {
             let shape = Some(slot.shape.iter().copied().map(Dim::Fixed).collect());
-            let declared = Some(Declared { dtype: slot.dtype, shape });
-            Value { name: format!("input_{index}"), declared, ..Value::default() }
+            let declared = Some(Declared {
+                dtype: slot.dtype,
+                shape,
+            });
+            Value {
+                name: format!("input_{index}"),
+                declared,
+                ..Value::default()
+            }
         };
         let values: Vec<Value> = self.inputs.iter().enumerate().map(input).collect();
-        Graph { inputs: (0..values.len()).collect(), values, ..Graph::default() }
+        Graph {
+            inputs: (0..values.len()).collect(),
+            values,
+            ..Graph::default()
+        }
     }
 }

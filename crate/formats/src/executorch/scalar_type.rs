@@ -19,7 +19,7 @@ pub fn scalar_type(code: u8) -> Result<DType> {
         (27, U16),
     ];
     let found = known.into_iter().find(|&(known, _)| known == code);
-    found
-        .map(|(_, dtype)| dtype)
-        .ok_or_else(|| unsupported!("it has a tensor of type number {code}, which is not supported"))
+    found.map(|(_, dtype)| dtype).ok_or_else(|| {
+        unsupported!("it has a tensor of type number {code}, which is not supported")
+    })
 }

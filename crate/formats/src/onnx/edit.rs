@@ -19,26 +19,51 @@ impl NodeProto {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&AttributeProto> {
-        self.attributes.iter().find(|attribute| attribute.name == name)
+        self.attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
     }
 
     pub fn take_attribute(&mut self, name: &str) -> Option<AttributeProto> {
-        let index = self.attributes.iter().position(|attribute| attribute.name == name)?;
+        let index = self
+            .attributes
+            .iter()
+            .position(|attribute| attribute.name == name)?;
         Some(self.attributes.remove(index))
     }
 
     fn set(&mut self, name: &str, value: AttributeFields) {
         self.take_attribute(name);
-        self.attributes.push(AttributeFields { name: name.into(), ..value }.into());
+        self.attributes.push(
+            AttributeFields {
+                name: name.into(),
+                ..value
+            }
+            .into(),
+        );
     }
 
     pub fn set_int(&mut self, name: &str, value: i64) {
-        self.set(name, AttributeFields { int: Some(value), kind: attribute_kind::INT, ..Default::default() });
+        self.set(
+            name,
+            AttributeFields {
+                int: Some(value),
+                kind: attribute_kind::INT,
+                ..Default::default()
+            },
+        );
     }
 
     pub fn set_text(&mut self, name: &str, value: &str) {
         let text = Some(value.into());
-        self.set(name, AttributeFields { text, kind: attribute_kind::TEXT, ..Default::default() });
+        self.set(
+            name,
+            AttributeFields {
+                text,
+                kind: attribute_kind::TEXT,
+                ..Default::default()
+            },
+        );
     }
 
     /// Optional inputs before it are left empty.
@@ -49,11 +74,15 @@ impl NodeProto {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
-        self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref())
+        self.attributes
+            .iter()
+            .filter_map(|attribute| attribute.graph.as_ref())
     }
 
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
-        self.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_mut())
+        self.attributes
+            .iter_mut()
+            .filter_map(|attribute| attribute.graph.as_mut())
     }
 }
 
@@ -73,23 +102,39 @@ impl GraphProto {
     /// The tensors that this graph defines, without those of its subgraphs.
     pub fn defined_names(&self) -> impl Iterator<Item = &String> {
         let (inputs, initializers) = (self.inputs.iter(), self.initializers.iter());
-        let given = inputs.map(|input| &input.name).chain(initializers.map(|tensor| &tensor.name));
+        let given = inputs
+            .map(|input| &input.name)
+            .chain(initializers.map(|tensor| &tensor.name));
         given.chain(self.nodes.iter().flat_map(|node| &node.outputs))
     }
 
     /// Renames tensors wherever they are defined or read, except where a subgraph has its own of that name.
     pub fn rename(&mut self, names: &HashMap<String, String>) {
-        let rename = |name: &mut String| names.get(name).into_iter().for_each(|new| name.clone_from(new));
+        let rename = |name: &mut String| {
+            names
+                .get(name)
+                .into_iter()
+                .for_each(|new| name.clone_from(new))
+        };
         let graph = &mut **self;
-        let values = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.inner_values);
+        let values = graph
+            .inputs
+            .iter_mut()
+            .chain(&mut graph.outputs)
+            .chain(&mut graph.inner_values);
         values.for_each(|value| rename(&mut value.name));
-        graph.initializers.iter_mut().for_each(|tensor| rename(&mut tensor.name));
+        graph
+            .initializers
+            .iter_mut()
+            .for_each(|tensor| rename(&mut tensor.name));
         for node in &mut graph.nodes {
             node.inputs.iter_mut().for_each(rename);
             node.outputs.iter_mut().for_each(rename);
             for subgraph in node.subgraphs_mut() {
                 let mut captured = names.clone();
-                subgraph.defined_names().for_each(|defined| _ = captured.remove(defined));
+                subgraph
+                    .defined_names()
+                    .for_each(|defined| _ = captured.remove(defined));
                 subgraph.rename(&captured);
             }
         }

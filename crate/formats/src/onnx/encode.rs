@@ -1,7 +1,9 @@
 //! An ONNX model's bytes.
 
 use super::model::OnnxModel;
-use super::proto::{EntryFields, GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW, TensorFields, TensorProto};
+use super::proto::{
+    EntryFields, GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW, TensorFields, TensorProto,
+};
 use super::tensor::type_code;
 use crate::error::Result;
 use crate::tensor::{Tensor, allocate};
@@ -23,7 +25,12 @@ impl TensorProto {
     /// Gives it this tensor's type and shape, and no values.
     fn describe(&mut self, name: String, tensor: &Tensor) {
         let dims = tensor.shape().iter().map(|&size| size as i64).collect();
-        **self = TensorFields { name, dims, data_type: type_code(tensor.dtype()), ..Default::default() };
+        **self = TensorFields {
+            name,
+            dims,
+            data_type: type_code(tensor.dtype()),
+            ..Default::default()
+        };
     }
 
     pub fn fill(&mut self, tensor: &Tensor) -> Result<()> {
@@ -49,14 +56,19 @@ struct Pieces<'a>(Vec<(Vec<u8>, Option<&'a Tensor>)>);
 
 impl Pieces<'_> {
     fn size(&self) -> u64 {
-        self.0.iter().map(|(bytes, tensor)| bytes.len() as u64 + tensor.map_or(0, size_of_values)).sum()
+        self.0
+            .iter()
+            .map(|(bytes, tensor)| bytes.len() as u64 + tensor.map_or(0, size_of_values))
+            .sum()
     }
 
     fn joined(&self) -> Result<Vec<u8>> {
         let mut joined = allocate(usize::try_from(self.size()).unwrap_or(usize::MAX))?;
         for (bytes, tensor) in &self.0 {
             joined.extend(bytes);
-            tensor.iter().try_for_each(|tensor| tensor.pack(&mut joined))?;
+            tensor
+                .iter()
+                .try_for_each(|tensor| tensor.pack(&mut joined))?;
         }
         Ok(joined)
     }
@@ -71,14 +83,23 @@ impl OnnxModel {
     fn encode_within(&self, limit: u64, external_location: &str) -> Result<Encoded> {
         let [model, _] = self.lay_out(None);
         if model.size() <= limit {
-            return Ok(Encoded { model: model.joined()?, external: None });
+            return Ok(Encoded {
+                model: model.joined()?,
+                external: None,
+            });
         }
         let [model, external] = self.lay_out(Some(external_location));
-        Ok(Encoded { model: model.joined()?, external: Some(external.joined()?) })
+        Ok(Encoded {
+            model: model.joined()?,
+            external: Some(external.joined()?),
+        })
     }
 
     fn lay_out(&self, location: Option<&str>) -> [Pieces<'_>; 2] {
-        let (mut model, mut external) = (Pieces(vec![(self.graph.encode_to_vec(), None)]), Pieces::default());
+        let (mut model, mut external) = (
+            Pieces(vec![(self.graph.encode_to_vec(), None)]),
+            Pieces::default(),
+        );
         let mut offset = 0;
         for (name, (tensor, record)) in &self.initializers {
             let (mut proto, size) = (record.clone(), size_of_values(tensor));
@@ -90,21 +111,41 @@ impl OnnxModel {
                         ("offset", format!("{offset}")),
                         ("length", format!("{size}")),
                     ];
-                    proto.external =
-                        entries.map(|(key, value)| EntryFields { key: key.into(), value }.into()).into();
+                    proto.external = entries
+                        .map(|(key, value)| {
+                            EntryFields {
+                                key: key.into(),
+                                value,
+                            }
+                            .into()
+                        })
+                        .into();
                     proto.is_external = true;
                     // Runtimes map the file into memory, where values must be aligned.
                     let padding = size.next_multiple_of(64) - size;
-                    external.0.extend([(Vec::new(), Some(tensor)), (vec![0; padding as usize], None)]);
+                    external.0.extend([
+                        (Vec::new(), Some(tensor)),
+                        (vec![0; padding as usize], None),
+                    ]);
                     offset += size + padding;
                     (proto.encode_to_vec(), None)
                 }
-                None => ([proto.encode_to_vec(), field_head(TENSOR_RAW, size)].concat(), Some(tensor)),
+                None => (
+                    [proto.encode_to_vec(), field_head(TENSOR_RAW, size)].concat(),
+                    Some(tensor),
+                ),
             };
             let length = bytes.len() as u64 + values.map_or(0, size_of_values);
-            model.0.push(([field_head(GRAPH_INITIALIZER, length), bytes].concat(), values));
+            model.0.push((
+                [field_head(GRAPH_INITIALIZER, length), bytes].concat(),
+                values,
+            ));
         }
-        let head = [self.model.encode_to_vec(), field_head(MODEL_GRAPH, model.size())].concat();
+        let head = [
+            self.model.encode_to_vec(),
+            field_head(MODEL_GRAPH, model.size()),
+        ]
+        .concat();
         model.0.insert(0, (head, None));
         [model, external]
     }
@@ -117,14 +158,21 @@ mod tests {
 
     #[test]
     fn weights_past_the_limit_go_in_a_second_file() {
-        let source = File::from_bytes("", include_bytes!("../../../../www/demo/digits.onnx").to_vec());
+        let source = File::from_bytes(
+            "",
+            include_bytes!("../../../../www/demo/digits.onnx").to_vec(),
+        );
         let onnx = OnnxModel::read(&source, &|_| Err(invalid!("none"))).unwrap();
         assert!(onnx.encode("w").unwrap().external.is_none());
 
         let Encoded { model, external } = onnx.encode_within(source.size() - 1000, "w").unwrap();
         assert!((model.len() as u64) < source.size() - 1000);
         let external = File::from_bytes("w", external.unwrap());
-        let again = OnnxModel::read(&File::from_bytes("", model), &|_| Ok(external.clone())).unwrap();
-        assert_eq!((again.initializers, again.graph), (onnx.initializers, onnx.graph));
+        let again =
+            OnnxModel::read(&File::from_bytes("", model), &|_| Ok(external.clone())).unwrap();
+        assert_eq!(
+            (again.initializers, again.graph),
+            (onnx.initializers, onnx.graph)
+        );
     }
 }

@@ -40,7 +40,10 @@ pub fn is_standard(domain: &str) -> bool {
 pub fn looks_like_model(file: &File) -> bool {
     let mut head = [0; 3];
     file.read_at(0, &mut head).is_ok()
-        && matches!(head, [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42])
+        && matches!(
+            head,
+            [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42]
+        )
 }
 
 fn read_outline(file: &File) -> Result<Outline> {
@@ -48,18 +51,38 @@ fn read_outline(file: &File) -> Result<Outline> {
 }
 
 pub fn summarize(file: &File) -> Result<Summary> {
-    let Outline { graph, initializers, .. } = read_outline(file).map_err(|error| error.within(&file.path))?;
-    let typed = || initializers.iter().filter_map(|stored| Some((stored.dtype().ok()?, &stored.proto.dims)));
-    let count = |dims: &[i64]| {
-        dims.iter().fold(1u64, |count, &size| count.saturating_mul(size.max(0) as u64)).min(1 << 48)
+    let Outline {
+        graph,
+        initializers,
+        ..
+    } = read_outline(file).map_err(|error| error.within(&file.path))?;
+    let typed = || {
+        initializers
+            .iter()
+            .filter_map(|stored| Some((stored.dtype().ok()?, &stored.proto.dims)))
     };
-    let entries = initializers.iter().flat_map(|stored| &stored.proto.external);
-    let locations: std::collections::BTreeSet<_> =
-        entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone()).collect();
+    let count = |dims: &[i64]| {
+        dims.iter()
+            .fold(1u64, |count, &size| {
+                count.saturating_mul(size.max(0) as u64)
+            })
+            .min(1 << 48)
+    };
+    let entries = initializers
+        .iter()
+        .flat_map(|stored| &stored.proto.external);
+    let locations: std::collections::BTreeSet<_> = entries
+        .filter(|entry| entry.key == "location")
+        .map(|entry| entry.value.clone())
+        .collect();
     Ok(Summary {
         kind: crate::ModelKind::Onnx,
         nodes: graph.nodes.len(),
-        reduced_precision: graph.nodes.iter().filter(|node| ops::is_quantized(&node.op_type)).count()
+        reduced_precision: graph
+            .nodes
+            .iter()
+            .filter(|node| ops::is_quantized(&node.op_type))
+            .count()
             + typed().filter(|(dtype, _)| dtype.is_narrow_float()).count(),
         weight_bytes: typed()
             .map(|(dtype, dims)| with_element!(dtype, |T| size_of::<T>() as u64) * count(dims))
@@ -78,11 +101,20 @@ impl Context {
     /// Its inputs are its own, and then `captures`.
     fn subgraph(self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
         if self.depth == MAX_NESTING {
-            return Err(error!(TooLarge, "its subgraphs nest past the limit of {MAX_NESTING}"));
+            return Err(error!(
+                TooLarge,
+                "its subgraphs nest past the limit of {MAX_NESTING}"
+            ));
         }
-        let graph = Importer::new(Context { depth: self.depth + 1, ..self }).finish(proto, captures)?;
-        let refusal =
-            graph.nodes.iter().find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
+        let graph = Importer::new(Context {
+            depth: self.depth + 1,
+            ..self
+        })
+        .finish(proto, captures)?;
+        let refusal = graph
+            .nodes
+            .iter()
+            .find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
         refusal.map_or(Ok(graph), Err)
     }
 }
@@ -95,22 +127,42 @@ struct Importer {
 
 impl Importer {
     fn new(context: Context) -> Self {
-        Importer { context, graph: Graph::default(), ids: HashMap::new() }
+        Importer {
+            context,
+            graph: Graph::default(),
+            ids: HashMap::new(),
+        }
     }
 
     fn define(&mut self, name: &str, value: Value) -> Result<ValueId> {
         let id = self.graph.values.len();
-        ensure!(self.ids.insert(name.into(), id).is_none(), "two tensors are named \"{name}\"");
-        self.graph.values.push(Value { name: name.into(), ..value });
+        ensure!(
+            self.ids.insert(name.into(), id).is_none(),
+            "two tensors are named \"{name}\""
+        );
+        self.graph.values.push(Value {
+            name: name.into(),
+            ..value
+        });
         Ok(id)
     }
 
     fn find(&self, name: &str) -> Result<ValueId> {
-        self.ids.get(name).copied().ok_or_else(|| invalid!("\"{name}\" is used, but nothing defines it"))
+        self.ids
+            .get(name)
+            .copied()
+            .ok_or_else(|| invalid!("\"{name}\" is used, but nothing defines it"))
     }
 
     fn add_constant(&mut self, name: &str, tensor: Tensor) -> Result<()> {
-        self.define(name, Value { constant: Some(tensor), ..Value::default() }).map(|_| ())
+        self.define(
+            name,
+            Value {
+                constant: Some(tensor),
+                ..Value::default()
+            },
+        )
+        .map(|_| ())
     }
 
     fn finish(mut self, proto: &GraphProto, captures: &[&str]) -> Result<Graph> {
@@ -119,26 +171,43 @@ impl Importer {
             "sparse weights are not supported. Save them as dense tensors."
         );
         for stored in &proto.initializers {
-            let tensor =
-                stored.values().map_err(|error| error.within(format_args!("tensor \"{}\"", stored.name)))?;
+            let tensor = stored
+                .values()
+                .map_err(|error| error.within(format_args!("tensor \"{}\"", stored.name)))?;
             self.add_constant(&stored.name, tensor)?;
         }
         for input in &proto.inputs {
             // Old exporters list every weight as an input too.
-            if self.ids.get(&input.name).is_some_and(|&id| self.graph.constant(id).is_some()) {
+            if self
+                .ids
+                .get(&input.name)
+                .is_some_and(|&id| self.graph.constant(id).is_some())
+            {
                 continue;
             }
-            let declared =
-                declared(input).map_err(|error| error.within(format_args!("input \"{}\"", input.name)))?;
-            ensure!(declared.is_some() || self.context.depth > 0, "input \"{}\" has no type", input.name);
-            let id = self.define(&input.name, Value { declared, ..Value::default() })?;
+            let declared = declared(input)
+                .map_err(|error| error.within(format_args!("input \"{}\"", input.name)))?;
+            ensure!(
+                declared.is_some() || self.context.depth > 0,
+                "input \"{}\" has no type",
+                input.name
+            );
+            let id = self.define(
+                &input.name,
+                Value {
+                    declared,
+                    ..Value::default()
+                },
+            )?;
             self.graph.inputs.push(id);
         }
         for name in captures {
             let id = self.define(name, Value::default())?;
             self.graph.inputs.push(id);
         }
-        order::sorted(&proto.nodes)?.into_iter().try_for_each(|node| self.add_node(node))?;
+        order::sorted(&proto.nodes)?
+            .into_iter()
+            .try_for_each(|node| self.add_node(node))?;
         for output in &proto.outputs {
             let id = self.find(&output.name)?;
             let value = &mut self.graph.values[id];
@@ -156,31 +225,55 @@ impl Importer {
             .map(String::as_str)
             .chain(proto.subgraphs().flat_map(order::captures))
             .collect();
-        let inputs = names.iter().map(|name| (!name.is_empty()).then(|| self.find(name)).transpose());
+        let inputs = names
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| self.find(name)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let constants = inputs.iter().map(|input| self.graph.constant((*input)?)).collect();
+        let constants = inputs
+            .iter()
+            .map(|input| self.graph.constant((*input)?))
+            .collect();
 
         let builder = BodyBuilder::new(inputs.len());
         let mut op = Op::new(proto, &names, constants, &builder, self.context);
-        if let (true, "Constant", [name]) = (is_standard(&proto.domain), &*proto.op_type, &proto.outputs[..])
-        {
-            let tensor =
-                ops::constant(&op).map_err(|error| error.within(format_args!("constant \"{name}\"")))?;
+        if let (true, "Constant", [name]) = (
+            is_standard(&proto.domain),
+            &*proto.op_type,
+            &proto.outputs[..],
+        ) {
+            let tensor = ops::constant(&op)
+                .map_err(|error| error.within(format_args!("constant \"{name}\"")))?;
             return self.add_constant(name, tensor);
         }
         let body = ops::lower(&mut op).and_then(|results| op.finish(&results));
         if let Some(error) = body.as_ref().err().filter(|error| error.is_too_large()) {
             return Err(error.clone());
         }
-        let (role, kind, operands, encoded, rounds_input) =
-            (op.role.get(), OpKind::from_name(op.kind), op.operands(), op.encoded.take(), op.rounds_input);
+        let (role, kind, operands, encoded, rounds_input) = (
+            op.role.get(),
+            OpKind::from_name(op.kind),
+            op.operands(),
+            op.encoded.take(),
+            op.rounds_input,
+        );
 
         let producer = Some(self.graph.nodes.len());
         let mut define = |name: &String| {
-            (!name.is_empty()).then(|| self.define(name, Value { producer, ..Value::default() }))
+            (!name.is_empty()).then(|| {
+                self.define(
+                    name,
+                    Value {
+                        producer,
+                        ..Value::default()
+                    },
+                )
+            })
         };
-        let outputs =
-            proto.outputs.iter().map(|name| define(name).transpose()).collect::<Result<Vec<_>>>()?;
+        let outputs = proto
+            .outputs
+            .iter()
+            .map(|name| define(name).transpose())
+            .collect::<Result<Vec<_>>>()?;
         let variant = match &*proto.op_type {
             "FusedConv" | "FusedGemm" | "FusedMatMul" => Variant::Fused,
             op_type if ops::is_quantized(op_type) => Variant::Quantized,
@@ -207,10 +300,16 @@ impl Importer {
             body,
         };
         for slots in &encoded {
-            let Some((codes, encoding)) = slots.resolve(&node) else { continue };
+            let Some((codes, encoding)) = slots.resolve(&node) else {
+                continue;
+            };
             self.graph.values[codes].encoding.get_or_insert(encoding);
             if slots.scale < node.inputs.len() {
-                node.parameter_slots.push(ParameterSlots { codes, scale: slots.scale, zero: slots.zero });
+                node.parameter_slots.push(ParameterSlots {
+                    codes,
+                    scale: slots.scale,
+                    zero: slots.zero,
+                });
             }
         }
         self.graph.nodes.push(node);
@@ -219,7 +318,9 @@ impl Importer {
 }
 
 fn declared(proto: &ValueProto) -> Result<Option<Declared>> {
-    let Some(kind) = &proto.kind else { return Ok(None) };
+    let Some(kind) = &proto.kind else {
+        return Ok(None);
+    };
     let tensor = kind
         .tensor
         .as_ref()
@@ -234,13 +335,20 @@ fn declared(proto: &ValueProto) -> Result<Option<Declared>> {
     };
     Ok(Some(Declared {
         dtype,
-        shape: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()).transpose()?,
+        shape: tensor
+            .shape
+            .as_ref()
+            .map(|shape| shape.dims.iter().map(dim).collect())
+            .transpose()?,
     }))
 }
 
 /// PyTorch's exporter lists the modules around a node, and then the node: `['', 'layer1', 'layer1.0', 'add']`.
 fn module_of(node: &NodeProto) -> Option<String> {
     let notes = node.others::<proto::NodeNotes>()?.entries;
-    let scopes = &notes.iter().find(|entry| entry.key == "pkg.torch.onnx.name_scopes")?.value;
+    let scopes = &notes
+        .iter()
+        .find(|entry| entry.key == "pkg.torch.onnx.name_scopes")?
+        .value;
     Some(scopes.rsplit('\'').nth(3)?.into())
 }

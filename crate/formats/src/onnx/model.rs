@@ -25,7 +25,11 @@ pub struct OnnxModel {
 
 fn collect_names(graph: &GraphProto, names: &mut HashSet<String>) {
     names.extend(graph.defined_names().cloned());
-    graph.nodes.iter().flat_map(|node| node.subgraphs()).for_each(|subgraph| collect_names(subgraph, names));
+    graph
+        .nodes
+        .iter()
+        .flat_map(|node| node.subgraphs())
+        .for_each(|subgraph| collect_names(subgraph, names));
 }
 
 /// Brings in the external tensors of attributes and subgraphs.
@@ -33,14 +37,25 @@ fn internalize(graph: &mut GraphProto, neighbours: Neighbours) -> Result<()> {
     let internalize_tensor = |proto: &mut TensorProto| -> Result<()> {
         if proto.is_external {
             let tensor = read_tensor(proto, None, neighbours);
-            proto.fill(&tensor.map_err(|error| error.within(format_args!("tensor \"{}\"", proto.name)))?)?;
+            proto.fill(
+                &tensor.map_err(|error| error.within(format_args!("tensor \"{}\"", proto.name)))?,
+            )?;
         }
         Ok(())
     };
-    graph.initializers.iter_mut().try_for_each(internalize_tensor)?;
+    graph
+        .initializers
+        .iter_mut()
+        .try_for_each(internalize_tensor)?;
     for attribute in graph.nodes.iter_mut().flat_map(|node| &mut node.attributes) {
-        attribute.tensor.iter_mut().try_for_each(internalize_tensor)?;
-        attribute.graph.iter_mut().try_for_each(|subgraph| internalize(subgraph, neighbours))?;
+        attribute
+            .tensor
+            .iter_mut()
+            .try_for_each(internalize_tensor)?;
+        attribute
+            .graph
+            .iter_mut()
+            .try_for_each(|subgraph| internalize(subgraph, neighbours))?;
     }
     Ok(())
 }
@@ -49,7 +64,12 @@ impl OnnxModel {
     pub fn read(file: &File, neighbours: Neighbours) -> Result<OnnxModel> {
         let outline = read_outline(file)?;
         let (model, graph) = (outline.model, outline.graph);
-        let mut onnx = OnnxModel { model, graph, initializers: IndexMap::new(), taken: HashSet::new() };
+        let mut onnx = OnnxModel {
+            model,
+            graph,
+            initializers: IndexMap::new(),
+            taken: HashSet::new(),
+        };
         let opset = onnx.opset();
         supported!(
             opset <= NEWEST_OPSET,
@@ -74,12 +94,22 @@ impl OnnxModel {
     }
 
     pub fn opset(&self) -> i64 {
-        let standard = self.model.opsets.iter().filter(|opset| is_standard(&opset.domain));
-        standard.map(|opset| opset.version).max().unwrap_or(NEWEST_OPSET)
+        let standard = self
+            .model
+            .opsets
+            .iter()
+            .filter(|opset| is_standard(&opset.domain));
+        standard
+            .map(|opset| opset.version)
+            .max()
+            .unwrap_or(NEWEST_OPSET)
     }
 
     pub fn to_graph(&self) -> Result<Graph> {
-        let mut importer = Importer::new(Context { opset: self.opset(), depth: 0 });
+        let mut importer = Importer::new(Context {
+            opset: self.opset(),
+            depth: 0,
+        });
         for (name, (tensor, _)) in &self.initializers {
             importer.add_constant(name, tensor.clone())?;
         }
@@ -96,9 +126,15 @@ impl OnnxModel {
             }
         }
         let sorted = order::sorted(&self.graph.nodes)?.into_iter();
-        let computed = sorted.filter(|node| node.outputs.iter().all(|name| self.constant(name).is_none()));
+        let computed = sorted.filter(|node| {
+            node.outputs
+                .iter()
+                .all(|name| self.constant(name).is_none())
+        });
         self.graph.nodes = computed.cloned().collect();
-        self.graph.inputs.retain(|input| !self.initializers.contains_key(&input.name));
+        self.graph
+            .inputs
+            .retain(|input| !self.initializers.contains_key(&input.name));
         Ok(())
     }
 
@@ -107,7 +143,8 @@ impl OnnxModel {
     }
 
     pub fn set_constant(&mut self, name: &str, tensor: Tensor) {
-        self.initializers.insert(name.into(), (tensor, TensorProto::default()));
+        self.initializers
+            .insert(name.into(), (tensor, TensorProto::default()));
     }
 
     /// Returns its name, which is `wanted` if that is free.
@@ -137,8 +174,12 @@ impl OnnxModel {
 
     /// Removes what no output depends on. The nodes must be sorted.
     pub fn prune(&mut self) {
-        let mut needed: HashSet<String> =
-            self.graph.outputs.iter().map(|output| output.name.clone()).collect();
+        let mut needed: HashSet<String> = self
+            .graph
+            .outputs
+            .iter()
+            .map(|output| output.name.clone())
+            .collect();
         let mut nodes = std::mem::take(&mut self.graph.nodes);
         nodes.reverse();
         nodes.retain(|node| {
@@ -150,6 +191,8 @@ impl OnnxModel {
         self.graph.nodes = nodes;
         self.initializers.retain(|name, _| needed.contains(name));
         let names = self.names_in_use();
-        self.graph.inner_values.retain(|value| names.contains(&value.name));
+        self.graph
+            .inner_values
+            .retain(|value| names.contains(&value.name));
     }
 }

@@ -37,8 +37,11 @@ impl<'a> Op<'a> {
         body: &'a BodyBuilder,
         context: Context,
     ) -> Self {
-        let inputs =
-            proto.inputs.iter().enumerate().map(|(slot, name)| (!name.is_empty()).then(|| body.input(slot)));
+        let inputs = proto
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(slot, name)| (!name.is_empty()).then(|| body.input(slot)));
         Op {
             kind: &proto.op_type,
             domain: &proto.domain,
@@ -58,19 +61,36 @@ impl<'a> Op<'a> {
     }
 
     pub fn finish(&self, results: &[Expr]) -> Result<Body> {
-        if let Some((attribute, _)) =
-            self.proto.attributes.iter().zip(&self.read).find(|(_, read)| !read.get())
+        if let Some((attribute, _)) = self
+            .proto
+            .attributes
+            .iter()
+            .zip(&self.read)
+            .find(|(_, read)| !read.get())
         {
-            return Err(unsupported!("its attribute \"{}\" is not supported", attribute.name));
+            return Err(unsupported!(
+                "its attribute \"{}\" is not supported",
+                attribute.name
+            ));
         }
         let wanted = self.wanted_outputs();
-        supported!(wanted <= results.len(), "its output {wanted} is not supported");
-        let captures = (self.proto.inputs.len()..self.names.len()).map(|slot| Some(self.body.input(slot)));
-        Ok(self.body.finish(&Vec::from_iter(self.inputs.iter().copied().chain(captures)), &results[..wanted]))
+        supported!(
+            wanted <= results.len(),
+            "its output {wanted} is not supported"
+        );
+        let captures =
+            (self.proto.inputs.len()..self.names.len()).map(|slot| Some(self.body.input(slot)));
+        Ok(self.body.finish(
+            &Vec::from_iter(self.inputs.iter().copied().chain(captures)),
+            &results[..wanted],
+        ))
     }
 
     pub fn operands(&self) -> Vec<Option<usize>> {
-        self.sources.iter().map(|&source| (source < self.names.len()).then_some(source)).collect()
+        self.sources
+            .iter()
+            .map(|&source| (source < self.names.len()).then_some(source))
+            .collect()
     }
 
     pub fn output_count(&self) -> usize {
@@ -79,7 +99,11 @@ impl<'a> Op<'a> {
 
     /// Up to the last one that has a name.
     pub fn wanted_outputs(&self) -> usize {
-        self.proto.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+        self.proto
+            .outputs
+            .iter()
+            .rposition(|name| !name.is_empty())
+            .map_or(0, |last| last + 1)
     }
 
     pub fn optional(&self, index: usize) -> Option<Expr<'a>> {
@@ -87,11 +111,14 @@ impl<'a> Op<'a> {
     }
 
     pub fn input(&self, index: usize) -> Result<Expr<'a>> {
-        self.optional(index).ok_or_else(|| invalid!("its input {} is missing", index + 1))
+        self.optional(index)
+            .ok_or_else(|| invalid!("its input {} is missing", index + 1))
     }
 
     pub fn all_inputs(&self) -> Result<Vec<Expr<'a>>> {
-        (0..self.inputs.len()).map(|index| self.input(index)).collect()
+        (0..self.inputs.len())
+            .map(|index| self.input(index))
+            .collect()
     }
 
     /// One of the node's own inputs, if the file stores its value.
@@ -101,19 +128,31 @@ impl<'a> Op<'a> {
 
     /// Integers that older opsets give as an attribute, and newer ones as an input.
     pub fn list(&self, name: &str, index: usize) -> Result<Option<Expr<'a>>> {
-        Ok(self.ints(name)?.map(|values| self.body.integers(&values)).or(self.optional(index)))
+        Ok(self
+            .ints(name)?
+            .map(|values| self.body.integers(&values))
+            .or(self.optional(index)))
     }
 
     pub fn required_list(&self, name: &str, index: usize) -> Result<Expr<'a>> {
-        self.list(name, index)?.map_or_else(|| self.input(index), Ok)
+        self.list(name, index)?
+            .map_or_else(|| self.input(index), Ok)
     }
 
     fn attribute(&self, name: &str, kind: i32) -> Result<Option<&'a AttributeProto>> {
-        let Some(index) = self.proto.attributes.iter().position(|attribute| attribute.name == name) else {
+        let Some(index) = self
+            .proto
+            .attributes
+            .iter()
+            .position(|attribute| attribute.name == name)
+        else {
             return Ok(None);
         };
         self.read[index].set(true);
-        ensure!(self.proto.attributes[index].kind == kind, "its attribute \"{name}\" has the wrong type");
+        ensure!(
+            self.proto.attributes[index].kind == kind,
+            "its attribute \"{name}\" has the wrong type"
+        );
         Ok(Some(&self.proto.attributes[index]))
     }
 
@@ -126,7 +165,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn optional_int(&self, name: &str) -> Result<Option<i64>> {
-        Ok(self.attribute(name, kind::INT)?.map(|attribute| attribute.int()))
+        Ok(self
+            .attribute(name, kind::INT)?
+            .map(|attribute| attribute.int()))
     }
 
     pub fn int(&self, name: &str, default: i64) -> Result<i64> {
@@ -134,7 +175,8 @@ impl<'a> Op<'a> {
     }
 
     pub fn required_int(&self, name: &str) -> Result<i64> {
-        self.optional_int(name)?.ok_or_else(|| invalid!("its attribute \"{name}\" is missing"))
+        self.optional_int(name)?
+            .ok_or_else(|| invalid!("its attribute \"{name}\" is missing"))
     }
 
     pub fn size(&self, name: &str, default: i64) -> Result<usize> {
@@ -153,7 +195,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn optional_float(&self, name: &str) -> Result<Option<f64>> {
-        Ok(self.attribute(name, kind::FLOAT)?.map(|attribute| attribute.float().into()))
+        Ok(self
+            .attribute(name, kind::FLOAT)?
+            .map(|attribute| attribute.float().into()))
     }
 
     pub fn float(&self, name: &str, default: f64) -> Result<f64> {
@@ -161,7 +205,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
-        Ok(self.attribute(name, kind::INTS)?.map(|attribute| attribute.ints.clone()))
+        Ok(self
+            .attribute(name, kind::INTS)?
+            .map(|attribute| attribute.ints.clone()))
     }
 
     /// Empty if absent.
@@ -170,7 +216,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn floats(&self, name: &str) -> Result<Option<Vec<f32>>> {
-        Ok(self.attribute(name, kind::FLOATS)?.map(|attribute| attribute.floats.clone()))
+        Ok(self
+            .attribute(name, kind::FLOATS)?
+            .map(|attribute| attribute.floats.clone()))
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
@@ -181,28 +229,46 @@ impl<'a> Op<'a> {
 
     /// The first option is the default.
     pub fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<T> {
-        let Some(text) = self.text(name)? else { return Ok(options[0].1) };
+        let Some(text) = self.text(name)? else {
+            return Ok(options[0].1);
+        };
         let option = options.iter().find(|(spelling, _)| *spelling == text);
-        option.map(|&(_, value)| value).ok_or_else(|| unsupported!("{name}=\"{text}\" is not supported"))
+        option
+            .map(|&(_, value)| value)
+            .ok_or_else(|| unsupported!("{name}=\"{text}\" is not supported"))
     }
 
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
-        self.optional_int(name)?.filter(|&code| code != 0).map(tensor::data_type).transpose()
+        self.optional_int(name)?
+            .filter(|&code| code != 0)
+            .map(tensor::data_type)
+            .transpose()
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        let proto = self.attribute(name, kind::TENSOR)?.and_then(|attribute| attribute.tensor.as_ref());
+        let proto = self
+            .attribute(name, kind::TENSOR)?
+            .and_then(|attribute| attribute.tensor.as_ref());
         proto.map(|proto| proto.values()).transpose()
     }
 
     /// The subgraph, and the values that it captures.
     pub fn subgraph(&self, name: &str) -> Result<(Graph, Vec<Option<Expr<'a>>>)> {
-        let proto = self.attribute(name, kind::GRAPH)?.and_then(|attribute| attribute.graph.as_ref());
+        let proto = self
+            .attribute(name, kind::GRAPH)?
+            .and_then(|attribute| attribute.graph.as_ref());
         let proto = proto.ok_or_else(|| invalid!("its attribute \"{name}\" is missing"))?;
         let captures = order::captures(proto);
-        let slot =
-            |name: &&str| self.names.iter().position(|known| known == name).map(|slot| self.body.input(slot));
-        Ok((self.context.subgraph(proto, &captures)?, captures.iter().map(slot).collect()))
+        let slot = |name: &&str| {
+            self.names
+                .iter()
+                .position(|known| known == name)
+                .map(|slot| self.body.input(slot))
+        };
+        Ok((
+            self.context.subgraph(proto, &captures)?,
+            captures.iter().map(slot).collect(),
+        ))
     }
 }
 

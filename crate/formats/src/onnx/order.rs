@@ -15,9 +15,15 @@ pub fn reads(node: &NodeProto) -> impl Iterator<Item = &str> {
 /// The names that a subgraph takes from the graphs around it.
 pub fn captures(graph: &GraphProto) -> Vec<&str> {
     let own: HashSet<&str> = graph.defined_names().map(String::as_str).collect();
-    let used =
-        graph.nodes.iter().flat_map(reads).chain(graph.outputs.iter().map(|output| output.name.as_str()));
-    used.filter(|name| !own.contains(name)).collect::<BTreeSet<_>>().into_iter().collect()
+    let used = graph
+        .nodes
+        .iter()
+        .flat_map(reads)
+        .chain(graph.outputs.iter().map(|output| output.name.as_str()));
+    used.filter(|name| !own.contains(name))
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Keeps the file's order wherever that is valid.
@@ -45,8 +51,13 @@ pub fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
             State::New => {
                 states[id] = State::Open;
                 stack.push(id);
-                for (name, &producer) in reads(&nodes[id]).filter_map(|name| producers.get_key_value(name)) {
-                    ensure!(states[producer] != State::Open, "\"{name}\" depends on itself");
+                for (name, &producer) in
+                    reads(&nodes[id]).filter_map(|name| producers.get_key_value(name))
+                {
+                    ensure!(
+                        states[producer] != State::Open,
+                        "\"{name}\" depends on itself"
+                    );
                     stack.push(producer);
                 }
             }

@@ -1,6 +1,8 @@
 //! Reads a model's structure and steps over its weights, which are then read straight into tensors.
 
-use super::proto::{GRAPH_INITIALIZER, GraphProto, MODEL_GRAPH, ModelProto, TENSOR_RAW, TensorProto};
+use super::proto::{
+    GRAPH_INITIALIZER, GraphProto, MODEL_GRAPH, ModelProto, TENSOR_RAW, TensorProto,
+};
 use crate::error::{Error, Result};
 use crate::source::{Cursor, File};
 use prost::Message;
@@ -32,7 +34,11 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn new(file: &'a File) -> Self {
-        Scanner { file, reader: file.reader(), position: 0 }
+        Scanner {
+            file,
+            reader: file.reader(),
+            position: 0,
+        }
     }
 
     fn read_into(&mut self, bytes: &mut Vec<u8>, length: u64) -> Result<()> {
@@ -43,7 +49,11 @@ impl<'a> Scanner<'a> {
             .read_to_end(bytes)
             .map_err(|error| invalid!("it cannot be read: {error}"))?;
         self.position += length;
-        ensure!(read as u64 == length, "it is cut short after {} bytes", self.file.size());
+        ensure!(
+            read as u64 == length,
+            "it is cut short after {} bytes",
+            self.file.size()
+        );
         Ok(())
     }
 
@@ -72,8 +82,12 @@ impl<'a> Scanner<'a> {
                 WireType::Varint => self.varint(&mut field).map(|_| 0)?,
                 WireType::ThirtyTwoBit => 4,
                 WireType::SixtyFourBit => 8,
-                WireType::LengthDelimited => decode_varint(&mut self.varint(&mut field)?).map_err(damaged)?,
-                WireType::StartGroup | WireType::EndGroup => return Err(damaged("unknown field type")),
+                WireType::LengthDelimited => {
+                    decode_varint(&mut self.varint(&mut field)?).map_err(damaged)?
+                }
+                WireType::StartGroup | WireType::EndGroup => {
+                    return Err(damaged("unknown field type"));
+                }
             };
             let (needed, size) = (self.position.saturating_add(length), self.file.size());
             ensure!(
@@ -128,6 +142,10 @@ impl Outline {
         if graph.outputs.is_empty() || model.opsets.is_empty() {
             return Err(damaged("it has no graph with outputs, or no opset"));
         }
-        Ok(Outline { model, graph, initializers })
+        Ok(Outline {
+            model,
+            graph,
+            initializers,
+        })
     }
 }

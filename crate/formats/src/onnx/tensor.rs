@@ -30,7 +30,10 @@ const TYPES: [(i32, DType); 17] = [
 ];
 
 pub fn type_code(dtype: DType) -> i32 {
-    TYPES.iter().find(|(_, known)| *known == dtype).map_or(0, |&(code, _)| code)
+    TYPES
+        .iter()
+        .find(|(_, known)| *known == dtype)
+        .map_or(0, |&(code, _)| code)
 }
 
 pub fn data_type(code: i64) -> Result<DType> {
@@ -49,8 +52,13 @@ pub fn data_type(code: i64) -> Result<DType> {
 
 /// The path with `/` between its parts, if it stays inside the model's folder.
 fn confined(location: &str) -> Result<String> {
-    let parts: Vec<&str> = location.split(['/', '\\']).filter(|&part| part != ".").collect();
-    let escapes = parts.first().is_none_or(|first| first.is_empty() || first.get(1..2) == Some(":"))
+    let parts: Vec<&str> = location
+        .split(['/', '\\'])
+        .filter(|&part| part != ".")
+        .collect();
+    let escapes = parts
+        .first()
+        .is_none_or(|first| first.is_empty() || first.get(1..2) == Some(":"))
         || parts.contains(&"..");
     if escapes {
         let error = invalid!("its external data \"{location}\" is outside the model's folder");
@@ -65,11 +73,18 @@ fn read_external(
     shape: &[usize],
     neighbours: Neighbours,
 ) -> Result<Tensor> {
-    let entry =
-        |key: &str| proto.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+    let entry = |key: &str| {
+        proto
+            .external
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| entry.value.as_str())
+    };
     let number = |key: &str| {
-        entry(key)
-            .map(|text| text.parse::<u64>().map_err(|_| invalid!("its {key} \"{text}\" is not a number")))
+        entry(key).map(|text| {
+            text.parse::<u64>()
+                .map_err(|_| invalid!("its {key} \"{text}\" is not a number"))
+        })
     };
     let location = confined(entry("location").unwrap_or_default())?;
     let file = neighbours(&location).map_err(|error| {
@@ -82,21 +97,39 @@ fn read_external(
         .transpose()?
         .filter(|&length| length > 0)
         .unwrap_or(dtype.stored_bytes(shape::count(shape)?));
-    let tensor =
-        file.part(offset, length).and_then(|part| Tensor::read(&part, dtype, shape, ByteOrder::Little));
+    let tensor = file
+        .part(offset, length)
+        .and_then(|part| Tensor::read(&part, dtype, shape, ByteOrder::Little));
     tensor.map_err(|error| {
-        error.within(&file.path).advise("Copy that file again, from the same export as the model.")
+        error
+            .within(&file.path)
+            .advise("Copy that file again, from the same export as the model.")
     })
 }
 
-pub fn read_tensor(proto: &TensorProto, raw: Option<&File>, neighbours: Neighbours) -> Result<Tensor> {
-    let (dtype, shape) = (data_type(proto.data_type.into())?, shape::sizes(&proto.dims)?);
-    let from_bytes =
-        |bytes: Vec<u8>| Tensor::read(&File::from_bytes("", bytes), dtype, &shape, ByteOrder::Little);
+pub fn read_tensor(
+    proto: &TensorProto,
+    raw: Option<&File>,
+    neighbours: Neighbours,
+) -> Result<Tensor> {
+    let (dtype, shape) = (
+        data_type(proto.data_type.into())?,
+        shape::sizes(&proto.dims)?,
+    );
+    let from_bytes = |bytes: Vec<u8>| {
+        Tensor::read(
+            &File::from_bytes("", bytes),
+            dtype,
+            &shape,
+            ByteOrder::Little,
+        )
+    };
     // The typed lists hold each narrow value, or each packed byte, in a wider number.
     let width = dtype.stored_bytes(1) as usize;
     let narrowed = |values: &mut dyn Iterator<Item = u64>| {
-        values.flat_map(|value| value.to_le_bytes().into_iter().take(width)).collect()
+        values
+            .flat_map(|value| value.to_le_bytes().into_iter().take(width))
+            .collect()
     };
     match (raw, &proto.raw, dtype) {
         _ if proto.is_external => read_external(proto, dtype, &shape, neighbours),
@@ -106,7 +139,9 @@ pub fn read_tensor(proto: &TensorProto, raw: Option<&File>, neighbours: Neighbou
         (.., DType::F64) => Tensor::new(dtype, &shape, proto.doubles.clone()),
         (.., DType::I64) => Tensor::new(dtype, &shape, proto.int64s.clone()),
         (.., DType::U32 | DType::U64) => from_bytes(narrowed(&mut proto.uint64s.iter().copied())),
-        _ => from_bytes(narrowed(&mut proto.int32s.iter().map(|&value| value as u64))),
+        _ => from_bytes(narrowed(
+            &mut proto.int32s.iter().map(|&value| value as u64),
+        )),
     }
 }
 
@@ -139,7 +174,16 @@ mod tests {
     #[test]
     fn external_data_stays_in_the_folder() {
         assert_eq!(confined("./weights\\a.bin").unwrap(), "weights/a.bin");
-        for location in ["", "../a", "b/../../a", "..\\a", "/etc/a", "\\\\host\\a", "C:\\a", "c:a"] {
+        for location in [
+            "",
+            "../a",
+            "b/../../a",
+            "..\\a",
+            "/etc/a",
+            "\\\\host\\a",
+            "C:\\a",
+            "c:a",
+        ] {
             assert!(confined(location).is_err(), "{location}");
         }
     }

@@ -25,7 +25,10 @@ impl<F> WithUnknownFields<F> {
 
 impl<F> From<F> for WithUnknownFields<F> {
     fn from(fields: F) -> Self {
-        WithUnknownFields { fields, others: Vec::new() }
+        WithUnknownFields {
+            fields,
+            others: Vec::new(),
+        }
     }
 }
 

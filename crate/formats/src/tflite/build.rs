@@ -51,7 +51,10 @@ impl<'a> Importer<'a> {
 
     pub fn subgraph(&mut self, signature: &Signature) -> Result<Graph> {
         let (schema, table) = (self.schema, self.schema.subgraph(signature.subgraph)?);
-        let graph = Graph { channels_last: true, ..Graph::default() };
+        let graph = Graph {
+            channels_last: true,
+            ..Graph::default()
+        };
         let mut builder = Builder {
             importer: self,
             table,
@@ -87,14 +90,24 @@ impl<'a> Importer<'a> {
             return graph.clone();
         }
         if self.depth == MAX_NESTING {
-            return Err(error!(TooLarge, "its subgraphs nest past the limit of {MAX_NESTING}"));
+            return Err(error!(
+                TooLarge,
+                "its subgraphs nest past the limit of {MAX_NESTING}"
+            ));
         }
         self.depth += 1;
-        let graph = self.subgraph(&Signature { subgraph: index, ..Signature::default() }).and_then(|graph| {
-            let refusal =
-                graph.nodes.iter().find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
-            refusal.map_or(Ok(Arc::new(graph)), Err)
-        });
+        let graph = self
+            .subgraph(&Signature {
+                subgraph: index,
+                ..Signature::default()
+            })
+            .and_then(|graph| {
+                let refusal = graph
+                    .nodes
+                    .iter()
+                    .find_map(|node| Some(node.body.as_ref().err()?.clone().within(&node.op)));
+                refusal.map_or(Ok(Arc::new(graph)), Err)
+            });
         self.depth -= 1;
         self.called.entry(index).or_insert(graph).clone()
     }
@@ -102,22 +115,35 @@ impl<'a> Importer<'a> {
 
 /// A constant in real numbers. The codes of a 64-bit bias may be too large to keep.
 fn decoded(stored: Tensor, info: &TensorInfo) -> Result<Tensor> {
-    let Some(params) = &info.params else { return Ok(stored) };
-    let Some(codes) =
-        stored.values::<i64>().ok().filter(|codes| codes.iter().any(|&code| i32::try_from(code).is_err()))
+    let Some(params) = &info.params else {
+        return Ok(stored);
+    };
+    let Some(codes) = stored
+        .values::<i64>()
+        .ok()
+        .filter(|codes| codes.iter().any(|&code| i32::try_from(code).is_err()))
     else {
         return Ok(stored.with_params(params.clone(), DType::F32));
     };
     let mut reals = Vec::new();
     params.for_each_run(stored.shape(), |run, index| {
-        reals.extend(codes[run].iter().map(|&code| code as f64 * f64::from(params.scales[index])))
+        reals.extend(
+            codes[run]
+                .iter()
+                .map(|&code| code as f64 * f64::from(params.scales[index])),
+        )
     });
     Tensor::collect(DType::F32, stored.shape(), &reals)
 }
 
 /// The inputs in the order of the ONNX operator of the same kind, and how a weight's axes get into its order.
 fn rearranged(operator: &Operator) -> (Vec<Option<usize>>, Option<[i64; 4]>) {
-    let picked = |order: &[usize]| order.iter().map(|&index| *operator.inputs.get(index)?).collect();
+    let picked = |order: &[usize]| {
+        order
+            .iter()
+            .map(|&index| *operator.inputs.get(index)?)
+            .collect()
+    };
     match operator.name {
         "CONV_2D" => (picked(&[0, 1, 2]), Some([0, 3, 1, 2])),
         "DEPTHWISE_CONV_2D" => (picked(&[0, 1, 2]), Some([3, 0, 1, 2])),
@@ -131,32 +157,62 @@ impl<'a> Builder<'a, '_> {
     fn push(&mut self, name: &str, value: Value) -> ValueId {
         let id = self.graph.values.len();
         // Names need not be unique in these files.
-        let name = if self.names.insert(name.into()) { name.into() } else { format!("{name}#{id}") };
+        let name = if self.names.insert(name.into()) {
+            name.into()
+        } else {
+            format!("{name}#{id}")
+        };
         self.graph.values.push(Value { name, ..value });
         id
     }
 
     fn define(&mut self, index: usize, producer: Option<usize>) -> Result<ValueId> {
         let mut info = self.importer.schema.tensor(self.table, index)?;
-        ensure!(!self.known.contains_key(&index), "two operators write \"{}\"", info.name);
+        ensure!(
+            !self.known.contains_key(&index),
+            "two operators write \"{}\"",
+            info.name
+        );
         info.bytes = None;
-        let mut value = Value { producer, declared: Some(info.declared.clone()), ..Value::default() };
+        let mut value = Value {
+            producer,
+            declared: Some(info.declared.clone()),
+            ..Value::default()
+        };
         match (&info.params, self.importer.arithmetic) {
             (Some(params), Some(_)) => {
-                let [scale, zero] = param_tensors(params)?
-                    .map(|constant| Value { constant: Some(constant), ..Value::default() });
+                let [scale, zero] = param_tensors(params)?.map(|constant| Value {
+                    constant: Some(constant),
+                    ..Value::default()
+                });
                 let (scale, zero) = (
                     self.push(&format!("{}.scale", info.name), scale),
                     self.push(&format!("{}.zero", info.name), zero),
                 );
-                value.encoding = Some(Encoding { scale, zero: Some(zero), layout: info.layout() });
+                value.encoding = Some(Encoding {
+                    scale,
+                    zero: Some(zero),
+                    layout: info.layout(),
+                });
                 self.importer.rounds_activations = true;
             }
-            (Some(_), None) => value.declared = Some(Declared { dtype: DType::F32, ..info.declared.clone() }),
+            (Some(_), None) => {
+                value.declared = Some(Declared {
+                    dtype: DType::F32,
+                    ..info.declared.clone()
+                })
+            }
             _ => {}
         }
         let value = self.push(&info.name, value);
-        self.known.insert(index, Known { info, value, stored: None });
+        self.known.insert(
+            index,
+            Known {
+                info,
+                value,
+                stored: None,
+            },
+        );
         Ok(value)
     }
 
@@ -168,12 +224,31 @@ impl<'a> Builder<'a, '_> {
         let stored = match info.read()? {
             Some(stored) => stored,
             // A recurrent layer's state starts at zero. The layer itself is then refused by name.
-            None if info.is_variable => Tensor::scalar(info.dtype, 0.0).broadcast_to(&info.shape)?,
-            None => return Err(invalid!("\"{}\" is used, but nothing defines it", info.name)),
+            None if info.is_variable => {
+                Tensor::scalar(info.dtype, 0.0).broadcast_to(&info.shape)?
+            }
+            None => {
+                return Err(invalid!(
+                    "\"{}\" is used, but nothing defines it",
+                    info.name
+                ));
+            }
         };
-        let value = self
-            .push(&info.name, Value { constant: Some(decoded(stored.clone(), &info)?), ..Value::default() });
-        self.known.insert(index, Known { info, value, stored: Some(stored) });
+        let value = self.push(
+            &info.name,
+            Value {
+                constant: Some(decoded(stored.clone(), &info)?),
+                ..Value::default()
+            },
+        );
+        self.known.insert(
+            index,
+            Known {
+                info,
+                value,
+                stored: Some(stored),
+            },
+        );
         Ok(value)
     }
 
@@ -182,9 +257,20 @@ impl<'a> Builder<'a, '_> {
         if let Some(&value) = self.transposed.get(&(weight, order)) {
             return value;
         }
-        let (name, producer) =
-            (format!("{}.channels_first", self.graph.name(weight)), Some(self.graph.nodes.len()));
-        let (value, body) = (self.push(&name, Value { producer, ..Value::default() }), BodyBuilder::new(1));
+        let (name, producer) = (
+            format!("{}.channels_first", self.graph.name(weight)),
+            Some(self.graph.nodes.len()),
+        );
+        let (value, body) = (
+            self.push(
+                &name,
+                Value {
+                    producer,
+                    ..Value::default()
+                },
+            ),
+            BodyBuilder::new(1),
+        );
         let body = body.finish(&[Some(body.input(0))], &[body.input(0).transpose(&order)]);
         self.graph.nodes.push(Node {
             role: Role::Move,
@@ -217,33 +303,53 @@ impl<'a> Builder<'a, '_> {
             };
         }
         let branches = match operator.name {
-            "IF" => operator
-                .options()
-                .map(|options: IfOptions| vec![options.then_subgraph_index, options.else_subgraph_index]),
-            "WHILE" => operator
-                .options()
-                .map(|options: WhileOptions| vec![options.cond_subgraph_index, options.body_subgraph_index]),
+            "IF" => operator.options().map(|options: IfOptions| {
+                vec![options.then_subgraph_index, options.else_subgraph_index]
+            }),
+            "WHILE" => operator.options().map(|options: WhileOptions| {
+                vec![options.cond_subgraph_index, options.body_subgraph_index]
+            }),
             _ => Ok(Vec::new()),
         };
         let called: Result<Vec<_>> = branches.and_then(|branches| {
-            branches.into_iter().map(|index| self.importer.called(index as usize)).collect()
+            branches
+                .into_iter()
+                .map(|index| self.importer.called(index as usize))
+                .collect()
         });
 
         let (builder, arithmetic) = (BodyBuilder::new(inputs.len()), self.importer.arithmetic);
         let operand = |(slot, index): (usize, &Option<usize>)| {
             let Known { info, stored, .. } = &self.known[&(*index)?];
-            Some(Operand::new(builder.input(slot), info, stored.as_ref(), arithmetic.is_some(), &builder))
+            Some(Operand::new(
+                builder.input(slot),
+                info,
+                stored.as_ref(),
+                arithmetic.is_some(),
+                &builder,
+            ))
         };
-        let operands =
-            indices.iter().enumerate().map(|entry| operand(entry).transpose()).collect::<Result<_>>()?;
-        let results = operator.outputs.iter().map(|index| &self.known[index].info).collect();
+        let operands = indices
+            .iter()
+            .enumerate()
+            .map(|entry| operand(entry).transpose())
+            .collect::<Result<_>>()?;
+        let results = operator
+            .outputs
+            .iter()
+            .map(|index| &self.known[index].info)
+            .collect();
         let op = Op::new(&operator, &builder, operands, results, arithmetic);
         let mut is_simulated = false;
-        let body = called.and_then(|called| ops::lower(&op, &called)).and_then(|results| {
-            let exact = (arithmetic == Some(Arithmetic::Integer)).then(|| integer::lower(&op)).flatten();
-            is_simulated = exact.is_none() && op.rounds();
-            op.finish(results, exact)
-        });
+        let body = called
+            .and_then(|called| ops::lower(&op, &called))
+            .and_then(|results| {
+                let exact = (arithmetic == Some(Arithmetic::Integer))
+                    .then(|| integer::lower(&op))
+                    .flatten();
+                is_simulated = exact.is_none() && op.rounds();
+                op.finish(results, exact)
+            });
         if let Some(error) = body.as_ref().err().filter(|error| error.is_too_large()) {
             return Err(error.clone());
         }
@@ -255,7 +361,9 @@ impl<'a> Builder<'a, '_> {
             rounds_input: op.rounds_input.get(),
             ..Node::new(operator.name, inputs, outputs, body)
         };
-        self.importer.simulated.extend(is_simulated.then_some(operator.name));
+        self.importer
+            .simulated
+            .extend(is_simulated.then_some(operator.name));
         self.graph.nodes.push(node);
         Ok(())
     }

@@ -23,7 +23,11 @@ impl Step {
         let params = params.as_ref().filter(|params| {
             params.granularity == Granularity::Tensor && (8..=16).contains(&params.code.bits())
         })?;
-        Some(Step { scale: params.scales[0], zero: params.zeros[0].into(), code: params.code })
+        Some(Step {
+            scale: params.scales[0],
+            zero: params.zeros[0].into(),
+            code: params.code,
+        })
     }
 
     pub fn real(self) -> f64 {
@@ -34,7 +38,9 @@ impl Step {
     pub fn codes_within(self, (low, high): (f64, f64)) -> (i64, i64) {
         let (least, most) = self.code.range();
         let code = |bound: f64| {
-            ((bound as f32 / self.scale).round() as i64).saturating_add(self.zero).clamp(least, most)
+            ((bound as f32 / self.scale).round() as i64)
+                .saturating_add(self.zero)
+                .clamp(least, most)
         };
         (code(low), code(high))
     }
@@ -77,7 +83,8 @@ impl<'a> Kernel<'a, '_> {
     }
 
     fn bounds(&self) -> (i64, i64) {
-        self.output.codes_within(self.op.activation.get().unwrap_or(UNBOUNDED))
+        self.output
+            .codes_within(self.op.activation.get().unwrap_or(UNBOUNDED))
     }
 
     /// To the output's codes.
@@ -99,9 +106,13 @@ impl<'a> Kernel<'a, '_> {
         let one = self.op.body.scalar(DType::F32, 1.0);
         let part = |bytes: Expr<'a>| {
             Some(
-                multiply(
-                    bytes.apply(Primitive::Dequantize { layout: QuantLayout::along(0), real: None }, &[one]),
-                )?
+                multiply(bytes.apply(
+                    Primitive::Dequantize {
+                        layout: QuantLayout::along(0),
+                        real: None,
+                    },
+                    &[one],
+                ))?
                 .cast(DType::I64),
             )
         };
@@ -121,9 +132,18 @@ impl<'a> Kernel<'a, '_> {
         };
         let params = weight.info.params.as_ref().filter(is_separable)?;
         let (addends, bias_type) = match op.operand(2) {
-            Ok(bias) if !bias.info.dtype.is_float() => (bias.stored?.to_vec().ok()?, bias.info.dtype),
+            Ok(bias) if !bias.info.dtype.is_float() => {
+                (bias.stored?.to_vec().ok()?, bias.info.dtype)
+            }
             Ok(_) => return None,
-            Err(_) => (vec![0], if self.input.code.bits() == 16 { DType::I64 } else { DType::I32 }),
+            Err(_) => (
+                vec![0],
+                if self.input.code.bits() == 16 {
+                    DType::I64
+                } else {
+                    DType::I32
+                },
+            ),
         };
         let is_matrix = matches!(op.name, "FULLY_CONNECTED" | "BATCH_MATMUL");
         // Where there is one scale, some kernels multiply the two in single precision.
@@ -131,10 +151,17 @@ impl<'a> Kernel<'a, '_> {
             && op.name != "FULLY_CONNECTED"
             && (is_matrix || self.input.code == DType::U8);
         let product = |&scale: &f32| {
-            if is_single { (self.input.scale * scale).into() } else { self.input.real() * f64::from(scale) }
+            if is_single {
+                (self.input.scale * scale).into()
+            } else {
+                self.input.real() * f64::from(scale)
+            }
         };
         let multipliers = Vec::from_iter(
-            params.scales.iter().map(|scale| Multiplier::new(product(scale) / self.output.real())),
+            params
+                .scales
+                .iter()
+                .map(|scale| Multiplier::new(product(scale) / self.output.real())),
         );
         if addends.is_empty()
             || addends.len().min(multipliers.len()) > 1 && addends.len() != multipliers.len()
@@ -155,8 +182,14 @@ impl<'a> Kernel<'a, '_> {
         };
         if is_matrix {
             let product = Product::read(op).ok()?;
-            let sums = self
-                .sums(|x| Some(product.rows(op, x).ok()?.apply(product.primitive(true), &[weight.real])))?;
+            let sums = self.sums(|x| {
+                Some(
+                    product
+                        .rows(op, x)
+                        .ok()?
+                        .apply(product.primitive(true), &[weight.real]),
+                )
+            })?;
             return Some(rescaled(sums, rescale));
         }
         let convolution = layers::convolution(op, true).ok()?;
@@ -170,7 +203,11 @@ impl<'a> Kernel<'a, '_> {
                 .clone()
                 .reshape(&[params.scales.len(), 1, 1])
                 .ok()?;
-            let input_scale = if self.input.code.bits() == 8 { self.input.real() } else { 1.0 };
+            let input_scale = if self.input.code.bits() == 8 {
+                self.input.real()
+            } else {
+                1.0
+            };
             let [x, weight] = [x / input_scale, weight.real / op.body.constant(scales)]
                 .map(|real| real.unary(Unary::Round));
             Some(x.apply(convolution.clone(), &[weight]).cast(DType::I32))
@@ -181,7 +218,10 @@ impl<'a> Kernel<'a, '_> {
     /// Both inputs are first brought to one scale, with room to spare.
     fn additive(&self) -> Option<Expr<'a>> {
         let (op, other) = (self.op, self.step(1)?);
-        let (common, is_wide) = (2.0 * self.input.real().max(other.real()), self.input.code.bits() == 16);
+        let (common, is_wide) = (
+            2.0 * self.input.real().max(other.real()),
+            self.input.code.bits() == 16,
+        );
         let lift = match (op.name == "SQUARED_DIFFERENCE", is_wide) {
             (true, true) => 0,
             (true, false) => 7,
@@ -189,9 +229,16 @@ impl<'a> Kernel<'a, '_> {
             (false, false) => 20,
         };
         let term = |index: usize, step: Step| {
-            Some(rescaled(op.codes(index).ok()?, inner(step.zero, lift, step.real() / common)))
+            Some(rescaled(
+                op.codes(index).ok()?,
+                inner(step.zero, lift, step.real() / common),
+            ))
         };
-        let (a, b, unit) = (term(0, self.input)?, term(1, other)?, common / f64::from(1 << lift));
+        let (a, b, unit) = (
+            term(0, self.input)?,
+            term(1, other)?,
+            common / f64::from(1 << lift),
+        );
         let (result, unit) = match op.name {
             "ADD" => (a + b, unit),
             "SUB" => (a - b, unit),
@@ -215,9 +262,8 @@ impl<'a> Kernel<'a, '_> {
     fn lower(&self) -> Option<Expr<'a>> {
         let Kernel { op, input, output } = *self;
         match op.name {
-            "CONV_2D" | "DEPTHWISE_CONV_2D" | "TRANSPOSE_CONV" | "FULLY_CONNECTED" | "BATCH_MATMUL" => {
-                self.linear()
-            }
+            "CONV_2D" | "DEPTHWISE_CONV_2D" | "TRANSPOSE_CONV" | "FULLY_CONNECTED"
+            | "BATCH_MATMUL" => self.linear(),
             "ADD" | "SUB" | "SQUARED_DIFFERENCE" => self.additive(),
             "MEAN" | "SUM" => self.total(),
             "MUL" => Some(rescaled(
@@ -230,17 +276,25 @@ impl<'a> Kernel<'a, '_> {
                     x * self.centred(1)?,
                     self.outer((input.scale * slope.scale / output.scale).into()),
                 );
-                Some(
-                    x.compare(Compare::Less, 0.0)
-                        .select(below, rescaled(x, self.outer((input.scale / output.scale).into()))),
-                )
+                Some(x.compare(Compare::Less, 0.0).select(
+                    below,
+                    rescaled(x, self.outer((input.scale / output.scale).into())),
+                ))
             }
             "AVERAGE_POOL_2D" if (input.scale, input.zero) == (output.scale, output.zero) => {
                 // Of the codes themselves, so the zero point decides which way a tie goes.
-                let (mean, (low, high)) =
-                    (layers::pool(op, op.codes(0).ok()?.cast(DType::F32), AVERAGE).ok()?, self.bounds());
-                let nearest = Primitive::Quantize { layout: op.outputs[0].layout(), code: Some(output.code) };
-                Some(mean.clamp(low as f64, high as f64).apply(nearest, &[op.body.scalar(DType::F32, 1.0)]))
+                let (mean, (low, high)) = (
+                    layers::pool(op, op.codes(0).ok()?.cast(DType::F32), AVERAGE).ok()?,
+                    self.bounds(),
+                );
+                let nearest = Primitive::Quantize {
+                    layout: op.outputs[0].layout(),
+                    code: Some(output.code),
+                };
+                Some(
+                    mean.clamp(low as f64, high as f64)
+                        .apply(nearest, &[op.body.scalar(DType::F32, 1.0)]),
+                )
             }
             "SOFTMAX"
                 if input.code.bits() == 8
@@ -248,9 +302,13 @@ impl<'a> Kernel<'a, '_> {
                     && output.scale == 1.0 / 256.0
                     && output.zero == output.code.range().0 =>
             {
-                let kernel =
-                    fixed::Softmax::new(f64::from(op.options::<SoftmaxOptions>().ok()?.beta) * input.real());
-                Some(op.codes(0).ok()?.apply(Primitive::IntegerSoftmax(Arc::new(kernel), output.code), &[]))
+                let kernel = fixed::Softmax::new(
+                    f64::from(op.options::<SoftmaxOptions>().ok()?.beta) * input.real(),
+                );
+                Some(op.codes(0).ok()?.apply(
+                    Primitive::IntegerSoftmax(Arc::new(kernel), output.code),
+                    &[],
+                ))
             }
             _ => tables::look_up(op, input, output),
         }

@@ -40,7 +40,8 @@ pub struct Imported {
 }
 
 pub fn looks_like_model(file: &File) -> bool {
-    file.part(4, 4).is_ok_and(|mark| mark.starts_with(b"TFL3") || mark.starts_with(b"CIR0"))
+    file.part(4, 4)
+        .is_ok_and(|mark| mark.starts_with(b"TFL3") || mark.starts_with(b"CIR0"))
 }
 
 fn read<T>(file: &File, work: impl for<'a> FnOnce(&'a Schema<'a>) -> Result<T>) -> Result<T> {
@@ -50,19 +51,26 @@ fn read<T>(file: &File, work: impl for<'a> FnOnce(&'a Schema<'a>) -> Result<T>) 
 
 pub fn summarize(file: &File) -> Result<Summary> {
     read(file, |schema| {
-        let subgraph =
-            schema.subgraph(Signature::choose(schema, None).map_or(0, |signature| signature.subgraph))?;
+        let subgraph = schema
+            .subgraph(Signature::choose(schema, None).map_or(0, |signature| signature.subgraph))?;
         let (mut reduced_precision, mut weight_bytes) = (0, 0u64);
         for tensor in (0..field(subgraph.tensors())?.map_or(0, |tensors| tensors.len()))
             .filter_map(|index| schema.tensor(subgraph, index).ok())
         {
-            reduced_precision += usize::from(tensor.params.is_some() || tensor.dtype.is_narrow_float());
+            reduced_precision +=
+                usize::from(tensor.params.is_some() || tensor.dtype.is_narrow_float());
             let each = with_element!(tensor.dtype, |T| size_of::<T>() as u64);
             // A convolution's weight is also held channels-first.
-            let copies = tensor.bytes.map_or(0, |_| if tensor.shape.len() == 4 { 2 } else { 1 });
+            let copies = tensor
+                .bytes
+                .map_or(0, |_| if tensor.shape.len() == 4 { 2 } else { 1 });
             weight_bytes += copies * each * tensor.shape.iter().product::<usize>() as u64;
         }
-        let kind = if schema.is_circle { crate::ModelKind::Circle } else { crate::ModelKind::Tflite };
+        let kind = if schema.is_circle {
+            crate::ModelKind::Circle
+        } else {
+            crate::ModelKind::Tflite
+        };
         Ok(Summary {
             kind,
             nodes: field(subgraph.operators())?.map_or(0, |operators| operators.len()),
@@ -74,24 +82,47 @@ pub fn summarize(file: &File) -> Result<Summary> {
 }
 
 /// With no arithmetic, activations are not rounded at all.
-pub fn import(file: &File, arithmetic: Option<Arithmetic>, signature: Option<&str>) -> Result<Imported> {
+pub fn import(
+    file: &File,
+    arithmetic: Option<Arithmetic>,
+    signature: Option<&str>,
+) -> Result<Imported> {
     read(file, |schema| {
-        let usual = if schema.is_circle { Arithmetic::Float } else { Arithmetic::Integer };
-        let arithmetic = arithmetic.map(|chosen| if chosen == Arithmetic::Auto { usual } else { chosen });
+        let usual = if schema.is_circle {
+            Arithmetic::Float
+        } else {
+            Arithmetic::Integer
+        };
+        let arithmetic = arithmetic.map(|chosen| {
+            if chosen == Arithmetic::Auto {
+                usual
+            } else {
+                chosen
+            }
+        });
         let mut importer = build::Importer::new(schema, arithmetic);
         let signature = Signature::choose(schema, signature)?;
         let graph = importer.subgraph(&signature)?;
-        let note = describe(arithmetic, &importer.simulated).filter(|_| importer.rounds_activations);
-        Ok(Imported { graph, note, signature: signature.key.map(String::from) })
+        let note =
+            describe(arithmetic, &importer.simulated).filter(|_| importer.rounds_activations);
+        Ok(Imported {
+            graph,
+            note,
+            signature: signature.key.map(String::from),
+        })
     })
 }
 
 fn describe(arithmetic: Option<Arithmetic>, simulated: &BTreeSet<&str>) -> Option<String> {
     let others = Vec::from_iter(simulated.iter().copied()).join(", ");
     Some(match arithmetic? {
-        Arithmetic::Integer if others.is_empty() => "integer, as in LiteRT's reference kernels".into(),
+        Arithmetic::Integer if others.is_empty() => {
+            "integer, as in LiteRT's reference kernels".into()
+        }
         Arithmetic::Integer => {
-            format!("integer, as in LiteRT's reference kernels, but simulated in floats for {others}")
+            format!(
+                "integer, as in LiteRT's reference kernels, but simulated in floats for {others}"
+            )
         }
         _ => "simulated in floats, as visq does. Integer kernels round differently".into(),
     })

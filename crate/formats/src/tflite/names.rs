@@ -19,11 +19,18 @@ const SHARED: &str = "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2
     UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT";
 
 /// From -2 down.
-const CIRCLE: &str = "INSTANCE_NORM BCQ_FULLY_CONNECTED BCQ_GATHER GRU RMS_NORM ROPE RUN_MODEL ATTENTION";
+const CIRCLE: &str =
+    "INSTANCE_NORM BCQ_FULLY_CONNECTED BCQ_GATHER GRU RMS_NORM ROPE RUN_MODEL ATTENTION";
 
 pub fn operator_name(code: i32) -> String {
-    let (names, index) = if code >= 0 { (SHARED, i64::from(code)) } else { (CIRCLE, -2 - i64::from(code)) };
-    let name = usize::try_from(index).ok().and_then(|index| names.split(' ').nth(index));
+    let (names, index) = if code >= 0 {
+        (SHARED, i64::from(code))
+    } else {
+        (CIRCLE, -2 - i64::from(code))
+    };
+    let name = usize::try_from(index)
+        .ok()
+        .and_then(|index| names.split(' ').nth(index));
     match code {
         206 => "STABLEHLO_COMPOSITE".into(),
         _ => name.map_or_else(|| format!("operator {code}"), String::from),

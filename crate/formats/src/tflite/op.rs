@@ -17,7 +17,10 @@ pub fn param_tensors(params: &QuantParams) -> Result<[Tensor; 2]> {
         !matches!(params.granularity, Granularity::Block { .. }),
         "only weights may be quantized in blocks"
     );
-    ensure!(!params.scales.contains(&0.0), "an activation has a scale of zero");
+    ensure!(
+        !params.scales.contains(&0.0),
+        "an activation has a scale of zero"
+    );
     let shape = [params.scales.len()];
     Ok([
         Tensor::collect(DType::F32, &shape, &params.scales)?,
@@ -42,14 +45,26 @@ impl<'a> Operand<'a> {
         is_rounded: bool,
         body: &'a BodyBuilder,
     ) -> Result<Operand<'a>> {
-        let real = match info.params.as_ref().filter(|_| is_rounded && stored.is_none()) {
+        let real = match info
+            .params
+            .as_ref()
+            .filter(|_| is_rounded && stored.is_none())
+        {
             Some(params) => held.apply(
-                Primitive::Dequantize { layout: info.layout(), real: None },
+                Primitive::Dequantize {
+                    layout: info.layout(),
+                    real: None,
+                },
                 &param_tensors(params)?.map(|constant| body.constant(constant)),
             ),
             None => held,
         };
-        Ok(Operand { held, real, info, stored })
+        Ok(Operand {
+            held,
+            real,
+            info,
+            stored,
+        })
     }
 }
 
@@ -76,8 +91,12 @@ impl<'a> Op<'a> {
         outputs: Vec<&'a TensorInfo>,
         arithmetic: Option<Arithmetic>,
     ) -> Op<'a> {
-        let (kind, role, activation, attributes) =
-            (Cell::new(None), Cell::new(Role::Other), Cell::new(None), RefCell::default());
+        let (kind, role, activation, attributes) = (
+            Cell::new(None),
+            Cell::new(Role::Other),
+            Cell::new(None),
+            RefCell::default(),
+        );
         Op {
             name: operator.name,
             operator,
@@ -104,8 +123,13 @@ impl<'a> Op<'a> {
     }
 
     pub fn attributes(&self) -> String {
-        Vec::from_iter(self.attributes.borrow().iter().map(|(name, value)| format!("{name}={value}")))
-            .join(", ")
+        Vec::from_iter(
+            self.attributes
+                .borrow()
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        )
+        .join(", ")
     }
 
     pub fn options<T: Options>(&self) -> Result<T> {
@@ -125,7 +149,9 @@ impl<'a> Op<'a> {
             ActivationFunction::ReluN1To1 => ("RELU_N1_TO_1", (-1.0, 1.0)),
             ActivationFunction::Relu6 => ("RELU6", (0.0, 6.0)),
             ActivationFunction::Tanh | ActivationFunction::SignBit => {
-                return Err(unsupported!("its fused activation, {function:?}, is not supported"));
+                return Err(unsupported!(
+                    "its fused activation, {function:?}, is not supported"
+                ));
             }
         };
         self.note("activation", name);
@@ -149,7 +175,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn all_inputs(&self) -> Result<Vec<Expr<'a>>> {
-        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+        (0..self.inputs.len().max(1))
+            .map(|index| self.input(index))
+            .collect()
     }
 
     /// As a vector of int64.
@@ -167,19 +195,31 @@ impl<'a> Op<'a> {
     /// An input with no scale applied.
     pub fn codes(&self, index: usize) -> Result<Expr<'a>> {
         let operand = self.operand(index)?;
-        Ok(operand.stored.map_or(operand.held, |stored| self.body.constant(stored.clone())))
+        Ok(operand
+            .stored
+            .map_or(operand.held, |stored| self.body.constant(stored.clone())))
     }
 
     /// Whether it computes new codes, and does not just pick among those of its inputs.
     pub fn rounds(&self) -> bool {
-        let Some(params) = &self.outputs[0].params else { return false };
+        let Some(params) = &self.outputs[0].params else {
+            return false;
+        };
         let role = self.role.get();
         let picks = role.only_moves()
             || role == Role::Pad
-            || matches!(self.kind(), "MaxPool" | "Max" | "Min" | "ReduceMax" | "ReduceMin" | "Where");
-        let all_params = || self.inputs.iter().flatten().filter_map(|operand| operand.info.params.as_ref());
-        let is_kept =
-            (picks || self.name == "RESIZE_NEAREST_NEIGHBOR") && all_params().all(|output| output == params);
+            || matches!(
+                self.kind(),
+                "MaxPool" | "Max" | "Min" | "ReduceMax" | "ReduceMin" | "Where"
+            );
+        let all_params = || {
+            self.inputs
+                .iter()
+                .flatten()
+                .filter_map(|operand| operand.info.params.as_ref())
+        };
+        let is_kept = (picks || self.name == "RESIZE_NEAREST_NEIGHBOR")
+            && all_params().all(|output| output == params);
         !is_kept && all_params().next().is_some()
     }
 
@@ -187,7 +227,10 @@ impl<'a> Op<'a> {
         let role = self.role.get();
         Ok(match (&info.params, self.arithmetic) {
             (Some(params), Some(_)) => real.apply(
-                Primitive::Quantize { layout: info.layout(), code: None },
+                Primitive::Quantize {
+                    layout: info.layout(),
+                    code: None,
+                },
                 &param_tensors(params)?.map(|constant| self.body.constant(constant)),
             ),
             // Old converters let a range that starts at zero stand in for an activation.
@@ -217,13 +260,26 @@ impl<'a> Op<'a> {
             results.len()
         );
         let stored = |(real, info): (Expr<'a>, &&TensorInfo)| {
-            self.store(self.activation.get().map_or(real, |(low, high)| real.clamp(low, high)), info)
+            self.store(
+                self.activation
+                    .get()
+                    .map_or(real, |(low, high)| real.clamp(low, high)),
+                info,
+            )
         };
         let results = match exact {
             Some(codes) if results.len() == 1 => vec![codes],
-            _ => results.into_iter().zip(&self.outputs).map(stored).collect::<Result<_>>()?,
+            _ => results
+                .into_iter()
+                .zip(&self.outputs)
+                .map(stored)
+                .collect::<Result<_>>()?,
         };
-        let operands = Vec::from_iter(self.inputs.iter().map(|operand| Some(operand.as_ref()?.real)));
+        let operands = Vec::from_iter(
+            self.inputs
+                .iter()
+                .map(|operand| Some(operand.as_ref()?.real)),
+        );
         Ok(self.body.finish(&operands, &results).pruned())
     }
 }

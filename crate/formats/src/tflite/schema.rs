@@ -29,7 +29,10 @@ fn table_at<'a, T>(
 where
     planus::Result<T>: planus::VectorRead<'a>,
 {
-    field(tables)?.and_then(|tables| tables.get(index)).map(field).transpose()
+    field(tables)?
+        .and_then(|tables| tables.get(index))
+        .map(field)
+        .transpose()
 }
 
 /// Without the buffers that lie after it, as they do in a large model.
@@ -37,11 +40,21 @@ pub fn flatbuffer_of(file: &File) -> Result<Vec<u8>> {
     const FIRST_READ: u64 = 16 << 20;
     let head = file.part(0, file.size().min(FIRST_READ))?.read_all()?;
     // Some tables may lie past the head. That is no error yet.
-    let buffers = ModelRef::read_as_root(&head).and_then(|model| model.buffers()).ok().flatten();
-    let offsets =
-        buffers.into_iter().flatten().flatten().filter_map(|buffer| Some(outside(buffer).ok()??.start));
+    let buffers = ModelRef::read_as_root(&head)
+        .and_then(|model| model.buffers())
+        .ok()
+        .flatten();
+    let offsets = buffers
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|buffer| Some(outside(buffer).ok()??.start));
     let end = offsets.min().unwrap_or(u64::MAX).min(file.size());
-    if end <= FIRST_READ { Ok(head) } else { file.part(0, end.min((1 << 31) - 1))?.read_all() }
+    if end <= FIRST_READ {
+        Ok(head)
+    } else {
+        file.part(0, end.min((1 << 31) - 1))?.read_all()
+    }
 }
 
 /// Where a buffer's bytes are in the file, if they come after the FlatBuffer.
@@ -85,9 +98,12 @@ pub struct Operator<'a> {
 impl TensorInfo {
     /// As stored: codes, if it is quantized.
     pub fn read(&self) -> Result<Option<Tensor>> {
-        let read =
-            self.bytes.as_ref().map(|bytes| Tensor::read(bytes, self.dtype, &self.shape, ByteOrder::Little));
-        read.transpose().map_err(|error| error.within(format_args!("tensor \"{}\"", self.name)))
+        let read = self
+            .bytes
+            .as_ref()
+            .map(|bytes| Tensor::read(bytes, self.dtype, &self.shape, ByteOrder::Little));
+        read.transpose()
+            .map_err(|error| error.within(format_args!("tensor \"{}\"", self.name)))
     }
 
     pub fn layout(&self) -> QuantLayout {
@@ -95,13 +111,19 @@ impl TensorInfo {
             Some(Granularity::Channel { axis }) => axis,
             _ => 0,
         };
-        QuantLayout { ties_away: true, ..QuantLayout::along(axis as i64) }
+        QuantLayout {
+            ties_away: true,
+            ..QuantLayout::along(axis as i64)
+        }
     }
 }
 
 impl<'a> Schema<'a> {
     pub fn new(file: &'a File, flatbuffer: &'a [u8]) -> Result<Schema<'a>> {
-        let mark = |mark: &[u8]| file.part(4, 4).is_ok_and(|identifier| identifier.starts_with(mark));
+        let mark = |mark: &[u8]| {
+            file.part(4, 4)
+                .is_ok_and(|identifier| identifier.starts_with(mark))
+        };
         let is_circle = mark(b"CIR0");
         ensure!(
             is_circle || mark(b"TFL3"),
@@ -117,7 +139,9 @@ impl<'a> Schema<'a> {
             weight_budget: ReadBudget::for_file_of(file.size()),
         };
         let codes = field(schema.model.operator_codes())?.into_iter().flatten();
-        schema.operator_names = codes.map(|code| schema.name_of(field(code)?)).collect::<Result<_>>()?;
+        schema.operator_names = codes
+            .map(|code| schema.name_of(field(code)?))
+            .collect::<Result<_>>()?;
         Ok(schema)
     }
 
@@ -125,7 +149,10 @@ impl<'a> Schema<'a> {
         const CUSTOM: i32 = 32;
         /// In the one-byte field, it says that the code is in the wider one.
         const PLACEHOLDER: i32 = 127;
-        let (short, long) = (i32::from(field(code.deprecated_builtin_code())?), field(code.builtin_code())?);
+        let (short, long) = (
+            i32::from(field(code.deprecated_builtin_code())?),
+            field(code.builtin_code())?,
+        );
         let number = match short {
             _ if !self.is_circle => short.max(long),
             PLACEHOLDER => long,
@@ -134,7 +161,9 @@ impl<'a> Schema<'a> {
         Ok(match number {
             CUSTOM => format!(
                 "custom operator {}",
-                self.budget.text(field(code.custom_code())?)?.unwrap_or_default()
+                self.budget
+                    .text(field(code.custom_code())?)?
+                    .unwrap_or_default()
             ),
             number => operator_name(number),
         })
@@ -168,7 +197,11 @@ impl<'a> Schema<'a> {
             (19, false) => I2,
             (20, false) | (-1, true) => U4,
             (5, _) => return Err(unsupported!("strings are not supported")),
-            (13 | 14, _) => return Err(unsupported!("variables and lists of tensors are not supported")),
+            (13 | 14, _) => {
+                return Err(unsupported!(
+                    "variables and lists of tensors are not supported"
+                ));
+            }
             _ => return Err(unsupported!("its type, number {code}, is not supported")),
         })
     }
@@ -191,10 +224,16 @@ impl<'a> Schema<'a> {
             let start = (data.as_ptr().addr() - self.flatbuffer.as_ptr().addr()) as u64;
             start..start + data.len() as u64
         });
-        let Some(range) = outside(buffer)?.or(inside).filter(|range| !range.is_empty()) else {
+        let Some(range) = outside(buffer)?
+            .or(inside)
+            .filter(|range| !range.is_empty())
+        else {
             return Ok(None);
         };
-        let part = self.file.part(range.start, range.end - range.start).map_err(|_| damaged())?;
+        let part = self
+            .file
+            .part(range.start, range.end - range.start)
+            .map_err(|_| damaged())?;
         self.weight_budget.spend(part.size())?;
         Ok(Some(part))
     }
@@ -208,9 +247,13 @@ impl<'a> Schema<'a> {
         dtype: DType,
     ) -> Result<QuantParams> {
         let part = |index: planus::Result<i32>| {
-            let Some(tensor) = table_at(subgraph.tensors(), field(index)? as usize)? else { return Ok(None) };
-            let (dtype, count) =
-                (self.data_type(field(tensor.data_type())?)?, shape::count(&sizes(tensor)?)?);
+            let Some(tensor) = table_at(subgraph.tensors(), field(index)? as usize)? else {
+                return Ok(None);
+            };
+            let (dtype, count) = (
+                self.data_type(field(tensor.data_type())?)?,
+                shape::count(&sizes(tensor)?)?,
+            );
             self.bytes(tensor)?
                 .map(|bytes| Tensor::read(&bytes, dtype, &[count], ByteOrder::Little))
                 .transpose()
@@ -222,9 +265,22 @@ impl<'a> Schema<'a> {
                 && field(details.block_shape())?.is_none_or(|sizes| sizes.is_empty()),
             "blocks must lie along its last axis"
         );
-        let wanted = Granularity::Block { axis: shape.len() - 1, size }.scale_shape(shape);
-        let scales = part(details.scales())?.ok_or_else(damaged)?.reshape(&wanted)?;
-        QuantParams::new(shape, dtype, &scales, part(details.zero_points())?.as_ref(), -1, size)
+        let wanted = Granularity::Block {
+            axis: shape.len() - 1,
+            size,
+        }
+        .scale_shape(shape);
+        let scales = part(details.scales())?
+            .ok_or_else(damaged)?
+            .reshape(&wanted)?;
+        QuantParams::new(
+            shape,
+            dtype,
+            &scales,
+            part(details.zero_points())?.as_ref(),
+            -1,
+            size,
+        )
     }
 
     fn params(
@@ -244,18 +300,29 @@ impl<'a> Schema<'a> {
                     .filter(|zeros| !zeros.is_empty());
                 let (low, high) = dtype.range();
                 ensure!(
-                    zeros.iter().flatten().all(|zero| (low..=high).contains(zero)),
+                    zeros
+                        .iter()
+                        .flatten()
+                        .all(|zero| (low..=high).contains(zero)),
                     "its zero point is not a {dtype}"
                 );
                 // Converters have left a weight's axis on its bias.
-                let axis = if shape.len() == 1 { 0 } else { field(parameters.quantized_dimension())?.into() };
+                let axis = if shape.len() == 1 {
+                    0
+                } else {
+                    field(parameters.quantized_dimension())?.into()
+                };
                 let (scales, zeros) = (
                     Tensor::new(DType::F32, &[scales.len()], scales)?,
                     zeros.map(|zeros| Tensor::integers(&zeros)),
                 );
                 QuantParams::new(
                     shape,
-                    if dtype == DType::I64 { DType::I32 } else { dtype },
+                    if dtype == DType::I64 {
+                        DType::I32
+                    } else {
+                        dtype
+                    },
                     &scales,
                     zeros.as_ref(),
                     axis,
@@ -269,34 +336,59 @@ impl<'a> Schema<'a> {
             _ => return Err(unsupported!("its kind of quantization is not supported")),
         };
         ensure!(
-            params.scales.iter().all(|scale| scale.is_finite() && *scale >= 0.0),
+            params
+                .scales
+                .iter()
+                .all(|scale| scale.is_finite() && *scale >= 0.0),
             "its scale is negative or not finite"
         );
-        Ok(Some(QuantParams { code: dtype, ties_away: true, ..params }))
+        Ok(Some(QuantParams {
+            code: dtype,
+            ties_away: true,
+            ..params
+        }))
     }
 
     pub fn tensor(&self, subgraph: SubGraphRef, index: usize) -> Result<TensorInfo> {
         let tensor = table_at(subgraph.tensors(), index)?.ok_or_else(damaged)?;
         let name = field(tensor.name())?.unwrap_or_default();
         self.budget.spend(name.len() as u64)?;
-        let name =
-            if name.is_empty() { format!("tensor_{index}") } else { String::from_utf8_lossy(name).into() };
+        let name = if name.is_empty() {
+            format!("tensor_{index}")
+        } else {
+            String::from_utf8_lossy(name).into()
+        };
         let read = || {
             let (dtype, shape) = (self.data_type(field(tensor.data_type())?)?, sizes(tensor)?);
-            let bytes =
-                self.bytes(tensor)?.or_else(|| shape.contains(&0).then(|| File::from_bytes("", Vec::new())));
+            let bytes = self
+                .bytes(tensor)?
+                .or_else(|| shape.contains(&0).then(|| File::from_bytes("", Vec::new())));
             let open = Vec::from_iter(
-                field(tensor.shape_signature())?.into_iter().flatten().take(MAX_RANK).map(|size| size < 0),
+                field(tensor.shape_signature())?
+                    .into_iter()
+                    .flatten()
+                    .take(MAX_RANK)
+                    .map(|size| size < 0),
             );
             let dim = |(axis, &size)| {
-                if open.get(axis) == Some(&true) { Dim::Dynamic(String::new()) } else { Dim::Fixed(size) }
+                if open.get(axis) == Some(&true) {
+                    Dim::Dynamic(String::new())
+                } else {
+                    Dim::Fixed(size)
+                }
             };
-            let may_be_quantized =
-                !dtype.is_float() && dtype != DType::Bool && (dtype.bits() <= 16 || bytes.is_some());
+            let may_be_quantized = !dtype.is_float()
+                && dtype != DType::Bool
+                && (dtype.bits() <= 16 || bytes.is_some());
             let params = field(tensor.quantization())?
                 .filter(|_| may_be_quantized)
-                .map_or(Ok(None), |parameters| self.params(subgraph, parameters, &shape, dtype))?;
-            let declared = Declared { dtype, shape: Some(shape.iter().enumerate().map(dim).collect()) };
+                .map_or(Ok(None), |parameters| {
+                    self.params(subgraph, parameters, &shape, dtype)
+                })?;
+            let declared = Declared {
+                dtype,
+                shape: Some(shape.iter().enumerate().map(dim).collect()),
+            };
             Ok(TensorInfo {
                 name: name.clone(),
                 dtype,
@@ -320,13 +412,20 @@ impl<'a> Schema<'a> {
         };
         self.budget.items(listed_axes)?;
         Ok(Operator {
-            name: self.operator_names.get(field(operator.opcode_index())? as usize).ok_or_else(damaged)?,
+            name: self
+                .operator_names
+                .get(field(operator.opcode_index())? as usize)
+                .ok_or_else(damaged)?,
             inputs: self
                 .indices(operator.inputs())?
                 .into_iter()
                 .map(|index| (index != ABSENT).then_some(index as usize))
                 .collect(),
-            outputs: self.indices(operator.outputs())?.into_iter().map(|index| index as usize).collect(),
+            outputs: self
+                .indices(operator.outputs())?
+                .into_iter()
+                .map(|index| index as usize)
+                .collect(),
             options,
         })
     }
@@ -334,7 +433,11 @@ impl<'a> Schema<'a> {
 
 fn sizes(tensor: TensorRef) -> Result<Vec<usize>> {
     let sizes = shape::sizes(&Vec::from_iter(
-        field(tensor.shape())?.into_iter().flatten().take(MAX_RANK + 1).map(i64::from),
+        field(tensor.shape())?
+            .into_iter()
+            .flatten()
+            .take(MAX_RANK + 1)
+            .map(i64::from),
     ))?;
     shape::count(&sizes).map(|_| sizes)
 }

@@ -23,19 +23,26 @@ impl<'a> Signature<'a> {
             let text = field(text)?.unwrap_or_default();
             schema.budget.spend(text.len() as u64).map(|()| text)
         };
-        let definitions = field(schema.model.signature_defs())?.into_iter().flatten().map(field);
+        let definitions = field(schema.model.signature_defs())?
+            .into_iter()
+            .flatten()
+            .map(field);
         let definitions: Vec<SignatureDefRef> = definitions.collect::<Result<_>>()?;
         let keys = definitions
             .iter()
             .map(|definition| text(definition.signature_key()))
             .collect::<Result<Vec<_>>>()?;
-        let named = keys.iter().position(|key| *key == wanted.unwrap_or(DEFAULT));
+        let named = keys
+            .iter()
+            .position(|key| *key == wanted.unwrap_or(DEFAULT));
         let definition = match (named, wanted, &definitions[..]) {
             (Some(index), ..) => definitions[index],
             (_, None, []) => return Ok(Signature::default()),
             (_, None, [only]) => *only,
             (_, Some(wanted), _) => {
-                return Err(invalid!("it has no signature \"{wanted}\". It has {keys:?}."));
+                return Err(invalid!(
+                    "it has no signature \"{wanted}\". It has {keys:?}."
+                ));
             }
             _ => {
                 return Err(invalid!(
@@ -47,8 +54,13 @@ impl<'a> Signature<'a> {
             let map = field(map)?;
             Ok((text(map.name())?, field(map.tensor_index())? as usize))
         };
-        let [inputs, outputs] = [definition.inputs(), definition.outputs()]
-            .map(|maps| field(maps)?.into_iter().flatten().map(named_tensor).collect::<Result<_>>());
+        let [inputs, outputs] = [definition.inputs(), definition.outputs()].map(|maps| {
+            field(maps)?
+                .into_iter()
+                .flatten()
+                .map(named_tensor)
+                .collect::<Result<_>>()
+        });
         Ok(Signature {
             key: field(definition.signature_key())?.filter(|_| definitions.len() > 1),
             subgraph: field(definition.subgraph_index())? as usize,

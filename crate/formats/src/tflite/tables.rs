@@ -45,27 +45,35 @@ fn in_floats(op: &Op) -> Option<fn(f32) -> f32> {
         "GELU" if !op.options::<GeluOptions>().ok()?.approximate => {
             |x| 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2)
         }
-        "GELU" => {
-            |x| 0.5 * x * (1.0 + libm::tanhf(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)))
-        }
+        "GELU" => |x| {
+            0.5 * x
+                * (1.0 + libm::tanhf(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)))
+        },
         _ => return None,
     })
 }
 
 fn function(op: &Op, input: Step, output: Step) -> Option<Function> {
-    let (ratio, is_narrow) = (f64::from(input.scale / output.scale), input.code.bits() == 8);
+    let (ratio, is_narrow) = (
+        f64::from(input.scale / output.scale),
+        input.code.bits() == 8,
+    );
     Some(match op.name {
         "QUANTIZE" => Box::new(times(input.real() / output.real())),
         name if clamp_bounds(name).is_some() => Box::new(times(ratio)),
         "ABS" => Box::new(move |code| times(ratio)(code.abs())),
         "LEAKY_RELU" => {
             let alpha = op.options::<LeakyReluOptions>().ok()?.alpha;
-            let (above, below) = (times(ratio), times((input.scale * alpha / output.scale).into()));
+            let (above, below) = (
+                times(ratio),
+                times((input.scale * alpha / output.scale).into()),
+            );
             Box::new(move |code| if code < 0 { below(code) } else { above(code) })
         }
         "HARD_SWISH" if is_narrow => Box::new(hard_swish(input, output)),
         "RSQRT" if is_narrow => {
-            let scale = times(1.0 / f64::from(input.scale.sqrt() * output.scale) / f64::from(1 << 20));
+            let scale =
+                times(1.0 / f64::from(input.scale.sqrt() * output.scale) / f64::from(1 << 20));
             Box::new(move |code| {
                 if code <= 0 {
                     i32::MAX.into()
@@ -76,7 +84,9 @@ fn function(op: &Op, input: Step, output: Step) -> Option<Function> {
         }
         _ => {
             let (function, inverse) = (in_floats(op).filter(|_| is_narrow)?, 1.0 / output.scale);
-            Box::new(move |code| ((function(input.scale * code as f32) * inverse).round() as i32).into())
+            Box::new(move |code| {
+                ((function(input.scale * code as f32) * inverse).round() as i32).into()
+            })
         }
     })
 }
@@ -85,8 +95,17 @@ pub fn look_up<'a>(op: &Op<'a>, input: Step, output: Step) -> Option<Expr<'a>> {
     let function = function(op, input, output)?;
     let (low, high) = output.codes_within(clamp_bounds(op.name).unwrap_or(UNBOUNDED));
     // A negative index counts from the end, so a signed code is its own index.
-    let entry = |index: i64| (function(input.code.wrap(index) - input.zero) + output.zero).max(low).min(high);
+    let entry = |index: i64| {
+        (function(input.code.wrap(index) - input.zero) + output.zero)
+            .max(low)
+            .min(high)
+    };
     let entries = Vec::from_iter((0..1 << input.code.bits()).map(entry));
-    let table = op.body.constant(Tensor::collect(output.code, &[entries.len()], &entries).ok()?);
-    Some(table.apply(Primitive::Gather(Indexing::Slices { axis: 0 }), &[op.codes(0).ok()?]))
+    let table = op
+        .body
+        .constant(Tensor::collect(output.code, &[entries.len()], &entries).ok()?);
+    Some(table.apply(
+        Primitive::Gather(Indexing::Slices { axis: 0 }),
+        &[op.codes(0).ok()?],
+    ))
 }

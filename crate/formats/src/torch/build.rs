@@ -10,8 +10,11 @@ use crate::tensor::{DType, Tensor, shape};
 use std::collections::{HashMap, HashSet};
 
 /// Arguments that are tensors in one overload and numbers in another. Numbers become constants, so that both look alike.
-const NUMBER_OPERANDS: &[(&str, DType)] =
-    &[("other", DType::F64), ("scale", DType::F32), ("zero_point", DType::I32)];
+const NUMBER_OPERANDS: &[(&str, DType)] = &[
+    ("other", DType::F64),
+    ("scale", DType::F32),
+    ("zero_point", DType::I32),
+];
 /// Their results may share memory with their first argument.
 const VIEWS: &[&str] = &[
     "view",
@@ -57,7 +60,11 @@ fn is_in_place(node: &NodeJson) -> bool {
 }
 
 pub fn build(module: &Module, weights: &Weights) -> Result<Graph> {
-    let specs = module.signature.output_specs.iter().filter_map(|spec| spec.get("user_output"));
+    let specs = module
+        .signature
+        .output_specs
+        .iter()
+        .filter_map(|spec| spec.get("user_output"));
     let outputs: Vec<String> = specs.flat_map(names_in).collect();
     ensure!(!outputs.is_empty(), "its program has no outputs");
     // Assertions, and the sizes that only they read, are left out.
@@ -78,7 +85,11 @@ pub fn build(module: &Module, weights: &Weights) -> Result<Graph> {
     for (kind, spec) in module.signature.input_specs.iter().flatten() {
         builder.add_input(kind, spec, weights)?;
     }
-    module.graph.nodes.iter().try_for_each(|node| builder.add_node(node))?;
+    module
+        .graph
+        .nodes
+        .iter()
+        .try_for_each(|node| builder.add_node(node))?;
     for name in &outputs {
         builder.check_unchanged(name)?;
         let id = builder.find(name)?;
@@ -97,12 +108,18 @@ impl Builder<'_> {
 
     fn define(&mut self, name: &str, value: Value) -> Result<ValueId> {
         let id = self.add_value(value);
-        ensure!(self.ids.insert(name.into(), id).is_none(), "two tensors are named \"{name}\"");
+        ensure!(
+            self.ids.insert(name.into(), id).is_none(),
+            "two tensors are named \"{name}\""
+        );
         Ok(id)
     }
 
     fn find(&self, name: &str) -> Result<ValueId> {
-        self.ids.get(name).copied().ok_or_else(|| invalid!("\"{name}\" is used, but nothing defines it"))
+        self.ids
+            .get(name)
+            .copied()
+            .ok_or_else(|| invalid!("\"{name}\" is used, but nothing defines it"))
     }
 
     fn declared(&self, name: &str) -> Result<Declared> {
@@ -115,7 +132,9 @@ impl Builder<'_> {
         let dim = |size: &serde_json::Value| {
             content(size)
                 .as_i64()
-                .map_or(Ok(Dim::Dynamic(String::new())), |size| shape::size(size).map(Dim::Fixed))
+                .map_or(Ok(Dim::Dynamic(String::new())), |size| {
+                    shape::size(size).map(Dim::Fixed)
+                })
         };
         Ok(Declared {
             dtype: data_type(meta.dtype)?,
@@ -124,18 +143,34 @@ impl Builder<'_> {
     }
 
     fn add_input(&mut self, kind: &str, spec: &serde_json::Value, weights: &Weights) -> Result<()> {
-        let Some(name) = names_in(&spec["arg"]).pop() else { return Ok(()) };
+        let Some(name) = names_in(&spec["arg"]).pop() else {
+            return Ok(());
+        };
         if kind == "user_input" {
             let id = self.define(
                 &name,
-                Value { name: name.clone(), declared: Some(self.declared(&name)?), ..Value::default() },
+                Value {
+                    name: name.clone(),
+                    declared: Some(self.declared(&name)?),
+                    ..Value::default()
+                },
             )?;
             self.graph.inputs.push(id);
         } else if self.needed.contains(&name) {
             let key = spec[format!("{kind}_name")].as_str().unwrap_or(&name);
-            let read = weights.get(key).ok_or_else(|| invalid!("its weight \"{key}\" is not in it"))?;
-            let constant = Some(read().map_err(|error| error.within(format_args!("weight \"{key}\"")))?);
-            self.define(&name, Value { name: key.into(), constant, ..Value::default() })?;
+            let read = weights
+                .get(key)
+                .ok_or_else(|| invalid!("its weight \"{key}\" is not in it"))?;
+            let constant =
+                Some(read().map_err(|error| error.within(format_args!("weight \"{key}\"")))?);
+            self.define(
+                &name,
+                Value {
+                    name: key.into(),
+                    constant,
+                    ..Value::default()
+                },
+            )?;
         }
         Ok(())
     }
@@ -166,29 +201,40 @@ impl Builder<'_> {
         let writes = self.writes.entry(root.clone()).or_default();
         *writes += usize::from(is_in_place(node) && !matches!(node.op(), "detach_" | "dropout_"));
         let state = (root, *writes);
-        self.memory.extend(node.writes().into_iter().map(|name| (name, state.clone())));
+        self.memory
+            .extend(node.writes().into_iter().map(|name| (name, state.clone())));
     }
 
     fn add_node(&mut self, json: &NodeJson) -> Result<()> {
         let (mut names, written) = (json.reads(), json.writes());
         let is_needed = written.iter().any(|name| self.needed.contains(name));
-        names.iter().filter(|_| is_needed).try_for_each(|name| self.check_unchanged(name))?;
+        names
+            .iter()
+            .filter(|_| is_needed)
+            .try_for_each(|name| self.check_unchanged(name))?;
         self.track_memory(json);
         if !is_needed {
             return Ok(());
         }
-        let mut inputs = names.iter().map(|name| self.find(name).map(Some)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = names
+            .iter()
+            .map(|name| self.find(name).map(Some))
+            .collect::<Result<Vec<_>>>()?;
         let type_of = |name: &str| self.declared(name).ok().map(|declared| declared.dtype);
         let mut numbers = Vec::new();
-        for &(argument, dtype) in
-            NUMBER_OPERANDS.iter().filter(|(argument, _)| *argument == "other" || json.is_quantizer())
+        for &(argument, dtype) in NUMBER_OPERANDS
+            .iter()
+            .filter(|(argument, _)| *argument == "other" || json.is_quantizer())
         {
             let own = names
                 .first()
                 .and_then(|name| type_of(name))
                 .filter(|scalar| argument == "other" && scalar.is_float());
-            let value = json.argument(argument).and_then(|value| number(content(value)));
-            numbers.extend(value.map(|value| (argument, Tensor::scalar(own.unwrap_or(dtype), value))));
+            let value = json
+                .argument(argument)
+                .and_then(|value| number(content(value)));
+            numbers
+                .extend(value.map(|value| (argument, Tensor::scalar(own.unwrap_or(dtype), value))));
         }
         for (argument, tensor) in numbers {
             inputs.push(Some(self.add_value(Value {
@@ -199,14 +245,25 @@ impl Builder<'_> {
             names.push(format!(":{argument}"));
         }
 
-        let wanted = written.iter().rposition(|name| self.needed.contains(name)).map_or(0, |last| last + 1);
+        let wanted = written
+            .iter()
+            .rposition(|name| self.needed.contains(name))
+            .map_or(0, |last| last + 1);
         let body = BodyBuilder::new(inputs.len());
         let op = Op::new(json, &names, &self.module.graph.tensor_values, &body);
         let lowered = ops::lower(&op).and_then(|results| op.finish(&results, wanted));
         let (role, kind, operands, encoded) = op.described();
         let producer = Some(self.graph.nodes.len());
         let outputs = written[..wanted].iter().map(|name| {
-            self.define(name, Value { name: name.clone(), producer, ..Value::default() }).map(Some)
+            self.define(
+                name,
+                Value {
+                    name: name.clone(),
+                    producer,
+                    ..Value::default()
+                },
+            )
+            .map(Some)
         });
         let settings = json
             .inputs
@@ -221,7 +278,11 @@ impl Builder<'_> {
             module: json.metadata.module().unwrap_or_default().into(),
             op: json.op().into(),
             kind: OpKind::from_name(&kind),
-            variant: if json.is_quantizer() { Variant::Quantized } else { Variant::Plain },
+            variant: if json.is_quantizer() {
+                Variant::Quantized
+            } else {
+                Variant::Plain
+            },
             role,
             attributes: settings
                 .map(|input| format!("{}={}", input.name, content(&input.arg)))

@@ -33,46 +33,88 @@ fn strided(
     sizes: &[usize],
     strides: &[usize],
 ) -> Result<Tensor> {
-    ensure!(sizes.len() == strides.len(), "it has {} sizes and {} strides", sizes.len(), strides.len());
+    ensure!(
+        sizes.len() == strides.len(),
+        "it has {} sizes and {} strides",
+        sizes.len(),
+        strides.len()
+    );
     if shape::count(sizes)? == 0 {
         return Tensor::collect::<f32>(dtype, sizes, &[]);
     }
     let reach = sizes
         .iter()
         .zip(strides)
-        .fold(1usize, |reach, (size, stride)| reach.saturating_add((size - 1).saturating_mul(*stride)));
-    let part = storage.part(dtype.stored_bytes(offset), dtype.stored_bytes(shape::count(&[reach])?))?;
+        .fold(1usize, |reach, (size, stride)| {
+            reach.saturating_add((size - 1).saturating_mul(*stride))
+        });
+    let part = storage.part(
+        dtype.stored_bytes(offset),
+        dtype.stored_bytes(shape::count(&[reach])?),
+    )?;
     let values = Tensor::read(&part, dtype, &[reach], ByteOrder::Little)?;
     if strides == shape::strides(sizes) {
         return values.reshape(sizes);
     }
-    values.view(0, sizes, &strides.iter().map(|&stride| stride as isize).collect::<Vec<_>>())
+    values.view(
+        0,
+        sizes,
+        &strides
+            .iter()
+            .map(|&stride| stride as isize)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn add_pickled(weights: &mut Weights, archive: &Archive, name: &str) -> Result<()> {
-    let Some(file) =
-        archive.has(name).then(|| archive.member(name)).transpose()?.filter(|file| file.size() > 0)
+    let Some(file) = archive
+        .has(name)
+        .then(|| archive.member(name))
+        .transpose()?
+        .filter(|file| file.size() > 0)
     else {
         return Ok(());
     };
-    for (key, stored) in pickle::read(&file).map_err(|error| error.within(name))?.named_tensors() {
+    for (key, stored) in pickle::read(&file)
+        .map_err(|error| error.within(name))?
+        .named_tensors()
+    {
         weights.insert(key, Box::new(move || stored.read()));
     }
     Ok(())
 }
 
 fn add_payloads(weights: &mut Weights, archive: &Archive, folder: &str, kind: &str) -> Result<()> {
-    let (folder, config) = (format!("{folder}data/{kind}/"), format!("model_{kind}_config.json"));
+    let (folder, config) = (
+        format!("{folder}data/{kind}/"),
+        format!("model_{kind}_config.json"),
+    );
     if !archive.has(&format!("{folder}{config}")) {
         return add_pickled(weights, archive, &format!("{folder}model.pt"));
     }
-    for (key, payload) in read_json::<Payloads>(&archive.member(&format!("{folder}{config}"))?)?.config {
+    for (key, payload) in
+        read_json::<Payloads>(&archive.member(&format!("{folder}{config}"))?)?.config
+    {
         let file = archive.member(&format!("{folder}{}", payload.path_name))?;
         let read = move || match payload.tensor_meta.as_ref().filter(|_| !payload.use_pickle) {
-            Some(TensorMeta { dtype, sizes, strides, storage_offset }) => {
-                let size = |value: &serde_json::Value| shape::size(content(value).as_i64().unwrap_or(-1));
-                let all = |values: &[serde_json::Value]| values.iter().map(size).collect::<Result<Vec<_>>>();
-                strided(&file, data_type(*dtype)?, size(storage_offset)?, &all(sizes)?, &all(strides)?)
+            Some(TensorMeta {
+                dtype,
+                sizes,
+                strides,
+                storage_offset,
+            }) => {
+                let size =
+                    |value: &serde_json::Value| shape::size(content(value).as_i64().unwrap_or(-1));
+                let all = |values: &[serde_json::Value]| {
+                    values.iter().map(size).collect::<Result<Vec<_>>>()
+                };
+                strided(
+                    &file,
+                    data_type(*dtype)?,
+                    size(storage_offset)?,
+                    &all(sizes)?,
+                    &all(strides)?,
+                )
             }
             None => pickle::read(&file)?
                 .tensors(1)
@@ -90,11 +132,13 @@ fn open(file: &File) -> Result<(Archive, String)> {
     let archive = Archive::open(file)?;
     let entry = match archive.has(RECORD_MARK) {
         true => record::graph_entries(&archive).next(),
-        false => archive.names().find(|name| name.ends_with(PROGRAM) || *name == FLAT_PROGRAM),
+        false => archive
+            .names()
+            .find(|name| name.ends_with(PROGRAM) || *name == FLAT_PROGRAM),
     };
-    let entry = entry
-        .map(String::from)
-        .ok_or_else(|| invalid!("it holds no exported program. Save one with torch.export.save."))?;
+    let entry = entry.map(String::from).ok_or_else(|| {
+        invalid!("it holds no exported program. Save one with torch.export.save.")
+    })?;
     Ok((archive, entry))
 }
 
@@ -104,10 +148,17 @@ pub fn looks_like_model(file: &File) -> bool {
 
 pub fn summarize(file: &File) -> Result<Summary> {
     let (archive, entry) = open(file)?;
-    let nodes = read_json::<Program>(&archive.member(&entry)?)?.graph_module.graph.nodes;
+    let nodes = read_json::<Program>(&archive.member(&entry)?)?
+        .graph_module
+        .graph
+        .nodes;
     let is_record = archive.has(RECORD_MARK);
     Ok(Summary {
-        kind: if is_record { crate::ModelKind::EtRecord } else { crate::ModelKind::TorchProgram },
+        kind: if is_record {
+            crate::ModelKind::EtRecord
+        } else {
+            crate::ModelKind::TorchProgram
+        },
         nodes: nodes.len(),
         reduced_precision: nodes.iter().filter(|node| node.is_quantizer()).count(),
         // A record holds its weights three times, and in float too.
@@ -120,7 +171,8 @@ pub fn summarize(file: &File) -> Result<Summary> {
 pub fn import(file: &File) -> Result<(Graph, Option<Provenance>)> {
     let (archive, entry) = open(file)?;
     if archive.has(RECORD_MARK) {
-        return record::import(&archive, &entry).map(|(graph, provenance)| (graph, Some(provenance)));
+        return record::import(&archive, &entry)
+            .map(|(graph, provenance)| (graph, Some(provenance)));
     }
     let mut weights = Weights::new();
     match entry.strip_suffix(PROGRAM) {
@@ -131,5 +183,11 @@ pub fn import(file: &File) -> Result<(Graph, Option<Provenance>)> {
             .into_iter()
             .try_for_each(|name| add_pickled(&mut weights, &archive, name))?,
     }
-    Ok((build::build(&read_json::<Program>(&archive.member(&entry)?)?.graph_module, &weights)?, None))
+    Ok((
+        build::build(
+            &read_json::<Program>(&archive.member(&entry)?)?.graph_module,
+            &weights,
+        )?,
+        None,
+    ))
 }

@@ -44,7 +44,9 @@ pub struct Op<'a> {
 pub fn number(value: &Value) -> Option<f64> {
     match content(value) {
         Value::Bool(flag) => Some(f64::from(*flag)),
-        Value::String(text) if matches!(&**text, "Infinity" | "-Infinity" | "NaN") => text.parse().ok(),
+        Value::String(text) if matches!(&**text, "Infinity" | "-Infinity" | "NaN") => {
+            text.parse().ok()
+        }
         other => other.as_f64(),
     }
 }
@@ -93,16 +95,28 @@ impl<'a> Op<'a> {
 
     /// The arguments that the role's operands are, if not all tensors in their order.
     pub fn has_operands(&self, arguments: &[&str]) {
-        self.operands
-            .replace(Some(arguments.iter().map(|name| self.optional(name).map(|expr| expr.slot)).collect()));
+        self.operands.replace(Some(
+            arguments
+                .iter()
+                .map(|name| self.optional(name).map(|expr| expr.slot))
+                .collect(),
+        ));
     }
 
     fn operand_slots(&self) -> Vec<Option<usize>> {
-        self.operands.borrow().clone().unwrap_or_else(|| (0..self.names.len()).map(Some).collect())
+        self.operands
+            .borrow()
+            .clone()
+            .unwrap_or_else(|| (0..self.names.len()).map(Some).collect())
     }
 
     pub fn described(&self) -> (Role, String, Vec<Option<usize>>, Option<QuantizedSlot>) {
-        (self.role.get(), self.kind.get().into(), self.operand_slots(), self.encoded.take())
+        (
+            self.role.get(),
+            self.kind.get().into(),
+            self.operand_slots(),
+            self.encoded.take(),
+        )
     }
 
     pub fn finish(&self, results: &[Expr<'a>], wanted: usize) -> Result<Body> {
@@ -111,17 +125,31 @@ impl<'a> Op<'a> {
                 && !NO_EFFECT.contains(&&***name)
                 && self.node.argument(name).is_some()
         };
-        if let Some(name) = self.node.inputs.iter().map(|input| &input.name).find(is_unread) {
+        if let Some(name) = self
+            .node
+            .inputs
+            .iter()
+            .map(|input| &input.name)
+            .find(is_unread)
+        {
             return Err(unsupported!("its argument \"{name}\" is not supported"));
         }
-        supported!(wanted <= results.len(), "its output {wanted} is not supported");
-        let operands: Vec<_> =
-            self.operand_slots().into_iter().map(|slot| slot.map(|slot| self.body.input(slot))).collect();
+        supported!(
+            wanted <= results.len(),
+            "its output {wanted} is not supported"
+        );
+        let operands: Vec<_> = self
+            .operand_slots()
+            .into_iter()
+            .map(|slot| slot.map(|slot| self.body.input(slot)))
+            .collect();
         Ok(self.body.finish(&operands, &results[..wanted]))
     }
 
     pub fn ignore(&self, names: &[&str]) {
-        self.read.borrow_mut().extend(names.iter().map(|&name| name.into()));
+        self.read
+            .borrow_mut()
+            .extend(names.iter().map(|&name| name.into()));
     }
 
     pub fn argument(&self, name: &str) -> Option<&'a Value> {
@@ -130,7 +158,10 @@ impl<'a> Op<'a> {
     }
 
     fn named(&self, name: &str) -> Option<Expr<'a>> {
-        self.names.iter().position(|known| known == name).map(|slot| self.body.input(slot))
+        self.names
+            .iter()
+            .position(|known| known == name)
+            .map(|slot| self.body.input(slot))
     }
 
     /// The name of the first argument, which is `self`, `input` or another.
@@ -146,7 +177,8 @@ impl<'a> Op<'a> {
     }
 
     pub fn tensor(&self, name: &str) -> Result<Expr<'a>> {
-        self.optional(name).ok_or_else(|| invalid!("its tensor \"{name}\" is missing"))
+        self.optional(name)
+            .ok_or_else(|| invalid!("its tensor \"{name}\" is missing"))
     }
 
     pub fn first(&self) -> Result<Expr<'a>> {
@@ -162,13 +194,20 @@ impl<'a> Op<'a> {
     }
 
     pub fn required_term(&self, name: &str, dtype: DType) -> Result<Expr<'a>> {
-        self.term(name, dtype)?.ok_or_else(|| invalid!("its argument \"{name}\" is missing"))
+        self.term(name, dtype)?
+            .ok_or_else(|| invalid!("its argument \"{name}\" is missing"))
     }
 
     /// `None` stands for an entry that is absent.
     pub fn tensors(&self, name: &str) -> Vec<Option<Expr<'a>>> {
-        let items = self.argument(name).and_then(|list| content(list).as_array());
-        items.into_iter().flatten().map(|item| self.named(names_in(item).first()?)).collect()
+        let items = self
+            .argument(name)
+            .and_then(|list| content(list).as_array());
+        items
+            .into_iter()
+            .flatten()
+            .map(|item| self.named(names_in(item).first()?))
+            .collect()
     }
 
     pub fn float(&self, name: &str) -> Option<f64> {
@@ -185,7 +224,11 @@ impl<'a> Op<'a> {
 
     fn items(&self, name: &str) -> Option<&'a [Value]> {
         let value = self.argument(name).map(content)?;
-        Some(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        Some(
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice),
+        )
     }
 
     /// A list, or a single integer as one.
@@ -195,7 +238,9 @@ impl<'a> Op<'a> {
                 .as_i64()
                 .ok_or_else(|| unsupported!("its argument \"{name}\" is not a fixed integer"))
         };
-        self.items(name).map(|items| items.iter().map(int).collect()).transpose()
+        self.items(name)
+            .map(|items| items.iter().map(int).collect())
+            .transpose()
     }
 
     pub fn floats(&self, name: &str) -> Option<Vec<f64>> {
@@ -203,13 +248,20 @@ impl<'a> Op<'a> {
     }
 
     pub fn int(&self, name: &str, default: i64) -> Result<i64> {
-        Ok(self.ints(name)?.and_then(|values| values.first().copied()).unwrap_or(default))
+        Ok(self
+            .ints(name)?
+            .and_then(|values| values.first().copied())
+            .unwrap_or(default))
     }
 
     /// One for each of `rank` axes, where one may stand for all. Empty if there are none.
     pub fn sizes(&self, name: &str, rank: usize) -> Result<Vec<usize>> {
         let sizes = shape::sizes(&self.ints(name)?.unwrap_or_default())?;
-        Ok(if let [size] = sizes[..] { vec![size; rank] } else { sizes })
+        Ok(if let [size] = sizes[..] {
+            vec![size; rank]
+        } else {
+            sizes
+        })
     }
 
     /// Integers as a vector. Some may be computed from the inputs' sizes.
@@ -218,21 +270,32 @@ impl<'a> Op<'a> {
             return Ok(fixed.map(|values| self.body.integers(&values)));
         }
         let entry = |item: &Value| {
-            let computed =
-                names_in(item).first().and_then(|name| self.named(name)).map(|size| size.reshape_to(&[1]));
-            computed.or(content(item).as_i64().map(|size| self.body.integers(&[size])))
+            let computed = names_in(item)
+                .first()
+                .and_then(|name| self.named(name))
+                .map(|size| size.reshape_to(&[1]));
+            computed.or(content(item)
+                .as_i64()
+                .map(|size| self.body.integers(&[size])))
         };
-        let entries = self.items(name).and_then(|items| items.iter().map(entry).collect::<Option<Vec<_>>>());
-        let entries = entries.ok_or_else(|| invalid!("its argument \"{name}\" is not a list of sizes"))?;
-        Ok(entries.split_first().map(|(first, others)| first.join(0, others)))
+        let entries = self
+            .items(name)
+            .and_then(|items| items.iter().map(entry).collect::<Option<Vec<_>>>());
+        let entries =
+            entries.ok_or_else(|| invalid!("its argument \"{name}\" is not a list of sizes"))?;
+        Ok(entries
+            .split_first()
+            .map(|(first, others)| first.join(0, others)))
     }
 
     pub fn required_vector(&self, name: &str) -> Result<Expr<'a>> {
-        self.vector(name)?.ok_or_else(|| invalid!("its argument \"{name}\" is missing"))
+        self.vector(name)?
+            .ok_or_else(|| invalid!("its argument \"{name}\" is missing"))
     }
 
     fn meta(&self, name: &str) -> Option<&'a TensorMeta> {
-        self.tensors.get(names_in(self.node.argument(name)?).first()?)
+        self.tensors
+            .get(names_in(self.node.argument(name)?).first()?)
     }
 
     pub fn type_of(&self, name: &str) -> Option<DType> {
@@ -241,8 +304,14 @@ impl<'a> Op<'a> {
 
     /// `None` for a size that is dynamic.
     pub fn shape_of(&self, name: &str) -> Result<Vec<Option<i64>>> {
-        let meta = self.meta(name).ok_or_else(|| invalid!("its tensor \"{name}\" is missing"))?;
-        Ok(meta.sizes.iter().map(|size| content(size).as_i64()).collect())
+        let meta = self
+            .meta(name)
+            .ok_or_else(|| invalid!("its tensor \"{name}\" is missing"))?;
+        Ok(meta
+            .sizes
+            .iter()
+            .map(|size| content(size).as_i64())
+            .collect())
     }
 
     /// That of the first argument.
@@ -256,7 +325,11 @@ impl<'a> Op<'a> {
     }
 
     pub fn result_rank(&self) -> usize {
-        self.node.writes().first().and_then(|name| self.tensors.get(name)).map_or(0, |meta| meta.sizes.len())
+        self.node
+            .writes()
+            .first()
+            .and_then(|name| self.tensors.get(name))
+            .map_or(0, |meta| meta.sizes.len())
     }
 
     /// That of the first result. Computed sizes have none on record.

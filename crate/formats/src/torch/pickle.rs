@@ -66,13 +66,16 @@ fn global(module: &str, name: &str) -> Result<Global> {
         ("Bool", "bool", DType::Bool),
         ("", "uint16", DType::U16),
     ];
-    let typed =
-        types.iter().find(|(class, dtype, _)| name.strip_suffix("Storage") == Some(class) || name == *dtype);
+    let typed = types
+        .iter()
+        .find(|(class, dtype, _)| name.strip_suffix("Storage") == Some(class) || name == *dtype);
     Ok(match (module, name, typed) {
         ("collections", "OrderedDict", _) => Global::Dict,
         ("torch", "Tensor", _) | ("torch.nn.parameter", "Parameter", _) => Global::TensorClass,
         ("torch._utils", "_rebuild_tensor_v2" | "_rebuild_tensor_v3", _) => Global::Tensor,
-        ("torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state", _) => Global::Parameter,
+        ("torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state", _) => {
+            Global::Parameter
+        }
         ("torch._tensor", "_rebuild_from_type_v2", _) => Global::Subclass,
         ("torch.storage", "UntypedStorage", _) => Global::Type(DType::U8),
         ("torch", _, Some(&(.., dtype))) => Global::Type(dtype),
@@ -91,10 +94,19 @@ fn damaged() -> crate::error::Error {
 fn nested(items: Vec<Item>) -> Result<Item> {
     let depth = 1 + items
         .iter()
-        .map(|item| if let Item::Items(_, depth) = item { *depth } else { 0 })
+        .map(|item| {
+            if let Item::Items(_, depth) = item {
+                *depth
+            } else {
+                0
+            }
+        })
         .max()
         .unwrap_or(0);
-    ensure!(depth <= MAX_DEPTH, "its pickle nests past the limit of {MAX_DEPTH}");
+    ensure!(
+        depth <= MAX_DEPTH,
+        "its pickle nests past the limit of {MAX_DEPTH}"
+    );
     Ok(Item::Items(Rc::new(items), depth))
 }
 
@@ -103,10 +115,19 @@ fn call(function: &Item, arguments: &Item) -> Result<Item> {
         return Err(damaged());
     };
     let ints = |items: &[Item]| {
-        ensure!(items.len() <= MAX_RANK, "a tensor in its pickle has more than {MAX_RANK} axes");
+        ensure!(
+            items.len() <= MAX_RANK,
+            "a tensor in its pickle has more than {MAX_RANK} axes"
+        );
         items
             .iter()
-            .map(|item| if let Item::Int(value) = item { Ok(*value) } else { Err(damaged()) })
+            .map(|item| {
+                if let Item::Int(value) = item {
+                    Ok(*value)
+                } else {
+                    Err(damaged())
+                }
+            })
             .collect::<Result<Vec<_>>>()
     };
     match (function, &arguments[..]) {
@@ -151,7 +172,10 @@ struct Machine<'a> {
 impl<'a> Machine<'a> {
     fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps += steps;
-        ensure!(self.steps <= MAX_STEPS, "its pickle is past the limit of {MAX_STEPS} steps");
+        ensure!(
+            self.steps <= MAX_STEPS,
+            "its pickle is past the limit of {MAX_STEPS} steps"
+        );
         Ok(())
     }
 
@@ -160,25 +184,46 @@ impl<'a> Machine<'a> {
     }
 
     fn unsigned(&mut self, width: usize) -> Result<u64> {
-        Ok(self.take(width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+        Ok(self
+            .take(width)?
+            .iter()
+            .rfold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
     fn line(&mut self) -> Result<&'a str> {
-        let length = self.bytes.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)?;
+        let length = self
+            .bytes
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .ok_or_else(damaged)?;
         str::from_utf8(&self.take(length + 1)?[..length]).map_err(|_| damaged())
     }
 
     /// The last so many, or those since the mark.
     fn pop(&mut self, count: Option<usize>) -> Result<Vec<Item>> {
-        let start = count.map_or_else(|| self.marks.pop(), |count| self.stack.len().checked_sub(count));
-        Ok(self.stack.split_off(start.filter(|&start| start <= self.stack.len()).ok_or_else(damaged)?))
+        let start = count.map_or_else(
+            || self.marks.pop(),
+            |count| self.stack.len().checked_sub(count),
+        );
+        Ok(self.stack.split_off(
+            start
+                .filter(|&start| start <= self.stack.len())
+                .ok_or_else(damaged)?,
+        ))
     }
 
     fn extend(&mut self, count: Option<usize>) -> Result<Item> {
         let added = self.pop(count)?;
-        let Some(Item::Items(items, _)) = self.stack.pop() else { return Err(damaged()) };
+        let Some(Item::Items(items, _)) = self.stack.pop() else {
+            return Err(damaged());
+        };
         self.spend(items.len())?;
-        nested(Rc::unwrap_or_clone(items).into_iter().chain(added).collect())
+        nested(
+            Rc::unwrap_or_clone(items)
+                .into_iter()
+                .chain(added)
+                .collect(),
+        )
     }
 }
 
@@ -189,9 +234,17 @@ pub fn read(file: &File) -> Result<Item> {
         .find_map(|name| name.strip_suffix("data.pkl"))
         .ok_or_else(|| invalid!("it is not from torch.save"))?;
     let pickle = archive.member(&format!("{folder}data.pkl"))?;
-    ensure!(pickle.size() <= MAX_PICKLE_BYTES, "its pickle is past the limit of 64 MiB");
+    ensure!(
+        pickle.size() <= MAX_PICKLE_BYTES,
+        "its pickle is past the limit of 64 MiB"
+    );
     let (bytes, mut memo) = (pickle.read_all()?, HashMap::new());
-    let mut machine = Machine { bytes: &bytes, stack: Vec::new(), marks: Vec::new(), steps: 0 };
+    let mut machine = Machine {
+        bytes: &bytes,
+        stack: Vec::new(),
+        marks: Vec::new(),
+        steps: 0,
+    };
     loop {
         machine.spend(1)?;
         let opcode = machine.take(1)?[0];
@@ -238,13 +291,26 @@ pub fn read(file: &File) -> Result<Item> {
             b'a' => machine.extend(Some(1))?,
             // An object's attributes, such as a state dict's metadata.
             b'b' => machine.pop(Some(2))?.swap_remove(0),
-            b'R' => machine.pop(Some(2)).and_then(|both| call(&both[0], &both[1]))?,
+            b'R' => machine
+                .pop(Some(2))
+                .and_then(|both| call(&both[0], &both[1]))?,
             b'Q' => {
-                let Some(Item::Items(id, _)) = machine.stack.pop() else { return Err(damaged()) };
-                let [_, Item::Known(Known(Global::Type(dtype))), Item::Text(key), ..] = &id[..] else {
+                let Some(Item::Items(id, _)) = machine.stack.pop() else {
                     return Err(damaged());
                 };
-                Item::Storage(Rc::new((archive.member(&format!("{folder}data/{key}"))?, *dtype)))
+                let [
+                    _,
+                    Item::Known(Known(Global::Type(dtype))),
+                    Item::Text(key),
+                    ..,
+                ] = &id[..]
+                else {
+                    return Err(damaged());
+                };
+                Item::Storage(Rc::new((
+                    archive.member(&format!("{folder}data/{key}"))?,
+                    *dtype,
+                )))
             }
             _ => {
                 return Err(unsupported!(
@@ -275,7 +341,9 @@ impl StoredTensor {
 impl Item {
     /// Of a dict.
     pub fn named_tensors(&self) -> Vec<(String, Rc<StoredTensor>)> {
-        let Item::Items(items, _) = self else { return Vec::new() };
+        let Item::Items(items, _) = self else {
+            return Vec::new();
+        };
         let named = |pair: &[Item; 2]| {
             if let [Item::Text(name), Item::Tensor(tensor)] = pair {
                 Some((name.to_string(), tensor.clone()))

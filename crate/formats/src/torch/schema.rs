@@ -105,7 +105,9 @@ pub fn data_type(code: i64) -> Result<DType> {
         (28, U16),
     ];
     let found = known.into_iter().find(|&(known, _)| known == code);
-    found.map(|(_, dtype)| dtype).ok_or_else(|| unsupported!("PyTorch's type number {code} is not supported"))
+    found
+        .map(|(_, dtype)| dtype)
+        .ok_or_else(|| unsupported!("PyTorch's type number {code} is not supported"))
 }
 
 /// What an argument holds, without the key that says its kind.
@@ -124,7 +126,9 @@ fn name_places<'a>(argument: &'a mut Value, places: &mut Vec<&'a mut String>) {
         Value::Object(object) => {
             for (key, value) in object.iter_mut().filter(|(key, _)| *key != "as_graph") {
                 match value {
-                    Value::String(name) => places.extend((key == "name" || key == "as_name").then_some(name)),
+                    Value::String(name) => {
+                        places.extend((key == "name" || key == "as_name").then_some(name))
+                    }
                     other => name_places(other, places),
                 }
             }
@@ -142,7 +146,12 @@ pub fn names_in(argument: &Value) -> Vec<String> {
 pub fn rename_in(argument: &mut Value, names: &HashMap<String, String>) {
     let mut places = Vec::new();
     name_places(argument, &mut places);
-    places.into_iter().for_each(|name| names.get(name).into_iter().for_each(|new| name.clone_from(new)));
+    places.into_iter().for_each(|name| {
+        names
+            .get(name)
+            .into_iter()
+            .for_each(|new| name.clone_from(new))
+    });
 }
 
 impl NodeJson {
@@ -152,7 +161,10 @@ impl NodeJson {
             return (self.target.rsplit('.').next().unwrap_or_default(), "");
         };
         let mut parts = path.split('.').skip(1);
-        (parts.next().unwrap_or(path), parts.next().unwrap_or_default())
+        (
+            parts.next().unwrap_or(path),
+            parts.next().unwrap_or_default(),
+        )
     }
 
     pub fn op(&self) -> &str {
@@ -160,7 +172,11 @@ impl NodeJson {
     }
 
     pub fn is_quantizer(&self) -> bool {
-        let granularity = self.op().strip_prefix("de").unwrap_or(self.op()).strip_prefix("quantize_");
+        let granularity = self
+            .op()
+            .strip_prefix("de")
+            .unwrap_or(self.op())
+            .strip_prefix("quantize_");
         matches!(
             granularity,
             Some("per_tensor" | "per_channel" | "per_channel_group" | "per_token" | "affine")
@@ -176,7 +192,10 @@ impl NodeJson {
     }
 
     pub fn reads(&self) -> Vec<String> {
-        self.inputs.iter().flat_map(|input| names_in(&input.arg)).collect()
+        self.inputs
+            .iter()
+            .flat_map(|input| names_in(&input.arg))
+            .collect()
     }
 
     pub fn writes(&self) -> Vec<String> {
@@ -189,7 +208,10 @@ fn quote_non_finite(json: &str) -> String {
     let (mut quoted, mut rest) = (String::with_capacity(json.len()), json);
     while let Some(start) = rest.find(['"', 'I', 'N']) {
         let mut length = 1;
-        if let Some(word) = ["Infinity", "NaN"].into_iter().find(|word| rest[start..].starts_with(word)) {
+        if let Some(word) = ["Infinity", "NaN"]
+            .into_iter()
+            .find(|word| rest[start..].starts_with(word))
+        {
             let before = rest[..start].strip_suffix('-').unwrap_or(&rest[..start]);
             quoted.extend([before, "\"", &rest[before.len()..start + word.len()], "\""]);
             rest = &rest[start + word.len()..];

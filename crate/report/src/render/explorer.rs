@@ -9,12 +9,18 @@ pub fn render(report: &Report, scale: &Scale) -> String {
     let results = report.layers.iter().filter_map(|layer| {
         let metrics = scale.view.comparison.of(layer)?;
         let (reading, number) = (scale.read(&metrics), scale.view.metric.judge(&metrics).0);
-        let value =
-            if number.is_finite() && !metrics.is_discrete() { json!(number) } else { json!(reading.text) };
+        let value = if number.is_finite() && !metrics.is_discrete() {
+            json!(number)
+        } else {
+            json!(reading.text)
+        };
         Some((
             layer.tensor.clone(),
             json!({"value": value, "bgColor": reading.paint.fill, "textColor": reading.paint.ink}),
         ))
     });
-    format!("{:#}\n", json!({"name": scale.title(), "results": Value::Object(Map::from_iter(results))}))
+    format!(
+        "{:#}\n",
+        json!({"name": scale.title(), "results": Value::Object(Map::from_iter(results))})
+    )
 }

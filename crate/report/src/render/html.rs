@@ -16,11 +16,23 @@ pub struct Page<'a> {
     pub viewer: &'a [u8],
 }
 
-pub fn render(report: &Report, view: View, Page { script, style, viewer }: Page) -> Result<String> {
-    let (title, viewer) = (escape(&report.quantized_model), BASE64_STANDARD.encode(viewer));
+pub fn render(
+    report: &Report,
+    view: View,
+    Page {
+        script,
+        style,
+        viewer,
+    }: Page,
+) -> Result<String> {
+    let (title, viewer) = (
+        escape(&report.quantized_model),
+        BASE64_STANDARD.encode(viewer),
+    );
     let view = serde_json::to_string_pretty(&view).map_err(|error| invalid!("{error}"))?;
     // With no `<`, no name can end the element that holds it.
-    let report = String::from_iter(report.to_json()?.lines().map(str::trim_start)).replace('<', "\\u003c");
+    let report =
+        String::from_iter(report.to_json()?.lines().map(str::trim_start)).replace('<', "\\u003c");
     Ok(format!(
         r#"<!doctype html>
 <html lang="en">

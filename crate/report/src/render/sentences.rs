@@ -15,7 +15,10 @@ pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that d
 impl Finding {
     pub fn sentences(&self) -> Vec<String> {
         let also = self.also.first().map(|first| {
-            format!(" It also harms {}, first \"{first}\".", Count(self.also.len(), "later tensor"))
+            format!(
+                " It also harms {}, first \"{first}\".",
+                Count(self.also.len(), "later tensor")
+            )
         });
         vec![
             self.message.clone(),
@@ -28,7 +31,8 @@ impl Finding {
 impl Quality {
     fn words(&self) -> String {
         let sqnr = in_decibels(self.sqnr_db.0);
-        self.score.map_or(sqnr.clone(), |score| format!("{:.4} ({sqnr})", score.0))
+        self.score
+            .map_or(sqnr.clone(), |score| format!("{:.4} ({sqnr})", score.0))
     }
 }
 
@@ -36,7 +40,9 @@ impl Fix {
     pub fn sentences(&self) -> Vec<String> {
         let target = self
             .metric
-            .map_or(format!("{} dB", self.target.0), |metric| format!("{} {}", metric.key(), self.target.0));
+            .map_or(format!("{} dB", self.target.0), |metric| {
+                format!("{} {}", metric.key(), self.target.0)
+            });
         let verdict = match (self.met, self.unconfirmed) {
             (true, _) => "is met",
             (false, true) => "is NOT confirmed",
@@ -51,7 +57,9 @@ impl Fix {
                     self.repeated_samples
                 )
             }
-            count if self.first_miss.is_some() => format!("{} held out at first", Count(count, "sample")),
+            count if self.first_miss.is_some() => {
+                format!("{} held out at first", Count(count, "sample"))
+            }
             count => format!("{} that the search did not see", Count(count, "sample")),
         };
         let mut sentences = vec![format!(
@@ -63,14 +71,20 @@ impl Fix {
             format!("While unseen they gave {}, so the search went on with them. Compare the result on other data for an unbiased figure.", miss.words())
         }));
         sentences.extend((self.tool != Tool::Quantscope).then(|| {
-            format!("This is simulated. Quantize again with {}, and compare its result.", self.tool.label())
+            format!(
+                "This is simulated. Quantize again with {}, and compare its result.",
+                self.tool.label()
+            )
         }));
         [sentences, self.notes.clone()].concat()
     }
 
     pub fn table(&self) -> TextTable {
         FixStep::table(
-            format!("Steps, on the search's {}", Count(self.search_samples, "sample")),
+            format!(
+                "Steps, on the search's {}",
+                Count(self.search_samples, "sample")
+            ),
             &self.steps,
         )
     }
@@ -78,7 +92,11 @@ impl Fix {
 
 impl FixStep {
     pub fn table(title: String, steps: &[FixStep]) -> TextTable {
-        let row = |FixStep { what, quality, cost }: &FixStep| {
+        let row = |FixStep {
+                       what,
+                       quality,
+                       cost,
+                   }: &FixStep| {
             let size = if cost.weight_bytes < 100_000 {
                 format!("{} B", cost.weight_bytes)
             } else {
@@ -92,14 +110,26 @@ impl FixStep {
                 cost.conversions.to_string(),
             ]
         };
-        let header = ["step", "quality", "weights", "8-bit work", "conversions"].map(String::from).into();
-        TextTable { title, rows: [header].into_iter().chain(steps.iter().map(row)).collect() }
+        let header = ["step", "quality", "weights", "8-bit work", "conversions"]
+            .map(String::from)
+            .into();
+        TextTable {
+            title,
+            rows: [header].into_iter().chain(steps.iter().map(row)).collect(),
+        }
     }
 }
 
 impl Tool {
     pub fn label(self) -> &'static str {
-        ["Quantscope", "onnxruntime", "AIMET", "ExecuTorch", "TFLite", "ONE"][self as usize]
+        [
+            "Quantscope",
+            "onnxruntime",
+            "AIMET",
+            "ExecuTorch",
+            "TFLite",
+            "ONE",
+        ][self as usize]
     }
 }
 
@@ -113,8 +143,11 @@ impl Quantization {
             Scheme::W4 => format!(", weights in blocks of {}", recipe.block_size),
             _ => ", weights per channel".into(),
         };
-        let mut sentences =
-            vec![format!("Scheme: {}{weights}; {:.2} MB.", recipe.scheme.key(), self.bytes as f64 / 1e6)];
+        let mut sentences = vec![format!(
+            "Scheme: {}{weights}; {:.2} MB.",
+            recipe.scheme.key(),
+            self.bytes as f64 / 1e6
+        )];
         if let Some(placement) = self.placement {
             let (place, reason) = match placement {
                 Placement::Inputs => ("the inputs of Conv and MatMul", "with"),
@@ -167,17 +200,24 @@ impl Report {
             }
             _ => return None,
         };
-        Some(format!("{data} only {covered} of the {classes} classes, so others may do worse."))
+        Some(format!(
+            "{data} only {covered} of the {classes} classes, so others may do worse."
+        ))
     }
 
     /// What the user should know of the data, beyond how it was read.
     pub fn data_warnings(&self) -> Vec<String> {
-        self.class_warning().into_iter().chain(Unused::sentences(&self.unused)).collect()
+        self.class_warning()
+            .into_iter()
+            .chain(Unused::sentences(&self.unused))
+            .collect()
     }
 
     /// How the harm is shared out.
     pub fn harm_sentences(&self) -> Vec<String> {
-        let Some(summary) = &self.harm_summary else { return Vec::new() };
+        let Some(summary) = &self.harm_summary else {
+            return Vec::new();
+        };
         let [weights, activations] =
             [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| in_decibels(sqnr.0));
         let samples = summary.samples;
@@ -196,7 +236,10 @@ impl Report {
             layers if summary.spread => Some(format!(
                 "The loss is spread: it takes {layers} layers to make half of it, so no one repair gains much."
             )),
-            layers => Some(format!("Half of the loss or more comes from {}.", Count(layers, "layer"))),
+            layers => Some(format!(
+                "Half of the loss or more comes from {}.",
+                Count(layers, "layer")
+            )),
         };
         let unranked = summary.unranked.first().map(|first| {
             format!(
@@ -206,30 +249,58 @@ impl Report {
                 first.reason
             )
         });
-        let together =
-            [summary.weights_sqnr_db, summary.activations_sqnr_db].map(|sqnr| 10f64.powf(-sqnr.0 / 10.0));
-        let is_unexplained =
-            self.quality(None).sqnr_db.0 < -10.0 * (together[0] + together[1]).log10() - UNEXPLAINED_DB;
+        let together = [summary.weights_sqnr_db, summary.activations_sqnr_db]
+            .map(|sqnr| 10f64.powf(-sqnr.0 / 10.0));
+        let is_unexplained = self.quality(None).sqnr_db.0
+            < -10.0 * (together[0] + together[1]).log10() - UNEXPLAINED_DB;
         let unexplained = is_unexplained.then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
-        [shares].into_iter().chain(unexplained).chain(spread).chain(unranked).collect()
+        [shares]
+            .into_iter()
+            .chain(unexplained)
+            .chain(spread)
+            .chain(unranked)
+            .collect()
     }
 
     /// What the dump says of the backend, and how it was read.
     pub fn device_sentences(&self) -> Vec<String> {
         let unseen = "There is no float model, so the reference is this one with its activations unrounded. Weight error cannot be seen.";
         let mut sentences = Vec::from_iter(self.weights_unseen.then(|| unseen.to_string()));
-        let Some(Device { dump, notes, unread }) = &self.device else { return sentences };
-        let dumped = self.layers.iter().filter(|layer| layer.device.is_some()).count();
-        let faulty: Vec<&str> =
-            self.layers.iter().filter(|layer| layer.backend_fault).map(|layer| &*layer.tensor).collect();
+        let Some(Device {
+            dump,
+            notes,
+            unread,
+        }) = &self.device
+        else {
+            return sentences;
+        };
+        let dumped = self
+            .layers
+            .iter()
+            .filter(|layer| layer.device.is_some())
+            .count();
+        let faulty: Vec<&str> = self
+            .layers
+            .iter()
+            .filter(|layer| layer.backend_fault)
+            .map(|layer| &*layer.tensor)
+            .collect();
         let verdict = match faulty.first() {
             Some(first) => {
-                format!("The backend computes {} of them wrongly, first \"{first}\"", faulty.len())
+                format!(
+                    "The backend computes {} of them wrongly, first \"{first}\"",
+                    faulty.len()
+                )
             }
             None => "No backend fault: the loss comes from quantization".into(),
         };
-        sentences
-            .insert(0, format!("Device: {dump} has {dumped} of {} layers. {verdict}.", self.layers.len()));
+        sentences.insert(
+            0,
+            format!(
+                "Device: {dump} has {dumped} of {} layers. {verdict}.",
+                self.layers.len()
+            ),
+        );
         let passed_over = unread.first().map(|first| {
             format!(
                 "{} went unused, such as \"{}\": {}.",

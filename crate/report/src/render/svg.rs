@@ -6,24 +6,38 @@ use crate::scene::{BASELINES, FONT, FONT_SIZE, Outline, PADDING, Scene};
 use crate::view::Scale;
 
 /// Every picture has this right after its root, and is known by it.
-pub const BACKGROUND_AND_TITLE: &str =
-    "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n<text x=\"24\" y=\"22\" font-weight=\"bold\">";
+pub const BACKGROUND_AND_TITLE: &str = "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n<text x=\"24\" y=\"22\" font-weight=\"bold\">";
 
 /// XML cannot hold control characters at all, so they go first.
 pub(super) fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Scale) -> String {
     const HEADER: f64 = 56.0;
     const CHIP: f64 = 112.0;
     let legend = scale.legend(report);
-    let random = if report.random_inputs { ", on random inputs" } else { "" };
-    let title =
-        format!("{} of {} against {}{random}", scale.title(), report.quantized_model, report.float_model);
+    let random = if report.random_inputs {
+        ", on random inputs"
+    } else {
+        ""
+    };
+    let title = format!(
+        "{} of {} against {}{random}",
+        scale.title(),
+        report.quantized_model,
+        report.float_model
+    );
     let header_width =
         (legend.len() as f64 * CHIP).max(title.chars().count() as f64 * 0.61 * FONT_SIZE) + 48.0;
-    let (width, height) = (scene.size[0].max(header_width).ceil(), (scene.size[1] + HEADER).ceil());
+    let (width, height) = (
+        scene.size[0].max(header_width).ceil(),
+        (scene.size[1] + HEADER).ceil(),
+    );
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="{FONT}" font-size="{FONT_SIZE}">"#
@@ -47,7 +61,11 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
     lines.push(format!(r#"<g transform="translate(0 {HEADER})">"#));
     let (theme, readings) = (scale.theme, scale.read_graph(report));
     for edge in &scene.edges {
-        let points: Vec<String> = edge.points.iter().map(|[x, y]| format!("{x:.1},{y:.1}")).collect();
+        let points: Vec<String> = edge
+            .points
+            .iter()
+            .map(|[x, y]| format!("{x:.1},{y:.1}"))
+            .collect();
         lines.push(format!(
             r#"<polyline points="{}" fill="none" stroke="{}"/>"#,
             points.join(" "),
@@ -57,7 +75,9 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
     for placed in &scene.boxes {
         let (paint, value) = outline
             .worst(placed.item, &readings)
-            .map_or((theme.unscored, ""), |reading| (reading.paint, &reading.text));
+            .map_or((theme.unscored, ""), |reading| {
+                (reading.paint, &reading.text)
+            });
         let ([x, y, width, height], [first, second]) = (placed.frame, BASELINES);
         let rectangle = |height: f64, fill: &str| {
             format!(
@@ -83,11 +103,12 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
                 escape(value)
             ),
         ]);
-        lines.extend(
-            placed
-                .caption()
-                .map(|name| format!(r#"<text x="{PADDING}" y="{second}">{}</text>"#, escape(&name))),
-        );
+        lines.extend(placed.caption().map(|name| {
+            format!(
+                r#"<text x="{PADDING}" y="{second}">{}</text>"#,
+                escape(&name)
+            )
+        }));
         lines.extend(placed.stub.iter().map(|stub| {
             format!(
                 r#"<text x="{}" y="-4" fill="{}">{}</text>"#,

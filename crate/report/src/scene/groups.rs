@@ -43,7 +43,12 @@ fn shared<'a, 'b>(a: &'b [&'a str], b: &[&str]) -> &'b [&'a str] {
 
 /// A node with no module takes that of its one reader, if it is that one's only input, or else what its neighbours share.
 fn paths_of<'a>(nodes: &'a [GraphNode], readers: &[Vec<usize>]) -> Vec<Vec<&'a str>> {
-    let split = |node: &'a GraphNode| node.module.split('/').filter(|part| !part.is_empty()).take(MAX_LEVELS);
+    let split = |node: &'a GraphNode| {
+        node.module
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .take(MAX_LEVELS)
+    };
     let mut paths: Vec<Vec<&str>> = nodes.iter().map(|node| split(node).collect()).collect();
     for id in 0..nodes.len() {
         if let [reader] = readers[id][..]
@@ -79,28 +84,41 @@ impl Folder<'_> {
         let mut pending = HashMap::new();
         for &id in members {
             let new = modules.len();
-            let module = self.paths[id].get(level).map_or(new, |&name| *by_name.entry(name).or_insert(new));
+            let module = self.paths[id]
+                .get(level)
+                .map_or(new, |&name| *by_name.entry(name).or_insert(new));
             modules.resize_with(new.max(module + 1), VecDeque::new);
             modules[module].push_back(id);
             pending.insert(id, module);
         }
         let mut awaited = vec![0; modules.len()];
         for &id in members {
-            let inputs = self.nodes[id].inputs.iter().filter_map(|input| pending.get(input));
+            let inputs = self.nodes[id]
+                .inputs
+                .iter()
+                .filter_map(|input| pending.get(input));
             awaited[pending[&id]] += inputs.filter(|&&module| module != pending[&id]).count();
         }
-        let mut ready = BTreeSet::from_iter((0..modules.len()).filter(|&module| awaited[module] == 0));
+        let mut ready =
+            BTreeSet::from_iter((0..modules.len()).filter(|&module| awaited[module] == 0));
         let (mut runs, mut earliest) = (Vec::new(), members.iter());
-        while let Some(module) =
-            ready.pop_first().or_else(|| earliest.find_map(|id| pending.get(id).copied()))
+        while let Some(module) = ready
+            .pop_first()
+            .or_else(|| earliest.find_map(|id| pending.get(id).copied()))
         {
             let mut run = Vec::new();
-            while let Some(id) = modules[module]
-                .pop_front_if(|id| self.nodes[*id].inputs.iter().all(|input| !pending.contains_key(input)))
-            {
+            while let Some(id) = modules[module].pop_front_if(|id| {
+                self.nodes[*id]
+                    .inputs
+                    .iter()
+                    .all(|input| !pending.contains_key(input))
+            }) {
                 pending.remove(&id);
                 run.push(id);
-                for &other in self.readers[id].iter().filter_map(|reader| pending.get(reader)) {
+                for &other in self.readers[id]
+                    .iter()
+                    .filter_map(|reader| pending.get(reader))
+                {
                     awaited[other] -= usize::from(other != module);
                     ready.extend((other != module && awaited[other] == 0).then_some(other));
                 }
@@ -120,7 +138,9 @@ impl Folder<'_> {
     fn group(&mut self, children: Vec<Item>, is_stretch: bool) -> Item {
         let id = self.groups.all.len();
         let ends = children.first().zip(children.last());
-        let members = ends.map_or(0..0, |(&first, &last)| self.span(first).start..self.span(last).end);
+        let members = ends.map_or(0..0, |(&first, &last)| {
+            self.span(first).start..self.span(last).end
+        });
         let nodes = &self.groups.order[members.clone()];
         let name = match nodes.first() {
             Some(&first) if is_stretch => format!("from {}", self.nodes[first].tensor),
@@ -131,27 +151,53 @@ impl Folder<'_> {
                 .unwrap_or_default()
                 .join("/"),
         };
-        self.groups.homes.extend(children.iter().enumerate().map(|(place, &child)| (child, (id, place))));
-        self.groups.all.push(Group { name, children, members });
+        self.groups.homes.extend(
+            children
+                .iter()
+                .enumerate()
+                .map(|(place, &child)| (child, (id, place))),
+        );
+        self.groups.all.push(Group {
+            name,
+            children,
+            members,
+        });
         Item::Group(id)
     }
 
     /// Each cut falls where the fewest edges cross, within the last third of a stretch.
     fn stretches(&mut self, mut rest: &[Item]) -> Vec<Item> {
-        let (length, mut stretches) =
-            ((rest.len().isqrt() * 5 / 4).clamp(SHORTEST_STRETCH, MAX_CHILDREN), Vec::new());
+        let (length, mut stretches) = (
+            (rest.len().isqrt() * 5 / 4).clamp(SHORTEST_STRETCH, MAX_CHILDREN),
+            Vec::new(),
+        );
         while rest.len() > length {
             let crossing = |&cut: &usize| {
                 let (start, place) = (self.span(rest[0]).start, self.span(rest[cut]).start);
-                let is_read_later =
-                    |&&node: &&usize| self.readers[node].iter().any(|&reader| self.places[reader] >= place);
-                self.groups.order[start..place].iter().rev().take(length).filter(is_read_later).count()
+                let is_read_later = |&&node: &&usize| {
+                    self.readers[node]
+                        .iter()
+                        .any(|&reader| self.places[reader] >= place)
+                };
+                self.groups.order[start..place]
+                    .iter()
+                    .rev()
+                    .take(length)
+                    .filter(is_read_later)
+                    .count()
             };
-            let cut = (length * 2 / 3..length).rev().min_by_key(crossing).unwrap_or(length);
+            let cut = (length * 2 / 3..length)
+                .rev()
+                .min_by_key(crossing)
+                .unwrap_or(length);
             stretches.push(self.group(rest[..cut].to_vec(), true));
             rest = &rest[cut..];
         }
-        stretches.push(if let [only] = rest { *only } else { self.group(rest.to_vec(), true) });
+        stretches.push(if let [only] = rest {
+            *only
+        } else {
+            self.group(rest.to_vec(), true)
+        });
         stretches
     }
 
@@ -183,12 +229,19 @@ impl Groups {
     /// Every node must come after its inputs.
     pub fn new(nodes: &[GraphNode]) -> Groups {
         let mut readers = vec![Vec::new(); nodes.len()];
-        nodes
-            .iter()
-            .enumerate()
-            .for_each(|(id, node)| node.inputs.iter().for_each(|&input| readers[input].push(id)));
+        nodes.iter().enumerate().for_each(|(id, node)| {
+            node.inputs
+                .iter()
+                .for_each(|&input| readers[input].push(id))
+        });
         let (paths, places) = (paths_of(nodes, &readers), vec![usize::MAX; nodes.len()]);
-        let mut folder = Folder { nodes, readers, paths, places, groups: Groups::default() };
+        let mut folder = Folder {
+            nodes,
+            readers,
+            paths,
+            places,
+            groups: Groups::default(),
+        };
         let children = folder.children(&Vec::from_iter(0..nodes.len()), 0);
         folder.group(children, false);
         folder.groups
@@ -204,8 +257,10 @@ impl Groups {
 
     /// The groups around an item, from the innermost, each with the place of the child that holds it.
     pub fn around(&self, item: Item) -> impl Iterator<Item = (usize, usize)> {
-        std::iter::successors(self.homes.get(&item), |&&(group, _)| self.homes.get(&Item::Group(group)))
-            .copied()
+        std::iter::successors(self.homes.get(&item), |&&(group, _)| {
+            self.homes.get(&Item::Group(group))
+        })
+        .copied()
     }
 
     /// Whole levels of groups, for as long as no more than `most` boxes then show.
@@ -215,9 +270,18 @@ impl Groups {
         while !level.is_empty() {
             let children = level.iter().flat_map(|&group| &self.all[group].children);
             level = children
-                .filter_map(|&child| if let Item::Group(id) = child { Some(id) } else { None })
+                .filter_map(|&child| {
+                    if let Item::Group(id) = child {
+                        Some(id)
+                    } else {
+                        None
+                    }
+                })
                 .collect();
-            boxes += level.iter().map(|&group| self.all[group].children.len() - 1).sum::<usize>();
+            boxes += level
+                .iter()
+                .map(|&group| self.all[group].children.len() - 1)
+                .sum::<usize>();
             open.extend(level.iter().filter(|_| boxes <= most));
         }
         open

@@ -79,10 +79,21 @@ impl Placed {
         match self.item {
             Item::Group(_) if self.is_open => {
                 let more = (self.frame[2] - NODE_WIDTH) / (0.61 * FONT_SIZE);
-                format!("− {}", shorten(plain_name(&self.name), (room + more as usize).saturating_sub(2)))
+                format!(
+                    "− {}",
+                    shorten(
+                        plain_name(&self.name),
+                        (room + more as usize).saturating_sub(2)
+                    )
+                )
             }
             Item::Group(_) => format!("+ {}", self.title).chars().take(room).collect(),
-            Item::Node(_) => self.title.replace("Normalization", "Norm").chars().take(room).collect(),
+            Item::Node(_) => self
+                .title
+                .replace("Normalization", "Norm")
+                .chars()
+                .take(room)
+                .collect(),
         }
     }
 
@@ -94,7 +105,12 @@ impl Placed {
     /// The part that is coloured, and that a click falls on.
     pub fn face(&self) -> [f64; 4] {
         let [left, top, width, height] = self.frame;
-        [left, top, width, if self.is_open { HEADER_HEIGHT } else { height }]
+        [
+            left,
+            top,
+            width,
+            if self.is_open { HEADER_HEIGHT } else { height },
+        ]
     }
 }
 
@@ -108,11 +124,18 @@ pub struct Outline {
 impl Outline {
     pub fn new(nodes: &[GraphNode]) -> Result<Outline> {
         ensure!(
-            nodes.iter().enumerate().all(|(id, node)| node.inputs.iter().all(|&input| input < id)),
+            nodes
+                .iter()
+                .enumerate()
+                .all(|(id, node)| node.inputs.iter().all(|&input| input < id)),
             "the graph is out of order"
         );
         let groups = Groups::new(nodes);
-        Ok(Outline { nodes: nodes.to_vec(), wiring: Wiring::new(nodes, &groups), groups })
+        Ok(Outline {
+            nodes: nodes.to_vec(),
+            wiring: Wiring::new(nodes, &groups),
+            groups,
+        })
     }
 
     pub fn every_group(&self) -> BTreeSet<usize> {
@@ -129,7 +152,10 @@ impl Outline {
 
     /// Of the nodes' readings, the worst that a box stands for.
     pub fn worst<'a>(&self, item: Item, readings: &'a [Option<Reading>]) -> Option<&'a Reading> {
-        let own = self.members(&item).iter().filter_map(|&node| readings.get(node)?.as_ref());
+        let own = self
+            .members(&item)
+            .iter()
+            .filter_map(|&node| readings.get(node)?.as_ref());
         own.min_by(|a, b| a.rank.total_cmp(&b.rank))
     }
 
@@ -140,46 +166,102 @@ impl Outline {
     fn describe(&self, item: Item, home: Option<usize>, is_open: bool, frame: [f64; 4]) -> Placed {
         let (title, name) = match item {
             Item::Node(id) => (self.nodes[id].op.clone(), &self.nodes[id].tensor),
-            Item::Group(id) => {
-                (format!("{} layers", self.groups.members(id).len()), &self.groups.all[id].name)
-            }
+            Item::Group(id) => (
+                format!("{} layers", self.groups.members(id).len()),
+                &self.groups.all[id].name,
+            ),
         };
-        let stub = self.wiring.stubs.get(&item).filter(|_| !is_open).map(|sources| {
-            let more = if sources.len() > 1 { format!(" +{}", sources.len() - 1) } else { String::new() };
-            let first = sources.first().map_or("", |&source| plain_name(&self.nodes[source].tensor));
-            format!("↓{}{more}", shorten(first, (LINE_CHARACTERS / 2 + 1).saturating_sub(more.len())))
-        });
-        Placed { item, home, is_open, frame, title, name: name.clone(), stub }
+        let stub = self
+            .wiring
+            .stubs
+            .get(&item)
+            .filter(|_| !is_open)
+            .map(|sources| {
+                let more = if sources.len() > 1 {
+                    format!(" +{}", sources.len() - 1)
+                } else {
+                    String::new()
+                };
+                let first = sources
+                    .first()
+                    .map_or("", |&source| plain_name(&self.nodes[source].tensor));
+                format!(
+                    "↓{}{more}",
+                    shorten(first, (LINE_CHARACTERS / 2 + 1).saturating_sub(more.len()))
+                )
+            });
+        Placed {
+            item,
+            home,
+            is_open,
+            frame,
+            title,
+            name: name.clone(),
+            stub,
+        }
     }
 
     fn lay_out_group(&self, group: usize, open: &BTreeSet<usize>) -> Result<(Scene, Block)> {
-        let (children, home) =
-            (&self.groups.all[group].children, (group != self.groups.root()).then_some(group));
+        let (children, home) = (
+            &self.groups.all[group].children,
+            (group != self.groups.root()).then_some(group),
+        );
         let inside = |child: &Item| match child {
             Item::Group(id) if open.contains(id) => self.lay_out_group(*id, open).map(Some),
             _ => Ok(None),
         };
         let insides = children.iter().map(inside).collect::<Result<Vec<_>>>()?;
-        let closed = Block { size: [NODE_WIDTH, NODE_HEIGHT], ports: [None; 2] };
-        let blocks =
-            Vec::from_iter(insides.iter().map(|inside| inside.as_ref().map_or(closed, |inside| inside.1)));
-        let (top, margin) = if home.is_some() { (HEADER_HEIGHT, 14.0) } else { (0.0, 24.0) };
+        let closed = Block {
+            size: [NODE_WIDTH, NODE_HEIGHT],
+            ports: [None; 2],
+        };
+        let blocks = Vec::from_iter(
+            insides
+                .iter()
+                .map(|inside| inside.as_ref().map_or(closed, |inside| inside.1)),
+        );
+        let (top, margin) = if home.is_some() {
+            (HEADER_HEIGHT, 14.0)
+        } else {
+            (0.0, 24.0)
+        };
         let laid = layout::lay_out(&blocks, &self.wiring.links[group], top, margin)?;
 
         let edges = laid.routes.into_iter().map(|schedule| Edge {
-            ends: schedule.ends.map(|end| end.map_or(Item::Group(group), |child| children[child])),
+            ends: schedule
+                .ends
+                .map(|end| end.map_or(Item::Group(group), |child| children[child])),
             points: schedule.points,
         });
-        let mut scene = Scene { size: laid.whole.size, boxes: Vec::new(), edges: edges.collect() };
-        for (((&item, inside), block), [x, y]) in children.iter().zip(insides).zip(blocks).zip(laid.corners) {
+        let mut scene = Scene {
+            size: laid.whole.size,
+            boxes: Vec::new(),
+            edges: edges.collect(),
+        };
+        for (((&item, inside), block), [x, y]) in
+            children.iter().zip(insides).zip(blocks).zip(laid.corners)
+        {
             scene.boxes.push(self.describe(
                 item,
                 home,
                 inside.is_some(),
                 [x, y, block.size[0], block.size[1]],
             ));
-            let Some((Scene { mut boxes, mut edges, .. }, _)) = inside else { continue };
-            let points = edges.iter_mut().flat_map(|edge| &mut edge.points).map(|point| &mut point[..]);
+            let Some((
+                Scene {
+                    mut boxes,
+                    mut edges,
+                    ..
+                },
+                _,
+            )) = inside
+            else {
+                continue;
+            };
+            let points = edges
+                .iter_mut()
+                .flat_map(|edge| &mut edge.points)
+                .map(|point| &mut point[..]);
             for point in points.chain(boxes.iter_mut().map(|placed| &mut placed.frame[..])) {
                 (point[0], point[1]) = (point[0] + x, point[1] + y);
             }

@@ -6,7 +6,10 @@ use crate::number::short;
 impl Metrics {
     /// The metrics that are shown and judged: without masked values, and of a selection's matched entries.
     pub fn judged(&self) -> &Metrics {
-        self.unmasked.as_deref().or(self.matched.as_deref()).unwrap_or(self)
+        self.unmasked
+            .as_deref()
+            .or(self.matched.as_deref())
+            .unwrap_or(self)
     }
 
     /// Integers have their agreement alone.
@@ -16,15 +19,23 @@ impl Metrics {
 
     /// The share of decisions that change grows with the noise's amplitude, so 1% of them counts as 40 dB, and 10% as 20.
     fn agreement_db(&self) -> Option<Real> {
-        self.agreement.map(|share| Real(0.0 - 20.0 * (1.0 - share.0).log10()))
+        self.agreement
+            .map(|share| Real(0.0 - 20.0 * (1.0 - share.0).log10()))
     }
 
     /// The lower of its SQNR and its agreement, in dB.
     pub fn gate_db(&self) -> Real {
         let judged = self.judged();
         let is_broken = judged.non_finite > 0 && judged.sqnr_db.0 > f64::NEG_INFINITY;
-        let sqnr = (!self.is_discrete()).then_some(if is_broken { Real(f64::NAN) } else { judged.sqnr_db });
-        sqnr.into_iter().chain(self.agreement_db()).min_by(lower).unwrap_or(Real(f64::NAN))
+        let sqnr = (!self.is_discrete()).then_some(if is_broken {
+            Real(f64::NAN)
+        } else {
+            judged.sqnr_db
+        });
+        sqnr.into_iter()
+            .chain(self.agreement_db())
+            .min_by(lower)
+            .unwrap_or(Real(f64::NAN))
     }
 }
 
@@ -36,10 +47,19 @@ impl Output {
     pub fn new(tensor: &str, total: Metrics, parts: Vec<Part>, stand_ins: Vec<Output>) -> Output {
         let judged = [(total.gate_db(), tensor)]
             .into_iter()
-            .chain(parts.iter().map(|part| (part.total.gate_db(), &*part.tensor)))
-            .chain(stand_ins.iter().map(|other| (other.worst_sqnr_db, &*other.worst_tensor)));
-        let (worst_sqnr_db, worst) =
-            judged.min_by(|a, b| lower(&a.0, &b.0)).unwrap_or((Real(f64::NAN), tensor));
+            .chain(
+                parts
+                    .iter()
+                    .map(|part| (part.total.gate_db(), &*part.tensor)),
+            )
+            .chain(
+                stand_ins
+                    .iter()
+                    .map(|other| (other.worst_sqnr_db, &*other.worst_tensor)),
+            );
+        let (worst_sqnr_db, worst) = judged
+            .min_by(|a, b| lower(&a.0, &b.0))
+            .unwrap_or((Real(f64::NAN), tensor));
         Output {
             tensor: tensor.into(),
             worst_tensor: worst.into(),
@@ -53,10 +73,18 @@ impl Output {
 
     /// The metrics of the tensor that has `worst_sqnr_db`, unless that is the output as a whole.
     pub fn worst_piece(&self) -> Option<&Metrics> {
-        let parts = [self].into_iter().chain(&self.stand_ins).flat_map(|output| &output.parts);
-        let stand_ins = self.stand_ins.iter().map(|stand_in| (&stand_in.tensor, &stand_in.total));
+        let parts = [self]
+            .into_iter()
+            .chain(&self.stand_ins)
+            .flat_map(|output| &output.parts);
+        let stand_ins = self
+            .stand_ins
+            .iter()
+            .map(|stand_in| (&stand_in.tensor, &stand_in.total));
         let mut pieces = stand_ins.chain(parts.map(|part| (&part.tensor, &part.total)));
-        pieces.find(|(tensor, _)| **tensor == self.worst_tensor).map(|(_, metrics)| metrics)
+        pieces
+            .find(|(tensor, _)| **tensor == self.worst_tensor)
+            .map(|(_, metrics)| metrics)
     }
 
     /// How it misses a gate, if it does. One that is unscored or not finite always does.
@@ -72,17 +100,22 @@ impl Output {
             on_device => (on_device?, " on the device".into()),
         };
         let worst = self.worst_piece().unwrap_or(&self.total);
-        Some(match worst.agreement.filter(|_| worst.agreement_db() == Some(sqnr)) {
-            _ if sqnr.0.is_nan() || self.total.judged().non_finite > 0 => {
-                format!("is unscored or not finite{place}")
-            }
-            Some(share) => format!(
-                "agrees in {:.1}% of its entries{place}, which counts as {} dB",
-                100.0 * share.0,
-                short(sqnr.0)
-            ),
-            None => format!("has {} dB{place}", short(sqnr.0)),
-        })
+        Some(
+            match worst
+                .agreement
+                .filter(|_| worst.agreement_db() == Some(sqnr))
+            {
+                _ if sqnr.0.is_nan() || self.total.judged().non_finite > 0 => {
+                    format!("is unscored or not finite{place}")
+                }
+                Some(share) => format!(
+                    "agrees in {:.1}% of its entries{place}, which counts as {} dB",
+                    100.0 * share.0,
+                    short(sqnr.0)
+                ),
+                None => format!("has {} dB{place}", short(sqnr.0)),
+            },
+        )
     }
 }
 
@@ -111,7 +144,10 @@ mod tests {
             matched: Some(Box::new(Metrics::of_sqnr(Real(30.0)))),
             ..Metrics::default()
         };
-        assert_eq!([1.0, 0.0].map(|share| selection(share).gate_db().0), [30.0, 0.0]);
+        assert_eq!(
+            [1.0, 0.0].map(|share| selection(share).gate_db().0),
+            [30.0, 0.0]
+        );
         assert!((selection(0.9).gate_db().0 - 20.0).abs() < 1e-9);
     }
 }

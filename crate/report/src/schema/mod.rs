@@ -256,13 +256,19 @@ plain_data! {
 impl Layer {
     /// Like `Conv+Relu`.
     pub fn operators(&self) -> String {
-        self.fused.iter().map(|fused| format!("{}+", fused.op)).chain([self.op.clone()]).collect()
+        self.fused
+            .iter()
+            .map(|fused| format!("{}+", fused.op))
+            .chain([self.op.clone()])
+            .collect()
     }
 }
 
 impl Report {
     pub fn to_json(&self) -> Result<String> {
-        serde_json::to_string_pretty(self).map(|json| json + "\n").map_err(|error| invalid!("{error}"))
+        serde_json::to_string_pretty(self)
+            .map(|json| json + "\n")
+            .map_err(|error| invalid!("{error}"))
     }
 
     pub fn from_json(json: &str) -> Result<Report> {
@@ -273,9 +279,14 @@ impl Report {
         let unreadable = |error| invalid!("it is not a whole Quantscope report ({error})");
         let report = serde_json::from_str::<Report>(json);
         let stated = || serde_json::from_str::<Version>(json).map(|version| version.format);
-        let format =
-            report.as_ref().map_or_else(|_| stated(), |report| Ok(report.format)).map_err(unreadable)?;
-        supported!(format <= FORMAT, "it is in format {format}, which needs a later release of Quantscope");
+        let format = report
+            .as_ref()
+            .map_or_else(|_| stated(), |report| Ok(report.format))
+            .map_err(unreadable)?;
+        supported!(
+            format <= FORMAT,
+            "it is in format {format}, which needs a later release of Quantscope"
+        );
         report.map_err(unreadable)
     }
 
@@ -291,22 +302,39 @@ impl Report {
     }
 
     pub fn quality(&self, metric: Option<task::TaskMetric>) -> Quality {
-        let lowest =
-            self.outputs.iter().map(|output| output.worst_sqnr_db.nan_lowest()).fold(f64::INFINITY, f64::min);
-        let score = self.task.iter().flat_map(|task| &task.scores).find(|score| Some(score.metric) == metric);
-        Quality { sqnr_db: Real(lowest), score: score.map(|score| score.quantized) }
+        let lowest = self
+            .outputs
+            .iter()
+            .map(|output| output.worst_sqnr_db.nan_lowest())
+            .fold(f64::INFINITY, f64::min);
+        let score = self
+            .task
+            .iter()
+            .flat_map(|task| &task.scores)
+            .find(|score| Some(score.metric) == metric);
+        Quality {
+            sqnr_db: Real(lowest),
+            score: score.map(|score| score.quantized),
+        }
     }
 
     /// A model that was written is judged by this report of it, and not by the search's simulation.
     pub fn with_fix(mut self, mut fix: Fix) -> Report {
         if fix.tool == Tool::Quantscope {
-            self.quantization.iter_mut().for_each(|made| made.held_out &= fix.first_miss.is_none());
+            self.quantization
+                .iter_mut()
+                .for_each(|made| made.held_out &= fix.first_miss.is_none());
             fix.after = self.quality(fix.metric);
-            fix.met = !fix.breaks_a_limit && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
+            fix.met = !fix.breaks_a_limit
+                && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
         }
         if let Some(warning) = self.class_warning() {
             // With no labels, a model that mostly gives one answer looks the same as data of one class.
-            fix.unconfirmed = fix.met && self.task.as_ref().is_some_and(|task| !task.classes.is_empty());
+            fix.unconfirmed = fix.met
+                && self
+                    .task
+                    .as_ref()
+                    .is_some_and(|task| !task.classes.is_empty());
             fix.met &= !fix.unconfirmed;
             fix.notes.push(warning);
         }

@@ -104,15 +104,30 @@ impl Task {
     /// The scores, the classes that lost most first, and the items that changed most. Each may have no rows but its header.
     pub fn tables(&self) -> [TextTable; 3] {
         let has_device = self.scores.iter().any(|score| score.device.is_some());
-        let sides = ["float", "quantized", "device"].into_iter().take(2 + usize::from(has_device));
+        let sides = ["float", "quantized", "device"]
+            .into_iter()
+            .take(2 + usize::from(has_device));
         let table = |title: String, leading: &[&str], rows: Vec<Vec<String>>| {
-            let header = leading.iter().copied().chain(sides.clone()).map(String::from).collect();
-            TextTable { title, rows: [header].into_iter().chain(rows).collect() }
+            let header = leading
+                .iter()
+                .copied()
+                .chain(sides.clone())
+                .map(String::from)
+                .collect();
+            TextTable {
+                title,
+                rows: [header].into_iter().chain(rows).collect(),
+            }
         };
         let row = |leading: Vec<String>, metric: TaskMetric, values: [Option<Real>; 3]| {
             leading
                 .into_iter()
-                .chain(values.into_iter().flatten().map(|value| metric.format(value)))
+                .chain(
+                    values
+                        .into_iter()
+                        .flatten()
+                        .map(|value| metric.format(value)),
+                )
                 .collect()
         };
         let scores = self.scores.iter().map(|score| {
@@ -134,8 +149,13 @@ impl Task {
             )
         });
         let changed = self.changed.iter().map(|item| {
-            let cells =
-                [&item.name, &format!("{:.1} dB", item.sqnr_db.0), &item.label, &item.float, &item.quantized];
+            let cells = [
+                &item.name,
+                &format!("{:.1} dB", item.sqnr_db.0),
+                &item.label,
+                &item.float,
+                &item.quantized,
+            ];
             cells.into_iter().chain(&item.device).cloned().collect()
         });
         let name = match self.kind {
@@ -144,9 +164,16 @@ impl Task {
             TaskKind::Embedding => "Embeddings",
             TaskKind::Auto | TaskKind::None => "No known task",
         };
-        let mut changed = table("Changed most".into(), &["sample", "SQNR", "label"], changed.collect());
+        let mut changed = table(
+            "Changed most".into(),
+            &["sample", "SQNR", "label"],
+            changed.collect(),
+        );
         for column in (2..changed.rows[0].len()).rev() {
-            if changed.rows[1..].iter().all(|row| row.get(column).is_none_or(String::is_empty)) {
+            if changed.rows[1..]
+                .iter()
+                .all(|row| row.get(column).is_none_or(String::is_empty))
+            {
                 changed
                     .rows
                     .iter_mut()
@@ -167,7 +194,11 @@ impl Task {
                 &["metric"],
                 scores.collect(),
             ),
-            table("Top-1 by class, largest loss first".into(), &["class", "items"], classes.collect()),
+            table(
+                "Top-1 by class, largest loss first".into(),
+                &["class", "items"],
+                classes.collect(),
+            ),
             changed,
         ]
     }

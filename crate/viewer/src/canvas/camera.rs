@@ -21,18 +21,29 @@ pub fn middle([x, y, width, height]: [f64; 4]) -> [f64; 2] {
 
 impl Camera {
     pub fn fitting(scene: &Scene, size: [f64; 2]) -> Camera {
-        let scale = (size[0] / scene.size[0]).min(size[1] / scene.size[1]).min(1.0);
-        Camera { centre: scene.size.map(|extent| extent / 2.0), scale }
+        let scale = (size[0] / scene.size[0])
+            .min(size[1] / scene.size[1])
+            .min(1.0);
+        Camera {
+            centre: scene.size.map(|extent| extent / 2.0),
+            scale,
+        }
     }
 
     /// All of a scene if that can be read, and else its start.
     pub fn first(scene: &Scene, size: [f64; 2]) -> Camera {
         let whole = Camera::fitting(scene, size);
-        let start = scene.boxes.first().map_or(0.0, |placed| middle(placed.frame)[0]);
+        let start = scene
+            .boxes
+            .first()
+            .map_or(0.0, |placed| middle(placed.frame)[0]);
         if whole.scale >= READABLE_SCALE {
             whole
         } else {
-            Camera { centre: [start, size[1] / 2.0 / FIRST_SCALE], scale: FIRST_SCALE }
+            Camera {
+                centre: [start, size[1] / 2.0 / FIRST_SCALE],
+                scale: FIRST_SCALE,
+            }
         }
     }
 
@@ -52,14 +63,15 @@ impl Camera {
     /// Keeps the point under `anchor` where it is.
     pub fn zoom(&mut self, factor: f64, anchor: [f64; 2], scene: &Scene, size: [f64; 2]) {
         let before = self.to_scene(anchor, size);
-        self.scale = (self.scale * factor).clamp(Camera::fitting(scene, size).scale.min(0.25), LARGEST_SCALE);
+        self.scale = (self.scale * factor)
+            .clamp(Camera::fitting(scene, size).scale.min(0.25), LARGEST_SCALE);
         self.shift(self.to_scene(anchor, size), before);
     }
 
     /// Moves only if the frame cannot be read where it is.
     pub fn visit(&mut self, frame: [f64; 4], scene: &Scene, size: [f64; 2]) {
-        let [from, to] =
-            [[0.0, COVERED], [size[0], size[1] - COVERED]].map(|corner| self.to_scene(corner, size));
+        let [from, to] = [[0.0, COVERED], [size[0], size[1] - COVERED]]
+            .map(|corner| self.to_scene(corner, size));
         if (0..2).all(|axis| frame[axis] > from[axis] && frame[axis] + frame[axis + 2] < to[axis])
             && self.scale >= READABLE_SCALE / 2.0
         {

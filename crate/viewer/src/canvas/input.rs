@@ -31,7 +31,10 @@ fn neighbour<'a>(picture: &'a Picture, from: &Placed, way: [f64; 2]) -> Option<&
     let distance = |placed: &'a Placed| {
         let [x, y] = [0, 1].map(|axis| middle(placed.face())[axis] - start[axis]);
         let (ahead, aside) = (x * way[0] + y * way[1], (x * way[1] + y * way[0]).abs());
-        (ahead > 1.0).then_some((ahead + aside * if way[0] == 0.0 { 0.25 } else { 4.0 }, placed))
+        (ahead > 1.0).then_some((
+            ahead + aside * if way[0] == 0.0 { 0.25 } else { 4.0 },
+            placed,
+        ))
     };
     picture
         .scene
@@ -49,10 +52,18 @@ impl Surface {
         // Far out, a box is smaller than the patch that shows it.
         let slack = 2.0 / picture.camera.scale;
         let holds = |face: [f64; 4]| {
-            (0..2).all(|axis| (face[axis] - slack..face[axis] + face[axis + 2] + slack).contains(&at[axis]))
+            (0..2).all(|axis| {
+                (face[axis] - slack..face[axis] + face[axis + 2] + slack).contains(&at[axis])
+            })
         };
-        let found = picture.scene.boxes.iter().rfind(|placed| holds(placed.face()));
-        found.filter(|_| !minimap::is_under(&picture, self.size(), point)).cloned()
+        let found = picture
+            .scene
+            .boxes
+            .iter()
+            .rfind(|placed| holds(placed.face()));
+        found
+            .filter(|_| !minimap::is_under(&picture, self.size(), point))
+            .cloned()
     }
 
     fn toggle(self: &Rc<Self>, group: usize) {
@@ -69,14 +80,17 @@ impl Surface {
 
     fn pan(self: &Rc<Self>, pixels: [f64; 2]) {
         self.is_steered.set(true);
-        self.change(|Picture { camera, .. }| camera.shift([0.0; 2], pixels.map(|way| way / camera.scale)));
+        self.change(|Picture { camera, .. }| {
+            camera.shift([0.0; 2], pixels.map(|way| way / camera.scale))
+        });
     }
 
     fn press(self: &Rc<Self>, event: &PointerEvent) {
         if event.button() == 0 {
             self.is_steered.set(true);
             _ = self.canvas.set_pointer_capture(event.pointer_id());
-            let is_on_minimap = minimap::is_under(&self.picture.borrow(), self.size(), position(event));
+            let is_on_minimap =
+                minimap::is_under(&self.picture.borrow(), self.size(), position(event));
             self.drag.set(Some(if is_on_minimap {
                 Drag::Minimap
             } else {
@@ -92,20 +106,27 @@ impl Surface {
         match self.drag.get() {
             Some(Drag::Scene(last, moved)) => {
                 let step = [last[0] - now[0], last[1] - now[1]];
-                self.drag.set(Some(Drag::Scene(now, moved + step[0].hypot(step[1]))));
+                self.drag
+                    .set(Some(Drag::Scene(now, moved + step[0].hypot(step[1]))));
                 self.pan(step);
             }
             Some(Drag::Minimap) => self.change(|picture| {
                 picture.camera.centre =
                     minimap::to_scene(picture, self.size(), now).unwrap_or(picture.camera.centre)
             }),
-            None => self.canvas.set_title(&self.under(now).map_or(String::new(), |placed| placed.name)),
+            None => self
+                .canvas
+                .set_title(&self.under(now).map_or(String::new(), |placed| placed.name)),
         }
     }
 
     fn release(self: &Rc<Self>, event: &PointerEvent) {
-        if matches!(self.drag.take(), Some(Drag::Scene(_, ..CLICK_SLACK))) && event.type_() == "pointerup" {
-            self.under(position(event)).iter().for_each(|placed| self.choose(placed));
+        if matches!(self.drag.take(), Some(Drag::Scene(_, ..CLICK_SLACK)))
+            && event.type_() == "pointerup"
+        {
+            self.under(position(event))
+                .iter()
+                .for_each(|placed| self.choose(placed));
         }
     }
 
@@ -115,10 +136,16 @@ impl Surface {
             return;
         }
         event.prevent_default();
-        let unit = if event.delta_mode() == WheelEvent::DOM_DELTA_PIXEL { 1.0 } else { 20.0 };
+        let unit = if event.delta_mode() == WheelEvent::DOM_DELTA_PIXEL {
+            1.0
+        } else {
+            20.0
+        };
         if event.ctrl_key() || event.meta_key() {
-            return self
-                .zoom((-(event.delta_y() * unit).clamp(-30.0, 30.0) / 100.0).exp(), Some(position(event)));
+            return self.zoom(
+                (-(event.delta_y() * unit).clamp(-30.0, 30.0) / 100.0).exp(),
+                Some(position(event)),
+            );
         }
         self.pan([event.delta_x() * unit, event.delta_y() * unit]);
     }
@@ -134,26 +161,40 @@ impl Surface {
     }
 
     fn step(self: &Rc<Self>, way: [f64; 2]) {
-        let next = self.current().and_then(|from| neighbour(&self.picture.borrow(), &from, way).cloned());
+        let next = self
+            .current()
+            .and_then(|from| neighbour(&self.picture.borrow(), &from, way).cloned());
         let Some(next) = next else { return };
-        self.change(|Picture { camera, scene, cursor, .. }| {
-            *cursor = Some(next.item);
-            camera.visit(next.face(), scene, self.size());
-        });
+        self.change(
+            |Picture {
+                 camera,
+                 scene,
+                 cursor,
+                 ..
+             }| {
+                *cursor = Some(next.item);
+                camera.visit(next.face(), scene, self.size());
+            },
+        );
         match next.item {
             Item::Node(_) => self.choose(&next),
             Item::Group(_) => {
                 let state = if next.is_open { "open" } else { "closed" };
-                _ = self
-                    .announce
-                    .call1(&JsValue::NULL, &format!("{}, {}, {state}", next.name, next.title).into());
+                _ = self.announce.call1(
+                    &JsValue::NULL,
+                    &format!("{}, {}, {state}", next.name, next.title).into(),
+                );
             }
         }
     }
 
     fn key(self: &Rc<Self>, event: &KeyboardEvent) {
         let go = |way: [f64; 2]| {
-            if event.shift_key() { self.pan(way.map(|part| part * PAN_STEP)) } else { self.step(way) }
+            if event.shift_key() {
+                self.pan(way.map(|part| part * PAN_STEP))
+            } else {
+                self.step(way)
+            }
         };
         match &*event.key() {
             _ if event.ctrl_key() || event.meta_key() || event.alt_key() => return,
@@ -162,12 +203,14 @@ impl Surface {
             "ArrowUp" => go([0.0, -1.0]),
             "ArrowDown" => go([0.0, 1.0]),
             "Enter" | " " => self.current().iter().for_each(|placed| self.choose(placed)),
-            "Escape" | "Backspace" => {
-                self.current().and_then(|placed| placed.home).into_iter().for_each(|group| {
+            "Escape" | "Backspace" => self
+                .current()
+                .and_then(|placed| placed.home)
+                .into_iter()
+                .for_each(|group| {
                     self.change(|picture| picture.cursor = Some(Item::Group(group)));
                     self.toggle(group);
-                })
-            }
+                }),
             "+" | "=" => self.zoom(1.25, None),
             "-" => self.zoom(0.8, None),
             _ => return,

@@ -22,8 +22,14 @@ pub fn context_of(canvas: &HtmlCanvasElement) -> Result<Context, JsValue> {
 
 /// Its top left corner and its size. There is none while all of the graph is in view.
 fn area(picture: &Picture, size: [f64; 2]) -> Option<[[f64; 2]; 2]> {
-    let is_needed = (0..2).any(|axis| picture.scene.size[axis] * picture.camera.scale > size[axis] + 1.0);
-    is_needed.then(|| [[size[0] - WIDTH - MARGIN, MARGIN], [WIDTH, (size[1] - 2.0 * MARGIN).max(1.0)]])
+    let is_needed =
+        (0..2).any(|axis| picture.scene.size[axis] * picture.camera.scale > size[axis] + 1.0);
+    is_needed.then(|| {
+        [
+            [size[0] - WIDTH - MARGIN, MARGIN],
+            [WIDTH, (size[1] - 2.0 * MARGIN).max(1.0)],
+        ]
+    })
 }
 
 pub fn is_under(picture: &Picture, size: [f64; 2], point: [f64; 2]) -> bool {
@@ -37,13 +43,24 @@ pub fn to_scene(picture: &Picture, size: [f64; 2], point: [f64; 2]) -> Option<[f
 
 impl Minimap {
     pub fn beside(canvas: &HtmlCanvasElement) -> Result<Minimap, JsValue> {
-        Ok(Minimap { image: canvas.clone_node()?.unchecked_into(), is_stale: true })
+        Ok(Minimap {
+            image: canvas.clone_node()?.unchecked_into(),
+            is_stale: true,
+        })
     }
 
-    pub fn draw(&mut self, context: &Context, picture: &Picture, size: [f64; 2]) -> Result<(), JsValue> {
-        let Some([[x, y], extent]) = area(picture, size) else { return Ok(()) };
+    pub fn draw(
+        &mut self,
+        context: &Context,
+        picture: &Picture,
+        size: [f64; 2],
+    ) -> Result<(), JsValue> {
+        let Some([[x, y], extent]) = area(picture, size) else {
+            return Ok(());
+        };
         let place = |point: [f64; 2]| {
-            [0, 1].map(|axis| (point[axis] / picture.scene.size[axis]).clamp(0.0, 1.0) * extent[axis])
+            [0, 1]
+                .map(|axis| (point[axis] / picture.scene.size[axis]).clamp(0.0, 1.0) * extent[axis])
         };
         if std::mem::take(&mut self.is_stale) || self.image.height() != extent[1] as u32 {
             self.image.set_width(extent[0] as u32);
@@ -62,7 +79,8 @@ impl Minimap {
         context.set_fill_style_str(theme.unscored.fill);
         context.fill_rect(x - MARGIN, 0.0, 1.0, size[1]);
         context.draw_image_with_html_canvas_element(&self.image, x, y)?;
-        let [from, to] = [[0.0; 2], size].map(|corner| place(picture.camera.to_scene(corner, size)));
+        let [from, to] =
+            [[0.0; 2], size].map(|corner| place(picture.camera.to_scene(corner, size)));
         context.set_stroke_style_str(theme.accent);
         context.set_line_width(1.5);
         context.stroke_rect(

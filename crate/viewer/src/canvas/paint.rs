@@ -46,7 +46,11 @@ pub fn draw_patches<'a>(
             for row in top..((bottom + 0.5) as usize).max(top + 1).min(rows) {
                 let cell = &mut cells[column * rows + row];
                 if cell.is_none_or(|other| {
-                    if tint.is_faded == other.is_faded { tint.rank < other.rank } else { other.is_faded }
+                    if tint.is_faded == other.is_faded {
+                        tint.rank < other.rank
+                    } else {
+                        other.is_faded
+                    }
                 }) {
                     *cell = Some(tint);
                 }
@@ -55,7 +59,10 @@ pub fn draw_patches<'a>(
     }
     let look = |cell: &Option<&'a Tint>| cell.map(|tint| (&tint.fill, tint.is_faded));
     let (mut at, mut current) = (0, None);
-    for run in cells.chunks(rows.max(1)).flat_map(|column| column.chunk_by(|a, b| look(a) == look(b))) {
+    for run in cells
+        .chunks(rows.max(1))
+        .flat_map(|column| column.chunk_by(|a, b| look(a) == look(b)))
+    {
         if let own @ Some((fill, is_faded)) = look(&run[0]) {
             if std::mem::replace(&mut current, own) != own {
                 context.set_fill_style_str(fill);
@@ -92,23 +99,35 @@ impl Picture {
 
     pub fn draw(&self, context: &Context, size: [f64; 2], pixel_ratio: f64) -> Result<(), JsValue> {
         let (camera, theme) = (self.camera, self.theme());
-        let [[left, top], [right, bottom]] = [[0.0; 2], size].map(|corner| camera.to_scene(corner, size));
-        let is_in_view =
-            |[x, y, width, height]: [f64; 4]| x < right && x + width > left && y < bottom && y + height > top;
-        let visible =
-            Vec::from_iter(self.tinted().filter(|(placed, _)| is_in_view(placed.frame)).take(MAX_DRAWN + 1));
+        let [[left, top], [right, bottom]] =
+            [[0.0; 2], size].map(|corner| camera.to_scene(corner, size));
+        let is_in_view = |[x, y, width, height]: [f64; 4]| {
+            x < right && x + width > left && y < bottom && y + height > top
+        };
+        let visible = Vec::from_iter(
+            self.tinted()
+                .filter(|(placed, _)| is_in_view(placed.frame))
+                .take(MAX_DRAWN + 1),
+        );
         let in_pixels = || context.set_transform(pixel_ratio, 0.0, 0.0, pixel_ratio, 0.0, 0.0);
         in_pixels()?;
         context.clear_rect(0.0, 0.0, size[0], size[1]);
         if camera.scale < SMALLEST_DRAWN_SCALE || visible.len() > MAX_DRAWN {
-            draw_patches(context, self.tinted(), (size, [14.0, 2.0]), ([left, top], [camera.scale; 2]));
+            draw_patches(
+                context,
+                self.tinted(),
+                (size, [14.0, 2.0]),
+                ([left, top], [camera.scale; 2]),
+            );
         } else {
             let scale = camera.scale * pixel_ratio;
             context.set_transform(scale, 0.0, 0.0, scale, -left * scale, -top * scale)?;
             context.set_fill_style_str(theme.edge);
             context.set_global_alpha(0.07);
-            for [x, y, width, height] in
-                visible.iter().filter(|shown| shown.0.is_open).map(|shown| shown.0.frame)
+            for [x, y, width, height] in visible
+                .iter()
+                .filter(|shown| shown.0.is_open)
+                .map(|shown| shown.0.frame)
             {
                 context.fill_rect(x, y, width, height);
             }
@@ -117,22 +136,35 @@ impl Picture {
             self.draw_boxes(context, &visible)?;
             in_pixels()?;
         }
-        for (placed, width) in [(self.selected(), 2.5), (self.cursor.and_then(|item| self.find(item)), 1.5)] {
-            let Some([x, y, across, down]) = placed.map(Placed::face) else { continue };
+        for (placed, width) in [
+            (self.selected(), 2.5),
+            (self.cursor.and_then(|item| self.find(item)), 1.5),
+        ] {
+            let Some([x, y, across, down]) = placed.map(Placed::face) else {
+                continue;
+            };
             let [x, y] = camera.to_canvas([x, y], size);
             context.set_stroke_style_str(theme.accent);
             context.set_line_width(width);
-            context.stroke_rect(x - 3.0, y - 3.0, across * camera.scale + 6.0, down * camera.scale + 6.0);
+            context.stroke_rect(
+                x - 3.0,
+                y - 3.0,
+                across * camera.scale + 6.0,
+                down * camera.scale + 6.0,
+            );
         }
         Ok(())
     }
 
     fn draw_edges(&self, context: &Context, [top, bottom]: [f64; 2]) {
-        let (selected, hairline) =
-            (self.selected().map(|placed| placed.item), (1.0 / self.camera.scale).max(1.0));
-        for (is_emphasized, colour, width) in
-            [(false, self.theme().edge, hairline), (true, self.theme().accent, 2.0 * hairline)]
-        {
+        let (selected, hairline) = (
+            self.selected().map(|placed| placed.item),
+            (1.0 / self.camera.scale).max(1.0),
+        );
+        for (is_emphasized, colour, width) in [
+            (false, self.theme().edge, hairline),
+            (true, self.theme().accent, 2.0 * hairline),
+        ] {
             context.begin_path();
             for edge in self
                 .scene
@@ -145,7 +177,9 @@ impl Picture {
                     && last[1] > top
                 {
                     context.move_to(first[0], first[1]);
-                    edge.points[1..].iter().for_each(|&[x, y]| context.line_to(x, y));
+                    edge.points[1..]
+                        .iter()
+                        .for_each(|&[x, y]| context.line_to(x, y));
                 }
             }
             context.set_stroke_style_str(colour);

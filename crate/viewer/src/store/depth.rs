@@ -49,23 +49,44 @@ fn label(metric: Metric, level: f64) -> String {
 }
 
 impl Depth {
-    pub fn new(report: &Report, scale: &Scale, readings: &[Option<Reading>], visq: Option<&Visq>) -> Depth {
-        let (metric, theme) = (if visq.is_some() { Metric::Mse } else { scale.view.metric }, scale.theme);
+    pub fn new(
+        report: &Report,
+        scale: &Scale,
+        readings: &[Option<Reading>],
+        visq: Option<&Visq>,
+    ) -> Depth {
+        let (metric, theme) = (
+            if visq.is_some() {
+                Metric::Mse
+            } else {
+                scale.view.metric
+            },
+            scale.theme,
+        );
         let so_far = match scale.view.comparison {
             Against::Own | Against::Harm if visq.is_none() => Some(Against::Total),
             Against::DeviceOwn => Some(Against::Device),
             _ => None,
         };
-        let so_far =
-            so_far.map(|comparison| Scale::new(report, View { comparison, ..scale.view }).in_theme(theme));
+        let so_far = so_far.map(|comparison| {
+            Scale::new(
+                report,
+                View {
+                    comparison,
+                    ..scale.view
+                },
+            )
+            .in_theme(theme)
+        });
         let nodes_per_bar = readings.len().div_ceil(MAX_BARS).max(1);
         let worst_of_each = |readings: &[Option<Reading>]| {
             let worst = |start: usize| {
                 let own = (start..readings.len())
                     .take(nodes_per_bar)
                     .filter_map(|node| Some((node, readings[node].as_ref()?)));
-                let scored =
-                    own.filter(|(_, reading)| ![theme.unscored, theme.discrete].contains(&reading.paint));
+                let scored = own.filter(|(_, reading)| {
+                    ![theme.unscored, theme.discrete].contains(&reading.paint)
+                });
                 scored
                     .min_by(|a, b| a.1.rank.total_cmp(&b.1.rank))
                     .map(|(node, reading)| (node, reading.clone()))
@@ -73,7 +94,9 @@ impl Depth {
             Vec::from_iter((0..readings.len()).step_by(nodes_per_bar).map(worst))
         };
         let bars = worst_of_each(readings);
-        let line = so_far.as_ref().map_or(Vec::new(), |scale| worst_of_each(&scale.read_graph(report)));
+        let line = so_far
+            .as_ref()
+            .map_or(Vec::new(), |scale| worst_of_each(&scale.read_graph(report)));
 
         // An exact or ruined layer has an extreme rank, and goes to an end of the axis.
         let levels = || {
@@ -85,11 +108,16 @@ impl Depth {
         };
         let mut levels = Vec::from_iter(levels());
         tiny_sort::stable::sort_by(&mut levels, f64::total_cmp);
-        let [least, median, most] = [0, 1, 2]
-            .map(|half| levels.get(levels.len().saturating_sub(1) * half / 2).copied().unwrap_or(0.0));
+        let [least, median, most] = [0, 1, 2].map(|half| {
+            levels
+                .get(levels.len().saturating_sub(1) * half / 2)
+                .copied()
+                .unwrap_or(0.0)
+        });
         let (top, bottom) = (most.ceil(), (least - 0.2).max(median - DECADES).floor());
-        let height =
-            |reading: &Reading| ((level(metric, reading.rank) - bottom) / (top - bottom)).clamp(0.0, 1.0);
+        let height = |reading: &Reading| {
+            ((level(metric, reading.rank) - bottom) / (top - bottom)).clamp(0.0, 1.0)
+        };
         let bar = |(node, reading): (usize, Reading)| Bar {
             tensor: report.graph[node].tensor.clone(),
             height: height(&reading),
@@ -102,7 +130,10 @@ impl Depth {
                 .collect(),
             ends: [bottom, top].map(|level| label(metric, level)),
             nodes_per_bar,
-            line: line.iter().map(|point| point.as_ref().map(|(_, reading)| height(reading))).collect(),
+            line: line
+                .iter()
+                .map(|point| point.as_ref().map(|(_, reading)| height(reading)))
+                .collect(),
             bars: bars.into_iter().map(|cell| cell.map(bar)).collect(),
         }
     }

@@ -44,15 +44,24 @@ fn sqnr_scale(report: &Report, theme: &'static Theme) -> Scale {
 /// An estimate is marked.
 pub fn read_harm(scale: &Scale, harm: &Harm) -> Reading {
     let reading = scale.read(&Metrics::of_sqnr(harm.worst_sqnr_db));
-    Reading { text: format!("{}{}", if harm.exact { "" } else { "~" }, reading.text), ..reading }
+    Reading {
+        text: format!("{}{}", if harm.exact { "" } else { "~" }, reading.text),
+        ..reading
+    }
 }
 
 impl<'a> Details<'a> {
     pub fn of(report: &'a Report, tensor: &'a str, theme: &'static Theme) -> Details<'a> {
-        let (layer, scale) =
-            (report.layers.iter().find(|layer| layer.tensor == tensor), sqnr_scale(report, theme));
+        let (layer, scale) = (
+            report.layers.iter().find(|layer| layer.tensor == tensor),
+            sqnr_scale(report, theme),
+        );
         let scored = |label: String, metrics: &Metrics| Scores {
-            label: if metrics.unmasked.is_some() { format!("{label}, unmasked") } else { label },
+            label: if metrics.unmasked.is_some() {
+                format!("{label}, unmasked")
+            } else {
+                label
+            },
             sqnr: scale.read(metrics),
             others: Metric::ALL[1..]
                 .iter()
@@ -60,17 +69,37 @@ impl<'a> Details<'a> {
                 .map(|metric| metric.format(metrics))
                 .collect(),
         };
-        let own = [Against::Own, Against::Total, Against::DeviceOwn, Against::Device]
-            .map(|against| Some(scored(against.label().into(), &against.of(layer?)?)));
-        let mut outputs =
-            report.outputs.iter().flat_map(|output| [output].into_iter().chain(&output.stand_ins));
-        let parts =
-            outputs.find(|output| output.tensor == tensor).into_iter().flat_map(|output| &output.parts);
-        let weights = report.weights.iter().filter(|weight| weight.layer == tensor);
-        let harm = report.harm.iter().flatten().filter(|harm| harm.layer == tensor);
+        let own = [
+            Against::Own,
+            Against::Total,
+            Against::DeviceOwn,
+            Against::Device,
+        ]
+        .map(|against| Some(scored(against.label().into(), &against.of(layer?)?)));
+        let mut outputs = report
+            .outputs
+            .iter()
+            .flat_map(|output| [output].into_iter().chain(&output.stand_ins));
+        let parts = outputs
+            .find(|output| output.tensor == tensor)
+            .into_iter()
+            .flat_map(|output| &output.parts);
+        let weights = report
+            .weights
+            .iter()
+            .filter(|weight| weight.layer == tensor);
+        let harm = report
+            .harm
+            .iter()
+            .flatten()
+            .filter(|harm| harm.layer == tensor);
         Details {
             tensor,
-            module: report.graph.iter().find(|node| node.tensor == tensor).map(|node| &*node.module),
+            module: report
+                .graph
+                .iter()
+                .find(|node| node.tensor == tensor)
+                .map(|node| &*node.module),
             layer,
             unpaired: unpaired(report)
                 .filter(|entry| entry.0 == tensor && layer.is_none())
@@ -80,12 +109,18 @@ impl<'a> Details<'a> {
                 .chain(parts.map(|part| scored(format!("Part {}", part.tensor), &part.total)))
                 .chain(weights.map(|weight| {
                     scored(
-                        format!("{} ({})", weight.tensor, stored_as(weight.quantizer.as_ref())),
+                        format!(
+                            "{} ({})",
+                            weight.tensor,
+                            stored_as(weight.quantizer.as_ref())
+                        ),
                         &weight.total,
                     )
                 }))
                 .collect(),
-            harm: harm.map(|harm| format!("{} {}", harm.kind.key(), read_harm(&scale, harm).text)).collect(),
+            harm: harm
+                .map(|harm| format!("{} {}", harm.kind.key(), read_harm(&scale, harm).text))
+                .collect(),
         }
     }
 }
@@ -96,8 +131,13 @@ pub fn outputs<'a>(report: &'a Report, theme: &'static Theme) -> Vec<OutputLine<
         tensor: &output.tensor,
         total: scale.read(&output.total),
         device: output.device.as_ref().map(|metrics| scale.read(metrics)),
-        worst: output.worst_piece().map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
-        is_stand_in: !output.parts.iter().any(|part| part.tensor == output.worst_tensor),
+        worst: output
+            .worst_piece()
+            .map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
+        is_stand_in: !output
+            .parts
+            .iter()
+            .any(|part| part.tensor == output.worst_tensor),
     };
     report.outputs.iter().map(line).collect()
 }

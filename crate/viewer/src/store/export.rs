@@ -15,7 +15,9 @@ impl ReportStore {
     fn scale(&self) -> Scale {
         Scale::new(
             &self.report,
-            self.shown.as_ref().map_or_else(|| first_view(&self.report), |shown| shown.scale.view),
+            self.shown
+                .as_ref()
+                .map_or_else(|| first_view(&self.report), |shown| shown.scale.view),
         )
     }
 
@@ -25,7 +27,11 @@ impl ReportStore {
 
     pub fn svg(&self) -> Option<String> {
         let drawing = self.drawing.as_ref()?;
-        Some(svg::render(&self.report, (&drawing.outline, &drawing.laid.as_ref()?.1), &self.scale()))
+        Some(svg::render(
+            &self.report,
+            (&drawing.outline, &drawing.laid.as_ref()?.1),
+            &self.scale(),
+        ))
     }
 
     pub fn explorer(&self) -> String {
@@ -33,10 +39,22 @@ impl ReportStore {
     }
 
     pub fn visq(&self, metric: &str) -> Result<String, JsError> {
-        Ok(Visq::of(&self.report, VisqMetric::from_key(metric).unwrap_or_default())?.to_json())
+        Ok(Visq::of(
+            &self.report,
+            VisqMetric::from_key(metric).unwrap_or_default(),
+        )?
+        .to_json())
     }
 
     pub fn html(&self, script: &str, style: &str, viewer: &[u8]) -> Result<String, JsError> {
-        Ok(html::render(&self.report, self.scale().view, Page { script, style, viewer })?)
+        Ok(html::render(
+            &self.report,
+            self.scale().view,
+            Page {
+                script,
+                style,
+                viewer,
+            },
+        )?)
     }
 }

@@ -127,12 +127,23 @@ impl Drawing {
         Ok(())
     }
 
-    fn colouring(&self, scene: &Scene, shown: &Shown, node: Option<usize>, visits: u32) -> Colouring {
+    fn colouring(
+        &self,
+        scene: &Scene,
+        shown: &Shown,
+        node: Option<usize>,
+        visits: u32,
+    ) -> Colouring {
         let tint = |Placed { item, .. }: &Placed| {
             let worst = self.outline.worst(*item, &shown.readings);
             let paint = worst.map_or(shown.scale.theme.unscored, |reading| reading.paint);
-            let is_missed =
-                |found: &BTreeSet<usize>| !self.outline.members(item).iter().any(|node| found.contains(node));
+            let is_missed = |found: &BTreeSet<usize>| {
+                !self
+                    .outline
+                    .members(item)
+                    .iter()
+                    .any(|node| found.contains(node))
+            };
             Tint {
                 fill: paint.fill.into(),
                 ink: paint.ink.into(),
@@ -147,43 +158,75 @@ impl Drawing {
         Colouring {
             is_dark: shown.choices.is_dark,
             tints: scene.boxes.iter().map(tint).collect(),
-            selected: node.and_then(|node| scene.boxes.iter().position(|placed| holds(placed, node))),
+            selected: node
+                .and_then(|node| scene.boxes.iter().position(|placed| holds(placed, node))),
             visit: (node, visits),
         }
     }
 }
 
 impl Place {
-    fn after(self, action: Action, drawing: &Drawing, shown: &Shown, first_layer: Option<&str>) -> Place {
+    fn after(
+        self,
+        action: Action,
+        drawing: &Drawing,
+        shown: &Shown,
+        first_layer: Option<&str>,
+    ) -> Place {
         let selected = self.selected.as_deref().or(first_layer);
-        let (node, mut open) =
-            (selected.and_then(|tensor| drawing.nodes.get(tensor).copied()), drawing.open(&self, selected));
+        let (node, mut open) = (
+            selected.and_then(|tensor| drawing.nodes.get(tensor).copied()),
+            drawing.open(&self, selected),
+        );
         let name = |&node: &usize| (drawing.outline.nodes[node].tensor.clone(), None);
         let in_row = |row: usize| {
             let row = row.min(shown.rows.len().checked_sub(1)?);
             Some((shown.rows[row].target.clone(), Some(row)))
         };
-        let step = |from: Option<usize>, by: isize| from.map_or(0, |from| from.saturating_add_signed(by));
+        let step =
+            |from: Option<usize>, by: isize| from.map_or(0, |from| from.saturating_add_signed(by));
         let chosen = match action {
             Action::Select(tensor) => Some((tensor, None)),
             Action::Row(row) => in_row(row),
             Action::RowBy(by) => in_row(step(shown.row_of(selected, self.row), by)),
             Action::WorstBy(by) => shown.ranking.get(step(shown.standing(node), by)).map(name),
             Action::NextMatch => shown.found.as_ref().and_then(|found| {
-                found.range(node.map_or(0, |node| node + 1)..).next().or(found.first()).map(name)
+                found
+                    .range(node.map_or(0, |node| node + 1)..)
+                    .next()
+                    .or(found.first())
+                    .map(name)
             }),
             Action::Toggle(group) => {
                 _ = open.remove(&group) || open.insert(group);
-                return Place { open: Some(Vec::from_iter(open)), ..self };
+                return Place {
+                    open: Some(Vec::from_iter(open)),
+                    ..self
+                };
             }
             Action::OpenAll(is_open) => {
-                let open = drawing.outline.every_group().into_iter().filter(|_| is_open);
-                return Place { open: Some(open.collect()), visits: self.visits + 1, ..self };
+                let open = drawing
+                    .outline
+                    .every_group()
+                    .into_iter()
+                    .filter(|_| is_open);
+                return Place {
+                    open: Some(open.collect()),
+                    visits: self.visits + 1,
+                    ..self
+                };
             }
         };
-        let Some((tensor, row)) = chosen else { return self };
+        let Some((tensor, row)) = chosen else {
+            return self;
+        };
         open.extend(drawing.around(Some(&tensor)));
-        Place { selected: Some(tensor), row, open: Some(Vec::from_iter(open)), visits: self.visits + 1 }
+        Place {
+            selected: Some(tensor),
+            row,
+            open: Some(Vec::from_iter(open)),
+            visits: self.visits + 1,
+        }
     }
 }
 
@@ -197,9 +240,22 @@ impl ReportStore {
     /// Takes another report. If it has the same graph, the layout stays.
     pub fn open(&mut self, report: &str, visq: &str) -> Result<(), JsError> {
         let (report, visq) = (Report::from_json(report)?, serde_json::from_str(visq)?);
-        if self.drawing.as_ref().is_none_or(|drawing| drawing.outline.nodes != report.graph) {
-            let nodes = report.graph.iter().enumerate().map(|(id, node)| (node.tensor.clone(), id)).collect();
-            self.drawing = Some(Drawing { outline: Outline::new(&report.graph)?, nodes, laid: None });
+        if self
+            .drawing
+            .as_ref()
+            .is_none_or(|drawing| drawing.outline.nodes != report.graph)
+        {
+            let nodes = report
+                .graph
+                .iter()
+                .enumerate()
+                .map(|(id, node)| (node.tensor.clone(), id))
+                .collect();
+            self.drawing = Some(Drawing {
+                outline: Outline::new(&report.graph)?,
+                nodes,
+                laid: None,
+            });
         }
         (self.first_layer, self.shown) = (summary::first_layer(&report), None);
         (self.report, self.visq) = (report, visq);
@@ -214,18 +270,34 @@ impl ReportStore {
     /// Takes a `Look` as JSON.
     #[wasm_bindgen(unchecked_return_type = "Screen")]
     pub fn look(&mut self, look: &str) -> Result<JsValue, JsError> {
-        let Look { choices, place, actions, rows } = serde_json::from_str(look)?;
-        let ReportStore { report, visq, drawing, first_layer, shown } = self;
-        let drawing = drawing.as_mut().ok_or_else(|| JsError::new("No report is open."))?;
+        let Look {
+            choices,
+            place,
+            actions,
+            rows,
+        } = serde_json::from_str(look)?;
+        let ReportStore {
+            report,
+            visq,
+            drawing,
+            first_layer,
+            shown,
+        } = self;
+        let drawing = drawing
+            .as_mut()
+            .ok_or_else(|| JsError::new("No report is open."))?;
         shown.take_if(|shown| shown.choices != choices);
         let shown = &*shown.get_or_insert_with(|| Shown::new(report, visq, choices));
-        let act = |place: Place, action| place.after(action, drawing, shown, first_layer.as_deref());
+        let act =
+            |place: Place, action| place.after(action, drawing, shown, first_layer.as_deref());
         let place = actions.into_iter().fold(place.unwrap_or_default(), act);
         let selected = place.selected.as_deref().or(first_layer.as_deref());
         drawing.lay_out(drawing.open(&place, selected))?;
 
-        let (node, empty) =
-            (selected.and_then(|tensor| drawing.nodes.get(tensor).copied()), Scene::default());
+        let (node, empty) = (
+            selected.and_then(|tensor| drawing.nodes.get(tensor).copied()),
+            Scene::default(),
+        );
         let scene = drawing.laid.as_ref().map_or(&empty, |(_, scene)| scene);
         let last_row = rows.end.min(shown.rows.len());
         Ok(to_value(&Screen {

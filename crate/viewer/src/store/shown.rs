@@ -41,7 +41,10 @@ pub struct Shown {
 }
 
 pub fn first_view(report: &Report) -> View {
-    View { comparison: Against::first_for(report), ..View::default() }
+    View {
+        comparison: Against::first_for(report),
+        ..View::default()
+    }
 }
 
 impl Shown {
@@ -49,8 +52,15 @@ impl Shown {
         let scale = Scale::new(report, choices.view.unwrap_or_else(|| first_view(report)))
             .in_theme(Theme::of(choices.is_dark));
         let visq = visq.get(choices.visq);
-        let readings = visq.map_or_else(|| scale.read_graph(report), |visq| visq.readings(&report.graph));
-        let tables::Table { columns, default_sort, mut rows } = match visq {
+        let readings = visq.map_or_else(
+            || scale.read_graph(report),
+            |visq| visq.readings(&report.graph),
+        );
+        let tables::Table {
+            columns,
+            default_sort,
+            mut rows,
+        } = match visq {
             Some(visq) => tables::of_visq(report, visq, &readings),
             None => tables::of_report(report, &scale, choices.table),
         };
@@ -58,17 +68,22 @@ impl Shown {
         let needle = choices.search.trim().to_lowercase();
         let matches = |text: &str| text.to_lowercase().contains(&needle);
         let found = (!needle.is_empty()).then(|| {
-            let by_part = report
-                .layers
-                .iter()
-                .filter(|layer| matches(&layer.node) || layer.fused.iter().any(|part| matches(&part.tensor)));
+            let by_part = report.layers.iter().filter(|layer| {
+                matches(&layer.node) || layer.fused.iter().any(|part| matches(&part.tensor))
+            });
             let by_part = HashSet::<&str>::from_iter(by_part.map(|layer| &*layer.tensor));
-            let by_module =
-                report.graph.iter().filter(|node| matches(&node.module)).map(|node| &*node.tensor);
+            let by_module = report
+                .graph
+                .iter()
+                .filter(|node| matches(&node.module))
+                .map(|node| &*node.tensor);
             let inside = HashSet::<&str>::from_iter(by_part.into_iter().chain(by_module));
             rows.retain(|row| {
                 inside.contains(&*row.target)
-                    || row.cells.iter().any(|cell| matches!(cell, Cell::Text(text) if matches(text)))
+                    || row
+                        .cells
+                        .iter()
+                        .any(|cell| matches!(cell, Cell::Text(text) if matches(text)))
             });
             let nodes = report.graph.iter().enumerate();
             nodes
@@ -78,12 +93,21 @@ impl Shown {
                 .map(|(id, _)| id)
                 .collect()
         });
-        let sort = choices.sort.filter(|sort| sort.column < columns.len()).unwrap_or(default_sort);
+        let sort = choices
+            .sort
+            .filter(|sort| sort.column < columns.len())
+            .unwrap_or(default_sort);
         tiny_sort::stable::sort_by(&mut rows, |a, b| sort.order(a, b));
 
-        let rank = |node: usize| readings[node].as_ref().map_or(f64::MAX, |reading| reading.rank);
+        let rank = |node: usize| {
+            readings[node]
+                .as_ref()
+                .map_or(f64::MAX, |reading| reading.rank)
+        };
         let mut ranking = Vec::from_iter((0..readings.len()).filter(|&node| {
-            readings[node].as_ref().is_some_and(|reading| reading.paint != scale.theme.unscored)
+            readings[node]
+                .as_ref()
+                .is_some_and(|reading| reading.paint != scale.theme.unscored)
         }));
         tiny_sort::stable::sort_by(&mut ranking, |&a, &b| rank(a).total_cmp(&rank(b)));
         Shown {
@@ -111,7 +135,11 @@ impl Shown {
 
     /// The row that was chosen, if it still leads to this tensor, or else the first that does.
     pub fn row_of(&self, tensor: Option<&str>, chosen: Option<usize>) -> Option<usize> {
-        let leads = |&row: &usize| self.rows.get(row).is_some_and(|row| Some(&*row.target) == tensor);
+        let leads = |&row: &usize| {
+            self.rows
+                .get(row)
+                .is_some_and(|row| Some(&*row.target) == tensor)
+        };
         chosen.into_iter().chain(0..self.rows.len()).find(leads)
     }
 }

@@ -41,9 +41,23 @@ pub struct Summary<'a> {
 /// The one to look at first.
 pub fn first_layer(report: &Report) -> Option<String> {
     let scale = Scale::new(report, first_view(report));
-    let ranked = report.layers.iter().map(|layer| (scale.read_layer(layer).rank, &layer.tensor));
-    let worst = || ranked.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, tensor)| tensor);
-    report.findings.iter().flatten().next().map(|finding| &finding.layer).or_else(worst).cloned()
+    let ranked = report
+        .layers
+        .iter()
+        .map(|layer| (scale.read_layer(layer).rank, &layer.tensor));
+    let worst = || {
+        ranked
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, tensor)| tensor)
+    };
+    report
+        .findings
+        .iter()
+        .flatten()
+        .next()
+        .map(|finding| &finding.layer)
+        .or_else(worst)
+        .cloned()
 }
 
 impl<'a> Summary<'a> {
@@ -71,16 +85,21 @@ impl<'a> Summary<'a> {
             ],
             task_scores: report.task.as_ref().map(|task| &task.scores[..]),
             task_tables: report.task.iter().flat_map(Task::tables).collect(),
-            findings: report
-                .findings
-                .as_ref()
-                .map(|all| all.iter().map(|finding| (finding, finding.sentences())).collect()),
+            findings: report.findings.as_ref().map(|all| {
+                all.iter()
+                    .map(|finding| (finding, finding.sentences()))
+                    .collect()
+            }),
             quantization: report.quantization.as_ref(),
             fix: report.fix.as_ref(),
             device_sentences: report.device_sentences(),
             harm_sentences: report.harm_sentences(),
             fix_sentences: report.fix.iter().flat_map(Fix::sentences).collect(),
-            made_sentences: report.quantization.iter().flat_map(Quantization::sentences).collect(),
+            made_sentences: report
+                .quantization
+                .iter()
+                .flat_map(Quantization::sentences)
+                .collect(),
         }
     }
 }

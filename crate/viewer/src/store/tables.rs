@@ -60,40 +60,73 @@ impl Sort {
             (Cell::Reading(a), Cell::Reading(b)) => a.rank.total_cmp(&b.rank),
             _ => Ordering::Equal,
         };
-        if self.is_reversed { order.reverse() } else { order }
+        if self.is_reversed {
+            order.reverse()
+        } else {
+            order
+        }
     }
 }
 
 fn table(name: &str, more: &[(&str, &'static str)], column: usize, rows: Vec<Row>) -> Table {
-    let columns = [("#", "index"), (name, "name")].into_iter().chain(more.iter().copied());
+    let columns = [("#", "index"), (name, "name")]
+        .into_iter()
+        .chain(more.iter().copied());
     Table {
-        columns: columns.map(|(title, kind)| Column { title: title.into(), kind }).collect(),
-        default_sort: Sort { column, is_reversed: false },
+        columns: columns
+            .map(|(title, kind)| Column {
+                title: title.into(),
+                kind,
+            })
+            .collect(),
+        default_sort: Sort {
+            column,
+            is_reversed: false,
+        },
         rows,
     }
 }
 
 fn row(index: usize, [target, name, about]: [&str; 3], readings: &[Reading]) -> Row {
-    let texts = [Cell::Number(index + 1), Cell::Text(name.into()), Cell::Text(about.into())];
+    let texts = [
+        Cell::Number(index + 1),
+        Cell::Text(name.into()),
+        Cell::Text(about.into()),
+    ];
     Row {
         target: target.into(),
-        cells: texts.into_iter().chain(readings.iter().cloned().map(Cell::Reading)).collect(),
+        cells: texts
+            .into_iter()
+            .chain(readings.iter().cloned().map(Cell::Reading))
+            .collect(),
     }
 }
 
 pub fn stored_as(quantizer: Option<&QuantizerInfo>) -> String {
-    quantizer.map_or("float".into(), |quantizer| format!("{} {}", quantizer.dtype, quantizer.granularity))
+    quantizer.map_or("float".into(), |quantizer| {
+        format!("{} {}", quantizer.dtype, quantizer.granularity)
+    })
 }
 
 /// Each tensor that has no score, and why.
 pub fn unpaired(report: &Report) -> impl Iterator<Item = (&str, String)> {
     let unread = report.device.iter().flat_map(|device| &device.unread);
-    let unranked = report.harm_summary.iter().flat_map(|summary| &summary.unranked);
-    (report.unmatched.iter().chain(&report.unmatched_quantized).chain(unread))
-        .map(|unmatched| (&*unmatched.tensor, unmatched.reason.clone()))
-        .chain(
-            unranked.map(|unmatched| (&*unmatched.tensor, format!("no harm measured: {}", unmatched.reason))),
+    let unranked = report
+        .harm_summary
+        .iter()
+        .flat_map(|summary| &summary.unranked);
+    (report
+        .unmatched
+        .iter()
+        .chain(&report.unmatched_quantized)
+        .chain(unread))
+    .map(|unmatched| (&*unmatched.tensor, unmatched.reason.clone()))
+    .chain(unranked.map(|unmatched| {
+        (
+            &*unmatched.tensor,
+            format!("no harm measured: {}", unmatched.reason),
         )
+    }))
 }
 
 fn layers(report: &Report, scale: &Scale) -> Table {
@@ -102,8 +135,16 @@ fn layers(report: &Report, scale: &Scale) -> Table {
         Against::Device | Against::DeviceOwn => [Against::DeviceOwn, Against::Device],
         Against::Own | Against::Total => [Against::Own, Against::Total],
     };
-    let scales =
-        shown.map(|comparison| Scale::new(report, View { comparison, ..scale.view }).in_theme(scale.theme));
+    let scales = shown.map(|comparison| {
+        Scale::new(
+            report,
+            View {
+                comparison,
+                ..scale.view
+            },
+        )
+        .in_theme(scale.theme)
+    });
     let rows = report.layers.iter().enumerate().map(|(index, layer)| {
         row(
             index,
@@ -111,49 +152,109 @@ fn layers(report: &Report, scale: &Scale) -> Table {
             &scales.each_ref().map(|scale| scale.read_layer(layer)),
         )
     });
-    let columns = [("Operator", "op"), (shown[0].label(), "reading"), (shown[1].label(), "reading")];
-    table("Tensor", &columns, 3 + usize::from(shown[1] == scale.view.comparison), rows.collect())
+    let columns = [
+        ("Operator", "op"),
+        (shown[0].label(), "reading"),
+        (shown[1].label(), "reading"),
+    ];
+    table(
+        "Tensor",
+        &columns,
+        3 + usize::from(shown[1] == scale.view.comparison),
+        rows.collect(),
+    )
 }
 
 pub fn of_report(report: &Report, scale: &Scale, kind: TableKind) -> Table {
     match kind {
         TableKind::Layers => layers(report, scale),
         TableKind::Quantizers => {
-            let scale =
-                Scale::new(report, View { comparison: Against::Harm, ..scale.view }).in_theme(scale.theme);
+            let scale = Scale::new(
+                report,
+                View {
+                    comparison: Against::Harm,
+                    ..scale.view
+                },
+            )
+            .in_theme(scale.theme);
             let rows = report.harm.iter().flatten().map(|harm| {
-                let about = format!("{}, {}", harm.kind.key(), stored_as(harm.stored_as.as_ref()));
-                row(harm.quantizer, [&harm.layer, &harm.tensor, &about], &[read_harm(&scale, harm)])
+                let about = format!(
+                    "{}, {}",
+                    harm.kind.key(),
+                    stored_as(harm.stored_as.as_ref())
+                );
+                row(
+                    harm.quantizer,
+                    [&harm.layer, &harm.tensor, &about],
+                    &[read_harm(&scale, harm)],
+                )
             });
-            table("Tensor", &[("Kind", "text"), ("Harm", "reading")], 3, rows.collect())
+            table(
+                "Tensor",
+                &[("Kind", "text"), ("Harm", "reading")],
+                3,
+                rows.collect(),
+            )
         }
         TableKind::Weights => {
             let rows = report.weights.iter().enumerate().map(|(index, weight)| {
                 row(
                     index,
-                    [&weight.layer, &weight.tensor, &stored_as(weight.quantizer.as_ref())],
+                    [
+                        &weight.layer,
+                        &weight.tensor,
+                        &stored_as(weight.quantizer.as_ref()),
+                    ],
                     &[scale.read(&weight.total)],
                 )
             });
-            table("Weight", &[("Stored as", "text"), ("Error", "reading")], 3, rows.collect())
+            table(
+                "Weight",
+                &[("Stored as", "text"), ("Error", "reading")],
+                3,
+                rows.collect(),
+            )
         }
         TableKind::Unpaired => {
-            let fused = report
-                .layers
-                .iter()
-                .flat_map(|layer| layer.fused.iter().map(|part| (&*part.tensor, &*layer.tensor)));
-            let fused = HashMap::<&str, &str>::from_iter(fused);
-            let rows = unpaired(report).enumerate().map(|(index, (tensor, reason))| {
-                row(index, [fused.get(tensor).unwrap_or(&tensor), tensor, &reason], &[])
+            let fused = report.layers.iter().flat_map(|layer| {
+                layer
+                    .fused
+                    .iter()
+                    .map(|part| (&*part.tensor, &*layer.tensor))
             });
+            let fused = HashMap::<&str, &str>::from_iter(fused);
+            let rows = unpaired(report)
+                .enumerate()
+                .map(|(index, (tensor, reason))| {
+                    row(
+                        index,
+                        [fused.get(tensor).unwrap_or(&tensor), tensor, &reason],
+                        &[],
+                    )
+                });
             table("Tensor", &[("Reason", "text")], 0, rows.collect())
         }
     }
 }
 
 pub fn of_visq(report: &Report, visq: &Visq, readings: &[Option<Reading>]) -> Table {
-    let rows = report.graph.iter().zip(readings).enumerate().filter_map(|(index, (node, reading))| {
-        Some(row(index, [&node.tensor, &node.tensor, &node.op], std::slice::from_ref(reading.as_ref()?)))
-    });
-    table("Tensor", &[("Operator", "op"), (&visq.metric, "reading")], 3, rows.collect())
+    let rows =
+        report
+            .graph
+            .iter()
+            .zip(readings)
+            .enumerate()
+            .filter_map(|(index, (node, reading))| {
+                Some(row(
+                    index,
+                    [&node.tensor, &node.tensor, &node.op],
+                    std::slice::from_ref(reading.as_ref()?),
+                ))
+            });
+    table(
+        "Tensor",
+        &[("Operator", "op"), (&visq.metric, "reading")],
+        3,
+        rows.collect(),
+    )
 }

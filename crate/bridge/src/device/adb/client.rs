@@ -38,16 +38,23 @@ impl Attached {
         let line = Some(line.replace('\t', " ")).filter(|line| !line.starts_with('*'))?;
         let words = Vec::from_iter(line.split(' '));
         let named = || {
-            let place = words.iter().rposition(|word| STATES.contains(word)).filter(|&place| place > 0);
-            let place =
-                place.or_else(|| Some(1 + words.iter().skip(1).position(|word| !word.is_empty())?))?;
+            let place = words
+                .iter()
+                .rposition(|word| STATES.contains(word))
+                .filter(|&place| place > 0);
+            let place = place
+                .or_else(|| Some(1 + words.iter().skip(1).position(|word| !word.is_empty())?))?;
             Some((words[..place].join(" "), words[place]))
         };
-        let denied =
-            line.split_once(&format!(" {NO_PERMISSIONS}")).map(|(serial, _)| (serial.into(), NO_PERMISSIONS));
+        let denied = line
+            .split_once(&format!(" {NO_PERMISSIONS}"))
+            .map(|(serial, _)| (serial.into(), NO_PERMISSIONS));
         let (serial, state) = denied.or_else(named)?;
-        let model =
-            words.iter().rev().find_map(|word| word.strip_prefix("model:")).unwrap_or("an Android device");
+        let model = words
+            .iter()
+            .rev()
+            .find_map(|word| word.strip_prefix("model:"))
+            .unwrap_or("an Android device");
         Some(Attached {
             serial: serial.trim_end().into(),
             state: state.into(),
@@ -62,7 +69,11 @@ impl Attached {
             NO_PERMISSIONS => "Let your user open the USB device, as with a udev rule.",
             _ => "Plug it in again, and see what `adb devices` says.",
         };
-        bail!("adb:{} is not ready: adb says \"{}\". {advice}", self.serial, self.state)
+        bail!(
+            "adb:{} is not ready: adb says \"{}\". {advice}",
+            self.serial,
+            self.state
+        )
     }
 }
 
@@ -80,7 +91,10 @@ impl Client<'_> {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.settings.adb.adb);
         if let Some(host) = &self.settings.adb.adb_host {
-            match host.rsplit_once(':').filter(|(name, _)| !name.contains(':') || name.ends_with(']')) {
+            match host
+                .rsplit_once(':')
+                .filter(|(name, _)| !name.contains(':') || name.ends_with(']'))
+            {
                 Some((name, port)) => command.args(["-H", name, "-P", port]),
                 None => command.args(["-H", host]),
             };
@@ -108,7 +122,9 @@ impl Client<'_> {
         let limit = self.settings.timeout();
         let finished = child::run(self.command().args(arguments), limit, false)?;
         let (name, said) = (
-            self.serial.as_ref().map_or("adb".into(), |serial| format!("adb:{serial}")),
+            self.serial
+                .as_ref()
+                .map_or("adb".into(), |serial| format!("adb:{serial}")),
             &finished.last_words,
         );
         match finished.status {
@@ -135,21 +151,33 @@ impl Client<'_> {
 
     /// Also after an interrupt. Returns whether it worked.
     pub fn clean_up(&self, line: &str) -> bool {
-        child::run(self.command().args(["shell", line]), Duration::from_secs(5), true)
-            .is_ok_and(|done| done.succeeded())
+        child::run(
+            self.command().args(["shell", line]),
+            Duration::from_secs(5),
+            true,
+        )
+        .is_ok_and(|done| done.succeeded())
     }
 
     fn is_gone(&self) -> bool {
-        let is_here =
-            |device: &Attached| Some(&device.serial) == self.serial.as_ref() && device.check_ready().is_ok();
-        self.serial.is_some() && attached(self.settings).is_ok_and(|devices| !devices.iter().any(is_here))
+        let is_here = |device: &Attached| {
+            Some(&device.serial) == self.serial.as_ref() && device.check_ready().is_ok()
+        };
+        self.serial.is_some()
+            && attached(self.settings).is_ok_and(|devices| !devices.iter().any(is_here))
     }
 }
 
 pub fn attached(settings: &Settings) -> Result<Vec<Attached>> {
-    let listed = Client { settings, serial: None }.call("listing devices", ["devices", "-l"]);
+    let listed = Client {
+        settings,
+        serial: None,
+    }
+    .call("listing devices", ["devices", "-l"]);
     let lines = listed
-        .context("phones cannot be looked for. Install Android's platform tools, or name adb with --adb")?
+        .context(
+            "phones cannot be looked for. Install Android's platform tools, or name adb with --adb",
+        )?
         .lines;
     Ok(lines
         .iter()
@@ -188,6 +216,9 @@ mod tests {
             let found = Attached::parse(&line).expect("it is a device");
             assert_eq!((&*found.serial, &*found.state), (serial, state));
         }
-        assert!(Attached::parse("").is_none() && Attached::parse("* daemon started successfully").is_none());
+        assert!(
+            Attached::parse("").is_none()
+                && Attached::parse("* daemon started successfully").is_none()
+        );
     }
 }

@@ -14,10 +14,16 @@ pub const ETDUMP: &str = "etdump.etdp";
 pub const BUFFER: &str = "debug_output.bin";
 
 /// `input_gradients` has the results of `samples`, numbered from 0. It is inside the run's folder.
-pub fn keep_outputs(run: &Run, runner: &Runner, input_gradients: &Path, samples: Range<usize>) -> Result<()> {
+pub fn keep_outputs(
+    run: &Run,
+    runner: &Runner,
+    input_gradients: &Path,
+    samples: Range<usize>,
+) -> Result<()> {
     let signature = run.workload.program.signature.as_ref();
-    let outputs =
-        signature.map_or(run.workload.model.graph.outputs.len(), |signature| signature.outputs.len());
+    let outputs = signature.map_or(run.workload.model.graph.outputs.len(), |signature| {
+        signature.outputs.len()
+    });
     for (number, sample) in samples.enumerate() {
         let pattern = runner.results.replace("{run}", &number.to_string());
         if !pattern.contains("{index}") {
@@ -34,10 +40,16 @@ pub fn keep_outputs(run: &Run, runner: &Runner, input_gradients: &Path, samples:
             let file = files::peek(&input_gradients.join(&name))
                 .ok()
                 .with_context(|| format!("it wrote no {name} for sample {sample}"))?;
-            let (slot, size) = (signature.map(|signature| &signature.outputs[index]), file.size());
+            let (slot, size) = (
+                signature.map(|signature| &signature.outputs[index]),
+                file.size(),
+            );
             let kept = run.folder.join(format!("output_{sample}_{index}.raw"));
             let Some(slot) = slot.filter(|slot| !slot.is_dynamic) else {
-                ensure!(size > 0, "it wrote an empty {name} for sample {sample}. The device may be full");
+                ensure!(
+                    size > 0,
+                    "it wrote an empty {name} for sample {sample}. The device may be full"
+                );
                 std::fs::rename(input_gradients.join(&name), kept)?;
                 continue;
             };
@@ -48,7 +60,10 @@ pub fn keep_outputs(run: &Run, runner: &Runner, input_gradients: &Path, samples:
                 slot.shape,
                 slot.bytes()
             );
-            files::write(&kept.with_extension("npy"), npy_bytes(&slot.read_result(&file)?)?)?;
+            files::write(
+                &kept.with_extension("npy"),
+                npy_bytes(&slot.read_result(&file)?)?,
+            )?;
         }
     }
     Ok(())
@@ -74,7 +89,10 @@ pub fn keep_etdump(run: &Run, input_gradients: &Path, samples: Range<usize>) -> 
         size >= bytes,
         "it wrote {size} bytes to {BUFFER}, where its tensors take {bytes}. The device may be full"
     );
-    std::fs::OpenOptions::new().write(true).open(&buffer)?.set_len(bytes)?;
+    std::fs::OpenOptions::new()
+        .write(true)
+        .open(&buffer)?
+        .set_len(bytes)?;
     let folder = run.folder.join(format!("run_{}", samples.start));
     files::create_folder(&folder)?;
     std::fs::rename(events, folder.join(ETDUMP))?;

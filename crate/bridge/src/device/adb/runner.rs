@@ -12,15 +12,25 @@ use std::path::{Component, Path, PathBuf};
 const CHIPS: [(u32, &str); 6] = [
     (68, "SM8350 SA8295 SA8540 QCM6490"),
     (69, "SM8450 SM8475 SXR2230P"),
-    (73, "SM8550 SM8635 SM7675 QCS9100 SA8255 SC8380XP SSG2115P SSG2125P SXR1230P"),
+    (
+        73,
+        "SM8550 SM8635 SM7675 QCS9100 SA8255 SC8380XP SSG2115P SSG2125P SXR1230P",
+    ),
     (75, "SM8650"),
     (79, "SM8750 SXR2330P"),
     (81, "SM8850 SM8845 SA8797 SC8480XP SAR2230P SW6100"),
 ];
 
 /// What an argument may hold in braces.
-pub const PLACEHOLDERS: [&str; 7] =
-    ["model", "input_list", "outputs", "etdump", "debug_buffer", "debug_buffer_size", "folder"];
+pub const PLACEHOLDERS: [&str; 7] = [
+    "model",
+    "input_list",
+    "outputs",
+    "etdump",
+    "debug_buffer",
+    "debug_buffer_size",
+    "folder",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,8 +64,12 @@ fn words(text: &str) -> Vec<String> {
 fn hexagon_version(soc: &str) -> Result<u32> {
     let soc = soc.trim().to_uppercase();
     // A chip's variants add letters to its name.
-    let known = CHIPS.iter().find(|(_, chips)| chips.split(' ').any(|chip| soc.starts_with(chip)));
-    let version = known.map(|(version, _)| *version).or_else(|| soc.strip_prefix('V')?.parse().ok());
+    let known = CHIPS
+        .iter()
+        .find(|(_, chips)| chips.split(' ').any(|chip| soc.starts_with(chip)));
+    let version = known
+        .map(|(version, _)| *version)
+        .or_else(|| soc.strip_prefix('V')?.parse().ok());
     version.with_context(|| format!("the chip \"{soc}\" is not known. Name it with --soc, like SM8650, or give its Hexagon version, like v75."))
 }
 
@@ -67,7 +81,10 @@ impl Runner {
             );
         };
         let version = hexagon_version(&settings.soc.clone().map_or_else(soc, Ok)?)?;
-        let android = |name: &str| sdk.join("lib/aarch64-android").join(format!("libQnn{name}.so"));
+        let android = |name: &str| {
+            sdk.join("lib/aarch64-android")
+                .join(format!("libQnn{name}.so"))
+        };
         let mut arguments = words(
             "--model_path {model} --output_folder_path {outputs} --input_list_path {input_list} --etdump_path {etdump}",
         );
@@ -109,20 +126,46 @@ impl Runner {
 
     fn checked(self) -> Result<Runner> {
         let missing = Vec::from_iter(
-            self.pushed().filter(|path| !path.is_file()).map(|path| format!("\n  {}", path.display())),
+            self.pushed()
+                .filter(|path| !path.is_file())
+                .map(|path| format!("\n  {}", path.display())),
         );
-        ensure!(missing.is_empty(), "the runner's files are missing:{}", missing.concat());
+        ensure!(
+            missing.is_empty(),
+            "the runner's files are missing:{}",
+            missing.concat()
+        );
         let mut names = HashSet::new();
         if let Some(twice) = self.pushed().find(|path| !names.insert(path.file_name())) {
-            bail!("{}: another of the runner's files has the same name", twice.display());
+            bail!(
+                "{}: another of the runner's files has the same name",
+                twice.display()
+            );
         }
-        for text in self.arguments.iter().chain(&self.dump_arguments).chain(self.environment.values()) {
-            let named = text.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        for text in self
+            .arguments
+            .iter()
+            .chain(&self.dump_arguments)
+            .chain(self.environment.values())
+        {
+            let named = text
+                .split('{')
+                .skip(1)
+                .filter_map(|rest| Some(rest.split_once('}')?.0));
             let is_a_name = |name: &&str| {
-                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+                !name.is_empty()
+                    && name
+                        .chars()
+                        .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
             };
-            if let Some(unknown) = named.filter(is_a_name).find(|name| !PLACEHOLDERS.contains(name)) {
-                bail!("{{{unknown}}} stands for nothing. Use one of {}.", PLACEHOLDERS.join(", "));
+            if let Some(unknown) = named
+                .filter(is_a_name)
+                .find(|name| !PLACEHOLDERS.contains(name))
+            {
+                bail!(
+                    "{{{unknown}}} stands for nothing. Use one of {}.",
+                    PLACEHOLDERS.join(", ")
+                );
             }
         }
         let is_a_variable = |name: &String| {
@@ -132,8 +175,9 @@ impl Runner {
         if let Some(name) = self.environment.keys().find(|name| !is_a_variable(name)) {
             bail!("\"{name}\" cannot name a variable");
         }
-        let stays_inside =
-            Path::new(&self.results).components().all(|part| matches!(part, Component::Normal(_)));
+        let stays_inside = Path::new(&self.results)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
         ensure!(
             self.results.contains("{run}") && stays_inside,
             "results must be a path inside {{outputs}}, with {{run}} in it"
@@ -146,10 +190,16 @@ impl Runner {
     }
 
     pub fn name(&self) -> String {
-        self.program.file_name().unwrap_or_default().to_string_lossy().into()
+        self.program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into()
     }
 
     pub fn writes_etdump(&self) -> bool {
-        self.dump_arguments.iter().any(|argument| argument.contains("{debug_buffer}"))
+        self.dump_arguments
+            .iter()
+            .any(|argument| argument.contains("{debug_buffer}"))
     }
 }

@@ -27,8 +27,7 @@ pub struct Workspace<'a> {
 }
 
 /// Stops the runner in the folder `$d`, if that number is still a process that works there, and removes the folder.
-const REMOVE: &str =
-    r#"p=$(cat "$d/runner.pid" 2>/dev/null) && [ "/proc/$p/cwd" -ef "$d" ] && kill -9 "$p"; rm -rf "$d""#;
+const REMOVE: &str = r#"p=$(cat "$d/runner.pid" 2>/dev/null) && [ "/proc/$p/cwd" -ef "$d" ] && kill -9 "$p"; rm -rf "$d""#;
 
 /// Removes the folders of runs that could not clean up, as when the phone was unplugged: those whose owner is gone.
 pub fn remove_abandoned(client: &Client) {
@@ -40,14 +39,22 @@ pub fn remove_abandoned(client: &Client) {
 
 impl<'a> Workspace<'a> {
     pub fn create(client: &'a Client<'a>) -> Result<Workspace<'a>> {
-        let (hold, stem) = (Hold::new()?, format!("{HOME}/run_{:016x}", getrandom::u64()?));
+        let (hold, stem) = (
+            Hold::new()?,
+            format!("{HOME}/run_{:016x}", getrandom::u64()?),
+        );
         remove_abandoned(client);
-        let (mut owner, started) =
-            (client.start_shell(&format!(": {stem}; echo {OWNER}$$; read -r line"))?, Instant::now());
+        let (mut owner, started) = (
+            client.start_shell(&format!(": {stem}; echo {OWNER}$$; read -r line"))?,
+            Instant::now(),
+        );
         let number: u32 = loop {
             stop::check()?;
             match owner.next()? {
-                Event::Line(line) => match line.strip_prefix(OWNER).and_then(|number| number.parse().ok()) {
+                Event::Line(line) => match line
+                    .strip_prefix(OWNER)
+                    .and_then(|number| number.parse().ok())
+                {
                     Some(number) => break number,
                     None => owner.remember(line),
                 },
@@ -59,8 +66,16 @@ impl<'a> Workspace<'a> {
             }
         };
         owner.grace = Duration::from_secs(1);
-        let workspace = Workspace { client, folder: format!("{stem}_{number}"), _owner: owner, _hold: hold };
-        client.shell("making its folder", &quoted(["mkdir", "-p", &workspace.folder])?)?;
+        let workspace = Workspace {
+            client,
+            folder: format!("{stem}_{number}"),
+            _owner: owner,
+            _hold: hold,
+        };
+        client.shell(
+            "making its folder",
+            &quoted(["mkdir", "-p", &workspace.folder])?,
+        )?;
         Ok(workspace)
     }
 
@@ -73,7 +88,12 @@ impl<'a> Workspace<'a> {
         for some in paths.chunks(64) {
             self.client.call(
                 &format!("pushing {what}"),
-                [&["push".into()], some, &[format!("{}/", self.folder).into()]].concat(),
+                [
+                    &["push".into()],
+                    some,
+                    &[format!("{}/", self.folder).into()],
+                ]
+                .concat(),
             )?;
         }
         Ok(())
@@ -97,10 +117,16 @@ impl<'a> Workspace<'a> {
             PLACEHOLDERS
                 .iter()
                 .zip(values)
-                .fold(text.clone(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
+                .fold(text.clone(), |text, (name, value)| {
+                    text.replace(&format!("{{{name}}}"), value)
+                })
         };
         let arguments = Vec::from_iter(
-            runner.arguments.iter().chain(runner.dump_arguments.iter().filter(|_| dumps)).map(filled),
+            runner
+                .arguments
+                .iter()
+                .chain(runner.dump_arguments.iter().filter(|_| dumps))
+                .map(filled),
         );
         let mut steps = vec![
             quoted(["cd", folder])?,
@@ -113,7 +139,11 @@ impl<'a> Workspace<'a> {
         }
         steps.extend([
             "echo $$ >runner.pid".into(),
-            quoted(["exec", &program].into_iter().chain(arguments.iter().map(String::as_str)))?,
+            quoted(
+                ["exec", &program]
+                    .into_iter()
+                    .chain(arguments.iter().map(String::as_str)),
+            )?,
         ]);
         let advice = if dumps && runner.writes_etdump() {
             " If its debug buffer was full, raise --debug-buffer."
@@ -130,8 +160,11 @@ impl<'a> Workspace<'a> {
 
     /// Makes `outputs` inside `to`.
     pub fn pull(&self, to: &Path) -> Result<PathBuf> {
-        let arguments: [OsString; 3] =
-            ["pull".into(), format!("{}/outputs", self.folder).into(), std::path::absolute(to)?.into()];
+        let arguments: [OsString; 3] = [
+            "pull".into(),
+            format!("{}/outputs", self.folder).into(),
+            std::path::absolute(to)?.into(),
+        ];
         self.client.call("pulling the results", arguments)?;
         Ok(to.join("outputs"))
     }
@@ -139,7 +172,10 @@ impl<'a> Workspace<'a> {
 
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        if !self.client.clean_up(&format!("d={}; {REMOVE}", self.folder)) {
+        if !self
+            .client
+            .clean_up(&format!("d={}; {REMOVE}", self.folder))
+        {
             _ = writeln!(
                 std::io::stderr(),
                 "warning: {} could not be removed from the device. It is removed at the next contact.",

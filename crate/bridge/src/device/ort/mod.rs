@@ -49,7 +49,9 @@ pub fn work(folder: &Path) -> Result<()> {
     worker::work(folder, |task: Task| {
         let runtime = library::Runtime::load(&task.library, &task.settings)?;
         Ok(match &task.work {
-            Some(work) => serde_json::to_value(session::run(&runtime, &task.settings, work, folder)?)?,
+            Some(work) => {
+                serde_json::to_value(session::run(&runtime, &task.settings, work, folder)?)?
+            }
             None => serde_json::to_value(providers::list(&runtime))?,
         })
     })
@@ -61,7 +63,11 @@ fn ask<A: DeserializeOwned>(
     work: Option<Work>,
     progress: Option<Progress>,
 ) -> Result<A> {
-    let task = Task { library: library::find(&settings.ort)?, settings: settings.ort.clone(), work };
+    let task = Task {
+        library: library::find(&settings.ort)?,
+        settings: settings.ort.clone(),
+        work,
+    };
     let (mut heard, limit) = (Instant::now(), settings.timeout());
     Worker::start("ONNX Runtime", WORKER, folder, &task)?.finish(|message| {
         if let Some(Message::Progress { done, .. }) = message {
@@ -89,7 +95,10 @@ pub struct Ort<'a> {
 
 impl<'a> Ort<'a> {
     pub fn new(provider: &str, settings: &'a Settings) -> Ort<'a> {
-        Ort { provider: providers::short_name(if provider.is_empty() { "cpu" } else { provider }), settings }
+        Ort {
+            provider: providers::short_name(if provider.is_empty() { "cpu" } else { provider }),
+            settings,
+        }
     }
 }
 
@@ -119,6 +128,11 @@ impl Device for Ort<'_> {
             dumps: run.dumps,
             results: run.folder.into(),
         };
-        ask(self.settings, scratch.path(), Some(work), Some(run.progress()?))
+        ask(
+            self.settings,
+            scratch.path(),
+            Some(work),
+            Some(run.progress()?),
+        )
     }
 }

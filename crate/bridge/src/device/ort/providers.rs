@@ -16,14 +16,19 @@ struct BuiltIn {
     add: fn(&mut SessionBuilder, &Options) -> ort::Result<()>,
 }
 
-const fn built_in<P: ExecutionProvider + ArbitrarilyConfigurableExecutionProvider + Default>() -> BuiltIn {
+const fn built_in<P: ExecutionProvider + ArbitrarilyConfigurableExecutionProvider + Default>()
+-> BuiltIn {
     BuiltIn {
         name: P::NAME,
         is_available: P::is_available,
         add: |builder, options| {
-            let configure =
-                |provider: P, (key, value): &(String, String)| provider.with_arbitrary_config(key, value);
-            options.iter().fold(P::default(), configure).register(builder)
+            let configure = |provider: P, (key, value): &(String, String)| {
+                provider.with_arbitrary_config(key, value)
+            };
+            options
+                .iter()
+                .fold(P::default(), configure)
+                .register(builder)
         },
     }
 }
@@ -46,13 +51,20 @@ pub fn short_name(name: &str) -> String {
 }
 
 fn available() -> impl Iterator<Item = &'static BuiltIn> {
-    BUILT_IN.iter().filter(|provider| (provider.is_available)().unwrap_or(false))
+    BUILT_IN
+        .iter()
+        .filter(|provider| (provider.is_available)().unwrap_or(false))
 }
 
 fn names(runtime: &Runtime) -> Vec<String> {
-    let announced = runtime.environment.devices().filter_map(|device| device.ep().ok());
-    let mut names: Vec<String> =
-        announced.chain(available().map(|provider| provider.name)).map(short_name).collect();
+    let announced = runtime
+        .environment
+        .devices()
+        .filter_map(|device| device.ep().ok());
+    let mut names: Vec<String> = announced
+        .chain(available().map(|provider| provider.name))
+        .map(short_name)
+        .collect();
     names.sort_by_key(|name| (name != "cpu", name.clone()));
     names.dedup();
     // Every wheel has this one, and it computes nothing.
@@ -65,7 +77,10 @@ pub fn describe(runtime: &Runtime, provider: &str) -> String {
 }
 
 pub fn list(runtime: &Runtime) -> Vec<Found> {
-    let found = |name: &String| Found { spec: format!("ort:{name}"), description: describe(runtime, name) };
+    let found = |name: &String| Found {
+        spec: format!("ort:{name}"),
+        description: describe(runtime, name),
+    };
     names(runtime).iter().map(found).collect()
 }
 
@@ -80,21 +95,36 @@ pub fn add(
         Some((owner, key)) => (short_name(owner) == provider).then(|| (key.into(), value.clone())),
         None => Some((key.clone(), value.clone())),
     };
-    let options: Vec<(String, String)> = settings.provider_option.iter().filter_map(applies).collect();
+    let options: Vec<(String, String)> = settings
+        .provider_option
+        .iter()
+        .filter_map(applies)
+        .collect();
     let announced = runtime
         .environment
         .devices()
         .filter(|device| device.ep().is_ok_and(|name| short_name(name) == provider));
     let preferred = [DeviceType::NPU, DeviceType::GPU, DeviceType::CPU];
-    let device = announced
-        .min_by_key(|device| preferred.iter().position(|&kind| kind == device.hardware_device().ty()));
-    match (device, available().find(|built_in| short_name(built_in.name) == provider)) {
+    let device = announced.min_by_key(|device| {
+        preferred
+            .iter()
+            .position(|&kind| kind == device.hardware_device().ty())
+    });
+    match (
+        device,
+        available().find(|built_in| short_name(built_in.name) == provider),
+    ) {
         _ if provider == "cpu" => {}
         (Some(device), _) => {
             let name = device.ep()?;
-            let options =
-                Vec::from_iter(options.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
-            builder = builder.with_devices([device], Some(&options)).map_err(ort::Error::<()>::from)?;
+            let options = Vec::from_iter(
+                options
+                    .into_iter()
+                    .map(|(key, value)| (format!("{name}.{key}"), value)),
+            );
+            builder = builder
+                .with_devices([device], Some(&options))
+                .map_err(ort::Error::<()>::from)?;
         }
         (None, Some(built_in)) => (built_in.add)(&mut builder, &options)?,
         (None, None) => bail!(

@@ -19,21 +19,31 @@ const SAME_OUTPUT_DB: f64 = 80.0;
 
 /// With its outputs that are tensors of numbers.
 fn infer(session: &mut Session, inputs: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
-    let inputs = inputs.iter().map(|(name, tensor)| Ok((&**name, values::to_ort(tensor)?)));
-    let outputs = session.run(inputs.collect::<Result<Vec<_>>>()?)?;
-    let named = outputs
+    let inputs = inputs
         .iter()
-        .filter_map(|(name, value)| Some(values::from_ort(&value)?.map(|tensor| (name.into(), tensor))));
+        .map(|(name, tensor)| Ok((&**name, values::to_ort(tensor)?)));
+    let outputs = session.run(inputs.collect::<Result<Vec<_>>>()?)?;
+    let named = outputs.iter().filter_map(|(name, value)| {
+        Some(values::from_ort(&value)?.map(|tensor| (name.into(), tensor)))
+    });
     named.collect()
 }
 
-pub fn run(runtime: &Runtime, settings: &OrtSettings, work: &Work, folder: &Path) -> Result<Manifest> {
+pub fn run(
+    runtime: &Runtime,
+    settings: &OrtSettings,
+    work: &Work,
+    folder: &Path,
+) -> Result<Manifest> {
     let Work { provider, name, .. } = work;
     let builder = |leaves_nodes_to_cpu: bool| {
-        let strict = (!leaves_nodes_to_cpu).then(|| ("session.disable_cpu_ep_fallback".into(), "1".into()));
+        let strict =
+            (!leaves_nodes_to_cpu).then(|| ("session.disable_cpu_ep_fallback".into(), "1".into()));
         let mut builder = SessionBuilder::new(&runtime.environment)?;
         for (key, value) in strict.iter().chain(&settings.session_option) {
-            builder = builder.with_config_entry(key, value).map_err(ort::Error::<()>::from)?;
+            builder = builder
+                .with_config_entry(key, value)
+                .map_err(ort::Error::<()>::from)?;
         }
         providers::add(runtime, settings, provider, builder)
     };
@@ -61,27 +71,39 @@ pub fn run(runtime: &Runtime, settings: &OrtSettings, work: &Work, folder: &Path
     };
     let (mut plain, mut tapped) = (open(PLAIN)?, work.dumps.then(|| open(TAPPED)).transpose()?);
 
-    let (progress, mut agreement) = (Progress::new("Running on the device", work.samples)?, f64::INFINITY);
+    let (progress, mut agreement) = (
+        Progress::new("Running on the device", work.samples)?,
+        f64::INFINITY,
+    );
     for sample in 0..work.samples {
         let archive = Npz::open(&files::peek(&inputs_at(folder, sample))?)?;
-        let inputs = archive.keys.iter().map(|key| Ok((key.clone(), archive.array(key)?.read(None)?)));
+        let inputs = archive
+            .keys
+            .iter()
+            .map(|key| Ok((key.clone(), archive.array(key)?.read(None)?)));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let context = || format!("{name}: ONNX Runtime failed on sample {sample}");
         let mut results = infer(&mut plain, &inputs).with_context(context)?;
         if let Some(tapped) = &mut tapped {
-            let undisturbed = std::mem::replace(&mut results, infer(tapped, &inputs).with_context(context)?);
+            let undisturbed =
+                std::mem::replace(&mut results, infer(tapped, &inputs).with_context(context)?);
             let [before, after] = [&undisturbed, &results]
                 .map(|named| Vec::from_iter(named.iter().map(|(_, tensor)| tensor.clone())));
             let sqnr = output_sqnr_db(&before, &after).unwrap_or(f64::NEG_INFINITY);
             agreement = agreement.min(sqnr);
         }
         files::write_arrays(&work.results.join(format!("Result_{sample}.npz")), |add| {
-            results.iter().try_for_each(|(name, tensor)| Ok(add(name, tensor)?))
+            results
+                .iter()
+                .try_for_each(|(name, tensor)| Ok(add(name, tensor)?))
         })?;
         progress.advance(1);
     }
     warnings.extend((agreement < SAME_OUTPUT_DB).then(|| {
         format!("Asking for intermediate outputs changed the final output, to {agreement:.1} dB of a plain run's, so the runtime computed in another way. Ask for outputs only to see its real accuracy.")
     }));
-    Ok(Manifest::new(providers::describe(runtime, provider), warnings.into_iter().collect()))
+    Ok(Manifest::new(
+        providers::describe(runtime, provider),
+        warnings.into_iter().collect(),
+    ))
 }

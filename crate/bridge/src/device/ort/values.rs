@@ -41,7 +41,11 @@ pub fn from_ort(value: &DynValue) -> Option<Result<Tensor>> {
     ) -> Result<Tensor> {
         let (shape, values) = value.try_extract_tensor::<T>()?;
         let shape = Vec::from_iter(shape.iter().map(|&size| size as usize));
-        Ok(Tensor::collect(dtype, &shape, &Vec::from_iter(values.iter().copied().map(convert)))?)
+        Ok(Tensor::collect(
+            dtype,
+            &shape,
+            &Vec::from_iter(values.iter().copied().map(convert)),
+        )?)
     }
     Some(match value.dtype().tensor_type()? {
         Type::Float64 => read(value, DType::F64, identity::<f64>),

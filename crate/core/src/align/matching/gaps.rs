@@ -42,7 +42,11 @@ pub struct Gaps<'a> {
 
 impl<'a> Gaps<'a> {
     /// `touched` are the ops that were matched, or whose ports were labelled, since the last call.
-    pub fn nearest(&mut self, matcher: &Matcher<'a>, touched: [BTreeSet<OpId>; 2]) -> Option<[OpId; 2]> {
+    pub fn nearest(
+        &mut self,
+        matcher: &Matcher<'a>,
+        touched: [BTreeSet<OpId>; 2],
+    ) -> Option<[OpId; 2]> {
         let mut changed = Vec::new();
         for (side, mut touched) in touched.into_iter().enumerate() {
             let skeleton = &matcher.sides[side];
@@ -50,7 +54,11 @@ impl<'a> Gaps<'a> {
             while let Some(op) = touched.pop_first() {
                 let new = self.reach(matcher, side, op).unwrap_or_default();
                 let old = std::mem::replace(&mut self.reaches[side][op], new.clone());
-                for &output in skeleton.ops[op].outputs.iter().filter(|_| old.beyond != new.beyond) {
+                for &output in skeleton.ops[op]
+                    .outputs
+                    .iter()
+                    .filter(|_| old.beyond != new.beyond)
+                {
                     touched.extend(&skeleton.signals[output].consumers);
                 }
                 if old.key == new.key {
@@ -65,7 +73,9 @@ impl<'a> Gaps<'a> {
                 }
             }
         }
-        changed.into_iter().for_each(|(side, op)| _ = self.propose(matcher, side, op));
+        changed
+            .into_iter()
+            .for_each(|(side, op)| _ = self.propose(matcher, side, op));
         while let Some(Reverse((_, [quantized, float, distance]))) = self.candidates.pop() {
             if self.distance([float, quantized]) == Some(distance) {
                 return Some([float, quantized]);
@@ -75,25 +85,50 @@ impl<'a> Gaps<'a> {
     }
 
     fn reach(&self, matcher: &Matcher<'a>, side: usize, op: OpId) -> Option<Reach<'a>> {
-        let skeleton = Some(&matcher.sides[side]).filter(|_| matcher.found.partners[side][op].is_none())?;
+        let skeleton =
+            Some(&matcher.sides[side]).filter(|_| matcher.found.partners[side][op].is_none())?;
         let origin = |&port: &SignalId| match matcher.found.labels[side][port] {
-            Some(label) => Some(Origin { labels: vec![label], gap: 0, permuted: false }),
-            None => self.reaches[side][skeleton.signals[port].producer?].beyond.clone(),
+            Some(label) => Some(Origin {
+                labels: vec![label],
+                gap: 0,
+                permuted: false,
+            }),
+            None => self.reaches[side][skeleton.signals[port].producer?]
+                .beyond
+                .clone(),
         };
-        let origins = skeleton.ops[op].ports.iter().map(origin).collect::<Option<Vec<_>>>()?;
+        let origins = skeleton.ops[op]
+            .ports
+            .iter()
+            .map(origin)
+            .collect::<Option<Vec<_>>>()?;
         let gap = origins.iter().map(|origin| origin.gap).max().unwrap_or(0);
-        let (role, permuted) = (skeleton.node(op).role, origins.iter().any(|origin| origin.permuted));
+        let (role, permuted) = (
+            skeleton.node(op).role,
+            origins.iter().any(|origin| origin.permuted),
+        );
         let ports = Vec::from_iter(origins.into_iter().map(|origin| origin.labels));
         let beyond = (gap < LONGEST_GAP && !skeleton.is_weighted(op)).then(|| {
             let mut labels = ports.concat();
             tiny_sort::stable::sort(&mut labels);
             labels.dedup();
-            Origin { labels, gap: gap + 1, permuted: permuted || role == Role::Move }
+            Origin {
+                labels,
+                gap: gap + 1,
+                permuted: permuted || role == Role::Move,
+            }
         });
         // Past a transpose, an activation may have the same shape and another layout.
-        let comparable =
-            !permuted || is_mixed(matcher.sides) || !matches!(role, Role::Clamp | Role::Homogeneous);
-        Some(Reach { key: matcher.key(side, op, ports).filter(|_| comparable).map(|key| (key, gap)), beyond })
+        let comparable = !permuted
+            || is_mixed(matcher.sides)
+            || !matches!(role, Role::Clamp | Role::Homogeneous);
+        Some(Reach {
+            key: matcher
+                .key(side, op, ports)
+                .filter(|_| comparable)
+                .map(|key| (key, gap)),
+            beyond,
+        })
     }
 
     fn distance(&self, ops: [OpId; 2]) -> Option<usize> {
@@ -103,7 +138,11 @@ impl<'a> Gaps<'a> {
 
     fn propose(&mut self, matcher: &Matcher, side: usize, op: OpId) -> Option<()> {
         let bucket = self.buckets.get(&self.reaches[side][op].key.as_ref()?.0)?;
-        for &other in &bucket.iter().all(|ops| ops.len() <= MAX_SIBLINGS).then_some(bucket)?[1 - side] {
+        for &other in &bucket
+            .iter()
+            .all(|ops| ops.len() <= MAX_SIBLINGS)
+            .then_some(bucket)?[1 - side]
+        {
             let ops = if side == 0 { [op, other] } else { [other, op] };
             let distance = self.distance(ops)?;
             let penalty = match matcher.differs_in_constant(ops) {
@@ -112,8 +151,10 @@ impl<'a> Gaps<'a> {
                 false => 0.0,
             };
             // Above zero, floats order as their bits do.
-            let cost = 1.0 + distance as f64 + penalty - matcher.likeness.score(ops) / LIKENESS_PER_OP;
-            self.candidates.push(Reverse((cost.to_bits(), [ops[1], ops[0], distance])));
+            let cost =
+                1.0 + distance as f64 + penalty - matcher.likeness.score(ops) / LIKENESS_PER_OP;
+            self.candidates
+                .push(Reverse((cost.to_bits(), [ops[1], ops[0], distance])));
         }
         Some(())
     }

@@ -45,7 +45,11 @@ pub struct Matcher<'a> {
     touched: [BTreeSet<OpId>; 2],
 }
 
-pub fn match_ops<'a>(sides: &'a Sides<'a>, likeness: &'a Likeness<'a>, inputs: &[[SignalId; 2]]) -> Matching {
+pub fn match_ops<'a>(
+    sides: &'a Sides<'a>,
+    likeness: &'a Likeness<'a>,
+    inputs: &[[SignalId; 2]],
+) -> Matching {
     let partners = sides.each_ref().map(|side| vec![None; side.ops.len()]);
     let labels = sides.each_ref().map(|side| vec![None; side.signals.len()]);
     let mut matcher = Matcher {
@@ -56,12 +60,14 @@ pub fn match_ops<'a>(sides: &'a Sides<'a>, likeness: &'a Likeness<'a>, inputs: &
         fresh: Vec::new(),
         touched: sides.each_ref().map(|side| (0..side.ops.len()).collect()),
     };
-    inputs.iter().for_each(|&signals| matcher.label(signals, None));
-    matcher.match_directly(
-        sides
-            .each_ref()
-            .map(|side| (0..side.ops.len()).filter(|&op| side.ops[op].ports.is_empty()).collect()),
-    );
+    inputs
+        .iter()
+        .for_each(|&signals| matcher.label(signals, None));
+    matcher.match_directly(sides.each_ref().map(|side| {
+        (0..side.ops.len())
+            .filter(|&op| side.ops[op].ports.is_empty())
+            .collect()
+    }));
     let (mut gaps, mut anchors, mut by_key) = (Gaps::default(), 0..sides[1].ops.len(), None);
     loop {
         while let Some(label) = matcher.fresh.pop() {
@@ -91,7 +97,8 @@ pub fn is_commutative(role: Role) -> bool {
 impl<'a> Matcher<'a> {
     fn label(&mut self, signals: [SignalId; 2], shared: Option<Label>) {
         let label = shared.unwrap_or(self.members.len());
-        self.members.resize(self.members.len().max(label + 1), Default::default());
+        self.members
+            .resize(self.members.len().max(label + 1), Default::default());
         for (side, signal) in signals.into_iter().enumerate() {
             if self.found.labels[side][signal].replace(label).is_none() {
                 self.members[label][side].push(signal);
@@ -108,12 +115,16 @@ impl<'a> Matcher<'a> {
         self.touched[0].insert(float);
         self.touched[1].insert(quantized);
         let [floats, quantizeds] = self.sides;
-        for (index, (&a, &b)) in
-            floats.ops[float].outputs.iter().zip(&quantizeds.ops[quantized].outputs).enumerate()
+        for (index, (&a, &b)) in floats.ops[float]
+            .outputs
+            .iter()
+            .zip(&quantizeds.ops[quantized].outputs)
+            .enumerate()
         {
             self.label(
                 [a, b],
-                duplicate.and_then(|op| self.found.labels[0][*floats.ops[op].outputs.get(index)?]),
+                duplicate
+                    .and_then(|op| self.found.labels[0][*floats.ops[op].outputs.get(index)?]),
             );
         }
     }
@@ -121,9 +132,14 @@ impl<'a> Matcher<'a> {
     pub fn key(&self, side: usize, op: OpId, mut ports: Vec<Vec<Label>>) -> Option<Key<'a>> {
         let skeleton = &self.sides[side];
         let (node, output) = (skeleton.node(op), skeleton.ops[op].outputs[0]);
-        let mut shape = skeleton.shape(output).filter(|_| self.found.partners[side][op].is_none())?.to_vec();
+        let mut shape = skeleton
+            .shape(output)
+            .filter(|_| self.found.partners[side][op].is_none())?
+            .to_vec();
         let kind = match node.role {
-            Role::Linear(linear) if matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns) => {
+            Role::Linear(linear)
+                if matches!(linear.layout, WeightLayout::Rows | WeightLayout::Columns) =>
+            {
                 // A Gemm sees the rows of a MatMul flattened.
                 let columns = shape.pop().unwrap_or(1);
                 shape = vec![shape.iter().product(), columns];
@@ -145,8 +161,10 @@ impl<'a> Matcher<'a> {
 
     /// Arithmetic with another constant is more likely a neighbour of the op than the op itself.
     pub fn differs_in_constant(&self, ops: [OpId; 2]) -> bool {
-        matches!(self.sides[0].node(ops[0]).role, Role::Add | Role::Sub | Role::Mul | Role::Div)
-            && (self.likeness.of_constants(ops) < ALIKE || !self.likeness.have_like_settings(ops))
+        matches!(
+            self.sides[0].node(ops[0]).role,
+            Role::Add | Role::Sub | Role::Mul | Role::Div
+        ) && (self.likeness.of_constants(ops) < ALIKE || !self.likeness.have_like_settings(ops))
     }
 
     fn match_directly(&mut self, mut candidates: [Vec<OpId>; 2]) {
@@ -160,48 +178,75 @@ impl<'a> Matcher<'a> {
                 if ports.iter().any(|&port| labels[port].is_none()) {
                     continue;
                 }
-                let ports = ports.iter().map(|&port| Vec::from_iter(labels[port])).collect();
+                let ports = ports
+                    .iter()
+                    .map(|&port| Vec::from_iter(labels[port]))
+                    .collect();
                 if let Some(key) = self.key(side, op, ports) {
                     buckets.entry(key).or_default()[side].push(op);
                 }
             }
         }
-        buckets.into_values().for_each(|siblings| self.match_siblings(siblings));
+        buckets
+            .into_values()
+            .for_each(|siblings| self.match_siblings(siblings));
     }
 
     /// Matches those that have the same name or place, if nothing speaks against it, and returns the rest.
     fn settle(&mut self, mut siblings: [Vec<OpId>; 2]) -> [Vec<OpId>; 2] {
         let ([floats, quantized], likeness) = (&siblings, self.likeness);
         for (place, &op) in quantized.iter().enumerate() {
-            let namesake = likeness.namesake(op).filter(|float| floats.binary_search(float).is_ok());
+            let namesake = likeness
+                .namesake(op)
+                .filter(|float| floats.binary_search(float).is_ok());
             let fits = |&float: &OpId| {
                 self.found.partners[0][float].is_none()
                     && self.sides[0].node(float).attributes == self.sides[1].node(op).attributes
                     && likeness.have_same_constants([float, op])
             };
-            if let Some(float) = namesake.into_iter().chain(floats.get(place).copied()).find(fits) {
+            if let Some(float) = namesake
+                .into_iter()
+                .chain(floats.get(place).copied())
+                .find(fits)
+            {
                 self.join([float, op], None);
             }
         }
-        (0..2).for_each(|side| siblings[side].retain(|&op| self.found.partners[side][op].is_none()));
+        (0..2)
+            .for_each(|side| siblings[side].retain(|&op| self.found.partners[side][op].is_none()));
         siblings
     }
 
     fn match_siblings(&mut self, siblings: [Vec<OpId>; 2]) {
         let are_many = siblings.iter().any(|ops| ops.len() > MAX_SIBLINGS);
-        let [floats, quantized] = if are_many { self.settle(siblings) } else { siblings };
+        let [floats, quantized] = if are_many {
+            self.settle(siblings)
+        } else {
+            siblings
+        };
         if floats.len().max(quantized.len()) > MAX_UNSETTLED {
             return;
         }
-        let all = floats.iter().flat_map(|&a| quantized.iter().map(move |&b| [a, b]));
+        let all = floats
+            .iter()
+            .flat_map(|&a| quantized.iter().map(move |&b| [a, b]));
         let contested = floats.len() * quantized.len() > 1;
-        let score = |ops| if contested { self.likeness.score(ops) } else { 0.0 };
-        let mut ranked: Vec<_> =
-            all.filter(|&ops| !self.differs_in_constant(ops)).map(|ops| (score(ops), ops)).collect();
+        let score = |ops| {
+            if contested {
+                self.likeness.score(ops)
+            } else {
+                0.0
+            }
+        };
+        let mut ranked: Vec<_> = all
+            .filter(|&ops| !self.differs_in_constant(ops))
+            .map(|ops| (score(ops), ops))
+            .collect();
         tiny_sort::stable::sort_by(&mut ranked, |a, b| b.0.total_cmp(&a.0));
         let duplicate = |matcher: &Self, op: OpId| {
             floats.iter().copied().find(|&other| {
-                matcher.found.partners[0][other].is_some() && matcher.sides[0].are_duplicates(op, other)
+                matcher.found.partners[0][other].is_some()
+                    && matcher.sides[0].are_duplicates(op, other)
             })
         };
         for (_, [a, b]) in ranked {
@@ -211,7 +256,10 @@ impl<'a> Matcher<'a> {
         }
         // An optimizer may have merged duplicates.
         for &op in &floats {
-            let original = self.found.partners[0][op].is_none().then(|| duplicate(self, op)).flatten();
+            let original = self.found.partners[0][op]
+                .is_none()
+                .then(|| duplicate(self, op))
+                .flatten();
             if let Some(partner) = original.and_then(|original| self.found.partners[0][original]) {
                 self.join([op, partner], original);
             }
@@ -230,17 +278,40 @@ impl<'a> Matcher<'a> {
     }
 
     /// Of many with weights of one size, only those at about the same depth are tried.
-    fn anchor(&self, quantized: OpId, by_key: &BTreeMap<Key<'a>, [Vec<OpId>; 2]>) -> Option<[OpId; 2]> {
+    fn anchor(
+        &self,
+        quantized: OpId,
+        by_key: &BTreeMap<Key<'a>, [Vec<OpId>; 2]>,
+    ) -> Option<[OpId; 2]> {
         let key = self.key(1, quantized, Vec::new())?;
-        let weighted = by_key.get(&key).filter(|_| self.sides[1].is_weighted(quantized));
+        let weighted = by_key
+            .get(&key)
+            .filter(|_| self.sides[1].is_weighted(quantized));
         let floats = weighted.map_or(&[][..], |[floats, _]| floats);
         let [float_count, count] = self.sides.each_ref().map(|side| side.ops.len() as u64);
-        let middle = floats.partition_point(|&float| (float as u64) * count < quantized as u64 * float_count);
-        let first = middle.saturating_sub(MAX_SIBLINGS / 2).min(floats.len().saturating_sub(MAX_SIBLINGS));
-        let alike = floats[first..].iter().copied().take(MAX_SIBLINGS).find(|&float| {
-            self.found.partners[0][float].is_none() && self.likeness.of_constants([float, quantized]) >= ALIKE
-        });
-        let fits = |&float: &OpId| self.key(0, float, Vec::new()).is_some_and(|candidate| candidate == key);
-        Some([alike.into_iter().chain(self.likeness.namesake(quantized).filter(fits)).min()?, quantized])
+        let middle = floats
+            .partition_point(|&float| (float as u64) * count < quantized as u64 * float_count);
+        let first = middle
+            .saturating_sub(MAX_SIBLINGS / 2)
+            .min(floats.len().saturating_sub(MAX_SIBLINGS));
+        let alike = floats[first..]
+            .iter()
+            .copied()
+            .take(MAX_SIBLINGS)
+            .find(|&float| {
+                self.found.partners[0][float].is_none()
+                    && self.likeness.of_constants([float, quantized]) >= ALIKE
+            });
+        let fits = |&float: &OpId| {
+            self.key(0, float, Vec::new())
+                .is_some_and(|candidate| candidate == key)
+        };
+        Some([
+            alike
+                .into_iter()
+                .chain(self.likeness.namesake(quantized).filter(fits))
+                .min()?,
+            quantized,
+        ])
     }
 }

@@ -40,23 +40,38 @@ fn top_k_axis(float: &Skeleton, op: OpId) -> Option<i64> {
 /// The axis of an operator's own selection.
 fn selected_axis(float: &Skeleton, op: OpId, shape: &[usize]) -> Option<usize> {
     let node = float.node(op);
-    let source = float.probe.facts[node.operand(0)?].as_ref().map(|facts| &facts.shape[..])?;
+    let source = float.probe.facts[node.operand(0)?]
+        .as_ref()
+        .map(|facts| &facts.shape[..])?;
     match (top_k_axis(float, op), node.primitives().last()?) {
         (Some(axis), _) => position(axis, shape.len()),
         (_, Primitive::NonZero) => position(-1, shape.len()),
-        (_, Primitive::Gather(_)) if source.len() == shape.len() => {
-            Some(shape.iter().zip(source).position(|(a, b)| a != b).unwrap_or(0))
-        }
+        (_, Primitive::Gather(_)) if source.len() == shape.len() => Some(
+            shape
+                .iter()
+                .zip(source)
+                .position(|(a, b)| a != b)
+                .unwrap_or(0),
+        ),
         _ => Some(0),
     }
 }
 
 /// The selection that an operator's result still is. Writing entries back to their places ends one, and so does summing over them.
-fn inherited(float: &Skeleton, origins: &[Option<Origin>], op: OpId, shape: &[usize]) -> Option<Origin> {
+fn inherited(
+    float: &Skeleton,
+    origins: &[Option<Origin>],
+    op: OpId,
+    shape: &[usize],
+) -> Option<Origin> {
     let (node, ports) = (float.node(op), &float.ops[op].ports);
     let origin_of = |signal: SignalId| origins[signal];
     let is_index = |signal: SignalId| !float.is_real(float.signals[signal].seen);
-    if node.scatters() && ports.iter().any(|&port| is_index(port) && origin_of(port).is_some()) {
+    if node.scatters()
+        && ports
+            .iter()
+            .any(|&port| is_index(port) && origin_of(port).is_some())
+    {
         return origin_of(float.signal_of[node.operand(0)?]?);
     }
     let (port, origin) = ports
@@ -69,23 +84,40 @@ fn inherited(float: &Skeleton, origins: &[Option<Origin>], op: OpId, shape: &[us
 }
 
 /// Exporters flatten, cut and pad a selection freely, so its axis is found again from the sizes.
-fn entry_axis(shape: &[usize], Origin { count, is_top_k, .. }: Origin) -> Option<usize> {
+fn entry_axis(
+    shape: &[usize],
+    Origin {
+        count, is_top_k, ..
+    }: Origin,
+) -> Option<usize> {
     let (&width, leading) = shape.split_last()?;
-    let is_list =
-        leading.iter().all(|&size| size == 1) && (leading.is_empty() || count != 1 || width > MAX_LONE_ROW);
-    Some(match leading.iter().position(|&size| size == count && count != 1) {
-        Some(axis) => axis,
-        None if is_list || is_top_k && width == count => leading.len(),
-        None if leading.len() > 2 => 0,
-        None => leading.len() - 1,
-    })
+    let is_list = leading.iter().all(|&size| size == 1)
+        && (leading.is_empty() || count != 1 || width > MAX_LONE_ROW);
+    Some(
+        match leading.iter().position(|&size| size == count && count != 1) {
+            Some(axis) => axis,
+            None if is_list || is_top_k && width == count => leading.len(),
+            None if leading.len() > 2 => 0,
+            None => leading.len() - 1,
+        },
+    )
 }
 
 /// For each signal of the float model, if it is a selection.
 pub fn selections(float: &Skeleton) -> Vec<Option<Entries>> {
-    let (mut origins, mut found) = (vec![None; float.signals.len()], vec![None; float.signals.len()]);
-    for (id, signal) in float.signals.iter().enumerate().filter(|(_, signal)| signal.reordered) {
-        let Some((op, shape)) = signal.producer.zip(float.shape(id)) else { continue };
+    let (mut origins, mut found) = (
+        vec![None; float.signals.len()],
+        vec![None; float.signals.len()],
+    );
+    for (id, signal) in float
+        .signals
+        .iter()
+        .enumerate()
+        .filter(|(_, signal)| signal.reordered)
+    {
+        let Some((op, shape)) = signal.producer.zip(float.shape(id)) else {
+            continue;
+        };
         let is_top_k = top_k_axis(float, op).is_some();
         let (origin, axis) = if float.node(op).role != Role::Select {
             let origin = inherited(float, &origins, op, shape);
@@ -95,12 +127,22 @@ pub fn selections(float: &Skeleton) -> Vec<Option<Entries>> {
             (None, None)
         } else {
             let axis = selected_axis(float, op, shape);
-            (axis.and_then(|axis| Some(Origin { op, count: *shape.get(axis)?, is_top_k })), axis)
+            (
+                axis.and_then(|axis| {
+                    Some(Origin {
+                        op,
+                        count: *shape.get(axis)?,
+                        is_top_k,
+                    })
+                }),
+                axis,
+            )
         };
         origins[id] = origin;
-        found[id] = origin
-            .zip(axis)
-            .map(|(origin, axis)| Entries { axis, is_batched: origin.is_top_k || axis + 1 < shape.len() });
+        found[id] = origin.zip(axis).map(|(origin, axis)| Entries {
+            axis,
+            is_batched: origin.is_top_k || axis + 1 < shape.len(),
+        });
     }
     found
 }

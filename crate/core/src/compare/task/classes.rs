@@ -16,7 +16,9 @@ pub struct Classifier {
 
 /// How many classes come before this one. Of equal scores the first comes first, as with ArgMax.
 fn rank(scores: &[f32], class: usize) -> Option<usize> {
-    let own = *scores.get(class).filter(|_| !scores.iter().any(|score| score.is_nan()))?;
+    let own = *scores
+        .get(class)
+        .filter(|_| !scores.iter().any(|score| score.is_nan()))?;
     Some(
         scores
             .iter()
@@ -27,8 +29,13 @@ fn rank(scores: &[f32], class: usize) -> Option<usize> {
 }
 
 fn best(scores: &[f32]) -> Option<usize> {
-    let class =
-        (0..scores.len()).reduce(|best, class| if scores[class] > scores[best] { class } else { best })?;
+    let class = (0..scores.len()).reduce(|best, class| {
+        if scores[class] > scores[best] {
+            class
+        } else {
+            best
+        }
+    })?;
     rank(scores, class).map(|_| class)
 }
 
@@ -38,10 +45,15 @@ fn usable<'a, T, U>(
     notes: &mut Vec<String>,
     apply: impl FnOnce(&'a T) -> Result<U>,
 ) -> Result<Option<U>> {
-    let Some(Companion { read, stated, .. }) = companion else { return Ok(None) };
+    let Some(Companion { read, stated, .. }) = companion else {
+        return Ok(None);
+    };
     match read.as_ref().map_err(Clone::clone).and_then(apply) {
         Err(error) if !stated => {
-            notes.push(format!("Not used: {}.", error.message.trim_end_matches('.')));
+            notes.push(format!(
+                "Not used: {}.",
+                error.message.trim_end_matches('.')
+            ));
             Ok(None)
         }
         outcome => outcome.map(Some),
@@ -52,15 +64,23 @@ impl Classifier {
     /// Also says how the labels were read. The model has `count` classes, and `rows` in each sample.
     pub fn new(dataset: &Dataset, count: usize, rows: usize) -> Result<(Classifier, String)> {
         let mut notes = Vec::new();
-        let classes: Option<&Classes> = usable(dataset.classes.as_deref(), &mut notes, |classes| {
-            classes.check_count(count).map(|()| classes)
-        })?;
+        let classes: Option<&Classes> =
+            usable(dataset.classes.as_deref(), &mut notes, |classes| {
+                classes.check_count(count).map(|()| classes)
+            })?;
         let mut names: Vec<String> = (0..count)
             .map(|class| {
-                classes.and_then(|classes| classes.name(class)).map_or(class.to_string(), String::from)
+                classes
+                    .and_then(|classes| classes.name(class))
+                    .map_or(class.to_string(), String::from)
             })
             .collect();
-        let needed = dataset.total * if dataset.origin == DataKind::Arrays { rows } else { 1 };
+        let needed = dataset.total
+            * if dataset.origin == DataKind::Arrays {
+                rows
+            } else {
+                1
+            };
         let labelled = usable(dataset.labels.as_deref(), &mut notes, |labels: &Labels| {
             let (source, found) = (&labels.source, labels.rows.len());
             ensure!(
@@ -74,10 +94,16 @@ impl Classifier {
                 .zip(&class_of)
                 .filter(|(label, _)| classes.is_none() && label.contains(char::is_alphabetic));
             worded.for_each(|(label, &class)| names[class].clone_from(label));
-            Ok((labels.rows.iter().map(|&label| class_of[label]).collect(), how))
+            Ok((
+                labels.rows.iter().map(|&label| class_of[label]).collect(),
+                how,
+            ))
         })?;
         let (truth, how): (Option<Vec<usize>>, _) = labelled.unzip();
-        notes.insert(0, how.map_or("No labels.".into(), |how| format!("Labels {how}.")));
+        notes.insert(
+            0,
+            how.map_or("No labels.".into(), |how| format!("Labels {how}.")),
+        );
         Ok((Classifier { names, truth }, notes.join(" ")))
     }
 
@@ -87,23 +113,31 @@ impl Classifier {
             None => &[TaskMetric::Agreement, TaskMetric::Top5Agreement],
         };
         let applies = |metric: &TaskMetric| {
-            self.names.len() > TOP || !matches!(metric, TaskMetric::Top5 | TaskMetric::Top5Agreement)
+            self.names.len() > TOP
+                || !matches!(metric, TaskMetric::Top5 | TaskMetric::Top5Agreement)
         };
         all.iter().copied().filter(applies).collect()
     }
 
     /// Also returns the label's name.
     pub fn judge(&self, item: &Item, sides: &[Vec<Tensor>]) -> Result<(String, Answers)> {
-        let sides = sides.iter().map(|outputs| outputs[0].to_vec()).collect::<Result<Vec<Vec<f32>>>>()?;
-        let class = self
-            .truth
-            .as_ref()
-            .map(|truth| truth.get(item.row).copied().ok_or_else(|| invalid!("{} has no label", item.name)));
+        let sides = sides
+            .iter()
+            .map(|outputs| outputs[0].to_vec())
+            .collect::<Result<Vec<Vec<f32>>>>()?;
+        let class = self.truth.as_ref().map(|truth| {
+            truth
+                .get(item.row)
+                .copied()
+                .ok_or_else(|| invalid!("{} has no label", item.name))
+        });
         let (class, float_class) = (class.transpose()?, best(&sides[0]));
         let name = |class: usize| self.names.get(class).cloned().unwrap_or(class.to_string());
         let answer = |scores: &Vec<f32>| {
             let is_within = |class: Option<usize>, top: usize| {
-                class.and_then(|class| rank(scores, class)).is_some_and(|rank| rank < top)
+                class
+                    .and_then(|class| rank(scores, class))
+                    .is_some_and(|rank| rank < top)
             };
             let score = |metric: TaskMetric| match metric {
                 TaskMetric::Top1 => is_within(class, 1),
@@ -113,12 +147,20 @@ impl Classifier {
             };
             Answer {
                 words: best(scores).map_or("not finite".into(), name),
-                scores: self.metrics().into_iter().map(score).map(f64::from).collect(),
+                scores: self
+                    .metrics()
+                    .into_iter()
+                    .map(score)
+                    .map(f64::from)
+                    .collect(),
             }
         };
         Ok((
             class.map_or(String::new(), name),
-            Answers::Whole { class, sides: sides.iter().map(answer).collect() },
+            Answers::Whole {
+                class,
+                sides: sides.iter().map(answer).collect(),
+            },
         ))
     }
 }

@@ -7,11 +7,15 @@ use crate::tensor::{DType, Tensor};
 
 /// A vector as it is, or the sum of the tokens that count, which has the direction of their mean.
 fn pooled(output: &Tensor, mask: Option<&[f32]>) -> Result<Tensor> {
-    let &[_, _, width @ (2..)] = output.shape() else { return Ok(output.clone()) };
+    let &[_, _, width @ (2..)] = output.shape() else {
+        return Ok(output.clone());
+    };
     let mut sums = vec![0.0; width];
     for (place, token) in output.to_vec::<f64>()?.chunks(width).enumerate() {
         if mask.is_none_or(|mask| mask.get(place) != Some(&0.0)) {
-            sums.iter_mut().zip(token).for_each(|(sum, value)| *sum += value);
+            sums.iter_mut()
+                .zip(token)
+                .for_each(|(sum, value)| *sum += value);
         }
     }
     Tensor::new(DType::F64, &[width], sums)
@@ -25,9 +29,20 @@ pub fn judge(mask: Option<&[f32]>, sides: &[Vec<Tensor>]) -> Result<Answers> {
             .cosine
             .0;
         Ok(Answer {
-            words: if side == 0 { String::new() } else { format!("cosine {cosine:.5}") },
+            words: if side == 0 {
+                String::new()
+            } else {
+                format!("cosine {cosine:.5}")
+            },
             scores: vec![cosine],
         })
     };
-    Ok(Answers::Whole { class: None, sides: sides.iter().enumerate().map(answer).collect::<Result<_>>()? })
+    Ok(Answers::Whole {
+        class: None,
+        sides: sides
+            .iter()
+            .enumerate()
+            .map(answer)
+            .collect::<Result<_>>()?,
+    })
 }

@@ -48,9 +48,15 @@ struct Answer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Answers {
     /// The float model's first.
-    Whole { class: Option<usize>, sides: Vec<Answer> },
+    Whole {
+        class: Option<usize>,
+        sides: Vec<Answer>,
+    },
     /// The best of a question's windows will be its answer.
-    Window { is_last: bool, sides: Vec<Candidate> },
+    Window {
+        is_last: bool,
+        sides: Vec<Candidate>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,7 +85,11 @@ impl Judge {
         match &self.kind {
             Kind::Classes(classifier) => classifier.metrics(),
             Kind::Spans { has_answers: true } => {
-                vec![TaskMetric::F1, TaskMetric::ExactMatch, TaskMetric::Agreement]
+                vec![
+                    TaskMetric::F1,
+                    TaskMetric::ExactMatch,
+                    TaskMetric::Agreement,
+                ]
             }
             Kind::Spans { has_answers: false } => vec![TaskMetric::Agreement],
             Kind::Embedding => vec![TaskMetric::Cosine],
@@ -102,23 +112,35 @@ impl Judge {
             .filter(|_| !is_unknown)
             .unwrap_or(1);
         let row_of = |tensor: &Tensor, row: usize| {
-            if rows == 1 { Ok(tensor.clone()) } else { tensor.narrow(0, row, 1) }
+            if rows == 1 {
+                Ok(tensor.clone())
+            } else {
+                tensor.narrow(0, row, 1)
+            }
         };
         let verdict = |(row, item): (usize, Item)| {
             let outputs = sides
                 .iter()
                 .map(|side| side.iter().map(|output| row_of(output, row)).collect())
                 .collect::<Result<Vec<Vec<_>>>>()?;
-            let mask = self.mask.map(|input| row_of(&inputs[input], row)?.into_vec::<f32>()).transpose()?;
+            let mask = self
+                .mask
+                .map(|input| row_of(&inputs[input], row)?.into_vec::<f32>())
+                .transpose()?;
             let (label, answers) = match &self.kind {
                 Kind::Classes(classifier) => classifier.judge(&item, &outputs)?,
-                Kind::Spans { .. } => {
-                    (String::new(), spans::judge(item.window.as_ref(), mask.as_deref(), &outputs)?)
-                }
+                Kind::Spans { .. } => (
+                    String::new(),
+                    spans::judge(item.window.as_ref(), mask.as_deref(), &outputs)?,
+                ),
                 Kind::Embedding => (String::new(), embedding::judge(mask.as_deref(), &outputs)?),
-                Kind::Unknown => {
-                    (String::new(), Answers::Whole { class: None, sides: vec![Answer::default(); 2] })
-                }
+                Kind::Unknown => (
+                    String::new(),
+                    Answers::Whole {
+                        class: None,
+                        sides: vec![Answer::default(); 2],
+                    },
+                ),
             };
             Ok(Verdict {
                 name: item.name,
@@ -127,6 +149,12 @@ impl Judge {
                 answers,
             })
         };
-        dataset.items(sample, rows)?.into_iter().take(rows).enumerate().map(verdict).collect()
+        dataset
+            .items(sample, rows)?
+            .into_iter()
+            .take(rows)
+            .enumerate()
+            .map(verdict)
+            .collect()
     }
 }

@@ -33,54 +33,98 @@ impl Sums {
     fn add(&mut self, sides: &[Answer]) {
         self.items += 1;
         for (sums, answer) in self.scores.iter_mut().zip(sides) {
-            sums.iter_mut().zip(&answer.scores).for_each(|(sum, score)| *sum += score);
+            sums.iter_mut()
+                .zip(&answer.scores)
+                .for_each(|(sum, score)| *sum += score);
         }
     }
 
     fn means(&self, metric: usize) -> [Real; 3] {
-        self.scores.map(|sums| Real(sums[metric] / self.items as f64))
+        self.scores
+            .map(|sums| Real(sums[metric] / self.items as f64))
     }
 }
 
 impl Tally {
     /// Takes verdicts in the order of the data.
-    pub fn add(&mut self, Verdict { name, mut sqnr_db, label, answers }: Verdict) {
+    pub fn add(
+        &mut self,
+        Verdict {
+            name,
+            mut sqnr_db,
+            label,
+            answers,
+        }: Verdict,
+    ) {
         let (class, sides) = match answers {
             Answers::Whole { class, sides } => {
-                self.answers.extend((self.answers.len() < MAX_ANSWERS).then(|| sides[0].words.clone()));
+                self.answers
+                    .extend((self.answers.len() < MAX_ANSWERS).then(|| sides[0].words.clone()));
                 (class, sides)
             }
             Answers::Window { is_last, mut sides } => {
                 if let Some((lowest, mut earlier)) = self.question.take() {
-                    earlier.iter_mut().zip(sides).for_each(|(earlier, later)| earlier.merge(later));
-                    (sqnr_db, sides) =
-                        (if lowest.is_nan() || lowest < sqnr_db { lowest } else { sqnr_db }, earlier);
+                    earlier
+                        .iter_mut()
+                        .zip(sides)
+                        .for_each(|(earlier, later)| earlier.merge(later));
+                    (sqnr_db, sides) = (
+                        if lowest.is_nan() || lowest < sqnr_db {
+                            lowest
+                        } else {
+                            sqnr_db
+                        },
+                        earlier,
+                    );
                 }
                 if !is_last {
                     self.question = Some((sqnr_db, sides));
                     return;
                 }
-                (None, sides.iter().map(|side| side.answer(&sides[0])).collect())
+                (
+                    None,
+                    sides.iter().map(|side| side.answer(&sides[0])).collect(),
+                )
             }
         };
         self.all.add(&sides);
-        class.into_iter().for_each(|class| self.classes.entry(class).or_default().add(&sides));
+        class
+            .into_iter()
+            .for_each(|class| self.classes.entry(class).or_default().add(&sides));
 
         // First the loss on the main metric, then any other answer, and then the numbers.
         let main = |side: usize| sides[side].scores.first().copied().unwrap_or(0.0);
-        let order = [main(1) - main(0), f64::from(sides[0].words == sides[1].words), sqnr_db]
-            .map(|key| Real(key).nan_lowest());
+        let order = [
+            main(1) - main(0),
+            f64::from(sides[0].words == sides[1].words),
+            sqnr_db,
+        ]
+        .map(|key| Real(key).nan_lowest());
         let mut words = sides.into_iter().map(|side| side.words);
-        let (float, quantized) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        let (float, quantized) = (
+            words.next().unwrap_or_default(),
+            words.next().unwrap_or_default(),
+        );
         let is_right_now = order[0] > 0.0;
-        let order = [if is_right_now { 0.0 } else { order[0] }, order[1], order[2]];
+        let order = [
+            if is_right_now { 0.0 } else { order[0] },
+            order[1],
+            order[2],
+        ];
         if sqnr_db != f64::INFINITY {
             let place = self.changed.partition_point(|(other, _)| *other <= order);
             self.changed.insert(
                 place,
                 (
                     order,
-                    Changed { name, sqnr_db: Real(sqnr_db), label, float, quantized, device: words.next() },
+                    Changed {
+                        name,
+                        sqnr_db: Real(sqnr_db),
+                        label,
+                        float,
+                        quantized,
+                        device: words.next(),
+                    },
                 ),
             );
             self.changed.truncate(MAX_CHANGED);
@@ -91,9 +135,18 @@ impl Tally {
         let has_device = judge.has_device;
         let score = |(index, metric)| {
             let [float, quantized, device] = self.all.means(index);
-            TaskScore { metric, float, quantized, device: has_device.then_some(device) }
+            TaskScore {
+                metric,
+                float,
+                quantized,
+                device: has_device.then_some(device),
+            }
         };
-        let names = if let Kind::Classes(classifier) = &judge.kind { &classifier.names[..] } else { &[] };
+        let names = if let Kind::Classes(classifier) = &judge.kind {
+            &classifier.names[..]
+        } else {
+            &[]
+        };
         let class_score = |(&class, sums): (&usize, &Sums)| {
             let [float, quantized, device] = sums.means(0);
             let name = names.get(class).cloned().unwrap_or_default();
@@ -112,12 +165,20 @@ impl Tally {
             items: self.all.items,
             labels: judge.labels.clone(),
             coverage: (!names.is_empty()).then_some([
-                if self.classes.is_empty() { self.answers.len() } else { self.classes.len() },
+                if self.classes.is_empty() {
+                    self.answers.len()
+                } else {
+                    self.classes.len()
+                },
                 names.len(),
             ]),
             scores: judge.metrics().into_iter().enumerate().map(score).collect(),
             classes: self.classes.iter().map(class_score).collect(),
-            changed: self.changed.iter().map(|(_, changed)| changed.clone()).collect(),
+            changed: self
+                .changed
+                .iter()
+                .map(|(_, changed)| changed.clone())
+                .collect(),
         }
     }
 }

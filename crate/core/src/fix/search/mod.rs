@@ -41,10 +41,24 @@ impl Attempt {
     }
 }
 
-fn describe(LayerChoice { tensor, scheme, result }: &LayerChoice) -> String {
-    let result =
-        result.map(|result| if result.bits()[0] == 32 { "result in float" } else { "result in 16 bits" });
-    format!("{tensor}: {}", Vec::from_iter(scheme.map(Choice::key).into_iter().chain(result)).join(", "))
+fn describe(
+    LayerChoice {
+        tensor,
+        scheme,
+        result,
+    }: &LayerChoice,
+) -> String {
+    let result = result.map(|result| {
+        if result.bits()[0] == 32 {
+            "result in float"
+        } else {
+            "result in 16 bits"
+        }
+    });
+    format!(
+        "{tensor}: {}",
+        Vec::from_iter(scheme.map(Choice::key).into_iter().chain(result)).join(", ")
+    )
 }
 
 impl<'a> Search<'a> {
@@ -64,7 +78,10 @@ impl<'a> Search<'a> {
         let start = start::recipe_like(graph, scheduler.engine.lifted()?, goal, given);
         // onnxruntime leaves nodes out by their names.
         let can_leave_out_nodes = goal.tool != Tool::Onnxruntime
-            || graph.nodes.iter().all(|node| !node.name.is_empty() || node.reads().count() == 0);
+            || graph
+                .nodes
+                .iter()
+                .all(|node| !node.name.is_empty() || node.reads().count() == 0);
         Ok(Search {
             scheduler,
             goal,
@@ -89,11 +106,17 @@ impl<'a> Search<'a> {
                 .find(|score| score.metric == metric)
                 .map_or(Real(f64::NAN), |score| score.quantized)
         };
-        Quality { sqnr_db: Real(decibels(measured.loss.worst)), score: self.goal.metric.map(score) }
+        Quality {
+            sqnr_db: Real(decibels(measured.loss.worst)),
+            score: self.goal.metric.map(score),
+        }
     }
 
     fn reaches(&self, quality: Quality) -> bool {
-        quality.score.map_or(quality.sqnr_db.0 - self.unseen_db, |score| score.0) >= self.goal.target
+        quality
+            .score
+            .map_or(quality.sqnr_db.0 - self.unseen_db, |score| score.0)
+            >= self.goal.target
     }
 
     fn aim_db(&self, attempt: &Attempt) -> f64 {
@@ -105,7 +128,11 @@ impl<'a> Search<'a> {
             None => {
                 self.goal.target
                     + self.unseen_db
-                    + if self.sample_set.is_held_out { MARGIN_DB[0] / 4.0 } else { margin }
+                    + if self.sample_set.is_held_out {
+                        MARGIN_DB[0] / 4.0
+                    } else {
+                        margin
+                    }
             }
         }
     }
@@ -114,16 +141,33 @@ impl<'a> Search<'a> {
         self.reaches(self.quality(&attempt.measured)) && attempt.sqnr_db() >= self.aim_db(attempt)
     }
 
-    async fn measure(&self, doing: &str, sample_set: &SampleSet, candidate: &Candidate) -> Result<Measured> {
-        let sample_set = SampleSet { preparation: candidate.preparation(), ..sample_set.clone() };
+    async fn measure(
+        &self,
+        doing: &str,
+        sample_set: &SampleSet,
+        candidate: &Candidate,
+    ) -> Result<Measured> {
+        let sample_set = SampleSet {
+            preparation: candidate.preparation(),
+            ..sample_set.clone()
+        };
         let measured = self
             .scheduler
-            .try_out(doing, &sample_set, vec![perturbations(&candidate.spec.quantizers)])
+            .try_out(
+                doing,
+                &sample_set,
+                vec![perturbations(&candidate.spec.quantizers)],
+            )
             .await?
             .pop();
         // Promotions may yet get a candidate to run, so the search goes on from it as from the worst.
-        let unusable =
-            Measured { loss: Loss { whole: f64::INFINITY, worst: f64::INFINITY }, ..Measured::default() };
+        let unusable = Measured {
+            loss: Loss {
+                whole: f64::INFINITY,
+                worst: f64::INFINITY,
+            },
+            ..Measured::default()
+        };
         Ok(measured.and_then(Result::ok).unwrap_or(unusable))
     }
 
@@ -136,36 +180,73 @@ impl<'a> Search<'a> {
                 &candidate,
             )
             .await?;
-        Ok(Attempt { candidate, measured })
+        Ok(Attempt {
+            candidate,
+            measured,
+        })
     }
 
     fn record(&mut self, what: &str, attempt: Attempt) -> Result<Attempt> {
-        let cost =
-            attempt.candidate.spec.cost(self.scheduler.engine.graph(attempt.candidate.prepared.as_deref())?);
-        self.steps.push(FixStep { what: what.into(), quality: self.quality(&attempt.measured), cost });
+        let cost = attempt.candidate.spec.cost(
+            self.scheduler
+                .engine
+                .graph(attempt.candidate.prepared.as_deref())?,
+        );
+        self.steps.push(FixStep {
+            what: what.into(),
+            quality: self.quality(&attempt.measured),
+            cost,
+        });
         Ok(attempt)
     }
 
     /// The held-out samples show harm that the others do not, so the search goes on with them. Also returns how they then do.
-    async fn learn_from(&mut self, held_out: &SampleSet, missed: Attempt) -> Result<(Attempt, Measured)> {
-        let (own, steps) = (std::mem::replace(&mut self.sample_set, held_out.clone()), self.steps.len());
-        let Attempt { candidate, measured: checked } = self.promote(missed).await?;
+    async fn learn_from(
+        &mut self,
+        held_out: &SampleSet,
+        missed: Attempt,
+    ) -> Result<(Attempt, Measured)> {
+        let (own, steps) = (
+            std::mem::replace(&mut self.sample_set, held_out.clone()),
+            self.steps.len(),
+        );
+        let Attempt {
+            candidate,
+            measured: checked,
+        } = self.promote(missed).await?;
         self.sample_set = own;
         self.steps.truncate(steps);
-        let measured = self.measure("Verifying", &self.sample_set, &candidate).await?;
-        let what = format!("Promoted {}, for the held-out samples", candidate.choices.promotions.len());
-        Ok((self.record(&what, Attempt { candidate, measured })?, checked))
+        let measured = self
+            .measure("Verifying", &self.sample_set, &candidate)
+            .await?;
+        let what = format!(
+            "Promoted {}, for the held-out samples",
+            candidate.choices.promotions.len()
+        );
+        Ok((
+            self.record(
+                &what,
+                Attempt {
+                    candidate,
+                    measured,
+                },
+            )?,
+            checked,
+        ))
     }
 
     async fn score_theirs(&mut self, held_out: &SampleSet) -> Result<(Quality, Vec<String>)> {
         let (theirs, lifted, float) = (
-            self.scheduler.measure_quantized_model(&self.sample_set).await?,
+            self.scheduler
+                .measure_quantized_model(&self.sample_set)
+                .await?,
             self.scheduler.engine.lifted()?,
             self.scheduler.engine.comparison()?.float(),
         );
         let mut notes = Vec::new();
         if let Some(metric) = self.goal.metric {
-            let others = Vec::from_iter(theirs.task.iter().map(|score| score.metric.key())).join(", ");
+            let others =
+                Vec::from_iter(theirs.task.iter().map(|score| score.metric.key())).join(", ");
             let score = theirs.task.iter().find(|score| score.metric == metric).ok_or_else(|| {
                 invalid!("{}: with this data its task has no {}, but only [{others}]. Give labels, or another target.", float.path, metric.key())
             })?;
@@ -180,8 +261,10 @@ impl<'a> Search<'a> {
             cost: lifted.spec.cost(&float.graph),
         });
         let before = self.scheduler.measure_quantized_model(held_out).await?;
-        if let Some(metric) =
-            self.goal.metric.filter(|&metric| before.task.iter().all(|score| score.metric != metric))
+        if let Some(metric) = self
+            .goal
+            .metric
+            .filter(|&metric| before.task.iter().all(|score| score.metric != metric))
         {
             return Err(invalid!(
                 "the test data has no labels, which {} needs. Give its own, as with --test-labels.",
@@ -192,9 +275,18 @@ impl<'a> Search<'a> {
     }
 
     pub async fn run(&mut self) -> Result<(Fix, Attempt)> {
-        let unseen = self.scheduler.engine.held_out.as_ref().filter(|held_out| held_out.is_unseen);
+        let unseen = self
+            .scheduler
+            .engine
+            .held_out
+            .as_ref()
+            .filter(|held_out| held_out.is_unseen);
         let held_out_samples = unseen.map_or(0, |held_out| held_out.dataset.count);
-        let samples = if held_out_samples > 0 { held_out_samples } else { self.sample_set.samples };
+        let samples = if held_out_samples > 0 {
+            held_out_samples
+        } else {
+            self.sample_set.samples
+        };
         let held_out = SampleSet {
             samples,
             among: samples,
@@ -218,11 +310,22 @@ impl<'a> Search<'a> {
         best = self.repair_freely(best).await?;
         best = self.promote(best).await?;
         best = self.take_back(best).await?;
-        let (mut checked, mut first_miss) =
-            (self.measure("Verifying", &held_out, &best.candidate).await?, None);
+        let (mut checked, mut first_miss) = (
+            self.measure("Verifying", &held_out, &best.candidate)
+                .await?,
+            None,
+        );
         if !self.reaches(self.quality(&checked)) && self.suffices(&best) {
             first_miss = Some(self.quality(&checked));
-            (best, checked) = self.learn_from(&held_out, Attempt { measured: checked, ..best }).await?;
+            (best, checked) = self
+                .learn_from(
+                    &held_out,
+                    Attempt {
+                        measured: checked,
+                        ..best
+                    },
+                )
+                .await?;
         }
         let after = self.quality(&checked);
         let breaks_a_limit = best.candidate.leaves_floats && !self.goal.allows(Technique::Float);
@@ -242,12 +345,23 @@ impl<'a> Search<'a> {
             breaks_a_limit,
             search_samples: self.sample_set.samples,
             held_out_samples,
-            repeated_samples: self.scheduler.engine.held_out.as_ref().map_or(0, |held_out| held_out.seen),
+            repeated_samples: self
+                .scheduler
+                .engine
+                .held_out
+                .as_ref()
+                .map_or(0, |held_out| held_out.seen),
             first_miss,
             before,
             after,
             steps: std::mem::take(&mut self.steps),
-            promoted: best.candidate.choices.promotions.iter().map(describe).collect(),
+            promoted: best
+                .candidate
+                .choices
+                .promotions
+                .iter()
+                .map(describe)
+                .collect(),
             notes,
         };
         Ok((fix, best))

@@ -21,14 +21,25 @@ const UNCOVERED_DB: f64 = 6.0;
 
 /// A quantizer that keeps the model from running is the first to promote.
 fn noise_of(ranked: &Ranked) -> f64 {
-    if ranked.failure.is_some() { f64::INFINITY } else { ranked.worst() }
+    if ranked.failure.is_some() {
+        f64::INFINITY
+    } else {
+        ranked.worst()
+    }
 }
 
 impl Search<'_> {
-    async fn with_promotions(&mut self, best: &Attempt, promotions: &[Promotion]) -> Result<Attempt> {
+    async fn with_promotions(
+        &mut self,
+        best: &Attempt,
+        promotions: &[Promotion],
+    ) -> Result<Attempt> {
         self.attempt(
             "Promoting layers",
-            Choices { promotions: promote::choices_of(promotions), ..best.candidate.choices.clone() },
+            Choices {
+                promotions: promote::choices_of(promotions),
+                ..best.candidate.choices.clone()
+            },
         )
         .await
     }
@@ -37,11 +48,17 @@ impl Search<'_> {
         let Candidate { spec, prepared, .. } = &best.candidate;
         let (quantizers, layers) = (&spec.quantizers, &spec.layers);
         let preparation = best.candidate.preparation();
-        let sample_set =
-            SampleSet { preparation, judges_task: false, ..self.sample_set.thinned(ESTIMATE_SAMPLES) };
+        let sample_set = SampleSet {
+            preparation,
+            judges_task: false,
+            ..self.sample_set.thinned(ESTIMATE_SAMPLES)
+        };
         let place = (self.scheduler.engine.graph(prepared.as_deref())?, &**layers);
         let noises = Vec::from_iter(
-            rank(self.scheduler, &sample_set, place, quantizers, EXACT_BUDGET).await?.iter().map(noise_of),
+            rank(self.scheduler, &sample_set, place, quantizers, EXACT_BUDGET)
+                .await?
+                .iter()
+                .map(noise_of),
         );
         // A third of what is missing, since the noises are estimates and do not quite add up.
         let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(MIN_STEP_DB, MAX_STEP_DB);
@@ -80,7 +97,10 @@ impl Search<'_> {
             }
             self.promotions = promotions;
             best = self.record(
-                &format!("Promoted {}", Count(best.candidate.choices.promotions.len(), "layer")),
+                &format!(
+                    "Promoted {}",
+                    Count(best.candidate.choices.promotions.len(), "layer")
+                ),
                 best,
             )?;
             if best.sqnr_db() > tried_freely_at + UNCOVERED_DB {
@@ -97,7 +117,11 @@ impl Search<'_> {
         tiny_sort::stable::sort_by(&mut costliest, |&a, &b| {
             self.promotions[b].cost.total_cmp(&self.promotions[a].cost)
         });
-        costliest.truncate(if self.suffices(&best) { MAX_TAKEN_BACK } else { 0 });
+        costliest.truncate(if self.suffices(&best) {
+            MAX_TAKEN_BACK
+        } else {
+            0
+        });
         let (all, mut dropped) = (self.promotions.clone(), Vec::new());
         for index in costliest {
             let kept = Vec::from_iter(
@@ -114,7 +138,13 @@ impl Search<'_> {
         if dropped.is_empty() {
             Ok(best)
         } else {
-            self.record(&format!("Kept only {} promoted", best.candidate.choices.promotions.len()), best)
+            self.record(
+                &format!(
+                    "Kept only {} promoted",
+                    best.candidate.choices.promotions.len()
+                ),
+                best,
+            )
         }
     }
 }

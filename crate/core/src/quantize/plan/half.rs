@@ -9,20 +9,38 @@ use crate::tensor::DType;
 const MAX_HALF: f32 = 32752.0;
 const MIN_HALF: f32 = 6e-8;
 /// ONNX or onnxruntime lacks some fp16 form of these.
-const FLOAT32_ONLY: &[OpKind] =
-    &[OpKind::Celu, OpKind::MeanVarianceNormalization, OpKind::ScatterElements, OpKind::ScatterND];
+const FLOAT32_ONLY: &[OpKind] = &[
+    OpKind::Celu,
+    OpKind::MeanVarianceNormalization,
+    OpKind::ScatterElements,
+    OpKind::ScatterND,
+];
 
 impl Planner<'_> {
     pub(super) fn halve(&mut self, id: NodeId, node: &Node) {
-        let slots =
-            if node.is_any(&[OpKind::Resize, OpKind::Upsample]) { 0..1 } else { 0..node.inputs.len() };
+        let slots = if node.is_any(&[OpKind::Resize, OpKind::Upsample]) {
+            0..1
+        } else {
+            0..node.inputs.len()
+        };
         let operands: Vec<(usize, ValueId)> = slots
             .filter_map(|slot| {
-                Some((slot, node.inputs[slot].filter(|&value| self.skeleton.is_float32(value))?))
+                Some((
+                    slot,
+                    node.inputs[slot].filter(|&value| self.skeleton.is_float32(value))?,
+                ))
             })
             .collect();
-        let results: Vec<ValueId> = node.writes().filter(|&value| self.skeleton.is_float32(value)).collect();
-        let all = || operands.iter().map(|&(_, value)| value).chain(results.iter().copied());
+        let results: Vec<ValueId> = node
+            .writes()
+            .filter(|&value| self.skeleton.is_float32(value))
+            .collect();
+        let all = || {
+            operands
+                .iter()
+                .map(|&(_, value)| value)
+                .chain(results.iter().copied())
+        };
         let fits = |value: ValueId| {
             self.extremes(value)
                 .map(Range::magnitude)
@@ -31,7 +49,10 @@ impl Planner<'_> {
         // A norm's statistics are float32 whatever its input is. Its scale and bias, which come after, are not.
         let part = self.layout.groups.part(id);
         let joins_paths = |&later: &NodeId| {
-            later >= id && self.graph.nodes[later].reads().all(|value| self.graph.constant(value).is_none())
+            later >= id
+                && self.graph.nodes[later]
+                    .reads()
+                    .all(|value| self.graph.constant(value).is_none())
         };
         if data_slots(node).is_empty()
             || node.is_any(FLOAT32_ONLY)
@@ -44,9 +65,15 @@ impl Planner<'_> {
         } else if !all().all(fits) {
             return self.leave(FloatReason::OutsideFp16, node.output());
         }
-        self.plan
-            .inputs
-            .extend(operands.into_iter().map(|(slot, _)| ((id, slot), Quantizer::Cast(DType::F16))));
-        self.plan.results.extend(results.into_iter().map(|value| (value, Quantizer::Cast(DType::F16))));
+        self.plan.inputs.extend(
+            operands
+                .into_iter()
+                .map(|(slot, _)| ((id, slot), Quantizer::Cast(DType::F16))),
+        );
+        self.plan.results.extend(
+            results
+                .into_iter()
+                .map(|value| (value, Quantizer::Cast(DType::F16))),
+        );
     }
 }

@@ -2,9 +2,9 @@
 
 mod activations;
 mod half;
-mod weights;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use super::calibrate::Statistics;
 use super::changes::{Changes, FloatReason};
@@ -63,21 +63,37 @@ impl<'a> Planner<'a> {
         let (readers, mut spreads, plan) = (
             graph.readers(),
             flow::output_spreads(graph, statistics),
-            SpecBuilder { computes_in_fp16: true, ..SpecBuilder::default() },
+            SpecBuilder {
+                computes_in_fp16: true,
+                ..SpecBuilder::default()
+            },
         );
         if recipe.quantize_all {
             is_mask.fill(false);
             spreads.fill(1.0);
         }
-        let mut planner =
-            Planner { skeleton, graph, layout, recipe, statistics, changes, readers, is_mask, spreads, plan };
+        let mut planner = Planner {
+            skeleton,
+            graph,
+            layout,
+            recipe,
+            statistics,
+            changes,
+            readers,
+            is_mask,
+            spreads,
+            plan,
+        };
         for (id, node) in graph.nodes.iter().enumerate() {
-            let is_activation =
-                node.writes().any(|value| layout.is_activation[value] && skeleton.is_float32(value));
+            let is_activation = node
+                .writes()
+                .any(|value| layout.is_activation[value] && skeleton.is_float32(value));
             match layout.groups.part(id).scheme {
                 Scheme::Float => {}
                 _ if !is_activation => {}
-                _ if node.kind.is_control_flow() => planner.leave(FloatReason::InSubgraph, node.output()),
+                _ if node.kind.is_control_flow() => {
+                    planner.leave(FloatReason::InSubgraph, node.output())
+                }
                 Scheme::Fp16 => planner.halve(id, node),
                 scheme => planner.quantize(id, node, scheme)?,
             }
@@ -86,25 +102,35 @@ impl<'a> Planner<'a> {
     }
 
     fn leave(&mut self, reason: FloatReason, value: Option<ValueId>) {
-        self.changes.note_left_in_float(reason, value.map_or("", |value| self.graph.name(value)));
+        self.changes
+            .note_left_in_float(reason, value.map_or("", |value| self.graph.name(value)));
     }
 
     fn float_constant(&self, value: Option<ValueId>) -> Option<&'a Tensor> {
-        self.graph.constant(value?).filter(|tensor| tensor.dtype() == DType::F32 && tensor.count() > 0)
+        self.graph
+            .constant(value?)
+            .filter(|tensor| tensor.dtype() == DType::F32 && tensor.count() > 0)
     }
 
     fn extremes(&self, value: ValueId) -> Option<Range> {
-        let constant = self.graph.constant(value).and_then(|tensor| tensor.values().ok());
+        let constant = self
+            .graph
+            .constant(value)
+            .and_then(|tensor| tensor.values().ok());
         constant.map(Range::of).or(self.statistics.extremes(value))
     }
 
     /// Whether a value can be quantized. If it cannot, the user is told why.
     fn has_range(&mut self, value: ValueId) -> bool {
-        let Some(magnitude) = self.extremes(value).map(Range::magnitude) else { return false };
+        let Some(magnitude) = self.extremes(value).map(Range::magnitude) else {
+            return false;
+        };
         let reason = match () {
             _ if self.is_mask[value] => FloatReason::Mask,
             _ if !magnitude.is_finite() => FloatReason::NotFinite,
-            _ if magnitude == 0.0 && self.graph.constant(value).is_none() => FloatReason::AlwaysZero,
+            _ if magnitude == 0.0 && self.graph.constant(value).is_none() => {
+                FloatReason::AlwaysZero
+            }
             _ => return true,
         };
         self.leave(reason, Some(value));
@@ -112,8 +138,8 @@ impl<'a> Planner<'a> {
     }
 
     fn quantize(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
-        let everywhere =
-            QuantType::of_activations(scheme).filter(|_| self.layout.placement == Placement::EveryTensor);
+        let everywhere = QuantType::of_activations(scheme)
+            .filter(|_| self.layout.placement == Placement::EveryTensor);
         if factors(node) > 0 {
             self.product(id, node, scheme)?;
         } else if self.graph.is_lookup(node) {
@@ -127,19 +153,26 @@ impl<'a> Planner<'a> {
             }
             self.operands(id, node, quant_type)?;
         }
-        let result =
-            QuantType::of_activations(self.layout.groups.part(id).result).filter(|_| everywhere.is_some());
-        result
-            .into_iter()
-            .for_each(|quant_type| node.writes().for_each(|value| self.result(id, node, value, quant_type)));
+        let result = QuantType::of_activations(self.layout.groups.part(id).result)
+            .filter(|_| everywhere.is_some());
+        result.into_iter().for_each(|quant_type| {
+            node.writes()
+                .for_each(|value| self.result(id, node, value, quant_type))
+        });
         Ok(())
     }
 
     fn set_operand(&mut self, id: NodeId, slot: usize, params: QuantParams) {
-        self.plan.inputs.insert((id, slot), Quantizer::Static(params));
+        self.plan
+            .inputs
+            .insert((id, slot), Quantizer::Static(params));
     }
 
     fn operand_params(&self, id: NodeId, slot: usize) -> Option<&QuantParams> {
-        if let Quantizer::Static(params) = self.plan.inputs.get(&(id, slot))? { Some(params) } else { None }
+        if let Quantizer::Static(params) = self.plan.inputs.get(&(id, slot))? {
+            Some(params)
+        } else {
+            None
+        }
     }
 }

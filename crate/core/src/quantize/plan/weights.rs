@@ -19,8 +19,9 @@ impl Planner<'_> {
         granularity: Granularity,
     ) -> Result<()> {
         let value = self.graph.nodes[id].operand(slot);
-        if let Some(constant) =
-            self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)))
+        if let Some(constant) = self
+            .float_constant(value)
+            .filter(|_| value.is_some_and(|value| self.has_range(value)))
         {
             self.set_operand(id, slot, quant_type.params_of(constant, granularity)?);
         }
@@ -28,7 +29,12 @@ impl Planner<'_> {
     }
 
     /// `axes` are those of the output channels and of the sum.
-    fn granularity(&self, scheme: Scheme, weight: &Tensor, axes: Option<[usize; 2]>) -> Granularity {
+    fn granularity(
+        &self,
+        scheme: Scheme,
+        weight: &Tensor,
+        axes: Option<[usize; 2]>,
+    ) -> Granularity {
         let size = self.recipe.block_size;
         match axes.filter(|_| !self.recipe.per_tensor) {
             Some([_, axis]) if scheme == Scheme::W4 && weight.shape()[axis] >= size => {
@@ -41,18 +47,31 @@ impl Planner<'_> {
 
     pub(super) fn product(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
         for slot in 0..factors(node).min(node.inputs.len()) {
-            let Some((weight, mut quant_type)) =
-                self.float_constant(node.operand(slot)).zip(QuantType::of_weights(scheme))
+            let Some((weight, mut quant_type)) = self
+                .float_constant(node.operand(slot))
+                .zip(QuantType::of_weights(scheme))
             else {
                 let quant_type = QuantType::of_activations(scheme);
                 quant_type.into_iter().for_each(|quant_type| {
-                    self.edge(id, slot, if slot == 1 { quant_type.as_factor() } else { quant_type })
+                    self.edge(
+                        id,
+                        slot,
+                        if slot == 1 {
+                            quant_type.as_factor()
+                        } else {
+                            quant_type
+                        },
+                    )
                 });
                 continue;
             };
             let (rank, layout) = (
                 weight.rank(),
-                if let Role::Linear(linear) = node.role { Some(linear.layout) } else { None },
+                if let Role::Linear(linear) = node.role {
+                    Some(linear.layout)
+                } else {
+                    None
+                },
             );
             let axes = match (layout.filter(|_| rank > 1), slot) {
                 (Some(layout), 1) => Some(layout.axes(rank)),
@@ -74,7 +93,10 @@ impl Planner<'_> {
             return self.bias(id, place);
         }
         // onnxruntime turns a float bias into int32 without asking whether it fits.
-        if self.plan_bias(id, place)?.is_some_and(|(_, widened)| widened.is_some()) {
+        if self
+            .plan_bias(id, place)?
+            .is_some_and(|(_, widened)| widened.is_some())
+        {
             self.plan.unfused.insert(id, KernelFusion::Integer);
         }
         Ok(())
@@ -84,7 +106,9 @@ impl Planner<'_> {
     fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
         let is_for_cpu = self.layout.placement == Placement::Inputs;
         let input_bits = self.operand_params(id, 0).map(|params| params.code.bits());
-        let Some(Quantizer::Static(params)) = self.plan.inputs.get_mut(&(id, slot)) else { return };
+        let Some(Quantizer::Static(params)) = self.plan.inputs.get_mut(&(id, slot)) else {
+            return;
+        };
         match scheme {
             // Without VNNI, x86 sums uint8 × int8 in 16 bits, which saturate. It widens uint8 × uint8.
             Scheme::A8W8 if is_for_cpu && (slot == 0 || input_bits.is_some()) => {
@@ -111,12 +135,18 @@ impl Planner<'_> {
         (id, slot): (NodeId, usize),
     ) -> Result<Option<(QuantParams, Option<QuantParams>)>> {
         let value = self.graph.nodes[id].operand(slot);
-        let bias = self.float_constant(value).filter(|_| value.is_some_and(|value| self.has_range(value)));
-        let is_stored =
-            self.graph.nodes[layer].operand(1).is_some_and(|weight| self.graph.constant(weight).is_some());
-        let (Some(bias), Some(input), Some(weight), true) =
-            (bias, self.operand_params(layer, 0), self.operand_params(layer, 1), is_stored)
-        else {
+        let bias = self
+            .float_constant(value)
+            .filter(|_| value.is_some_and(|value| self.has_range(value)));
+        let is_stored = self.graph.nodes[layer]
+            .operand(1)
+            .is_some_and(|weight| self.graph.constant(weight).is_some());
+        let (Some(bias), Some(input), Some(weight), true) = (
+            bias,
+            self.operand_params(layer, 0),
+            self.operand_params(layer, 1),
+            is_stored,
+        ) else {
             return Ok(None);
         };
         let is_per_channel =
@@ -126,11 +156,16 @@ impl Planner<'_> {
         }
         let mut widened = weight.clone();
         let params = bias_params(bias, input.scales[0], &mut widened)?;
-        Ok(Some((params, Some(widened).filter(|widened| widened != weight))))
+        Ok(Some((
+            params,
+            Some(widened).filter(|widened| widened != weight),
+        )))
     }
 
     pub(super) fn bias(&mut self, layer: NodeId, (id, slot): (NodeId, usize)) -> Result<()> {
-        let Some((params, widened)) = self.plan_bias(layer, (id, slot))? else { return Ok(()) };
+        let Some((params, widened)) = self.plan_bias(layer, (id, slot))? else {
+            return Ok(());
+        };
         if let Some((widened, weight)) = widened.zip(self.graph.nodes[layer].operand(1)) {
             self.changes.note(
                 "Widened the steps of weights, so that their bias fits 32 bits",
@@ -151,15 +186,24 @@ impl Planner<'_> {
         scheme: Scheme,
         everywhere: Option<QuantType>,
     ) -> Result<()> {
-        match (everywhere, QuantType::of_weights(scheme).zip(self.float_constant(node.operand(0)))) {
+        match (
+            everywhere,
+            QuantType::of_weights(scheme).zip(self.float_constant(node.operand(0))),
+        ) {
             (Some(quant_type), _) => self.stored(id, 0, quant_type, Granularity::Tensor),
             // Gather takes no 4-bit codes, and one scale for a column of them would lose most rows.
-            (_, Some((quant_type, table))) if quant_type.code == DType::I4 => {
-                self.stored(id, 0, quant_type, self.granularity(Scheme::W4, table, Some([0, 1])))
-            }
-            (_, Some((quant_type, table))) => {
-                self.stored(id, 0, quant_type, self.granularity(scheme, table, Some([1, 0])))
-            }
+            (_, Some((quant_type, table))) if quant_type.code == DType::I4 => self.stored(
+                id,
+                0,
+                quant_type,
+                self.granularity(Scheme::W4, table, Some([0, 1])),
+            ),
+            (_, Some((quant_type, table))) => self.stored(
+                id,
+                0,
+                quant_type,
+                self.granularity(scheme, table, Some([1, 0])),
+            ),
             _ => Ok(()),
         }
     }

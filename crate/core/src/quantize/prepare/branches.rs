@@ -12,24 +12,47 @@ pub fn inline(
     changes: &mut Changes,
 ) -> Result<bool> {
     let settled = graph.nodes.iter().enumerate().filter_map(|(id, node)| {
-        let condition = graph
-            .constant(node.operand(0).filter(|_| node.is(OpKind::If) && !selection.excludes(graph, node))?)?;
-        Some((id, if condition.item::<u8>().ok()? != 0 { "then_branch" } else { "else_branch" }))
+        let condition = graph.constant(
+            node.operand(0)
+                .filter(|_| node.is(OpKind::If) && !selection.excludes(graph, node))?,
+        )?;
+        Some((
+            id,
+            if condition.item::<u8>().ok()? != 0 {
+                "then_branch"
+            } else {
+                "else_branch"
+            },
+        ))
     });
     let settled: Vec<_> = settled.collect();
     for &(id, taken) in settled.iter().rev() {
         let mut node = onnx.graph.nodes.remove(id);
-        let mut branch =
-            node.take_attribute(taken).and_then(|mut attribute| attribute.graph.take()).unwrap_or_default();
+        let mut branch = node
+            .take_attribute(taken)
+            .and_then(|mut attribute| attribute.graph.take())
+            .unwrap_or_default();
         // Names in a branch may be used again outside it.
         let in_use = &onnx.names_in_use() | &node.outputs.iter().cloned().collect::<HashSet<_>>();
-        let clashing = branch.defined_names().filter(|&name| !name.is_empty() && in_use.contains(name));
-        branch.rename(&clashing.map(|name| (name.clone(), onnx.fresh_name(name))).collect());
+        let clashing = branch
+            .defined_names()
+            .filter(|&name| !name.is_empty() && in_use.contains(name));
+        branch.rename(
+            &clashing
+                .map(|name| (name.clone(), onnx.fresh_name(name)))
+                .collect(),
+        );
 
         let (mut results, mut copies) = (HashMap::new(), Vec::new());
-        for (inner, outer) in branch.outputs.iter().zip(&node.outputs).filter(|(_, outer)| !outer.is_empty())
+        for (inner, outer) in branch
+            .outputs
+            .iter()
+            .zip(&node.outputs)
+            .filter(|(_, outer)| !outer.is_empty())
         {
-            if branch.defined_names().any(|name| *name == inner.name) && !results.contains_key(&inner.name) {
+            if branch.defined_names().any(|name| *name == inner.name)
+                && !results.contains_key(&inner.name)
+            {
                 results.insert(inner.name.clone(), outer.clone());
             } else {
                 copies.push(NodeProto::new(
@@ -44,13 +67,20 @@ pub fn inline(
         for tensor in &branch.initializers {
             onnx.set_constant(&tensor.name, tensor.values()?);
         }
-        let node_names: HashSet<String> = onnx.graph.nodes.iter().map(|other| other.name.clone()).collect();
+        let node_names: HashSet<String> = onnx
+            .graph
+            .nodes
+            .iter()
+            .map(|other| other.name.clone())
+            .collect();
         branch
             .nodes
             .iter_mut()
             .filter(|inner| node_names.contains(&inner.name))
             .for_each(|inner| inner.name.clear());
-        onnx.graph.nodes.splice(id..id, branch.nodes.drain(..).chain(copies));
+        onnx.graph
+            .nodes
+            .splice(id..id, branch.nodes.drain(..).chain(copies));
     }
     Ok(!settled.is_empty())
 }

@@ -33,31 +33,54 @@ pub fn fold(
     selection: &Selection,
     changes: &mut Changes,
 ) -> Result<bool> {
-    let mut known: Vec<Option<Tensor>> = graph.values.iter().map(|value| value.constant.clone()).collect();
+    let mut known: Vec<Option<Tensor>> = graph
+        .values
+        .iter()
+        .map(|value| value.constant.clone())
+        .collect();
     let mut has_fixed_shape: Vec<bool> = known.iter().map(Option::is_some).collect();
     for &input in &graph.inputs {
-        let dims = graph.values[input].declared.as_ref().and_then(|declared| declared.shape.as_ref());
-        has_fixed_shape[input] = dims.is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
+        let dims = graph.values[input]
+            .declared
+            .as_ref()
+            .and_then(|declared| declared.shape.as_ref());
+        has_fixed_shape[input] =
+            dims.is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
     }
     let mut kept = Vec::new();
-    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut onnx.graph.nodes)) {
+    for (node, proto) in graph
+        .nodes
+        .iter()
+        .zip(std::mem::take(&mut onnx.graph.nodes))
+    {
         let fixed = node.reads().all(|value| has_fixed_shape[value])
             && sizing_inputs(node).all(|value| known[value].is_some());
-        node.writes().for_each(|value| has_fixed_shape[value] = fixed);
+        node.writes()
+            .for_each(|value| has_fixed_shape[value] = fixed);
         let results = match node.role {
             _ if selection.excludes(graph, node) => None,
-            Role::Shape if fixed => node.writes().map(|value| probe.kept[value].clone()).collect(),
-            _ if node.reads().all(|value| known[value].is_some()) => {
-                Some(run_node(node, node.inputs.iter().map(|&input| known[input?].clone()).collect())?)
-            }
+            Role::Shape if fixed => node
+                .writes()
+                .map(|value| probe.kept[value].clone())
+                .collect(),
+            _ if node.reads().all(|value| known[value].is_some()) => Some(run_node(
+                node,
+                node.inputs
+                    .iter()
+                    .map(|&input| known[input?].clone())
+                    .collect(),
+            )?),
             _ => None,
         };
         let Some(results) = results else {
             kept.push(proto);
             continue;
         };
-        for (value, tensor) in
-            node.outputs.iter().zip(results).filter_map(|(&value, tensor)| Some((value?, tensor)))
+        for (value, tensor) in node
+            .outputs
+            .iter()
+            .zip(results)
+            .filter_map(|(&value, tensor)| Some((value?, tensor)))
         {
             changes.note("Folded constants", graph.name(value));
             onnx.set_constant(graph.name(value), tensor.clone());
@@ -75,12 +98,22 @@ pub fn drop_copies(
     changes: &mut Changes,
 ) -> bool {
     let (mut sources, mut kept) = (HashMap::<String, String>::new(), Vec::new());
-    for (node, proto) in graph.nodes.iter().zip(std::mem::take(&mut onnx.graph.nodes)) {
-        match (node.role, node.operand(0), &node.writes().collect::<Vec<_>>()[..]) {
+    for (node, proto) in graph
+        .nodes
+        .iter()
+        .zip(std::mem::take(&mut onnx.graph.nodes))
+    {
+        match (
+            node.role,
+            node.operand(0),
+            &node.writes().collect::<Vec<_>>()[..],
+        ) {
             (Role::Copy, Some(input), &[output])
                 if !graph.outputs.contains(&output) && !selection.excludes(graph, node) =>
             {
-                let source = sources.get(graph.name(input)).map_or(graph.name(input), String::as_str);
+                let source = sources
+                    .get(graph.name(input))
+                    .map_or(graph.name(input), String::as_str);
                 sources.insert(graph.name(output).into(), source.into());
                 changes.note("Removed Identity and Dropout", graph.name(output));
             }
@@ -88,7 +121,9 @@ pub fn drop_copies(
         }
     }
     onnx.graph.nodes = kept;
-    onnx.graph.inner_values.retain(|value| !sources.contains_key(&value.name));
+    onnx.graph
+        .inner_values
+        .retain(|value| !sources.contains_key(&value.name));
     onnx.graph.rename(&sources);
     !sources.is_empty()
 }

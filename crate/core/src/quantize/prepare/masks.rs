@@ -14,7 +14,10 @@ fn masks(value: f32, most: f32) -> bool {
 /// The constants that hold a mask of more than this magnitude.
 pub fn constants_beyond(graph: &Graph, most: f32) -> Vec<ValueId> {
     let reaches = reaches_softmax(graph);
-    let leading = graph.nodes.iter().filter(|node| node.writes().any(|value| reaches[value]));
+    let leading = graph
+        .nodes
+        .iter()
+        .filter(|node| node.writes().any(|value| reaches[value]));
     let is_mask = |&value: &ValueId| {
         graph
             .constant(value)
@@ -27,15 +30,27 @@ pub fn constants_beyond(graph: &Graph, most: f32) -> Vec<ValueId> {
     found
 }
 
-pub fn shrink(Stage { onnx, graph, .. }: &mut Stage, most: f32, changes: &mut Changes) -> Result<bool> {
+pub fn shrink(
+    Stage { onnx, graph, .. }: &mut Stage,
+    most: f32,
+    changes: &mut Changes,
+) -> Result<bool> {
     let found = constants_beyond(graph, most);
-    for (name, tensor) in found.iter().filter_map(|&value| Some((graph.name(value), graph.constant(value)?)))
+    for (name, tensor) in found
+        .iter()
+        .filter_map(|&value| Some((graph.name(value), graph.constant(value)?)))
     {
-        let values = tensor
-            .values::<f32>()?
-            .iter()
-            .map(|&value| if masks(value, most) { most.copysign(value) } else { value });
-        onnx.set_constant(name, Tensor::new(DType::F32, tensor.shape(), values.collect())?);
+        let values = tensor.values::<f32>()?.iter().map(|&value| {
+            if masks(value, most) {
+                most.copysign(value)
+            } else {
+                value
+            }
+        });
+        onnx.set_constant(
+            name,
+            Tensor::new(DType::F32, tensor.shape(), values.collect())?,
+        );
         changes.note(&format!("Made a mask's constant {most} in size"), name);
     }
     Ok(!found.is_empty())

@@ -32,7 +32,10 @@ impl Stage {
         onnx.prune();
         let graph = onnx.to_graph()?;
         let probe = Probe::run(&graph, inputs)?;
-        probe.refusal.clone().map_or(Ok(Stage { onnx, graph, probe }), Err)
+        probe
+            .refusal
+            .clone()
+            .map_or(Ok(Stage { onnx, graph, probe }), Err)
     }
 
     /// Catches up with edits to the ONNX model.
@@ -59,8 +62,16 @@ impl Stage {
     }
 
     /// With the edits that make it quantize better. `factors` are those for equalizing.
-    pub fn repaired(mut self, recipe: &Recipe, factors: &[Vec<f32>], changes: &mut Changes) -> Result<Stage> {
-        if recipe.mask_size.map_or(Ok(false), |most| masks::shrink(&mut self, most, changes))? {
+    pub fn repaired(
+        mut self,
+        recipe: &Recipe,
+        factors: &[Vec<f32>],
+        changes: &mut Changes,
+    ) -> Result<Stage> {
+        if recipe
+            .mask_size
+            .map_or(Ok(false), |most| masks::shrink(&mut self, most, changes))?
+        {
             self = self.refreshed()?;
         }
         if recipe.correct_bias && self.add_biases()? {
@@ -79,13 +90,15 @@ impl Stage {
         for (op, node) in (0..skeleton.ops.len()).map(|op| (op, skeleton.node(op))) {
             let lacks_one = node.is_any(&[OpKind::Conv, OpKind::ConvTranspose, OpKind::Gemm])
                 && node.operand(2).is_none();
-            if let Some(weight) =
-                skeleton.weight(op).filter(|weight| lacks_one && weight.stored.dtype() == DType::F32)
+            if let Some(weight) = skeleton
+                .weight(op)
+                .filter(|weight| lacks_one && weight.stored.dtype() == DType::F32)
             {
                 let zeros = Tensor::scalar(DType::F32, 0.0).broadcast_to(&[weight.channels().1])?;
-                let name = self
-                    .onnx
-                    .add_constant(&format!("{}_bias", skeleton.name(skeleton.ops[op].outputs[0])), zeros);
+                let name = self.onnx.add_constant(
+                    &format!("{}_bias", skeleton.name(skeleton.ops[op].outputs[0])),
+                    zeros,
+                );
                 self.onnx.graph.nodes[skeleton.ops[op].node].set_input(2, name);
                 has_added = true;
             }
@@ -97,7 +110,10 @@ impl Stage {
         if opset <= self.onnx.opset() {
             return Ok(self);
         }
-        changes.note("Raised the opset", &format!("from {} to {opset}", self.onnx.opset()));
+        changes.note(
+            "Raised the opset",
+            &format!("from {} to {opset}", self.onnx.opset()),
+        );
         opset::raise(&mut self, opset)?;
         self.refreshed()
     }

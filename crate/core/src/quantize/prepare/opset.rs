@@ -17,9 +17,17 @@ struct Adapter<'a> {
 
 pub fn raise(Stage { onnx, graph, probe }: &mut Stage, to: i64) -> Result<()> {
     let facts = graph.values.iter().zip(&probe.facts);
-    let shapes = facts.filter_map(|(value, facts)| Some((&*value.name, &*facts.as_ref()?.shape))).collect();
+    let shapes = facts
+        .filter_map(|(value, facts)| Some((&*value.name, &*facts.as_ref()?.shape)))
+        .collect();
     let (from, mut proto) = (onnx.opset(), std::mem::take(&mut onnx.graph));
-    Adapter { onnx, from, to, shapes }.adapt_graph(&mut proto)?;
+    Adapter {
+        onnx,
+        from,
+        to,
+        shapes,
+    }
+    .adapt_graph(&mut proto)?;
     onnx.graph = proto;
     onnx.model
         .opsets
@@ -43,10 +51,13 @@ impl Adapter<'_> {
 
     fn adapt_graph(&mut self, graph: &mut GraphProto) -> Result<()> {
         for mut node in std::mem::take(&mut graph.nodes) {
-            node.subgraphs_mut().try_for_each(|subgraph| self.adapt_graph(subgraph))?;
+            node.subgraphs_mut()
+                .try_for_each(|subgraph| self.adapt_graph(subgraph))?;
             if !is_standard(&node.domain) || node.inputs.is_empty() || node.outputs.is_empty() {
                 graph.nodes.push(node);
-            } else if matches!(&*node.op_type, "Softmax" | "LogSoftmax" | "Hardmax") && self.crosses(13) {
+            } else if matches!(&*node.op_type, "Softmax" | "LogSoftmax" | "Hardmax")
+                && self.crosses(13)
+            {
                 graph.nodes.extend(self.over_trailing_axes(node));
             } else {
                 self.adapt(&mut node).map_err(|error| {
@@ -61,13 +72,17 @@ impl Adapter<'_> {
     /// Turns attributes into the inputs from the second on. The constants serve subgraphs from outside.
     fn move_to_inputs(&mut self, node: &mut NodeProto, names: &[&str]) {
         for (index, name) in names.iter().enumerate() {
-            let Some(attribute) = node.take_attribute(name) else { continue };
+            let Some(attribute) = node.take_attribute(name) else {
+                continue;
+            };
             let tensor = match attribute.kind {
                 attribute_kind::FLOAT => Tensor::scalar(DType::F32, attribute.float().into()),
                 attribute_kind::INT => Tensor::integers(&[attribute.int()]),
                 _ => Tensor::integers(&attribute.ints),
             };
-            let constant = self.onnx.add_constant(&format!("{}_{name}", node.outputs[0]), tensor);
+            let constant = self
+                .onnx
+                .add_constant(&format!("{}_{name}", node.outputs[0]), tensor);
             node.set_input(index + 1, constant);
         }
     }
@@ -88,15 +103,17 @@ impl Adapter<'_> {
             self.move_to_inputs(node, moved);
         }
         let text = |node: &NodeProto, name: &str| {
-            node.attribute(name).map(|found| String::from_utf8_lossy(found.text()).into_owned())
+            node.attribute(name)
+                .map(|found| String::from_utf8_lossy(found.text()).into_owned())
         };
         match &*node.op_type {
             "BatchNormalization" => _ = node.take_attribute("spatial"),
             "Scatter" => node.op_type = "ScatterElements".into(),
             "Upsample" | "Resize" if self.crosses(11) => {
                 node.op_type = "Resize".into();
-                let region =
-                    self.onnx.add_constant("no_region", Tensor::collect::<f32>(DType::F32, &[0], &[])?);
+                let region = self
+                    .onnx
+                    .add_constant("no_region", Tensor::collect::<f32>(DType::F32, &[0], &[])?);
                 node.inputs.insert(1, region);
                 node.set_text("coordinate_transformation_mode", "asymmetric");
                 node.set_text("nearest_mode", "floor");
@@ -129,14 +146,21 @@ impl Adapter<'_> {
 
     /// A scale and a bias per group become one per channel.
     fn spread_over_channels(&mut self, node: &mut NodeProto) -> Result<()> {
-        let channels = self.shapes.get(&*node.inputs[0]).and_then(|shape| shape.get(1).copied());
+        let channels = self
+            .shapes
+            .get(&*node.inputs[0])
+            .and_then(|shape| shape.get(1).copied());
         for input in &mut node.inputs[1..] {
             let Some((per_group, channels)) = self.onnx.constant(input).zip(channels) else {
-                return Err(unsupported!("its form changes in opset 21. Export the model with that opset."));
+                return Err(unsupported!(
+                    "its form changes in opset 21. Export the model with that opset."
+                ));
             };
             let groups = per_group.count().max(1);
-            let spread =
-                per_group.clone().reshape(&[groups, 1])?.broadcast_to(&[groups, channels / groups])?;
+            let spread = per_group
+                .clone()
+                .reshape(&[groups, 1])?
+                .broadcast_to(&[groups, channels / groups])?;
             *input = self.onnx.add_constant(input, spread.reshape(&[channels])?);
         }
         Ok(())
@@ -147,15 +171,25 @@ impl Adapter<'_> {
         let (input, output) = (node.inputs[0].clone(), node.outputs[0].clone());
         let axis = node.attribute("axis").map_or(1, |axis| axis.int());
         node.set_int("axis", -1);
-        if axis == -1 || self.shapes.get(&*input).is_some_and(|shape| shape.len() as i64 == axis + 1) {
+        if axis == -1
+            || self
+                .shapes
+                .get(&*input)
+                .is_some_and(|shape| shape.len() as i64 == axis + 1)
+        {
             return vec![node];
         }
-        let [shape, rows, result] =
-            ["shape", "rows", "of_rows"].map(|part| self.onnx.fresh_name(&format!("{output}_{part}")));
+        let [shape, rows, result] = ["shape", "rows", "of_rows"]
+            .map(|part| self.onnx.fresh_name(&format!("{output}_{part}")));
         let mut flatten = NodeProto::new("Flatten", &[&input], &rows);
         flatten.set_int("axis", axis);
         let restore = NodeProto::new("Reshape", &[&result, &shape], &output);
         (node.inputs, node.outputs) = (vec![rows], vec![result]);
-        vec![NodeProto::new("Shape", &[&input], &shape), flatten, node, restore]
+        vec![
+            NodeProto::new("Shape", &[&input], &shape),
+            flatten,
+            node,
+            restore,
+        ]
     }
 }

@@ -84,7 +84,10 @@ impl<'a> Lifter<'a> {
     }
 
     fn skip(&mut self, tensor: &str, reason: SkipReason) {
-        self.skipped.push(Skipped { tensor: tensor.into(), reason });
+        self.skipped.push(Skipped {
+            tensor: tensor.into(),
+            reason,
+        });
     }
 
     /// Moving codes around rounds nothing, so a tensor that keeps its input's quantizer is not missed.
@@ -92,14 +95,20 @@ impl<'a> Lifter<'a> {
         let quantized = &self.sides[1];
         let paired: HashSet<SignalId> = pairs.iter().map(|pair| pair.signals[1]).collect();
         for signal in (0..quantized.signals.len()).filter(|signal| !paired.contains(signal)) {
-            let mover = quantized.signals[signal].producer.filter(|&op| quantized.node(op).role.only_moves());
+            let mover = quantized.signals[signal]
+                .producer
+                .filter(|&op| quantized.node(op).role.only_moves());
             let inherited = Vec::from_iter(
                 mover
                     .iter()
                     .flat_map(|&op| &quantized.ops[op].ports)
                     .flat_map(|&port| quantized.quantizers(port)),
             );
-            if quantized.quantizers(signal).iter().any(|quantizer| !inherited.contains(quantizer)) {
+            if quantized
+                .quantizers(signal)
+                .iter()
+                .any(|quantizer| !inherited.contains(quantizer))
+            {
                 self.skip(quantized.name(signal), SkipReason::NoFloatTensor);
             }
         }
@@ -107,13 +116,20 @@ impl<'a> Lifter<'a> {
 
     fn skip_unpaired_weights(&mut self) {
         let quantized = &self.sides[1];
-        for node in (0..quantized.ops.len()).map(|op| quantized.node(op)).filter(|node| node.role.is_linear())
+        for node in (0..quantized.ops.len())
+            .map(|op| quantized.node(op))
+            .filter(|node| node.role.is_linear())
         {
-            let Some(weight) = node.operand(1).map(|value| stored_value(quantized.graph, value)) else {
+            let Some(weight) = node
+                .operand(1)
+                .map(|value| stored_value(quantized.graph, value))
+            else {
                 continue;
             };
-            let is_quantized =
-                || constant_operand(quantized.graph, node, 1).is_some_and(|tensor| tensor.params().is_some());
+            let is_quantized = || {
+                constant_operand(quantized.graph, node, 1)
+                    .is_some_and(|tensor| tensor.params().is_some())
+            };
             if self.paired_weights.insert(weight) && is_quantized() {
                 self.skip(quantized.graph.name(weight), SkipReason::NoFloatWeight);
             }
@@ -122,22 +138,41 @@ impl<'a> Lifter<'a> {
 
     /// `has_float_weights` is false where the quantized model is its own reference.
     pub fn finish(mut self, alignment: &Alignment, has_float_weights: bool) -> Result<LiftedSpec> {
-        let ([float, quantized], Alignment { pairs, fused_into, partners, .. }) = (self.sides, alignment);
-        pairs.iter().try_for_each(|pair| self.add_activations(pair, partners))?;
+        let (
+            [float, quantized],
+            Alignment {
+                pairs,
+                fused_into,
+                partners,
+                ..
+            },
+        ) = (self.sides, alignment);
+        pairs
+            .iter()
+            .try_for_each(|pair| self.add_activations(pair, partners))?;
         self.skip_unpaired_activations(pairs);
         if has_float_weights {
             self.skip_unpaired_weights();
         }
         let layer_of = |id: NodeId| {
-            let signal = float.graph.nodes[id].output().and_then(|output| float.signal_of[output]);
-            signal.map_or(float.signals.len() + id, |signal| fused_into[signal].unwrap_or(signal))
+            let signal = float.graph.nodes[id]
+                .output()
+                .and_then(|output| float.signal_of[output]);
+            signal.map_or(float.signals.len() + id, |signal| {
+                fused_into[signal].unwrap_or(signal)
+            })
         };
         let name_of = |value: ValueId| {
-            float.signal_of[value].map_or(float.graph.name(value), |signal| float.name(signal)).into()
+            float.signal_of[value]
+                .map_or(float.graph.name(value), |signal| float.name(signal))
+                .into()
         };
         let names = |pair: &Pair| {
             let first_form = quantized.signals[pair.signals[1]].values[0];
-            (float.name(pair.signals[0]).into(), quantized.graph.name(first_form).into())
+            (
+                float.name(pair.signals[0]).into(),
+                quantized.graph.name(first_form).into(),
+            )
         };
         let spec = QuantSpec {
             quantizers: self.quantizers,

@@ -14,7 +14,10 @@ const SAME_WEIGHTS: f64 = 1e-10;
 const CAST_STEP: f64 = 1.0 / 128.0;
 
 fn are_the_same(reference: &Tensor, other: &Tensor) -> Result<bool> {
-    let [reference, other] = [reference.clone().cast(DType::F32)?, other.clone().cast(DType::F32)?];
+    let [reference, other] = [
+        reference.clone().cast(DType::F32)?,
+        other.clone().cast(DType::F32)?,
+    ];
     let sums = quantscope_kernels::moments(reference.values()?, other.values()?);
     Ok(reference == other || sums.error_energy < SAME_WEIGHTS * sums.reference_energy)
 }
@@ -22,21 +25,37 @@ fn are_the_same(reference: &Tensor, other: &Tensor) -> Result<bool> {
 impl Lifter<'_> {
     /// Returns the quantizer's index. A tensor that several nodes read with the same parameters has one.
     fn add_stored(&mut self, pair: &WeightPair, kind: QuantizerKind, usage: Use) -> usize {
-        let (float, known) = (&self.sides[0], self.quantizers_of.entry(pair.value).or_default());
-        let same = known.iter().copied().find(|&index| self.quantizers[index].quantizer == pair.quantizer);
+        let (float, known) = (
+            &self.sides[0],
+            self.quantizers_of.entry(pair.value).or_default(),
+        );
+        let same = known
+            .iter()
+            .copied()
+            .find(|&index| self.quantizers[index].quantizer == pair.quantizer);
         let index = same.unwrap_or_else(|| {
             let result = float.signals[float.ops[pair.op].outputs[0]].values[0];
             known.push(self.quantizers.len());
             self.quantizers.push(FakeQuant {
-                origin: Some(Origin { values: Vec::new(), quantizer: pair.quantizer.clone() }),
-                ..FakeQuant::new(float.graph.name(pair.value), result, kind, pair.quantizer.clone())
+                origin: Some(Origin {
+                    values: Vec::new(),
+                    quantizer: pair.quantizer.clone(),
+                }),
+                ..FakeQuant::new(
+                    float.graph.name(pair.value),
+                    result,
+                    kind,
+                    pair.quantizer.clone(),
+                )
             });
             self.quantizers.len() - 1
         });
         let FakeQuant { uses, origin, .. } = &mut self.quantizers[index];
         uses.push(usage);
-        if let Some((origin, stored)) =
-            origin.as_mut().zip(pair.other_value).filter(|(origin, stored)| !origin.values.contains(stored))
+        if let Some((origin, stored)) = origin
+            .as_mut()
+            .zip(pair.other_value)
+            .filter(|(origin, stored)| !origin.values.contains(stored))
         {
             origin.values.push(stored);
         }
@@ -75,7 +94,9 @@ impl Lifter<'_> {
                     factors,
                 );
             }
-            Standing::Operand(index, _) if let Some(layer) = self.layer_before(pair.op, &pair.reference) => {
+            Standing::Operand(index, _)
+                if let Some(layer) = self.layer_before(pair.op, &pair.reference) =>
+            {
                 return self.add_bias(
                     pair,
                     layer,
@@ -90,7 +111,9 @@ impl Lifter<'_> {
             Standing::Folded { gain } if let Some(weight) = float.weight(pair.op) => {
                 let mut values = pair.other.to_vec::<f32>()?;
                 weight.scale_outputs(&mut values, |output| {
-                    Some(1.0 / at(gain, output)).filter(|factor| factor.is_finite()).unwrap_or(1.0)
+                    Some(1.0 / at(gain, output))
+                        .filter(|factor| factor.is_finite())
+                        .unwrap_or(1.0)
                 });
                 (1, Tensor::new(DType::F32, pair.other.shape(), values)?)
             }
@@ -100,8 +123,10 @@ impl Lifter<'_> {
             }
         };
         if pair.quantizer.is_some() || !are_the_same(&pair.reference, &pair.other)? {
-            let usage =
-                Use { target: Target::Operand(node, index), codes: Codes::Stored(self.stored_weights.len()) };
+            let usage = Use {
+                target: Target::Operand(node, index),
+                codes: Codes::Stored(self.stored_weights.len()),
+            };
             self.stored_weights.push(stored);
             let quantizer = self.add_stored(pair, QuantizerKind::Weight, usage);
             self.weight_of.insert(node, quantizer);
@@ -129,7 +154,8 @@ impl Lifter<'_> {
         factors: &[f64],
     ) -> Result<()> {
         let (reference, other) = (pair.reference.to_vec::<f64>()?, pair.other.to_vec::<f64>()?);
-        let (mut rounding, mut correction, mut overflow) = (Vec::new(), Vec::new(), None::<BiasOverflow>);
+        let (mut rounding, mut correction, mut overflow) =
+            (Vec::new(), Vec::new(), None::<BiasOverflow>);
         for (channel, (&bias, other)) in reference.iter().zip(other).enumerate() {
             let (step, limit) = match &pair.quantizer {
                 Some(Quantizer::Static(params)) => {
@@ -137,8 +163,16 @@ impl Lifter<'_> {
                         f64::from(params.scales[channel % params.scales.len()]),
                         params.zeros[channel % params.zeros.len()].into(),
                     ];
-                    let (step, (low, high)) = (scale / at(factors, channel).abs(), params.code.range());
-                    (step, step * if bias < 0.0 { zero - low as f64 } else { high as f64 - zero })
+                    let (step, (low, high)) =
+                        (scale / at(factors, channel).abs(), params.code.range());
+                    (
+                        step,
+                        step * if bias < 0.0 {
+                            zero - low as f64
+                        } else {
+                            high as f64 - zero
+                        },
+                    )
                 }
                 Some(_) => (bias.abs() * CAST_STEP, f64::INFINITY),
                 None => (0.0, f64::INFINITY),
@@ -146,10 +180,15 @@ impl Lifter<'_> {
             let (error, overflows) = (other - bias, bias.abs() > 1.01 * (limit + step));
             if overflows {
                 let channels = overflow.map_or(0, |known| known.channels) + 1;
-                let worst = overflow.filter(|known| known.bias.abs() - known.limit > bias.abs() - limit);
+                let worst =
+                    overflow.filter(|known| known.bias.abs() - known.limit > bias.abs() - limit);
                 overflow = Some(BiasOverflow {
                     channels,
-                    ..worst.unwrap_or(BiasOverflow { channels, bias, limit })
+                    ..worst.unwrap_or(BiasOverflow {
+                        channels,
+                        bias,
+                        limit,
+                    })
                 });
             }
             let is_rounding =
@@ -157,21 +196,33 @@ impl Lifter<'_> {
             rounding.push(if is_rounding { error as f32 } else { 0.0 });
             correction.push(if is_rounding { 0.0 } else { error as f32 });
         }
-        let per_channel = |values: Vec<f32>| PerChannel { shape: shape.into(), values };
-        if let Some(&weight) =
-            self.weight_of.get(&layer).filter(|_| correction.iter().any(|&amount| amount != 0.0))
+        let per_channel = |values: Vec<f32>| PerChannel {
+            shape: shape.into(),
+            values,
+        };
+        if let Some(&weight) = self
+            .weight_of
+            .get(&layer)
+            .filter(|_| correction.iter().any(|&amount| amount != 0.0))
         {
             self.quantizers[weight]
                 .bias_corrections
-                .push(BiasCorrection { target, amounts: per_channel(correction) });
+                .push(BiasCorrection {
+                    target,
+                    amounts: per_channel(correction),
+                });
         }
         if pair.quantizer.is_some() {
             let index = self.add_stored(
                 pair,
                 QuantizerKind::Bias,
-                Use { target, codes: Codes::Offset(per_channel(rounding)) },
+                Use {
+                    target,
+                    codes: Codes::Offset(per_channel(rounding)),
+                },
             );
-            self.overflows.extend(overflow.map(|overflow| (index, overflow)));
+            self.overflows
+                .extend(overflow.map(|overflow| (index, overflow)));
         }
         Ok(())
     }

@@ -20,21 +20,39 @@ pub fn product<'a>(call: &Call<'a>, transpose_b: bool) -> Result<Rule<'a>> {
     // As a matrix, a vector is one row on either side.
     let is_transposed = transpose_b || b.rank() == 1;
     let [a, b] = [a, b].map(|operand| {
-        if operand.rank() == 1 { operand.clone().reshape(&[1, operand.count()]) } else { Ok(operand) }
+        if operand.rank() == 1 {
+            operand.clone().reshape(&[1, operand.count()])
+        } else {
+            Ok(operand)
+        }
     });
     let (a, b) = (a?, b?);
-    let ((a_batch, a_matrix), (b_batch, b_matrix)) =
-        (a.shape().split_at(a.rank() - 2), b.shape().split_at(b.rank() - 2));
-    let result =
-        [&shape::broadcast(a_batch, b_batch)?[..], &[a_matrix[0], b_matrix[usize::from(!is_transposed)]]]
-            .concat();
+    let ((a_batch, a_matrix), (b_batch, b_matrix)) = (
+        a.shape().split_at(a.rank() - 2),
+        b.shape().split_at(b.rank() - 2),
+    );
+    let result = [
+        &shape::broadcast(a_batch, b_batch)?[..],
+        &[a_matrix[0], b_matrix[usize::from(!is_transposed)]],
+    ]
+    .concat();
     let (shape, is_left) = (call.shape()?, call.argument == 0);
-    let a_turned = if is_left || is_transposed { a.clone() } else { swapped(&a)? };
+    let a_turned = if is_left || is_transposed {
+        a.clone()
+    } else {
+        swapped(&a)?
+    };
     linear(move |gradient| {
         let gradient = gradient.clone().reshape(&result)?;
         let summed = match (is_left, is_transposed) {
-            (true, _) => sum_to(matmul(gradient, b.clone(), !is_transposed, false)?, a.shape()),
-            (false, true) => sum_to(matmul(swapped(&gradient)?, a.clone(), false, false)?, b.shape()),
+            (true, _) => sum_to(
+                matmul(gradient, b.clone(), !is_transposed, false)?,
+                a.shape(),
+            ),
+            (false, true) => sum_to(
+                matmul(swapped(&gradient)?, a.clone(), false, false)?,
+                b.shape(),
+            ),
             (false, false) => sum_to(matmul(a_turned.clone(), gradient, false, false)?, b.shape()),
         };
         summed?.reshape(shape)
@@ -45,13 +63,18 @@ pub fn product<'a>(call: &Call<'a>, transpose_b: bool) -> Result<Rule<'a>> {
 pub fn einsum<'a>(call: &Call<'a>, equation: &str) -> Result<Rule<'a>> {
     let (left, right) = einsum::sides(equation);
     let own = left.split(',').nth(call.argument).unwrap_or_default();
-    if own.chars().any(|label| label != '.' && own.matches(label).count() > 1) {
+    if own
+        .chars()
+        .any(|label| label != '.' && own.matches(label).count() > 1)
+    {
         return Ok(Rule::Unknown);
     }
     let mut terms = Vec::from_iter(left.split(','));
     terms[call.argument] = &right;
     let (equation, shape) = (format!("{},{own}->{own}", terms.join(",")), call.shape()?);
-    let mut operands = (0..terms.len()).map(|index| call.floats(index)).collect::<Result<Vec<_>>>()?;
+    let mut operands = (0..terms.len())
+        .map(|index| call.floats(index))
+        .collect::<Result<Vec<_>>>()?;
     operands.push(Tensor::scalar(DType::F32, 1.0).broadcast_to(shape)?);
     let place = call.argument;
     linear(move |gradient| {
@@ -72,7 +95,11 @@ fn list(axes: &[Axis], size: impl Fn(&Axis) -> i64) -> Vec<usize> {
 }
 
 fn padded(window: &Window, before: Vec<usize>, after: Vec<usize>) -> Window {
-    Window { padding: Padding::Explicit([before, after].concat()), round_up: false, ..window.clone() }
+    Window {
+        padding: Padding::Explicit([before, after].concat()),
+        round_up: false,
+        ..window.clone()
+    }
 }
 
 pub fn conv<'a>(call: &Call<'a>, window: &Window, groups: usize) -> Result<Rule<'a>> {
@@ -80,7 +107,10 @@ pub fn conv<'a>(call: &Call<'a>, window: &Window, groups: usize) -> Result<Rule<
     let (filters, inputs, kernel) = split_shape(weight.shape())?;
     let axes = Axis::slide(window, split_shape(call.shape()?)?.2, kernel)?;
     // With unit strides it is a convolution again, which is much faster than a transposed one.
-    if axes.iter().all(|axis| axis.stride == 1 && axis.before.max(axis.after) < axis.reach()) {
+    if axes
+        .iter()
+        .all(|axis| axis.stride == 1 && axis.before.max(axis.after) < axis.reach())
+    {
         let (outputs, taps) = (filters / groups, shape::count(kernel)?);
         let sizes = [groups, inputs, outputs, taps];
         let strides = [outputs * inputs * taps, taps, inputs * taps].map(|stride| stride as isize);
@@ -90,14 +120,33 @@ pub fn conv<'a>(call: &Call<'a>, window: &Window, groups: usize) -> Result<Rule<
         let rest = |pad: fn(&Axis) -> i64| list(&axes, |axis| axis.reach() - 1 - pad(axis));
         let window = padded(window, rest(|axis| axis.before), rest(|axis| axis.after));
         return linear(move |gradient| {
-            conv::conv(gradient.clone(), mirrored.clone(), None, &window, groups, false)
+            conv::conv(
+                gradient.clone(),
+                mirrored.clone(),
+                None,
+                &window,
+                groups,
+                false,
+            )
         });
     }
-    let unread = |axis: &Axis| axis.before + axis.input - (axis.output - 1) * axis.stride - axis.reach();
-    let window = padded(window, list(&axes, |axis| axis.before), list(&axes, |axis| -unread(axis)));
+    let unread =
+        |axis: &Axis| axis.before + axis.input - (axis.output - 1) * axis.stride - axis.reach();
+    let window = padded(
+        window,
+        list(&axes, |axis| axis.before),
+        list(&axes, |axis| -unread(axis)),
+    );
     let extra = list(&axes, unread);
     linear(move |gradient| {
-        transposed::conv_transpose(gradient.clone(), weight.clone(), None, &window, groups, (&extra, &[]))
+        transposed::conv_transpose(
+            gradient.clone(),
+            weight.clone(),
+            None,
+            &window,
+            groups,
+            (&extra, &[]),
+        )
     })
 }
 
@@ -108,9 +157,14 @@ pub fn conv_transpose<'a>(
     output: (&[usize], &[usize]),
 ) -> Result<Rule<'a>> {
     let weight = call.floats(1)?;
-    let axes =
-        transposed::axes(window, split_shape(call.shape()?)?.2, split_shape(weight.shape())?.2, output)?;
-    let after = |axis: &Axis| (axis.input - 1) * axis.stride + axis.reach() - axis.before - axis.output;
+    let axes = transposed::axes(
+        window,
+        split_shape(call.shape()?)?.2,
+        split_shape(weight.shape())?.2,
+        output,
+    )?;
+    let after =
+        |axis: &Axis| (axis.input - 1) * axis.stride + axis.reach() - axis.before - axis.output;
     let pads = Vec::from_iter(
         [0, 0]
             .into_iter()
@@ -134,15 +188,21 @@ pub fn conv_transpose<'a>(
 pub fn pool<'a>(call: &Call<'a>, window: &Window, kind: Pool) -> Result<Rule<'a>> {
     let (shape, x, y) = (call.shape()?, call.floats(0)?, call.output()?);
     let (spatial, output) = (split_shape(shape)?.2, split_shape(y.shape())?.2);
-    let (axes, strides) = (Axis::slide(window, spatial, &window.kernel)?, shape::strides(spatial));
+    let (axes, strides) = (
+        Axis::slide(window, spatial, &window.kernel)?,
+        shape::strides(spatial),
+    );
     // For each result of a channel, the places that it reads.
     let mut windows = shape::allocate(shape::count(output)?)?;
     shape::for_each_index(output, |result| {
         let mut places = Vec::new();
         shape::for_each_index(&window.kernel, |tap| {
             places.extend(axes.iter().enumerate().try_fold(0, |offset, (i, axis)| {
-                let at = result[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
-                (0..axis.input).contains(&at).then(|| offset + at as usize * strides[i])
+                let at =
+                    result[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
+                (0..axis.input)
+                    .contains(&at)
+                    .then(|| offset + at as usize * strides[i])
             }));
         });
         windows.push(places);
@@ -152,22 +212,36 @@ pub fn pool<'a>(call: &Call<'a>, window: &Window, kind: Pool) -> Result<Rule<'a>
         _ => vec![1.0; windows.len()],
     };
     let (area, mut chosen) = (shape::count(spatial)?.max(1), Vec::new());
-    for (channel, results) in
-        x.values::<f32>()?.chunks(area).zip(y.values::<f32>()?.chunks(windows.len().max(1)))
+    for (channel, results) in x
+        .values::<f32>()?
+        .chunks(area)
+        .zip(y.values::<f32>()?.chunks(windows.len().max(1)))
     {
-        let largest =
-            |(places, &most): (&Vec<usize>, &f32)| places.iter().copied().find(|&at| channel[at] == most);
-        chosen.extend(windows.iter().zip(results).filter(|_| kind == Pool::Max).map(largest));
+        let largest = |(places, &most): (&Vec<usize>, &f32)| {
+            places.iter().copied().find(|&at| channel[at] == most)
+        };
+        chosen.extend(
+            windows
+                .iter()
+                .zip(results)
+                .filter(|_| kind == Pool::Max)
+                .map(largest),
+        );
     }
     linear(move |gradient| {
         let mut sums = shape::filled(shape, 0f32)?;
-        for (index, (channel, results)) in
-            sums.chunks_mut(area).zip(gradient.values::<f32>()?.chunks(windows.len().max(1))).enumerate()
+        for (index, (channel, results)) in sums
+            .chunks_mut(area)
+            .zip(gradient.values::<f32>()?.chunks(windows.len().max(1)))
+            .enumerate()
         {
             for (at, own) in results.iter().enumerate() {
-                let places =
-                    chosen.get(index * windows.len() + at).map_or(&windows[at][..], Option::as_slice);
-                places.iter().for_each(|&place| channel[place] += own / sizes[at]);
+                let places = chosen
+                    .get(index * windows.len() + at)
+                    .map_or(&windows[at][..], Option::as_slice);
+                places
+                    .iter()
+                    .for_each(|&place| channel[place] += own / sizes[at]);
             }
         }
         Tensor::new(DType::F32, shape, sums)
@@ -176,10 +250,20 @@ pub fn pool<'a>(call: &Call<'a>, window: &Window, kind: Pool) -> Result<Rule<'a>
 
 pub fn resize<'a>(call: &Call<'a>, options: &'a Resize) -> Result<Rule<'a>> {
     let [region, scales, sizes] = [1, 2, 3].map(|index| call.stored(index).ok().cloned());
-    let stretches =
-        resize::stretches(options, call.shape()?, region, scales, sizes.map(Tensor::into_vec).transpose()?)?;
+    let stretches = resize::stretches(
+        options,
+        call.shape()?,
+        region,
+        scales,
+        sizes.map(Tensor::into_vec).transpose()?,
+    )?;
     linear(move |gradient| {
-        stretches.iter().rev().try_fold(gradient.clone(), |gradient, stretch| stretch.pull(&gradient))
+        stretches
+            .iter()
+            .rev()
+            .try_fold(gradient.clone(), |gradient, stretch| {
+                stretch.pull(&gradient)
+            })
     })
 }
 
@@ -190,13 +274,18 @@ pub fn sampled<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     linear(move |gradient| {
         let (mut sums, results) = (shape::filled(shape, 0f32)?, gradient.values::<f32>()?);
         let visit: sample::Visit = &mut |result, start, taps| {
-            taps.iter().for_each(|&(at, weight)| sums[start + at] += weight * results[result]);
+            taps.iter()
+                .for_each(|&(at, weight)| sums[start + at] += weight * results[result]);
         };
         match *primitive {
-            Primitive::GridSample { filter, edge, align_corners } => {
-                sample::visit_grid(shape, &positions, (filter, edge, align_corners), visit)?
+            Primitive::GridSample {
+                filter,
+                edge,
+                align_corners,
+            } => sample::visit_grid(shape, &positions, (filter, edge, align_corners), visit)?,
+            Primitive::RoiAlign(options) => {
+                sample::visit_boxes(options, shape, &positions, &images, visit)?
             }
-            Primitive::RoiAlign(options) => sample::visit_boxes(options, shape, &positions, &images, visit)?,
             _ => {}
         }
         Tensor::new(DType::F32, shape, sums)
@@ -209,23 +298,31 @@ pub fn positions<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     let (coordinates, mut owners) = (shape[shape.len() - 1], call.results[0].shape().to_vec());
     let is_grid = matches!(call.primitive, Primitive::GridSample { .. });
     let step = if is_grid { 1e-3 } else { 1e-2 };
-    owners[1..].iter_mut().take(if is_grid { 1 } else { usize::MAX }).for_each(|size| *size = 1);
+    owners[1..]
+        .iter_mut()
+        .take(if is_grid { 1 } else { usize::MAX })
+        .for_each(|size| *size = 1);
     let slope = |coordinate: usize| {
         let moved = |by: f32| {
-            let shift =
-                Vec::from_iter((0..coordinates).map(|axis| if axis == coordinate { by } else { 0.0 }));
+            let shift = Vec::from_iter(
+                (0..coordinates).map(|axis| if axis == coordinate { by } else { 0.0 }),
+            );
             call.with(joined(
                 positions.clone(),
                 &Tensor::new(DType::F32, &[coordinates], shift)?,
                 |at, by| at + by,
             )?)
         };
-        joined(moved(step)?, &moved(-step)?, |after, before| (after - before) / (2.0 * step))
+        joined(moved(step)?, &moved(-step)?, |after, before| {
+            (after - before) / (2.0 * step)
+        })
     };
     let slopes = (0..coordinates).map(slope).collect::<Result<Vec<_>>>()?;
     let column = [&shape[..shape.len() - 1], &[1]].concat();
     linear(move |gradient| {
-        let columns = slopes.iter().map(|slope| sum_to(times(gradient, slope)?, &owners)?.reshape(&column));
+        let columns = slopes
+            .iter()
+            .map(|slope| sum_to(times(gradient, slope)?, &owners)?.reshape(&column));
         Tensor::concat(&columns.collect::<Result<Vec<_>>>()?, -1)
     })
 }

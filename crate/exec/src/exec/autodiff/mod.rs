@@ -31,7 +31,14 @@ impl Gradient {
             })
         };
         *sum = Some(match sum.take() {
-            Some(earlier) => Gradient(earlier.0.into_iter().zip(self.0).map(add).collect::<Result<_>>()?),
+            Some(earlier) => Gradient(
+                earlier
+                    .0
+                    .into_iter()
+                    .zip(self.0)
+                    .map(add)
+                    .collect::<Result<_>>()?,
+            ),
             None => self,
         });
         Ok(())
@@ -85,7 +92,9 @@ impl<'a> Call<'a> {
     fn with(&self, replacement: Tensor) -> Result<Tensor> {
         let mut arguments = self.arguments.to_vec();
         arguments[self.argument] = Some(replacement);
-        ops::apply(self.primitive, arguments)?.swap_remove(self.result).cast(DType::F32)
+        ops::apply(self.primitive, arguments)?
+            .swap_remove(self.result)
+            .cast(DType::F32)
     }
 
     fn rule(&self) -> Result<Rule<'a>> {
@@ -101,30 +110,69 @@ impl<'a> Call<'a> {
             (Quantize { .. } | Dequantize { .. }, 0) => pointwise::straight_through(self),
             (Clamp, _) => pointwise::clamp(self),
             (Where, _) => pointwise::select(self),
-            (&Reduce { kind, empty_is_none, .. }, _) => rows::reduction(self, kind, empty_is_none),
-            (&Scan { product, exclusive, reverse }, _) => rows::scan(self, product, exclusive, reverse),
+            (
+                &Reduce {
+                    kind,
+                    empty_is_none,
+                    ..
+                },
+                _,
+            ) => rows::reduction(self, kind, empty_is_none),
+            (
+                &Scan {
+                    product,
+                    exclusive,
+                    reverse,
+                },
+                _,
+            ) => rows::scan(self, product, exclusive, reverse),
             (&Softmax { axis, log }, _) => rows::softmax(self, axis, log),
-            (&Standardize { first_axis, epsilon }, _) => rows::standardize(self, first_axis, epsilon),
+            (
+                &Standardize {
+                    first_axis,
+                    epsilon,
+                },
+                _,
+            ) => rows::standardize(self, first_axis, epsilon),
             (&MatMul { transpose_b, .. }, _) => linear::product(self, transpose_b),
             (Einsum(equation), _) => linear::einsum(self, equation),
             (Conv { .. } | ConvTranspose { .. }, 2) => linear::bias(self),
             (Conv { window, groups, .. }, 0) => linear::conv(self, window, *groups),
-            (ConvTranspose { window, groups, output_padding, output_shape }, 0) => {
-                linear::conv_transpose(self, window, *groups, (output_padding, output_shape))
-            }
+            (
+                ConvTranspose {
+                    window,
+                    groups,
+                    output_padding,
+                    output_shape,
+                },
+                0,
+            ) => linear::conv_transpose(self, window, *groups, (output_padding, output_shape)),
             (Pool { window, kind }, _) => linear::pool(self, window, *kind),
             (Resize(options), 0) => linear::resize(self, options),
             (GridSample { .. } | RoiAlign(_), 0) => linear::sampled(self),
             (GridSample { .. } | RoiAlign(_), 1) => linear::positions(self),
             (&Concat { axis }, _) => moves::concat(self, axis),
             (&TopK { axis, .. }, _) => moves::top_k(self, axis),
-            (&Scatter { indexing, combine: Some(crate::graph::Binary::Add) }, _) => {
-                moves::added(self, indexing)
+            (
+                &Scatter {
+                    indexing,
+                    combine: Some(crate::graph::Binary::Add),
+                },
+                _,
+            ) => moves::added(self, indexing),
+            (Transpose(_) | Expand | Slice | Split { .. } | Tile | Gather(_), _) => {
+                moves::traced(self, &[0])
             }
-            (Transpose(_) | Expand | Slice | Split { .. } | Tile | Gather(_), _) => moves::traced(self, &[0]),
             (Pad(_) | Scatter { combine: None, .. }, _) => moves::traced(self, &[0, 2]),
             // These would need a gradient for a computed weight, an index or a scale.
-            (Conv { .. } | ConvTranspose { .. } | GridSample { .. } | RoiAlign(_) | Scatter { .. }, _)
+            (
+                Conv { .. }
+                | ConvTranspose { .. }
+                | GridSample { .. }
+                | RoiAlign(_)
+                | Scatter { .. },
+                _,
+            )
             | (Quantize { .. } | Dequantize { .. }, 1..) => Ok(Rule::Unknown),
             // These give integers or truth values, take them, or run a subgraph.
             (Constant(_) | Compare(_) | ArgExtreme { .. } | Shape { .. } | Range | NonZero, _)
@@ -157,17 +205,30 @@ fn vjp_step(
     is_wanted: &[bool],
 ) -> Result<Vec<Option<Gradient>>> {
     if gradients.iter().flatten().any(Gradient::is_unknown) {
-        return Ok(is_wanted.iter().map(|wanted| wanted.then(Gradient::default)).collect());
+        return Ok(is_wanted
+            .iter()
+            .map(|wanted| wanted.then(Gradient::default))
+            .collect());
     }
     if let Some(input_gradients) = control::pull(primitive, arguments, &gradients)? {
         return Ok(input_gradients);
     }
     let mut input_gradients = vec![None; arguments.len()];
-    for (result, gradient) in
-        gradients.iter().enumerate().filter_map(|(at, gradient)| Some((at, gradient.as_ref()?)))
+    for (result, gradient) in gradients
+        .iter()
+        .enumerate()
+        .filter_map(|(at, gradient)| Some((at, gradient.as_ref()?)))
     {
         for argument in (0..arguments.len()).filter(|&argument| is_wanted[argument]) {
-            let vectors = match (Call { primitive, arguments, results, argument, result }).rule()? {
+            let vectors = match (Call {
+                primitive,
+                arguments,
+                results,
+                argument,
+                result,
+            })
+            .rule()?
+            {
                 Rule::Zero => continue,
                 Rule::Unknown => Vec::new(),
                 Rule::Linear(map) => gradient.0.iter().map(map).collect::<Result<_>>()?,
@@ -187,23 +248,38 @@ pub fn vjp_node(
 ) -> Result<Vec<Option<Gradient>>> {
     let body = node.body.as_ref().map_err(Clone::clone)?;
     let (count, mut slots, mut varies) = (inputs.len(), inputs, is_wanted.to_vec());
-    let known = |slot: usize| outputs.get(body.results.iter().position(|&result| result == slot)?)?.clone();
+    let known = |slot: usize| {
+        outputs
+            .get(body.results.iter().position(|&result| result == slot)?)?
+            .clone()
+    };
     let arguments_of = |slots: &[Option<Tensor>], listed: &[Option<usize>]| {
         Vec::from_iter(listed.iter().map(|&slot| slots[slot?].clone()))
     };
     for step in &body.steps {
-        let results = match (slots.len()..slots.len() + step.results).map(known).collect() {
+        let results = match (slots.len()..slots.len() + step.results)
+            .map(known)
+            .collect()
+        {
             Some(results) => results,
             None => ops::apply(&step.primitive, arguments_of(&slots, &step.arguments))?,
         };
         let follows = step.arguments.iter().flatten().any(|&slot| varies[slot]);
         let holds_codes = matches!(step.primitive, Primitive::Quantize { .. });
-        let is_fixed = matches!(step.primitive, Primitive::Literal(_) | Primitive::Shape { .. });
+        let is_fixed = matches!(
+            step.primitive,
+            Primitive::Literal(_) | Primitive::Shape { .. }
+        );
         let mut results = results.into_iter();
         for result in (0..step.results).map(|_| results.next()) {
-            let is_real = result.as_ref().is_some_and(|result| result.dtype().is_float());
+            let is_real = result
+                .as_ref()
+                .is_some_and(|result| result.dtype().is_float());
             let has_codes = step.arguments.iter().flatten().any(|&slot| {
-                varies[slot] && slots[slot].as_ref().is_some_and(|argument| !argument.dtype().is_float())
+                varies[slot]
+                    && slots[slot]
+                        .as_ref()
+                        .is_some_and(|argument| !argument.dtype().is_float())
             });
             varies.push(follows && !is_fixed && (is_real || holds_codes || has_codes));
             slots.push(result);
@@ -211,20 +287,37 @@ pub fn vjp_node(
     }
     let mut sums = vec![None; slots.len()];
     for (&slot, gradient) in body.results.iter().zip(gradients) {
-        gradient.filter(|_| varies[slot]).map(|gradient| gradient.add_to(&mut sums[slot])).transpose()?;
+        gradient
+            .filter(|_| varies[slot])
+            .map(|gradient| gradient.add_to(&mut sums[slot]))
+            .transpose()?;
     }
     for step in body.steps.iter().rev() {
         let first = slots.len() - step.results;
-        let (results, gradients) = (Vec::from_iter(slots.drain(first..).flatten()), sums.split_off(first));
+        let (results, gradients) = (
+            Vec::from_iter(slots.drain(first..).flatten()),
+            sums.split_off(first),
+        );
         if gradients.iter().all(Option::is_none) {
             continue;
         }
-        let is_wanted =
-            Vec::from_iter(step.arguments.iter().map(|slot| slot.is_some_and(|slot| varies[slot])));
+        let is_wanted = Vec::from_iter(
+            step.arguments
+                .iter()
+                .map(|slot| slot.is_some_and(|slot| varies[slot])),
+        );
         let arguments = arguments_of(&slots, &step.arguments);
-        let input_gradients = vjp_step(&step.primitive, (&arguments, &results), gradients, &is_wanted)?;
-        for (slot, gradient) in
-            step.arguments.iter().zip(input_gradients).filter_map(|(&slot, gradient)| slot.zip(gradient))
+        let input_gradients = vjp_step(
+            &step.primitive,
+            (&arguments, &results),
+            gradients,
+            &is_wanted,
+        )?;
+        for (slot, gradient) in step
+            .arguments
+            .iter()
+            .zip(input_gradients)
+            .filter_map(|(&slot, gradient)| slot.zip(gradient))
         {
             if varies[slot] {
                 gradient.add_to(&mut sums[slot])?;

@@ -8,16 +8,27 @@ use crate::tensor::{DType, Tensor};
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// A function of two tensors' values, in the shape of the first.
-pub(super) fn joined(first: Tensor, second: &Tensor, join: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
+pub(super) fn joined(
+    first: Tensor,
+    second: &Tensor,
+    join: impl Fn(f32, f32) -> f32,
+) -> Result<Tensor> {
     let second = second.broadcast_to(first.shape())?;
     let second = second.values::<f32>()?;
-    update(first, |values: &mut [f32]| values.iter_mut().zip(second).for_each(|(a, &b)| *a = join(*a, b)))
+    update(first, |values: &mut [f32]| {
+        values
+            .iter_mut()
+            .zip(second)
+            .for_each(|(a, &b)| *a = join(*a, b))
+    })
 }
 
 /// A slope without end, as of a square root at zero, says nothing about a step of real size.
 pub(super) fn bounded(slope: Tensor) -> Result<Tensor> {
     update(slope, |slopes: &mut [f32]| {
-        slopes.iter_mut().for_each(|x| *x = if x.is_finite() { *x } else { 0.0 })
+        slopes
+            .iter_mut()
+            .for_each(|x| *x = if x.is_finite() { *x } else { 0.0 })
     })
 }
 
@@ -34,11 +45,22 @@ pub fn unary<'a>(call: &Call<'a>, kind: Unary) -> Result<Rule<'a>> {
     let (x, y) = (call.floats(0)?, call.output()?);
     let slope: fn(f32, f32) -> f32 = match kind {
         Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round => return Ok(Rule::Zero),
-        Unary::Erf => return sloped(call, joined(bell(&x, 1.0)?, &x, |bell, _| FRAC_2_SQRT_PI * bell)?),
+        Unary::Erf => {
+            return sloped(
+                call,
+                joined(bell(&x, 1.0)?, &x, |bell, _| FRAC_2_SQRT_PI * bell)?,
+            );
+        }
         Unary::Gelu => {
-            let below = elementwise::unary(Unary::Erf, joined(x.clone(), &x, |x, _| x * FRAC_1_SQRT_2)?)?;
-            let density = joined(bell(&x, 0.5)?, &x, |bell, x| x * bell * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?;
-            return sloped(call, joined(below, &density, |erf, density| 0.5 * (1.0 + erf + density))?);
+            let below =
+                elementwise::unary(Unary::Erf, joined(x.clone(), &x, |x, _| x * FRAC_1_SQRT_2)?)?;
+            let density = joined(bell(&x, 0.5)?, &x, |bell, x| {
+                x * bell * FRAC_2_SQRT_PI * FRAC_1_SQRT_2
+            })?;
+            return sloped(
+                call,
+                joined(below, &density, |erf, density| 0.5 * (1.0 + erf + density))?,
+            );
         }
         Unary::Abs => |x, _| f32::from(x > 0.0) - f32::from(x < 0.0),
         Unary::Neg => |_, _| -1.0,
@@ -77,13 +99,13 @@ pub fn binary<'a>(call: &Call<'a>, kind: Binary) -> Result<Rule<'a>> {
         (Binary::Mul, _) => a,
         (Binary::Div, 0) => joined(b.clone(), &b, |b, _| 1.0 / b)?,
         (Binary::Div, _) => joined(y, &b, |y, b| -y / b)?,
-        (Binary::Pow, 0) => {
-            joined(
-                a.broadcast_to(y.shape())?,
-                &b,
-                |a, b| if b == 2.0 { 2.0 * a } else { b * a.powf(b - 1.0) },
-            )?
-        }
+        (Binary::Pow, 0) => joined(a.broadcast_to(y.shape())?, &b, |a, b| {
+            if b == 2.0 {
+                2.0 * a
+            } else {
+                b * a.powf(b - 1.0)
+            }
+        })?,
         (Binary::Pow, _) => joined(y, &a, |y, a| y * a.ln())?,
         (Binary::Min | Binary::Max, 0) => joined(y, &a, |y, a| f32::from(y == a))?,
         (Binary::Min | Binary::Max, _) => joined(y, &a, |y, a| f32::from(y != a))?,
@@ -107,12 +129,20 @@ pub fn clamp<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
 
 pub fn select<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
     let taken = Tensor::scalar(DType::F32, f64::from(call.argument == 1));
-    sloped(call, elementwise::compare(Compare::Equal, &call.floats(0)?, &taken)?.cast(DType::F32)?)
+    sloped(
+        call,
+        elementwise::compare(Compare::Equal, &call.floats(0)?, &taken)?.cast(DType::F32)?,
+    )
 }
 
 /// For a float model that quantizes too, as TFLite's hybrid layers do. Over many steps, rounding has a slope of one.
 pub fn straight_through<'a>(call: &Call<'a>) -> Result<Rule<'a>> {
-    let Ok(scale) = call.stored(1)?.item::<f64>() else { return Ok(Rule::Unknown) };
+    let Ok(scale) = call.stored(1)?.item::<f64>() else {
+        return Ok(Rule::Unknown);
+    };
     let is_decoding = call.results[0].dtype().is_float();
-    sloped(call, Tensor::scalar(DType::F32, if is_decoding { scale } else { 1.0 / scale }))
+    sloped(
+        call,
+        Tensor::scalar(DType::F32, if is_decoding { scale } else { 1.0 / scale }),
+    )
 }

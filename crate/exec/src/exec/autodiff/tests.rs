@@ -31,21 +31,44 @@ fn list(values: &[i64]) -> Tensor {
 fn graph_of(inputs: usize, write: impl for<'a> Fn(&'a BodyBuilder) -> Vec<Expr<'a>>) -> Graph {
     let builder = BodyBuilder::new(inputs);
     let body = builder.finish(&[], &write(&builder));
-    let (inputs, outputs) = (Vec::from_iter(0..inputs), Vec::from_iter(inputs..inputs + body.results.len()));
+    let (inputs, outputs) = (
+        Vec::from_iter(0..inputs),
+        Vec::from_iter(inputs..inputs + body.results.len()),
+    );
     let mut values = vec![Value::default(); inputs.len() + outputs.len()];
-    outputs.iter().for_each(|&output| values[output].producer = Some(0));
+    outputs
+        .iter()
+        .for_each(|&output| values[output].producer = Some(0));
     let some = |ids: &[usize]| ids.iter().copied().map(Some).collect();
     let nodes = vec![Node::new("Test", some(&inputs), some(&outputs), Ok(body))];
-    Graph { values, nodes, inputs, outputs, ..Graph::default() }
+    Graph {
+        values,
+        nodes,
+        inputs,
+        outputs,
+        ..Graph::default()
+    }
 }
 
-fn input_gradients(graph: &Graph, arguments: &[Tensor]) -> (Vec<Option<Tensor>>, Vec<Option<Gradient>>) {
+fn input_gradients(
+    graph: &Graph,
+    arguments: &[Tensor],
+) -> (Vec<Option<Tensor>>, Vec<Option<Gradient>>) {
     let results = run_graph(graph, arguments.to_vec()).expect("a forward pass");
-    let weights = Vec::from_iter(
-        results.iter().map(|result| result.dtype().is_float().then(|| spread(result.shape(), -1.0, 1.3))),
-    );
-    let seeds = weights.iter().map(|weights| Some(Gradient(vec![weights.clone()?]))).collect();
-    (weights, vjp_graph(graph, arguments.to_vec(), seeds).expect("a reverse pass"))
+    let weights = Vec::from_iter(results.iter().map(|result| {
+        result
+            .dtype()
+            .is_float()
+            .then(|| spread(result.shape(), -1.0, 1.3))
+    }));
+    let seeds = weights
+        .iter()
+        .map(|weights| Some(Gradient(vec![weights.clone()?])))
+        .collect();
+    (
+        weights,
+        vjp_graph(graph, arguments.to_vec(), seeds).expect("a reverse pass"),
+    )
 }
 
 fn check_only(primitive: Primitive, arguments: &[Tensor], results: usize, varied: &[usize]) {
@@ -62,20 +85,38 @@ fn check_only(primitive: Primitive, arguments: &[Tensor], results: usize, varied
         let sum = |place: usize, by: f32| -> f64 {
             let mut moved = arguments.to_vec();
             moved[argument] =
-                elementwise::update(moved[argument].clone(), |values: &mut [f32]| values[place] += by)
-                    .expect("floats");
+                elementwise::update(moved[argument].clone(), |values: &mut [f32]| {
+                    values[place] += by
+                })
+                .expect("floats");
             let results = run_graph(&graph, moved).expect("a forward pass");
             let products = results
                 .iter()
                 .zip(&weights)
                 .filter_map(|(result, weights)| times(result, weights.as_ref()?).ok());
-            products.flat_map(|product| product.into_vec::<f64>().expect("floats")).sum()
+            products
+                .flat_map(|product| product.into_vec::<f64>().expect("floats"))
+                .sum()
         };
-        let zeros =
-            || Tensor::scalar(DType::F32, 0.0).broadcast_to(arguments[argument].shape()).expect("zeros");
-        let gradient = gradients[argument].as_ref().map_or_else(zeros, |gradient| gradient.0[0].clone());
-        assert_eq!(gradient.shape(), arguments[argument].shape(), "{primitive:?}, argument {argument}");
-        for (place, found) in gradient.into_vec::<f64>().expect("floats").into_iter().enumerate() {
+        let zeros = || {
+            Tensor::scalar(DType::F32, 0.0)
+                .broadcast_to(arguments[argument].shape())
+                .expect("zeros")
+        };
+        let gradient = gradients[argument]
+            .as_ref()
+            .map_or_else(zeros, |gradient| gradient.0[0].clone());
+        assert_eq!(
+            gradient.shape(),
+            arguments[argument].shape(),
+            "{primitive:?}, argument {argument}"
+        );
+        for (place, found) in gradient
+            .into_vec::<f64>()
+            .expect("floats")
+            .into_iter()
+            .enumerate()
+        {
             let expected = (sum(place, STEP) - sum(place, -STEP)) / f64::from(2.0 * STEP);
             assert!(
                 (found - expected).abs() < 4e-3 * (1.0 + expected.abs()),
@@ -86,21 +127,28 @@ fn check_only(primitive: Primitive, arguments: &[Tensor], results: usize, varied
 }
 
 fn check(primitive: Primitive, arguments: &[Tensor]) {
-    let floats = Vec::from_iter((0..arguments.len()).filter(|&index| arguments[index].dtype().is_float()));
+    let floats =
+        Vec::from_iter((0..arguments.len()).filter(|&index| arguments[index].dtype().is_float()));
     check_only(primitive, arguments, 1, &floats);
 }
 
 fn window(kernel: &[usize], strides: &[usize], dilations: &[usize], pads: &[usize]) -> Window {
     let (kernel, strides, dilations) = (kernel.into(), strides.into(), dilations.into());
-    Window { kernel, strides, dilations, padding: Padding::Explicit(pads.into()), round_up: false }
+    Window {
+        kernel,
+        strides,
+        dilations,
+        padding: Padding::Explicit(pads.into()),
+        round_up: false,
+    }
 }
 
 #[test]
 fn functions_of_one_value() {
     use Unary::*;
     for kind in [
-        Abs, Neg, Sign, Floor, Ceil, Round, Exp, Expm1, Sigmoid, Softplus, Tanh, Erf, Gelu, Sin, Cos, Atan,
-        Sinh, Cosh, Asinh,
+        Abs, Neg, Sign, Floor, Ceil, Round, Exp, Expm1, Sigmoid, Softplus, Tanh, Erf, Gelu, Sin,
+        Cos, Atan, Sinh, Cosh, Asinh,
     ] {
         check(Primitive::Unary(kind), &[signed(&[2, 3])]);
     }
@@ -115,35 +163,87 @@ fn functions_of_one_value() {
 fn functions_of_broadcast_values() {
     use Binary::*;
     for kind in [Add, Sub, Mul, Div, Pow, Min, Max, Modulo, Remainder] {
-        check(Primitive::Binary(kind), &[spread(&[2, 1, 3], 0.3, 2.1), spread(&[4, 1], 0.45, 1.72)]);
+        check(
+            Primitive::Binary(kind),
+            &[spread(&[2, 1, 3], 0.3, 2.1), spread(&[4, 1], 0.45, 1.72)],
+        );
     }
-    check_only(Primitive::Binary(Pow), &[signed(&[5]), Tensor::scalar(DType::F32, 2.0)], 1, &[0]);
+    check_only(
+        Primitive::Binary(Pow),
+        &[signed(&[5]), Tensor::scalar(DType::F32, 2.0)],
+        1,
+        &[0],
+    );
     check(
         Primitive::Clamp,
-        &[signed(&[9]), Tensor::scalar(DType::F32, -0.5), Tensor::scalar(DType::F32, 0.9)],
+        &[
+            signed(&[9]),
+            Tensor::scalar(DType::F32, -0.5),
+            Tensor::scalar(DType::F32, 0.9),
+        ],
     );
     let condition = Tensor::collect(DType::Bool, &[3], &[1, 0, 1]).expect("a tensor");
-    check(Primitive::Where, &[condition, signed(&[2, 3]), signed(&[2, 1])]);
+    check(
+        Primitive::Where,
+        &[condition, signed(&[2, 3]), signed(&[2, 1])],
+    );
 }
 
 #[test]
 fn reductions_and_normalizations() {
-    for kind in [Reduce::Sum, Reduce::Mean, Reduce::Product, Reduce::Min, Reduce::Max] {
+    for kind in [
+        Reduce::Sum,
+        Reduce::Mean,
+        Reduce::Product,
+        Reduce::Min,
+        Reduce::Max,
+    ] {
         check(
-            Primitive::Reduce { kind, keep_axes: false, empty_is_none: false },
+            Primitive::Reduce {
+                kind,
+                keep_axes: false,
+                empty_is_none: false,
+            },
             &[signed(&[2, 3, 2]), list(&[0, -1])],
         );
-        check(Primitive::Reduce { kind, keep_axes: true, empty_is_none: false }, &[signed(&[2, 2])]);
+        check(
+            Primitive::Reduce {
+                kind,
+                keep_axes: true,
+                empty_is_none: false,
+            },
+            &[signed(&[2, 2])],
+        );
     }
     let with_zero = Tensor::new(DType::F32, &[3], vec![2f32, 0.0, 3.0]).expect("a tensor");
-    check(Primitive::Reduce { kind: Reduce::Product, keep_axes: true, empty_is_none: false }, &[with_zero]);
+    check(
+        Primitive::Reduce {
+            kind: Reduce::Product,
+            keep_axes: true,
+            empty_is_none: false,
+        },
+        &[with_zero],
+    );
     for [product, exclusive, reverse] in (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit > 0)) {
-        check(Primitive::Scan { product, exclusive, reverse }, &[signed(&[4, 2]), list(&[0])]);
+        check(
+            Primitive::Scan {
+                product,
+                exclusive,
+                reverse,
+            },
+            &[signed(&[4, 2]), list(&[0])],
+        );
     }
     for log in [false, true] {
         check(Primitive::Softmax { axis: 1, log }, &[signed(&[2, 4, 3])]);
     }
-    check(Primitive::Standardize { first_axis: 1, epsilon: 0.1 }, &[signed(&[2, 2, 3])]);
+    check(
+        Primitive::Standardize {
+            first_axis: 1,
+            epsilon: 0.1,
+        },
+        &[signed(&[2, 2, 3])],
+    );
 }
 
 #[test]
@@ -157,16 +257,31 @@ fn products() {
         (&[4], &[4], false),
     ];
     for (a, b, transpose_b) in cases {
-        check(Primitive::MatMul { transpose_b, accumulate: false }, &[signed(a), signed(b)]);
+        check(
+            Primitive::MatMul {
+                transpose_b,
+                accumulate: false,
+            },
+            &[signed(a), signed(b)],
+        );
     }
-    check(Primitive::Einsum("bij,bjk->bik".into()), &[signed(&[2, 3, 4]), signed(&[2, 4, 2])]);
-    check(Primitive::Einsum("...ij,jk".into()), &[signed(&[2, 3, 4]), signed(&[4, 2])]);
+    check(
+        Primitive::Einsum("bij,bjk->bik".into()),
+        &[signed(&[2, 3, 4]), signed(&[2, 4, 2])],
+    );
+    check(
+        Primitive::Einsum("...ij,jk".into()),
+        &[signed(&[2, 3, 4]), signed(&[4, 2])],
+    );
     check(Primitive::Einsum("ij->j".into()), &[signed(&[3, 4])]);
 }
 
 #[test]
 fn convolutions() {
-    let same = Window { padding: Padding::Same { extra_at_end: true }, ..window(&[], &[2, 2], &[], &[]) };
+    let same = Window {
+        padding: Padding::Same { extra_at_end: true },
+        ..window(&[], &[2, 2], &[], &[])
+    };
     let windows = [
         window(&[], &[], &[], &[1, 0, 1, 1]),
         window(&[], &[], &[2, 1], &[2, 1, 0, 0]),
@@ -175,31 +290,63 @@ fn convolutions() {
         window(&[], &[3, 2], &[1, 2], &[]),
         same,
     ];
-    for (window, groups) in windows.iter().flat_map(|window| [1, 2, 4].map(|groups| (window.clone(), groups)))
+    for (window, groups) in windows
+        .iter()
+        .flat_map(|window| [1, 2, 4].map(|groups| (window.clone(), groups)))
     {
-        let arguments = [signed(&[1, 4, 6, 5]), signed(&[4, 4 / groups, 3, 2]), signed(&[4])];
+        let arguments = [
+            signed(&[1, 4, 6, 5]),
+            signed(&[4, 4 / groups, 3, 2]),
+            signed(&[4]),
+        ];
         check_only(
-            Primitive::Conv { window: window.clone(), groups, accumulate: false },
+            Primitive::Conv {
+                window: window.clone(),
+                groups,
+                accumulate: false,
+            },
             &arguments,
             1,
             &[0, 2],
         );
-        let output_padding = if window.strides.is_empty() { Vec::new() } else { vec![1, 0] };
-        let transposed =
-            Primitive::ConvTranspose { window, groups, output_padding, output_shape: Vec::new() };
+        let output_padding = if window.strides.is_empty() {
+            Vec::new()
+        } else {
+            vec![1, 0]
+        };
+        let transposed = Primitive::ConvTranspose {
+            window,
+            groups,
+            output_padding,
+            output_shape: Vec::new(),
+        };
         check_only(transposed, &arguments, 1, &[0, 2]);
     }
 }
 
 #[test]
 fn pooling_and_resampling() {
-    for kind in
-        [Pool::Max, Pool::Sum, Pool::Average { count_padding: false }, Pool::Average { count_padding: true }]
-    {
-        let window = Window { round_up: true, ..window(&[3, 2], &[2, 2], &[], &[1, 0, 1, 0]) };
+    for kind in [
+        Pool::Max,
+        Pool::Sum,
+        Pool::Average {
+            count_padding: false,
+        },
+        Pool::Average {
+            count_padding: true,
+        },
+    ] {
+        let window = Window {
+            round_up: true,
+            ..window(&[3, 2], &[2, 2], &[], &[1, 0, 1, 0])
+        };
         check(Primitive::Pool { window, kind }, &[signed(&[1, 2, 4, 5])]);
     }
-    for filter in [Filter::Nearest, Filter::Linear, Filter::Cubic { sharpness: -0.75 }] {
+    for filter in [
+        Filter::Nearest,
+        Filter::Linear,
+        Filter::Cubic { sharpness: -0.75 },
+    ] {
         let options = Resize {
             filter,
             coordinates: Coordinates::HalfPixel,
@@ -210,15 +357,36 @@ fn pooling_and_resampling() {
             exclude_outside: false,
             outside_value: 0.0,
         };
-        let arguments = [signed(&[1, 2, 3, 5]), signed(&[0]), signed(&[0]), list(&[1, 2, 7, 3])];
+        let arguments = [
+            signed(&[1, 2, 3, 5]),
+            signed(&[0]),
+            signed(&[0]),
+            list(&[1, 2, 7, 3]),
+        ];
         check_only(Primitive::Resize(options), &arguments, 1, &[0]);
     }
-    let sample = Primitive::GridSample { filter: Filter::Linear, edge: Edge::Constant, align_corners: false };
-    check(sample, &[signed(&[1, 2, 3, 4]), spread(&[1, 2, 3, 2], -1.02, 0.93)]);
-    let align =
-        Primitive::RoiAlign(RoiAlign { height: 2, width: 2, samples: 1, scale: 1.0, half_pixel: true });
-    let boxes =
-        Tensor::new(DType::F32, &[2, 4], vec![0.3f32, 0.6, 3.1, 2.4, 1.2, 0.4, 3.9, 2.9]).expect("a tensor");
+    let sample = Primitive::GridSample {
+        filter: Filter::Linear,
+        edge: Edge::Constant,
+        align_corners: false,
+    };
+    check(
+        sample,
+        &[signed(&[1, 2, 3, 4]), spread(&[1, 2, 3, 2], -1.02, 0.93)],
+    );
+    let align = Primitive::RoiAlign(RoiAlign {
+        height: 2,
+        width: 2,
+        samples: 1,
+        scale: 1.0,
+        half_pixel: true,
+    });
+    let boxes = Tensor::new(
+        DType::F32,
+        &[2, 4],
+        vec![0.3f32, 0.6, 3.1, 2.4, 1.2, 0.4, 3.9, 2.9],
+    )
+    .expect("a tensor");
     check(align, &[signed(&[2, 2, 4, 5]), boxes, list(&[1, 0])]);
 }
 
@@ -228,52 +396,126 @@ fn moves() {
     check(Primitive::Reshape(Reshape::Flatten { axis: 1 }), &[x()]);
     check(Primitive::Transpose(Some(vec![2, 0, 1])), &[x()]);
     check(Primitive::Expand, &[signed(&[3, 1]), list(&[2, 3, 2])]);
-    check(Primitive::Slice, &[x(), list(&[3]), list(&[0]), list(&[2]), list(&[-2])]);
-    check_only(Primitive::Split { axis: 2, parts: 2 }, &[x(), list(&[1, 3])], 2, &[0]);
-    check(Primitive::Concat { axis: -2 }, &[x(), signed(&[2, 1, 4]), signed(&[2, 2, 4])]);
+    check(
+        Primitive::Slice,
+        &[x(), list(&[3]), list(&[0]), list(&[2]), list(&[-2])],
+    );
+    check_only(
+        Primitive::Split { axis: 2, parts: 2 },
+        &[x(), list(&[1, 3])],
+        2,
+        &[0],
+    );
+    check(
+        Primitive::Concat { axis: -2 },
+        &[x(), signed(&[2, 1, 4]), signed(&[2, 2, 4])],
+    );
     check(Primitive::Tile, &[signed(&[2, 2]), list(&[2, 3])]);
     for edge in [Edge::Constant, Edge::Reflect, Edge::Wrap] {
-        check(Primitive::Pad(edge), &[x(), list(&[0, 1, -1, 0, 2, 1]), signed(&[])]);
+        check(
+            Primitive::Pad(edge),
+            &[x(), list(&[0, 1, -1, 0, 2, 1]), signed(&[])],
+        );
     }
-    check(Primitive::Gather(Indexing::Slices { axis: 1 }), &[x(), list(&[2, 0, 2])]);
+    check(
+        Primitive::Gather(Indexing::Slices { axis: 1 }),
+        &[x(), list(&[2, 0, 2])],
+    );
     for combine in [None, Some(Binary::Add)] {
-        let scatter = Primitive::Scatter { indexing: Indexing::Elements { axis: 0 }, combine };
-        check(scatter, &[signed(&[3, 2]), whole(&[2, 2], &[2, 0, 2, 1]), signed(&[2, 2])]);
+        let scatter = Primitive::Scatter {
+            indexing: Indexing::Elements { axis: 0 },
+            combine,
+        };
+        check(
+            scatter,
+            &[
+                signed(&[3, 2]),
+                whole(&[2, 2], &[2, 0, 2, 1]),
+                signed(&[2, 2]),
+            ],
+        );
     }
-    check_only(Primitive::TopK { axis: 1, largest: true }, &[x(), list(&[2])], 2, &[0]);
+    check_only(
+        Primitive::TopK {
+            axis: 1,
+            largest: true,
+        },
+        &[x(), list(&[2])],
+        2,
+        &[0],
+    );
 }
 
 #[test]
 fn branches_and_loops() {
     let then = Arc::new(graph_of(1, |body| vec![body.input(0) * body.input(0)]));
-    let otherwise = Arc::new(graph_of(2, |body| vec![body.input(0).unary(Unary::Sin) / body.input(1)]));
+    let otherwise = Arc::new(graph_of(2, |body| {
+        vec![body.input(0).unary(Unary::Sin) / body.input(1)]
+    }));
     for taken in [0.0, 1.0] {
-        let arguments =
-            [Tensor::scalar(DType::Bool, taken), signed(&[3]), signed(&[3]), spread(&[3], 1.0, 2.0)];
-        check(Primitive::If { then: then.clone(), otherwise: otherwise.clone() }, &arguments);
+        let arguments = [
+            Tensor::scalar(DType::Bool, taken),
+            signed(&[3]),
+            signed(&[3]),
+            spread(&[3], 1.0, 2.0),
+        ];
+        check(
+            Primitive::If {
+                then: then.clone(),
+                otherwise: otherwise.clone(),
+            },
+            &arguments,
+        );
     }
     let body = graph_of(4, |body| {
         let next = (body.input(2) * body.input(3)).unary(Unary::Tanh);
         vec![body.input(1), next, next * body.input(2)]
     });
-    let arguments = [list(&[3]), Tensor::scalar(DType::Bool, 1.0), signed(&[2]), spread(&[2], 0.5, 2.0)];
-    check_only(Primitive::Loop { body: Arc::new(body), carried: 1 }, &arguments, 2, &[2, 3]);
+    let arguments = [
+        list(&[3]),
+        Tensor::scalar(DType::Bool, 1.0),
+        signed(&[2]),
+        spread(&[2], 0.5, 2.0),
+    ];
+    check_only(
+        Primitive::Loop {
+            body: Arc::new(body),
+            carried: 1,
+        },
+        &arguments,
+        2,
+        &[2, 3],
+    );
 }
 
 #[test]
 fn rounding_passes_a_gradient_as_it_is() {
     let graph = graph_of(1, |body| {
         let (layout, scale) = (QuantLayout::along(0), body.scalar(DType::F32, 0.125));
-        let codes = body.input(0).apply(Primitive::Quantize { layout, code: Some(DType::I8) }, &[scale]);
+        let codes = body.input(0).apply(
+            Primitive::Quantize {
+                layout,
+                code: Some(DType::I8),
+            },
+            &[scale],
+        );
         vec![codes.apply(Primitive::Dequantize { layout, real: None }, &[scale])]
     });
     let (weights, gradients) = input_gradients(&graph, &[signed(&[3])]);
-    assert_eq!(gradients[0].as_ref().map(|gradient| &gradient.0[0]), weights[0].as_ref());
+    assert_eq!(
+        gradients[0].as_ref().map(|gradient| &gradient.0[0]),
+        weights[0].as_ref()
+    );
 }
 
 #[test]
 fn a_step_with_no_rule_is_unknown_and_not_zero() {
-    let graph =
-        graph_of(1, |body| vec![body.input(0).apply(Primitive::Einsum("ii->i".into()), &[]) + body.input(0)]);
-    assert!(input_gradients(&graph, &[signed(&[3, 3])]).1[0].as_ref().is_some_and(Gradient::is_unknown));
+    let graph = graph_of(1, |body| {
+        vec![body.input(0).apply(Primitive::Einsum("ii->i".into()), &[]) + body.input(0)]
+    });
+    assert!(
+        input_gradients(&graph, &[signed(&[3, 3])]).1[0]
+            .as_ref()
+            .is_some_and(Gradient::is_unknown)
+    );
 }

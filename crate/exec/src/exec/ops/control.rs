@@ -49,11 +49,18 @@ pub fn iterate(
         let inputs = [counters, state, captures.clone()].concat();
         watch(&inputs);
         state = run_graph(body, inputs)?;
-        stacks.iter_mut().zip(state.split_off(1 + carried)).for_each(|(stack, row)| stack.push(row));
+        stacks
+            .iter_mut()
+            .zip(state.split_off(1 + carried))
+            .for_each(|(stack, row)| stack.push(row));
         condition = state.remove(0);
     }
     for (rows, &output) in stacks.iter().zip(&body.outputs[1 + carried..]) {
-        state.push(if rows.is_empty() { empty_stack(body, output)? } else { Tensor::stack(rows)? });
+        state.push(if rows.is_empty() {
+            empty_stack(body, output)?
+        } else {
+            Tensor::stack(rows)?
+        });
     }
     Ok(state)
 }
@@ -67,12 +74,24 @@ fn never_breaks(body: &Graph, carried: usize) -> bool {
     };
     let condition = body.outputs[0];
     is_steady(condition)
-        || body.values[condition].producer.is_some_and(|node| body.nodes[node].reads().all(is_steady))
+        || body.values[condition]
+            .producer
+            .is_some_and(|node| body.nodes[node].reads().all(is_steady))
 }
 
 fn empty_stack(body: &Graph, output: usize) -> Result<Tensor> {
     let declared = body.values[output].declared.as_ref();
-    let dims = declared.and_then(|declared| declared.shape.as_ref()).into_iter().flatten();
-    let shape: Vec<usize> = [0].into_iter().chain(dims.map(|dim| dim.fixed().unwrap_or(0))).collect();
-    Tensor::collect::<u8>(declared.map_or(DType::F32, |declared| declared.dtype), &shape, &[])
+    let dims = declared
+        .and_then(|declared| declared.shape.as_ref())
+        .into_iter()
+        .flatten();
+    let shape: Vec<usize> = [0]
+        .into_iter()
+        .chain(dims.map(|dim| dim.fixed().unwrap_or(0)))
+        .collect();
+    Tensor::collect::<u8>(
+        declared.map_or(DType::F32, |declared| declared.dtype),
+        &shape,
+        &[],
+    )
 }

@@ -27,7 +27,12 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn new(input: &[usize], weight: &[usize], window: &Window, groups: usize) -> Result<Convolution> {
+    fn new(
+        input: &[usize],
+        weight: &[usize],
+        window: &Window,
+        groups: usize,
+    ) -> Result<Convolution> {
         let ((batch, channels, spatial), (filters, inputs, kernel)) =
             (split_shape(input)?, split_shape(weight)?);
         ensure!(
@@ -41,8 +46,9 @@ impl Convolution {
         shape::check_places(&[inputs, planes.taps.len()])?;
         work::spend(&[shape::count(&shape)?, inputs, planes.taps.len()])?;
         let input_length = spatial.iter().product();
-        let winograd =
-            (groups == 1 && input_length > 0).then(|| Winograd::new(&axes, inputs, filters)).flatten();
+        let winograd = (groups == 1 && input_length > 0)
+            .then(|| Winograd::new(&axes, inputs, filters))
+            .flatten();
         Ok(Convolution {
             planes,
             winograd,
@@ -65,20 +71,42 @@ impl Convolution {
         (weight, forms): (&[T], Option<&Forms<T>>),
         bias: &[T::Sum],
     ) -> Result<Vec<T::Sum>> {
-        let Convolution { ref planes, inputs, outputs, input_length, .. } = *self;
+        let Convolution {
+            ref planes,
+            inputs,
+            outputs,
+            input_length,
+            ..
+        } = *self;
         let mut out = allocate(self.shape.iter().product())?;
         if let Some(winograd) = &self.winograd {
             // It takes more memory, and its differences turn an infinity into NaN.
             let is_done = winograd.run(input, (weight, forms), bias, &mut out).is_ok();
-            if is_done && out.iter().fold(true, |all, value| all & value.convert::<f32>().is_finite()) {
+            if is_done
+                && out
+                    .iter()
+                    .fold(true, |all, value| all & value.convert::<f32>().is_finite())
+            {
                 return Ok(out);
             }
             out.clear();
         }
         let (copied, has_gaps) = (!planes.is_input(), planes.gapped != planes.output_length());
-        let mut padded = shape::filled(&[if copied { inputs } else { 0 }, planes.length], T::default())?;
-        let mut gapped = allocate(if has_gaps { shape::count(&[outputs, planes.gapped])? } else { 0 })?;
-        let taps_of = |channel: usize| planes.taps.iter().map(move |tap| channel * planes.length + tap);
+        let mut padded = shape::filled(
+            &[if copied { inputs } else { 0 }, planes.length],
+            T::default(),
+        )?;
+        let mut gapped = allocate(if has_gaps {
+            shape::count(&[outputs, planes.gapped])?
+        } else {
+            0
+        })?;
+        let taps_of = |channel: usize| {
+            planes
+                .taps
+                .iter()
+                .map(move |tap| channel * planes.length + tap)
+        };
         let starts: Vec<usize> = (0..inputs).flat_map(taps_of).collect();
         for index in 0..self.batch * self.groups {
             let group = index % self.groups;
@@ -99,7 +127,9 @@ impl Convolution {
                 Right::Rows(windows),
                 if has_gaps { &mut gapped } else { &mut out },
             );
-            gapped.chunks(planes.gapped).for_each(|channel| planes.append(channel, &mut out));
+            gapped
+                .chunks(planes.gapped)
+                .for_each(|channel| planes.append(channel, &mut out));
             gapped.clear();
         }
         Ok(out)
@@ -112,8 +142,10 @@ impl Convolution {
     fn depthwise(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Result<Vec<f32>> {
         let planes = &self.planes;
         let mut out = allocate(self.shape.iter().product())?;
-        let (mut padded, mut gapped) =
-            (shape::filled(&[planes.length], 0.0)?, shape::filled(&[planes.gapped], 0.0)?);
+        let (mut padded, mut gapped) = (
+            shape::filled(&[planes.length], 0.0)?,
+            shape::filled(&[planes.gapped], 0.0)?,
+        );
         for index in 0..self.batch * self.groups {
             planes.fill(&input[index * self.input_length..], &mut padded);
             for filter in (0..self.outputs).map(|i| index % self.groups * self.outputs + i) {
@@ -135,7 +167,8 @@ impl Convolution {
         let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
         if self.is_depthwise() && self.depth() <= EXACT_FLOAT_DEPTH {
             let floats = |codes: Vec<i16>| codes.into_iter().map(f32::from).collect::<Vec<_>>();
-            let sums = self.depthwise(&floats(input), &floats(weight), &vec![0.0; self.shape[1]])?;
+            let sums =
+                self.depthwise(&floats(input), &floats(weight), &vec![0.0; self.shape[1]])?;
             return Ok(sums.into_iter().map(|sum| sum as i32).collect());
         }
         self.by_matrices(&input, (&weight, forms), &vec![0; self.shape[1]])
@@ -144,7 +177,11 @@ impl Convolution {
 
 pub fn bias_values(bias: Option<Tensor>, channels: usize) -> Result<Vec<f32>> {
     let bias = bias.map_or_else(|| shape::filled(&[channels], 0.0), Tensor::into_vec)?;
-    ensure!(bias.len() == channels, "it has {channels} output channels but {} biases", bias.len());
+    ensure!(
+        bias.len() == channels,
+        "it has {channels} output channels but {} biases",
+        bias.len()
+    );
     Ok(bias)
 }
 
@@ -161,15 +198,20 @@ pub fn conv(
         return Tensor::new(DType::I32, &conv.shape, conv.integer_sums(&input, &weight)?);
     }
     let bias = bias_values(bias, conv.shape[1])?;
-    let scales =
-        (scales_after_sum(&input, None, conv.depth()), scales_after_sum(&weight, Some(0), conv.depth()));
+    let scales = (
+        scales_after_sum(&input, None, conv.depth()),
+        scales_after_sum(&weight, Some(0), conv.depth()),
+    );
     if let (Some(&[input_scale]), Some(scales)) = scales
         && scales.iter().all(|scale| (input_scale * scale).is_normal())
     {
         let sums = conv.integer_sums(&input, &weight)?;
         let mut values = allocate(sums.len())?;
         for (index, sums) in sums.chunks(conv.planes.output_length()).enumerate() {
-            let (scale, bias) = (input_scale * scales[index % scales.len()], bias[index % bias.len()]);
+            let (scale, bias) = (
+                input_scale * scales[index % scales.len()],
+                bias[index % bias.len()],
+            );
             values.extend(sums.iter().map(|&sum| sum as f32 * scale + bias));
         }
         return Tensor::new(DType::F32, &conv.shape, values);
@@ -179,7 +221,10 @@ pub fn conv(
         true => conv.depthwise(input.values()?, weight.values()?, &bias),
         false => conv.by_matrices(
             input.values()?,
-            (weight.values()?, weight.packings().map(|packings| &packings.floats)),
+            (
+                weight.values()?,
+                weight.packings().map(|packings| &packings.floats),
+            ),
             &bias,
         ),
     };

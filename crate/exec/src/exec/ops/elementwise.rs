@@ -55,7 +55,11 @@ fn update_with<T: Element>(input: Tensor, change: &mut dyn FnMut(&mut [T])) -> R
 }
 
 fn map<T: Element>(input: Tensor, function: impl Fn(T) -> T) -> Result<Tensor> {
-    update(input, |values: &mut [T]| values.iter_mut().for_each(|value| *value = function(*value)))
+    update(input, |values: &mut [T]| {
+        values
+            .iter_mut()
+            .for_each(|value| *value = function(*value))
+    })
 }
 
 pub fn unary(kind: Unary, input: Tensor) -> Result<Tensor> {
@@ -77,7 +81,11 @@ pub fn unary(kind: Unary, input: Tensor) -> Result<Tensor> {
 
 /// NaN stays NaN.
 pub fn clamp(input: Tensor, low: Option<Tensor>, high: Option<Tensor>) -> Result<Tensor> {
-    fn between<T: Element>(input: Tensor, bounds: [Option<Tensor>; 2], widest: [T; 2]) -> Result<Tensor> {
+    fn between<T: Element>(
+        input: Tensor,
+        bounds: [Option<Tensor>; 2],
+        widest: [T; 2],
+    ) -> Result<Tensor> {
         let bound = |i: usize| bounds[i].as_ref().map_or(Ok(widest[i]), Tensor::item);
         let (low, high) = (bound(0)?, bound(1)?);
         map(input, |x: T| {
@@ -102,23 +110,37 @@ impl Pair {
     fn new(a: &Tensor, b: &Tensor) -> Result<Pair> {
         let shape = shape::broadcast(a.shape(), b.shape())?;
         let strides = [a, b].map(|tensor| broadcast_strides(tensor.shape(), shape.len()));
-        Ok(Pair { walk: Walk::new(&shape, [&strides[0], &strides[1]]), shape })
+        Ok(Pair {
+            walk: Walk::new(&shape, [&strides[0], &strides[1]]),
+            shape,
+        })
     }
 
     fn zip<T: Copy, U>(&self, a: &[T], b: &[T], join: impl Fn(T, T) -> U) -> Result<Vec<U>> {
         let mut out = allocate(self.shape.iter().product())?;
         let run = self.walk.run;
-        self.walk.for_each([0, 0], &mut |[i, j]| match (self.walk.steps, a[i], b[j]) {
-            ([0, _], a, _) => out.extend(b[j..j + run].iter().map(|&b| join(a, b))),
-            ([_, 0], _, b) => out.extend(a[i..i + run].iter().map(|&a| join(a, b))),
-            _ => out.extend(a[i..i + run].iter().zip(&b[j..j + run]).map(|(&a, &b)| join(a, b))),
-        });
+        self.walk
+            .for_each([0, 0], &mut |[i, j]| match (self.walk.steps, a[i], b[j]) {
+                ([0, _], a, _) => out.extend(b[j..j + run].iter().map(|&b| join(a, b))),
+                ([_, 0], _, b) => out.extend(a[i..i + run].iter().map(|&a| join(a, b))),
+                _ => out.extend(
+                    a[i..i + run]
+                        .iter()
+                        .zip(&b[j..j + run])
+                        .map(|(&a, &b)| join(a, b)),
+                ),
+            });
         Ok(out)
     }
 }
 
 /// The result takes the place of `own`, which has its shape.
-fn combine(pair: &Pair, own: Tensor, other: &[f32], join: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
+fn combine(
+    pair: &Pair,
+    own: Tensor,
+    other: &[f32],
+    join: impl Fn(f32, f32) -> f32,
+) -> Result<Tensor> {
     let run = pair.walk.run;
     update(own, |accumulated: &mut [f32]| {
         pair.walk.for_each([0, 0], &mut |[i, j]| match (
@@ -126,9 +148,9 @@ fn combine(pair: &Pair, own: Tensor, other: &[f32], join: impl Fn(f32, f32) -> f
             pair.walk.steps[1],
             other[j],
         ) {
-            (accumulated, 0, other) => {
-                accumulated.iter_mut().for_each(|element| *element = join(*element, other))
-            }
+            (accumulated, 0, other) => accumulated
+                .iter_mut()
+                .for_each(|element| *element = join(*element, other)),
             (accumulated, ..) => accumulated
                 .iter_mut()
                 .zip(&other[j..j + run])
@@ -139,7 +161,9 @@ fn combine(pair: &Pair, own: Tensor, other: &[f32], join: impl Fn(f32, f32) -> f
 
 /// As [`binary`], but in the first tensor's memory if nothing else holds that.
 pub fn binary_in_place(kind: Binary, a: Tensor, b: &Tensor) -> Result<Tensor> {
-    let (Storage::F32(own), Ok(other)) = (a.storage(), b.values::<f32>()) else { return binary(kind, &a, b) };
+    let (Storage::F32(own), Ok(other)) = (a.storage(), b.values::<f32>()) else {
+        return binary(kind, &a, b);
+    };
     let pair = Pair::new(&a, b)?;
     match kind {
         _ if !own.is_unique() || pair.shape != a.shape() => binary(kind, &a, b),
@@ -160,7 +184,13 @@ pub fn float_function(kind: Binary) -> Result<fn(f64, f64) -> f64> {
         Binary::Pow => f64::powf,
         Binary::Min => |a, b| if b < a || b.is_nan() { b } else { a },
         Binary::Max => |a, b| if b > a || b.is_nan() { b } else { a },
-        Binary::Modulo => |a, b| if a % b != 0.0 && (a < 0.0) != (b < 0.0) { a % b + b } else { a % b },
+        Binary::Modulo => |a, b| {
+            if a % b != 0.0 && (a < 0.0) != (b < 0.0) {
+                a % b + b
+            } else {
+                a % b
+            }
+        },
         Binary::Remainder => |a, b| a % b,
         _ => return Err(invalid!("it takes integers, not floats")),
     })
@@ -197,7 +227,10 @@ pub fn integer_function(kind: Binary) -> fn(i64, i64) -> i64 {
 pub fn ensure_alike(a: &Tensor, b: &Tensor) -> Result<()> {
     let (a, b) = (a.dtype(), b.dtype());
     let single = |dtype: DType| dtype.is_float() && dtype != DType::F64;
-    ensure!(a == b || single(a) && single(b), "its inputs are {a} and {b}, but must have one type");
+    ensure!(
+        a == b || single(a) && single(b),
+        "its inputs are {a} and {b}, but must have one type"
+    );
     Ok(())
 }
 
@@ -230,8 +263,15 @@ pub fn binary(kind: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
     let (left, right) = (a.to_vec::<i64>()?, b.to_vec::<i64>()?);
     let divides = matches!(kind, Binary::Div | Binary::Modulo | Binary::Remainder);
-    ensure!(!divides || !right.contains(&0), "it divides an integer by zero");
-    Tensor::collect(dtype, &pair.shape, &pair.zip(&left, &right, integer_function(kind))?)
+    ensure!(
+        !divides || !right.contains(&0),
+        "it divides an integer by zero"
+    );
+    Tensor::collect(
+        dtype,
+        &pair.shape,
+        &pair.zip(&left, &right, integer_function(kind))?,
+    )
 }
 
 pub fn compare(kind: Compare, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -251,12 +291,20 @@ pub fn compare(kind: Compare, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 pub fn select(condition: &Tensor, then: &Tensor, otherwise: &Tensor) -> Result<Tensor> {
     ensure_alike(then, otherwise)?;
-    let shape = shape::broadcast(condition.shape(), &shape::broadcast(then.shape(), otherwise.shape())?)?;
-    let (condition, otherwise) = (condition.broadcast_to(&shape)?, otherwise.broadcast_to(&shape)?);
+    let shape = shape::broadcast(
+        condition.shape(),
+        &shape::broadcast(then.shape(), otherwise.shape())?,
+    )?;
+    let (condition, otherwise) = (
+        condition.broadcast_to(&shape)?,
+        otherwise.broadcast_to(&shape)?,
+    );
     with_element!(then.dtype(), |T| {
         let mut values: Vec<T> = then.broadcast_to(&shape)?.into_vec()?;
-        for ((value, &keep), &other) in
-            values.iter_mut().zip(condition.values::<u8>()?).zip(otherwise.values()?)
+        for ((value, &keep), &other) in values
+            .iter_mut()
+            .zip(condition.values::<u8>()?)
+            .zip(otherwise.values()?)
         {
             *value = if keep != 0 { *value } else { other };
         }

@@ -24,7 +24,11 @@ pub fn take_along(
         let (mut out, fill) = (allocate(count)?, fill.item()?);
         for block in (0..outer).map(|block| &values[block * own * inner..]) {
             if inner == 1 {
-                out.extend(sources.iter().map(|source| source.map_or(fill, |at| block[at])));
+                out.extend(
+                    sources
+                        .iter()
+                        .map(|source| source.map_or(fill, |at| block[at])),
+                );
                 continue;
             }
             for source in &sources {
@@ -51,9 +55,18 @@ fn resolve(index: i64, length: usize) -> Result<usize> {
 }
 
 fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places> {
-    ensure!(!indices.dtype().is_float(), "its indices are {}, but must be integers", indices.dtype());
+    ensure!(
+        !indices.dtype().is_float(),
+        "its indices are {}, but must be integers",
+        indices.dtype()
+    );
     let (listed, strides) = (indices.to_vec::<i64>()?, shape::strides(data));
-    let mismatch = || invalid!("indices of shape {:?} do not fit data of shape {data:?}", indices.shape());
+    let mismatch = || {
+        invalid!(
+            "indices of shape {:?} do not fit data of shape {data:?}",
+            indices.shape()
+        )
+    };
     let along = |axis: usize| shape::listed(listed.len(), &|at| resolve(listed[at], data[axis]));
     match indexing {
         Indexing::Slices { axis } => {
@@ -62,8 +75,9 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
             let shape = [&data[..axis], indices.shape(), &data[axis + 1..]].concat();
             shape::count(&shape)?;
             let mut starts = allocate(outer * entries.len())?;
-            (0..outer)
-                .for_each(|block| starts.extend(entries.iter().map(|entry| (block * length + entry) * run)));
+            (0..outer).for_each(|block| {
+                starts.extend(entries.iter().map(|entry| (block * length + entry) * run))
+            });
             Ok(Places { starts, run, shape })
         }
         Indexing::Elements { axis } => {
@@ -80,7 +94,11 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
                     .sum();
                 next += 1;
             });
-            Ok(Places { starts, run: 1, shape: indices.shape().to_vec() })
+            Ok(Places {
+                starts,
+                run: 1,
+                shape: indices.shape().to_vec(),
+            })
         }
         Indexing::Coordinates { batch_axes } => {
             let (&depth, leading) = indices.shape().split_last().ok_or_else(mismatch)?;
@@ -88,8 +106,10 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
             if depth == 0 || leading.get(..batch_axes) != Some(&data[..batch_axes]) {
                 return Err(mismatch());
             }
-            let (per_batch, batch_length) =
-                (shape::count(&leading[batch_axes..])?, shape::count(&data[batch_axes..])?);
+            let (per_batch, batch_length) = (
+                shape::count(&leading[batch_axes..])?,
+                shape::count(&data[batch_axes..])?,
+            );
             let start = |row: usize| {
                 let offsets = listed[row * depth..][..depth]
                     .iter()
@@ -98,16 +118,23 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
                 Ok(row / per_batch * batch_length + offsets.sum::<Result<usize>>()?)
             };
             let starts = shape::listed(listed.len() / depth, &start)?;
-            Ok(Places { starts, run: rest.iter().product(), shape: [leading, rest].concat() })
+            Ok(Places {
+                starts,
+                run: rest.iter().product(),
+                shape: [leading, rest].concat(),
+            })
         }
     }
 }
 
 pub fn gather(indexing: Indexing, data: Tensor, indices: &Tensor) -> Result<Tensor> {
-    let (Places { starts, run, shape }, data) = (places(indexing, data.shape(), indices)?, data.movable()?);
+    let (Places { starts, run, shape }, data) =
+        (places(indexing, data.shape(), indices)?, data.movable()?);
     with_values!(data, |values| {
         let mut out = allocate(shape::count(&shape)?)?;
-        starts.iter().for_each(|&start| out.extend_from_slice(&values[start..start + run]));
+        starts
+            .iter()
+            .for_each(|&start| out.extend_from_slice(&values[start..start + run]));
         data.like(&shape, out)
     })
 }
@@ -126,7 +153,10 @@ pub fn scatter(
         combine: Option<fn(T, T) -> T>,
     ) -> Result<Tensor> {
         let mut values = data.to_vec::<T>()?;
-        let targets = places.starts.iter().flat_map(|&start| start..start + places.run);
+        let targets = places
+            .starts
+            .iter()
+            .flat_map(|&start| start..start + places.run);
         for (target, update) in targets.zip(updates.to_vec()?) {
             values[target] = combine.map_or(update, |combine| combine(values[target], update));
         }
@@ -141,7 +171,12 @@ pub fn scatter(
         places.shape
     );
     match data.dtype().is_float() {
-        true => write(&data, &places, updates, combine.map(float_function).transpose()?),
+        true => write(
+            &data,
+            &places,
+            updates,
+            combine.map(float_function).transpose()?,
+        ),
         false => write(&data, &places, updates, combine.map(integer_function)),
     }
 }

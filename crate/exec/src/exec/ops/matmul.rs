@@ -32,7 +32,10 @@ impl Factor for i16 {
         let depth = b.depth();
         let even: Cow<[i16]> = match depth % 2 {
             0 => a.into(),
-            _ => a.chunks(depth).flat_map(|row| row.iter().copied().chain([0])).collect(),
+            _ => a
+                .chunks(depth)
+                .flat_map(|row| row.iter().copied().chain([0]))
+                .collect(),
         };
         kernels::matmul_i16(&even, bias, b, out);
     }
@@ -40,8 +43,14 @@ impl Factor for i16 {
 
 /// The scales of an 8-bit quantized tensor, if it has one in all, or one per entry of `channel_axis`.
 /// Only then can they be applied after summing `depth` products.
-pub fn scales_after_sum(tensor: &Tensor, channel_axis: Option<usize>, depth: usize) -> Option<&[f32]> {
-    let params = tensor.params().filter(|params| params.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
+pub fn scales_after_sum(
+    tensor: &Tensor,
+    channel_axis: Option<usize>,
+    depth: usize,
+) -> Option<&[f32]> {
+    let params = tensor
+        .params()
+        .filter(|params| params.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
     let separable = params.granularity == Granularity::Tensor
         || channel_axis.is_some_and(|axis| params.granularity == Granularity::Channel { axis });
     (separable && depth <= EXACT_DEPTH).then_some(&params.scales)
@@ -84,24 +93,47 @@ impl Problem {
             pairs.push((0, 0));
         } else {
             shape::check_places(&batch)?;
-            let strides = [a_batch, b_batch].map(|sizes| shape::broadcast_strides(sizes, batch.len()));
+            let strides =
+                [a_batch, b_batch].map(|sizes| shape::broadcast_strides(sizes, batch.len()));
             shape::for_each_index(&batch, |index| {
-                let offset =
-                    |side: usize| index.iter().zip(&strides[side]).map(|(&i, &s)| i * s as usize).sum();
+                let offset = |side: usize| {
+                    index
+                        .iter()
+                        .zip(&strides[side])
+                        .map(|(&i, &s)| i * s as usize)
+                        .sum()
+                };
                 pairs.push((offset(0), offset(1)));
             });
         }
-        Ok(Problem { pairs, rows, depth, columns, transpose_b, shape })
+        Ok(Problem {
+            pairs,
+            rows,
+            depth,
+            columns,
+            transpose_b,
+            shape,
+        })
     }
 
-    fn matrices<'a, T>(&'a self, a: &'a [T], b: &'a [T]) -> impl Iterator<Item = (&'a [T], &'a [T])> {
+    fn matrices<'a, T>(
+        &'a self,
+        a: &'a [T],
+        b: &'a [T],
+    ) -> impl Iterator<Item = (&'a [T], &'a [T])> {
         let (left, right) = (self.rows * self.depth, self.depth * self.columns);
-        self.pairs.iter().map(move |&(i, j)| (&a[i * left..][..left], &b[j * right..][..right]))
+        self.pairs
+            .iter()
+            .map(move |&(i, j)| (&a[i * left..][..left], &b[j * right..][..right]))
     }
 
     /// The steps through `b` along the depth and along the columns.
     fn b_steps(&self) -> (usize, usize) {
-        if self.transpose_b { (1, self.depth) } else { (self.columns, 1) }
+        if self.transpose_b {
+            (1, self.depth)
+        } else {
+            (self.columns, 1)
+        }
     }
 
     /// `b` is called only if there is no packed copy of it.
@@ -111,13 +143,28 @@ impl Problem {
         b: impl Fn() -> Result<Cow<'b, [T]>>,
         forms: Option<&Forms<T>>,
     ) -> Result<Vec<T::Sum>> {
-        let Problem { rows, depth, columns, .. } = *self;
+        let Problem {
+            rows,
+            depth,
+            columns,
+            ..
+        } = *self;
         let mut out = allocate(self.shape.iter().product())?;
         let no_bias = shape::filled(&[rows.max(columns)], T::Sum::default())?;
         let (depth_step, step) = self.b_steps();
         let mut starts = allocate(depth)?;
         starts.extend((0..depth).map(|k| k * depth_step));
-        let pack = || Packed::new(Rows { data: &b()?, starts: &starts, step, columns }, allocate);
+        let pack = || {
+            Packed::new(
+                Rows {
+                    data: &b()?,
+                    starts: &starts,
+                    step,
+                    columns,
+                },
+                allocate,
+            )
+        };
         let kept = forms
             .filter(|_| self.pairs.len() == 1)
             .map(|packings| &packings.panels[usize::from(self.transpose_b)]);
@@ -126,7 +173,14 @@ impl Problem {
             return Ok(out);
         }
         for (a, b) in self.matrices(a, &b()?) {
-            let right = |data, columns| Right::Rows(Rows { data, starts: &starts, step, columns });
+            let right = |data, columns| {
+                Right::Rows(Rows {
+                    data,
+                    starts: &starts,
+                    step,
+                    columns,
+                })
+            };
             if self.transpose_b && rows < columns {
                 // Only the right side is packed, so the smaller one goes there.
                 let mut flipped = allocate(rows * columns)?;
@@ -140,13 +194,25 @@ impl Problem {
     }
 
     /// For the types that have no kernel.
-    fn solve_plainly<T: Element>(&self, a: &Tensor, b: &Tensor, mul_add: fn(T, T, T) -> T) -> Result<Tensor> {
+    fn solve_plainly<T: Element>(
+        &self,
+        a: &Tensor,
+        b: &Tensor,
+        mul_add: fn(T, T, T) -> T,
+    ) -> Result<Tensor> {
         // About so much slower than a kernel.
         work::spend(&[shape::count(&self.shape)?, self.depth, 64])?;
-        let (mut out, (depth_step, step)) = (allocate(self.shape.iter().product())?, self.b_steps());
+        let (mut out, (depth_step, step)) =
+            (allocate(self.shape.iter().product())?, self.b_steps());
         for (a, b) in self.matrices(&a.to_vec()?, &b.to_vec()?) {
             shape::for_each_index(&[self.rows, self.columns], |at| {
-                let term = |sum, k| mul_add(a[at[0] * self.depth + k], b[k * depth_step + at[1] * step], sum);
+                let term = |sum, k| {
+                    mul_add(
+                        a[at[0] * self.depth + k],
+                        b[k * depth_step + at[1] * step],
+                        sum,
+                    )
+                };
                 out.push((0..self.depth).fold(T::default(), term));
             });
         }
@@ -166,17 +232,30 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
     if accumulate {
         return Tensor::new(DType::I32, &problem.shape, sums()?);
     }
-    let column_axis = b.rank().checked_sub(2).map(|axis| if transpose_b { axis } else { axis + 1 });
-    let scales =
-        (scales_after_sum(&a, None, problem.depth), scales_after_sum(&b, column_axis, problem.depth));
+    let column_axis = b
+        .rank()
+        .checked_sub(2)
+        .map(|axis| if transpose_b { axis } else { axis + 1 });
+    let scales = (
+        scales_after_sum(&a, None, problem.depth),
+        scales_after_sum(&b, column_axis, problem.depth),
+    );
     if let (Some(&[a_scale]), Some(b_scales)) = scales {
-        let scales: Vec<f32> =
-            b_scales.iter().cycle().take(problem.columns).map(|scale| a_scale * scale).collect();
+        let scales: Vec<f32> = b_scales
+            .iter()
+            .cycle()
+            .take(problem.columns)
+            .map(|scale| a_scale * scale)
+            .collect();
         // A scale that a mask's huge constant has set can overflow here, where the values would not.
         if scales.iter().all(|scale| scale.is_normal()) {
             let mut values = allocate(problem.shape.iter().product())?;
             for row in sums()?.chunks(problem.columns.max(1)) {
-                values.extend(row.iter().zip(&scales).map(|(&sum, scale)| sum as f32 * scale));
+                values.extend(
+                    row.iter()
+                        .zip(&scales)
+                        .map(|(&sum, scale)| sum as f32 * scale),
+                );
             }
             return Tensor::new(DType::F32, &problem.shape, values);
         }
@@ -213,10 +292,19 @@ mod tests {
                 zeros: vec![0],
                 ties_away: false,
             };
-            Tensor::collect(dtype, shape, &codes).unwrap().with_params(params, DType::F32)
+            Tensor::collect(dtype, shape, &codes)
+                .unwrap()
+                .with_params(params, DType::F32)
         };
         let a = quantized(&[1, 4097], DType::U8, [vec![1], vec![255; 4096]].concat());
-        let b = quantized(&[4097, 1], DType::I8, [vec![1], vec![127; 2048], vec![-127; 2048]].concat());
-        assert_eq!(matmul(a, b, false, false).unwrap().values::<f32>().unwrap(), [0.1f32 * 0.1]);
+        let b = quantized(
+            &[4097, 1],
+            DType::I8,
+            [vec![1], vec![127; 2048], vec![-127; 2048]].concat(),
+        );
+        assert_eq!(
+            matmul(a, b, false, false).unwrap().values::<f32>().unwrap(),
+            [0.1f32 * 0.1]
+        );
     }
 }

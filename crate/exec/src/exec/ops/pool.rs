@@ -15,40 +15,72 @@ pub fn window_sizes(axes: &[Axis], output: &[usize], count_padding: bool) -> Vec
             axis.before..axis.before + axis.input
         };
         let taps = |at: i64| {
-            (0..axis.kernel).filter(|tap| counted.contains(&(at * axis.stride + tap * axis.dilation))).count()
+            (0..axis.kernel)
+                .filter(|tap| counted.contains(&(at * axis.stride + tap * axis.dilation)))
+                .count()
         };
         (0..axis.output).map(|at| taps(at) as f32).collect()
     };
     let (counts, mut sizes) = (axes.iter().map(along).collect::<Vec<_>>(), Vec::new());
     shape::for_each_index(output, |index| {
-        sizes.push(index.iter().zip(&counts).map(|(&at, counts)| counts[at]).product())
+        sizes.push(
+            index
+                .iter()
+                .zip(&counts)
+                .map(|(&at, counts)| counts[at])
+                .product(),
+        )
     });
     sizes
 }
 
 pub fn pool(kind: Pool, input: Tensor, window: &Window) -> Result<Tensor> {
     let dtype = input.dtype();
-    supported!(dtype.bits() <= 16 || dtype == DType::F32, "pooling {dtype} is not supported");
+    supported!(
+        dtype.bits() <= 16 || dtype == DType::F32,
+        "pooling {dtype} is not supported"
+    );
     let (batch, channels, spatial) = split_shape(input.shape())?;
     let axes = Axis::slide(window, spatial, &window.kernel)?;
     let planes = Planes::new(&axes)?;
-    let (shape, input_length) = ([&[batch, channels], &planes.output[..]].concat(), shape::count(spatial)?);
+    let (shape, input_length) = (
+        [&[batch, channels], &planes.output[..]].concat(),
+        shape::count(spatial)?,
+    );
     if matches!(kind, Pool::Average { .. }) {
-        axes.iter().try_for_each(|axis| shape::check_places(&[axis.output as usize]))?;
+        axes.iter()
+            .try_for_each(|axis| shape::check_places(&[axis.output as usize]))?;
     }
     work::spend(&[batch * channels, planes.gapped, planes.taps.len()])?;
     let mut out = allocate(shape::count(&shape)?)?;
-    let mut padded =
-        shape::filled(&[planes.length], if kind == Pool::Max { f32::NEG_INFINITY } else { 0.0 })?;
-    let (mut gapped, ones) = (shape::filled(&[planes.gapped], 0f32)?, vec![1.0; planes.taps.len()]);
-    let floats = if dtype.is_float() { input } else { input.cast(DType::F32)? };
+    let mut padded = shape::filled(
+        &[planes.length],
+        if kind == Pool::Max {
+            f32::NEG_INFINITY
+        } else {
+            0.0
+        },
+    )?;
+    let (mut gapped, ones) = (
+        shape::filled(&[planes.gapped], 0f32)?,
+        vec![1.0; planes.taps.len()],
+    );
+    let floats = if dtype.is_float() {
+        input
+    } else {
+        input.cast(DType::F32)?
+    };
     for channel in 0..batch * channels {
         planes.fill(&floats.values()?[channel * input_length..], &mut padded);
         if kind == Pool::Max {
             gapped.fill(f32::NEG_INFINITY);
             for &tap in &planes.taps {
                 for (most, &value) in gapped.iter_mut().zip(&padded[tap..]) {
-                    *most = if (value > *most) | value.is_nan() { value } else { *most };
+                    *most = if (value > *most) | value.is_nan() {
+                        value
+                    } else {
+                        *most
+                    };
                 }
             }
         } else {
@@ -58,8 +90,15 @@ pub fn pool(kind: Pool, input: Tensor, window: &Window) -> Result<Tensor> {
     }
     if let Pool::Average { count_padding } = kind {
         let sizes = window_sizes(&axes, &planes.output, count_padding);
-        out.chunks_mut(sizes.len())
-            .for_each(|sums| sums.iter_mut().zip(&sizes).for_each(|(sum, size)| *sum /= size));
+        out.chunks_mut(sizes.len()).for_each(|sums| {
+            sums.iter_mut()
+                .zip(&sizes)
+                .for_each(|(sum, size)| *sum /= size)
+        });
     }
-    if dtype.is_float() { Tensor::new(dtype, &shape, out) } else { Tensor::collect(dtype, &shape, &out) }
+    if dtype.is_float() {
+        Tensor::new(dtype, &shape, out)
+    } else {
+        Tensor::collect(dtype, &shape, &out)
+    }
 }

@@ -10,8 +10,12 @@ pub fn quantize(
     layout: QuantLayout,
     code: Option<DType>,
 ) -> Result<Tensor> {
-    let code = code.or(zero.as_ref().map(Tensor::dtype)).unwrap_or(DType::U8);
-    layout.params(input.shape(), code, scale, zero.as_ref())?.quantize(&input)
+    let code = code
+        .or(zero.as_ref().map(Tensor::dtype))
+        .unwrap_or(DType::U8);
+    layout
+        .params(input.shape(), code, scale, zero.as_ref())?
+        .quantize(&input)
 }
 
 /// Gives a quantized tensor, which is decoded only if its reader needs floats.
@@ -25,7 +29,11 @@ pub fn dequantize(
     let (code, real) = (codes.dtype(), real.unwrap_or(scale.dtype()));
     ensure!(real.is_float(), "its scale is {real}, but must be a float");
     if let Some(zero) = &zero {
-        ensure!(zero.dtype() == code, "its zero point is {}, but its input is {code}", zero.dtype());
+        ensure!(
+            zero.dtype() == code,
+            "its zero point is {}, but its input is {code}",
+            zero.dtype()
+        );
     }
     let params = layout.params(codes.shape(), code, scale, zero.as_ref())?;
     Ok(codes.with_params(params, real))
@@ -33,7 +41,14 @@ pub fn dequantize(
 
 pub fn unpack(bytes: &Tensor, dtype: DType) -> Result<Tensor> {
     let mut shape = bytes.shape().to_vec();
-    let last = shape.last_mut().ok_or_else(|| invalid!("packed values need at least one axis"))?;
+    let last = shape
+        .last_mut()
+        .ok_or_else(|| invalid!("packed values need at least one axis"))?;
     *last = last.saturating_mul(8 / dtype.bits() as usize);
-    Tensor::read(&File::from_bytes("", bytes.values::<u8>()?.to_vec()), dtype, &shape, ByteOrder::Little)
+    Tensor::read(
+        &File::from_bytes("", bytes.values::<u8>()?.to_vec()),
+        dtype,
+        &shape,
+        ByteOrder::Little,
+    )
 }

@@ -20,7 +20,13 @@ pub fn from_rows(rows: &Tensor, axis: usize) -> Result<Tensor> {
 }
 
 fn reduced_shape(shape: &[usize], axes: &[usize], keep_axes: bool) -> Vec<usize> {
-    let size = |axis| if axes.contains(&axis) { keep_axes.then_some(1) } else { Some(shape[axis]) };
+    let size = |axis| {
+        if axes.contains(&axis) {
+            keep_axes.then_some(1)
+        } else {
+            Some(shape[axis])
+        }
+    };
     (0..shape.len()).filter_map(size).collect()
 }
 
@@ -32,7 +38,9 @@ fn each_row<T, U: Element>(
 ) -> Result<Tensor> {
     let mut out = shape::filled(shape, U::default())?;
     let length = values.len().checked_div(out.len()).unwrap_or(0);
-    out.iter_mut().enumerate().for_each(|(row, out)| *out = fold(&values[row * length..][..length]));
+    out.iter_mut()
+        .enumerate()
+        .for_each(|(row, out)| *out = fold(&values[row * length..][..length]));
     Tensor::collect(dtype, shape, &out)
 }
 
@@ -51,7 +59,13 @@ pub fn reduce(
     tiny_sort::stable::sort(&mut axes);
     let (rows, dtype) = (to_rows(input, &axes)?, input.dtype());
     let shape = reduced_shape(input.shape(), &axes, keep_axes);
-    let divisor = |length: usize| if kind == Reduce::Mean { length as f64 } else { 1.0 };
+    let divisor = |length: usize| {
+        if kind == Reduce::Mean {
+            length as f64
+        } else {
+            1.0
+        }
+    };
     let (join, start) = match kind {
         Reduce::Sum | Reduce::Mean => (Binary::Add, 0.0),
         Reduce::Product => (Binary::Mul, 1.0),
@@ -59,19 +73,22 @@ pub fn reduce(
         Reduce::Max => (Binary::Max, f64::NEG_INFINITY),
     };
     match rows.storage() {
-        Storage::F32(_) if join == Binary::Add => {
-            each_row(rows.values()?, dtype, &shape, |row| kernels::sum(row) / divisor(row.len()))
-        }
+        Storage::F32(_) if join == Binary::Add => each_row(rows.values()?, dtype, &shape, |row| {
+            kernels::sum(row) / divisor(row.len())
+        }),
         _ if dtype.is_float() => {
             let join = float_function(join)?;
             let fold = |row: &[f64]| row.iter().copied().fold(start, join) / divisor(row.len());
             each_row(&rows.to_vec()?, dtype, &shape, fold)
         }
         _ => {
-            let (join, start) =
-                (integer_function(join), (start as i64).clamp(dtype.range().0, dtype.range().1));
-            let fold =
-                |row: &[i64]| row.iter().copied().fold(start, join) / divisor(row.len()).max(1.0) as i64;
+            let (join, start) = (
+                integer_function(join),
+                (start as i64).clamp(dtype.range().0, dtype.range().1),
+            );
+            let fold = |row: &[i64]| {
+                row.iter().copied().fold(start, join) / divisor(row.len()).max(1.0) as i64
+            };
             each_row(&rows.to_vec()?, dtype, &shape, fold)
         }
     }
@@ -87,21 +104,32 @@ pub fn arg_extreme(
     let axis = shape::axis(axis, input.rank())?;
     ensure!(input.shape()[axis] > 0, "axis {axis} is empty");
     let shape = reduced_shape(input.shape(), &[axis], keep_axis);
-    each_row(&to_rows(input, &[axis])?.into_vec()?, DType::I64, &shape, |row: &[f64]| {
-        let beats = |a: f64, b: f64| {
-            if a == b {
-                last_tie
-            } else if largest {
-                a > b
-            } else {
-                a < b
-            }
-        };
-        (0..row.len()).fold(0, |best, i| if beats(row[i], row[best]) { i } else { best }) as i64
-    })
+    each_row(
+        &to_rows(input, &[axis])?.into_vec()?,
+        DType::I64,
+        &shape,
+        |row: &[f64]| {
+            let beats = |a: f64, b: f64| {
+                if a == b {
+                    last_tie
+                } else if largest {
+                    a > b
+                } else {
+                    a < b
+                }
+            };
+            (0..row.len()).fold(0, |best, i| if beats(row[i], row[best]) { i } else { best }) as i64
+        },
+    )
 }
 
-pub fn scan(input: &Tensor, axis: i64, product: bool, exclusive: bool, reverse: bool) -> Result<Tensor> {
+pub fn scan(
+    input: &Tensor,
+    axis: i64,
+    product: bool,
+    exclusive: bool,
+    reverse: bool,
+) -> Result<Tensor> {
     fn running<T: Element>(
         rows: Tensor,
         join: fn(T, T) -> T,
@@ -121,10 +149,25 @@ pub fn scan(input: &Tensor, axis: i64, product: bool, exclusive: bool, reverse: 
         Tensor::collect(rows.dtype(), rows.shape(), &values)
     }
     let axis = shape::axis(axis, input.rank())?;
-    let (rows, join) = (to_rows(input, &[axis])?, if product { Binary::Mul } else { Binary::Add });
+    let (rows, join) = (
+        to_rows(input, &[axis])?,
+        if product { Binary::Mul } else { Binary::Add },
+    );
     let rows = match input.dtype().is_float() {
-        true => running(rows, float_function(join)?, u8::from(product).into(), exclusive, reverse),
-        false => running(rows, integer_function(join), product.into(), exclusive, reverse),
+        true => running(
+            rows,
+            float_function(join)?,
+            u8::from(product).into(),
+            exclusive,
+            reverse,
+        ),
+        false => running(
+            rows,
+            integer_function(join),
+            product.into(),
+            exclusive,
+            reverse,
+        ),
     };
     from_rows(&rows?, axis)
 }
@@ -133,17 +176,27 @@ pub fn softmax(input: Tensor, axis: i64, log: bool) -> Result<Tensor> {
     let axis = shape::axis(axis, input.rank())?;
     let (length, rows) = (input.shape()[axis].max(1), to_rows(&input, &[axis])?);
     drop(input);
-    let function = if log { kernels::log_softmax } else { kernels::softmax };
-    from_rows(&update(rows, |values| values.chunks_mut(length).for_each(function))?, axis)
+    let function = if log {
+        kernels::log_softmax
+    } else {
+        kernels::softmax
+    };
+    from_rows(
+        &update(rows, |values| values.chunks_mut(length).for_each(function))?,
+        axis,
+    )
 }
 
 pub fn standardize(input: Tensor, first_axis: i64, epsilon: f32) -> Result<Tensor> {
-    let length: usize = input.shape()[shape::axis(first_axis, input.rank())?..].iter().product();
+    let length: usize = input.shape()[shape::axis(first_axis, input.rank())?..]
+        .iter()
+        .product();
     update(input, |values: &mut [f32]| {
         for row in values.chunks_mut(length.max(1)) {
             let (mean, variance) = kernels::mean_and_variance(row);
             let factor = 1.0 / (variance + epsilon).sqrt();
-            row.iter_mut().for_each(|value| *value = (*value - mean) * factor);
+            row.iter_mut()
+                .for_each(|value| *value = (*value - mean) * factor);
         }
     })
 }

@@ -8,7 +8,9 @@ use crate::tensor::{DType, Tensor, shape};
 /// The weight of an entry at this distance.
 pub fn filter_weight(filter: Filter, distance: f64) -> f64 {
     match (filter, distance.abs()) {
-        (Filter::Cubic { sharpness: a }, x) if x <= 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
+        (Filter::Cubic { sharpness: a }, x) if x <= 1.0 => {
+            ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0
+        }
         (Filter::Cubic { sharpness: a }, x) if x < 2.0 => a * (((x - 5.0) * x + 8.0) * x - 4.0),
         (_, x) => (1.0 - x).max(0.0),
     }
@@ -41,7 +43,11 @@ impl Stretch<'_> {
             Coordinates::Asymmetric => at / scale,
             Coordinates::CropAndResize => {
                 let (start, end) = self.region;
-                let share = if self.output > 1 { at / (self.exact_output - 1.0) } else { 0.5 };
+                let share = if self.output > 1 {
+                    at / (self.exact_output - 1.0)
+                } else {
+                    0.5
+                };
                 let source = (start + share * (end - start)) * (input - 1.0);
                 return (0.0..=input - 1.0).contains(&source).then_some(source);
             }
@@ -64,22 +70,40 @@ impl Stretch<'_> {
     }
 
     fn weights(&self, index: usize) -> Option<Vec<(usize, f32)>> {
-        let Resize { filter, antialias, exclude_outside, .. } = *self.options;
+        let Resize {
+            filter,
+            antialias,
+            exclude_outside,
+            ..
+        } = *self.options;
         let source = f64::from(self.source(index)?);
-        let squeeze = if antialias { f64::from(self.scale).min(1.0) } else { 1.0 };
+        let squeeze = if antialias {
+            f64::from(self.scale).min(1.0)
+        } else {
+            1.0
+        };
         let reach = if filter == Filter::Linear { 1.0 } else { 2.0 } / squeeze;
-        let weights: Vec<(i64, f64)> = ((source - reach).floor() as i64..=(source + reach).ceil() as i64)
+        let weights: Vec<(i64, f64)> = ((source - reach).floor() as i64
+            ..=(source + reach).ceil() as i64)
             .filter(|&at| !exclude_outside || self.inside(at) as i64 == at)
             .map(|at| (at, filter_weight(filter, (at as f64 - source) * squeeze)))
             .filter(|&(_, weight)| weight != 0.0)
             .collect();
         let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-        Some(weights.into_iter().map(|(at, weight)| (self.inside(at), (weight / total) as f32)).collect())
+        Some(
+            weights
+                .into_iter()
+                .map(|(at, weight)| (self.inside(at), (weight / total) as f32))
+                .collect(),
+        )
     }
 
     /// Hands each result's gradient back to the entries that it was made from.
     pub fn pull(&self, gradient: &Tensor) -> Result<Tensor> {
-        let (mut sizes, inner) = (gradient.shape().to_vec(), shape::around(gradient.shape(), self.axis).2);
+        let (mut sizes, inner) = (
+            gradient.shape().to_vec(),
+            shape::around(gradient.shape(), self.axis).2,
+        );
         sizes[self.axis] = self.input;
         let mut sums = shape::filled(&sizes, 0f32)?;
         let weights = Vec::from_iter((0..self.output).map(|index| match self.options.filter {
@@ -89,7 +113,10 @@ impl Stretch<'_> {
         for (index, row) in gradient.values::<f32>()?.chunks(inner.max(1)).enumerate() {
             for &(at, weight) in weights[index % self.output].iter().flatten() {
                 let target = &mut sums[(index / self.output * self.input + at) * inner..];
-                target.iter_mut().zip(row).for_each(|(sum, value)| *sum += weight * value);
+                target
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(sum, value)| *sum += weight * value);
             }
         }
         Tensor::new(DType::F32, &sizes, sums)
@@ -99,7 +126,13 @@ impl Stretch<'_> {
         let (axis, outside) = (self.axis, self.options.outside_value);
         if self.options.filter == Filter::Nearest {
             let fill = Tensor::scalar(DType::F32, outside.into());
-            return take_along(input, axis, self.output, &|index| self.nearest(index), &fill);
+            return take_along(
+                input,
+                axis,
+                self.output,
+                &|index| self.nearest(index),
+                &fill,
+            );
         }
         supported!(
             input.dtype().is_float(),
@@ -117,7 +150,9 @@ impl Stretch<'_> {
             };
             for &(at, weight) in weights {
                 let source = &values[(index / self.output * self.input + at) * inner..];
-                row.iter_mut().zip(source).for_each(|(sum, value)| *sum += weight * value);
+                row.iter_mut()
+                    .zip(source)
+                    .for_each(|(sum, value)| *sum += weight * value);
             }
         }
         Tensor::new(input.dtype(), &sizes, out)
@@ -143,29 +178,46 @@ pub fn stretches<'a>(
     scales: Option<Tensor>,
     sizes: Option<Vec<i64>>,
 ) -> Result<Vec<Stretch<'a>>> {
-    let axes = options
-        .axes
-        .as_ref()
-        .map_or_else(|| Ok((0..input.len()).collect()), |axes| shape::axes(axes, input.len()))?;
+    let axes = options.axes.as_ref().map_or_else(
+        || Ok((0..input.len()).collect()),
+        |axes| shape::axes(axes, input.len()),
+    )?;
     let floats = |tensor: Option<Tensor>| tensor.map_or(Ok(Vec::new()), Tensor::into_vec::<f32>);
-    let (region, mut scales, sizes) =
-        (floats(region)?, floats(scales)?, shape::sizes(&sizes.unwrap_or_default())?);
+    let (region, mut scales, sizes) = (
+        floats(region)?,
+        floats(scales)?,
+        shape::sizes(&sizes.unwrap_or_default())?,
+    );
     ensure!(
         scales.is_empty() != sizes.is_empty() && scales.len() + sizes.len() == axes.len(),
         "it needs either scales or sizes, for {} axes",
         axes.len()
     );
-    ensure!(scales.iter().all(|&scale| scale > 0.0), "its scales must be positive");
+    ensure!(
+        scales.iter().all(|&scale| scale > 0.0),
+        "its scales must be positive"
+    );
     let crops = options.coordinates == Coordinates::CropAndResize;
-    ensure!(!crops || region.len() == 2 * axes.len(), "its region does not fit {} axes", axes.len());
+    ensure!(
+        !crops || region.len() == 2 * axes.len(),
+        "its region does not fit {} axes",
+        axes.len()
+    );
     if !sizes.is_empty() {
-        scales = sizes.iter().zip(&axes).map(|(&size, &axis)| size as f32 / input[axis] as f32).collect();
+        scales = sizes
+            .iter()
+            .zip(&axes)
+            .map(|(&size, &axis)| size as f32 / input[axis] as f32)
+            .collect();
         if options.aspect != Aspect::Stretch {
-            let common = scales.iter().copied().reduce(if options.aspect == Aspect::NotLarger {
-                f32::min
-            } else {
-                f32::max
-            });
+            let common = scales
+                .iter()
+                .copied()
+                .reduce(if options.aspect == Aspect::NotLarger {
+                    f32::min
+                } else {
+                    f32::max
+                });
             scales.fill(common.unwrap_or(1.0));
         }
     }
@@ -182,8 +234,20 @@ pub fn stretches<'a>(
         if crops || scale != 1.0 {
             let widening = if options.antialias { 1.0 / scale } else { 1.0 };
             shape::check_places(&[output, widening.ceil().max(1.0) as usize])?;
-            let region = if crops { (region[i], region[axes.len() + i]) } else { (0.0, 1.0) };
-            stretches.push(Stretch { options, axis, input: length, output, scale, exact_output, region });
+            let region = if crops {
+                (region[i], region[axes.len() + i])
+            } else {
+                (0.0, 1.0)
+            };
+            stretches.push(Stretch {
+                options,
+                axis,
+                input: length,
+                output,
+                scale,
+                exact_output,
+                region,
+            });
         }
     }
     Ok(stretches)

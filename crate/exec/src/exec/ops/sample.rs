@@ -16,14 +16,23 @@ pub type Visit<'a> = &'a mut dyn FnMut(usize, usize, &Taps);
 
 /// The taps of two axes together, where the second has `length` entries.
 fn crossed(outer: &Taps, inner: &Taps, length: usize) -> Taps {
-    outer.iter().flat_map(|&(a, u)| inner.iter().map(move |&(b, v)| (a * length + b, u * v))).collect()
+    outer
+        .iter()
+        .flat_map(|&(a, u)| inner.iter().map(move |&(b, v)| (a * length + b, u * v)))
+        .collect()
 }
 
 fn weighted(values: &[f32], taps: &Taps) -> f32 {
     taps.iter().map(|&(at, weight)| values[at] * weight).sum()
 }
 
-fn grid_taps(coordinate: f32, length: usize, filter: Filter, edge: Edge, align_corners: bool) -> Taps {
+fn grid_taps(
+    coordinate: f32,
+    length: usize,
+    filter: Filter,
+    edge: Edge,
+    align_corners: bool,
+) -> Taps {
     let size = length as f32;
     let position = if align_corners {
         (coordinate + 1.0) / 2.0 * (size - 1.0)
@@ -42,13 +51,21 @@ fn grid_taps(coordinate: f32, length: usize, filter: Filter, edge: Edge, align_c
     let below = position.floor() as i64;
     let around = match filter {
         Filter::Nearest => {
-            return entry(position.round_ties_even() as i64).map(|at| (at, 1.0)).into_iter().collect();
+            return entry(position.round_ties_even() as i64)
+                .map(|at| (at, 1.0))
+                .into_iter()
+                .collect();
         }
         Filter::Linear => below..below + 2,
         Filter::Cubic { .. } => below - 1..below + 3,
     };
     around
-        .filter_map(|at| Some((entry(at)?, filter_weight(filter, at as f64 - f64::from(position)) as f32)))
+        .filter_map(|at| {
+            Some((
+                entry(at)?,
+                filter_weight(filter, at as f64 - f64::from(position)) as f32,
+            ))
+        })
         .collect()
 }
 
@@ -65,13 +82,21 @@ pub fn grid_sample(
         && grid.shape()[0] == batch
         && grid.shape()[rank + 1] == rank
         && !spatial.contains(&0);
-    ensure!(fits, "a grid of shape {:?} does not fit input {:?}", grid.shape(), input.shape());
+    ensure!(
+        fits,
+        "a grid of shape {:?} does not fit input {:?}",
+        grid.shape(),
+        input.shape()
+    );
     supported!(rank <= 3, "sampling in {rank} dimensions is not supported");
     let shape = [&[batch, channels], &grid.shape()[1..=rank]].concat();
     let (mut out, values) = (shape::filled(&shape, 0f32)?, input.values::<f32>()?);
-    visit_grid(input.shape(), grid, (filter, edge, align_corners), &mut |at, start, taps| {
-        out[at] = weighted(&values[start..], taps)
-    })?;
+    visit_grid(
+        input.shape(),
+        grid,
+        (filter, edge, align_corners),
+        &mut |at, start, taps| out[at] = weighted(&values[start..], taps),
+    )?;
     Tensor::new(input.dtype(), &shape, out)
 }
 
@@ -83,12 +108,24 @@ pub fn visit_grid(
     visit: Visit,
 ) -> Result<()> {
     let (_, channels, spatial) = split_shape(input)?;
-    let (points, area) = (shape::count(&grid.shape()[1..=spatial.len()])?, shape::count(spatial)?);
+    let (points, area) = (
+        shape::count(&grid.shape()[1..=spatial.len()])?,
+        shape::count(spatial)?,
+    );
     for (index, point) in grid.values::<f32>()?.chunks(spatial.len()).enumerate() {
         // A point lists the last axis first.
-        let taps = point.iter().rev().zip(spatial).fold(vec![(0, 1.0)], |taps, (&coordinate, &length)| {
-            crossed(&taps, &grid_taps(coordinate, length, filter, edge, align_corners), length)
-        });
+        let taps =
+            point
+                .iter()
+                .rev()
+                .zip(spatial)
+                .fold(vec![(0, 1.0)], |taps, (&coordinate, &length)| {
+                    crossed(
+                        &taps,
+                        &grid_taps(coordinate, length, filter, edge, align_corners),
+                        length,
+                    )
+                });
         for channel in (0..channels).map(|channel| index / points * channels + channel) {
             visit(channel * points + index % points, channel * area, &taps);
         }
@@ -97,33 +134,66 @@ pub fn visit_grid(
 }
 
 /// The taps of each bin along one axis of a box, already averaged over the bin's points.
-fn bin_taps(options: RoiAlign, (start, end): (f32, f32), bins: usize, length: usize) -> Result<Vec<Taps>> {
+fn bin_taps(
+    options: RoiAlign,
+    (start, end): (f32, f32),
+    bins: usize,
+    length: usize,
+) -> Result<Vec<Taps>> {
     const MAX_POINTS: usize = 1 << 12;
     let shift = if options.half_pixel { 0.5 } else { 0.0 };
     let (start, end) = (start * options.scale - shift, end * options.scale - shift);
-    let bin_size = if options.half_pixel { end - start } else { (end - start).max(1.0) } / bins as f32;
-    let points = if options.samples > 0 { options.samples } else { bin_size.ceil() as usize };
+    let bin_size = if options.half_pixel {
+        end - start
+    } else {
+        (end - start).max(1.0)
+    } / bins as f32;
+    let points = if options.samples > 0 {
+        options.samples
+    } else {
+        bin_size.ceil() as usize
+    };
     ensure!(points <= MAX_POINTS, "a box is far larger than its image");
     shape::check_places(&[bins, points.max(1)])?;
     let bin = |bin: usize| {
-        let positions =
-            (0..points).map(|point| start + (bin as f32 + (point as f32 + 0.5) / points as f32) * bin_size);
+        let positions = (0..points)
+            .map(|point| start + (bin as f32 + (point as f32 + 0.5) / points as f32) * bin_size);
         let neighbours = |position: f32| {
             let position = position.clamp(0.0, length as f32 - 1.0);
             let (below, share) = ((position as usize).min(length - 1), position.fract());
-            [(below, (1.0 - share) / points as f32), ((below + 1).min(length - 1), share / points as f32)]
+            [
+                (below, (1.0 - share) / points as f32),
+                ((below + 1).min(length - 1), share / points as f32),
+            ]
         };
-        positions.filter(|position| (-1.0..=length as f32).contains(position)).flat_map(neighbours).collect()
+        positions
+            .filter(|position| (-1.0..=length as f32).contains(position))
+            .flat_map(neighbours)
+            .collect()
     };
     Ok((0..bins).map(bin).collect())
 }
 
-pub fn roi_align(options: RoiAlign, input: &Tensor, boxes: &Tensor, images: &[i64]) -> Result<Tensor> {
-    let shape = [images.len(), split_shape(input.shape())?.1, options.height, options.width];
+pub fn roi_align(
+    options: RoiAlign,
+    input: &Tensor,
+    boxes: &Tensor,
+    images: &[i64],
+) -> Result<Tensor> {
+    let shape = [
+        images.len(),
+        split_shape(input.shape())?.1,
+        options.height,
+        options.width,
+    ];
     let (mut out, values) = (shape::filled(&shape, 0f32)?, input.values::<f32>()?);
-    visit_boxes(options, input.shape(), boxes, images, &mut |at, start, taps| {
-        out[at] = weighted(&values[start..], taps)
-    })?;
+    visit_boxes(
+        options,
+        input.shape(),
+        boxes,
+        images,
+        &mut |at, start, taps| out[at] = weighted(&values[start..], taps),
+    )?;
     Tensor::new(input.dtype(), &shape, out)
 }
 
@@ -144,19 +214,25 @@ pub fn visit_boxes(
         images.len()
     );
     for (index, (corners, &image)) in boxes.values::<f32>()?.chunks(4).zip(images).enumerate() {
-        let image =
-            shape::position(image, batch).ok_or_else(|| invalid!("image {image} is not in the batch"))?;
+        let image = shape::position(image, batch)
+            .ok_or_else(|| invalid!("image {image} is not in the batch"))?;
         let rows = bin_taps(options, (corners[1], corners[3]), options.height, height)?;
         let columns = bin_taps(options, (corners[0], corners[2]), options.width, width)?;
         let taps = [&rows, &columns].map(|bins| bins.iter().map(|bin| bin.len().max(1)).sum());
         shape::check_places(&taps)?;
         work::spend(&[taps[0], taps[1], channels, images.len(), 64])?;
-        let bins: Vec<Taps> =
-            rows.iter().flat_map(|row| columns.iter().map(|column| crossed(row, column, width))).collect();
+        let bins: Vec<Taps> = rows
+            .iter()
+            .flat_map(|row| columns.iter().map(|column| crossed(row, column, width)))
+            .collect();
         for channel in 0..channels {
-            let (first, start) =
-                ((index * channels + channel) * bins.len(), (image * channels + channel) * height * width);
-            bins.iter().enumerate().for_each(|(bin, taps)| visit(first + bin, start, taps));
+            let (first, start) = (
+                (index * channels + channel) * bins.len(),
+                (image * channels + channel) * height * width,
+            );
+            bins.iter()
+                .enumerate()
+                .for_each(|(bin, taps)| visit(first + bin, start, taps));
         }
     }
     Ok(())

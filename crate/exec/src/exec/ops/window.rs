@@ -34,7 +34,11 @@ impl Axis {
     /// The window's own numbers; `output` and automatic padding are left to the caller.
     pub fn read(window: &Window, input: &[usize], kernel: &[usize]) -> Result<Vec<Axis>> {
         let rank = input.len();
-        let pads: &[usize] = if let Padding::Explicit(pads) = &window.padding { pads } else { &[] };
+        let pads: &[usize] = if let Padding::Explicit(pads) = &window.padding {
+            pads
+        } else {
+            &[]
+        };
         let fits = |list: &[usize], length: usize| list.is_empty() || list.len() == length;
         ensure!(
             kernel.len() == rank
@@ -47,11 +51,19 @@ impl Axis {
             window.kernel.is_empty() || window.kernel == kernel,
             "its kernel shape differs from its weight's"
         );
-        let positive = kernel.iter().chain(&window.strides).chain(&window.dilations).all(|&size| size > 0);
-        ensure!(positive, "its kernel, strides and dilations must be positive");
+        let positive = kernel
+            .iter()
+            .chain(&window.strides)
+            .chain(&window.dilations)
+            .all(|&size| size > 0);
+        ensure!(
+            positive,
+            "its kernel, strides and dilations must be positive"
+        );
         shape::check_places(kernel)?;
-        let at =
-            |list: &[usize], index: usize, default: usize| list.get(index).copied().unwrap_or(default) as i64;
+        let at = |list: &[usize], index: usize, default: usize| {
+            list.get(index).copied().unwrap_or(default) as i64
+        };
         let axis = |i: usize| Axis {
             input: input[i] as i64,
             kernel: kernel[i] as i64,
@@ -70,12 +82,19 @@ impl Axis {
             if let Padding::Same { extra_at_end } = window.padding {
                 let outputs = (axis.input + axis.stride - 1) / axis.stride;
                 let total = ((outputs - 1) * axis.stride + axis.reach() - axis.input).max(0);
-                axis.before = if extra_at_end { total / 2 } else { total - total / 2 };
+                axis.before = if extra_at_end {
+                    total / 2
+                } else {
+                    total - total / 2
+                };
                 axis.after = total - axis.before;
             }
             let slack = if window.round_up { axis.stride - 1 } else { 0 };
             let room = axis.before + axis.input + axis.after - axis.reach() + slack;
-            ensure!(room >= 0, "its window {kernel:?} is larger than its padded input {input:?}");
+            ensure!(
+                room >= 0,
+                "its window {kernel:?} is larger than its padded input {input:?}"
+            );
             axis.output = room / axis.stride + 1;
             if window.round_up
                 && axis.output > 1
@@ -89,7 +108,9 @@ impl Axis {
 
     /// The remainders, by the stride, of the positions that taps read.
     fn phases(&self) -> Vec<i64> {
-        let mut phases: Vec<i64> = (0..self.kernel).map(|tap| tap * self.dilation % self.stride).collect();
+        let mut phases: Vec<i64> = (0..self.kernel)
+            .map(|tap| tap * self.dilation % self.stride)
+            .collect();
         tiny_sort::stable::sort(&mut phases);
         phases.dedup();
         phases
@@ -120,8 +141,10 @@ pub struct Planes {
 
 impl Planes {
     pub fn new(axes: &[Axis]) -> Result<Planes> {
-        let list = |size: fn(&Axis) -> i64| shape::sizes(&axes.iter().map(size).collect::<Vec<_>>());
-        let (input, kernel, output) = (list(|a| a.input)?, list(|a| a.kernel)?, list(|a| a.output)?);
+        let list =
+            |size: fn(&Axis) -> i64| shape::sizes(&axes.iter().map(size).collect::<Vec<_>>());
+        let (input, kernel, output) =
+            (list(|a| a.input)?, list(|a| a.kernel)?, list(|a| a.output)?);
         let mut extents = list(|axis| axis.output + (axis.reach() - 1) / axis.stride)?;
         let (last, columns) = (axes.len() - 1, axes[axes.len() - 1]);
         let full_row = extents[last];
@@ -137,8 +160,9 @@ impl Planes {
         shape::check_places(&[&phase_counts, &extents[..last]].concat())?;
         let (pitches, phase_strides) = (shape::strides(&extents), shape::strides(&phase_counts));
         let input_strides = shape::strides(&input);
-        let dot =
-            |index: &[usize], strides: &[usize]| index.iter().zip(strides).map(|(i, s)| i * s).sum::<usize>();
+        let dot = |index: &[usize], strides: &[usize]| {
+            index.iter().zip(strides).map(|(i, s)| i * s).sum::<usize>()
+        };
 
         let mut taps = Vec::new();
         shape::for_each_index(&kernel, |tap| {
@@ -156,7 +180,8 @@ impl Planes {
             let (mut first, mut source, mut counts) = (Vec::new(), Vec::new(), Vec::new());
             for (i, axis) in axes.iter().enumerate() {
                 let origin = phases[i][phase[i]] - axis.before;
-                let entries_below = |index: i64| axis.places_below(origin, extents[i] as i64, index);
+                let entries_below =
+                    |index: i64| axis.places_below(origin, extents[i] as i64, index);
                 first.push(entries_below(0) as usize);
                 source.push((origin + entries_below(0) * axis.stride).max(0) as usize);
                 counts.push((entries_below(axis.input) - entries_below(0)) as usize);
@@ -165,20 +190,39 @@ impl Planes {
                 return;
             }
             shape::for_each_index(&counts[..last], |row| {
-                let skipped =
-                    (0..last).map(|i| row[i] * axes[i].stride as usize * input_strides[i]).sum::<usize>();
-                let to = dot(phase, &phase_strides) * plane + dot(&first, &pitches) + dot(row, &pitches);
-                fills.push(Span { from: dot(&source, &input_strides) + skipped, to, length: counts[last] });
+                let skipped = (0..last)
+                    .map(|i| row[i] * axes[i].stride as usize * input_strides[i])
+                    .sum::<usize>();
+                let to =
+                    dot(phase, &phase_strides) * plane + dot(&first, &pitches) + dot(row, &pitches);
+                fills.push(Span {
+                    from: dot(&source, &input_strides) + skipped,
+                    to,
+                    length: counts[last],
+                });
             });
         });
 
         let mut rows: Vec<Span> = Vec::new();
         shape::for_each_index(&output[..last], |row| {
-            rows.push(Span { from: dot(row, &pitches), to: rows.len() * output[last], length: output[last] });
+            rows.push(Span {
+                from: dot(row, &pitches),
+                to: rows.len() * output[last],
+                length: output[last],
+            });
         });
         let gapped = rows.last().map_or(0, |row| row.from + row.length);
         let input_length = input.iter().product();
-        Ok(Planes { length, taps, gapped, output, input_length, step: columns.stride as usize, fills, rows })
+        Ok(Planes {
+            length,
+            taps,
+            gapped,
+            output,
+            input_length,
+            step: columns.stride as usize,
+            fills,
+            rows,
+        })
     }
 
     pub fn output_length(&self) -> usize {

@@ -20,10 +20,19 @@ const TOGETHER: usize = 128;
 /// Along one axis: each result is its first place, with the others added, or taken away where the flag is set.
 type Transform = &'static [(usize, &'static [(usize, bool)])];
 
-const TILES: Transform = &[(0, &[(2, true)]), (1, &[(2, false)]), (2, &[(1, true)]), (1, &[(3, true)])];
+const TILES: Transform = &[
+    (0, &[(2, true)]),
+    (1, &[(2, false)]),
+    (2, &[(1, true)]),
+    (1, &[(3, true)]),
+];
 /// Doubled, which keeps integers whole.
-const FILTERS: Transform =
-    &[(0, &[(0, false)]), (0, &[(2, false), (1, false)]), (0, &[(2, false), (1, true)]), (2, &[(2, false)])];
+const FILTERS: Transform = &[
+    (0, &[(0, false)]),
+    (0, &[(2, false), (1, false)]),
+    (0, &[(2, false), (1, true)]),
+    (2, &[(2, false)]),
+];
 const RESULTS: Transform = &[(0, &[(1, false), (2, false)]), (1, &[(2, true), (3, true)])];
 
 pub trait Ring: Copy + Default {
@@ -64,10 +73,18 @@ fn sum<T: Ring>(
     with_wide_vectors(
         #[inline(always)]
         || {
-            let terms = source[start(first)..].iter().zip(&source[start(others[0].0)..]);
+            let terms = source[start(first)..]
+                .iter()
+                .zip(&source[start(others[0].0)..]);
             match others[0].1 {
-                true => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.minus(b)),
-                false => out.iter_mut().zip(terms).for_each(|(out, (&a, &b))| *out = a.plus(b)),
+                true => out
+                    .iter_mut()
+                    .zip(terms)
+                    .for_each(|(out, (&a, &b))| *out = a.minus(b)),
+                false => out
+                    .iter_mut()
+                    .zip(terms)
+                    .for_each(|(out, (&a, &b))| *out = a.plus(b)),
             }
             for &(place, is_taken) in &others[1..] {
                 let terms = out.iter_mut().zip(&source[start(place)..]);
@@ -94,7 +111,12 @@ fn transform<T: Ring>(
             sum(half, source, &|own| starts[own * side + column], down);
         }
         for (column, &across) in rule.iter().enumerate() {
-            sum(&mut out[(row * rule.len() + column) * pitch..][..run], half, &|own| own * run, across);
+            sum(
+                &mut out[(row * rule.len() + column) * pitch..][..run],
+                half,
+                &|own| own * run,
+                across,
+            );
         }
     }
 }
@@ -111,14 +133,25 @@ impl Winograd {
     /// `None` if it does not apply, or would not pay.
     pub fn new(axes: &[Axis], inputs: usize, outputs: usize) -> Option<Winograd> {
         let &[down, across] = axes else { return None };
-        let is_plain = axes.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1));
+        let is_plain = axes
+            .iter()
+            .all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1));
         let pays = (FEWEST_CHANNELS..=MAX_CHANNELS).contains(&inputs)
             && outputs >= FEWEST_CHANNELS
             && down.output * across.output >= FEWEST_RESULTS;
-        let tiled =
-            [down, across].map(|axis| Axis { kernel: 4, stride: 2, output: (axis.output + 1) / 2, ..axis });
+        let tiled = [down, across].map(|axis| Axis {
+            kernel: 4,
+            stride: 2,
+            output: (axis.output + 1) / 2,
+            ..axis
+        });
         let planes = (is_plain && pays).then(|| Planes::new(&tiled).ok())??;
-        Some(Winograd { planes, output: [down.output as usize, across.output as usize], inputs, outputs })
+        Some(Winograd {
+            planes,
+            output: [down.output as usize, across.output as usize],
+            inputs,
+            outputs,
+        })
     }
 
     /// Sixteen matrices.
@@ -150,16 +183,27 @@ impl Winograd {
         bias: &[T::Sum],
         out: &mut Vec<T::Sum>,
     ) -> Result<()> {
-        let Winograd { ref planes, inputs, outputs, output: [height, width] } = *self;
+        let Winograd {
+            ref planes,
+            inputs,
+            outputs,
+            output: [height, width],
+        } = *self;
         let kept = forms.and_then(|forms| forms.filters.note_use(&|| self.filters(weight)));
-        let filters =
-            kept.map_or_else(|| self.filters(weight).map(Cow::Owned), |kept| Ok(Cow::from(kept)))?;
+        let filters = kept.map_or_else(
+            || self.filters(weight).map(Cow::Owned),
+            |kept| Ok(Cow::from(kept)),
+        )?;
         let (pitch, tiles) = (filters.len() / 16, planes.gapped);
-        let (mut padded, mut half) =
-            (shape::filled(&[planes.length], T::default())?, shape::filled(&[4, tiles], T::default())?);
+        let (mut padded, mut half) = (
+            shape::filled(&[planes.length], T::default())?,
+            shape::filled(&[4, tiles], T::default())?,
+        );
         let mut spread = allocate(shape::count(&[inputs, 16, tiles])?)?;
-        let (mut products, mut sums) =
-            (allocate(shape::count(&[16, outputs, tiles])?)?, shape::filled(&[8, tiles], T::Sum::default())?);
+        let (mut products, mut sums) = (
+            allocate(shape::count(&[16, outputs, tiles])?)?,
+            shape::filled(&[8, tiles], T::Sum::default())?,
+        );
         let (starts, no_bias) = (
             Vec::from_iter((0..inputs).map(|channel| channel * 16 * tiles)),
             vec![T::Sum::default(); outputs],
@@ -182,7 +226,12 @@ impl Winograd {
             }
             products.clear();
             for place in 0..16 {
-                let right = Rows { data: &spread[place * tiles..], starts: &starts, step: 1, columns: tiles };
+                let right = Rows {
+                    data: &spread[place * tiles..],
+                    starts: &starts,
+                    step: 1,
+                    columns: tiles,
+                };
                 T::multiply(
                     &filters[place * pitch..][..inputs * outputs],
                     &no_bias,
@@ -192,18 +241,26 @@ impl Winograd {
             }
             for (channel, &bias) in bias.iter().enumerate() {
                 let (half, corners) = sums.split_at_mut(4 * tiles);
-                transform(RESULTS, (&products[channel * tiles..], &places), half, (corners, tiles));
+                transform(
+                    RESULTS,
+                    (&products[channel * tiles..], &places),
+                    half,
+                    (corners, tiles),
+                );
                 for (woven, pair) in woven.chunks_mut(tiles).zip(corners.chunks(2 * tiles)) {
-                    let finished = pair
-                        .iter()
-                        .zip(&pair[tiles..])
-                        .map(|(left, right)| [left.quarter().plus(bias), right.quarter().plus(bias)]);
-                    woven.iter_mut().zip(finished).for_each(|(woven, finished)| *woven = finished);
+                    let finished = pair.iter().zip(&pair[tiles..]).map(|(left, right)| {
+                        [left.quarter().plus(bias), right.quarter().plus(bias)]
+                    });
+                    woven
+                        .iter_mut()
+                        .zip(finished)
+                        .for_each(|(woven, finished)| *woven = finished);
                 }
                 // Each row of tiles is followed by a gap of one.
                 let start = |row: usize| row % 2 * tiles + row / 2 * (planes.output[1] + 1);
-                (0..height)
-                    .for_each(|row| out.extend_from_slice(&woven[start(row)..].as_flattened()[..width]));
+                (0..height).for_each(|row| {
+                    out.extend_from_slice(&woven[start(row)..].as_flattened()[..width])
+                });
             }
         }
         Ok(())

@@ -7,8 +7,8 @@ use crate::tensor::DType;
 fn unary(kind: &str) -> Option<Unary> {
     use Unary::*;
     let all = [
-        Abs, Neg, Sign, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Sigmoid, Softplus, Tanh, Erf, Sin,
-        Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+        Abs, Neg, Sign, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Sigmoid, Softplus, Tanh,
+        Erf, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
     ];
     // These have the same names in ONNX.
     all.into_iter().find(|unary| format!("{unary:?}") == kind)
@@ -29,23 +29,37 @@ fn binary(kind: &str) -> Option<Binary> {
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     if let Some(kind) = binary(op.kind) {
         return one(x.binary(kind, op.input(1)?));
     }
     let fold = |kind: Binary| {
-        op.all_inputs().map(|all| all[1..].iter().fold(x, |sum: Expr, &next| sum.binary(kind, next)))
+        op.all_inputs().map(|all| {
+            all[1..]
+                .iter()
+                .fold(x, |sum: Expr, &next| sum.binary(kind, next))
+        })
     };
     one(match op.kind {
         "Sum" => fold(Binary::Add)?,
         "Mean" => fold(Binary::Add)? / op.inputs.len() as f64,
         "Min" => fold(Binary::Min)?,
         "Max" => fold(Binary::Max)?,
-        "Mod" => {
-            x.binary(if op.flag("fmod", false)? { Binary::Remainder } else { Binary::Modulo }, op.input(1)?)
-        }
+        "Mod" => x.binary(
+            if op.flag("fmod", false)? {
+                Binary::Remainder
+            } else {
+                Binary::Modulo
+            },
+            op.input(1)?,
+        ),
         "BitShift" => x.binary(
-            op.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?,
+            op.choice(
+                "direction",
+                &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)],
+            )?,
             op.input(1)?,
         ),
         "Reciprocal" => x.literal(1.0) / x,
@@ -61,18 +75,21 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             let is = |infinity: f64, wanted: bool| {
                 x.compare(Compare::Equal, if wanted { infinity } else { f64::NAN })
             };
-            is(f64::INFINITY, op.flag("detect_positive", true)?)
-                .binary(Binary::Or, is(f64::NEG_INFINITY, op.flag("detect_negative", true)?))
+            is(f64::INFINITY, op.flag("detect_positive", true)?).binary(
+                Binary::Or,
+                is(f64::NEG_INFINITY, op.flag("detect_negative", true)?),
+            )
         }
         "Where" => x.select(op.input(1)?, op.input(2)?),
         "Identity" => x,
         "Dropout" => {
             op.ignore(&["ratio", "seed"]);
-            let training =
-                op.optional(2).is_some() && op.stored_input(2).is_none_or(|mode| mode.item() != Ok(0u8));
+            let training = op.optional(2).is_some()
+                && op.stored_input(2).is_none_or(|mode| mode.item() != Ok(0u8));
             supported!(!training, "training mode is not supported");
             let kept = op.body.scalar(DType::Bool, 1.0);
-            let mask = (op.wanted_outputs() > 1).then(|| kept.apply(Primitive::Expand, &[x.shape()]));
+            let mask =
+                (op.wanted_outputs() > 1).then(|| kept.apply(Primitive::Expand, &[x.shape()]));
             return Ok(Some([x].into_iter().chain(mask).collect()));
         }
         "Cast" | "CastLike" => {

@@ -6,7 +6,9 @@ use crate::formulas::{gelu_by_tanh, standardize, swish};
 use crate::graph::{Expr, Linear, Role, Unary, WeightLayout};
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     one(match op.kind {
         "Gelu" | "BiasGelu" => x.plus(op.optional(1)).unary(Unary::Gelu),
         "FastGelu" => gelu_by_tanh(x.plus(op.optional(1))),
@@ -16,10 +18,19 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             (standardize(sum, -1, op.float("epsilon", 1e-12)?) * op.input(2)?).plus(op.optional(3))
         }
         "FusedMatMul" => {
-            ["transA", "transBatchA", "transBatchB"].iter().try_for_each(|name| op.only(name, 0))?;
+            ["transA", "transBatchA", "transBatchB"]
+                .iter()
+                .try_for_each(|name| op.only(name, 0))?;
             let (transpose_b, weight_factor) = (op.flag("transB", false)?, op.float("alpha", 1.0)?);
-            let layout = if transpose_b { WeightLayout::Rows } else { WeightLayout::Columns };
-            op.role.set(Role::Linear(Linear { weight_factor, ..Linear::new(layout) }));
+            let layout = if transpose_b {
+                WeightLayout::Rows
+            } else {
+                WeightLayout::Columns
+            };
+            op.role.set(Role::Linear(Linear {
+                weight_factor,
+                ..Linear::new(layout)
+            }));
             x.matmul(op.input(1)?, transpose_b).scaled(weight_factor)
         }
         "FusedConv" | "FusedGemm" => {
@@ -27,7 +38,10 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             let parameter = |index: usize, name: &str| {
                 op.float(name, listed.get(index).copied().unwrap_or_default().into())
             };
-            let parameters = (parameter(0, "activation_alpha")?, parameter(1, "activation_beta")?);
+            let parameters = (
+                parameter(0, "activation_alpha")?,
+                parameter(1, "activation_beta")?,
+            );
             op.kind = &fused["Fused".len()..];
             let sum = lower_float(op)?[0].plus(op.optional(3));
             activate(op, sum, parameters)?

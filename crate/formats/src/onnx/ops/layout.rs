@@ -6,35 +6,65 @@ use crate::graph::{Edge, Expr, Primitive, Reduce, Reshape};
 use crate::tensor::{DType, Tensor};
 
 pub fn constant(op: &Op) -> Result<Tensor> {
-    let floats = op.floats("value_floats")?.map(|values| Tensor::new(DType::F32, &[values.len()], values));
-    let int = op.optional_int("value_int")?.map(|value| Tensor::new(DType::I64, &[], vec![value]));
+    let floats = op
+        .floats("value_floats")?
+        .map(|values| Tensor::new(DType::F32, &[values.len()], values));
+    let int = op
+        .optional_int("value_int")?
+        .map(|value| Tensor::new(DType::I64, &[], vec![value]));
     let tensor = op
         .tensor("value")?
         .or(floats.or(int).transpose()?)
-        .or(op.ints("value_ints")?.map(|values| Tensor::integers(&values)))
-        .or(op.optional_float("value_float")?.map(|value| Tensor::scalar(DType::F32, value)));
+        .or(op
+            .ints("value_ints")?
+            .map(|values| Tensor::integers(&values)))
+        .or(op
+            .optional_float("value_float")?
+            .map(|value| Tensor::scalar(DType::F32, value)));
     tensor.ok_or_else(|| unsupported!("sparse and string constants are not supported"))
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
-    let reshape =
-        |rule: Reshape, argument: Option<Expr<'a>>| x.apply_optional(Primitive::Reshape(rule), &[argument]);
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
+    let reshape = |rule: Reshape, argument: Option<Expr<'a>>| {
+        x.apply_optional(Primitive::Reshape(rule), &[argument])
+    };
     one(match op.kind {
         "Shape" => x.sizes(op.int("start", 0)?, op.int("end", i64::MAX)?),
-        "Size" => x
-            .shape()
-            .apply(Primitive::Reduce { kind: Reduce::Product, keep_axes: false, empty_is_none: false }, &[]),
+        "Size" => x.shape().apply(
+            Primitive::Reduce {
+                kind: Reduce::Product,
+                keep_axes: false,
+                empty_is_none: false,
+            },
+            &[],
+        ),
         "ConstantOfShape" => {
-            let value = op.tensor("value")?.unwrap_or_else(|| Tensor::scalar(DType::F32, 0.0));
-            op.body.constant(value.reshape(&[])?).apply(Primitive::Expand, &[x])
+            let value = op
+                .tensor("value")?
+                .unwrap_or_else(|| Tensor::scalar(DType::F32, 0.0));
+            op.body
+                .constant(value.reshape(&[])?)
+                .apply(Primitive::Expand, &[x])
         }
         "Range" => {
             op.ignore(&["stash_type"]);
             x.apply(Primitive::Range, &[op.input(1)?, op.input(2)?])
         }
-        "Reshape" => reshape(Reshape::To { allow_zero: op.flag("allowzero", false)? }, Some(op.input(1)?)),
-        "Flatten" => reshape(Reshape::Flatten { axis: op.int("axis", 1)? }, None),
+        "Reshape" => reshape(
+            Reshape::To {
+                allow_zero: op.flag("allowzero", false)?,
+            },
+            Some(op.input(1)?),
+        ),
+        "Flatten" => reshape(
+            Reshape::Flatten {
+                axis: op.int("axis", 1)?,
+            },
+            None,
+        ),
         "Squeeze" => reshape(Reshape::Squeeze, op.list("axes", 1)?),
         "Unsqueeze" => reshape(Reshape::Unsqueeze, Some(op.required_list("axes", 1)?)),
         "Transpose" => x.apply(Primitive::Transpose(op.ints("perm")?), &[]),
@@ -43,13 +73,25 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "Concat" => x.join(op.required_int("axis")?, &op.all_inputs()?[1..]),
         "Slice" => x.apply_optional(
             Primitive::Slice,
-            &[op.list("starts", 1)?, op.list("ends", 2)?, op.list("axes", 3)?, op.optional(4)],
+            &[
+                op.list("starts", 1)?,
+                op.list("ends", 2)?,
+                op.list("axes", 3)?,
+                op.optional(4),
+            ],
         ),
         "Split" => {
             let parts = op.output_count();
             op.only("num_outputs", parts as i64)?;
-            let split = Primitive::Split { axis: op.int("axis", 0)?, parts };
-            return Ok(Some(op.body.step(split, &[Some(x), op.list("split", 1)?], parts)));
+            let split = Primitive::Split {
+                axis: op.int("axis", 0)?,
+                parts,
+            };
+            return Ok(Some(op.body.step(
+                split,
+                &[Some(x), op.list("split", 1)?],
+                parts,
+            )));
         }
         "Pad" => {
             let edges = [
@@ -58,7 +100,10 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 ("edge", Edge::Repeat),
                 ("wrap", Edge::Wrap),
             ];
-            let fill = op.optional_float("value")?.map(|value| x.literal(value)).or(op.optional(2));
+            let fill = op
+                .optional_float("value")?
+                .map(|value| x.literal(value))
+                .or(op.optional(2));
             x.apply_optional(
                 Primitive::Pad(op.choice("mode", &edges)?),
                 &[op.list("pads", 1)?, fill, op.optional(3)],
@@ -73,22 +118,38 @@ fn rearrange_blocks<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let size = op.size("blocksize", 0)? as i64;
     ensure!(size > 0, "its block size must be positive");
     let channels_last = op.choice("mode", &[("DCR", true), ("CRD", false)])?;
-    let ([batch, channels, height, width], block) =
-        ([0, 1, 2, 3].map(|axis| x.size(axis)), op.body.integers(&[size]));
+    let ([batch, channels, height, width], block) = (
+        [0, 1, 2, 3].map(|axis| x.size(axis)),
+        op.body.integers(&[size]),
+    );
     let (split, order, merged) = if op.kind == "DepthToSpace" {
         let depth = channels / block / block;
         let merged = [depth, height * block, width * block];
         match channels_last {
-            true => ([block, block, depth, height, width], [0, 3, 4, 1, 5, 2], merged),
-            false => ([depth, block, block, height, width], [0, 1, 4, 2, 5, 3], merged),
+            true => (
+                [block, block, depth, height, width],
+                [0, 3, 4, 1, 5, 2],
+                merged,
+            ),
+            false => (
+                [depth, block, block, height, width],
+                [0, 1, 4, 2, 5, 3],
+                merged,
+            ),
         }
     } else {
-        let order = if channels_last { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
+        let order = if channels_last {
+            [0, 3, 5, 1, 2, 4]
+        } else {
+            [0, 1, 3, 5, 2, 4]
+        };
         (
             [channels, height / block, block, width / block, block],
             order,
             [channels * block * block, height / block, width / block],
         )
     };
-    Ok(x.reshape(batch.join(0, &split)).transpose(&order).reshape(batch.join(0, &merged)))
+    Ok(x.reshape(batch.join(0, &split))
+        .transpose(&order)
+        .reshape(batch.join(0, &merged)))
 }

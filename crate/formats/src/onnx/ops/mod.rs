@@ -58,7 +58,8 @@ fn lower_float<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
         spatial::lower,
     ];
     let is_alone = op.inputs.len() == 1 && matches!(role(op.kind), Role::Add | Role::Symmetric);
-    op.role.set(if is_alone { Role::Copy } else { role(op.kind) });
+    op.role
+        .set(if is_alone { Role::Copy } else { role(op.kind) });
     let results = families.iter().find_map(|family| family(op).transpose());
     results.unwrap_or_else(|| Err(unsupported!("this operator is not supported")))
 }
@@ -75,12 +76,12 @@ fn role(kind: &str) -> Role {
         "Max" | "Min" | "Mean" => Role::Symmetric,
         "Relu" | "Clip" => Role::Clamp,
         "LeakyRelu" | "PRelu" | "Abs" | "Neg" => Role::Homogeneous,
-        "MaxPool" | "AveragePool" | "GlobalMaxPool" | "GlobalAveragePool" | "Resize" | "Upsample"
-        | "ReduceMean" | "ReduceSum" | "ReduceMax" | "ReduceMin" => Role::Pool,
+        "MaxPool" | "AveragePool" | "GlobalMaxPool" | "GlobalAveragePool" | "Resize"
+        | "Upsample" | "ReduceMean" | "ReduceSum" | "ReduceMax" | "ReduceMin" => Role::Pool,
         "Pad" => Role::Pad,
         "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => Role::Reshape,
-        "Transpose" | "Slice" | "Split" | "Expand" | "Tile" | "DepthToSpace" | "SpaceToDepth" | "Gather"
-        | "GatherElements" | "GatherND" => Role::Move,
+        "Transpose" | "Slice" | "Split" | "Expand" | "Tile" | "DepthToSpace" | "SpaceToDepth"
+        | "Gather" | "GatherElements" | "GatherND" => Role::Move,
         "Concat" => Role::Concat,
         "Shape" | "Size" => Role::Shape,
         "TopK" | "NonZero" | "Compress" | "NonMaxSuppression" => Role::Select,

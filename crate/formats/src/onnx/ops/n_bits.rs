@@ -4,7 +4,8 @@ use super::Op;
 use super::quantized::{become_float, decode};
 use crate::error::Result;
 use crate::graph::{
-    Compare, Dynamic, Edge, Expr, Indexing, Primitive, QuantLayout, Reduce, Role, Unary, WeightLayout,
+    Compare, Dynamic, Edge, Expr, Indexing, Primitive, QuantLayout, Reduce, Role, Unary,
+    WeightLayout,
 };
 use crate::tensor::DType;
 
@@ -13,20 +14,39 @@ const INT8_ACCURACY: i64 = 4;
 
 /// Each block of the last axis, rounded to 127 steps up to its own peak.
 fn rounded_in_blocks<'a>(op: &Op<'a>, x: Expr<'a>, depth: usize, block: usize) -> Expr<'a> {
-    let pads = op.body.integers(&[0, 0, 0, (depth.next_multiple_of(block) - depth) as i64]);
-    let rows =
-        x.cast(DType::F32).reshape_to(&[-1, depth as i64]).apply(Primitive::Pad(Edge::Constant), &[pads]);
+    let pads = op
+        .body
+        .integers(&[0, 0, 0, (depth.next_multiple_of(block) - depth) as i64]);
+    let rows = x
+        .cast(DType::F32)
+        .reshape_to(&[-1, depth as i64])
+        .apply(Primitive::Pad(Edge::Constant), &[pads]);
     let blocks = rows.reshape_to(&[-1, block as i64]);
-    let peak = blocks.unary(Unary::Abs).reduce(Reduce::Max, op.body.integers(&[1]));
-    let peak = peak.compare(Compare::Equal, 0.0).select(peak.literal(1.0), peak);
+    let peak = blocks
+        .unary(Unary::Abs)
+        .reduce(Reduce::Max, op.body.integers(&[1]));
+    let peak = peak
+        .compare(Compare::Equal, 0.0)
+        .select(peak.literal(1.0), peak);
     let rounded = (blocks * (peak.literal(127.0) / peak)).unary(Unary::Round) * (peak / 127.0);
-    rounded.reshape(rows.shape()).slice(1, 0, depth as i64).reshape(x.shape()).cast_like(x)
+    rounded
+        .reshape(rows.shape())
+        .slice(1, 0, depth as i64)
+        .reshape(x.shape())
+        .cast_like(x)
 }
 
 pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
-    supported!(op.optional(4).is_none(), "reordered groups (g_idx) are not supported");
+    supported!(
+        op.optional(4).is_none(),
+        "reordered groups (g_idx) are not supported"
+    );
     op.only("weight_prepacked", 0)?;
-    let (rows, depth, block) = (op.required_int("N")?, op.size("K", 0)?, op.size("block_size", 0)?.max(1));
+    let (rows, depth, block) = (
+        op.required_int("N")?,
+        op.size("K", 0)?,
+        op.size("block_size", 0)?.max(1),
+    );
     let code = match op.int("bits", 4)? {
         2 => DType::U2,
         4 => DType::U4,
@@ -35,15 +55,26 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     };
     let by_row = |x: Expr<'a>| x.reshape_to(&[rows, -1]);
     let unpacked = |bytes: Expr<'a>, length: usize| {
-        by_row(bytes).apply(Primitive::Unpack(code), &[]).slice(1, 0, length as i64)
+        by_row(bytes)
+            .apply(Primitive::Unpack(code), &[])
+            .slice(1, 0, length as i64)
     };
-    let (codes, scales, layout) =
-        (unpacked(op.input(1)?, depth), by_row(op.input(2)?), QuantLayout::in_blocks(1, block));
-    let has_float_zeros = op.stored_input(3).is_some_and(|zeros| zeros.dtype().is_float());
+    let (codes, scales, layout) = (
+        unpacked(op.input(1)?, depth),
+        by_row(op.input(2)?),
+        QuantLayout::in_blocks(1, block),
+    );
+    let has_float_zeros = op
+        .stored_input(3)
+        .is_some_and(|zeros| zeros.dtype().is_float());
     let weight = match op.optional(3) {
-        None => {
-            decode(op, codes, scales, Some(op.body.scalar(code, f64::from(1 << (code.bits() - 1)))), layout)
-        }
+        None => decode(
+            op,
+            codes,
+            scales,
+            Some(op.body.scalar(code, f64::from(1 << (code.bits() - 1)))),
+            layout,
+        ),
         Some(zeros) if has_float_zeros => {
             let per_value = |x: Expr<'a>| {
                 let blocks = op.body.integers(&[depth as i64]).counting() / block as f64;
@@ -51,17 +82,38 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
             };
             (codes.cast_like(scales) - per_value(by_row(zeros))) * per_value(scales)
         }
-        Some(zeros) => decode(op, codes, scales, Some(unpacked(zeros, depth.div_ceil(block))), layout),
+        Some(zeros) => decode(
+            op,
+            codes,
+            scales,
+            Some(unpacked(zeros, depth.div_ceil(block))),
+            layout,
+        ),
     };
     let bias = op.optional(5);
-    become_float(op, "MatMul", vec![(0, Some(x)), (1, Some(weight)), (5, bias)]);
+    become_float(
+        op,
+        "MatMul",
+        vec![(0, Some(x)), (1, Some(weight)), (5, bias)],
+    );
     op.role.set(Role::linear(WeightLayout::Rows));
     // Where onnxruntime's CPU provider has no int8 kernel, and at every other level, it computes in floats.
-    let has_int8_kernel =
-        !has_float_zeros && if code == DType::U2 { 32..=128 } else { 16..=256 }.contains(&block);
+    let has_int8_kernel = !has_float_zeros
+        && if code == DType::U2 {
+            32..=128
+        } else {
+            16..=256
+        }
+        .contains(&block);
     if op.int("accuracy_level", 0)? != INT8_ACCURACY || !has_int8_kernel {
         return Ok(x.matmul(weight, true).plus(bias));
     }
-    op.rounds_input = Some(Dynamic { first_axis: -1, symmetric: true, block: Some(block) });
-    Ok(rounded_in_blocks(op, x, depth, block).matmul(weight, true).plus(bias))
+    op.rounds_input = Some(Dynamic {
+        first_axis: -1,
+        symmetric: true,
+        block: Some(block),
+    });
+    Ok(rounded_in_blocks(op, x, depth, block)
+        .matmul(weight, true)
+        .plus(bias))
 }

@@ -3,7 +3,9 @@ use crate::formulas::standardize;
 use crate::graph::{Binary, Compare, Padding, Pool, Primitive, Reduce, Role, Unary, Window};
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     let epsilon = || op.float("epsilon", 1e-5);
     let per_channel = |index: usize| op.input(index).map(|vector| vector.along_channels_of(x));
     one(match op.kind {
@@ -11,7 +13,9 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             op.ignore(&["momentum"]);
             op.only("training_mode", 0)?;
             op.only("spatial", 1)?;
-            op.role.set(Role::BatchNorm { epsilon: epsilon()? });
+            op.role.set(Role::BatchNorm {
+                epsilon: epsilon()?,
+            });
             let factor = per_channel(1)? / (per_channel(4)? + epsilon()?).unary(Unary::Sqrt);
             x * factor + (per_channel(2)? - per_channel(3)? * factor)
         }
@@ -21,7 +25,11 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         }
         "GroupNormalization" => {
             op.ignore(&["stash_type"]);
-            let groups = standardize(x.reshape_to(&[0, op.required_int("num_groups")?, -1]), 2, epsilon()?);
+            let groups = standardize(
+                x.reshape_to(&[0, op.required_int("num_groups")?, -1]),
+                2,
+                epsilon()?,
+            );
             // Opset 18 has a scale per group, and later ones a scale per channel.
             let (scale, bias) = (op.input(1)?, op.input(2)?);
             let rows = groups.reshape(x.size(0).join(0, &[scale.shape(), op.body.integers(&[-1])]));
@@ -37,8 +45,11 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 return one(result);
             }
             let (axes, mean) = (x.axes_from(axis), x.reduce(Reduce::Mean, x.axes_from(axis)));
-            let deviation = ((x - mean).binary(Binary::Pow, 2.0).reduce(Reduce::Mean, axes) + epsilon()?)
-                .unary(Unary::Sqrt);
+            let deviation = ((x - mean)
+                .binary(Binary::Pow, 2.0)
+                .reduce(Reduce::Mean, axes)
+                + epsilon()?)
+            .unary(Unary::Sqrt);
             return Ok(Some(vec![result, mean, deviation.literal(1.0) / deviation]));
         }
         "RMSNormalization" | "SimplifiedLayerNormalization" => {
@@ -50,7 +61,11 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "MeanVarianceNormalization" => {
             let axes = op.body.integers(&op.ints("axes")?.unwrap_or(vec![0, 2, 3]));
             let centred = x - x.reduce(Reduce::Mean, axes);
-            centred / ((centred * centred).reduce(Reduce::Mean, axes).unary(Unary::Sqrt) + 1e-9)
+            centred
+                / ((centred * centred)
+                    .reduce(Reduce::Mean, axes)
+                    .unary(Unary::Sqrt)
+                    + 1e-9)
         }
         "LpNormalization" => {
             let axis = op.body.integers(&[op.int("axis", -1)?]);
@@ -59,7 +74,9 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 2 => (x * x).reduce(Reduce::Sum, axis).unary(Unary::Sqrt),
                 p => return Err(unsupported!("p={p} is not supported")),
             };
-            length.compare(Compare::Equal, 0.0).select(length, x / length)
+            length
+                .compare(Compare::Equal, 0.0)
+                .select(length, x / length)
         }
         "LRN" => {
             let size = op.size("size", 0)?;
@@ -71,10 +88,13 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 padding,
                 round_up: false,
             };
-            let squares = (x * x)
-                .reshape_to(&[0, 0, -1])
-                .unsqueeze(1)
-                .apply(Primitive::Pool { window, kind: Pool::Sum }, &[]);
+            let squares = (x * x).reshape_to(&[0, 0, -1]).unsqueeze(1).apply(
+                Primitive::Pool {
+                    window,
+                    kind: Pool::Sum,
+                },
+                &[],
+            );
             let base = squares.reshape(x.shape()) * (op.float("alpha", 1e-4)? / size as f64)
                 + op.float("bias", 1.0)?;
             x / base.binary(Binary::Pow, op.float("beta", 0.75)?)

@@ -73,14 +73,36 @@ pub(super) fn decode<'a>(
     layout: QuantLayout,
 ) -> Expr<'a> {
     note_encoding(op, codes, scale, zero, layout);
-    codes.apply_optional(Primitive::Dequantize { layout, real: None }, &[Some(scale), zero])
+    codes.apply_optional(
+        Primitive::Dequantize { layout, real: None },
+        &[Some(scale), zero],
+    )
 }
 
 /// The input at `index` in real numbers, where its scale and zero point come right after it.
-fn decoded<'a>(op: &Op<'a>, index: usize, layout: QuantLayout) -> Result<(usize, Option<Expr<'a>>)> {
+fn decoded<'a>(
+    op: &Op<'a>,
+    index: usize,
+    layout: QuantLayout,
+) -> Result<(usize, Option<Expr<'a>>)> {
     let scale = op.input(index + 1)?.cast(DType::F32);
-    note_encoding(op, op.input(index)?, op.input(index + 1)?, op.optional(index + 2), layout);
-    Ok((index, Some(decode(op, op.input(index)?, scale, op.optional(index + 2), layout))))
+    note_encoding(
+        op,
+        op.input(index)?,
+        op.input(index + 1)?,
+        op.optional(index + 2),
+        layout,
+    );
+    Ok((
+        index,
+        Some(decode(
+            op,
+            op.input(index)?,
+            scale,
+            op.optional(index + 2),
+            layout,
+        )),
+    ))
 }
 
 fn encode<'a>(
@@ -97,7 +119,11 @@ fn encode<'a>(
 }
 
 /// Turns the node into the float operator `kind`, with these inputs. Each names the input that it comes from.
-pub(super) fn become_float<'a>(op: &mut Op<'a>, kind: &'a str, inputs: Vec<(usize, Option<Expr<'a>>)>) {
+pub(super) fn become_float<'a>(
+    op: &mut Op<'a>,
+    kind: &'a str,
+    inputs: Vec<(usize, Option<Expr<'a>>)>,
+) {
     op.kind = kind;
     (op.sources, op.inputs) = inputs.into_iter().unzip();
 }
@@ -109,13 +135,25 @@ fn through_float<'a>(
     inputs: Vec<(usize, Option<Expr<'a>>)>,
     output: usize,
 ) -> Result<Expr<'a>> {
-    let like =
-        op.input(inputs.last().filter(|_| kind == "Where").or(inputs.first()).map_or(0, |input| input.0))?;
+    let like = op.input(
+        inputs
+            .last()
+            .filter(|_| kind == "Where")
+            .or(inputs.first())
+            .map_or(0, |input| input.0),
+    )?;
     let (scale, zero) = (op.optional(output), op.optional(output + 1));
     become_float(op, kind, inputs);
     let real = lower_float(op)?[0];
     let Some(scale) = scale else { return Ok(real) };
-    let codes = encode(op, real, scale, Some(zero.unwrap_or_else(|| like.literal(0.0))), LAST_AXIS, None);
+    let codes = encode(
+        op,
+        real,
+        scale,
+        Some(zero.unwrap_or_else(|| like.literal(0.0))),
+        LAST_AXIS,
+        None,
+    );
     note_encoding(op, codes, scale, zero, LAST_AXIS);
     Ok(codes)
 }
@@ -128,29 +166,58 @@ fn integer_bias<'a>(
     factor: f64,
 ) -> Result<(usize, Option<Expr<'a>>)> {
     let scale = (op.input(scales[0])? * op.input(scales[1])?).scaled(factor);
-    Ok((index, op.optional(index).map(|bias| decode(op, bias, scale, None, LAST_AXIS))))
+    Ok((
+        index,
+        op.optional(index)
+            .map(|bias| decode(op, bias, scale, None, LAST_AXIS)),
+    ))
 }
 
 /// Returns the codes, the scale and the zero point.
 fn quantize_dynamically<'a>(op: &Op<'a>, x: Expr<'a>) -> [Expr<'a>; 3] {
-    let extreme =
-        |kind: Reduce| x.apply(Primitive::Reduce { kind, keep_axes: false, empty_is_none: false }, &[]);
-    let (low, high) =
-        (extreme(Reduce::Min).clamp(f64::NEG_INFINITY, 0.0), extreme(Reduce::Max).clamp(0.0, f64::INFINITY));
-    let scale = low.compare(Compare::Less, high).select((high - low) / 255.0, 1.0);
-    let zero = (low * -1.0).apply(Primitive::Quantize { layout: LAST_AXIS, code: None }, &[scale]);
-    [encode(op, x, scale, Some(zero), LAST_AXIS, None), scale, zero]
+    let extreme = |kind: Reduce| {
+        x.apply(
+            Primitive::Reduce {
+                kind,
+                keep_axes: false,
+                empty_is_none: false,
+            },
+            &[],
+        )
+    };
+    let (low, high) = (
+        extreme(Reduce::Min).clamp(f64::NEG_INFINITY, 0.0),
+        extreme(Reduce::Max).clamp(0.0, f64::INFINITY),
+    );
+    let scale = low
+        .compare(Compare::Less, high)
+        .select((high - low) / 255.0, 1.0);
+    let zero = (low * -1.0).apply(
+        Primitive::Quantize {
+            layout: LAST_AXIS,
+            code: None,
+        },
+        &[scale],
+    );
+    [
+        encode(op, x, scale, Some(zero), LAST_AXIS, None),
+        scale,
+        zero,
+    ]
 }
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0).filter(|_| is_quantized(op.kind)) else { return Ok(None) };
+    let Some(x) = op.optional(0).filter(|_| is_quantized(op.kind)) else {
+        return Ok(None);
+    };
     let float_kind = op.kind.strip_prefix("QLinear").unwrap_or_default();
     one(match op.kind {
         "QuantizeLinear" | "DequantizeLinear" => {
             // It applies to 8-bit floats alone, which are refused by type.
             op.ignore(&["saturate"]);
             supported!(
-                op.dtype("precision")?.is_none_or(|precision| precision == DType::F32),
+                op.dtype("precision")?
+                    .is_none_or(|precision| precision == DType::F32),
                 "its precision is not supported"
             );
             let layout = QuantLayout::in_blocks(op.int("axis", 1)?, op.size("block_size", 0)?);
@@ -162,7 +229,13 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             }
             op.role.set(Role::Dequantize);
             note_encoding(op, x, scale, zero, layout);
-            x.apply_optional(Primitive::Dequantize { layout, real: dtype }, &[Some(scale), zero])
+            x.apply_optional(
+                Primitive::Dequantize {
+                    layout,
+                    real: dtype,
+                },
+                &[Some(scale), zero],
+            )
         }
         "DynamicQuantizeLinear" => {
             op.role.set(Role::DynamicQuantize);
@@ -172,18 +245,36 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             let is_conv = op.kind == "ConvInteger";
             let (unit, layouts) = (
                 op.body.scalar(DType::F32, 1.0),
-                if is_conv { [FIRST_AXIS; 2] } else { [QuantLayout::along(-2), LAST_AXIS] },
+                if is_conv {
+                    [FIRST_AXIS; 2]
+                } else {
+                    [QuantLayout::along(-2), LAST_AXIS]
+                },
             );
             let centred = |index: usize| {
-                op.input(index).map(|codes| decode(op, codes, unit, op.optional(index + 2), layouts[index]))
+                op.input(index)
+                    .map(|codes| decode(op, codes, unit, op.optional(index + 2), layouts[index]))
             };
             let (x, weight) = (centred(0)?, centred(1)?);
-            become_float(op, if is_conv { "Conv" } else { "MatMul" }, vec![(0, Some(x)), (1, Some(weight))]);
+            become_float(
+                op,
+                if is_conv { "Conv" } else { "MatMul" },
+                vec![(0, Some(x)), (1, Some(weight))],
+            );
             if is_conv {
                 return one(linear::conv(op, true)?);
             }
-            op.role.set(Role::Linear(Linear { accumulates: true, ..Linear::new(WeightLayout::Columns) }));
-            x.apply(Primitive::MatMul { transpose_b: false, accumulate: true }, &[weight])
+            op.role.set(Role::Linear(Linear {
+                accumulates: true,
+                ..Linear::new(WeightLayout::Columns)
+            }));
+            x.apply(
+                Primitive::MatMul {
+                    transpose_b: false,
+                    accumulate: true,
+                },
+                &[weight],
+            )
         }
         "DynamicQuantizeMatMul" => {
             let [codes, scale, zero] = quantize_dynamically(op, x);
@@ -217,14 +308,24 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         "GatherBlockQuantized" => {
             op.only("bits", 4)?;
             supported!(
-                op.stored_input(0).is_some_and(|table| table.dtype().bits() == 4),
+                op.stored_input(0)
+                    .is_some_and(|table| table.dtype().bits() == 4),
                 "only int4 and uint4 tables are supported"
             );
-            let layout = QuantLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
-            let (table, indices) = (decode(op, x, op.input(2)?, op.optional(3), layout), op.input(1)?);
+            let layout =
+                QuantLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
+            let (table, indices) = (
+                decode(op, x, op.input(2)?, op.optional(3), layout),
+                op.input(1)?,
+            );
             become_float(op, "Gather", vec![(0, Some(table)), (1, Some(indices))]);
             op.role.set(Role::Move);
-            table.apply(Primitive::Gather(Indexing::Slices { axis: op.int("gather_axis", 0)? }), &[indices])
+            table.apply(
+                Primitive::Gather(Indexing::Slices {
+                    axis: op.int("gather_axis", 0)?,
+                }),
+                &[indices],
+            )
         }
         "QLinearConv" => {
             op.only("channels_last", 0)?;
@@ -236,7 +337,11 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             through_float(op, float_kind, inputs, 6)?
         }
         "QGemm" => {
-            let columns = if op.flag("transB", false)? { FIRST_AXIS } else { LAST_AXIS };
+            let columns = if op.flag("transB", false)? {
+                FIRST_AXIS
+            } else {
+                LAST_AXIS
+            };
             let inputs = vec![
                 decoded(op, 0, LAST_AXIS)?,
                 decoded(op, 3, columns)?,
@@ -245,7 +350,10 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             through_float(op, "Gemm", inputs, 7)?
         }
         "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => {
-            let inputs = vec![decoded(op, 0, QuantLayout::along(-2))?, decoded(op, 3, LAST_AXIS)?];
+            let inputs = vec![
+                decoded(op, 0, QuantLayout::along(-2))?,
+                decoded(op, 3, LAST_AXIS)?,
+            ];
             through_float(op, float_kind, inputs, 6)?
         }
         "QLinearSigmoid"
@@ -267,7 +375,11 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             through_float(op, float_kind, inputs, 0)?
         }
         "QLinearWhere" => {
-            let inputs = vec![(0, Some(x)), decoded(op, 1, LAST_AXIS)?, decoded(op, 4, LAST_AXIS)?];
+            let inputs = vec![
+                (0, Some(x)),
+                decoded(op, 1, LAST_AXIS)?,
+                decoded(op, 4, LAST_AXIS)?,
+            ];
             through_float(op, float_kind, inputs, 7)?
         }
         _ => return Ok(None),

@@ -3,8 +3,8 @@
 use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::graph::{
-    Aspect, Binary, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce,
-    Resize, RoiAlign, Unary, Window,
+    Aspect, Binary, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive,
+    Reduce, Resize, RoiAlign, Unary, Window,
 };
 
 pub fn window(op: &Op, round_up: bool) -> Result<Window> {
@@ -13,7 +13,9 @@ pub fn window(op: &Op, round_up: bool) -> Result<Window> {
         None | Some("NOTSET" | "") => Padding::Explicit(pads),
         Some("VALID") => Padding::Explicit(Vec::new()),
         Some("SAME_UPPER") => Padding::Same { extra_at_end: true },
-        Some("SAME_LOWER") => Padding::Same { extra_at_end: false },
+        Some("SAME_LOWER") => Padding::Same {
+            extra_at_end: false,
+        },
         Some(other) => return Err(unsupported!("auto_pad=\"{other}\" is not supported")),
     };
     Ok(Window {
@@ -26,9 +28,17 @@ pub fn window(op: &Op, round_up: bool) -> Result<Window> {
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     let pool = |kind: Pool, x: Expr<'a>| -> Result<Expr<'a>> {
-        Ok(x.apply(Primitive::Pool { window: window(op, op.flag("ceil_mode", false)?)?, kind }, &[]))
+        Ok(x.apply(
+            Primitive::Pool {
+                window: window(op, op.flag("ceil_mode", false)?)?,
+                kind,
+            },
+            &[],
+        ))
     };
     one(match op.kind {
         "MaxPool" => {
@@ -36,7 +46,12 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             op.ignore(&["storage_order"]);
             pool(Pool::Max, x)?
         }
-        "AveragePool" => pool(Pool::Average { count_padding: op.flag("count_include_pad", false)? }, x)?,
+        "AveragePool" => pool(
+            Pool::Average {
+                count_padding: op.flag("count_include_pad", false)?,
+            },
+            x,
+        )?,
         "GlobalMaxPool" => x.reduce(Reduce::Max, x.axes_from(2)),
         "GlobalAveragePool" => x.reduce(Reduce::Mean, x.axes_from(2)),
         "LpPool" | "GlobalLpPool" => {
@@ -49,7 +64,9 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             };
             sums.binary(Binary::Pow, 1.0 / p)
         }
-        "Resize" if op.opset >= 11 => x.apply_optional(Primitive::Resize(resize(op)?), &op.inputs[1..]),
+        "Resize" if op.opset >= 11 => {
+            x.apply_optional(Primitive::Resize(resize(op)?), &op.inputs[1..])
+        }
         "Resize" | "Upsample" => {
             let options = Resize {
                 coordinates: Coordinates::Asymmetric,
@@ -69,7 +86,11 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             ];
             let edge = op.choice(
                 "padding_mode",
-                &[("zeros", Edge::Constant), ("border", Edge::Repeat), ("reflection", Edge::Reflect)],
+                &[
+                    ("zeros", Edge::Constant),
+                    ("border", Edge::Repeat),
+                    ("reflection", Edge::Reflect),
+                ],
             )?;
             let sample = Primitive::GridSample {
                 filter: op.choice("mode", &filters)?,
@@ -99,7 +120,9 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
 }
 
 fn resize(op: &Op) -> Result<Resize> {
-    let cubic = Filter::Cubic { sharpness: op.float("cubic_coeff_a", -0.75)? };
+    let cubic = Filter::Cubic {
+        sharpness: op.float("cubic_coeff_a", -0.75)?,
+    };
     let coordinates = [
         ("half_pixel", Coordinates::HalfPixel),
         ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
@@ -121,8 +144,14 @@ fn resize(op: &Op) -> Result<Resize> {
         ("not_smaller", Aspect::NotSmaller),
     ];
     Ok(Resize {
-        filter: op
-            .choice("mode", &[("nearest", Filter::Nearest), ("linear", Filter::Linear), ("cubic", cubic)])?,
+        filter: op.choice(
+            "mode",
+            &[
+                ("nearest", Filter::Nearest),
+                ("linear", Filter::Linear),
+                ("cubic", cubic),
+            ],
+        )?,
         coordinates: op.choice("coordinate_transformation_mode", &coordinates)?,
         rounding: op.choice("nearest_mode", &roundings)?,
         aspect: op.choice("keep_aspect_ratio_policy", &aspects)?,

@@ -2,7 +2,8 @@
 
 use super::{Lowered, Op, one};
 use crate::flatbuffers::tflite::{
-    ActivationFunction, AddOptions, DivOptions, GeluOptions, LeakyReluOptions, MulOptions, SubOptions,
+    ActivationFunction, AddOptions, DivOptions, GeluOptions, LeakyReluOptions, MulOptions,
+    SubOptions,
 };
 use crate::formulas::{below_zero, gelu_by_tanh};
 use crate::graph::{Binary, Compare, Expr, Role, Unary};
@@ -45,17 +46,26 @@ pub fn clamp_bounds(name: &str) -> Option<(f64, f64)> {
         ("RELU_N1_TO_1", (-1.0, 1.0)),
         ("RELU_0_TO_1", (0.0, 1.0)),
     ];
-    bounds.into_iter().find(|(known, _)| *known == name).map(|(_, bounds)| bounds)
+    bounds
+        .into_iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, bounds)| bounds)
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     let named = |kind: &'static str, role: Role, result: Expr<'a>| {
         op.is(kind, role);
         one(result)
     };
     if let Some(&(_, kind, function)) = UNARY.iter().find(|(name, ..)| *name == op.name) {
-        let role = if matches!(function, Unary::Abs | Unary::Neg) { Role::Homogeneous } else { Role::Other };
+        let role = if matches!(function, Unary::Abs | Unary::Neg) {
+            Role::Homogeneous
+        } else {
+            Role::Other
+        };
         return named(kind, role, x.unary(function));
     }
     if let Some(&(_, kind, function, role)) = BINARY.iter().find(|(name, ..)| *name == op.name) {
@@ -69,26 +79,49 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         return named(kind, role, x.binary(function, op.input(1)?));
     }
     if let Some((low, high)) = clamp_bounds(op.name) {
-        return named(if op.name == "RELU" { "Relu" } else { "Clip" }, Role::Clamp, x.clamp(low, high));
+        return named(
+            if op.name == "RELU" { "Relu" } else { "Clip" },
+            Role::Clamp,
+            x.clamp(low, high),
+        );
     }
     let is_rounded = op.arithmetic.is_some();
     match op.name {
-        "QUANTIZE" => named("QuantizeLinear", if is_rounded { Role::Quantize } else { Role::Copy }, x),
+        "QUANTIZE" => named(
+            "QuantizeLinear",
+            if is_rounded {
+                Role::Quantize
+            } else {
+                Role::Copy
+            },
+            x,
+        ),
         "DEQUANTIZE" => named("DequantizeLinear", Role::Dequantize, x),
         // The kernel knows nothing of scales.
         "CAST" => named(
             "Cast",
             Role::Cast,
-            if op.arithmetic == Some(Arithmetic::Integer) { op.codes(0)? } else { x },
+            if op.arithmetic == Some(Arithmetic::Integer) {
+                op.codes(0)?
+            } else {
+                x
+            },
         ),
         "LEAKY_RELU" => named(
             "LeakyRelu",
             Role::Homogeneous,
-            below_zero(x, x * f64::from(op.note("alpha", op.options::<LeakyReluOptions>()?.alpha))),
+            below_zero(
+                x,
+                x * f64::from(op.note("alpha", op.options::<LeakyReluOptions>()?.alpha)),
+            ),
         ),
         "PRELU" => named("PRelu", Role::Homogeneous, below_zero(x, x * op.input(1)?)),
         "ELU" => named("Elu", Role::Other, below_zero(x, x.unary(Unary::Expm1))),
-        "HARD_SWISH" => named("HardSwish", Role::Other, x * (x + 3.0).clamp(0.0, 6.0) / 6.0),
+        "HARD_SWISH" => named(
+            "HardSwish",
+            Role::Other,
+            x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
+        ),
         "GELU" if op.note("approximate", op.options::<GeluOptions>()?.approximate) => {
             named("Gelu", Role::Other, gelu_by_tanh(x))
         }
@@ -96,27 +129,50 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "RSQRT" => one(x.literal(1.0) / x.unary(Unary::Sqrt)),
         "SQUARE" => named("Pow", Role::Other, x * x),
         "SQUARED_DIFFERENCE" => one((x - op.input(1)?).binary(Binary::Pow, 2.0)),
-        "FLOOR_DIV" => one((x.cast(DType::F64) / op.input(1)?.cast(DType::F64)).unary(Unary::Floor)),
-        "ADD_N" => {
-            named("Sum", Role::Add, op.all_inputs()?.into_iter().skip(1).fold(x, |sum, term| sum + term))
+        "FLOOR_DIV" => {
+            one((x.cast(DType::F64) / op.input(1)?.cast(DType::F64)).unary(Unary::Floor))
         }
-        "EQUAL" => named("Equal", Role::Other, x.compare(Compare::Equal, op.input(1)?)),
+        "ADD_N" => named(
+            "Sum",
+            Role::Add,
+            op.all_inputs()?
+                .into_iter()
+                .skip(1)
+                .fold(x, |sum, term| sum + term),
+        ),
+        "EQUAL" => named(
+            "Equal",
+            Role::Other,
+            x.compare(Compare::Equal, op.input(1)?),
+        ),
         "NOT_EQUAL" => one(x.compare(Compare::Equal, op.input(1)?).negated()),
         "LESS" => named("Less", Role::Other, x.compare(Compare::Less, op.input(1)?)),
-        "LESS_EQUAL" => named("LessOrEqual", Role::Other, x.compare(Compare::LessOrEqual, op.input(1)?)),
+        "LESS_EQUAL" => named(
+            "LessOrEqual",
+            Role::Other,
+            x.compare(Compare::LessOrEqual, op.input(1)?),
+        ),
         "GREATER" => named("Greater", Role::Other, x.above(op.input(1)?)),
-        "GREATER_EQUAL" => {
-            named("GreaterOrEqual", Role::Other, op.input(1)?.compare(Compare::LessOrEqual, x))
-        }
+        "GREATER_EQUAL" => named(
+            "GreaterOrEqual",
+            Role::Other,
+            op.input(1)?.compare(Compare::LessOrEqual, x),
+        ),
         "LOGICAL_NOT" => named("Not", Role::Other, x.negated()),
         "SELECT" | "SELECT_V2" => {
             // The first form lines a vector up with the first axis.
             let ranks = [op.operand(0)?, op.operand(1)?].map(|operand| operand.info.shape.len());
-            let spare = if op.name == "SELECT" && ranks[0] == 1 { 1..ranks[1] } else { 0..0 };
+            let spare = if op.name == "SELECT" && ranks[0] == 1 {
+                1..ranks[1]
+            } else {
+                0..0
+            };
             named(
                 "Where",
                 Role::Other,
-                spare.fold(x, |x, _| x.unsqueeze(-1)).select(op.input(1)?, op.input(2)?),
+                spare
+                    .fold(x, |x, _| x.unsqueeze(-1))
+                    .select(op.input(1)?, op.input(2)?),
             )
         }
         _ => Ok(None),

@@ -5,13 +5,13 @@ use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::flatbuffers::tflite::{
     self, BatchMatMulOptions, Conv2DOptions, DepthwiseConv2DOptions, FullyConnectedOptions,
-    InstanceNormOptions, L2NormOptions, Pool2DOptions, ResizeBilinearOptions, ResizeNearestNeighborOptions,
-    RmsNormOptions, SoftmaxOptions, TransposeConvOptions,
+    InstanceNormOptions, L2NormOptions, Pool2DOptions, ResizeBilinearOptions,
+    ResizeNearestNeighborOptions, RmsNormOptions, SoftmaxOptions, TransposeConvOptions,
 };
 use crate::formulas::standardize;
 use crate::graph::{
-    Aspect, Binary, Coordinates, Dim, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce,
-    Resize, Role, Unary, WeightLayout, Window,
+    Aspect, Binary, Coordinates, Dim, Expr, Filter, NearestRounding, Padding, Pool, Primitive,
+    Reduce, Resize, Role, Unary, WeightLayout, Window,
 };
 use crate::tensor::{DType, Granularity, shape};
 
@@ -35,9 +35,16 @@ fn window(
     };
     op.note("padding", name);
     let strides = noted_sizes(op, ["stride_h", "stride_w"], strides)?;
-    let dilations =
-        dilations.map_or(Ok(Vec::new()), |sizes| noted_sizes(op, ["dilation_h", "dilation_w"], sizes))?;
-    Ok(Window { kernel: Vec::new(), strides, dilations, padding, round_up: false })
+    let dilations = dilations.map_or(Ok(Vec::new()), |sizes| {
+        noted_sizes(op, ["dilation_h", "dilation_w"], sizes)
+    })?;
+    Ok(Window {
+        kernel: Vec::new(),
+        strides,
+        dilations,
+        padding,
+        round_up: false,
+    })
 }
 
 fn channels_of(op: &Op, index: usize) -> Result<usize> {
@@ -55,8 +62,16 @@ pub fn convolution(op: &Op, accumulate: bool) -> Result<Primitive> {
     if op.name == "TRANSPOSE_CONV" {
         let options: TransposeConvOptions = op.options()?;
         op.fuse_activation(options.fused_activation_function)?;
-        op.is("ConvTranspose", Role::linear(WeightLayout::ConvTranspose { groups: 1 }));
-        let mut window = window(op, options.padding, [options.stride_h, options.stride_w], None)?;
+        op.is(
+            "ConvTranspose",
+            Role::linear(WeightLayout::ConvTranspose { groups: 1 }),
+        );
+        let mut window = window(
+            op,
+            options.padding,
+            [options.stride_h, options.stride_w],
+            None,
+        )?;
         let output_shape = match op.outputs[0].declared.shape.as_deref() {
             Some(&[_, Dim::Fixed(height), Dim::Fixed(width), _]) => vec![height, width],
             _ => Vec::new(),
@@ -64,7 +79,12 @@ pub fn convolution(op: &Op, accumulate: bool) -> Result<Primitive> {
         if !output_shape.is_empty() {
             window.padding = Padding::Same { extra_at_end: true };
         }
-        return Ok(Primitive::ConvTranspose { window, groups: 1, output_padding: Vec::new(), output_shape });
+        return Ok(Primitive::ConvTranspose {
+            window,
+            groups: 1,
+            output_padding: Vec::new(),
+            output_shape,
+        });
     }
     let (options, groups): (Conv2DOptions, _) = match op.name {
         "CONV_2D" => (op.options()?, channels_of(op, 0)? / channels_of(op, 1)?),
@@ -73,8 +93,17 @@ pub fn convolution(op: &Op, accumulate: bool) -> Result<Primitive> {
     op.fuse_activation(options.fused_activation_function)?;
     op.is("Conv", Role::linear(WeightLayout::Conv { groups }));
     let dilations = [options.dilation_h_factor, options.dilation_w_factor];
-    let window = window(op, options.padding, [options.stride_h, options.stride_w], Some(dilations))?;
-    Ok(Primitive::Conv { window, groups, accumulate })
+    let window = window(
+        op,
+        options.padding,
+        [options.stride_h, options.stride_w],
+        Some(dilations),
+    )?;
+    Ok(Primitive::Conv {
+        window,
+        groups,
+        accumulate,
+    })
 }
 
 fn as_plain_convolution(depthwise: DepthwiseConv2DOptions) -> Conv2DOptions {
@@ -89,20 +118,27 @@ fn as_plain_convolution(depthwise: DepthwiseConv2DOptions) -> Conv2DOptions {
 }
 
 fn convolve<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
-    let (primitive, weight, x) = (convolution(op, false)?, op.input(1)?, x.transpose(&CHANNELS_FIRST));
+    let (primitive, weight, x) = (
+        convolution(op, false)?,
+        op.input(1)?,
+        x.transpose(&CHANNELS_FIRST),
+    );
     let has_one_scale = op
         .operand(1)?
         .info
         .params
         .iter()
         .all(|params| params.scales.iter().all(|scale| *scale == params.scales[0]));
-    let is_symmetric =
-        op.name == "CONV_2D" && has_one_scale && matches!(primitive, Primitive::Conv { groups: 1, .. });
+    let is_symmetric = op.name == "CONV_2D"
+        && has_one_scale
+        && matches!(primitive, Primitive::Conv { groups: 1, .. });
     Ok(match quantized_input(op, x, &[1, 2, 3], !is_symmetric) {
-        Some((codes, scale)) => {
-            (codes.apply(primitive, &[weight]) * scale).transpose(&CHANNELS_LAST).plus(op.optional(2))
-        }
-        None => x.apply_optional(primitive, &[Some(weight), op.optional(2)]).transpose(&CHANNELS_LAST),
+        Some((codes, scale)) => (codes.apply(primitive, &[weight]) * scale)
+            .transpose(&CHANNELS_LAST)
+            .plus(op.optional(2)),
+        None => x
+            .apply_optional(primitive, &[Some(weight), op.optional(2)])
+            .transpose(&CHANNELS_LAST),
     })
 }
 
@@ -119,21 +155,27 @@ impl Product {
             let options: BatchMatMulOptions = op.options()?;
             Product {
                 row: None,
-                transposes: [op.note("adj_x", options.adj_x), op.note("adj_y", options.adj_y)],
+                transposes: [
+                    op.note("adj_x", options.adj_x),
+                    op.note("adj_y", options.adj_y),
+                ],
                 is_asymmetric: options.asymmetric_quantize_inputs,
             }
         } else {
             let options: FullyConnectedOptions = op.options()?;
             op.fuse_activation(options.fused_activation_function)?;
-            supported!(options.weights_format == 0, "shuffled weights are not supported");
+            supported!(
+                options.weights_format == 0,
+                "shuffled weights are not supported"
+            );
             let has_blocks = op
                 .operand(1)?
                 .info
                 .params
                 .iter()
                 .any(|params| matches!(params.granularity, Granularity::Block { .. }));
-            let row =
-                (!op.note("keep_num_dims", options.keep_num_dims)).then_some(channels_of(op, 1)? as i64);
+            let row = (!op.note("keep_num_dims", options.keep_num_dims))
+                .then_some(channels_of(op, 1)? as i64);
             Product {
                 row,
                 transposes: [false, true],
@@ -142,7 +184,11 @@ impl Product {
         };
         op.is(
             "MatMul",
-            Role::linear(if product.transposes[1] { WeightLayout::Rows } else { WeightLayout::Columns }),
+            Role::linear(if product.transposes[1] {
+                WeightLayout::Rows
+            } else {
+                WeightLayout::Columns
+            }),
         );
         Ok(product)
     }
@@ -159,7 +205,10 @@ impl Product {
     }
 
     pub fn primitive(&self, accumulate: bool) -> Primitive {
-        Primitive::MatMul { transpose_b: self.transposes[1], accumulate }
+        Primitive::MatMul {
+            transpose_b: self.transposes[1],
+            accumulate,
+        }
     }
 }
 
@@ -167,30 +216,53 @@ pub fn pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Pool) -> Result<Expr<'a>> {
     let options: Pool2DOptions = op.options()?;
     op.fuse_activation(options.fused_activation_function)?;
     let window = Window {
-        kernel: noted_sizes(op, ["filter_h", "filter_w"], [options.filter_height, options.filter_width])?,
-        ..window(op, options.padding, [options.stride_h, options.stride_w], None)?
+        kernel: noted_sizes(
+            op,
+            ["filter_h", "filter_w"],
+            [options.filter_height, options.filter_width],
+        )?,
+        ..window(
+            op,
+            options.padding,
+            [options.stride_h, options.stride_w],
+            None,
+        )?
     };
-    Ok(x.transpose(&CHANNELS_FIRST).apply(Primitive::Pool { window, kind }, &[]).transpose(&CHANNELS_LAST))
+    Ok(x.transpose(&CHANNELS_FIRST)
+        .apply(Primitive::Pool { window, kind }, &[])
+        .transpose(&CHANNELS_LAST))
 }
 
 fn resize<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let (filter, align_corners, half_pixel_centers) = if op.name == "RESIZE_BILINEAR" {
         let options: ResizeBilinearOptions = op.options()?;
-        (Filter::Linear, options.align_corners, options.half_pixel_centers)
+        (
+            Filter::Linear,
+            options.align_corners,
+            options.half_pixel_centers,
+        )
     } else {
         let options: ResizeNearestNeighborOptions = op.options()?;
-        (Filter::Nearest, options.align_corners, options.half_pixel_centers)
+        (
+            Filter::Nearest,
+            options.align_corners,
+            options.half_pixel_centers,
+        )
     };
-    let (coordinates, rounding) =
-        match (op.note("align_corners", align_corners), op.note("half_pixel_centers", half_pixel_centers)) {
-            (true, true) => {
-                return Err(unsupported!("aligned corners with half-pixel centres are not supported"));
-            }
-            (true, _) => (Coordinates::AlignCorners, NearestRounding::HalfUp),
-            (_, true) if filter == Filter::Linear => (Coordinates::HalfPixel, NearestRounding::Floor),
-            (_, true) => (Coordinates::HalfPixelUnshifted, NearestRounding::Floor),
-            _ => (Coordinates::Asymmetric, NearestRounding::Floor),
-        };
+    let (coordinates, rounding) = match (
+        op.note("align_corners", align_corners),
+        op.note("half_pixel_centers", half_pixel_centers),
+    ) {
+        (true, true) => {
+            return Err(unsupported!(
+                "aligned corners with half-pixel centres are not supported"
+            ));
+        }
+        (true, _) => (Coordinates::AlignCorners, NearestRounding::HalfUp),
+        (_, true) if filter == Filter::Linear => (Coordinates::HalfPixel, NearestRounding::Floor),
+        (_, true) => (Coordinates::HalfPixelUnshifted, NearestRounding::Floor),
+        _ => (Coordinates::Asymmetric, NearestRounding::Floor),
+    };
     let (aspect, axes) = (Aspect::Stretch, Some(vec![1, 2]));
     let resize = Resize {
         filter,
@@ -206,10 +278,14 @@ fn resize<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     Ok(x.apply_optional(Primitive::Resize(resize), &[None, None, Some(op.list(1)?)]))
 }
 
-pub const AVERAGE: Pool = Pool::Average { count_padding: false };
+pub const AVERAGE: Pool = Pool::Average {
+    count_padding: false,
+};
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     let last = || op.body.integers(&[-1]);
     one(match op.name {
         "CONV_2D" | "DEPTHWISE_CONV_2D" | "TRANSPOSE_CONV" => convolve(op, x)?,
@@ -223,8 +299,11 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 .plus(op.optional(2))
         }
         "MAX_POOL_2D" | "AVERAGE_POOL_2D" => {
-            let (kind, function) =
-                if op.name == "MAX_POOL_2D" { ("MaxPool", Pool::Max) } else { ("AveragePool", AVERAGE) };
+            let (kind, function) = if op.name == "MAX_POOL_2D" {
+                ("MaxPool", Pool::Max)
+            } else {
+                ("AveragePool", AVERAGE)
+            };
             op.is(kind, Role::Pool);
             pool(op, x, function)?
         }
@@ -233,13 +312,21 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "SOFTMAX" | "LOG_SOFTMAX" => {
             let log = op.name == "LOG_SOFTMAX";
             op.is(if log { "LogSoftmax" } else { "Softmax" }, Role::Other);
-            let beta = if log { 1.0 } else { op.note("beta", op.options::<SoftmaxOptions>()?.beta).into() };
-            x.scaled(beta).apply(Primitive::Softmax { axis: -1, log }, &[])
+            let beta = if log {
+                1.0
+            } else {
+                op.note("beta", op.options::<SoftmaxOptions>()?.beta).into()
+            };
+            x.scaled(beta)
+                .apply(Primitive::Softmax { axis: -1, log }, &[])
         }
         "L2_NORMALIZATION" => {
             op.fuse_activation(op.options::<L2NormOptions>()?.fused_activation_function)?;
             op.is("LpNormalization", Role::Other);
-            x / (x * x).reduce(Reduce::Sum, last()).unary(Unary::Sqrt).binary(Binary::Max, 1e-6)
+            x / (x * x)
+                .reduce(Reduce::Sum, last())
+                .unary(Unary::Sqrt)
+                .binary(Binary::Max, 1e-6)
         }
         "INSTANCE_NORM" => {
             let options: InstanceNormOptions = op.options()?;
@@ -247,25 +334,31 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             let epsilon = op.note("epsilon", options.epsilon).into();
             // With three axes, Circle has the channels in the middle.
             let (axis, normal) = match op.operand(0)?.info.shape.len() {
-                4 => (3, standardize(x.transpose(&CHANNELS_FIRST), 2, epsilon).transpose(&CHANNELS_LAST)),
+                4 => (
+                    3,
+                    standardize(x.transpose(&CHANNELS_FIRST), 2, epsilon).transpose(&CHANNELS_LAST),
+                ),
                 3 => (1, standardize(x, 2, epsilon)),
                 rank => return Err(unsupported!("an input with {rank} axes is not supported")),
             };
             op.is("InstanceNormalization", Role::Norm { axis: Some(axis) });
             let per_channel = |index: usize| {
-                Ok::<_, crate::error::Error>(op.input(index)?.cast(DType::F32).reshape_to(if axis == 1 {
-                    &[-1, 1]
-                } else {
-                    &[-1]
-                }))
+                Ok::<_, crate::error::Error>(
+                    op.input(index)?.cast(DType::F32).reshape_to(if axis == 1 {
+                        &[-1, 1]
+                    } else {
+                        &[-1]
+                    }),
+                )
             };
             normal * per_channel(1)? + per_channel(2)?
         }
         "RMS_NORM" => {
             op.is("RMSNormalization", Role::Norm { axis: None });
             let epsilon = f64::from(op.note("epsilon", op.options::<RmsNormOptions>()?.epsilon));
-            (x / ((x * x).reduce(Reduce::Mean, last()) + epsilon).unary(Unary::Sqrt) * op.input(1)?)
-                .plus(op.optional(2))
+            (x / ((x * x).reduce(Reduce::Mean, last()) + epsilon).unary(Unary::Sqrt)
+                * op.input(1)?)
+            .plus(op.optional(2))
         }
         _ => return Ok(None),
     })

@@ -27,7 +27,12 @@ pub fn lower<'a>(op: &Op<'a>, called: &[Arc<Graph>]) -> Result<Vec<Expr<'a>>> {
     if let [first, second] = called {
         return control::lower(op, first, second);
     }
-    let families: [Family; 4] = [arithmetic::lower, layers::lower, layout::lower, reduce::lower];
+    let families: [Family; 4] = [
+        arithmetic::lower,
+        layers::lower,
+        layout::lower,
+        reduce::lower,
+    ];
     let results = families.iter().find_map(|family| family(op).transpose());
     results.unwrap_or_else(|| Err(unsupported!("this operator is not supported")))
 }

@@ -12,19 +12,35 @@ pub fn reduce<'a>(op: &Op<'a>, x: Expr<'a>, kind: Reduce) -> Result<Expr<'a>> {
     let rank = op.operand(0)?.info.shape.len().max(1) as i64;
     let listed = op.constant(1).map(|axes| {
         std::collections::BTreeSet::from_iter(
-            axes.iter().map(|&axis| if axis < 0 { axis + rank } else { axis }),
+            axes.iter()
+                .map(|&axis| if axis < 0 { axis + rank } else { axis }),
         )
     });
-    let axes = listed.map_or_else(|_| op.list(1), |axes| Ok(op.body.integers(&Vec::from_iter(axes))))?;
-    Ok(x.apply(Primitive::Reduce { kind, keep_axes, empty_is_none: true }, &[axes]))
+    let axes = listed.map_or_else(
+        |_| op.list(1),
+        |axes| Ok(op.body.integers(&Vec::from_iter(axes))),
+    )?;
+    Ok(x.apply(
+        Primitive::Reduce {
+            kind,
+            keep_axes,
+            empty_is_none: true,
+        },
+        &[axes],
+    ))
 }
 
 fn axis(op: &Op) -> Result<i64> {
-    op.constant(1)?.first().copied().ok_or_else(|| invalid!("it has no axis"))
+    op.constant(1)?
+        .first()
+        .copied()
+        .ok_or_else(|| invalid!("it has no axis"))
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
-    let Some(x) = op.optional(0) else { return Ok(None) };
+    let Some(x) = op.optional(0) else {
+        return Ok(None);
+    };
     let named = |kind: &'static str, role: Role, function: Reduce| {
         op.is(kind, role);
         reduce(op, x, function)
@@ -41,7 +57,12 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             let largest = op.name == "ARG_MAX";
             op.is(if largest { "ArgMax" } else { "ArgMin" }, Role::Other);
             x.apply(
-                Primitive::ArgExtreme { largest, axis: axis(op)?, keep_axis: false, last_tie: false },
+                Primitive::ArgExtreme {
+                    largest,
+                    axis: axis(op)?,
+                    keep_axis: false,
+                    last_tie: false,
+                },
                 &[],
             )
         }
@@ -60,7 +81,10 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "TOPK_V2" => {
             op.is("TopK", Role::Select);
             return Ok(Some(op.body.step(
-                Primitive::TopK { axis: -1, largest: true },
+                Primitive::TopK {
+                    axis: -1,
+                    largest: true,
+                },
                 &[Some(x), Some(op.input(1)?)],
                 2,
             )));

@@ -13,24 +13,40 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (role, kind, result) = match op.name() {
         "relu" => (Role::Clamp, "Relu", x.clamp(0.0, f64::INFINITY)),
         "relu6" => (Role::Clamp, "Clip", x.clamp(0.0, 6.0)),
-        "hardtanh" => (Role::Clamp, "Clip", x.clamp(float("min_val", -1.0), float("max_val", 1.0))),
+        "hardtanh" => (
+            Role::Clamp,
+            "Clip",
+            x.clamp(float("min_val", -1.0), float("max_val", 1.0)),
+        ),
         "clamp" | "clip" | "clamp_min" | "clamp_max" => {
             let dtype = op.result_type()?;
             (
                 Role::Clamp,
                 "Clip",
-                x.cast(dtype)
-                    .apply_optional(Primitive::Clamp, &[op.term("min", dtype)?, op.term("max", dtype)?]),
+                x.cast(dtype).apply_optional(
+                    Primitive::Clamp,
+                    &[op.term("min", dtype)?, op.term("max", dtype)?],
+                ),
             )
         }
-        "leaky_relu" => (Role::Homogeneous, "LeakyRelu", below_zero(x, x * float("negative_slope", 0.01))),
+        "leaky_relu" => (
+            Role::Homogeneous,
+            "LeakyRelu",
+            below_zero(x, x * float("negative_slope", 0.01)),
+        ),
         "rrelu" | "rrelu_with_noise" | "rrelu_with_noise_functional" => {
             op.ignore(&["noise"]);
-            supported!(!op.flag("training", false), "training mode is not supported");
+            supported!(
+                !op.flag("training", false),
+                "training mode is not supported"
+            );
             (
                 Role::Homogeneous,
                 "LeakyRelu",
-                below_zero(x, x * ((float("lower", 0.125) + float("upper", 1.0 / 3.0)) / 2.0)),
+                below_zero(
+                    x,
+                    x * ((float("lower", 0.125) + float("upper", 1.0 / 3.0)) / 2.0),
+                ),
             )
         }
         "prelu" => {
@@ -46,33 +62,59 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             "Elu",
             elu(x, float("alpha", 1.0), float("input_scale", 1.0)).scaled(float("scale", 1.0)),
         ),
-        "selu" => (Role::Other, "Selu", elu(x, 1.673_263_242_354_377_2, 1.0) * 1.050_700_987_355_480_5),
-        "celu" => (Role::Other, "Celu", elu(x, float("alpha", 1.0), 1.0 / float("alpha", 1.0))),
+        "selu" => (
+            Role::Other,
+            "Selu",
+            elu(x, 1.673_263_242_354_377_2, 1.0) * 1.050_700_987_355_480_5,
+        ),
+        "celu" => (
+            Role::Other,
+            "Celu",
+            elu(x, float("alpha", 1.0), 1.0 / float("alpha", 1.0)),
+        ),
         "gelu" if op.text("approximate") == Some("tanh") => (Role::Other, "Gelu", gelu_by_tanh(x)),
         "gelu" => (Role::Other, "Gelu", x.unary(Unary::Gelu)),
         "silu" => (Role::Other, "Swish", swish(x, 1.0)),
-        "mish" => (Role::Other, "Mish", x * x.unary(Unary::Softplus).unary(Unary::Tanh)),
+        "mish" => (
+            Role::Other,
+            "Mish",
+            x * x.unary(Unary::Softplus).unary(Unary::Tanh),
+        ),
         "hardsigmoid" => (Role::Other, "HardSigmoid", (x + 3.0).clamp(0.0, 6.0) / 6.0),
-        "hardswish" => (Role::Other, "HardSwish", x * (x + 3.0).clamp(0.0, 6.0) / 6.0),
+        "hardswish" => (
+            Role::Other,
+            "HardSwish",
+            x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
+        ),
         "softplus" => {
             let (beta, scaled) = (float("beta", 1.0), x.scaled(float("beta", 1.0)));
             (
                 Role::Other,
                 "Softplus",
-                scaled.above(float("threshold", 20.0)).select(x, scaled.unary(Unary::Softplus) / beta),
+                scaled
+                    .above(float("threshold", 20.0))
+                    .select(x, scaled.unary(Unary::Softplus) / beta),
             )
         }
         "log_sigmoid" | "log_sigmoid_forward" => (
             Role::Other,
             "LogSigmoid",
-            x.binary(Binary::Min, 0.0) - (x.unary(Unary::Abs) * -1.0).unary(Unary::Exp).unary(Unary::Log1p),
+            x.binary(Binary::Min, 0.0)
+                - (x.unary(Unary::Abs) * -1.0)
+                    .unary(Unary::Exp)
+                    .unary(Unary::Log1p),
         ),
-        "threshold" => {
-            (Role::Other, "ThresholdedRelu", x.above(float("threshold", 0.0)).select(x, float("value", 0.0)))
-        }
-        "hardshrink" => {
-            (Role::Other, "Shrink", magnitude_within(float("lambd", 0.5)).select(x.literal(0.0), x))
-        }
+        "threshold" => (
+            Role::Other,
+            "ThresholdedRelu",
+            x.above(float("threshold", 0.0))
+                .select(x, float("value", 0.0)),
+        ),
+        "hardshrink" => (
+            Role::Other,
+            "Shrink",
+            magnitude_within(float("lambd", 0.5)).select(x.literal(0.0), x),
+        ),
         "softshrink" => {
             let bound = float("lambd", 0.5);
             (
@@ -82,16 +124,35 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             )
         }
         "glu" => {
-            let halves =
-                op.body.step(Primitive::Split { axis: op.int("dim", -1)?, parts: 2 }, &[Some(x), None], 2);
-            (Role::Other, "Glu", halves[0] * halves[1].unary(Unary::Sigmoid))
+            let halves = op.body.step(
+                Primitive::Split {
+                    axis: op.int("dim", -1)?,
+                    parts: 2,
+                },
+                &[Some(x), None],
+                2,
+            );
+            (
+                Role::Other,
+                "Glu",
+                halves[0] * halves[1].unary(Unary::Sigmoid),
+            )
         }
         name @ ("softmax" | "log_softmax" | "safe_softmax") => {
             let (log, axis) = (name == "log_softmax", op.int("dim", -1)?);
-            let result = x.cast(op.result_type()?).apply(Primitive::Softmax { axis, log }, &[]);
-            let result =
-                if name == "safe_softmax" { zero_where_all_masked(x, result, axis, op) } else { result };
-            (Role::Other, if log { "LogSoftmax" } else { "Softmax" }, result)
+            let result = x
+                .cast(op.result_type()?)
+                .apply(Primitive::Softmax { axis, log }, &[]);
+            let result = if name == "safe_softmax" {
+                zero_where_all_masked(x, result, axis, op)
+            } else {
+                result
+            };
+            (
+                Role::Other,
+                if log { "LogSoftmax" } else { "Softmax" },
+                result,
+            )
         }
         _ => return Ok(None),
     };
@@ -100,7 +161,13 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
 }
 
 /// PyTorch's attention gives zeros for a row with nothing to attend to.
-pub fn zero_where_all_masked<'a>(scores: Expr<'a>, shares: Expr<'a>, axis: i64, op: &Op<'a>) -> Expr<'a> {
+pub fn zero_where_all_masked<'a>(
+    scores: Expr<'a>,
+    shares: Expr<'a>,
+    axis: i64,
+    op: &Op<'a>,
+) -> Expr<'a> {
     let peak = scores.reduce(Reduce::Max, op.body.integers(&[axis]));
-    peak.compare(Compare::Equal, f64::NEG_INFINITY).select(shares.literal(0.0), shares)
+    peak.compare(Compare::Equal, f64::NEG_INFINITY)
+        .select(shares.literal(0.0), shares)
 }

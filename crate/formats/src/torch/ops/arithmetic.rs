@@ -35,21 +35,31 @@ fn unary(name: &str) -> Option<(Unary, &'static str)> {
         (Acosh, "Acosh"),
         (Atanh, "Atanh"),
     ];
-    all.into_iter().find(|(_, kind)| kind.eq_ignore_ascii_case(name))
+    all.into_iter()
+        .find(|(_, kind)| kind.eq_ignore_ascii_case(name))
 }
 
 /// Python's operators on sizes call their arguments `a` and `b`.
 fn both<'a>(op: &Op<'a>, dtype: DType) -> Result<(Expr<'a>, Expr<'a>)> {
-    let second =
-        ["other", "exponent", "b"].into_iter().find(|name| op.argument(name).is_some()).unwrap_or("other");
-    Ok((op.required_term(op.first_name(), dtype)?, op.required_term(second, dtype)?))
+    let second = ["other", "exponent", "b"]
+        .into_iter()
+        .find(|name| op.argument(name).is_some())
+        .unwrap_or("other");
+    Ok((
+        op.required_term(op.first_name(), dtype)?,
+        op.required_term(second, dtype)?,
+    ))
 }
 
 fn divide<'a>(op: &Op<'a>, dtype: DType, rounding: Option<&str>) -> Result<Expr<'a>> {
     let (a, b) = both(op, dtype)?;
     let exact = |remainder: Binary| {
         let quotient = (a - a.binary(remainder, b)) / b;
-        if dtype.is_float() { quotient.unary(Unary::Round) } else { quotient }
+        if dtype.is_float() {
+            quotient.unary(Unary::Round)
+        } else {
+            quotient
+        }
     };
     Ok(match rounding {
         None => a / b,
@@ -59,10 +69,17 @@ fn divide<'a>(op: &Op<'a>, dtype: DType, rounding: Option<&str>) -> Result<Expr<
 }
 
 fn compare<'a>(op: &Op<'a>) -> Result<Expr<'a>> {
-    let types = [op.type_of(op.first_name()), op.type_of("other")].into_iter().flatten();
+    let types = [op.type_of(op.first_name()), op.type_of("other")]
+        .into_iter()
+        .flatten();
     let has_fraction = op.float("other").is_some_and(|value| value.fract() != 0.0);
-    let widest = types.filter(|dtype| dtype.is_float()).max_by_key(|dtype| dtype.bits());
-    let (a, b) = both(op, widest.unwrap_or(if has_fraction { DType::F64 } else { DType::I64 }))?;
+    let widest = types
+        .filter(|dtype| dtype.is_float())
+        .max_by_key(|dtype| dtype.bits());
+    let (a, b) = both(
+        op,
+        widest.unwrap_or(if has_fraction { DType::F64 } else { DType::I64 }),
+    )?;
     Ok(match op.name() {
         "eq" => a.compare(Compare::Equal, b),
         "ne" => a.compare(Compare::Equal, b).negated(),
@@ -77,7 +94,14 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let (dtype, name) = (op.result_type()?, op.name());
     let x = || op.required_term(op.first_name(), dtype);
     if let Some((kind, onnx)) = unary(name) {
-        op.is(if matches!(kind, Unary::Abs | Unary::Neg) { Role::Homogeneous } else { Role::Other }, onnx);
+        op.is(
+            if matches!(kind, Unary::Abs | Unary::Neg) {
+                Role::Homogeneous
+            } else {
+                Role::Other
+            },
+            onnx,
+        );
         return one(x()?.unary(kind));
     }
     let binary = |kind: Binary, role: Role, onnx: &'a str| {
@@ -100,7 +124,14 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         }
         "mul" => binary(Binary::Mul, Role::Mul, "Mul")?,
         "div" | "true_divide" => {
-            op.is(if op.text("rounding_mode").is_none() { Role::Div } else { Role::Other }, "Div");
+            op.is(
+                if op.text("rounding_mode").is_none() {
+                    Role::Div
+                } else {
+                    Role::Other
+                },
+                "Div",
+            );
             divide(op, dtype, op.text("rounding_mode"))?
         }
         "floor_divide" | "floordiv" => divide(op, dtype, Some("floor"))?,
@@ -120,8 +151,16 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "bitwise_not" => x()?.unary(Unary::Neg) - 1.0,
         "eq" | "ne" | "lt" | "le" | "gt" | "ge" => compare(op)?,
         "isnan" => op.first()?.compare(Compare::Equal, op.first()?).negated(),
-        "isinf" => op.first()?.cast(DType::F64).unary(Unary::Abs).compare(Compare::Equal, f64::INFINITY),
-        "isfinite" => op.first()?.cast(DType::F64).unary(Unary::Abs).compare(Compare::Less, f64::INFINITY),
+        "isinf" => op
+            .first()?
+            .cast(DType::F64)
+            .unary(Unary::Abs)
+            .compare(Compare::Equal, f64::INFINITY),
+        "isfinite" => op
+            .first()?
+            .cast(DType::F64)
+            .unary(Unary::Abs)
+            .compare(Compare::Less, f64::INFINITY),
         "reciprocal" => x()?.literal(1.0) / x()?,
         "rsqrt" => x()?.literal(1.0) / x()?.unary(Unary::Sqrt),
         "square" => x()? * x()?,
@@ -130,17 +169,23 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "trunc" => x()?.unary(Unary::Abs).unary(Unary::Floor) * x()?.unary(Unary::Sign),
         "where" => {
             op.is(Role::Other, "Where");
-            op.tensor("condition")?
-                .select(op.required_term("self", dtype)?, op.required_term("other", dtype)?)
+            op.tensor("condition")?.select(
+                op.required_term("self", dtype)?,
+                op.required_term("other", dtype)?,
+            )
         }
-        "masked_fill" => op.tensor("mask")?.select(op.required_term("value", dtype)?, x()?),
+        "masked_fill" => op
+            .tensor("mask")?
+            .select(op.required_term("value", dtype)?, x()?),
         "to" | "type_as" | "to_dim_order" => {
             op.ignore(&["other"]);
             op.has_operands(&[op.first_name()]);
             op.is(Role::Cast, "Cast");
             x()?
         }
-        "copy" => op.required_term("src", dtype)?.apply(Primitive::Expand, &[op.first()?.shape()]),
+        "copy" => op
+            .required_term("src", dtype)?
+            .apply(Primitive::Expand, &[op.first()?.shape()]),
         _ => return Ok(None),
     })
 }

@@ -3,8 +3,8 @@
 use super::{Lowered, Op, one};
 use crate::error::Result;
 use crate::graph::{
-    Aspect, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce, Resize,
-    RoiAlign, Role, Window,
+    Aspect, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive, Reduce,
+    Resize, RoiAlign, Role, Window,
 };
 use crate::tensor::{DType, Tensor, shape};
 
@@ -15,25 +15,49 @@ fn spatial_rank(name: &str) -> usize {
 
 fn pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Pool) -> Result<Expr<'a>> {
     let rank = spatial_rank(op.name());
-    supported!(op.rank()? == rank + 2, "an input with no batch axis is not supported");
+    supported!(
+        op.rank()? == rank + 2,
+        "an input with no batch axis is not supported"
+    );
     let (kernel, strides) = (op.sizes("kernel_size", rank)?, op.sizes("stride", rank)?);
     let window = Window {
-        strides: if strides.is_empty() { kernel.clone() } else { strides },
+        strides: if strides.is_empty() {
+            kernel.clone()
+        } else {
+            strides
+        },
         kernel,
         dilations: op.sizes("dilation", rank)?,
         padding: Padding::Explicit(op.sizes("padding", rank)?.repeat(2)),
         round_up: op.flag("ceil_mode", false),
     };
-    op.is(Role::Pool, if kind == Pool::Max { "MaxPool" } else { "AveragePool" });
+    op.is(
+        Role::Pool,
+        if kind == Pool::Max {
+            "MaxPool"
+        } else {
+            "AveragePool"
+        },
+    );
     Ok(x.apply(Primitive::Pool { window, kind }, &[]))
 }
 
 /// An axis at a time, since the windows along one may differ in size.
 fn adaptive_pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Reduce) -> Result<Expr<'a>> {
     const MAX_WINDOWS: i64 = 1024;
-    let (shape, sizes) = (op.shape_of(op.first_name())?, op.sizes("output_size", spatial_rank(op.name()))?);
+    let (shape, sizes) = (
+        op.shape_of(op.first_name())?,
+        op.sizes("output_size", spatial_rank(op.name()))?,
+    );
     let (first, mut pooled) = (shape.len().saturating_sub(sizes.len()), x);
-    op.is(Role::Pool, if kind == Reduce::Max { "GlobalMaxPool" } else { "GlobalAveragePool" });
+    op.is(
+        Role::Pool,
+        if kind == Reduce::Max {
+            "GlobalMaxPool"
+        } else {
+            "GlobalAveragePool"
+        },
+    );
     if sizes.iter().all(|&size| size == 1) {
         return Ok(x.reduce(kind, x.axes_from(first as i64)));
     }
@@ -42,9 +66,13 @@ fn adaptive_pool<'a>(op: &Op<'a>, x: Expr<'a>, kind: Reduce) -> Result<Expr<'a>>
             .zip(Some(count as i64).filter(|count| (1..=MAX_WINDOWS).contains(count)))
             .ok_or_else(|| unsupported!("these sizes are not supported"))?;
         let window = |index: i64| {
-            let (start, end) =
-                (index.saturating_mul(length) / count, ((index + 1).saturating_mul(length) - 1) / count + 1);
-            pooled.slice(axis, start, end).reduce(kind, op.body.integers(&[axis]))
+            let (start, end) = (
+                index.saturating_mul(length) / count,
+                ((index + 1).saturating_mul(length) - 1) / count + 1,
+            );
+            pooled
+                .slice(axis, start, end)
+                .reduce(kind, op.body.integers(&[axis]))
         };
         pooled = window(0).join(axis, &(1..count).map(window).collect::<Vec<_>>());
     }
@@ -57,8 +85,16 @@ fn upsample<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         _ if name.contains("nearest_exact") => (Filter::Nearest, Coordinates::HalfPixelUnshifted),
         _ if name.contains("nearest") => (Filter::Nearest, Coordinates::Asymmetric),
         _ => (
-            if name.contains("cubic") { Filter::Cubic { sharpness: -0.75 } } else { Filter::Linear },
-            if op.flag("align_corners", false) { Coordinates::AlignCorners } else { Coordinates::HalfPixel },
+            if name.contains("cubic") {
+                Filter::Cubic { sharpness: -0.75 }
+            } else {
+                Filter::Linear
+            },
+            if op.flag("align_corners", false) {
+                Coordinates::AlignCorners
+            } else {
+                Coordinates::HalfPixel
+            },
         ),
     };
     let axes = Some((2..2 + rank as i64).collect());
@@ -76,12 +112,21 @@ fn upsample<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let (scales, sizes) = match op.floats("scale_factors") {
         // With corners aligned, only the two sizes count.
         Some(factors) if op.flag("align_corners", false) => {
-            let factors = op.body.constant(Tensor::collect(DType::F64, &[factors.len()], &factors)?);
-            (None, Some((x.sizes(2, i64::MAX).cast(DType::F64) * factors).cast(DType::I64)))
+            let factors =
+                op.body
+                    .constant(Tensor::collect(DType::F64, &[factors.len()], &factors)?);
+            (
+                None,
+                Some((x.sizes(2, i64::MAX).cast(DType::F64) * factors).cast(DType::I64)),
+            )
         }
-        Some(factors) => {
-            (Some(op.body.constant(Tensor::collect(DType::F32, &[factors.len()], &factors)?)), None)
-        }
+        Some(factors) => (
+            Some(
+                op.body
+                    .constant(Tensor::collect(DType::F32, &[factors.len()], &factors)?),
+            ),
+            None,
+        ),
         None => (None, Some(op.required_vector("output_size")?)),
     };
     Ok(x.apply_optional(Primitive::Resize(options), &[None, scales, sizes]))
@@ -96,14 +141,20 @@ fn pad<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         _ => Edge::Constant,
     };
     let listed = op.ints("pad")?.or(op.ints("padding")?).unwrap_or_default();
-    let pads: Vec<i64> =
-        [0, 1].into_iter().flat_map(|end| listed.iter().skip(end).step_by(2).copied()).collect();
+    let pads: Vec<i64> = [0, 1]
+        .into_iter()
+        .flat_map(|end| listed.iter().skip(end).step_by(2).copied())
+        .collect();
     let axes: Vec<i64> = (1..=listed.len() as i64 / 2).map(|back| -back).collect();
     op.is(Role::Pad, "Pad");
     let fill = op.float("value").map(|value| x.literal(value));
     Ok(x.apply_optional(
         Primitive::Pad(edge),
-        &[Some(op.body.integers(&pads)), fill, Some(op.body.integers(&axes))],
+        &[
+            Some(op.body.integers(&pads)),
+            fill,
+            Some(op.body.integers(&axes)),
+        ],
     ))
 }
 
@@ -111,8 +162,11 @@ fn shuffle<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     supported!(op.rank()? == 4, "only four axes are supported");
     let size = op.int("upscale_factor", op.int("downscale_factor", 1)?)?;
     ensure!(size > 0, "its factor must be positive");
-    let ([batch, height, width], block, rest) =
-        ([0, 2, 3].map(|axis| x.size(axis)), op.body.integers(&[size]), op.body.integers(&[-1]));
+    let ([batch, height, width], block, rest) = (
+        [0, 2, 3].map(|axis| x.size(axis)),
+        op.body.integers(&[size]),
+        op.body.integers(&[-1]),
+    );
     let (kind, split, order, merged) = match op.name() {
         "pixel_shuffle" => (
             "DepthToSpace",
@@ -128,23 +182,31 @@ fn shuffle<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         ),
     };
     op.is(Role::Move, kind);
-    Ok(x.reshape(batch.join(0, &split)).transpose(&order).reshape(batch.join(0, &merged)))
+    Ok(x.reshape(batch.join(0, &split))
+        .transpose(&order)
+        .reshape(batch.join(0, &merged)))
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let Ok(x) = op.first() else { return Ok(None) };
     one(match op.name() {
         name if name.starts_with("max_pool") => pool(op, x, Pool::Max)?,
-        name if name.starts_with("avg_pool") => {
-            pool(op, x, Pool::Average { count_padding: op.flag("count_include_pad", true) })?
-        }
+        name if name.starts_with("avg_pool") => pool(
+            op,
+            x,
+            Pool::Average {
+                count_padding: op.flag("count_include_pad", true),
+            },
+        )?,
         name if name.starts_with("adaptive_avg_pool") => adaptive_pool(op, x, Reduce::Mean)?,
         name if name.starts_with("adaptive_max_pool") => adaptive_pool(op, x, Reduce::Max)?,
         name if name.starts_with("upsample_") && !name.ends_with("_aa") => upsample(op, x)?,
         name if name == "pad" || name.contains("_pad") && name.ends_with('d') => pad(op, x)?,
         "pixel_shuffle" | "pixel_unshuffle" => shuffle(op, x)?,
         "roi_align" => {
-            let (boxes, size) = (op.tensor("rois")?, |name: &str| shape::size(op.int(name, 0)?.max(0)));
+            let (boxes, size) = (op.tensor("rois")?, |name: &str| {
+                shape::size(op.int(name, 0)?.max(0))
+            });
             let options = RoiAlign {
                 height: size("pooled_height")?,
                 width: size("pooled_width")?,
@@ -155,17 +217,27 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             op.is(Role::Other, "RoiAlign");
             x.apply(
                 Primitive::RoiAlign(options),
-                &[boxes.slice(1, 1, 5), boxes.slice(1, 0, 1).reshape_to(&[-1]).cast(DType::I64)],
+                &[
+                    boxes.slice(1, 1, 5),
+                    boxes.slice(1, 0, 1).reshape_to(&[-1]).cast(DType::I64),
+                ],
             )
         }
         "grid_sampler" | "grid_sampler_2d" => {
-            let filter = [Filter::Linear, Filter::Nearest, Filter::Cubic { sharpness: -0.75 }]
-                [op.int("interpolation_mode", 0)?.clamp(0, 2) as usize];
+            let filter = [
+                Filter::Linear,
+                Filter::Nearest,
+                Filter::Cubic { sharpness: -0.75 },
+            ][op.int("interpolation_mode", 0)?.clamp(0, 2) as usize];
             let edge = [Edge::Constant, Edge::Repeat, Edge::Reflect]
                 [op.int("padding_mode", 0)?.clamp(0, 2) as usize];
             op.is(Role::Other, "GridSample");
             x.apply(
-                Primitive::GridSample { filter, edge, align_corners: op.flag("align_corners", false) },
+                Primitive::GridSample {
+                    filter,
+                    edge,
+                    align_corners: op.flag("align_corners", false),
+                },
                 &[op.tensor("grid")?],
             )
         }
