@@ -1,6 +1,6 @@
 """A narrow transformer of about so many nodes, whose layers share one mask: `synthetic.py FOLDER NODES [SAMPLES]`.
 
-Its quantized version has every weight in int8, and a quantizer after each layer. With `--flat`, no name tells of a module.
+The quantized one has int8 weights, and a quantizer after each layer. With `--flat`, no name tells of a module.
 With `--gaps`, the float model decomposes each norm, so that pairing has to jump it.
 """
 

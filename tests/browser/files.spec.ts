@@ -62,6 +62,6 @@ test("an unsupported operator leaves the earlier layers compared, and names stay
 
 test("a model too large for the tab is refused before it is read", async ({ page }) => {
   await give(page, twice("huge.onnx"), "error");
-  await expect(page.getByRole("alert")).toContainText(/a.onnx.*too large for a browser tab.*quantscope compare/);
+  await expect(page.getByRole("alert")).toContainText(/a.onnx.*too large for a browser tab.*quantscope diagnose/);
   await give(page, fault("healthy"));
 });

@@ -82,7 +82,7 @@ test("the layers can be looked at while harm is computed, and that can be cancel
   await page.evaluate(() => {
     const post = Worker.prototype.postMessage;
     Worker.prototype.postMessage = function (message) {
-      if (message.method !== "diagnose") post.call(this, message);
+      if (message.method !== "begin" || message.parameters[0].doing !== "Estimating harm") post.call(this, message);
     };
   });
   await page.locator("input[type=file]").first().setInputFiles(fault("clipping"));

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tools import ROOT
 
-THIRD_PARTY = {"circle/one_vscode", "circle/resnet8_u8", "tflite/resnet8"}
+THIRD_PARTY = {"circle/one_vscode", "circle/resnet8_u8", "tflite/resnet8", "tflite/vww", "tflite/kws", "tflite/ad01"}
 CIRCLE_CODES = {"INSTANCE_NORM": -2, "RMS_NORM": -6}
 
 

@@ -19,23 +19,36 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from qdq import Qdq
 from tokenizers import Tokenizer
-from tools import ROOT, outputs, session, task_scores
+from tools import ROOT, output_sqnr, outputs, session, task_scores
+
+
+def portable(text):
+    """Without the figures in dB, whose last digit depends on the processor."""
+    return " ".join(re.sub(r"-?\d+\.\d dB", "dB", text).split())
 
 
 def follow(heading):
     """Runs a section's code, and checks the float column of what it says is printed."""
     section = (ROOT / "docs/examples.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
-    for folder in ("www", "docs"):
+    for folder in ("www", "docs", "tests"):
         Path(folder).symlink_to(ROOT / folder)
     environment = os.environ | {"PATH": f"{ROOT}/target/release:{os.environ['PATH']}"}
     printed = ""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
         if language == "text":
             for line in block.splitlines():
-                assert " ".join(re.sub(r"[\d.]+%$", "", line).split()) in " ".join(printed.split())
+                assert portable(re.sub(r"[\d.]+%$", "", line)) in portable(printed)
         else:
             command = [sys.executable if language == "python" else "bash", "-c", block]
             printed = subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
+
+
+def test_diagnosis_and_repair():
+    follow("A diagnosis and its repair")
+    folder = ROOT / "tests/fixtures/faults/weight-range"
+    float_model, data = onnx.load(folder / "fp32.onnx"), dict(np.load(folder / "data.npz"))
+    assert output_sqnr(float_model, onnx.load(folder / "quant.onnx"), data) == pytest.approx(-4.6, abs=0.1)
+    assert output_sqnr(float_model, onnx.load("fixed.onnx"), data) > 30
 
 
 def test_image_classifier():

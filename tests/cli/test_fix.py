@@ -146,7 +146,8 @@ def test_cost_by_hand():
     net.MatMul(net.Flatten(net.Conv("x", net.weight(4, 2, 3, 3), out="conv"), out="flat"), net.weight(64, 3), out="y")
     cost = quantized(net.model(), data, "--override", "y=16a16w")[1]["quantization"]["cost"]
     # The Conv makes 64 values of 18 products each. Only "flat" changes its type: to 16 bits.
-    # A scale and a zero point take 5 bytes at 8 bits: 4 channels and 3 activations. They take 6 at 16: 3 channels and 2.
+    # A scale and a zero point take 5 bytes at 8 bits: 4 channels and 3 activations.
+    # They take 6 bytes at 16 bits: 3 channels and 2 activations.
     assert cost == {
         "weight_bytes": 72 + 2 * 192 + 5 * (4 + 3) + 6 * (3 + 2),
         "eight_bit_share": pytest.approx(1152 / (1152 + 192)),

@@ -123,6 +123,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     } else {
         Kind::Repair
     };
+    inputs.check_goal(&goal)?;
+    arguments.check_output(tool)?;
+    report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
+
     let options = models.lite.added_to(task.added_to(data.options()));
     let settings = RequestSettings {
         options,
@@ -137,8 +141,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         },
         &|| {},
     )?;
-    arguments.check_output(tool)?;
-    report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
 
     let outcome = threads.run(&mut job, |_| Ok(()))?;
     save(&outcome, output, save_recipe.as_deref())?;

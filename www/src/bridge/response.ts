@@ -40,7 +40,10 @@ class BodyReader {
   async blob(size: number): Promise<Blob> {
     let left = size;
     const pull = async (output: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
-      if (left === 0) return output.close();
+      if (left === 0) {
+        output.close();
+        return;
+      }
       const bytes = await this.take(() => left);
       left -= bytes.length;
       output.enqueue(bytes);

@@ -5,6 +5,7 @@ use super::detect::{self, FileRole};
 use crate::data::{DataFile, DataOptions, Dataset, Decoders};
 use crate::device::{Program, Workload};
 use crate::error::Result;
+use crate::fix::Goal;
 use crate::formats::onnx::OnnxModel;
 use crate::formats::{Format, format_of};
 use crate::limits::MAX_REPORT_BYTES;
@@ -98,6 +99,13 @@ impl Inputs {
             find_listed,
             decoders,
         }
+    }
+
+    /// Whether a repair of the float model can have this goal. It loads nothing.
+    pub fn check_goal(&self, goal: &Goal) -> Result<()> {
+        self.float
+            .iter()
+            .try_for_each(|float| goal.check(&float.file.path, &detect::tools_for(&float.file)))
     }
 
     /// For dropped files, which can name only one another.

@@ -86,7 +86,7 @@ impl Stage {
                 }
             }
             Operation::Fix { goal } => {
-                session.check_goal(&goal)?;
+                session.inputs.check_goal(&goal)?;
                 session.align(Lifting::Wanted, on_loaded)?;
                 let (engine, recipe) = session.engine_to_fix(&goal)?;
                 Stage::new(Arc::new(engine), async move |scheduler| {

@@ -1,7 +1,7 @@
 //! A request's files once they are loaded. A comparison, its diagnosis and its repair share one.
 
 use super::inputs::LoadedModels;
-use super::{Inputs, RequestSettings, tools_for};
+use super::{Inputs, RequestSettings};
 use crate::compare::{Comparison, Lifting};
 use crate::data::{DataFile, DataOptions, Dataset, Purpose};
 use crate::engine::Engine;
@@ -18,7 +18,7 @@ use crate::write::update_quantizers;
 use std::sync::Arc;
 
 pub struct Session {
-    inputs: Inputs,
+    pub inputs: Inputs,
     pub settings: RequestSettings,
     comparison: Option<Arc<Comparison>>,
     /// Kept for a repair, which writes a model from it.
@@ -149,13 +149,6 @@ impl Session {
                 data: test_data.unwrap_or(data),
             },
         ))
-    }
-
-    pub fn check_goal(&self, goal: &Goal) -> Result<()> {
-        self.inputs
-            .float
-            .iter()
-            .try_for_each(|float| goal.check(&float.file.path, &tools_for(&float.file)))
     }
 
     /// Also returns the recipe that the search adds to. The models must be aligned.

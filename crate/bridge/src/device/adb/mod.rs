@@ -119,8 +119,7 @@ fn push_program(run: &Run, runner: &Runner, workspace: &Workspace) -> Result<Str
         .name()
         .rsplit_once('.')
         .map(|(_, extension)| extension);
-    let name =
-        format!(
+    let name = format!(
             "model.{}",
             extension
                 .filter(|ending| ending.len() <= 16
