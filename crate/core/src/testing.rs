@@ -106,6 +106,26 @@ impl Net {
         .node("DequantizeLinear", &[&codes_name, &scale_name], name)
     }
 
+    /// As onnxruntime's dynamic quantizer writes a MatMul.
+    pub fn dynamic_matmul(mut self, input: &str, codes: &Tensor, scale: f32, output: &str) -> Net {
+        let mut quantize = NodeProto::new("DynamicQuantizeLinear", &[input], "input_codes");
+        quantize
+            .outputs
+            .extend(["input_scale".into(), "input_zero".into()]);
+        let mut cast = NodeProto::new("Cast", &["sums"], "float_sums");
+        cast.set_int("to", type_code(DType::F32).into());
+        self.0.nodes.extend([quantize, cast]);
+        self.constant("weight_codes", codes)
+            .constant("weight_scale", &floats(&[], &[scale]))
+            .node(
+                "MatMulInteger",
+                &["input_codes", "weight_codes", "input_zero"],
+                "sums",
+            )
+            .node("Mul", &["input_scale", "weight_scale"], "scales")
+            .node("Mul", &["float_sums", "scales"], output)
+    }
+
     pub fn file(&self) -> File {
         let mut graph = self.0.clone();
         graph.outputs = vec![declared(&graph.nodes.last().unwrap().outputs[0], None)];

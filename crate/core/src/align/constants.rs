@@ -2,7 +2,7 @@
 
 use super::skeleton::{Class, OpId, Skeleton};
 use crate::exec::{constant_operand, run_node};
-use crate::graph::{Role, WeightLayout};
+use crate::graph::{Graph, Node, Role, WeightLayout};
 use crate::tensor::{DType, Tensor};
 use std::ops::Range;
 
@@ -293,17 +293,21 @@ impl Skeleton<'_> {
         }
     }
 
-    /// The bounds of a Relu or Clip, found by running it.
     pub fn clamp_bounds(&self, op: OpId) -> Option<(f64, f64)> {
-        let node = Some(self.node(op)).filter(|node| node.role == Role::Clamp)?;
-        let mut inputs: Vec<_> = node
-            .inputs
-            .iter()
-            .map(|input| self.graph.constant((*input)?).cloned())
-            .collect();
-        *inputs.first_mut()? =
-            Tensor::new(DType::F32, &[2], vec![f32::NEG_INFINITY, f32::INFINITY]).ok();
-        let bounds: Vec<f64> = run_node(node, inputs).ok()?.pop()?.into_vec().ok()?;
-        Some((bounds[0], bounds[1]))
+        clamp_bounds(self.graph, self.node(op))
     }
+}
+
+/// The bounds of a Relu or Clip, found by running it.
+pub fn clamp_bounds(graph: &Graph, node: &Node) -> Option<(f64, f64)> {
+    let node = Some(node).filter(|node| node.role == Role::Clamp)?;
+    let mut inputs: Vec<_> = node
+        .inputs
+        .iter()
+        .map(|input| graph.constant((*input)?).cloned())
+        .collect();
+    *inputs.first_mut()? =
+        Tensor::new(DType::F32, &[2], vec![f32::NEG_INFINITY, f32::INFINITY]).ok();
+    let bounds: Vec<f64> = run_node(node, inputs).ok()?.pop()?.into_vec().ok()?;
+    Some((bounds[0], bounds[1]))
 }

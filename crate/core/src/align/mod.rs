@@ -19,7 +19,7 @@ mod tests;
 mod unpaired;
 mod weights;
 
-pub use constants::{Affine, Weight, at};
+pub use constants::{Affine, Weight, at, clamp_bounds};
 pub use pair::{Adjustment, Pair, Sides};
 pub use probe::{Facts, Probe};
 pub use skeleton::{Class, OpId, Quantizer, Signal, SignalId, Skeleton};

@@ -5,6 +5,7 @@ use crate::error::ErrorKind;
 use crate::report::QuantizerKind;
 use crate::source::File;
 use crate::spec::{Codes, FakeQuant, QuantSpec};
+use crate::tensor::{DType, Tensor};
 use crate::testing::{Net, floats, inputs, job, pair};
 use std::path::{Path, PathBuf};
 
@@ -35,7 +36,7 @@ fn outputs(files: &Inputs) -> Vec<Vec<u32>> {
     };
     let mut found = Vec::new();
     let inference = Inference::new(&alone, &DataOptions::default(), false).unwrap();
-    let keep = |_: &str, tensor: &crate::tensor::Tensor| {
+    let keep = |_: &str, tensor: &Tensor| {
         found.push(
             tensor
                 .to_vec::<f32>()?
@@ -191,6 +192,62 @@ fn an_edit_gives_the_output_worked_out_by_hand() {
             "{tensor}"
         );
     }
+}
+
+#[test]
+fn a_wider_range_brings_back_the_clip_that_the_old_one_stood_in_for() {
+    let negated = Net::new(&[1, 2]).node("Neg", &["x"], "negated");
+    let float = negated
+        .clone()
+        .constant("low", &floats(&[], &[-128.0]))
+        .constant("high", &floats(&[], &[127.0]))
+        .node("Clip", &["negated", "low", "high"], "y");
+    let files = pair(
+        &float,
+        &negated.qdq("negated", 1.0, "y"),
+        &floats(&[1, 2], &[200.0, -10.0]),
+    );
+    let original = lifted(&files);
+    let written = original
+        .write_back(&with_doubled_scales(original.lifted_spec().unwrap(), 0))
+        .unwrap();
+    assert_eq!(
+        outputs(&with_quantized(&files, written.model)),
+        [[-128f32, 10.0].map(f32::to_bits)]
+    );
+}
+
+#[test]
+fn a_weight_of_a_dynamically_quantized_layer_can_be_edited() {
+    let weight = floats(&[2, 1], &[4.0, 2.75]);
+    let float = Net::new(&[1, 2])
+        .constant("w", &weight)
+        .node("MatMul", &["x", "w"], "y");
+    let files = pair(
+        &float,
+        &Net::new(&[1, 2]).dynamic_matmul(
+            "x",
+            &Tensor::collect(DType::I8, &[2, 1], &[4, 3]).unwrap(),
+            1.0,
+            "y",
+        ),
+        &floats(&[1, 2], &[255.0, 10.0]),
+    );
+    let original = lifted(&files);
+    let spec = original.lifted_spec().unwrap();
+    let index = spec
+        .quantizers
+        .iter()
+        .position(|fake_quant| fake_quant.tensor == "w")
+        .unwrap();
+    let written = original
+        .write_back(&with_doubled_scales(spec, index))
+        .unwrap();
+    // x is exact in steps of 1. In steps of 2, w is (4, 2).
+    assert_eq!(
+        outputs(&with_quantized(&files, written.model)),
+        [[1040f32.to_bits()]]
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Writes a lifted spec back into the file that it came from. Only the quantizers that were edited are touched.
 
+use crate::align::clamp_bounds;
 use crate::error::Result;
 use crate::exec::constant_operand;
 use crate::formats::onnx::OnnxModel;
@@ -63,8 +64,17 @@ pub fn update_quantizers(
             .update(old, new)
             .map_err(|error| error.within(format_args!("the quantizer of \"{}\"", old.tensor)))?;
     }
+    updater.model.normalize()?;
     updater.model.prune();
     Ok(updater.model)
+}
+
+fn parameter_shape(params: &QuantParams) -> Vec<usize> {
+    if params.granularity == Granularity::Tensor {
+        Vec::new()
+    } else {
+        vec![params.scales.len()]
+    }
 }
 
 fn is_q_or_dq(node: &Node) -> bool {
@@ -118,22 +128,170 @@ impl Updater<'_> {
                 self.model
                     .set_constant(self.quantized.name(codes), after.quantize(&weight)?);
             }
+            self.update_users(codes, before, after)?;
+            self.keep_folded_clamp(old.value, codes, before, after)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the new parameters to the node that makes these codes, and to those that read them.
+    fn update_users(
+        &mut self,
+        codes: ValueId,
+        before: &QuantParams,
+        after: &QuantParams,
+    ) -> Result<()> {
+        let graph = self.quantized;
+        let is_stored = graph.constant(codes).is_some();
+        let is_per_tensor = [before, after]
+            .iter()
+            .all(|params| params.granularity == Granularity::Tensor);
+        if let Some(producer) = graph.producer(codes).filter(|_| !is_stored) {
+            self.set_parameters(producer, codes, before, after)?;
+        }
+        let mut pending = vec![codes];
+        while let Some(codes) = pending.pop() {
             self.model
                 .graph
                 .inner_values
-                .retain(|declared| declared.name != self.quantized.name(codes));
-            let users = self.quantized.values[codes]
-                .producer
+                .retain(|declared| declared.name != graph.name(codes));
+            for node in self.readers[codes]
+                .clone()
                 .into_iter()
-                .chain(self.readers[codes].clone());
-            for node in users
-                .map(|node| &self.quantized.nodes[node])
-                .filter(|node| node.role != Role::Shape)
+                .map(|node| &graph.nodes[node])
             {
-                self.set_parameters(node, codes, before, after)?;
+                match node.role {
+                    Role::Shape => {}
+                    // An embedding table is gathered from first, and dequantized afterwards.
+                    Role::Copy | Role::Reshape | Role::Move
+                        if is_stored && is_per_tensor && node.parameter_slots.is_empty() =>
+                    {
+                        pending.extend(node.writes())
+                    }
+                    Role::Linear(linear) if linear.accumulates && is_stored => {
+                        self.set_integer_weight(node, codes, before, after)?
+                    }
+                    _ => self.set_parameters(node, codes, before, after)?,
+                }
             }
         }
         Ok(())
+    }
+
+    /// A range may stand in for a Relu or Clip that the file has dropped. A wider one needs that operator back.
+    fn keep_folded_clamp(
+        &mut self,
+        float_value: ValueId,
+        codes: ValueId,
+        before: &QuantParams,
+        after: &QuantParams,
+    ) -> Result<()> {
+        let graph = self.quantized;
+        let bounds = self
+            .float
+            .producer(float_value)
+            .and_then(|node| clamp_bounds(self.float, node));
+        let (Some((low, high)), Some(producer), None) =
+            (bounds, graph.producer(codes), graph.constant(codes))
+        else {
+            return Ok(());
+        };
+        let enforces_bounds = |params: &QuantParams| {
+            let ((lowest, highest), margin) = (params.range(), f64::from(params.scales[0]) / 2.0);
+            lowest >= low - margin && highest <= high + margin
+        };
+        let has_clamp = producer
+            .operand(0)
+            .and_then(|input| graph.producer(input))
+            .is_some_and(|node| node.role == Role::Clamp);
+        if enforces_bounds(after) || !enforces_bounds(before) || has_clamp {
+            return Ok(());
+        }
+        supported!(
+            producer.role == Role::Quantize,
+            "its range stands in for a Relu or Clip, which {} cannot apply",
+            producer.op
+        );
+        let names = self.proto(producer)?.inputs.clone();
+        let real = self
+            .model
+            .constant(&names[1])
+            .map_or(DType::F32, Tensor::dtype);
+        let clipped = self.model.fresh_name(&format!("{}_clipped", names[0]));
+        let mut clip = NodeProto::new("Clip", &[&names[0]], &clipped);
+        for (slot, bound) in [(1, low), (2, high)]
+            .into_iter()
+            .filter(|(_, bound)| bound.is_finite())
+        {
+            clip.set_input(
+                slot,
+                self.model.add_constant(
+                    &format!("{clipped}_bound"),
+                    Tensor::collect(real, &[], &[bound])?,
+                ),
+            );
+        }
+        self.proto(producer)?.set_input(0, clipped);
+        self.model.graph.nodes.push(clip);
+        Ok(())
+    }
+
+    /// ConvInteger and MatMulInteger take only a zero point. Their sums are cast, and multiplied by the product of the two scales.
+    fn set_integer_weight(
+        &mut self,
+        layer: &Node,
+        codes: ValueId,
+        before: &QuantParams,
+        after: &QuantParams,
+    ) -> Result<()> {
+        const WEIGHT_ZERO_POINT: usize = 3;
+        let graph = self.quantized;
+        let sole_reader = |node: &Node, role: Role| match self.readers[node.output()?][..] {
+            [only] => Some(&graph.nodes[only]).filter(|reader| reader.role == role),
+            _ => None,
+        };
+        let holds_old_scales = |input: &Option<ValueId>| {
+            input
+                .and_then(|input| graph.constant(input)?.to_vec::<f32>().ok())
+                .is_some_and(|scales| scales == before.scales)
+        };
+        let find = || {
+            let scaling = sole_reader(sole_reader(layer, Role::Cast)?, Role::Mul)?;
+            let mut factors = scaling.reads().filter_map(|value| graph.producer(value));
+            let product = factors
+                .find(|node| node.role == Role::Mul && sole_reader(node, Role::Mul).is_some())?;
+            Some((product, product.inputs.iter().position(holds_old_scales)?))
+        };
+        let (product, slot) = find()
+            .filter(|_| layer.inputs[1] == Some(codes))
+            .ok_or_else(|| {
+                unsupported!(
+                    "the scale of {} is applied in a way that cannot be changed",
+                    layer.op
+                )
+            })?;
+        supported!(
+            (before.code, before.granularity) == (after.code, after.granularity),
+            "{} cannot take another type or granularity",
+            layer.op
+        );
+        let (name, old_name) = (graph.name(codes), self.proto(product)?.inputs[slot].clone());
+        let old = self
+            .model
+            .constant(&old_name)
+            .ok_or_else(|| invalid!("its scale is not in the file"))?;
+        let scales = Tensor::collect(old.dtype(), old.shape(), &after.scales)?;
+        self.set_input(product, slot, &format!("{name}_scale"), scales)?;
+        if after.zeros == before.zeros {
+            return Ok(());
+        }
+        let zeros = Tensor::collect(after.code, &parameter_shape(after), &after.zeros)?;
+        self.set_input(
+            layer,
+            WEIGHT_ZERO_POINT,
+            &format!("{name}_zero_point"),
+            zeros,
+        )
     }
 
     /// Fails unless the file holds the weight in the float model's order and scale.
@@ -189,11 +347,7 @@ impl Updater<'_> {
             );
             supported!(self.model.opset() >= needed, "that takes opset {needed}");
         }
-        let shape = if after.granularity == Granularity::Tensor {
-            Vec::new()
-        } else {
-            vec![after.scales.len()]
-        };
+        let shape = parameter_shape(after);
         let name = self.quantized.name(codes);
         for &ParameterSlots { scale, zero, .. } in all_slots {
             let real = node.inputs[scale]

@@ -116,7 +116,7 @@ pub fn into_weights(
             onnx.add_constant(&format!("{output}_bias"), bias),
         );
         let layer = &mut onnx.graph.nodes[nodes[0]];
-        if layer.op_type == "MatMul" {
+        if merged[0].is(OpKind::MatMul) {
             layer.op_type = "Gemm".into();
         }
         layer
