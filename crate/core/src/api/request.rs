@@ -24,6 +24,7 @@ pub enum Operation {
     Diagnose {
         /// Harm is measured on no more than so many.
         #[serde(default)]
+        #[cfg_attr(feature = "typescript", tsify(type = "number", optional))]
         samples: Option<NonZeroUsize>,
     },
     Quantize {
