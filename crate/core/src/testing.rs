@@ -204,6 +204,19 @@ pub fn pair(float: &Net, quantized: &Net, samples: &Tensor) -> Inputs {
     )
 }
 
+/// One MatMul by a column of two weights, in float and with its input and weight rounded to whole numbers.
+pub fn dot_product(weights: [f32; 2]) -> [Net; 2] {
+    let weight = floats(&[2, 1], &weights);
+    let float = Net::new(&[1, 2])
+        .constant("w", &weight)
+        .node("MatMul", &["x", "w"], "y");
+    let quantized = Net::new(&[1, 2])
+        .int8_weight("w", &weight, 1.0)
+        .qdq("x", 1.0, "rounded")
+        .node("MatMul", &["rounded", "w"], "y");
+    [float, quantized]
+}
+
 pub fn job(inputs: Inputs, operation: Operation) -> Job {
     Job::new(
         Request {

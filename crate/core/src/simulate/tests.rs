@@ -2,7 +2,7 @@ use super::Effect;
 use crate::align::Quantizer;
 use crate::spec::PerChannel;
 use crate::tensor::{DType, Granularity, QuantParams};
-use crate::testing::{Net, diagnosed, floats, pair};
+use crate::testing::{diagnosed, dot_product, floats, pair};
 
 fn int8(granularity: Granularity, scales: &[f32]) -> Quantizer {
     let zeros = vec![0; scales.len()];
@@ -70,14 +70,7 @@ fn scales_that_do_not_fit_the_tensor_are_an_error() {
 fn harm_is_the_error_at_the_output_with_one_quantizer_alone() {
     // x = (1.25, 2) rounds to (1, 2), and w = (4, 2.5) to (4, 3). So y = 10 becomes 9 by the one, and 11 by the other.
     // With x = (1.125, 2.2) in place of that, y = 10 becomes 9 and 11.1.
-    let weight = floats(&[2, 1], &[4.0, 2.5]);
-    let float = Net::new(&[1, 2])
-        .constant("w", &weight)
-        .node("MatMul", &["x", "w"], "y");
-    let quantized = Net::new(&[1, 2])
-        .int8_weight("w", &weight, 1.0)
-        .qdq("x", 1.0, "rounded")
-        .node("MatMul", &["rounded", "w"], "y");
+    let [float, quantized] = dot_product([4.0, 2.5]);
     for (sample, errors) in [([1.25, 2.0], [1.0, 1.0]), ([1.125, 2.2], [1.0, 1.1])] {
         let harm = diagnosed(pair(&float, &quantized, &floats(&[1, 2], &sample)))
             .harm

@@ -6,7 +6,7 @@ use crate::report::QuantizerKind;
 use crate::source::File;
 use crate::spec::{Codes, FakeQuant, QuantSpec};
 use crate::tensor::{DType, Tensor};
-use crate::testing::{Net, floats, inputs, job, pair};
+use crate::testing::{Net, dot_product, floats, inputs, job, pair};
 use std::path::{Path, PathBuf};
 
 /// Of each kind in each file.
@@ -165,14 +165,7 @@ fn check_folders(root: &Path) -> usize {
 
 #[test]
 fn an_edit_gives_the_output_worked_out_by_hand() {
-    let weight = floats(&[2, 1], &[4.0, 2.75]);
-    let float = Net::new(&[1, 2])
-        .constant("w", &weight)
-        .node("MatMul", &["x", "w"], "y");
-    let quantized = Net::new(&[1, 2])
-        .int8_weight("w", &weight, 1.0)
-        .qdq("x", 1.0, "rounded")
-        .node("MatMul", &["rounded", "w"], "y");
+    let [float, quantized] = dot_product([4.0, 2.75]);
     let files = pair(&float, &quantized, &floats(&[1, 2], &[1.25, 2.0]));
     let original = lifted(&files);
     let spec = original.lifted_spec().unwrap();
@@ -219,10 +212,7 @@ fn a_wider_range_brings_back_the_clip_that_the_old_one_stood_in_for() {
 
 #[test]
 fn a_weight_of_a_dynamically_quantized_layer_can_be_edited() {
-    let weight = floats(&[2, 1], &[4.0, 2.75]);
-    let float = Net::new(&[1, 2])
-        .constant("w", &weight)
-        .node("MatMul", &["x", "w"], "y");
+    let [float, _] = dot_product([4.0, 2.75]);
     let files = pair(
         &float,
         &Net::new(&[1, 2]).dynamic_matmul(
