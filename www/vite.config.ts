@@ -86,6 +86,8 @@ function site(): Plugin {
         "index.html": "src/index.html",
         "icon.svg": "src/icon.svg",
         "gallery.html": "../docs/gallery.html",
+        "screenshot.png": "../docs/screenshot.png",
+        "screenshot-dark.png": "../docs/screenshot-dark.png",
       };
       const files = {
         ...loaded,

@@ -4,9 +4,8 @@ import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readdirSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fault, give, pageReport, reaches, ROOT, terminalReport } from "./page";
+import { colourBy, DIGITS, fault, give, pageReport, press, reaches, region, ROOT, terminalReport } from "./page";
 
-const DIGITS = ["digits.onnx", "digits_int8.onnx", "digits.npz"].map((name) => join(ROOT, "www/demo", name));
 const CASE = join(ROOT, "tests/fixtures/executorch/conv_portable_8a8w");
 let folder: string;
 let bridges = [];
@@ -37,11 +36,9 @@ async function runOnDevice(page: Page, state = "done") {
 async function expectThreeSides(page: Page) {
   await give(page, DIGITS);
   await runOnDevice(page);
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText(
-    /on the device.*No backend fault.*ONNX Runtime/,
-  );
-  await expect(page.getByLabel("Comparison")).toHaveValue("device");
-  await expect(page.locator("canvas")).toBeVisible();
+  await expect(region(page, "Summary")).toContainText(/on the device.*No backend fault.*ONNX Runtime/);
+  await colourBy(page, "Device error");
+  await expect(page.locator(".stage canvas")).toBeVisible();
   const report = await pageReport(page);
   expect(report.outputs[0].device.sqnr_db).toBeCloseTo(report.outputs[0].total.sqnr_db, 0);
   expect(report.layers.filter((layer) => layer.device_own).length).toBe(report.layers.length - 1);
@@ -53,8 +50,8 @@ test("the bridge's own page runs a pair on ONNX Runtime", async ({ page }) => {
   await expectThreeSides(page);
   expect(page.url()).not.toContain("#");
   // The dump is of the old quantized model, so a new one must not be judged by it.
-  await page.getByRole("button", { name: "and settings" }).click();
-  await page.getByRole("button", { name: "Quantize" }).click();
+  await press(page, "Settings");
+  await press(page, "Quantize");
   await reaches(page, "done");
   expect((await pageReport(page)).device).toBeUndefined();
   await runOnDevice(page);
@@ -104,6 +101,39 @@ test("cancelling stops the phone's runner", async ({ page }) => {
     .toEqual([]);
 });
 
+test("a device run that fails or is cancelled keeps the result, and a bridge that stops says so", async ({ page }) => {
+  writeFileSync(join(folder, "slow"), "#!/bin/sh\ntouch $PHONE/started\nexec sleep 600\n");
+  writeFileSync(join(folder, "runner.toml"), 'program = "slow"\narguments = []\n');
+  await page.goto(await serve("--runner", join(folder, "runner.toml")));
+  await give(page, DIGITS);
+  const report = await pageReport(page);
+  await page.getByRole("combobox", { name: "Device" }).selectOption("adb:R5CX1");
+  await runOnDevice(page, "running");
+  await expect.poll(() => readdirSync(folder)).toContain("started");
+  await press(page, "Cancel");
+  await reaches(page, "done");
+  expect(await pageReport(page)).toEqual(report);
+
+  writeFileSync(join(folder, "slow"), "#!/bin/sh\nexit 3\n");
+  await runOnDevice(page, "error");
+  expect(await pageReport(page)).toEqual(report);
+
+  const stopped = bridges.pop();
+  await (stopped.kill() && once(stopped, "exit"));
+  await expect(page.getByRole("form", { name: "Bridge" })).toContainText("The connection to the bridge was lost");
+  await expect(page.getByRole("button", { name: "Run on device" })).toHaveCount(0);
+  expect(await pageReport(page)).toEqual(report);
+});
+
+test("a device runs as many samples as were just typed", async ({ page }) => {
+  await page.goto(await serve());
+  await give(page, DIGITS);
+  await press(page, "Settings");
+  await page.getByLabel("Samples", { exact: true }).fill("2");
+  await runOnDevice(page);
+  expect(await pageReport(page)).toMatchObject({ samples: 2, device: { dump: "ort_cpu_run.zip" } });
+});
+
 test("a job that is too large for the tab goes to the bridge", async ({ page }) => {
   execFileSync("python", [join(import.meta.dirname, "make_large.py")], { cwd: folder });
   writeFileSync(join(folder, "table.bin"), "");
@@ -124,13 +154,13 @@ test("the bridge compares and quantizes as the command does", async ({ page }) =
   await page.getByLabel("Compute on the bridge").check();
   await give(page, fault("healthy"));
   expect(await pageReport(page)).toEqual(terminalReport(fault("healthy"), "diagnose"));
-  await page.getByRole("button", { name: "and settings" }).click();
+  await press(page, "Settings");
   const posted = page.waitForRequest("**/api/job");
-  await page.getByRole("button", { name: "Quantize" }).click();
+  await press(page, "Quantize");
   await posted;
   await expect(page.getByRole("button", { name: "Download model" })).toBeVisible();
   const searched = page.waitForRequest("**/api/job");
   await page.getByRole("button", { name: /^Fix to/ }).click();
   await searched;
-  await expect(page.getByRole("region", { name: "Findings" })).toContainText(/The target of \d+ dB is met/);
+  await expect(region(page, "Verdict")).toContainText(/The target of \d+ dB is met/);
 });

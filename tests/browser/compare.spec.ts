@@ -2,7 +2,22 @@ import { expect, test } from "@playwright/test";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { exported, fault, give, pageReport, reaches, ROOT, terminalReport } from "./page";
+import {
+  colourBy,
+  exported,
+  fault,
+  give,
+  inColours,
+  pageReport,
+  press,
+  reaches,
+  region,
+  ROOT,
+  setThreshold,
+  showTab,
+  slot,
+  terminalReport,
+} from "./page";
 
 test.beforeEach(({ page }) => page.goto("/"));
 
@@ -16,7 +31,7 @@ async function expectSqnr(page, name: string) {
   }
 }
 
-const picture = (page) => page.locator("canvas").evaluate((canvas) => canvas.toDataURL());
+const picture = (page) => page.locator(".stage canvas").evaluate((canvas) => canvas.toDataURL());
 const rows = (page) => page.getByRole("table", { name: "Layers" }).locator("tbody td.name");
 
 for (const name of ["healthy", "fp16-overflow", "mask-constant", "bias-overflow"]) {
@@ -57,7 +72,7 @@ test("dropped files are told apart by content, and can be corrected", async ({ p
   await page.locator(".dropzone").dispatchEvent("drop", { dataTransfer });
   await reaches(page, "done");
   expect(await pageReport(page)).toMatchObject({ float_model: "zebra", quantized_model: "a", random_inputs: false });
-  await page.getByRole("button", { name: "Files (3)" }).click();
+  await slot(page, "Quantized").getByRole("button").first().click();
   await page.getByLabel("Role of a", { exact: true }).selectOption("float");
   await reaches(page, "error");
   await expect(page.getByRole("alert")).toContainText("a is quantized, and zebra is not");
@@ -68,23 +83,23 @@ test("files may come one at a time, with random inputs until there is data", asy
   await give(page, quantized, "idle");
   await expect(page.getByText("Now add the float model, or a device's dump.")).toBeVisible();
   await give(page, float);
-  await expect(page.getByText("Random inputs:")).toBeVisible();
+  await expect(region(page, "Verdict")).toContainText(/^unknown.*The inputs are random/);
+  await expect(slot(page, "Data")).toContainText("random");
   await give(page, data);
-  await expect(page.getByText("Random inputs:")).toBeHidden();
+  await expect(region(page, "Verdict")).toContainText(/^sound/);
   await expectSqnr(page, "healthy");
 });
 
 test("a long run shows progress, and can be cancelled and run again", async ({ page }) => {
   await give(page, fault("healthy").slice(0, 2));
-  await page.getByRole("button", { name: "Files (2)" }).click();
+  await press(page, "Settings");
   await page.getByLabel("Samples", { exact: true }).fill("1000000");
-  await page.getByRole("button", { name: "Compare" }).click();
   await expect(page.getByText(/^Comparing: [1-9]\d* of 1000000 samples/)).toBeVisible();
   await page.getByRole("button", { name: "Cancel" }).click();
   await reaches(page, "idle");
-  await expect.poll(() => page.workers().length).toBe(0);
+  // That of the report which is still shown.
+  await expect.poll(() => page.workers().length).toBe(1);
   await page.getByLabel("Samples", { exact: true }).fill("3");
-  await page.getByRole("button", { name: "Compare" }).click();
   await reaches(page, "done");
   expect((await pageReport(page)).samples).toBe(3);
 });
@@ -92,17 +107,18 @@ test("a long run shows progress, and can be cancelled and run again", async ({ p
 test("the table sorts, searches, judges and selects", async ({ page }) => {
   await give(page, fault("clipping"));
   const heading = page.getByRole("region", { name: "Details" }).getByRole("heading");
+  await showTab(page, "Table");
   await expect(rows(page).first()).toHaveText("conv_4");
   await expect(heading).toHaveText("conv_4");
-  await page.getByLabel("Comparison").selectOption("total");
+  await colourBy(page, "Total error");
   await expect(rows(page).first()).toHaveText("conv_6");
-  await page.getByLabel("Pass threshold").check();
-  await expect(page.getByText("5 of 10 layers fail")).toBeVisible();
+  await setThreshold(page);
+  await expect(page.locator(".legend")).toContainText("5 of 10 layers fail");
   expect((await exported(page, "CSV")).match(/,false,/g)).toHaveLength(5);
   expect(await exported(page, "SVG")).toContain("fail &lt; 10 dB");
-  await page.getByLabel("Metric").first().selectOption("cosine");
-  await expect(page.getByRole("group", { name: "Legend" })).toContainText("pass ≥ 0.95");
-  await page.getByRole("button", { name: "Tensor" }).click();
+  await inColours(page, () => page.getByLabel("Metric", { exact: true }).selectOption("cosine"));
+  await expect(page.locator(".legend")).toContainText("pass ≥ 0.95");
+  await press(page, "Layer");
   await page.getByLabel("Search").fill("RELU");
   await expect(rows(page)).toHaveText(["relu_1", "relu_3", "relu_5", "relu_7"]);
   await rows(page).nth(1).click();
@@ -111,14 +127,13 @@ test("the table sorts, searches, judges and selects", async ({ page }) => {
 
 test("the graph selects, recolours, pans and zooms", async ({ page }) => {
   await give(page, fault("input-range"));
-  const canvas = page.locator("canvas");
+  const canvas = page.locator(".stage canvas");
   const { x, y, width, height } = await canvas.boundingBox();
   // Six layers in a column are centred, so the fourth lies just under the middle.
-  await canvas.click({ position: { x: width / 2, y: height / 2 + 32 } });
+  await canvas.click({ position: { x: width / 2, y: height / 2 + 27 } });
   await expect(page.getByRole("region", { name: "Details" }).getByRole("heading")).toHaveText("conv_2");
-  await expect(page.locator("tr.selected")).toContainText("conv_2");
   const changes = [
-    () => page.getByLabel("Comparison").selectOption("total"),
+    () => colourBy(page, "Total error"),
     () => page.getByRole("button", { name: "Zoom in" }).click(),
     async () => {
       await page.mouse.move(x + 200, y + 100);

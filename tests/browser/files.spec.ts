@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fault, give, pageReport, reaches } from "./page";
+import { fault, give, pageReport, reaches, showTab } from "./page";
 
 let folder: string;
 
@@ -55,8 +55,9 @@ test("data of the wrong shape is named, and can be replaced", async ({ page }) =
 test("an unsupported operator leaves the earlier layers compared, and names stay text", async ({ page }) => {
   await give(page, twice("mystery.onnx"), "error");
   await expect(page.getByRole("alert")).toContainText("acme.Mystery");
+  await expect(page.locator(".stage canvas")).toBeVisible();
+  await showTab(page, "Table");
   await expect(page.getByRole("table", { name: "Layers" })).toContainText("<img src=x onerror=alert(1)>");
-  await expect(page.locator("canvas")).toBeVisible();
   await expect(page.locator("img")).toHaveCount(0);
 });
 

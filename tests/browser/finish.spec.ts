@@ -4,7 +4,20 @@ import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { launch } from "puppeteer-core";
-import { downloaded, fault, give, pageReport, reaches, ROOT, selected } from "./page";
+import {
+  colours,
+  DIGITS,
+  exportedFile,
+  fault,
+  give,
+  pageReport,
+  press,
+  reaches,
+  ROOT,
+  selected,
+  showTab,
+  slot,
+} from "./page";
 
 async function expectSound(page) {
   const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
@@ -29,12 +42,26 @@ for (const colorScheme of ["light", "dark"] as const) {
     await page.getByRole("button", { name: "Fix to" }).click();
     await expect(page.getByRole("button", { name: "Download model" })).toBeVisible();
     await reaches(page, "done");
+    await expectSound(page);
     await page.keyboard.press("i");
     await expect(page.getByRole("figure", { name: "Heat map" })).toBeVisible();
-    await expectSound(page);
-    await page.getByRole("tab", { name: "Repair" }).press("ArrowLeft");
+    for (const tab of ["Samples", "Table"]) {
+      await showTab(page, tab);
+      await expectSound(page);
+    }
+    for (const menu of [
+      colours(page),
+      slot(page, "Data").getByRole("button").first(),
+      page.getByRole("button", { name: "Export" }),
+    ]) {
+      await menu.click();
+      await expectSound(page);
+      await page.keyboard.press("Escape");
+    }
+    await page.getByRole("tab", { name: "Repair" }).click();
+    await page.getByRole("tab", { name: "Repair" }).press("ArrowRight");
     await expect(page.getByRole("region", { name: "Recipe" })).toBeVisible();
-    await page.getByRole("button", { name: "and settings" }).click();
+    await press(page, "Settings");
     await expectSound(page);
   });
 }
@@ -46,6 +73,7 @@ test("a chosen theme recolours the graph, and is remembered", async ({ page }) =
   const light = await best.evaluate((chip) => getComputedStyle(chip).backgroundColor);
   await page.getByRole("button", { name: "Dark theme" }).click();
   await expect(best).not.toHaveCSS("background-color", light);
+  await colours(page).click();
   await page.getByRole("combobox", { name: "Metric" }).selectOption("mpeir");
   await expect(page.getByRole("combobox", { name: "Metric" })).toHaveAccessibleDescription(
     /^The largest single difference/,
@@ -67,33 +95,33 @@ test("a crashed worker is replaced, and the result is the same", async ({ page }
       this.dispatchEvent(new ErrorEvent("error", { message: "unreachable" }));
     };
   });
-  const files = ["digits.onnx", "digits_int8.onnx", "digits.npz"].map((name) => join(ROOT, "www/demo", name));
   const reports = [];
   for (const doomed of [[], ["identify", "helper", "look"], ["lead"]]) {
     await page.goto("/");
     await page.evaluate((doomed) => (window.doomed = new Set(doomed)), doomed);
-    await give(page, files);
+    await give(page, DIGITS);
     reports.push(await pageReport(page));
     expect(await page.evaluate(() => [...window.doomed])).toEqual([]);
   }
   expect(reports.slice(1)).toEqual([reports[0], reports[0]]);
-
-  await page.keyboard.press("i");
   await expect(page.getByRole("figure", { name: "Heat map" })).toBeVisible();
   const before = await selected(page).innerText();
   for (const worker of page.workers())
     await worker.evaluate(() => void setTimeout(() => new WebAssembly.Module(new Uint8Array())));
   await expect.poll(() => page.workers().length).toBe(0);
   await page.keyboard.press("n");
-  await expect(page.getByRole("region", { name: "Inspector" }).getByRole("heading")).not.toHaveText(before);
+  await expect(selected(page)).not.toHaveText(before);
   await expect(page.getByRole("figure", { name: "Heat map" })).toBeVisible();
 });
 
 test("Firefox compares, draws and inspects, and opens a demo and a report from disk", async ({ page, baseURL }) => {
   await page.goto("/");
   await give(page, fault("clipping"));
-  const [chips, report] = [await page.locator(".table .chip").allTextContents(), test.info().outputPath("report.html")];
-  copyFileSync(await downloaded(page, "HTML"), report);
+  const [chips, report] = [
+    await page.locator(".leaders button").allTextContents(),
+    test.info().outputPath("report.html"),
+  ];
+  copyFileSync(await exportedFile(page, "HTML"), report);
 
   const firefox = await launch({ browser: "firefox", executablePath: process.env.FIREFOX });
   try {
@@ -102,7 +130,7 @@ test("Firefox compares, draws and inspects, and opens a demo and a report from d
     await tab.goto(baseURL);
     await (await tab.$("input[type=file]")).uploadFile(...fault("clipping"));
     await tab.waitForSelector(done);
-    expect(await tab.$$eval(".table .chip", (all) => all.map((chip) => chip.textContent))).toEqual(chips);
+    expect(await tab.$$eval(".leaders button", (all) => all.map((chip) => chip.textContent))).toEqual(chips);
     await tab.waitForFunction(() =>
       document
         .querySelector("canvas")
@@ -110,7 +138,8 @@ test("Firefox compares, draws and inspects, and opens a demo and a report from d
         .getImageData(0, 0, 700, 400)
         .data.some((value) => value > 0),
     );
-    await tab.keyboard.press("i");
+    await tab.click("header .opens");
+    await tab.waitForSelector(".menu:popover-open .item");
     await tab.waitForSelector(".chart canvas");
     for (const url of [
       pathToFileURL(report).href,

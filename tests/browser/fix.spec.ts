@@ -2,7 +2,19 @@ import { expect, test, type Page } from "@playwright/test";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { fault, give, pageReport, reaches, ROOT, terminalReport } from "./page";
+import {
+  colourBy,
+  colours,
+  fault,
+  give,
+  pageReport,
+  press,
+  reaches,
+  region,
+  ROOT,
+  showTab,
+  terminalReport,
+} from "./page";
 
 test.beforeEach(({ page }) => page.goto("/"));
 
@@ -17,8 +29,12 @@ test("from a faulty pair to the finding, the fix and the downloaded model", asyn
   await give(page, files);
   const findings = page.getByRole("region", { name: "Findings" });
   await expect(findings).toContainText(/mask-constant at add_9.*Evidence: .*Repair: /);
-  await expect(page.getByLabel("Comparison")).toHaveValue("harm");
-  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(/add_9.*1\.0 dB/);
+  await expect(colours(page)).toContainText("Share of the loss");
+  await showTab(page, "Table");
+  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(
+    /add_9.*(100|99\.\d)%/,
+  );
+  await expect(region(page, "Details")).toContainText("and 1.0 dB at the output by itself");
   await expect(page.getByRole("table", { name: "Metrics" }).getByRole("row", { name: "Total" })).toContainText(
     /unmasked0\.0 dB/,
   );
@@ -28,11 +44,11 @@ test("from a faulty pair to the finding, the fix and the downloaded model", asyn
   );
 
   await page.getByRole("tab", { name: "Repair" }).click();
-  await page.getByLabel("Target").fill("24");
+  await page.getByLabel("Target", { exact: true }).fill("24");
   await page.getByLabel("Float tensors").uncheck();
   await page.getByRole("button", { name: "Fix to 24 dB" }).click();
   await reaches(page, "done");
-  await expect(findings).toContainText(/The target of 24 dB is met.*No finding/);
+  await expect(region(page, "Summary")).toContainText(/The target of 24 dB is met.*No finding/);
   await expect(page.getByRole("region", { name: "Repair" })).toContainText("A mask constant of");
   await expect(page.locator(".plot .search circle")).toHaveCount((await pageReport(page)).fix.steps.length);
 
@@ -48,7 +64,7 @@ test("one layer of the result is changed, and the effect measured", async ({ pag
   await page.getByRole("button", { name: "Fix to 30 dB" }).click();
   await reaches(page, "done");
   const before = (await pageReport(page)).outputs[0].total.sqnr_db;
-  await page.getByRole("tab", { name: "Layers" }).click();
+  await showTab(page, "Table");
   await page.getByRole("table", { name: "Layers" }).getByText("conv_8").click();
   await page.getByLabel("Scheme of this layer").selectOption("16a4w");
   await reaches(page, "done");
@@ -86,11 +102,17 @@ test("the layers can be looked at while harm is computed, and that can be cancel
     };
   });
   await page.locator("input[type=file]").first().setInputFiles(fault("clipping"));
-  const findings = page.getByRole("region", { name: "Findings" });
-  await expect(findings).toContainText("Estimating harm");
-  await page.getByLabel("Comparison").selectOption("total");
+  await expect(page.getByRole("status")).toContainText("Estimating harm");
+  await press(page, "Export");
+  await expect(page.getByText("The report can be saved once its findings are there.")).toBeVisible();
+  await expect(page.getByRole("button", { name: "JSON" })).toBeDisabled();
+  await page.keyboard.press("Escape");
+  await showTab(page, "Table");
+  await colourBy(page, "Total error");
   await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText("conv_6");
-  await findings.getByRole("button", { name: "Cancel" }).click();
-  await expect(findings).toContainText("Harm was not measured");
+  await press(page, "Cancel");
+  await expect(page.getByRole("button", { name: "Finish the diagnosis" })).toBeVisible();
+  await press(page, "Export");
+  await expect(page.getByText("This report has no findings, since harm was not measured.")).toBeVisible();
   await expect(page.getByRole("table", { name: "Layers" })).toContainText("conv_6");
 });

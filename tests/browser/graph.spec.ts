@@ -1,6 +1,18 @@
 import { expect, test } from "@playwright/test";
 import { join } from "node:path";
-import { exported, fault, give, pageReport, python, ROOT, selected } from "./page";
+import {
+  colourBy,
+  exported,
+  fault,
+  give,
+  pageReport,
+  press,
+  python,
+  ROOT,
+  selected,
+  setThreshold,
+  showTab,
+} from "./page";
 
 const rows = (page) => page.getByRole("table", { name: "Layers" }).locator("tbody td.name");
 const picture = (page) => page.locator(".stage canvas").evaluate((canvas) => canvas.toDataURL());
@@ -28,7 +40,7 @@ test.beforeEach(({ page }) => page.goto("/"));
 
 test("a group takes its worst member's score, and recolouring moves nothing", async ({ page }) => {
   await giveTransformer(page);
-  await page.getByLabel("Comparison").selectOption("own");
+  await colourBy(page, "Own error");
   await page.getByRole("button", { name: "Fold", exact: true }).click();
   const [folded, { layers }] = [await boxes(page), await pageReport(page)];
   expect(Object.keys(folded).sort()).toEqual(
@@ -36,27 +48,27 @@ test("a group takes its worst member's score, and recolouring moves nothing", as
   );
   const own = layers.filter(({ tensor }) => tensor.startsWith("/layer.7/")).map((layer) => Number(layer.own.sqnr_db));
   expect(folded["layer.7"]).toMatchObject({
-    heading: "+ 20 layers",
+    heading: "+ layer.7",
     value: `${Math.min(...own.filter(Number.isFinite)).toFixed(1)} dB`,
   });
 
-  await page.getByLabel("Pass threshold").check();
-  await page.getByLabel("Threshold value").fill("200");
+  await setThreshold(page, "200");
   const judged = await boxes(page);
   expect(judged["layer.7"].fill).not.toBe(folded["layer.7"].fill);
   expect(Object.values(judged).map(({ place }) => place)).toEqual(Object.values(folded).map(({ place }) => place));
 
   await page.getByLabel("Search").fill("Softmax_150");
   await page.getByLabel("Search").press("Enter");
-  await expect(selected(page)).toHaveText("/layer.7/attention/Softmax_150");
+  await expect(selected(page)).toHaveText("layer.7.attention.Softmax_150");
   expect(Object.keys(await boxes(page))).toEqual(
-    expect.arrayContaining(["/layer.7/attention/Softmax_150", "layer.7/feed"]),
+    expect.arrayContaining(["layer.7.attention.Softmax_150", "layer.7.feed"]),
   );
 });
 
 test("the keys open groups, and the minimap and a long table move", async ({ page }) => {
   await giveTransformer(page);
-  await page.getByRole("button", { name: "#" }).click();
+  await showTab(page, "Table");
+  await press(page, "#");
   const table = page.getByRole("group", { name: /^Rows/ });
   await table.press("End");
   await expect(page.locator("tr.selected")).toContainText("402");
@@ -64,6 +76,7 @@ test("the keys open groups, and the minimap and a long table move", async ({ pag
   expect(await rows(page).count()).toBeLessThan(200);
   await table.press("Home");
   await expect(selected(page)).toHaveText("x");
+  await showTab(page, "Graph");
 
   await page.getByRole("button", { name: "Fold", exact: true }).click();
   await expect.poll(async () => Object.keys(await boxes(page)).length).toBe(22);
@@ -74,7 +87,7 @@ test("the keys open groups, and the minimap and a long table move", async ({ pag
   await expect.poll(async () => (await boxes(page))["layer.0"].heading).toBe("− layer.0");
   await canvas.press("ArrowDown");
   await canvas.press("Escape");
-  await expect.poll(async () => (await boxes(page))["layer.0"].heading).toBe("+ 20 layers");
+  await expect.poll(async () => (await boxes(page))["layer.0"].heading).toBe("+ layer.0");
 
   const [{ width, height }, before] = [await canvas.boundingBox(), await picture(page)];
   await canvas.click({ position: { x: width - 20, y: height - 10 } });
@@ -86,7 +99,7 @@ test("the keys open groups, and the minimap and a long table move", async ({ pag
 
 test("the next worst layer, the plot by depth and the table lead to one another", async ({ page }) => {
   await give(page, fault("clipping"));
-  await page.getByLabel("Comparison").selectOption("own");
+  await colourBy(page, "Own error");
   const { layers } = await pageReport(page);
   const worst = layers
     .filter(({ own }) => typeof own.sqnr_db === "number")
@@ -96,7 +109,7 @@ test("the next worst layer, the plot by depth and the table lead to one another"
   await page.keyboard.press("n");
   await expect(selected(page)).toHaveText(worst[2]);
   await page.keyboard.press("p");
-  await expect(page.locator("tr.selected")).toContainText(worst[1]);
+  await expect(selected(page)).toHaveText(worst[1]);
   const depth = page.getByRole("slider", { name: "Depth" });
   await expect(depth).toHaveAttribute("aria-valuetext", worst[1]);
   const [{ width }, { graph }] = [await depth.boundingBox(), await pageReport(page)];
@@ -105,7 +118,9 @@ test("the next worst layer, the plot by depth and the table lead to one another"
   });
   await expect(selected(page)).toHaveText("relu_3");
   await depth.press("ArrowRight");
+  await showTab(page, "Table");
   await expect(page.locator("tr.selected")).toContainText("conv_4");
+  await showTab(page, "Graph");
   const outlines = (
     await depth.locator("path").evaluateAll((paths) => paths.map((path) => path.getAttribute("d")))
   ).join("");

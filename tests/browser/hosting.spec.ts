@@ -52,14 +52,17 @@ test("one tag embeds an author's own files from another origin", async ({ page }
   ];
   const tag = (files: string) =>
     `<script src="${site.origin}/tool/embed.js" data-files="${files}" data-height="400"></script>`;
-  mkdirSync(folder);
+  mkdirSync(join(folder, "dump"), { recursive: true });
+  writeFileSync(join(folder, "dump/index.html"), "<h1>Index of /dump</h1>");
   writeFileSync(
     join(folder, "index.html"),
-    `<!doctype html><body>${tag("models/fp32.onnx models/quant.onnx models/data.npz")}${tag("gone.onnx")}`,
+    `<!doctype html><body>${tag("models/fp32.onnx models/quant.onnx models/data.npz")}${tag("models/fp32.onnx models/quant.onnx dump/")}${tag("gone.onnx")}`,
   );
   await page.goto(docs.origin.replace("127.0.0.1", "localhost"));
   const frames = page.locator("iframe");
   await expect(findings(frames.first().contentFrame())).toContainText("concat-range at");
+  await expect(frames.nth(1).contentFrame().getByRole("alert")).toContainText("dump/: it is a folder");
+  await frames.last().scrollIntoViewIfNeeded();
   await expect(frames.last().contentFrame().getByRole("alert")).toContainText(
     "gone.onnx: the page around this demo could not load it",
   );

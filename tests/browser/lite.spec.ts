@@ -1,7 +1,19 @@
 import { expect, test } from "@playwright/test";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { give, pageReport, reaches, ROOT } from "./page";
+import {
+  colourBy,
+  colours,
+  exportedFile,
+  give,
+  inColours,
+  pageReport,
+  press,
+  reaches,
+  region,
+  ROOT,
+  showTab,
+} from "./page";
 
 const inside = (folder: string, ...names: string[]) => names.map((name) => join(ROOT, "tests/fixtures", folder, name));
 const MLP = "circle/tico_mlp_w4";
@@ -11,24 +23,39 @@ test.beforeEach(({ page }) => page.goto("/"));
 
 test("a Circle pair with HDF5 gives visq's figures, colours and file", async ({ page }) => {
   await give(page, inside(MLP, "quant.circle", "inputs.h5", "fp32.circle"));
-  await page.getByLabel("Comparison").selectOption("total");
-  await page.getByRole("combobox", { name: "Metric" }).selectOption("mse");
-  await page.getByLabel("visq's colours").check();
+  await colourBy(page, "Total error");
+  await inColours(page, async () => {
+    await page.getByRole("combobox", { name: "Metric" }).selectOption("mse");
+    await page.getByLabel("visq's colours").check();
+  });
   await expect(page.locator(".legend .chip").last()).toHaveText("0.326 to 0.367");
   await expect(page.locator(".legend .chip").last()).toHaveCSS("background-color", "rgb(128, 0, 38)");
-  const download = page.waitForEvent("download");
-  await page.getByLabel("Export for visq").selectOption("MSE");
-  expect(json(await (await download).path())).toEqual(json(inside(MLP, "visq/mse.visq.json")[0]));
+  expect(json(await exportedFile(page, "visq MSE"))).toEqual(json(inside(MLP, "visq/mse.visq.json")[0]));
 });
 
 test("visq's results open beside their model, and not beside another", async ({ page }) => {
   await give(page, inside(MLP, "fp32.circle", "visq/mse.visq.json", "visq/srmse.visq.json"));
-  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(/linear_1.*0.2370/);
-  await page.getByRole("combobox", { name: "Metric" }).selectOption("SRMSE");
+  await showTab(page, "Table");
+  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(
+    /^42FULLY_CONNECTED0.2370/,
+  );
+  await colourBy(page, "visq's SRMSE");
   await expect(page.getByRole("table", { name: "Layers" })).toContainText("821.1053");
   await page.getByRole("button", { name: "Start over" }).click();
   await give(page, [...inside("tflite/cnn_int8", "fp32.tflite"), ...inside(MLP, "visq/mse.visq.json")], "error");
   await expect(page.getByRole("alert")).toContainText("none of its tensors is in fp32.tflite");
+});
+
+test("a visq file that is dropped on a result colours its graph", async ({ page }) => {
+  await give(page, inside(MLP, "quant.circle", "inputs.h5", "fp32.circle"));
+  const report = await pageReport(page);
+  await give(page, inside(MLP, "visq/mse.visq.json"));
+  await expect(colours(page)).toContainText("visq's MSE");
+  await showTab(page, "Table");
+  await expect(page.getByRole("table", { name: "Layers" }).getByRole("row").nth(1)).toContainText(
+    /^42FULLY_CONNECTED0.2370/,
+  );
+  expect(await pageReport(page)).toEqual(report);
 });
 
 test("a TFLite pair computes in integers until that is switched", async ({ page }) => {
@@ -37,10 +64,9 @@ test("a TFLite pair computes in integers until that is switched", async ({ page 
     ...inside("tflite/h5_variants", "gzip.h5"),
   ]);
   expect(await pageReport(page)).toMatchObject({ samples: 12, arithmetic: expect.stringMatching(/^integer/) });
-  await page.getByRole("button", { name: "and settings" }).click();
+  await press(page, "Settings");
   await page.getByLabel("Arithmetic").selectOption("float");
-  await page.getByRole("button", { name: "Compare" }).click();
-  await expect(page.getByRole("region", { name: "Outputs" })).toContainText("Arithmetic: simulated in floats");
+  await expect(region(page, "Summary")).toContainText("Arithmetic: simulated in floats");
   await reaches(page, "done");
 });
 

@@ -3,7 +3,22 @@ import { execFileSync } from "node:child_process";
 import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { downloaded, exported, fault, give, pageReport, QUANTSCOPE, reaches, ROOT } from "./page";
+import {
+  colourBy,
+  exported,
+  exportedFile,
+  fault,
+  give,
+  inColours,
+  pageReport,
+  QUANTSCOPE,
+  reaches,
+  region,
+  ROOT,
+  setThreshold,
+  showTab,
+  slot,
+} from "./page";
 
 const STORED = join(ROOT, "tests/fixtures/report-1.json");
 const file = (name: string, buffer: Buffer | string) => ({
@@ -23,17 +38,21 @@ async function openFromDisk(page, path: string) {
 test("the page's HTML report opens from disk, alone, in the view that it was saved in", async ({ page }) => {
   await page.goto(pathToFileURL(join(ROOT, "www/dist/index.html")).href);
   await give(page, fault("clipping"));
-  await page.getByLabel("Comparison").selectOption("total");
-  await page.getByLabel("Pass threshold").check();
+  await colourBy(page, "Total error");
+  await setThreshold(page);
   const [report, path] = [await pageReport(page), test.info().outputPath("report.html")];
-  copyFileSync(await downloaded(page, "HTML"), path);
+  copyFileSync(await exportedFile(page, "HTML"), path);
 
   expect(await openFromDisk(page, path)).toHaveLength(1);
   await expect(page.getByText("5 of 10 layers fail")).toBeVisible();
   await expect(page.getByRole("region", { name: "Findings" })).toContainText("clipping at conv_4");
+  await showTab(page, "Table");
   await page.getByRole("cell", { name: "relu_3" }).click();
-  await page.getByRole("button", { name: "Inspect" }).click();
-  await expect(page.getByRole("region", { name: "Inspector" })).toContainText(/^relu_3.*A report holds no values/);
+  await expect(region(page, "Details")).toContainText(/^relu_3.*A report holds no values/);
+  expect(await pageReport(page)).toEqual(report);
+
+  await page.goto("/");
+  await give(page, path);
   expect(await pageReport(page)).toEqual(report);
 });
 
@@ -46,6 +65,7 @@ test("the command's HTML report keeps names as text", async ({ page }) => {
   await expect(page).toHaveTitle(`${name}: Quantscope report`);
   await expect(page.locator(".subject")).toContainText(name);
   await expect(page.locator("img")).toHaveCount(0);
+  await inColours(page, () => expect(page.getByLabel("Pass threshold")).not.toBeChecked());
 });
 
 test("a report that an earlier release saved opens whole, however an editor saved it again", async ({ page }) => {
@@ -61,7 +81,7 @@ test("a report that an earlier release saved opens whole, however an editor save
 
     expect(await pageReport(page)).toEqual(JSON.parse(text));
   }
-  await expect(page.getByRole("tab")).toHaveText([/^Layers/, /^Weights/, /^Unpaired/, "Task", "Recipe", "Repair"]);
+  await expect(page.getByRole("tab")).toHaveText(["Graph", "Table", "Samples", "Repair", "Recipe"]);
   await page.getByRole("tab", { name: "Repair" }).click();
   await expect(page.getByRole("region", { name: "Repair" })).toContainText("The search, on its own");
   const { layers } = JSON.parse(text);
@@ -84,7 +104,8 @@ test("a report that cannot be opened says why, and costs no file", async ({ page
   for (const [broken, cause] of cases) {
     await give(page, file("old.json", broken), "error");
     await expect(page.getByRole("alert")).toContainText(`old.json: ${cause}`);
-    await expect(page.getByRole("table", { name: "Files" }).getByRole("row")).toHaveCount(3);
+    await expect(slot(page, "Quantized")).toContainText("quant.onnx");
+    await expect(region(page, "Verdict")).toContainText(/^sound/);
   }
 });
 

@@ -56,7 +56,10 @@ def processes():
 
 
 def leftovers():
-    scratch = [*Path(os.environ["TMPDIR"]).iterdir(), *Path().glob("**/.quantscope*")]
+    # Unlike glob, this passes over a folder that is removed meanwhile.
+    inside = (Path(folder, name) for folder, folders, files in os.walk(".") for name in folders + files)
+    hidden = [path for path in inside if path.name.startswith(".quantscope")]
+    scratch = [*Path(os.environ["TMPDIR"]).iterdir(), *hidden]
     return scratch + list(Path("phone/tmp/quantscope").glob("*"))
 
 

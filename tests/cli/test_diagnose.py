@@ -74,9 +74,11 @@ def test_each_case_has_its_one_finding(name):
     dump = ["--dump", FAULTS / name / "dump_faulty"] if name == "device-mismatch" else []
     report = diagnose(*files(name), *dump)
     assert found(report) == ([(expected["cause"], expected["tensor"])] if expected["cause"] else [])
-    assert report["text"].startswith(
-        f'Finding 1: {name} at "{expected["tensor"]}"' if expected["cause"] else "No finding"
-    )
+    grade, text = "broken" if expected["cause"] else "sound", report["text"]
+    assert report["verdict"]["grade"] == grade and text.startswith(f"{grade.upper()}. {report['verdict']['summary']}")
+    assert (f'Finding 1: {name} at "{expected["tensor"]}"' if expected["cause"] else "No finding") in text
+    assert all(finding["share"] > 0.9 for finding in report["findings"])
+    assert len(text.splitlines()) <= 24
 
 
 def test_a_clean_dump_has_none():
@@ -249,7 +251,25 @@ def test_threads_do_not_change_it_and_exports_have_it():
     assert first == second
     rows = {row["tensor"]: row for row in csv.DictReader(Path("t.csv").read_text().splitlines())}
     assert float(rows["conv_9"]["harm_sqnr_db"]) == first["layers"][-1]["harm_sqnr_db"]
-    assert "harm SQNR" in Path("g.svg").read_text()
+    assert "share of the loss" in Path("g.svg").read_text()
+    assert sum(float(row["harm_share"] or 0) for row in rows.values()) == pytest.approx(1)
+
+
+def test_the_terminal_has_the_verdict_then_findings_by_their_names_then_the_repair():
+    text = diagnose(*DEMO)["text"]
+    parts = ["DEGRADED. Top-1 falls from 96.88%", 'Finding 1: weight-range at "3.depthwise.0"', "run quantscope fix"]
+    assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
+    assert "hardtanh" not in text and "Top-5" not in text
+    assert all(part in diagnose(*DEMO, "--verbose")["text"] for part in [*parts, "Top-5", "Most harmful", "weights"])
+
+
+def test_a_share_is_of_the_noise_that_onnxruntime_measures():
+    float_model, quant_model, data = onnx.load(DEMO[0]), onnx.load(DEMO[1]), dict(np.load(DEMO[2]))
+    harm = {entry["tensor"]: entry for entry in diagnose(*DEMO, "--harm-samples=64")["harm"]}
+    names = ["3.depthwise.0.weight", "0.weight"]
+    first, second = (output_sqnr(float_model, with_only(float_model, quant_model, [name]), data) for name in names)
+    assert harm[names[0]]["share"] / harm[names[1]]["share"] == pytest.approx(10 ** ((second - first) / 10), rel=0.02)
+    assert (harm["view"]["repeats"], harm["view"]["share"]) == (True, 0)
 
 
 def test_without_a_float_model_activations_are_ranked():

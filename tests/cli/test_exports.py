@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from nets import Net, normal
-from tools import FAULTS, compare, quantscope, scores
+from tools import DEMO, FAULTS, compare, quantscope, scores
 
 
 def table():
@@ -25,7 +25,7 @@ def test_names_stay_text():
     assert [row["tensor"] for row in table()] == ["x", "'" + names[0], *names[1:]]
     svg = ElementTree.fromstring(Path("graph.svg").read_bytes())
     assert {element.tag.split("}")[1] for element in svg.iter()} == {"svg", "g", "rect", "text", "title", "polyline"}
-    assert names[1] in [element.text for element in svg.iter()]
+    assert names[1] in [element.text for element in svg.iter("{http://www.w3.org/2000/svg}title")]
     assert "\x1b" not in quantscope("compare", "float.onnx", "quantized.onnx").stdout
 
 
@@ -75,7 +75,14 @@ def test_modules_come_from_metadata_names_or_weights():
     model.graph.node[1].name = ""
     model.graph.initializer[0].name = model.graph.node[2].input[1] = "head.1.fc.weight"
     modules = [node.get("module") for node in compare(model, model)["graph"]]
-    assert modules == [None, "b.0/act", "net/dense", "head.1/fc", None]
+    assert modules == [None, "b.0/act", "net/dense", "head.1/fc", "head.1"]
+
+
+def test_layers_have_their_authors_names_and_residual_adds_their_blocks():
+    report = compare(*DEMO)
+    block = [f"3.{part}" for part in ("expand.0", "depthwise.0", "project.0", "Add")]
+    assert [layer["name"] for layer in report["layers"][:6]] == ["image", "0", *block]
+    assert [node["module"] for node in report["graph"] if node["op"] == "Add"] == ["3", "5"]
 
 
 def test_modules_of_a_pytorch_program():

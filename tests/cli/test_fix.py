@@ -125,7 +125,7 @@ def test_what_is_ruled_out_is_not_used():
 def test_a_target_out_of_reach_is_said_to_be_missed_and_the_best_is_written():
     model, quant_model, data, _ = planted.healthy_cnn(0)
     report = fix(model, quant_model, data, "--target-sqnr", 120, status=1)
-    assert report["text"].startswith("The target of 120 dB is NOT met")
+    assert report["text"].splitlines()[1].startswith("The target of 120 dB is NOT met")
     assert report["quantization"]["cost"]["eight_bit_share"] >= 0.25
     assert output_sqnr(model, fixed(), data) > output_sqnr(model, quant_model, data)
 

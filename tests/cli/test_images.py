@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from nets import Net, single
 from PIL import Image, ImageOps
-from tools import compare, quantscope, refusal, run, saved, task_scores
+from tools import DEMO, compare, quantscope, refusal, run, saved, task_scores
 
 PLAIN = ["--mean=0", "--std=1"]
 
@@ -229,3 +229,16 @@ def test_an_array_beside_images_is_used_or_named():
     assert report["samples"] == 3 and "mean.npy" in str(report["unused"])
     printed = quantscope("compare", "float.onnx", "float.onnx", "--data=images", "--data=more.npy", *PLAIN).stdout
     assert "on 2 samples" in printed and "Not used: a.png, b.png, c.png: the samples are arrays" in printed
+
+
+def test_class_folders_in_another_order_than_the_models_get_a_hint_and_do_not_set_the_grade():
+    words, data = "zero one two three four five six seven eight nine".split(), np.load(DEMO[2])
+    for index, (image, label) in enumerate(zip(data["image"], data["labels"], strict=True)):
+        Path(f"digits/{words[label]}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(image[0] * 255 + 0.5)).save(f"digits/{words[label]}/{index}.png")
+    command = ["compare", *DEMO[:2], "--data=digits", "--mean", "[0]", "--std", "(1)"]
+    printed = quantscope(*command).stdout
+    assert "Add a list of the class names" in printed and "The answer differs" in printed.splitlines()[0]
+    Path("classes.txt").write_text("\n".join(words))
+    printed = quantscope(*command, "--classes=classes.txt").stdout
+    assert "Add a list" not in printed and "from 96.88%" in printed.splitlines()[0]

@@ -109,7 +109,9 @@ def test_folded_batch_norm_and_activations():
     unpaired = reasons(report)
     assert unpaired["stem"] == unpaired["stem_bn"] == "fused into stem_act"
     assert unpaired["right"] == "fused into right_bn"
-    assert {"tensor": "stem_act", "op": "Conv+BatchNormalization+Relu", "inputs": [0]} in report["graph"]
+    assert {"tensor": "stem_act", "op": "Conv+BatchNormalization+Relu", "inputs": [0]}.items() <= report["graph"][
+        1
+    ].items()
     assert [weight["tensor"] for weight in report["weights"] if weight["layer"] == "stem_act"] == ["stem.1", "stem.2"]
     assert min(scores(report, "own").values()) > 30
     assert min(float(weight["total"]["sqnr_db"]) for weight in report["weights"]) > 35

@@ -97,7 +97,14 @@ fn show(report: &Report) -> Result<()> {
         (&outline, &outline.lay_out(&outline.every_group())?),
         &scale,
     );
-    text::render(report, &scale, 10);
+    text::render(
+        report,
+        &scale,
+        text::Length {
+            is_verbose: true,
+            top: None,
+        },
+    );
     csv::render(report, &scale).map(drop)
 }
 

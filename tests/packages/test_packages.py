@@ -54,6 +54,7 @@ def test_the_npm_package_in_node_with_its_types():
 
     check_scores(found["report"])
     assert found["report"]["findings"][0]["cause"] == "clipping"
+    assert found["report"]["verdict"]["grade"] == "broken"
     assert found["errors"] == ["mine", ALONE]
     [(name, samples)] = np.load("data.npz").items()
     feeds = [{name: sample.reshape(1, *samples.shape[-3:])} for sample in samples]

@@ -26,6 +26,7 @@ export type {
   Quantization,
   Real,
   Recipe,
+  Verdict,
 } from "../src/engine/builds.js";
 
 /** What each file is, is told from its content, unless it has a `role`. */
@@ -173,20 +174,23 @@ export function library<I>(
           ? "float"
           : role;
     const roles = found.map(({ role }, index) => stated[index] ?? other(role));
-    if (found.some(({ role, medium }) => role === "tokenizer" || (medium && medium !== "table")))
+    if (found.some(({ role, medium }) => role === "tokenizer" || medium === "image" || medium === "hdf5"))
       await start("decoders.wasm", startDecoders);
     const {
       samples,
       whole = false,
       shapes = [],
       dtypes = [],
+      inputs: feeds = [],
       signature,
       images = {},
       text = {},
       task = "auto",
       arithmetic = "auto",
     } = options;
-    const settings = { options: { samples, whole, shapes, dtypes, signature, images, text, task, arithmetic } };
+    const settings = {
+      options: { samples, whole, shapes, dtypes, inputs: feeds, signature, images, text, task, arithmetic },
+    };
     const opened = new engine.Inputs(files, roles);
     let job: Job | undefined;
     try {

@@ -1,35 +1,48 @@
 import type { VNode } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { usePairing } from "./bridge/pairing";
+import { useLayoutEffect, useMemo, useReducer, useRef, useState } from "preact/hooks";
 import { isOwn, parseLink, recall } from "./bridge/link";
-import { fromAddress, fromDemo, IS_EMBEDDED } from "./files/demos";
-import { fromDrop, fromInput } from "./files/gather";
+import { usePairing } from "./bridge/pairing";
+import { fromAddress, IS_EMBEDDED } from "./files/demos";
+import { lastReport, type LastReport } from "./files/lastReport";
+import { isEmpty } from "./files/slots";
+import { useDropping, usePicker } from "./intake/picking";
+import { Landing } from "./intake/Landing";
+import { Messages } from "./intake/Messages";
+import { SlotBar } from "./intake/SlotBar";
 import { keepOffline } from "./offline";
 import { BridgeBar } from "./panels/BridgeBar";
-import { Files } from "./panels/Files";
+import { Exports, type Exporter } from "./panels/Exports";
 import { Header } from "./panels/Header";
 import { Results } from "./panels/Results";
-import { Running } from "./panels/Running";
-import { VisqResults } from "./panels/VisqResults";
-import { useSession } from "./session";
+import { Session } from "./session";
 import { SettingsForm } from "./settings/SettingsForm";
 import { loadViewer } from "./viewer/store";
 
 export function App(): VNode {
   const pairing = usePairing();
-  const session = useSession(pairing);
-  const { status, entries } = session;
-  const result = "result" in status ? status.result : undefined;
-  const [dragging, setDragging] = useState(false);
-  const [showFiles, setShowFiles] = useState(false);
+  // A bridge may connect while files are being read.
+  const paired = useRef(pairing);
+  paired.current = pairing;
+  const [, render] = useReducer((count: number) => count + 1, 0);
+  const session = useMemo(
+    () =>
+      new Session(
+        () => render(undefined),
+        () => paired.current,
+      ),
+    [],
+  );
+  const { inputs, result, running, isStale } = session.state;
+  const [isDragging, [pick, pickers]] = [useDropping(session), usePicker(session)];
+  const [showsSettings, setShowsSettings] = useState(false);
   const [asksForBridge, setAsksForBridge] = useState(false);
-  const hasBridge = Boolean(pairing.bridge ?? pairing.offered);
-  const filePicker = useRef<HTMLInputElement>(null);
-  const folderPicker = useRef<HTMLInputElement>(null);
+  const [last, setLast] = useState<LastReport>();
+  const exporter = useRef<Exporter>(undefined);
 
   useLayoutEffect(() => {
     const [asked, link] = [fromAddress(), parseLink(location.hash) ?? recall()];
-    if (asked) session.add(asked);
+    if (asked) session.add(asked, {}, true);
+    void lastReport().then(setLast);
     const isOnHost = !IS_EMBEDDED && !(link && isOwn(link));
     // Only a head start: a failure is reported when the engine is needed.
     loadViewer()
@@ -37,102 +50,43 @@ export function App(): VNode {
       .catch(() => undefined);
   }, []);
 
-  // The whole window is the drop zone.
-  useLayoutEffect(() => {
-    const listening = new AbortController();
-    const carriesFiles = (event: DragEvent): boolean => event.dataTransfer?.types.includes("Files") ?? false;
-    const hover = (event: DragEvent): void => {
-      if (carriesFiles(event)) event.preventDefault();
-      setDragging(carriesFiles(event) && event.type === "dragover");
-    };
-    addEventListener("dragover", hover, listening);
-    addEventListener("dragleave", hover, listening);
-    addEventListener(
-      "drop",
-      (event) => {
-        hover(event);
-        if (event.dataTransfer && carriesFiles(event)) session.add(fromDrop(event.dataTransfer));
-      },
-      listening,
-    );
-    return () => listening.abort();
-  });
-
-  const picked = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
-    if (input.files?.length) session.add(fromInput(input.files));
-    input.value = "";
+  const hasFiles = !isEmpty(inputs.slots) || inputs.questions.length > 0;
+  const hasBridge = Boolean(pairing.bridge ?? pairing.offered ?? pairing.problem);
+  const layout = result ? "with-result" : hasFiles || showsSettings ? "without-result" : "at-start";
+  const openSettings = (): void => setShowsSettings(true);
+  const closeSettings = (): void => setShowsSettings(false);
+  const startOver = (): void => {
+    session.clear();
+    setLast(undefined);
+    closeSettings();
   };
-  const pickers = (
-    <div class="buttons">
-      <button onClick={() => filePicker.current?.click()}>Choose files</button>
-      <button onClick={() => folderPicker.current?.click()}>Choose a folder</button>
-      {entries.length === 0 && (
-        <button class="primary" onClick={() => session.add(fromDemo("digits"))}>
-          Try the demo
-        </button>
-      )}
-    </div>
-  );
 
   return (
-    <div class={dragging ? "app dragging" : "app"}>
-      <input ref={filePicker} type="file" multiple hidden onChange={picked} />
-      <input ref={folderPicker} type="file" hidden onChange={picked} {...{ webkitdirectory: true }} />
-      <Header status={status}>
+    <div class={isDragging ? "app dragging" : "app"}>
+      {pickers}
+      <Header subject={<SlotBar {...{ session, pick, openSettings }} />}>
         {result && (
-          <button aria-expanded={showFiles} onClick={() => setShowFiles(!showFiles)}>
-            Files ({entries.length}) and settings
-          </button>
+          <Exports {...{ result, exporter }} isWaiting={result.isOutline === true || running?.isDiagnosing === true} />
         )}
-        {entries.length > 0 && !IS_EMBEDDED && <button onClick={session.clear}>Start over</button>}
+        <button aria-expanded={showsSettings} onClick={() => setShowsSettings(!showsSettings)}>
+          Settings
+        </button>
         {!hasBridge && !IS_EMBEDDED && (
           <button aria-expanded={asksForBridge} onClick={() => setAsksForBridge(!asksForBridge)}>
             Use a device
           </button>
         )}
+        {(layout !== "at-start" || last) && !IS_EMBEDDED && <button onClick={startOver}>Start over</button>}
       </Header>
-      {(hasBridge || asksForBridge) && <BridgeBar {...{ pairing, session }} />}
-      {(!result || showFiles) && (
-        <section
-          role={result ? "region" : "main"}
-          aria-label="Intake"
-          class={result ? "intake drawer" : entries.length > 0 ? "intake filled" : "intake"}
-        >
-          <div class="column">
-            <div class="dropzone">
-              <h2>Drop a model and some inputs</h2>
-              <p>
-                ONNX, TFLite, Circle, .pt2 or an ETRecord. Add its quantized version or a device's dump, or quantize it
-                here. Nothing is uploaded.
-              </p>
-              <p>
-                Inputs may be .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, images, or text with a tokenizer.json:
-                files or folders, in any order.
-              </p>
-              {pickers}
-              {entries.length === 0 && (
-                <p>
-                  A saved report opens here too. Or see <a href="gallery.html">what common faults look like</a>.
-                </p>
-              )}
-            </div>
-            {status.state === "running" && !result && <Running progress={status.progress} cancel={session.cancel} />}
-            {status.state === "idle" && status.hint && (
-              <p class="hint" role="status">
-                {status.hint}
-              </p>
-            )}
-            {entries.length > 0 && <Files session={session} />}
-          </div>
-          {entries.length > 0 && <SettingsForm session={session} />}
-        </section>
-      )}
-      {result &&
-        (result.visq ? (
-          <VisqResults key={result.key} result={result} />
-        ) : (
-          <Results key={result.key} {...{ result, session }} />
-        ))}
+      <main class={`workspace ${layout}${isStale ? " stale" : ""}`}>
+        <Messages session={session} openSettings={result && !showsSettings ? openSettings : undefined} />
+        {result && <Results key={result.key} {...{ result, session, exporter }} />}
+        {(hasBridge || asksForBridge) && <BridgeBar {...{ pairing, session }} />}
+        {layout === "at-start" && <Landing {...{ session, pick, last }} />}
+        {(showsSettings || layout === "without-result") && (
+          <SettingsForm session={session} close={result || !hasFiles ? closeSettings : undefined} />
+        )}
+      </main>
     </div>
   );
 }

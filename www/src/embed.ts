@@ -3,6 +3,9 @@
 async function fetchFile(path: string): Promise<{ path: string; blob: Blob }> {
   const response = await fetch(path).catch(() => undefined);
   if (!response?.ok) throw new Error(`${path}: the page around this demo could not load it.`);
+  // A host answers for a folder with a listing, and some answer for any address with their front page.
+  if (response.headers.get("content-type")?.startsWith("text/html") && !/\.html?$/i.test(path))
+    throw new Error(`${path}: it is a folder or a web page. Name each file, or put a folder in a zip.`);
   return { path: decodeURIComponent(new URL(path, document.baseURI).pathname.slice(1)), blob: await response.blob() };
 }
 

@@ -1,152 +1,249 @@
-import { useRef, useState } from "preact/hooks";
+// The files, the settings, the work that follows from them, and its result.
 import type { DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
-import type { DataOptions, Goal, Recipe, Scheme } from "./engine/builds";
+import type { FileRole, Goal, LayerChoice } from "./engine/builds";
 import { releaseLead } from "./engine/scheduler";
-import { taskOf, withWorker } from "./engine/spawn";
-import { kindOf } from "./failure";
-import { addFiles } from "./files/adding";
-import { has, type Entry, type NamedBlob } from "./files/entries";
-import { originOf } from "./files/generated";
-import { changeLayer, make, measure, repair, runOnDevice, type Host } from "./jobs";
-import { describe, type Result, type Status } from "./status";
-import { clearStore } from "./viewer/store";
+import { withWorker } from "./engine/spawn";
+import { has, isSameFile, sideOf, type Entry, type NamedBlob } from "./files/entries";
+import { identify, withContent } from "./files/identify";
+import { next, NO_INPUTS, type Drop, type InputEvent, type Inputs } from "./files/inputs";
+import { forgetReport, keepReport } from "./files/lastReport";
+import { areSame, canCompare, canQuantize, computeAlike, hasModel, type Place, type Slots } from "./files/slots";
+import { changeLayer, make, measure, repair, runOnDevice, withVisq, type Host, type Outcome } from "./jobs";
+import { DEFAULT_SETTINGS, forAnotherModel, readAlike, recipeOf, withRecipe, type Settings } from "./settings/settings";
+import { describe, publish, resultOf, type Result, type Status } from "./status";
+import { clearStore, open } from "./viewer/store";
 
-export interface Settings {
-  options: DataOptions;
-  /** Until one is chosen or dropped, it is the engine's default. */
-  recipe?: Recipe;
-}
+/** The user may not have finished typing. */
+const TYPING_PAUSE_MS = 500;
 
-export interface Session {
-  entries: Entry[];
+/** All that the user has given. */
+export interface Setup {
+  inputs: Inputs;
   settings: Settings;
-  status: Status;
-  add: (files: Promise<NamedBlob[]> | NamedBlob[]) => void;
-  compare: (entries: Entry[], settings: Settings) => void;
-  quantize: (settings: Required<Settings>) => void;
-  run: (choice: DeviceChoice) => void;
-  fix: (goal: Goal) => void;
-  /** Makes the model again, with another scheme for the layer of this tensor. */
-  change: (tensor: string, scheme: Scheme) => void;
-  cancel: () => void;
-  clear: () => void;
 }
 
-const DEFAULTS: Settings = {
-  options: {
-    samples: undefined,
-    whole: false,
-    shapes: [],
-    dtypes: [],
-    images: {},
-    text: {},
-    task: "auto",
-    arithmetic: "auto",
-  },
-};
-
-/** Whether the next files are likely to complete those that are there, and not to replace them. */
-function lacksFiles(status: Status): boolean {
-  return status.state === "error" ? status.kind === "missing_file" : status.state !== "done";
+export interface SessionState extends Setup, Status {
+  /** How things were before the last event, and that event. */
+  previous?: Setup & { event: InputEvent };
+  /** The last event put settings back to their defaults. */
+  wasReset?: boolean;
 }
 
-/** The files, the run and its result. Starting anything cancels what was running. */
-export function useSession(pairing: Pairing): Session {
-  const [entries, setEntries] = useState<Entry[]>([]);
-  const [settings, setSettings] = useState(DEFAULTS);
-  const [status, setStatus] = useState<Status>({ state: "idle" });
-  const running = useRef(new AbortController());
-  // Files that were dropped but not yet identified, which a quick second drop must not lose.
-  const arriving = useRef<Promise<NamedBlob[]>[]>([]);
+const areAlike = (a: Setup, b: Setup): boolean =>
+  computeAlike(a.inputs.slots, b.inputs.slots) &&
+  (a.inputs.slots.report.length > 0 || readAlike(a.settings, b.settings));
 
-  // A bridge may connect while files are being read.
-  const paired = useRef(pairing);
-  paired.current = pairing;
+/** A dropped recipe is carried out as soon as it can be, unless there is a quantized model from elsewhere to compare. */
+function isRecipeDue(slots: Slots): boolean {
+  const side = sideOf(slots.quantized);
+  return slots.recipe.length > 0 && canQuantize(slots) && has(slots.data, "data") && (!side || Boolean(side.origin));
+}
 
-  const show = (next: Status): void => {
+/** A new float model that comes with new data is another case, for which the old preprocessing would be wrong. */
+function isAnotherCase(before: Slots, after: Slots): boolean {
+  const [old, now] = [sideOf(before.float), sideOf(after.float)];
+  return Boolean(old && now) && !isSameFile(old, now) && !areSame(before.data, after.data);
+}
+
+/** Work that fails or is cancelled leaves the last result. Starting any cancels what was running. */
+export class Session {
+  state: SessionState = { inputs: NO_INPUTS, settings: DEFAULT_SETTINGS };
+  /** The last result with scores, and what it is of. */
+  private kept?: Setup & { result: Result };
+  private job = new AbortController();
+  private reading = { drops: 0, queue: Promise.resolve(), life: new AbortController() };
+
+  constructor(
+    private readonly onChange: () => void,
+    private readonly pairing: () => Pairing,
+  ) {}
+
+  /** Drops take effect in the order in which they were made. With `isStrict`, a file of no use is an error. */
+  add(files: Promise<NamedBlob[]> | NamedBlob[], aim: Pick<Drop, "into" | "adds"> = {}, isStrict = false): void {
+    const given = Promise.resolve(files);
+    given.catch(() => undefined);
+    this.read(async (signal) => {
+      const entries = await identify(await given, this.state.inputs, signal);
+      const hasList = entries.some(({ medium }) => medium === "list");
+      const stray = entries.find(({ role, model, problem }) => role === "unused" && !model && !problem && !hasList);
+      if (isStrict && stray) throw new Error(`${stray.path}: it is not a model, input data or a dump.`);
+      return { type: "drop", files: entries, ...aim };
+    });
+  }
+
+  assign(files: Entry[], role: FileRole): void {
+    const [first] = files;
+    if (!first || (role !== "recipe" && role !== "report")) {
+      this.dispatch({ type: "assign", files, role });
+      return;
+    }
+    this.read(async (signal) => {
+      const entry = await withWorker(signal, (engine) => withContent(engine, { ...first, role }));
+      if (entry.problem) throw new Error(entry.problem);
+      return { type: "assign", files: [entry], role };
+    });
+  }
+
+  dispatch(event: InputEvent, { inputs, settings }: Setup = this.state): void {
+    const after = next(inputs, event);
+    const reset = isAnotherCase(inputs.slots, after.slots) ? forAnotherModel(settings) : undefined;
+    const recipe = areSame(inputs.slots.recipe, after.slots.recipe) ? undefined : after.slots.recipe[0]?.recipe;
+    const chosen = recipe ? withRecipe(reset ?? settings, recipe, true) : (reset ?? settings);
+    this.adopt(
+      { inputs: after, settings: chosen },
+      { previous: { inputs, settings, event }, wasReset: Boolean(reset) },
+    );
+  }
+
+  configure(settings: Settings): void {
+    if (readAlike(settings, this.state.settings)) this.update({ settings });
+    else this.adopt({ inputs: { ...this.state.inputs, problems: [] }, settings }, {}, TYPING_PAUSE_MS);
+  }
+
+  /** Goes back to how things were before the last event, or else to those that the result is of. */
+  restore(setup: Setup | undefined = this.kept): void {
+    if (!setup) return;
+    const inputs = { ...setup.inputs, departures: [], ignored: [], problems: [] };
+    this.adopt({ inputs, settings: setup.settings }, { previous: undefined, wasReset: false });
+  }
+
+  dismiss(): void {
+    const inputs = { ...this.state.inputs, departures: [], ignored: [], problems: [] };
+    this.update({ inputs, failure: undefined, wasReset: false });
+  }
+
+  /** Works out the result of what is there, after a cancel or an error. */
+  compare(pause = 0): void {
+    const { slots } = this.state.inputs;
+    const saved = slots.report[0]?.json;
+    if (!saved && !canCompare(slots) && !(hasModel(slots) && slots.visq.length > 0)) return;
+    this.begin(false, async (host) => {
+      if (saved) return { result: resultOf(await open(saved)) };
+      if (!canCompare(slots)) return { result: await withVisq(host) };
+      await new Promise((resolve) => setTimeout(resolve, pause));
+      const result = await measure(host);
+      if (slots.visq.length === 0) return { result };
+      host.onResult(result);
+      return { result: await withVisq(host, result) };
+    });
+  }
+
+  quantize(): void {
+    this.begin(true, (host) => make(host, recipeOf(host.settings)));
+  }
+
+  run(choice: DeviceChoice): void {
+    this.begin(true, (host) => runOnDevice(host, choice));
+  }
+
+  fix(result: Result, goal: Goal): void {
+    this.begin(true, (host) => repair(host, result, goal));
+  }
+
+  /** Makes the model again, with another scheme for one layer. */
+  change(result: Result, choice: LayerChoice, name: string): void {
+    this.begin(true, (host) => changeLayer(host, result, choice, name));
+  }
+
+  cancel(): void {
+    this.reading.life.abort();
+    this.reading = { drops: 0, queue: Promise.resolve(), life: new AbortController() };
+    this.stop({ isReading: false });
+  }
+
+  clear(): void {
+    this.kept = undefined;
+    this.state = { inputs: NO_INPUTS, settings: DEFAULT_SETTINGS };
+    this.cancel();
+    forgetReport();
+  }
+
+  private update(changes: Partial<SessionState>): void {
+    this.state = { ...this.state, ...changes };
     // At once, and not at the next render, so that no script sees the state of the run before.
-    if (next.state === "running") document.body.dataset.state = document.body.dataset.harm = next.state;
-    setStatus(next);
-  };
+    publish(this.state);
+    this.onChange();
+  }
 
-  const stop = (next: Status): void => {
-    running.current.abort();
-    arriving.current = [];
-    if (!("result" in next && next.result)) {
+  private read(work: (signal: AbortSignal) => Promise<InputEvent>): void {
+    const { reading } = this;
+    const { signal } = reading.life;
+    reading.drops++;
+    this.update({ isReading: true });
+    reading.queue = reading.queue.then(async () => {
+      const event = await work(signal).catch(describe);
+      if (signal.aborted) return;
+      if (typeof event === "string") this.update({ failure: event });
+      else this.dispatch(event);
+      this.update({ isReading: --reading.drops > 0 });
+    });
+  }
+
+  /** Starts whatever the new files or settings call for. If they change nothing that is computed, work goes on. */
+  private adopt(setup: Setup, more: Partial<SessionState>, pause = 0): void {
+    const [before, { slots, questions, problems }] = [this.state, setup.inputs];
+    const isChanged = !areAlike(before, setup);
+    const isNew = (place: Place): boolean => !areSame(before.inputs.slots[place], slots[place]);
+    const wasWaiting = before.inputs.questions.length + before.inputs.problems.length > 0 && !before.running;
+    const current = this.kept && areAlike(this.kept, setup) ? this.kept.result : undefined;
+    const stillFails = !isChanged && !current && !wasWaiting;
+    const failure = problems.join("\n") || (stillFails ? before.failure : undefined);
+    this.state = { ...before, ...setup, ...more, failure };
+    if (isChanged) this.stop({});
+    else this.update({});
+
+    if (problems.length + questions.length > 0) return;
+    if (isRecipeDue(slots) && (isNew("recipe") || (isChanged && !sideOf(slots.quantized)))) this.quantize();
+    else if (isNew("visq") && current && !this.state.running && canCompare(slots))
+      this.begin(false, async (host) => ({ result: await withVisq(host, current) }));
+    else if (isNew("visq") || (!current && (isChanged || wasWaiting))) this.compare(pause);
+  }
+
+  private stop(changes: Partial<SessionState>): void {
+    this.job.abort();
+    if (!this.kept) {
       clearStore();
       releaseLead();
     }
-    show(next);
-  };
+    const isStale = this.kept && !areAlike(this.kept, this.state);
+    this.update({ running: undefined, result: this.kept?.result, isStale, ...changes });
+  }
 
-  const current = "result" in status ? status.result : undefined;
-  const settled = current && !current.isOutline ? { ...current, diagnosing: undefined } : undefined;
+  private keep(result: Result, { inputs, settings }: Setup): void {
+    this.kept = { inputs, settings, result };
+    if (result.summary.verdict) keepReport(result);
+  }
 
-  /** A result that is `kept` stays on the page meanwhile, and if the work fails. */
-  const begin = (work: (host: Host) => Promise<Status>, kept?: Result): void => {
-    running.current.abort();
-    const { signal } = (running.current = new AbortController());
-    const showIfCurrent = (next: Status): void => {
-      if (!signal.aborted) show(next);
+  private begin(isRequested: boolean, work: (host: Host) => Promise<Outcome>): void {
+    this.stop({ running: { isRequested }, failure: undefined });
+    const [setup, { signal }] = [this.state, (this.job = new AbortController())];
+    const host: Host = {
+      slots: setup.inputs.slots,
+      settings: setup.settings,
+      signal,
+      pairing: this.pairing,
+      onProgress: (progress) => {
+        if (!signal.aborted) this.update({ running: { ...this.state.running, progress } });
+      },
+      onResult: (result) => {
+        if (signal.aborted) return;
+        if (!result.isOutline) this.keep(result, setup);
+        this.update({ result, isStale: false, running: { ...this.state.running, isDiagnosing: !result.isOutline } });
+      },
     };
-    const adopt = (files: Entry[], chosen: Settings): void => {
-      signal.throwIfAborted();
-      arriving.current = [];
-      setEntries(files);
-      setSettings(chosen);
+    const finish = (outcome: Outcome | string): void => {
+      if (signal.aborted) return;
+      if (typeof outcome === "string") this.stop({ failure: outcome });
+      else if ("result" in outcome) {
+        this.keep(outcome.result, setup);
+        this.stop({});
+      } else {
+        const { inputs, settings } = this.state;
+        const chosen = outcome.recipe ? withRecipe(settings, outcome.recipe, false) : settings;
+        this.dispatch({ type: "made", placement: outcome.placement }, { inputs, settings: chosen });
+      }
     };
-    show({ state: "running", result: kept });
-    void work({ signal, kept, adopt, show: showIfCurrent, pairing: () => paired.current })
-      .catch((error: unknown): Status => ({
-        state: "error",
-        message: describe(error),
-        kind: kindOf(error),
-        result: kept,
-      }))
-      .then((next) => {
-        if (!signal.aborted) stop(next);
-      });
-  };
-
-  return {
-    entries,
-    settings,
-    status,
-    add(files) {
-      const drops = (arriving.current = [...arriving.current, Promise.resolve(files)]);
-      begin(async (host) => {
-        const { signal } = host;
-        const all = await addFiles(entries, (await Promise.all(drops)).flat(), lacksFiles(status), signal);
-        const isOld = ({ blob }: Entry): boolean => entries.some((old) => old.blob === blob);
-        const isNewModel = has(entries, "float") && !all.some((entry) => entry.role === "float" && isOld(entry));
-        let { options, recipe } = isNewModel ? DEFAULTS : settings;
-        const dropped = all.find((entry) => entry.role === "recipe" && (!isOld(entry) || isNewModel));
-        if (dropped) {
-          // Listed first, so that a recipe that cannot be read costs none of the other files.
-          setEntries(all);
-          recipe = await withWorker(signal, (engine) => engine.call("readRecipe", taskOf([dropped])));
-          options = { ...options, images: recipe.images ?? {}, text: recipe.text ?? {}, task: recipe.task ?? "auto" };
-        }
-        // A dropped recipe is carried out as soon as it can be, unless there is a quantized model from elsewhere to compare.
-        const isDue =
-          has(all, "recipe") &&
-          has(all, "float") &&
-          has(all, "data") &&
-          (!has(all, "quantized") || (dropped && originOf(all)));
-        return isDue && recipe ? make(host, all, { options, recipe }) : measure(host, all, { options, recipe });
-      });
-    },
-    compare: (files, chosen) => begin((host) => measure(host, files, chosen)),
-    quantize: (chosen) => begin((host) => make(host, entries, chosen)),
-    run: (choice) => begin((host) => runOnDevice(host, entries, settings, choice)),
-    fix: (goal) => begin((host) => repair(host, entries, settings, goal), settled),
-    change: (tensor, scheme) => begin((host) => changeLayer(host, entries, settings, { tensor, scheme }), settled),
-    cancel: () => stop(settled ? { state: "done", result: settled } : { state: "idle", hint: "Cancelled." }),
-    clear() {
-      stop({ state: "idle" });
-      setEntries([]);
-      setSettings(DEFAULTS);
-    },
-  };
+    void Promise.resolve(host).then(work).catch(describe).then(finish);
+  }
 }

@@ -1,4 +1,4 @@
-import type { ErrorKind, Tool } from "./engine/builds";
+import type { Tool } from "./engine/builds";
 import type { Progress } from "./engine/scheduler";
 import type { Methods } from "./engine/worker";
 import type { Entry } from "./files/entries";
@@ -28,26 +28,41 @@ export interface Result extends Opened {
   history?: History;
   /** A repair for another quantizer. */
   exported?: { name: string; text: string };
-  /** Harm and findings are still to come. */
-  diagnosing?: Progress;
-  /** Why they did not. */
+  /** Why there are no harm and findings. */
   undiagnosed?: string;
-  /** If there is only a model and what visq said of it: each file's metric, and how many tensors it has. */
-  visq?: { metric: string; tensors: number }[];
 }
 
-export type Status =
-  | { state: "idle"; hint?: string }
-  | { state: "running"; progress?: Progress; result?: Result }
-  | { state: "done"; result: Result }
-  /** With an unsupported operator, there is a result for the layers before it. */
-  | { state: "error"; message: string; kind?: ErrorKind; result?: Result };
+export interface Running {
+  progress?: Progress;
+  /** The comparison is there, and harm and findings are still to come. */
+  isDiagnosing?: boolean;
+  /** The user started it with a button. */
+  isRequested?: boolean;
+}
+
+export interface Status {
+  running?: Running;
+  /** Dropped files are being read. */
+  isReading?: boolean;
+  failure?: string;
+  result?: Result;
+  /** The result is of other files or settings than those that are there now. */
+  isStale?: boolean;
+}
 
 export const describe = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
 export const resultOf = (opened: Opened): Result => ({ ...opened, key: opened.sheet.id });
 
-export function statusOf(result: Result): Status {
-  const { problems } = result.summary;
-  return problems.length > 0 ? { state: "error", message: problems.join("\n"), result } : { state: "done", result };
+/** With an unsupported operator, there is a result for the layers before it, and an error too. */
+export function errorOf({ failure, result, isStale }: Status): string | undefined {
+  return failure ?? ((!isStale && result?.summary.problems.join("\n")) || undefined);
+}
+
+/** Scripts wait for these attributes. */
+export function publish(status: Status): void {
+  const { running, isReading, result, isStale } = status;
+  const isBusy = isReading === true || (running && !running.isDiagnosing);
+  document.body.dataset.state = isBusy ? "running" : errorOf(status) ? "error" : result && !isStale ? "done" : "idle";
+  document.body.dataset.harm = isBusy || running ? "running" : "done";
 }

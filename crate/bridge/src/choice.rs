@@ -15,3 +15,12 @@ pub fn finite(text: &str) -> Result<f64, &'static str> {
         .filter(|value: &f64| value.is_finite())
         .ok_or("it is not a number")
 }
+
+/// One number of a list, which may have been pasted from Python with its brackets.
+pub fn listed(text: &str) -> Result<f64, &'static str> {
+    finite(
+        text.trim()
+            .trim_start_matches(['[', '('])
+            .trim_end_matches([']', ')']),
+    )
+}

@@ -5,6 +5,7 @@ use crate::files::{self, Kind};
 use crate::site;
 use anyhow::{Result, bail};
 use quantscope_report::printable;
+use quantscope_report::render::text::Length;
 use quantscope_report::scene::Outline;
 use quantscope_report::view::{Against, Metric, Palette, Scale, View};
 use quantscope_report::{self as report, Report};
@@ -45,9 +46,12 @@ pub struct ReportArguments {
     /// The colours of the graph
     #[arg(long, default_value = "usual", value_parser = one_of::<Palette>())]
     palette: Palette,
-    /// How many layers to print
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    top: usize,
+    /// How many layers to print [default: 5, or 10 with --verbose]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Print every table: outputs, the task's scores, quantizers, weights, and a repair's steps
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 impl ReportArguments {
@@ -106,9 +110,13 @@ impl ReportArguments {
                 ..self.view()?
             },
         );
+        let length = Length {
+            is_verbose: self.verbose,
+            top: self.top,
+        };
         // A closed pipe must not stop the files from being written.
         _ = std::io::stdout()
-            .write_all(report::render::text::render(report, &scale, self.top).as_bytes());
+            .write_all(report::render::text::render(report, &scale, length).as_bytes());
         if let Some(path) = &self.json {
             files::write(path, report.to_json()?)?;
         }

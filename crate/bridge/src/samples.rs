@@ -1,6 +1,6 @@
 //! The options that name the data, and say how to read it.
 
-use crate::choice::{finite, one_of};
+use crate::choice::{finite, listed, one_of};
 use crate::decoders::Linked;
 use crate::files;
 use anyhow::{Result, ensure};
@@ -58,10 +58,10 @@ struct ImageArguments {
     #[arg(long, value_parser = one_of::<Interpolation>())]
     interpolation: Option<Interpolation>,
     /// One for all channels, or one for each in the model's order
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, value_parser = finite)]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, value_parser = listed)]
     mean: Option<Vec<f64>>,
     /// The deviation that is then divided by
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = finite)]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = listed)]
     std: Option<Vec<f64>>,
     /// The value of white before that [default: 255 if a mean or deviation is above 1, else 1]
     #[arg(long, value_name = "VALUE", value_parser = finite)]

@@ -5,7 +5,7 @@ use crate::exec::{allow_packing, fold_constants};
 use crate::formats::onnx::{Encoded, Neighbours, OnnxModel};
 use crate::formats::tflite::{self, Arithmetic, Imported};
 use crate::formats::torch::{self, Provenance};
-use crate::formats::{Format, format_of};
+use crate::formats::{Format, Precision, format_of};
 use crate::graph::{Graph, Node, Primitive};
 use crate::source::{File, last_part};
 use std::collections::BTreeMap;
@@ -31,14 +31,6 @@ pub struct Model {
 pub struct LoadOptions<'a> {
     pub arithmetic: Arithmetic,
     pub signature: Option<&'a str>,
-}
-
-/// The coarsest numbers that a model holds, the finest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Precision {
-    Full,
-    Half,
-    Integer,
 }
 
 impl Model {

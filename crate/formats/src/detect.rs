@@ -31,6 +31,10 @@ fn named_format(file: &File) -> Option<Format> {
         .map(|(_, format)| format)
 }
 
+pub fn is_named_as_model(file: &File) -> bool {
+    named_format(file).is_some() && !file.name().starts_with('.')
+}
+
 /// What it would be as a model: by its first bytes, and else by its name.
 pub fn format_of(file: &File) -> Option<Format> {
     match () {
@@ -42,7 +46,7 @@ pub fn format_of(file: &File) -> Option<Format> {
 
 /// `None` for a file that is neither named as a model nor readable as one.
 pub fn summarize(file: &File) -> Option<Result<Summary>> {
-    let is_named = named_format(file).is_some() && !file.name().starts_with('.');
+    let is_named = is_named_as_model(file);
     let summary = match format_of(file)? {
         Format::Torch if !is_named && !torch::looks_like_model(file) => return None,
         Format::Torch => torch::summarize(file).map_err(|error| error.within(&file.path)),

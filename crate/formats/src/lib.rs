@@ -17,8 +17,8 @@ mod summary;
 pub mod tflite;
 pub mod torch;
 
-pub use detect::{Format, format_of, summarize};
-pub use summary::{ModelKind, Summary};
+pub use detect::{Format, format_of, is_named_as_model, summarize};
+pub use summary::{ModelKind, Precision, Summary};
 
 use encodings::{QuantizedSlot, spread_encodings};
 use quantscope_exec::{error, fixed, graph, limits, source, tensor, words};

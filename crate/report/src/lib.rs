@@ -6,6 +6,7 @@
 extern crate quantscope_exec;
 
 pub mod goal;
+pub mod names;
 mod number;
 pub mod paint;
 pub mod preprocessing;
@@ -15,6 +16,8 @@ pub mod recipe;
 pub mod render;
 pub mod scene;
 mod schema;
+mod shares;
+mod verdict;
 pub mod view;
 pub mod visq;
 

@@ -20,3 +20,13 @@ pub fn in_decibels(sqnr: f64) -> String {
         _ => format!("{sqnr:.1} dB"),
     }
 }
+
+/// A share of 1. It is never rounded to none, nor to all unless it is all but exact.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        0.0 => "0%".into(),
+        ..0.05 => "<0.1%".into(),
+        percent if percent < 0.95 || (99.5..99.95).contains(&percent) => format!("{percent:.1}%"),
+        percent => format!("{percent:.0}%"),
+    }
+}

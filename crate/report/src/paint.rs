@@ -47,14 +47,14 @@ pub const LIGHT_THEME: Theme = Theme {
 
 pub const DARK_THEME: Theme = Theme {
     shades: [
-        paint("#1c3433", "#e8ebf0"),
-        paint("#5c5120", LIGHT),
-        paint("#a85c10", LIGHT),
-        paint("#ff8159", DARK),
-        paint("#ffc4cf", DARK),
+        paint("#1c2a2e", "#e8ebf0"),
+        paint("#413c1c", LIGHT),
+        paint("#704a0e", LIGHT),
+        paint("#b8440c", LIGHT),
+        paint("#ff4d5e", DARK),
     ],
-    fail: paint("#ff9484", DARK),
-    not_finite: paint("#c9b3ff", DARK),
+    fail: paint("#ff4d5e", DARK),
+    not_finite: paint("#f05cff", DARK),
     discrete: paint("#243654", "#e8ebf0"),
     unscored: paint("#252932", "#a5adba"),
     background: "#15181e",
@@ -111,6 +111,15 @@ mod tests {
                 );
                 assert!(contrast([theme.shades[0].fill, theme.fail.fill], vision) > 3.0);
             }
+            let vividness = |paint: Paint| {
+                let parts =
+                    [1, 3, 5].map(|at| u8::from_str_radix(&paint.fill[at..at + 2], 16).unwrap());
+                parts.iter().max().unwrap() - parts.iter().min().unwrap()
+            };
+            assert!(
+                vividness(theme.shades[4]) > 100,
+                "the worst shade must not be pale"
+            );
             for paint in theme.shades.into_iter().chain([
                 theme.fail,
                 theme.not_finite,

@@ -12,6 +12,8 @@ pub struct Reading {
     pub rank: f64,
     pub paint: Paint,
     pub passes: Option<bool>,
+    /// Of the loss, if that is what it shows.
+    pub share: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -112,6 +112,15 @@ pub struct Recipe {
     pub pin_dims: Vec<String>,
     /// Each like `use_cache=0`.
     pub pin_inputs: Vec<String>,
+    /// These say how the data is read, as the options of the same names do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dtypes: Vec<String>,
     pub images: ImageOptions,
     pub text: TextOptions,
     pub task: TaskKind,
@@ -140,6 +149,10 @@ impl Default for Recipe {
             overrides: Vec::new(),
             pin_dims: Vec::new(),
             pin_inputs: Vec::new(),
+            samples: None,
+            whole: false,
+            shapes: Vec::new(),
+            dtypes: Vec::new(),
             images: ImageOptions::default(),
             text: TextOptions::default(),
             task: TaskKind::default(),

@@ -1,11 +1,11 @@
 //! How a report is looked at: which metric of which comparison, and how that turns into text and colour.
 
 use crate::choice::Choice;
-pub use crate::number::{in_decibels, short};
+pub use crate::number::{in_decibels, percent, short};
 use crate::paint::{LIGHT_THEME, Paint, Theme};
 pub use crate::reading::{LegendEntry, Reading};
 use crate::visq::{Bins, Visq, VisqMetric};
-use crate::{Layer, Metrics, Real, Report};
+use crate::{Grade, Layer, Metrics, Real, Report};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -32,7 +32,7 @@ choices! {
         Own = "own",
         Device = "device",
         DeviceOwn = "device_own",
-        /// It has an SQNR alone.
+        /// It is shown as a share of the loss, and a threshold judges its SQNR.
         Harm = "harm",
     }
 }
@@ -43,6 +43,7 @@ pub struct View {
     pub metric: Metric,
     pub comparison: Against,
     /// With one, layers pass or fail in place of being shaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threshold: Option<f64>,
     pub palette: Palette,
 }
@@ -166,6 +167,8 @@ pub struct Scale {
     pub view: View,
     /// Where one shade gives way to the next, from good to bad.
     steps: [f64; 4],
+    /// The same for shares of the loss, if those are shown.
+    share_steps: Option<&'static [f64]>,
     /// In their place, for visq's palette. Higher is worse in these.
     bins: Option<Bins>,
     pub theme: &'static Theme,
@@ -223,9 +226,22 @@ impl Scale {
                 [3, 2, 1, 0].map(|below| format!("1e{}", top - below).parse().unwrap_or(1.0))
             }
         };
+        let shows_shares = view.comparison == Against::Harm
+            && view.threshold.is_none()
+            && view.palette == Palette::Usual;
+        // Some layer has the largest share even of a harmless loss, and should not look alarming for that.
+        let is_sound = report
+            .verdict
+            .as_ref()
+            .is_some_and(|verdict| verdict.grade == Grade::Sound);
         Scale {
             view,
             steps,
+            share_steps: shows_shares.then_some(if is_sound {
+                &[0.1, 0.4]
+            } else {
+                &[0.03, 0.1, 0.2, 0.4]
+            }),
             bins: (view.palette == Palette::Visq).then(|| visq_bins(report, view)),
             theme: &LIGHT_THEME,
         }
@@ -235,7 +251,14 @@ impl Scale {
         Scale { theme, ..self }
     }
 
+    pub fn shows_shares(&self) -> bool {
+        self.share_steps.is_some()
+    }
+
     pub fn title(&self) -> String {
+        if self.shows_shares() {
+            return "share of the loss".into();
+        }
         format!(
             "{} {}",
             self.view.comparison.key(),
@@ -281,7 +304,38 @@ impl Scale {
             rank: rank.clamp(f64::MIN, f64::MAX),
             paint,
             passes,
+            share: None,
         }
+    }
+
+    /// `None` unless shares are shown.
+    pub fn read_share(&self, share: f64) -> Option<Reading> {
+        // As it is rounded in its text.
+        let shade = self
+            .share_steps?
+            .iter()
+            .filter(|&&step| share + 0.005 >= step)
+            .count();
+        Some(Reading {
+            text: percent(share),
+            rank: -share,
+            paint: self.theme.shades[shade],
+            passes: None,
+            share: Some(share),
+        })
+    }
+
+    /// For several layers together: the sum of their shares, or else the worst.
+    pub fn read_together<'a>(
+        &self,
+        readings: impl Iterator<Item = &'a Reading> + Clone,
+    ) -> Option<Reading> {
+        let share = readings
+            .clone()
+            .filter_map(|reading| reading.share)
+            .reduce(|a, b| a + b);
+        let summed = share.and_then(|share| self.read_share(share.min(1.0)));
+        summed.or_else(|| readings.min_by(|a, b| a.rank.total_cmp(&b.rank)).cloned())
     }
 
     pub fn read_layer(&self, layer: &Layer) -> Reading {
@@ -295,11 +349,12 @@ impl Scale {
             rank: f64::MAX,
             paint: self.theme.unscored,
             passes: None,
+            share: None,
         };
-        self.view
-            .comparison
-            .of(layer)
-            .map_or_else(absent, |metrics| self.read(&metrics))
+        let share = layer.harm_share.and_then(|share| self.read_share(share.0));
+        share
+            .or_else(|| Some(self.read(&self.view.comparison.of(layer)?)))
+            .unwrap_or_else(absent)
     }
 
     /// One for each node of the graph; `None` where it is not compared.
@@ -337,6 +392,14 @@ impl Scale {
                 ),
                 (format!("fail {bad} {}", number(limit)), self.theme.fail),
             ],
+            None if let Some(steps) = self.share_steps => {
+                let bounds = steps.iter().map(|&step| format!("≥ {}", percent(step)));
+                [format!("< {}", percent(steps[0]))]
+                    .into_iter()
+                    .chain(bounds)
+                    .zip(self.theme.shades)
+                    .collect()
+            }
             None if let Some(bins) = &self.bins => bins
                 .legend(-metric.merit(1.0))
                 .into_iter()

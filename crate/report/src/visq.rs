@@ -227,6 +227,7 @@ impl Visq {
             rank: -value,
             paint: self.bins.paint(value),
             passes: None,
+            share: None,
         };
         nodes
             .iter()
@@ -281,7 +282,7 @@ pub fn outline(graph: &Graph) -> Vec<GraphNode> {
         Vec::from_iter(graph.inputs.iter().map(input)),
         HashMap::<usize, usize>::from_iter(graph.inputs.iter().copied().zip(0..)),
     );
-    let modules = Modules::new(graph);
+    let (modules, mut roles) = (Modules::new(graph), vec![None; nodes.len()]);
     for node in &graph.nodes {
         let Some(output) = node
             .output()
@@ -299,7 +300,10 @@ pub fn outline(graph: &Graph) -> Vec<GraphNode> {
             op: node.op.clone(),
             module: modules.of(node),
             inputs: Vec::from_iter(inputs),
+            ..GraphNode::default()
         });
+        roles.push(Some(node.role));
     }
+    crate::names::assign(&mut nodes, &roles);
     nodes
 }

@@ -7,6 +7,7 @@ use tsify::Tsify;
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Select(String),
+    SelectNode(usize),
     /// Selects by the table: this row, or one so far from the selected.
     Row(usize),
     RowBy(isize),

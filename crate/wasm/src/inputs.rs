@@ -13,6 +13,22 @@ pub fn identify(files: Vec<NamedContent>) -> Result<JsValue, Thrown> {
     to_js(&api::identify(&files::open(&files)))
 }
 
+/// The paths and contents of the files in a zip. There are none if it is no zip, or is read as it is.
+#[wasm_bindgen(unchecked_return_type = "[string, Uint8Array<ArrayBuffer>][]")]
+pub fn unpack(file: NamedContent) -> Result<Vec<js_sys::Array>, Thrown> {
+    let members = api::members_of(&files::open(&[file])[0])?.unwrap_or_default();
+    let read = |member: &quantscope_exec::source::File| {
+        let bytes = member
+            .read_all()
+            .map_err(|error| error.within(&member.path))?;
+        Ok(js_sys::Array::of2(
+            &member.path.as_str().into(),
+            &js_sys::Uint8Array::from(&bytes[..]),
+        ))
+    };
+    members.iter().map(read).collect()
+}
+
 #[wasm_bindgen]
 pub struct Inputs(pub(crate) api::Inputs);
 

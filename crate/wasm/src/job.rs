@@ -208,6 +208,11 @@ impl Job {
         to_js(&self.job.comparison()?.inspect(&from_js(spot)?)?)
     }
 
+    #[wasm_bindgen(unchecked_return_type = "Preview")]
+    pub fn preview(&self, sample: usize, row: usize) -> Result<JsValue, Thrown> {
+        to_js(&self.job.comparison()?.dataset().preview(sample, row)?)
+    }
+
     #[wasm_bindgen(js_name = exportSides, unchecked_return_type = "Uint8Array<ArrayBuffer>[]")]
     pub fn export_sides(
         &self,

@@ -18,15 +18,18 @@ export interface DeviceChoice {
 
 type Work = { run: DeviceChoice } | { compute: Operation };
 
-/** A browser does not say why a request failed, but one that needs no permission tells whether anything answers. */
-async function whyUnreachable(link: Link): Promise<string> {
-  if (isOwn(link)) return LOST;
-  const answers = await fetch(addressOf(link), { mode: "no-cors", method: "HEAD" }).then(
+/** By a request that needs no permission. */
+export const answers = (link: Link): Promise<boolean> =>
+  fetch(addressOf(link), { mode: "no-cors", method: "HEAD" }).then(
     () => true,
     () => false,
   );
+
+/** A browser does not say why a request failed. */
+async function whyUnreachable(link: Link): Promise<string> {
+  if (isOwn(link)) return LOST;
   const ownPage = "open the bridge's link itself, which has the same page";
-  if (!answers) {
+  if (!(await answers(link))) {
     return `Nothing answers on port ${link.port}. Start \`quantscope serve\`, and let this site reach your machine if the browser asks. If the browser will not, as Safari does not, ${ownPage}.`;
   }
   if (!location.protocol.startsWith("http"))
@@ -66,8 +69,7 @@ async function job(
   stages?: Stages,
 ): Promise<Map<string, Blob>> {
   const needsDump = "compute" in work && "diagnose" in work.compute;
-  // A list may name files that have no role of their own.
-  const sent = entries.filter(({ role, format }) => (role !== "unused" || !format) && (role !== "dump" || needsDump));
+  const sent = entries.filter(({ role }) => role !== "dump" || needsDump);
   const files = sent.map(({ path, role, blob }) => ({ path, role, size: blob.size }));
   const body = new Blob([`${JSON.stringify({ files, settings, work })}\n`, ...sent.map(({ blob }) => blob)]);
   if (body.size > bridge.max_bytes) {

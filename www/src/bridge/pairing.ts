@@ -1,8 +1,11 @@
 import { useEffect, useState } from "preact/hooks";
 import { IS_EMBEDDED } from "../files/demos";
 import { loadViewer } from "../viewer/store";
-import { connect, type Bridge } from "./client";
+import { answers, connect, type Bridge } from "./client";
 import { isOwn, remember, takeLink, type Link } from "./link";
+import { LOST } from "./response";
+
+const HEARTBEAT_MS = 2000;
 
 export interface Pairing {
   bridge?: Bridge;
@@ -54,6 +57,22 @@ export function usePairing(): Pairing {
     addEventListener("hashchange", offer);
     return () => removeEventListener("hashchange", offer);
   }, []);
+
+  const link = state.bridge?.link;
+  useEffect(() => {
+    if (!link) return;
+    let isWatching = true;
+    const check = async (): Promise<void> => {
+      if (document.hidden || (await answers(link)) || !isWatching) return;
+      remember(undefined);
+      setState({ isConnecting: false, problem: LOST });
+    };
+    const timer = setInterval(() => void check(), HEARTBEAT_MS);
+    return () => {
+      isWatching = false;
+      clearInterval(timer);
+    };
+  }, [link]);
 
   return {
     ...state,

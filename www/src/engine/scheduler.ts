@@ -67,7 +67,7 @@ export interface Stages {
 let lastLead: { engine: Engine; request: Loaded } | undefined;
 
 const weightBytes = (entries: Entry[]): number =>
-  entries.filter(isModel).reduce((sum, model) => sum + model.weight_bytes, 0);
+  entries.filter(isModel).reduce((sum, { model }) => sum + (model?.weight_bytes ?? 0), 0);
 const modelNames = (entries: Entry[]): string =>
   entries
     .filter(isModel)

@@ -14,7 +14,8 @@ export const taskOf = (entries: Entry[]): Task => ({
 /** A worker with the engine started, and with the decoders if these files need them. */
 export async function spawn(signal: AbortSignal, entries: Entry[] = []): Promise<Engine> {
   const needsDecoders =
-    has(entries, "tokenizer") || entries.some(({ role, medium }) => role === "data" && medium && medium !== "table");
+    has(entries, "tokenizer") ||
+    entries.some(({ role, medium }) => role === "data" && (medium === "image" || medium === "hdf5"));
   const engine = new Remote<Methods>(new EngineWorker(), signal);
   await engine.call("start", ...(await Promise.all([loadEngine(), needsDecoders ? loadDecoders() : undefined])));
   return engine;

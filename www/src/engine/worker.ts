@@ -39,6 +39,8 @@ const methods = {
     if (decoders) await startDecoders(decoders);
   },
   identify: (files: NamedContent[]): Identified[] => engine.identify(files),
+  unpack: (file: NamedContent): { path: string; blob: Blob }[] =>
+    engine.unpack(file).map(([path, bytes]) => ({ path, blob: new Blob([bytes]) })),
   readRecipe: (task: Task): Recipe => inputsOf(task).recipe(),
   readReport: (task: Task): Blob => new Blob([inputsOf(task).savedReport()]),
   visq(task: Task, options: DataOptions): { json: Blob; visq: ReturnType<Inputs["visq"]>[1] } {
@@ -63,6 +65,14 @@ const methods = {
   measure: (index: number): Uint8Array => job().measure(index),
   add: (index: number, result: Uint8Array): void => job().add(index, result),
   inspect: (spot: Spot): Inspection => job().inspect(spot),
+  preview(sample: number, row: number): ImageData | string {
+    const { image, text = "" } = job().preview(sample, row);
+    if (!image) return text;
+    const picture = new ImageData(image.width, image.height);
+    picture.data.fill(255);
+    image.pixels.forEach((level, at) => (picture.data[at + Math.floor(at / 3)] = level));
+    return picture;
+  },
   exportSides: (spot: Spot): Blob[] =>
     job()
       .exportSides(spot)

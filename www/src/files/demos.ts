@@ -9,7 +9,12 @@ export const IS_EMBEDDED = window.parent !== window;
 export async function fromDemo(name: string): Promise<NamedBlob[]> {
   const paths = new Map(Object.entries(DEMOS)).get(name);
   if (!paths) throw new Error(`There is no demo called "${name}". There are: ${Object.keys(DEMOS).join(", ")}.`);
-  return Promise.all(paths.map(async (path) => ({ path, blob: await loadAsset(`demo/${name}/${path}`) })));
+  // With one date, a demo that is opened twice is the same files.
+  const load = async (path: string): Promise<NamedBlob> => ({
+    path,
+    blob: new File([await loadAsset(`demo/${name}/${path}`)], path, { lastModified: 0 }),
+  });
+  return Promise.all(paths.map(load));
 }
 
 /** From `embed.js`, in the page around this one. Nothing goes back to it. */

@@ -1,11 +1,25 @@
-import type { FileRole, Identified } from "../engine/builds";
+import type { FileRole, Identified, Recipe } from "../engine/builds";
+import { counted } from "../numbers";
+import type { Origin } from "./generated";
 
 export interface NamedBlob {
   path: string;
   blob: Blob;
 }
 
-export type Entry = NamedBlob & Identified;
+export interface Entry extends NamedBlob, Identified {
+  /** The user chose its role. */
+  isManual?: boolean;
+  /** The models whose external weights it holds. */
+  owners?: Blob[];
+  /** If it is a model that was made here, or that one's weights. */
+  origin?: Origin;
+  /** It is the dump of a run through the bridge, on the files that were then in the slots. */
+  isRun?: boolean;
+  /** What a recipe or a saved report holds. */
+  recipe?: Recipe;
+  json?: Blob;
+}
 
 export const ROLE_LABELS: Record<FileRole, string> = {
   float: "Float model",
@@ -24,40 +38,37 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   unused: "Not used",
 };
 
-/** For a file that the page made itself. */
-export function generatedEntry(path: string, blob: Blob, role: FileRole, description: string): Entry {
-  return {
-    path,
-    blob,
-    role,
-    description,
-    weight_bytes: 0,
-    format: undefined,
-    tools: [],
-    problem: undefined,
-    medium: undefined,
-  };
-}
-
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
 
-export const canQuantize = (entries: Entry[]): boolean =>
-  entries.some(({ role, format }) => role === "float" && format === "onnx");
+export const nameOf = (path: string): string => path.replace(/^.*\//, "");
 
-/** Two sides are needed: a second model, encodings for the float one, or a dump. */
-export function canCompare(entries: Entry[]): boolean {
-  const isPair = has(entries, "float") && (has(entries, "quantized") || has(entries, "encodings"));
-  return isPair || (entries.some(isModel) && has(entries, "dump"));
+/** The file that stands for one side of the comparison. */
+export const sideOf = (entries: Entry[]): Entry | undefined =>
+  entries.find((entry) => isModel(entry) || entry.role === "encodings");
+
+/** A file that is dropped twice is two objects. */
+export function isSameFile(a: NamedBlob | undefined, b: NamedBlob | undefined): boolean {
+  const stamp = ({ path, blob }: NamedBlob): unknown =>
+    blob instanceof File ? `${path} ${blob.size} ${blob.lastModified}` : blob;
+  return a && b ? stamp(a) === stamp(b) : a === b;
 }
 
-/** There is one model of each kind, so the one that had the role takes this file's old one. */
-export function withRole(entries: Entry[], changed: Entry, role: FileRole): Entry[] {
-  return entries.map((entry) => {
-    if (entry === changed) return { ...entry, role };
-    return isModel(entry) && entry.role === role
-      ? { ...entry, role: isModel(changed) ? changed.role : "unused" }
-      : entry;
-  });
+/** Some files in a few words, like `int8.onnx` or `32 images`. */
+export function labelOf(entries: Entry[]): string {
+  const samples = entries.filter(({ role }) => role === "data");
+  const images = samples.filter(({ medium }) => medium === "image");
+  const dumps = new Set(entries.map(({ part }) => part?.dump));
+  const [dump] = dumps.size === 1 ? dumps : [];
+  const main =
+    sideOf(entries) ??
+    samples.find(({ medium }) => medium === "list") ??
+    (samples.length === 1 ? samples[0] : undefined) ??
+    entries.find(({ part }) => part?.kind === "events");
+  if (dump) return nameOf(dump);
+  if (main) return nameOf(main.path);
+  if (images.length > 1) return counted(images.length, "image");
+  const named = samples.length > 0 ? samples : entries;
+  return named.length > 2 ? counted(named.length, "file") : named.map(({ path }) => nameOf(path)).join(" and ");
 }

@@ -1,7 +1,8 @@
 import type { Fix, FixStep, Goal, Quality, Quantization, TaskMetric } from "../engine/builds";
 import type { Generated } from "../engine/scheduler";
 import type { Summary } from "../viewer/store";
-import { generatedEntry, type Entry } from "./entries";
+import { nameOf, sideOf, type Entry } from "./entries";
+import { areSame, type Slots } from "./slots";
 
 /** What led to a model: a search, and then the user's own changes. */
 export interface History {
@@ -12,73 +13,69 @@ export interface History {
   change?: string;
 }
 
+/** How a model was made on this page. */
+export interface Origin {
+  history: History;
+  summary: Quantization;
+  calibration: Entry[];
+}
+
 export const qualityOf = ({ sqnr_db, task_scores }: Summary, metric: TaskMetric | undefined): Quality => ({
   sqnr_db,
   score: task_scores?.find((score) => score.metric === metric)?.quantized,
 });
 
-interface Origin {
-  history: History;
-  summary: Quantization;
-  float: Blob | undefined;
-  calibration: Set<Blob>;
+const samplesIn = ({ data }: Slots): Entry[] => data.filter(({ role }) => role === "data");
+
+export function generatedName({ float }: Slots, suffix: string): string {
+  return `${nameOf(sideOf(float)?.path ?? "model").replace(/\.onnx$/i, "")}_${suffix}.onnx`;
 }
 
-/** The models that were made on this page. An entry is identified afresh at every drop, but keeps its blob. */
-const origins = new WeakMap<Blob, Origin>();
-
-const blobsOf = (entries: Entry[], wanted: Entry["role"]): Blob[] =>
-  entries.filter(({ role }) => role === wanted).map(({ blob }) => blob);
-
-/** A quantized model from elsewhere stays in the list, unused. */
-export function withoutGeneratedModel(entries: Entry[]): Entry[] {
-  return entries
-    .filter(({ blob }) => !origins.has(blob))
-    .map((entry) => (entry.role === "quantized" ? { ...entry, role: "unused" } : entry));
-}
-
-export function generatedName(entries: Entry[], suffix: string | undefined): string {
-  return `${entries.find(({ role }) => role === "float")?.path.replace(/^.*\/|\.onnx$/gi, "") ?? "model"}_${suffix ?? "quantized"}.onnx`;
-}
-
-export function withGeneratedModel(
-  entries: Entry[],
-  name: string,
+export function generatedFiles(
+  slots: Slots,
+  path: string,
   { blob, weights, summary }: Generated,
   history: History,
 ): Entry[] {
-  // The dump of another model would put the blame on the backend.
-  const others = withoutGeneratedModel(entries).map((entry): Entry =>
-    entry.role === "dump" && history.fix ? { ...entry, role: "unused" } : entry,
-  );
-  const path = others.some((other) => other.path === name) ? `made/${name}` : name;
-  const generated = [generatedEntry(path, blob, "quantized", "ONNX model, quantized here")];
-  if (weights) generated.push(generatedEntry(`${path}.data`, weights, "weights", "external weights"));
-  const origin = {
-    history,
-    summary,
-    float: blobsOf(entries, "float")[0],
-    calibration: new Set(blobsOf(entries, "data")),
+  const origin = { history, summary, calibration: samplesIn(slots) };
+  const model: Entry = {
+    path,
+    blob,
+    origin,
+    role: "quantized",
+    description: "ONNX model, quantized here",
+    model: {
+      format: "onnx",
+      precision: "integer",
+      is_record: false,
+      tools: [],
+      weight_bytes: summary.bytes,
+      weights: [],
+    },
   };
-  for (const entry of generated) origins.set(entry.blob, origin);
-  return [
-    ...others,
-    ...generated.map((entry): Entry =>
-      entry.blob === blob ? { ...entry, format: "onnx", weight_bytes: summary.bytes } : entry,
-    ),
-  ];
+  return weights
+    ? [
+        model,
+        {
+          path: `${path}.data`,
+          blob: weights,
+          origin,
+          role: "weights",
+          description: "external weights",
+          owners: [blob],
+        },
+      ]
+    : [model];
 }
 
-/** How the quantized model was made, if that was here and from this float model. */
-export function originOf(entries: Entry[]): { files: Entry[]; summary: Quantization; history?: History } | undefined {
-  const model = entries.find(({ role }) => role === "quantized");
-  const origin = model && origins.get(model.blob);
-  if (!origin || origin.float !== blobsOf(entries, "float")[0]) return undefined;
-  const data = blobsOf(entries, "data");
-  const isSameData = data.length === origin.calibration.size && data.every((blob) => origin.calibration.has(blob));
-  return {
-    files: entries.filter(({ blob }) => origins.has(blob)),
-    summary: origin.summary,
-    history: isSameData ? origin.history : undefined,
-  };
+/** The figures in it are of the data that the model was made from, so with other data there is none. */
+export function historyOf(slots: Slots): History | undefined {
+  const origin = sideOf(slots.quantized)?.origin;
+  return origin && areSame(origin.calibration, samplesIn(slots)) ? origin.history : undefined;
+}
+
+export function runFile(device: string, blob: Blob): Entry {
+  // A report names its dump, and should not hold a phone's serial number.
+  const path = `${device.startsWith("adb") ? "adb" : device.replace(/\W+/g, "_")}_run.zip`;
+  return { path, blob, role: "dump", description: "dump, from the bridge", isRun: true };
 }

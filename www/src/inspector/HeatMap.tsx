@@ -42,8 +42,7 @@ export function HeatMap({ inspection: { heat, shape } }: { inspection: Inspectio
   const stops = RAMP.map((colour) => `rgb(${colour.join(" ")})`).join();
   const caption = (
     <>
-      Where the error sits: RMS 0 <span class="ramp" style={{ background: `linear-gradient(to right, ${stops})` }} />{" "}
-      {brief(top, 3)}
+      RMS error 0 <span class="ramp" style={{ background: `linear-gradient(to right, ${stops})` }} /> {brief(top, 3)}
     </>
   );
   return (

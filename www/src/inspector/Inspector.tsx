@@ -2,10 +2,10 @@ import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { download } from "../assets";
 import type { Inspection, Spot } from "../engine/builds";
-import { brief, decibels } from "../numbers";
-import { describeQuantizer, Facts } from "../panels/Details";
+import { brief, counted, decibels } from "../numbers";
+import { Facts } from "../panels/Details";
 import { COMPARISONS } from "../panels/Toolbar";
-import { describe, type Probe, type Result } from "../status";
+import { describe, type Probe } from "../status";
 import type { Against, Details } from "../viewer/store";
 import { HeatMap } from "./HeatMap";
 import { Channels, Histograms, Scatter, type Sides } from "./plots";
@@ -41,34 +41,41 @@ function useInspection(probe: Probe | undefined, spot: Spot | undefined): Answer
 }
 
 interface Props {
-  result: Result;
   probe: Probe | undefined;
+  /** When there will be plots, if no sample may be run now. */
+  pause: string | undefined;
+  samples: number;
   details: Details;
   /** The one that colours the graph. */
   comparison: Against;
-  close: () => void;
+  /** Until one is chosen, it is each layer's worst. */
+  sample: number | undefined;
+  setSample: (sample: number) => void;
 }
 
 /** The selected layer's values on one sample. */
 export function Inspector({
-  result: { summary },
   probe,
-  details: { tensor, layer },
+  pause,
+  samples,
+  details: { tensor, name, layer },
   comparison: coloured,
-  close,
+  sample: chosenSample,
+  setSample,
 }: Props): VNode {
-  const [chosen, choose] = useState<{ comparison?: Seen; sample?: number; axis?: number }>({});
+  const [chosen, choose] = useState<{ comparison?: Seen; axis?: number }>({});
+  const [typed, setTyped] = useState<string>();
   const [failure, setFailure] = useState<string>();
   const offered = (Object.keys(SIDES) as Seen[]).filter((against) => layer?.[against]);
   const comparison =
     [chosen.comparison, coloured].find((kind): kind is Seen => offered.includes(kind as Seen)) ?? "own";
   const worst = layer?.worst_samples?.[comparison] ?? [];
-  const sample = chosen.sample ?? worst[0]?.sample ?? 0;
+  const sample = chosenSample ?? worst[0]?.sample ?? 0;
   const spot = layer && { tensor, sample, comparison, axis: chosen.axis };
-  const answer = useInspection(probe, spot);
+  const answer = useInspection(pause ? undefined : probe, spot);
   const isCurrent = JSON.stringify(answer?.spot) === JSON.stringify(spot);
   // Another layer's plots must not stand under this one's name.
-  const { inspection, problem } = (answer?.spot.tensor === tensor && layer ? answer : undefined) ?? {};
+  const { inspection, problem } = (answer?.spot.tensor === tensor && typed === undefined ? answer : undefined) ?? {};
   const sides = SIDES[(answer?.spot.comparison ?? comparison) as Seen];
 
   const save = (side: number): void => {
@@ -78,26 +85,23 @@ export function Inspector({
       ?.call("exportSides", spot)
       .then((blobs) =>
         download(
-          `${tensor.replace(/[^\w.-]+/g, "_")}.${comparison}.${sample}.${SIDES[comparison][side] ?? ""}.npy`,
+          `${name.replace(/[^\w.-]+/g, "_")}.${comparison}.${sample}.${SIDES[comparison][side] ?? ""}.npy`,
           "application/octet-stream",
           blobs[side] ?? "",
         ),
       )
       .catch((error: unknown) => setFailure(describe(error)));
   };
-  const setSample = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
-    if (input.value !== "" && input.checkValidity()) choose({ ...chosen, sample: input.valueAsNumber });
+  // What is no sample's number stays as typed, with no plots under it.
+  const type = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
+    const isValid = input.value !== "" && input.checkValidity();
+    setTyped(isValid ? undefined : input.value);
+    if (isValid) setSample(input.valueAsNumber);
   };
+  useEffect(() => setTyped(undefined), [sample]);
 
   return (
-    <section class="inspector" aria-label="Inspector" aria-busy={Boolean(probe) && !isCurrent} tabIndex={0}>
-      <div class="title">
-        <h2>{tensor}</h2>
-        <button aria-label="Close the inspector" onClick={close}>
-          ✕
-        </button>
-      </div>
-      {!layer && <p class="muted">It has no counterpart to compare with.</p>}
+    <section class="inspector" aria-label="Inspector" aria-busy={Boolean(probe) && !isCurrent}>
       {layer && (
         <div class="buttons">
           <select
@@ -113,53 +117,44 @@ export function Inspector({
           </select>
           {probe && (
             <label>
-              Sample <input type="number" min={0} max={summary.samples - 1} value={sample} onInput={setSample} />
+              Sample <input type="number" min={0} max={samples - 1} value={typed ?? sample} onInput={type} />
             </label>
           )}
-          {probe &&
-            SIDES[comparison].map((name, side) => (
-              <button key={name} class="link" title="Download this side" onClick={() => save(side)}>
-                ↓ {name}.npy
-              </button>
-            ))}
         </div>
+      )}
+      {typed && <p class="bad">The samples are numbered from 0 to {samples - 1}.</p>}
+      {(problem ?? failure) && <p class="bad">{problem ?? failure}</p>}
+      {inspection && (
+        <div class="plots">
+          <Histograms {...{ inspection, sides }} />
+          <Channels inspection={inspection} setAxis={(axis) => choose({ ...chosen, axis })} />
+          <Scatter {...{ inspection, sides }} />
+          <HeatMap inspection={inspection} />
+        </div>
+      )}
+      {probe && !inspection && !problem && typed === undefined && (
+        <p class="muted placeholder">{pause ? `Values are plotted ${pause}.` : "Running the sample…"}</p>
       )}
       {worst.length > 0 && (
         <div class="buttons worst" role="group" aria-label="Worst samples">
-          <span class="muted">Worst</span>
+          <span class="muted">Worst, dB</span>
           {worst.map((entry) => (
             <button
               key={entry.sample}
               aria-pressed={probe && entry.sample === sample}
               disabled={!probe}
-              onClick={() => choose({ ...chosen, sample: entry.sample })}
+              onClick={() => {
+                setTyped(undefined);
+                setSample(entry.sample);
+              }}
             >
-              <span class="muted">#{entry.sample}</span> {decibels(entry.sqnr_db)}
+              <span class="muted">#{entry.sample}</span> {decibels(entry.sqnr_db).replace(" dB", "")}
             </button>
           ))}
         </div>
       )}
-      {(problem ?? failure) && (
-        <p class="bad" role="alert">
-          {problem ?? failure}
-        </p>
-      )}
-      {inspection && (
-        <div class="plots">
-          <Histograms {...{ inspection, sides }} />
-          <Scatter {...{ inspection, sides }} />
-          <Channels inspection={inspection} setAxis={(axis) => choose({ ...chosen, axis })} />
-          <HeatMap inspection={inspection} />
-        </div>
-      )}
-      {probe && layer && !inspection && !problem && (
-        <p class="muted" role="status">
-          Running the sample…
-        </p>
-      )}
       <Facts
         facts={[
-          ["Encoding", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
           ["Sample", inspection?.sample],
           [
             "SQNR",
@@ -172,10 +167,8 @@ export function Inspector({
             inspection?.clipped !== undefined &&
               `${brief(100 * inspection.clipped, 3)}% of the ${sides[0]} values lie outside the range`,
           ],
-          [
-            "Levels",
-            inspection && `${inspection.levels} different ${sides[1]} values, in [${inspection.shape.join(", ")}]`,
-          ],
+          ["Levels", inspection && counted(inspection.levels, `different ${sides[1]} value`)],
+          ["Masked", !!inspection?.masked && `${inspection.masked} values, which the plots leave out`],
           [
             "Not finite",
             !!inspection?.metrics.non_finite &&
@@ -183,6 +176,16 @@ export function Inspector({
           ],
         ]}
       />
+      {probe && (
+        <div class="buttons">
+          {" "}
+          {SIDES[comparison].map((name, side) => (
+            <button key={name} class="link" title="Download this side" onClick={() => save(side)}>
+              ↓ {name}.npy
+            </button>
+          ))}
+        </div>
+      )}
       {!probe && (
         <p class="muted">A report holds no values. To see them, drop the models and the inputs on Quantscope's page.</p>
       )}

@@ -59,13 +59,14 @@ export function Histograms({
   sides: Sides;
 }): VNode {
   const { ends, reference, other } = histogram;
+  const shownEnds = range?.filter((end) => end >= ends[0] && end <= ends[1]) ?? [];
   const most = Math.max(...reference, ...other);
   const outline = (counts: number[]): string =>
     `M0 ${HEIGHT}${counts.map((count, bin) => `V${up(Math.log1p(count), [0, Math.log1p(most)])}H${(WIDTH * (bin + 1)) / counts.length}`).join("")}V${HEIGHT}`;
   const caption = (
     <>
-      Histograms: <span class="key reference">{sides[0]}</span> <span class="key other">{sides[1]}</span>{" "}
-      {range && <span class="key range">range</span>}
+      Values: <span class="key reference">{sides[0]}</span> <span class="key other">{sides[1]}</span>{" "}
+      {shownEnds.length > 0 && <span class="key range">range</span>}
     </>
   );
   return (
@@ -73,7 +74,7 @@ export function Histograms({
       <Area>
         <path class="other" d={outline(other)} />
         <path class="reference" d={outline(reference)} />
-        {range?.map((end, index) => (
+        {shownEnds.map((end, index) => (
           <path key={index} class="range" d={`M${across(end, ends)} 0V${HEIGHT}`} />
         ))}
       </Area>
@@ -92,12 +93,7 @@ export function Scatter({
   sides: Sides;
 }): VNode {
   return (
-    <Frame
-      label="Scatter plot"
-      caption={`Values: ${sides[1]} up, ${sides[0]} across`}
-      x={labels(ends)}
-      y={labels(ends)}
-    >
+    <Frame label="Scatter plot" caption={`${sides[1]} against ${sides[0]}`} x={labels(ends)} y={labels(ends)}>
       <Area>
         <path class="range" d={`M0 ${HEIGHT}L${WIDTH} 0`} />
         <path

@@ -4,8 +4,8 @@ import { download } from "../assets";
 import type { Bridge } from "../bridge/client";
 import { formatLink, parseLink } from "../bridge/link";
 import type { Pairing } from "../bridge/pairing";
-import { has, isModel } from "../files/entries";
-import { isFromRun } from "../files/deviceRun";
+import { has } from "../files/entries";
+import { hasModel } from "../files/slots";
 import type { Session } from "../session";
 
 function Connect({ pairing: { offered, isConnecting, problem, connect } }: { pairing: Pairing }): VNode {
@@ -39,14 +39,17 @@ function Connect({ pairing: { offered, isConnecting, problem, connect } }: { pai
 }
 
 function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairing; session: Session }): VNode {
-  const { entries, status } = session;
+  const {
+    inputs: { slots },
+    running,
+  } = session.state;
   const [chosen, choose] = useState<string>();
   const [dumps, setDumps] = useState(true);
   const usual =
-    bridge.devices.find(({ spec }) => spec.startsWith(has(entries, "program") ? "adb" : "ort")) ?? bridge.devices[0];
+    bridge.devices.find(({ spec }) => spec.startsWith(has(slots.quantized, "program") ? "adb" : "ort")) ??
+    bridge.devices[0];
   const device = (bridge.devices.find(({ spec }) => spec === chosen) ?? usual)?.spec;
-  const dump = entries.find(isFromRun);
-  const hasModel = entries.some(isModel);
+  const dump = slots.dump.find(({ isRun }) => isRun);
   return (
     <section class="bridge" aria-label="Bridge">
       <label>
@@ -60,31 +63,35 @@ function Devices({ bridge, pairing, session }: { bridge: Bridge; pairing: Pairin
           {!device && <option>None found</option>}
         </select>
       </label>
-      <label title="Without them only the outputs are compared, and the runtime is free to fuse every layer">
+      <label class="option">
         <input type="checkbox" checked={dumps} onChange={() => setDumps(!dumps)} /> Intermediate outputs
+        <small>Without them, the runtime may fuse layers.</small>
+      </label>
+      <label class="option">
+        <input
+          type="checkbox"
+          checked={pairing.computesAll}
+          onChange={() => pairing.setComputesAll(!pairing.computesAll)}
+        />{" "}
+        Compute on the bridge
+        <small>Large jobs go there anyway.</small>
       </label>
       <button
         class="primary"
-        title={hasModel ? undefined : "Drop a model first"}
-        disabled={!device || !hasModel || status.state === "running"}
+        title={hasModel(slots) ? undefined : "Drop a model first"}
+        disabled={!device || !hasModel(slots) || running?.isRequested}
         onClick={() => session.run({ device: device ?? "", outputs_only: !dumps })}
       >
         Run on device
       </button>
       {dump && <button onClick={() => download(dump.path, "application/zip", dump.blob)}>Save dump</button>}
       <span class="buttons">
-        <label title="A job that is too large for this tab goes there anyway">
-          <input
-            type="checkbox"
-            checked={pairing.computesAll}
-            onChange={() => pairing.setComputesAll(!pairing.computesAll)}
-          />{" "}
-          Compute on the bridge
-        </label>
-        <button disabled={pairing.isConnecting} onClick={() => pairing.connect(bridge.link)}>
+        <button class="link" disabled={pairing.isConnecting} onClick={() => pairing.connect(bridge.link)}>
           Refresh devices
         </button>
-        <button onClick={pairing.disconnect}>Disconnect</button>
+        <button class="link" onClick={pairing.disconnect}>
+          Disconnect
+        </button>
       </span>
       {bridge.problems.length > 0 && (
         <details open={!device}>

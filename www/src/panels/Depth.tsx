@@ -5,13 +5,13 @@ import type { ViewState } from "../viewer/viewState";
 /** Error along the network's depth. A click selects a layer, and so do the arrow keys. */
 export function Depth({
   viewState: {
-    screen: { depth, depth_bar, selected },
+    screen: { depth, depth_bar, details },
     select,
   },
 }: {
   viewState: ViewState;
 }): VNode | null {
-  const { bars, line, ends, titles } = depth;
+  const { bars, line, ends, line_ends, titles } = depth;
   const [pointed, point] = useState<number>();
   // One shape for each colour.
   const shapes = useMemo(() => {
@@ -43,7 +43,7 @@ export function Depth({
     <figure class="depth">
       <figcaption>
         {hovered
-          ? `${hovered.reading.text} at ${hovered.tensor}`
+          ? `${hovered.reading.text} at ${hovered.name}`
           : `By depth, worse upwards: ${titles.join(" in bars, ")}${titles[1] ? " as a line" : ""}`}
       </figcaption>
       <div class="ends">
@@ -59,7 +59,7 @@ export function Depth({
         aria-valuemin={0}
         aria-valuemax={bars.length - 1}
         aria-valuenow={depth_bar ?? 0}
-        aria-valuetext={selected}
+        aria-valuetext={details?.name}
         onKeyDown={step}
         onClick={(event) => choose(bars[under(event)])}
         onPointerMove={(event) => point(under(event))}
@@ -71,6 +71,10 @@ export function Depth({
         />
         {depth_bar !== undefined && <rect class="marker" x={depth_bar} width={1} height={1} />}
       </svg>
+      <div class="ends right">
+        <span>{line_ends?.[1]}</span>
+        <span>{line_ends?.[0]}</span>
+      </div>
     </figure>
   );
 }

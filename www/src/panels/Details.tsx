@@ -1,12 +1,14 @@
-import type { VNode } from "preact";
-import type { Scheme } from "../engine/builds";
+import type { ComponentChildren, VNode } from "preact";
+import type { LayerChoice, Scheme } from "../engine/builds";
 import { brief } from "../numbers";
-import { SCHEMES } from "../settings/RecipeFields";
+import { OptionList } from "../settings/controls";
+import { SCHEMES } from "../settings/fields";
 import type { Result } from "../status";
 import type { Details as Described, Layer, QuantizerInfo } from "../viewer/store";
 import { Chip } from "./Chip";
+import { Name } from "./Findings";
 
-export function describeQuantizer({ dtype, granularity, scale, zero_point, range }: QuantizerInfo): string {
+function describeQuantizer({ dtype, granularity, scale, zero_point, range }: QuantizerInfo): string {
   const parameters = scale === undefined ? [] : [`scale ${brief(scale)}`, `zero point ${zero_point ?? 0}`];
   return [
     `${dtype} ${granularity}`,
@@ -40,27 +42,31 @@ export function Facts({ facts }: { facts: [string, string | false | undefined][]
 interface Props {
   result: Result;
   details: Described | undefined;
-  change?: (tensor: string, scheme: Scheme) => void;
-  isInspecting: boolean;
-  setInspecting: (value: boolean) => void;
+  change?: (choice: LayerChoice, name: string) => void;
+  close: () => void;
+  /** Its plots. */
+  children: ComponentChildren;
 }
 
-export function Details({ result: { basics, generated }, details, change, isInspecting, setInspecting }: Props): VNode {
+export function Details({ result: { basics, generated, isOutline }, details, change, close, children }: Props): VNode {
   if (!details)
     return (
       <section class="details muted" aria-label="Details">
-        Select a layer in the graph or the table.
+        {isOutline ? "Scores come once every sample has run." : "Select a layer in the graph or the table."}
       </section>
     );
-  const { tensor, layer, scores } = details;
+  const { tensor, name, op, share, layer, scores } = details;
   const facts: [string, string | false | undefined][] = [
     ["Unpaired", details.unpaired.join("; ")],
     ["Operator", layer && [layer.op, layer.node && `node ${layer.node}`, layer.attributes].filter(Boolean).join(", ")],
-    ["Module", details.module],
-    ["Tensor", layer && `${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}`],
+    [
+      "Tensor",
+      layer ? `${tensor}: ${layer.dtype} [${layer.shape.join(", ")}], paired with ${layer.quantized_tensor}` : tensor,
+    ],
+    ["Weights", details.weights.join(", ")],
     ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
     ["Quantizer", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
-    ["Harm", details.harm.join(", ")],
+    ["Harm", details.harm.join("; ")],
     ["Device", layer && describeDevice(layer)],
     [
       "Rescaled",
@@ -80,34 +86,32 @@ export function Details({ result: { basics, generated }, details, change, isInsp
   return (
     <section class="details" aria-label="Details" tabIndex={0}>
       <div class="title">
-        <h2>{tensor}</h2>
+        <h2>
+          <Name name={name} />
+        </h2>
+        <button class="plain" aria-label="Close the details" title="Close (I)" onClick={close}>
+          ✕
+        </button>
+      </div>
+      <p class="about">
+        {share && (
+          <span>
+            <Chip {...share} /> of the loss
+          </span>
+        )}
+        <span class="muted">{op}</span>
         {generated && layer && layer.op !== "Input" && (
           <select
             aria-label="Scheme of this layer"
             value=""
-            onChange={({ currentTarget }) => change?.(tensor, currentTarget.value as Scheme)}
+            disabled={!change}
+            onChange={({ currentTarget }) => change?.({ tensor, scheme: currentTarget.value as Scheme }, name)}
           >
-            <option value="" disabled>
-              Change to…
-            </option>
-            {Object.entries(SCHEMES).map(([key, label]) => (
-              <option key={key} value={key}>
-                {label}
-              </option>
-            ))}
+            <OptionList options={{ "": "Change to…", ...SCHEMES }} />
           </select>
         )}
-        {layer && (
-          <button
-            class={isInspecting ? "" : "primary"}
-            aria-expanded={isInspecting}
-            title="See its values (I)"
-            onClick={() => setInspecting(!isInspecting)}
-          >
-            Inspect
-          </button>
-        )}
-      </div>
+      </p>
+      {children}
       {scores.length > 0 && (
         <table aria-label="Metrics">
           <thead>

@@ -1,27 +1,32 @@
-import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import type { RefObject, VNode } from "preact";
+import { useId, useState } from "preact/hooks";
 import { download, loadAsset } from "../assets";
 import { describe, type Result } from "../status";
 import type { VisqMetric } from "../viewer/store";
 import type { ViewState } from "../viewer/viewState";
+import { Menu } from "./Menu";
+
+export type Exporter = ViewState["exported"];
 
 const VISQ_METRICS: VisqMetric[] = ["MPEIR", "MSE", "TAE", "SRMSE"];
 
-export function Exports({
-  result: { summary, sheet },
-  viewState: { exported },
-  isSaved,
-}: {
+/** visq reads Circle, which is converted from TFLite. */
+export const concernsVisq = ({ summary, visq }: Result): boolean =>
+  visq.length > 0 || summary.arithmetic !== undefined || /\.(circle|tflite)$/i.test(summary.float_model);
+
+interface Props {
   result: Result;
-  viewState: ViewState;
-  isSaved: boolean;
-}): VNode {
-  const [problem, setProblem] = useState<string>();
+  /** The graph's view fills it in. */
+  exporter: RefObject<Exporter | undefined>;
+  /** The report is not yet whole. */
+  isWaiting?: boolean;
+  isSaved?: boolean;
+}
+
+export function Exports({ result, exporter, isWaiting, isSaved }: Props): VNode {
+  const [{ summary, sheet }, id, [problem, setProblem]] = [result, useId(), useState<string>()];
   const stem = `${summary.quantized_model.replace(/\.(onnx|tflite|circle)$/i, "")}.quantscope`;
-  const save = (name: string, type: string, content: Promise<Blob>): void => {
-    setProblem(undefined);
-    content.then((blob) => download(name, type, blob)).catch((error: unknown) => setProblem(describe(error)));
-  };
+  const exported: Exporter = (what) => exporter.current?.(what) ?? Promise.reject(new Error("No report is open."));
   const html = async (): Promise<Blob> => {
     const [script, style, viewer] = await Promise.all([
       loadAsset("report/report.js"),
@@ -30,55 +35,86 @@ export function Exports({
     ]);
     return exported({ script, style, viewer });
   };
-  const saveVisq = ({ currentTarget: menu }: { currentTarget: HTMLSelectElement }): void => {
-    save(
-      `${summary.float_model.replace(/\.\w+$/, "")}.${menu.value.toLowerCase()}.visq.json`,
-      "application/json",
-      exported({ visq: menu.value }),
-    );
-    menu.value = "";
-  };
-  return (
-    <span class="buttons" role="group" aria-label="Export">
+  const visqFile = (metric: string): string =>
+    `${summary.float_model.replace(/\.\w+$/, "")}.${metric.toLowerCase()}.visq.json`;
+  const json = "application/json";
+  const formats = [
+    {
+      label: "HTML",
+      help: "One interactive file, with no weights or inputs",
+      name: `${stem}.html`,
+      type: "text/html",
+      make: html,
+    },
+    {
+      label: "JSON",
+      help: "The whole report, which opens again here",
+      name: `${stem}.json`,
+      type: json,
+      make: () => Promise.resolve(sheet.json),
+    },
+    {
+      label: "CSV",
+      help: "A row for each layer and weight",
+      name: `${stem}.csv`,
+      type: "text/csv",
+      make: () => exported("csv"),
+    },
+    {
+      label: "SVG",
+      help: "The graph, as it is folded now",
+      name: `${stem}.svg`,
+      type: "image/svg+xml",
+      make: () => exported("svg"),
+    },
+    {
+      label: "Model Explorer",
+      help: "Node data for the float model",
+      name: `${stem}.node_data.json`,
+      type: json,
+      make: () => exported("explorer"),
+    },
+    ...VISQ_METRICS.filter(() => concernsVisq(result)).map((metric) => ({
+      label: `visq ${metric}`,
+      help: "As visq writes it",
+      name: visqFile(metric),
+      type: json,
+      make: () => exported({ visq: metric }),
+    })),
+  ].slice(isSaved ? 1 : 0);
+  const content = (close: () => void): VNode => (
+    <>
+      {isWaiting && <p class="warning">The report can be saved once its findings are there.</p>}
+      {!isWaiting && !summary.findings && (
+        <p class="warning">This report has no findings, since harm was not measured.</p>
+      )}
       {problem && (
-        <span class="bad" role="alert">
+        <p class="bad" role="alert">
           {problem}
-        </span>
+        </p>
       )}
-      <span class="muted">Export</span>
-      {!isSaved && (
+      {formats.map(({ label, help, name, type, make }, index) => (
         <button
-          title="One interactive file, with no weights or inputs"
-          onClick={() => save(`${stem}.html`, "text/html", html())}
+          key={label}
+          class="item"
+          disabled={isWaiting}
+          aria-label={label}
+          aria-describedby={`${id}-${index}`}
+          onClick={() => {
+            setProblem(undefined);
+            make()
+              .then((blob) => download(name, type, blob))
+              .then(close, (error: unknown) => setProblem(describe(error)));
+          }}
         >
-          HTML
+          {label} <small id={`${id}-${index}`}>{help}</small>
         </button>
-      )}
-      <button
-        title="The whole report, which opens again on the page"
-        onClick={() => download(`${stem}.json`, "application/json", sheet.json)}
-      >
-        JSON
-      </button>
-      <button onClick={() => save(`${stem}.csv`, "text/csv", exported("csv"))}>CSV</button>
-      <button
-        title="The graph, as it is folded now"
-        onClick={() => save(`${stem}.svg`, "image/svg+xml", exported("svg"))}
-      >
-        SVG
-      </button>
-      <button
-        title="Node data for the float model"
-        onClick={() => save(`${stem}.node_data.json`, "application/json", exported("explorer"))}
-      >
-        Model Explorer
-      </button>
-      <select aria-label="Export for visq" onChange={saveVisq}>
-        <option value="">visq…</option>
-        {VISQ_METRICS.map((metric) => (
-          <option key={metric}>{metric}</option>
-        ))}
-      </select>
-    </span>
+      ))}
+    </>
+  );
+  return (
+    <Menu class="opens" label="Export" name="Export formats">
+      {content}
+    </Menu>
   );
 }

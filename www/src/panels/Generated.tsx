@@ -14,7 +14,7 @@ export function Downloads({ result: { generated, summary, exported } }: { result
   if (!generated || !recipe) return null;
   const name = summary.quantized_model;
   return (
-    <span class="buttons">
+    <>
       <button
         class="primary"
         onClick={() =>
@@ -30,7 +30,7 @@ export function Downloads({ result: { generated, summary, exported } }: { result
       >
         Save recipe
       </button>
-    </span>
+    </>
   );
 }
 

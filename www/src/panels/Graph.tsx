@@ -9,8 +9,9 @@ import { Depth } from "./Depth";
 const HELP =
   "The model's graph, coloured by error. Arrow keys move between layers, Enter opens or closes a group, and Escape closes the one around you.";
 
-export function Graph({ viewState }: { viewState: ViewState }): VNode {
-  const { screen, act } = viewState;
+/** It stays where it was while another view is shown. */
+export function Graph({ viewState, isHidden }: { viewState: ViewState; isHidden: boolean }): VNode {
+  const { screen, act, problem } = viewState;
   const canvas = useRef<HTMLCanvasElement>(null);
   const graph = useRef<GraphCanvas>(undefined);
   const [spoken, announce] = useState("");
@@ -26,60 +27,66 @@ export function Graph({ viewState }: { viewState: ViewState }): VNode {
     };
   }, []);
   useLayoutEffect(() => graph.current?.show(screen.scene, screen.colouring), [screen]);
-  useLayoutEffect(() => announce(screen.selected ?? ""), [screen.selected]);
+  useLayoutEffect(() => announce(screen.details?.name ?? ""), [screen.selected]);
 
   const [place, ranked] = screen.standing;
   return (
-    <section class="graph" aria-label="Graph">
+    <section class={isHidden ? "graph behind" : "graph"} aria-label="Graph">
       <div class="stage">
         <canvas ref={canvas} tabIndex={0} role="application" aria-label={HELP} />
         <span class="unseen" aria-live="polite">
           {spoken}
         </span>
-        <div class="moves">
+      </div>
+      <div class="controls">
+        <span class="joined">
+          <button
+            aria-label="Previous worst"
+            title="Previous worst (P)"
+            disabled={ranked === 0}
+            onClick={() => act({ worst_by: -1 })}
+          >
+            ‹
+          </button>
+          <button title="Next worst (N)" disabled={ranked === 0} onClick={() => act({ worst_by: 1 })}>
+            Next worst{" "}
+            {place !== undefined && (
+              <span class="muted">
+                {place + 1}/{ranked}
+              </span>
+            )}
+          </button>
+        </span>
+        <span class="joined">
+          <button aria-label="Zoom in" title="Zoom in (Ctrl and wheel)" onClick={() => graph.current?.zoom(1.4)}>
+            +
+          </button>
+          <button aria-label="Zoom out" title="Zoom out (Ctrl and wheel)" onClick={() => graph.current?.zoom(1 / 1.4)}>
+            −
+          </button>
+          <button onClick={() => graph.current?.fit()}>Fit</button>
+        </span>
+        {screen.has_groups && (
           <span class="joined">
-            <button
-              aria-label="Previous worst"
-              title="Previous worst (P)"
-              disabled={ranked === 0}
-              onClick={() => act({ worst_by: -1 })}
-            >
-              ‹
+            <button title="Close every group" onClick={() => act({ open_all: false })}>
+              Fold
             </button>
-            <button title="Next worst (N)" disabled={ranked === 0} onClick={() => act({ worst_by: 1 })}>
-              Next worst{" "}
-              {place !== undefined && (
-                <span class="muted">
-                  {place + 1}/{ranked}
-                </span>
-              )}
+            <button title="Open every group" onClick={() => act({ open_all: true })}>
+              Unfold
             </button>
           </span>
-          <span class="joined">
-            <button aria-label="Zoom in" title="Zoom in (Ctrl and wheel)" onClick={() => graph.current?.zoom(1.4)}>
-              +
-            </button>
-            <button
-              aria-label="Zoom out"
-              title="Zoom out (Ctrl and wheel)"
-              onClick={() => graph.current?.zoom(1 / 1.4)}
-            >
-              −
-            </button>
-            <button onClick={() => graph.current?.fit()}>Fit</button>
+        )}
+        {problem && (
+          <span class="bad" role="alert">
+            {problem}
           </span>
-          {screen.has_groups && (
-            <span class="joined">
-              <button title="Close every group" onClick={() => act({ open_all: false })}>
-                Fold
-              </button>
-              <button title="Open every group" onClick={() => act({ open_all: true })}>
-                Unfold
-              </button>
+        )}
+        <div class="legend" role="group" aria-label="Legend">
+          {screen.view.threshold !== undefined && (
+            <span class={screen.failing > 0 ? "bad" : "muted"}>
+              {screen.failing} of {screen.layer_count} layers fail
             </span>
           )}
-        </div>
-        <div class="legend" role="group" aria-label="Legend">
           {screen.legend.map(({ label, paint }) => (
             <Chip key={label} text={label} paint={paint} />
           ))}

@@ -2,18 +2,19 @@ import type { VNode } from "preact";
 import type { FixStep, Goal, Technique, TaskMetric, Tool } from "../engine/builds";
 import { qualityOf } from "../files/generated";
 import { counted } from "../numbers";
+import { Labelled } from "../settings/controls";
 import type { Result } from "../status";
 import { stepTable } from "../viewer/store";
 import { Plot } from "./Plot";
-import { Scores } from "./Task";
+import { Scores } from "./Scores";
 
-const TECHNIQUES: Record<Technique, string> = {
-  float: "Float tensors",
-  "16-bit": "16 bits",
-  "per-channel": "Weights per channel",
-  equalization: "Equalizing channels",
-  "bias-correction": "Bias correction",
-  "smaller-mask": "A smaller mask",
+const TECHNIQUES: Record<Technique, [label: string, help: string]> = {
+  float: ["Float tensors", "The most harmful layers may be left unquantized."],
+  "16-bit": ["16 bits", "They may get 16-bit activations or weights."],
+  "per-channel": ["Per-channel weights", "Each output channel may have its own scale."],
+  equalization: ["Cross-layer equalization", "Factors may be moved between layers, to give channels like ranges."],
+  "bias-correction": ["Bias correction", "The mean of a weight's error may be taken out through its bias."],
+  "smaller-mask": ["A smaller mask constant", "The constant that masks a softmax may be cut to what is needed."],
 };
 const TOOLS: Record<Tool, string> = {
   quantscope: "An ONNX model",
@@ -57,63 +58,80 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
       Number.isFinite(currentTarget.valueAsNumber) && set(currentTarget.valueAsNumber),
   });
   const labels = summary.task_tables[0]?.rows.slice(1) ?? [];
+  const toggle = (technique: Technique): void => {
+    const others = goal.without.filter((other) => other !== technique);
+    setGoal({ ...goal, without: others.length < goal.without.length ? others : [...others, technique] });
+  };
+  const techniques = (Object.keys(TECHNIQUES) as Technique[]).slice(0, goal.tool === "quantscope" ? undefined : 3);
   return (
-    <div class="goal">
-      <label>
-        Aim at
-        <select
-          value={goal.metric ?? ""}
-          onChange={({ currentTarget }) => setMetric((currentTarget.value || undefined) as TaskMetric | undefined)}
+    <div class="sections">
+      <fieldset>
+        <legend>Goal</legend>
+        <Labelled label="Aim at" help="The figure that the search raises.">
+          {(ids) => (
+            <select
+              {...ids}
+              value={goal.metric ?? ""}
+              onChange={({ currentTarget }) => setMetric((currentTarget.value || undefined) as TaskMetric | undefined)}
+            >
+              <option value="">Output SQNR, dB</option>
+              {summary.task_scores?.map(({ metric }, index) => (
+                <option key={metric} value={metric}>
+                  {labels[index]?.[0] ?? metric}
+                </option>
+              ))}
+            </select>
+          )}
+        </Labelled>
+        <Labelled label="Target" help={`The search stops once it is reached${goal.metric ? ", from 0 to 1" : ""}.`}>
+          {(ids) => (
+            <input key={goal.metric} {...ids} {...number(goal.target, (target) => setGoal({ ...goal, target }))} />
+          )}
+        </Labelled>
+        <Labelled
+          label="Minimum MACs kept at 8 bits, %"
+          help="So many of the multiply-accumulates are not given more bits."
         >
-          <option value="">Output SQNR, dB</option>
-          {summary.task_scores?.map(({ metric }, index) => (
-            <option key={metric} value={metric}>
-              {labels[index]?.[0] ?? metric}
-            </option>
-          ))}
-        </select>
-      </label>
-      <label>
-        Target <input key={goal.metric} {...number(goal.target, (target) => setGoal({ ...goal, target }))} />
-      </label>
-      <label title="At least this share of the multiply-accumulates is not promoted to more bits">
-        Minimum MACs kept at 8 bits, %{" "}
-        <input min={0} max={100} {...number(100 * goal.keep, (keep) => setGoal({ ...goal, keep: keep / 100 }))} />
-      </label>
-      <label>
-        Write
-        <select
-          value={goal.tool}
-          onChange={({ currentTarget }) => setGoal({ ...goal, tool: currentTarget.value as Tool })}
-        >
-          {tools.map((tool) => (
-            <option key={tool} value={tool}>
-              {TOOLS[tool]}
-            </option>
-          ))}
-        </select>
-      </label>
-      <div role="group" aria-label="Allowed">
-        {(Object.keys(TECHNIQUES) as Technique[])
-          .slice(0, goal.tool === "quantscope" ? undefined : 3)
-          .map((technique) => (
-            <label key={technique}>
+          {(ids) => (
+            <input
+              min={0}
+              max={100}
+              {...ids}
+              {...number(100 * goal.keep, (keep) => setGoal({ ...goal, keep: keep / 100 }))}
+            />
+          )}
+        </Labelled>
+        <Labelled label="Result" help="A repaired model, or a file that makes your own quantizer do the same.">
+          {(ids) => (
+            <select
+              {...ids}
+              value={goal.tool}
+              onChange={({ currentTarget }) => setGoal({ ...goal, tool: currentTarget.value as Tool })}
+            >
+              {tools.map((tool) => (
+                <option key={tool} value={tool}>
+                  {TOOLS[tool]}
+                </option>
+              ))}
+            </select>
+          )}
+        </Labelled>
+      </fieldset>
+      <fieldset>
+        <legend>What the backend allows</legend>
+        {techniques.map((technique) => (
+          <Labelled key={technique} label={TECHNIQUES[technique][0]} help={TECHNIQUES[technique][1]}>
+            {(ids) => (
               <input
+                {...ids}
                 type="checkbox"
                 checked={!goal.without.includes(technique)}
-                onChange={({ currentTarget }) =>
-                  setGoal({
-                    ...goal,
-                    without: currentTarget.checked
-                      ? goal.without.filter((other) => other !== technique)
-                      : [...goal.without, technique],
-                  })
-                }
+                onChange={() => toggle(technique)}
               />
-              {TECHNIQUES[technique]}
-            </label>
-          ))}
-      </div>
+            )}
+          </Labelled>
+        ))}
+      </fieldset>
     </div>
   );
 }
@@ -128,7 +146,6 @@ export function Repair(props: Props): VNode {
       : [];
   return (
     <section class="sheet" aria-label="Repair" tabIndex={0}>
-      <GoalFields {...props} />
       {(fix !== undefined || userSteps.length > 0) && (
         <Plot
           series={[
@@ -164,8 +181,9 @@ export function Repair(props: Props): VNode {
           </ul>
         </details>
       )}
+      <GoalFields {...props} />
       {props.result.generated && (
-        <p class="muted">To change one layer, select it and choose its scheme under Layers.</p>
+        <p class="muted">To change one layer, select it in the graph and choose its scheme on the right.</p>
       )}
     </section>
   );

@@ -1,134 +1,166 @@
-import type { VNode } from "preact";
+import type { RefObject, VNode } from "preact";
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import type { Goal } from "../engine/builds";
 import { Inspector } from "../inspector/Inspector";
 import type { Session } from "../session";
 import type { Result } from "../status";
-import type { TableKind } from "../viewer/store";
-import { useViewState } from "../viewer/viewState";
+import { useViewState, type ViewState } from "../viewer/viewState";
 import { Details } from "./Details";
-import { Findings } from "./Findings";
+import type { Exporter } from "./Exports";
+import { Findings, Notes } from "./Findings";
+import { Downloads, Generated } from "./Generated";
 import { Graph } from "./Graph";
-import { Generated } from "./Generated";
-import { Outputs } from "./Outputs";
 import { Repair, usualGoal } from "./Repair";
-import { Table } from "./Table";
+import { Samples } from "./Samples";
+import { Tables } from "./Table";
 import { Tabs } from "./Tabs";
-import { Task } from "./Task";
 import { Toolbar } from "./Toolbar";
+import { Verdict } from "./Verdict";
 
-const TABLES: TableKind[] = ["Layers", "Quantizers", "Weights", "Unpaired"];
+type Tab = "Graph" | "Table" | "Samples" | "Repair" | "Recipe";
 
-type Tab = TableKind | "Task" | "Recipe" | "Repair";
+/** In a narrower window, the details cover the verdict. */
+const WIDE = "(width >= 1100px)";
 
-const isTable = (tab: Tab): tab is TableKind => TABLES.includes(tab as TableKind);
+function useShortcuts({ act }: ViewState, toggleDetails: () => void, signal: AbortSignal): void {
+  useLayoutEffect(() => {
+    const shortcuts: Record<string, (() => void) | undefined> = {
+      n: () => act({ worst_by: 1 }),
+      p: () => act({ worst_by: -1 }),
+      i: toggleDetails,
+      "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
+    };
+    const press = (event: KeyboardEvent): void => {
+      const isTyping = (event.target as Element).matches("input:not([type=checkbox]), select");
+      const shortcut = event.ctrlKey || event.metaKey || event.altKey || isTyping ? undefined : shortcuts[event.key];
+      shortcut?.();
+      if (shortcut) event.preventDefault();
+    };
+    addEventListener("keydown", press, { signal });
+  }, []);
+}
 
-/** With no session, there is nothing to run. */
-export function Results({ result, session }: { result: Result; session?: Session }): VNode {
-  const { summary, source } = result;
+interface Props {
+  result: Result;
+  /** With none, there is nothing to run. */
+  session?: Session;
+  exporter: RefObject<Exporter | undefined>;
+}
+
+/** The verdict and the findings, the graph or another view, and the selected layer. */
+export function Results({ result, session, exporter }: Props): VNode {
+  const { summary, source, isOutline } = result;
   const viewState = useViewState(result);
   const { screen, select } = viewState;
+  exporter.current = viewState.exported;
   const life = useMemo(() => new AbortController(), []);
+  useLayoutEffect(() => () => life.abort(), []);
   const probe = useMemo(() => source?.probe(life.signal), [source]);
-  const [tab, setTab] = useState<Tab>((result.history?.fix ?? result.history?.change) ? "Repair" : "Layers");
-  const [isInspecting, setInspecting] = useState(false);
+  const [tab, setTab] = useState<Tab>((result.history?.fix ?? result.history?.change) ? "Repair" : "Graph");
+  const [showsDetails, setShowsDetails] = useState(() => matchMedia(WIDE).matches);
+  useLayoutEffect(
+    () => matchMedia(WIDE).addEventListener("change", ({ matches }) => setShowsDetails(matches), life),
+    [],
+  );
+  const [sample, setSample] = useState<number>();
+  const toggleDetails = (): void => setShowsDetails((old) => !old);
+  useShortcuts(viewState, toggleDetails, life.signal);
+
   const [chosenGoal, setGoal] = useState<Goal | undefined>(result.history?.goal);
   const tools = source?.tools ?? [];
   const usual = useMemo(() => usualGoal(result, tools), [summary]);
   const goal = usual && (chosenGoal ?? usual);
-
-  useLayoutEffect(() => {
-    addEventListener(
-      "keydown",
-      (event) => {
-        if (
-          event.ctrlKey ||
-          event.metaKey ||
-          event.altKey ||
-          (event.target as Element).matches("input:not([type=checkbox]), select")
-        )
-          return;
-        const shortcuts: Record<string, (() => void) | undefined> = {
-          n: () => viewState.act({ worst_by: 1 }),
-          p: () => viewState.act({ worst_by: -1 }),
-          i: () => setInspecting((old) => !old),
-          "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
-        };
-        shortcuts[event.key]?.();
-        if (shortcuts[event.key]) event.preventDefault();
-      },
-      life,
-    );
-    return () => life.abort();
-  }, []);
+  const { running, isStale } = session?.state ?? {};
+  // A worker that runs samples again would slow the job, and hold the models once more.
+  const pause = running ? "once the work is done" : isStale ? "only for the files that are in the slots" : undefined;
+  const canRun = !isStale && (!running || running.isDiagnosing === true);
 
   const contents: Record<Tab, unknown> = {
-    Layers: true,
-    Quantizers: summary.comparisons.includes("harm"),
-    Weights: true,
-    Unpaired: true,
-    Task: summary.task_scores,
-    Recipe: summary.quantization,
+    Graph: true,
+    Table: true,
+    Samples: summary.task_scores,
     Repair: goal ?? summary.fix,
+    Recipe: summary.quantization,
   };
   const tabs = (Object.keys(contents) as Tab[]).filter((name) => contents[name]);
-  const showTab = (name: Tab): void => {
-    setTab(name);
-    if (isTable(name)) viewState.choose({ table: name, sort: undefined });
+  const isOfLayers = tab === "Graph" || tab === "Table";
+  const show = (tensor: string): void => {
+    if (!isOfLayers) setTab("Graph");
+    select(tensor);
   };
   const fix = (chosen: Goal): void => {
     setTab("Repair");
-    session?.fix(chosen);
+    session?.fix(result, chosen);
   };
-  const inspected = isInspecting ? screen.details : undefined;
+  const hasScores = Boolean(summary.verdict) || summary.counts[0] > 0;
+  const { details } = screen;
 
   return (
-    <main class={inspected ? "results inspecting" : "results"}>
-      <Findings {...{ result, session, select }}>
-        {goal ? (
-          <button
-            class={summary.fix ? "" : "primary"}
-            disabled={session?.status.state === "running"}
-            onClick={() => fix(goal)}
-          >
-            Fix to {goal.target} {goal.metric ?? "dB"}
-          </button>
-        ) : null}
-      </Findings>
-      {!result.isOutline && <Outputs result={result} lines={screen.outputs} />}
-      <Toolbar {...{ result, viewState }} isSaved={!session} />
-      <Graph viewState={viewState} />
-      {inspected && (
-        <Inspector
-          details={inspected}
-          comparison={viewState.view.comparison}
-          close={() => setInspecting(false)}
-          {...{ probe, result }}
-        />
-      )}
-      <div class="side">
+    <>
+      <div class="summary">
+        <div class="scrolling" role="region" aria-label="Summary" tabIndex={0}>
+          <Verdict summary={summary} outputs={screen.outputs} />
+          {hasScores && <Findings {...{ result, show }} leaders={screen.leaders} selected={screen.selected} />}
+          {hasScores && <Notes result={result} />}
+          {!hasScores && !isOutline && (
+            <p>These figures are visq's own. Add the quantized model to measure them here.</p>
+          )}
+        </div>
+        {(goal ?? result.generated) && (
+          <div class="next" role="group" aria-label="Next steps">
+            <Downloads result={result} />
+            {goal && (
+              <>
+                <button
+                  class={summary.fix || result.generated ? "" : "primary"}
+                  disabled={!canRun}
+                  onClick={() => fix(goal)}
+                >
+                  Fix to {goal.target} {goal.metric ?? "dB"}
+                </button>
+                {tab !== "Repair" && <button onClick={() => setTab("Repair")}>Options…</button>}
+              </>
+            )}
+          </div>
+        )}
+      </div>
+      <div class={showsDetails ? "centre" : "centre wide"}>
         <Tabs
           names={tabs}
           chosen={tab}
-          choose={showTab}
-          label={(name) => (isTable(name) ? `${name} (${summary.counts[TABLES.indexOf(name)] ?? 0})` : name)}
+          choose={setTab}
+          beside={<Toolbar {...{ result, viewState, isOfLayers, showsDetails, toggleDetails }} />}
         >
-          {isTable(tab) && (
-            <Table
-              key={tab}
-              label={tab}
-              viewState={viewState}
-              empty={result.isOutline ? "Scores come once every sample has run." : "None."}
+          <Graph viewState={viewState} isHidden={tab !== "Graph"} />
+          {tab === "Table" && <Tables {...{ result, viewState }} />}
+          {tab === "Samples" && (
+            <Samples
+              {...{ summary, probe, pause, sample }}
+              inspect={(chosen) => {
+                setSample(chosen);
+                setShowsDetails(true);
+              }}
             />
           )}
-          {isTable(tab) && !result.isOutline && (
-            <Details {...{ result, isInspecting, setInspecting }} details={screen.details} change={session?.change} />
-          )}
           {tab === "Repair" && <Repair {...{ result, tools, goal, setGoal }} />}
-          {tab === "Task" && <Task tables={summary.task_tables} />}
-          {tab === "Recipe" && <Generated summary={summary} select={select} />}
+          {tab === "Recipe" && <Generated summary={summary} select={show} />}
         </Tabs>
       </div>
-    </main>
+      {showsDetails && (
+        <Details
+          {...{ result, details }}
+          change={canRun ? (choice, name) => session?.change(result, choice, name) : undefined}
+          close={toggleDetails}
+        >
+          {details?.layer && (
+            <Inspector
+              {...{ probe, pause, details, sample, setSample }}
+              samples={summary.samples}
+              comparison={viewState.view.comparison}
+            />
+          )}
+        </Details>
+      )}
+    </>
   );
 }

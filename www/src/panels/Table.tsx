@@ -1,21 +1,26 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo, useRef } from "preact/hooks";
-import { WINDOW_ROWS, type Action, type Cell } from "../viewer/store";
+import type { Result } from "../status";
+import { WINDOW_ROWS, type Action, type Cell, type TableKind } from "../viewer/store";
 import type { ViewState } from "../viewer/viewState";
 import { Chip } from "./Chip";
 
 const HEADER_HEIGHT = 29;
 const PAGE_ROWS = 10;
+/** Of the names' font, in pixels. */
+const CHARACTER_WIDTH = 7.3;
+const TABLES: TableKind[] = ["Layers", "Quantizers", "Weights", "Unpaired"];
 
 function show(cell: Cell): VNode {
   if (typeof cell !== "object") return <bdi title={String(cell)}>{cell}</bdi>;
+  if ("name" in cell) return <bdi title={cell.name}>{cell.label}</bdi>;
   return (
     <Chip paint={cell.paint} text={cell.passes === undefined ? cell.text : `${cell.text} ${cell.passes ? "✓" : "✗"}`} />
   );
 }
 
 /** Only the rows near the view are on the page, so all have one height. */
-export function Table({
+function Table({
   label,
   viewState: { screen, choices, choose, act, scrollTo },
   empty,
@@ -26,7 +31,7 @@ export function Table({
 }): VNode {
   const { columns, rows, sort, selected, selected_row, first_row, row_count } = screen;
   const frame = useRef<HTMLDivElement>(null);
-  const height = columns.at(-1)?.kind === "text" ? 44 : 27;
+  const height = columns.at(-1)?.kind === "text" ? 44 : 28;
 
   const follow = (): void => {
     const { scrollTop = 0, clientHeight = 0 } = frame.current ?? {};
@@ -43,6 +48,16 @@ export function Table({
     frame.current.scrollTop = Math.min(top, Math.max(scrollTop, top + height + HEADER_HEIGHT - clientHeight));
   }, [selected, screen.place.visits]);
   useEffect(follow, [screen]);
+  // The report store cuts the names to fit, since only it can keep them distinct.
+  useEffect(() => {
+    const observer = new ResizeObserver(([entry]) => {
+      const width = Math.max(12, Math.floor(((entry?.contentRect.width ?? 0) - 16) / CHARACTER_WIDTH));
+      choose({ name_width: width - (width % 2) });
+    });
+    const heading = frame.current?.querySelector("th.name");
+    if (heading) observer.observe(heading);
+    return () => observer.disconnect();
+  }, []);
 
   const step = (event: KeyboardEvent): void => {
     const actions: Record<string, Action | undefined> = {
@@ -116,6 +131,37 @@ export function Table({
         {body}
       </table>
       {row_count === 0 && <p class="muted">{empty}</p>}
+    </div>
+  );
+}
+
+export function Tables({ result: { summary, isOutline }, viewState }: { result: Result; viewState: ViewState }): VNode {
+  const { choices, choose } = viewState;
+  const isOffered = (kind: TableKind): boolean => kind !== "Quantizers" || summary.comparisons.includes("harm");
+  return (
+    <div class="tables">
+      {choices.visq === undefined && (
+        <div class="kinds" role="group" aria-label="Tables">
+          {TABLES.map(
+            (kind, index) =>
+              isOffered(kind) && (
+                <button
+                  key={kind}
+                  aria-pressed={kind === choices.table}
+                  onClick={() => choose({ table: kind, sort: undefined })}
+                >
+                  {kind} <span class="muted">{summary.counts[index]}</span>
+                </button>
+              ),
+          )}
+        </div>
+      )}
+      <Table
+        key={choices.table}
+        label={choices.table}
+        viewState={viewState}
+        empty={isOutline ? "Scores come once every sample has run." : "None."}
+      />
     </div>
   );
 }

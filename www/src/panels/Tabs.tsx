@@ -4,12 +4,13 @@ interface Props<T> {
   names: T[];
   chosen: T;
   choose: (name: T) => void;
-  label: (name: T) => string;
+  /** What shares their row. */
+  beside: ComponentChildren;
   /** The chosen one's content. */
   children: ComponentChildren;
 }
 
-export function Tabs<T extends string>({ names, chosen, choose, label, children }: Props<T>): VNode {
+export function Tabs<T extends string>({ names, chosen, choose, beside, children }: Props<T>): VNode {
   const step = (event: KeyboardEvent & { currentTarget: HTMLElement }): void => {
     const way = { ArrowRight: 1, ArrowLeft: names.length - 1 }[event.key];
     if (way === undefined) return;
@@ -19,18 +20,21 @@ export function Tabs<T extends string>({ names, chosen, choose, label, children 
   };
   return (
     <>
-      <div class="tabs" role="tablist" onKeyDown={step}>
-        {names.map((name) => (
-          <button
-            key={name}
-            role="tab"
-            aria-selected={name === chosen}
-            tabIndex={name === chosen ? 0 : -1}
-            onClick={() => choose(name)}
-          >
-            {label(name)}
-          </button>
-        ))}
+      <div class="toolbar">
+        <div class="tabs" role="tablist" onKeyDown={step}>
+          {names.map((name) => (
+            <button
+              key={name}
+              role="tab"
+              aria-selected={name === chosen}
+              tabIndex={name === chosen ? 0 : -1}
+              onClick={() => choose(name)}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+        {beside}
       </div>
       <div class="panel" role="tabpanel" aria-label={`${chosen} tab`}>
         {children}

@@ -22,13 +22,15 @@ export interface Opened {
   sheet: Sheet;
   basics: Basics;
   summary: Summary;
+  /** The metric of each of visq's files. */
+  visq: string[];
   /** The first look at it. */
   choices: Choices;
   screen: Screen;
 }
 
 /** So many rows of a table are on the page at a time. */
-export const WINDOW_ROWS = Math.ceil(window.screen.height / 27) + 30;
+export const WINDOW_ROWS = Math.ceil(window.screen.height / 28) + 30;
 
 /** The main thread has an instance of its own, for the canvas. */
 export const loadViewer = once(async () => {
@@ -56,7 +58,14 @@ export function clearStore(): void {
 
 export async function open(json: Blob, { view, visq = [] }: { view?: View; visq?: Visq[] } = {}): Promise<Opened> {
   const sheet = { id: sheets++, json, visq: JSON.stringify(visq) };
-  const choices: Choices = { view, table: "Layers", search: "", is_dark: isDark(), visq: 0 };
+  const choices: Choices = {
+    view,
+    table: "Layers",
+    search: "",
+    is_dark: isDark(),
+    visq: visq.length > 0 ? 0 : undefined,
+    name_width: 40,
+  };
   const first = store.call("look", sheet, {
     choices,
     place: undefined,
@@ -64,5 +73,5 @@ export async function open(json: Blob, { view, visq = [] }: { view?: View; visq?
     rows: { start: 0, end: WINDOW_ROWS },
   });
   const [screen, summary, { basics }] = await Promise.all([first, store.call("summary", sheet), loadViewer()]);
-  return { sheet, basics, summary, choices, screen };
+  return { sheet, basics, summary, choices, screen, visq: visq.map(({ metric }) => metric) };
 }

@@ -92,7 +92,11 @@ export function useViewState(opened: Opened): ViewState {
     problem,
     choose: (more) => setChanges((old) => ({ ...old, ...more })),
     act,
-    select: (tensor) => act({ select: tensor }),
+    select(tensor) {
+      // A filter could hide it.
+      if (choices.search) setChanges((old) => ({ ...old, search: "" }));
+      act({ select: tensor });
+    },
     scrollTo,
     exported: (what) => store.call("export", opened.sheet, look([]), what),
   };

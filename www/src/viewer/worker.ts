@@ -22,7 +22,11 @@ let current: { store: ReportStore; id?: number } | undefined;
 
 function storeFor({ id, json, visq }: Sheet): ReportStore {
   current ??= { store: new ReportStore() };
-  if (current.id !== id) current.store.open(reader.readAsText(json), visq);
+  if (current.id !== id) {
+    // One that fails to open may leave the store half changed.
+    current.id = undefined;
+    current.store.open(reader.readAsText(json), visq);
+  }
   current.id = id;
   return current.store;
 }

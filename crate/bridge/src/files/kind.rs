@@ -3,6 +3,7 @@
 use quantscope_core::api::is_report;
 use quantscope_exec::source::File;
 use quantscope_formats::{Format, format_of, summarize};
+use quantscope_report::render::html;
 use quantscope_report::render::svg::BACKGROUND_AND_TITLE;
 use quantscope_report::visq::Visq;
 
@@ -60,7 +61,7 @@ impl Kind {
             Kind::Report => is_report(file),
             Kind::Table => head.starts_with("tensor,node,op,kind,"),
             Kind::Picture => head.contains(BACKGROUND_AND_TITLE),
-            Kind::Page => head.contains(": Quantscope report</title>"),
+            Kind::Page => html::is_report(&head),
             Kind::NodeData => {
                 has_key("results") && has_key("name") && (has_key("bgColor") || head.contains("{}"))
             }

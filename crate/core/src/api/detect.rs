@@ -2,14 +2,16 @@
 
 use crate::data::{DataFile, Purpose, is_hdf5};
 use crate::device::is_pte;
-use crate::dump::{self, Manifest};
-use crate::formats::{Format, Summary, format_of, summarize};
+use crate::dump::{self, DumpPart, PartKind, TensorNames};
+use crate::formats::{Format, ModelKind, Precision, Summary, format_of, summarize};
 use crate::report::Tool;
+use crate::report::render::html;
 use crate::report::visq::Visq;
 use crate::source::File;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
 #[serde(rename_all = "snake_case")]
 pub enum FileRole {
@@ -29,27 +31,43 @@ pub enum FileRole {
     Recipe,
     /// A result of visq.
     Visq,
-    /// One of our own, saved as JSON.
+    /// One of our own, saved as JSON or HTML.
     Report,
     /// A model's external data.
     Weights,
+    #[default]
     Unused,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
 pub struct Identified {
     pub role: FileRole,
     pub description: String,
-    /// For a model.
-    pub format: Option<Format>,
-    pub tools: Vec<Tool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelFacts>,
     /// Why a file that is meant as a model cannot be read as one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
-    /// What a model's weights take in memory.
-    pub weight_bytes: f64,
     /// For data that needs a decoder or settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub medium: Option<Medium>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<DumpPart>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(tsify::Tsify))]
+pub struct ModelFacts {
+    pub format: Format,
+    pub precision: Precision,
+    /// It is an ETRecord.
+    pub is_record: bool,
+    pub tools: Vec<Tool>,
+    /// What its weights take in memory.
+    pub weight_bytes: f64,
+    /// The places of its external data among the files.
+    pub weights: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -59,6 +77,8 @@ pub enum Medium {
     Image,
     Table,
     Hdf5,
+    /// It names other files, which may look like nothing by themselves.
+    List,
 }
 
 /// Its keys may have been sorted.
@@ -77,19 +97,16 @@ pub fn is_report(file: &File) -> bool {
         && keys.iter().any(|key| head.contains(&format!("\"{key}\":")))
 }
 
-/// The role of a file that is no part of a model, and its description.
-fn role_of(file: &File, guess: Option<Purpose>, is_of_a_run: bool) -> (FileRole, &'static str) {
+/// The role of a file that is no part of a model or a dump, and its description.
+fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
     match guess {
-        _ if is_report(file) => (FileRole::Report, "saved report"),
+        _ if is_report(file) || html::is_report(&file.head()) => (FileRole::Report, "saved report"),
         _ if file.has_extension("json") && file.head().contains("\"quantscope_recipe\"") => {
             (FileRole::Recipe, "recipe")
         }
         _ if file.has_extension("encodings") => (FileRole::Encodings, "AIMET encodings"),
         _ if Visq::looks_like(file) => (FileRole::Visq, "result of visq"),
         _ if is_pte(file) => (FileRole::Program, "ExecuTorch program"),
-        _ if dump::is_part(file, is_of_a_run) && !file.name().starts_with('.') => {
-            (FileRole::Dump, "part of a dump")
-        }
         Some(Purpose::Arrays) => (FileRole::Data, "input data"),
         Some(Purpose::Image) => (FileRole::Data, "image"),
         Some(Purpose::Table) => (FileRole::Data, "table"),
@@ -114,7 +131,7 @@ pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
         file: file.clone(),
         input: None,
         purpose,
-        stated: purpose != Purpose::Other && role != role_of(file, Purpose::guess(file), false).0,
+        stated: purpose != Purpose::Other && role != role_of(file, Purpose::guess(file)).0,
     })
 }
 
@@ -132,108 +149,164 @@ pub fn find_neighbour<'a>(model: &File, location: &str, files: &'a [File]) -> Op
     beside(location).or_else(|| beside(location.rsplit('/').next()?))
 }
 
-pub fn identify(files: &[File]) -> Vec<Identified> {
-    let summaries: Vec<_> = files.iter().map(summarize).collect();
-    let mut models: Vec<(usize, &Summary)> = summaries
-        .iter()
-        .enumerate()
-        .filter_map(|(index, summary)| Some((index, summary.as_ref()?.as_ref().ok()?)))
-        .collect();
+/// The float model and the quantized one.
+fn choose_pair(files: &[File], mut models: Vec<(usize, &Summary)>) -> [Option<usize>; 2] {
+    let is_record = |summary: &Summary| summary.kind == ModelKind::EtRecord;
     // Of two float models, the original usually has the shorter name.
     tiny_sort::stable::sort_by_key(&mut models, |&(index, summary)| {
         // A model with some integer weights may be the float one of a pair.
-        let is_lite = format_of(&files[index]) == Some(Format::Lite);
+        let reduced =
+            (format_of(&files[index]) == Some(Format::Lite)).then_some(summary.reduced_count);
         (
-            summary
-                .reduced_precision
-                .min(if is_lite { usize::MAX } else { 1 }),
-            summary.kind == crate::formats::ModelKind::EtRecord,
+            summary.precision,
+            reduced,
+            is_record(summary),
             files[index].name().len(),
             &files[index].path,
         )
     });
     // A dump can be read only with its record.
-    let has_record = models
-        .iter()
-        .any(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord);
-    let float = models
-        .first()
-        .filter(|(_, summary)| {
-            summary.reduced_precision == 0 && summary.kind != crate::formats::ModelKind::EtRecord
-                || models.len() > 1 && !has_record
-        })
-        .map(|&(index, _)| index);
-    let others = || models.iter().filter(|&&(index, _)| Some(index) != float);
-    let quantized = others()
-        .find(|(_, summary)| summary.kind == crate::formats::ModelKind::EtRecord)
-        .or(others().find(|(_, summary)| summary.reduced_precision > 0))
-        .or(others().next())
-        .map(|&(index, _)| index);
-    let external = models.iter().flat_map(|&(index, summary)| {
-        summary.external_files.iter().filter_map(move |location| {
-            find_neighbour(&files[index], location.trim_start_matches("./"), files)
-        })
+    let has_record = models.iter().any(|(_, summary)| is_record(summary));
+    let float = models.first().filter(|(_, summary)| {
+        summary.precision == Precision::Full && !is_record(summary)
+            || models.len() > 1 && !has_record
     });
-    let external: Vec<&str> = external.map(|file| &*file.path).collect();
+    let others = || models.iter().skip(usize::from(float.is_some()));
+    let quantized = (others().find(|(_, summary)| is_record(summary)))
+        .or(others().find(|(_, summary)| summary.precision > Precision::Full))
+        .or(others().next());
+    [float, quantized].map(|model| model.map(|&(index, _)| index))
+}
 
-    let is_of_a_run = files.iter().any(|file| file.name() == Manifest::NAME);
+fn plain(role: FileRole, description: &str) -> Identified {
+    Identified {
+        role,
+        description: description.into(),
+        ..Identified::default()
+    }
+}
 
-    let identify = |(index, file): (usize, &File)| {
-        let plain = |role: FileRole, description: &str| Identified {
-            role,
-            description: description.into(),
-            format: None,
-            tools: Vec::new(),
-            problem: None,
-            weight_bytes: 0.0,
-            medium: None,
-        };
-        match &summaries[index] {
-            Some(Ok(summary)) => {
-                let role = [(float, FileRole::Float), (quantized, FileRole::Quantized)]
-                    .into_iter()
-                    .find(|(chosen, _)| *chosen == Some(index));
-                let precision = if summary.reduced_precision > 0 {
-                    "quantized"
-                } else {
-                    "float"
-                };
-                let description = format!(
-                    "{precision} {}, {} nodes",
-                    summary.kind.label(),
-                    summary.nodes
-                );
-                Identified {
-                    format: format_of(file),
-                    tools: tools_for(file),
-                    weight_bytes: summary.weight_bytes as f64,
-                    ..plain(
-                        role.map_or(FileRole::Unused, |(_, role)| role),
-                        &description,
-                    )
-                }
-            }
-            Some(Err(error)) => Identified {
+fn of_model(file: &File, summary: &Summary, files: &[File]) -> Identified {
+    let place = |location: &String| {
+        let found = find_neighbour(file, location.trim_start_matches("./"), files)?;
+        files.iter().position(|other| other.path == found.path)
+    };
+    let precision = if summary.precision > Precision::Full {
+        "quantized"
+    } else {
+        "float"
+    };
+    let description = format!(
+        "{precision} {}, {} nodes",
+        summary.kind.label(),
+        summary.nodes
+    );
+    let model = ModelFacts {
+        format: format_of(file).unwrap_or(Format::Onnx),
+        precision: summary.precision,
+        is_record: summary.kind == ModelKind::EtRecord,
+        tools: tools_for(file),
+        weight_bytes: summary.weight_bytes as f64,
+        weights: summary.external_files.iter().filter_map(place).collect(),
+    };
+    Identified {
+        model: Some(model),
+        ..plain(FileRole::Unused, &description)
+    }
+}
+
+fn of_other(file: &File) -> Identified {
+    let guess = Purpose::guess(file);
+    let (role, description) = role_of(file, guess);
+    let medium = match guess {
+        Some(Purpose::Image) => Some(Medium::Image),
+        Some(Purpose::Table) => Some(Medium::Table),
+        Some(Purpose::Arrays) if file.has_extension("txt") => Some(Medium::List),
+        _ => is_hdf5(file).then_some(Medium::Hdf5),
+    };
+    Identified {
+        medium,
+        ..plain(role, description)
+    }
+}
+
+/// Other debuggers leave their tables and tensors beside a dump.
+fn set_aside_other_results(files: &[File], found: &mut [Identified]) {
+    let folders = |is_wanted: &dyn Fn(&DumpPart) -> bool| {
+        let parts = files
+            .iter()
+            .zip(&*found)
+            .filter_map(|(file, found)| Some((file, found.part.as_ref()?)));
+        let wanted = parts.filter(|(_, part)| is_wanted(part));
+        HashSet::<String>::from_iter(
+            wanted.flat_map(|(file, part)| [file.folder().into(), part.dump.clone()]),
+        )
+    };
+    let (of_dumps, of_events) = (
+        folders(&|_| true),
+        folders(&|part| part.kind == PartKind::Events),
+    );
+    let reads_tables = found.iter().any(|found| {
+        found.role == FileRole::Tokenizer || matches!(found.medium, Some(Medium::Image))
+    });
+    for (file, found) in files.iter().zip(found) {
+        let is_table = matches!(found.medium, Some(Medium::Table)) && found.role == FileRole::Data;
+        let is_second_dump =
+            found.part.is_some() && file.has_extension("npz") && of_events.contains(file.folder());
+        if is_second_dump || is_table && !reads_tables && of_dumps.contains(file.folder()) {
+            *found = plain(FileRole::Unused, "another tool's results");
+        }
+    }
+}
+
+pub fn identify(files: &[File]) -> Vec<Identified> {
+    let summaries = Vec::from_iter(files.iter().map(summarize));
+    let models = summaries.iter().enumerate();
+    let models = Vec::from_iter(
+        models.filter_map(|(index, summary)| Some((index, summary.as_ref()?.as_ref().ok()?))),
+    );
+    let (mut found, mut names) = (vec![None; files.len()], TensorNames::default());
+    for &(index, summary) in &models {
+        let model = of_model(&files[index], summary, files);
+        for &weights in model.model.iter().flat_map(|facts| &facts.weights) {
+            found[weights].get_or_insert(plain(FileRole::Weights, "external weights"));
+        }
+        found[index] = Some(model);
+        names.add(summary);
+    }
+    for (found, summary) in found.iter_mut().zip(&summaries) {
+        if let Some(Err(error)) = summary {
+            *found = Some(Identified {
                 problem: Some(error.to_string()),
                 ..plain(FileRole::Unused, "unreadable model")
-            },
-            None if external.contains(&&*file.path) => plain(FileRole::Weights, "external weights"),
-            None => {
-                let guess = Purpose::guess(file);
-                let (role, description) = role_of(file, guess, is_of_a_run);
-                let medium = match guess {
-                    Some(Purpose::Image) => Some(Medium::Image),
-                    Some(Purpose::Table) => Some(Medium::Table),
-                    _ => is_hdf5(file).then_some(Medium::Hdf5),
-                };
-                Identified {
-                    medium,
-                    ..plain(role, description)
-                }
-            }
+            });
         }
-    };
-    files.iter().enumerate().map(identify).collect()
+    }
+    let others = Vec::from_iter(
+        files
+            .iter()
+            .zip(&found)
+            .map(|(file, found)| found.is_none().then_some(file)),
+    );
+    let completed =
+        |((file, found), part): ((&File, Option<Identified>), Option<DumpPart>)| match found {
+            Some(found) => found,
+            None if part.is_some() => Identified {
+                part,
+                ..plain(FileRole::Dump, "part of a dump")
+            },
+            None => of_other(file),
+        };
+    let parts = dump::find_parts(&others, &names);
+    let mut found = Vec::from_iter(files.iter().zip(found).zip(parts).map(completed));
+    for (index, role) in choose_pair(files, models)
+        .into_iter()
+        .zip([FileRole::Float, FileRole::Quantized])
+    {
+        index.into_iter().for_each(|index| found[index].role = role);
+    }
+    set_aside_other_results(files, &mut found);
+    found
 }
 
 /// Those that can take a repair of this float model, the usual one first.

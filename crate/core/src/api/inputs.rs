@@ -13,6 +13,7 @@ use crate::model::Model;
 use crate::quantize::{SourceModel, with_encodings};
 use crate::recipe::Recipe;
 use crate::report::Report;
+use crate::report::render::html;
 use crate::report::visq::{Visq, outline};
 use crate::source::File;
 use std::collections::HashMap;
@@ -231,7 +232,12 @@ impl Inputs {
             .saved_report
             .as_ref()
             .ok_or_else(|| missing!("The report is missing."))?;
+        let json = |text: String| match html::is_report(&file.head()) {
+            true => html::json_in(&text).map(String::from),
+            false => Ok(text),
+        };
         file.read_text(MAX_REPORT_BYTES)
+            .and_then(json)
             .map_err(|error| error.within(&file.path))
     }
 

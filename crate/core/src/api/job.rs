@@ -73,6 +73,12 @@ impl Stage {
                 ..Stage::comparing(session.align(Lifting::Wanted, on_loaded)?, |report| report)
             },
             Operation::Quantize { recipe } => {
+                let recipe = session
+                    .settings
+                    .options
+                    .clone()
+                    .with_recipe(&recipe)
+                    .saved_in(*recipe);
                 let (engine, scoring) = session.engine_to_quantize(&recipe)?;
                 let work = async move |scheduler: &Scheduler| {
                     Ok(Outcome {

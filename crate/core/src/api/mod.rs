@@ -11,7 +11,7 @@ mod request;
 mod session;
 mod settings;
 
-pub use detect::{FileRole, Identified, Medium, identify, is_report, tools_for};
+pub use detect::{FileRole, Identified, Medium, ModelFacts, identify, is_report, tools_for};
 pub use inference::Inference;
 pub use inputs::{FileFinder, Inputs, ModelFile};
 pub use job::{Job, Step};
@@ -25,7 +25,7 @@ pub use crate::data::{
 };
 pub use crate::device::{Program, Workload};
 pub use crate::diagnose::DEFAULT_HARM_SAMPLES;
-pub use crate::dump::{Manifest, input_path};
+pub use crate::dump::{DumpPart, Manifest, PartKind, input_path, members_of};
 pub use crate::engine::{Engine, PassRequest, PreparedPass, SampleResult};
 pub use crate::fix::Export;
 pub use crate::model::Model;

@@ -165,18 +165,10 @@ impl Session {
             "{}: a repair needs the float model that it was made from. Give that too.",
             comparison.quantized().path
         );
-        let DataOptions {
-            images, text, task, ..
-        } = options.clone();
         let earlier = generated
             .as_ref()
             .map_or_else(Recipe::default, |generated| generated.recipe.clone());
-        let mut recipe = Recipe {
-            images,
-            text,
-            task,
-            ..earlier
-        };
+        let mut recipe = options.saved_in(earlier);
         let data = self.inputs.read_data(float, &self.inputs.data, options)?;
         ensure!(
             !data.is_random(),

@@ -96,7 +96,14 @@ pub fn graph(float: &Skeleton, fused: &Fused) -> Vec<report::GraphNode> {
             op,
             module,
             inputs: Vec::from_iter(inputs),
+            ..Default::default()
         }
     };
-    shown.iter().map(node).collect()
+    let role = |&signal: &SignalId| {
+        let first = fused[signal].first().unwrap_or(&signal);
+        float.signals[*first].producer.map(|op| float.node(op).role)
+    };
+    let mut nodes = Vec::from_iter(shown.iter().map(node));
+    report::names::assign(&mut nodes, &Vec::from_iter(shown.iter().map(role)));
+    nodes
 }

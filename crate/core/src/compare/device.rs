@@ -247,6 +247,7 @@ impl Comparison {
         let name = last_part(&device.taps.dump().path);
         report.device = Some(report::Device {
             dump: name.into(),
+            own_inputs: device.taps.dump().are_inputs_used,
             notes: device.taps.notes.clone(),
             unread: device.taps.unread.clone(),
         });

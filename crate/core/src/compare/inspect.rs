@@ -9,10 +9,13 @@ use crate::report::Real;
 use crate::report::inspection::{Channel, HeatMap, Histogram, Inspection};
 use crate::report::view::Against;
 use crate::tensor::{Tensor, shape};
+use quantscope_kernels::Mask;
 use serde::Deserialize;
 use std::ops::ControlFlow;
 
 const BINS: usize = 96;
+/// An end of a quantizer's range is off the plot if it is further from the values than so many times their span.
+const FURTHEST_RANGE: f64 = 10.0;
 const SCATTERED: usize = 1500;
 const MAX_CHANNELS: usize = 512;
 const MAX_CELLS: [usize; 2] = [128, 192];
@@ -31,14 +34,23 @@ struct Values<'a> {
     shape: &'a [usize],
     reference: Vec<f64>,
     other: Vec<f64>,
+    mask: Option<Mask>,
 }
 
 impl Values<'_> {
+    /// Place by place, with `None` where a value is masked.
+    fn places(&self) -> impl Iterator<Item = Option<(f64, f64)>> {
+        self.reference.iter().zip(&self.other).map(|(&f, &q)| {
+            let is_masked = self.mask.is_some_and(|mask| mask.hides(f as f32, q as f32));
+            (!is_masked).then_some((f, q))
+        })
+    }
+
+    /// Those that can be drawn. A mask that the other side has lost counts as error, but would flatten all else.
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.reference
-            .iter()
-            .copied()
-            .zip(self.other.iter().copied())
+        let is_drawn =
+            |&(f, _): &(f64, f64)| !self.mask.is_some_and(|mask| mask.hides(f as f32, f32::MIN));
+        self.places().flatten().filter(is_drawn)
     }
 
     /// For each value in turn, its index along an axis.
@@ -48,18 +60,20 @@ impl Values<'_> {
     }
 
     fn histogram(&self, range: Option<[f64; 2]>) -> Histogram {
-        let finite = |values: &[f64]| {
-            Vec::from_iter(values.iter().copied().filter(|value| value.is_finite()))
-        };
-        let sides = [finite(&self.reference), finite(&self.other)];
-        let all = || {
-            sides
-                .iter()
-                .flatten()
-                .copied()
-                .chain(range.into_iter().flatten())
-        };
-        let [low, high] = [f64::min, f64::max].map(|pick| all().reduce(pick).unwrap_or(0.0));
+        let mut sides = <[Vec<f64>; 2]>::from(self.pairs().unzip());
+        sides
+            .iter_mut()
+            .for_each(|values| values.retain(|value| value.is_finite()));
+        let [low, high] = [f64::min, f64::max]
+            .map(|pick| sides.iter().flatten().copied().reduce(pick).unwrap_or(0.0));
+        let reach = FURTHEST_RANGE * (high - low);
+        let near = range
+            .into_iter()
+            .flatten()
+            .filter(|end| (low - reach..=high + reach).contains(end));
+        let [low, high] = near.fold([low, high], |[low, high], end| {
+            [low.min(end), high.max(end)]
+        });
         let ends = if low < high {
             [low, high]
         } else {
@@ -106,7 +120,8 @@ impl Values<'_> {
 
     fn channels(&self, axis: Option<usize>) -> Vec<Channel> {
         let mut sums = vec![[0.0; 2]; axis.map_or(1, |axis| self.shape[axis])];
-        for (channel, (f, q)) in self.along(axis).zip(self.pairs()) {
+        for (channel, pair) in self.along(axis).zip(self.places()) {
+            let (f, q) = pair.unwrap_or_default();
             sums[channel] = [sums[channel][0] + f * f, sums[channel][1] + (f - q).powi(2)];
         }
         let count = (self.reference.len() / sums.len().max(1)) as f64;
@@ -149,7 +164,8 @@ impl Values<'_> {
             (index as u64 * cells[side] as u64 / lengths[side] as u64) as usize
         };
         let mut sums = vec![[0.0; 2]; cells[0] * cells[1]];
-        for ((row, column), (f, q)) in self.along(down).zip(self.along(across)).zip(self.pairs()) {
+        for ((row, column), pair) in self.along(down).zip(self.along(across)).zip(self.places()) {
+            let (f, q) = pair.unwrap_or_default();
             let sum = &mut sums[cell(0, row) * cells[1] + cell(1, column)];
             *sum = [sum[0] + (f - q).powi(2), sum[1] + 1.0];
         }
@@ -165,7 +181,7 @@ impl Values<'_> {
     }
 
     fn levels(&self) -> usize {
-        let mut values = Vec::from_iter(self.other.iter().map(|value| value + 0.0));
+        let mut values = Vec::from_iter(self.pairs().map(|(_, value)| value + 0.0));
         tiny_sort::stable::sort_by(&mut values, f64::total_cmp);
         values.dedup_by_key(|value| value.to_bits());
         values.len()
@@ -239,14 +255,14 @@ impl Comparison {
             shape,
             reference: reference.to_vec()?,
             other: other.to_vec()?,
+            mask: tap.scoring.mask(&reference)?,
         };
+        let unmasked = values.pairs().count();
         let clipped = |[low, high]: [f64; 2]| {
-            values
-                .reference
-                .iter()
-                .filter(|&&value| value < low || value > high)
-                .count() as f64
-                / reference.count().max(1) as f64
+            let outside = values
+                .pairs()
+                .filter(|&(value, _)| value < low || value > high);
+            outside.count() as f64 / unmasked.max(1) as f64
         };
         Ok(Inspection {
             sample: self.dataset.label(spot.sample),
@@ -257,6 +273,7 @@ impl Comparison {
                 .clone(),
             range,
             clipped: range.filter(|_| tap.scoring.is_numbers()).map(clipped),
+            masked: reference.count() - unmasked,
             levels: values.levels(),
             histogram: values.histogram(range),
             scatter: values.scatter(),
@@ -287,6 +304,7 @@ mod tests {
             shape: &[1, 2, 3, 4],
             reference,
             other,
+            mask: None,
         };
         let channels = values.channels(Some(1));
         assert_eq!(
@@ -314,6 +332,20 @@ mod tests {
     }
 
     #[test]
+    fn masked_values_and_a_range_that_reaches_them_are_off_the_plots() {
+        let masked = f64::from(f32::MIN);
+        let values = Values {
+            shape: &[3],
+            reference: vec![-2.0, 3.0, masked],
+            other: vec![0.0, 0.0, masked / 2.0],
+            mask: Mask::find(&[-2.0, 3.0, f32::MIN], 1e9),
+        };
+        assert_eq!(values.histogram(Some([masked, 4.0])).ends, [-2.0, 4.0]);
+        assert_eq!(values.scatter(), [[-2.0, 0.0], [3.0, 0.0]]);
+        assert_eq!(values.heat(0).rms_error, [2.0, 3.0, 0.0]);
+    }
+
+    #[test]
     fn a_lone_outlier_survives_thinning() {
         let mut other = vec![1.0; 100_000];
         other[54_321] = 9.0;
@@ -321,6 +353,7 @@ mod tests {
             shape: &[100_000],
             reference: vec![1.0; 100_000],
             other,
+            mask: None,
         };
         assert!(values.scatter().contains(&[1.0, 9.0]));
         assert!(
@@ -338,6 +371,7 @@ mod tests {
                 shape,
                 reference: vec![f64::NAN; count],
                 other: vec![1.0; count],
+                mask: None,
             };
             assert_eq!(values.histogram(None).other.iter().sum::<usize>(), count);
             assert_eq!(values.channels(shape.len().checked_sub(1)).len(), count);

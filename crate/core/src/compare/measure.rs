@@ -87,7 +87,7 @@ impl Comparison {
             .chain(dumped.filter(|_| judge.has_device))
             .collect();
         Ok(LayerScores {
-            verdicts: judge.judge(&self.dataset, sample, &inputs, sides)?,
+            item_scores: judge.judge(&self.dataset, sample, &inputs, sides)?,
             ..scores
         })
     }

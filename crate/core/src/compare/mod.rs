@@ -346,7 +346,7 @@ impl Comparison {
         self.device
             .iter()
             .for_each(|device| self.add_device(device, &totals.device, &mut report));
-        report
+        report.concluded()
     }
 
     fn judged_reports(&self, sums: &[Sum]) -> Vec<report::Output> {

@@ -41,6 +41,7 @@ fn data_of_dump(
     let as_recorded = DataOptions {
         whole,
         images,
+        inputs: Vec::new(),
         ..options.clone()
     };
     let recorded = read(
@@ -77,6 +78,7 @@ fn data_of_dump(
         dump.notes
             .push("The dump records other inputs than those given, so its own were used.".into());
     }
+    dump.are_inputs_used = true;
     given.retain(|data| !data.holds_samples());
     read(&[files, given].concat(), &as_recorded)
 }

@@ -222,6 +222,16 @@ impl Plan {
             graph: describe::graph(float, &fused),
             alignment: Alignment::default(),
         };
+        let names = HashMap::<&str, &str>::from_iter(
+            plan.graph.iter().map(|node| (&*node.tensor, &*node.name)),
+        );
+        for layer in &mut plan.layer_reports {
+            layer.name = names
+                .get(&*layer.tensor)
+                .copied()
+                .unwrap_or(&layer.tensor)
+                .into();
+        }
         let (joined, namesakes) = (joined_values(float), align::namesake_outputs(sides));
         for (&output, namesake) in float.graph.outputs.iter().zip(namesakes) {
             let own = planner.output_tap(output, namesake);

@@ -2,7 +2,7 @@
 
 use super::measure::take_real;
 use super::outputs::Judged;
-use super::task::Verdict;
+use super::task::ItemScore;
 use super::{Comparison, Tally};
 use crate::data::Dataset;
 use crate::error::Result;
@@ -77,7 +77,7 @@ pub struct Reference {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SampleScore {
     pub noise: Energy,
-    verdicts: Vec<Verdict>,
+    item_scores: Vec<ItemScore>,
 }
 
 /// The same over several samples.
@@ -91,9 +91,9 @@ impl ScoreSums {
     pub fn add(&mut self, sample_score: SampleScore) {
         self.noise.add(&sample_score.noise);
         sample_score
-            .verdicts
+            .item_scores
             .into_iter()
-            .for_each(|verdict| self.tally.add(verdict));
+            .for_each(|item_score| self.tally.add(item_score));
     }
 }
 
@@ -243,7 +243,7 @@ impl Comparison {
         let judge = self.judge.as_ref().filter(|_| outputs.len() > scored);
         Ok(SampleScore {
             noise: reference.energy(reference.signal.0.len(), Some(outputs))?,
-            verdicts: judge.map_or(Ok(Vec::new()), |judge| {
+            item_scores: judge.map_or(Ok(Vec::new()), |judge| {
                 judge.judge(dataset, sample, inputs, sides)
             })?,
         })

@@ -1,7 +1,7 @@
 //! The samples' scores, added up.
 
 use super::score::{Score, Scoring};
-use super::task::{Tally, Verdict};
+use super::task::{ItemScore, Tally};
 use crate::report::WorstSample;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub struct LayerScores {
     pub(super) device_outputs: Vec<Score>,
     /// `device` and `device_own` for each dumped tensor.
     pub(super) device: Vec<Score>,
-    pub(super) verdicts: Vec<Verdict>,
+    pub(super) item_scores: Vec<ItemScore>,
 }
 
 #[derive(Clone, Default)]
@@ -74,12 +74,12 @@ impl Totals {
             outputs,
             device_outputs,
             device,
-            verdicts,
+            item_scores,
         }: LayerScores,
     ) {
-        verdicts
+        item_scores
             .into_iter()
-            .for_each(|verdict| self.tally.add(verdict));
+            .for_each(|item_score| self.tally.add(item_score));
         for (sums, scores) in [
             (&mut self.layers, layers),
             (&mut self.outputs, outputs),

@@ -1,8 +1,9 @@
 //! Some rows of the user's data, grouped into the samples that a model is run on.
 
-use super::{Classes, Fingerprint, Labels, TaskKind};
+use super::{Classes, Fingerprint, Labels, TaskKind, preview};
 use crate::error::Result;
 use crate::report::Unused;
+use crate::report::inspection::Preview;
 use crate::tensor::Tensor;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -44,6 +45,11 @@ pub(super) trait Rows: Send + Sync {
     fn items(&self, slots: &[Slot], batch: usize) -> Result<Vec<Item>>;
     fn label(&self, row: usize) -> String;
     fn fingerprint(&self, row: usize) -> Result<Fingerprint>;
+
+    /// Of one row of a sample's batch.
+    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
+        preview::of_arrays(&self.sample(slots)?, row)
+    }
 
     /// How many slots make a sample.
     fn batch(&self) -> usize {
@@ -212,6 +218,10 @@ impl Dataset {
     /// What the rows of a sample stand for, where the model's output has so many.
     pub fn items(&self, index: usize, rows: usize) -> Result<Vec<Item>> {
         self.source.items(self.slots_of(index)?, rows)
+    }
+
+    pub fn preview(&self, index: usize, row: usize) -> Result<Preview> {
+        self.source.preview(self.slots_of(index)?, row)
     }
 
     /// Names a sample in a message.

@@ -7,8 +7,10 @@ use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
 use super::preprocess::{Preprocessing, image_bytes, unreadable};
+use super::preview;
 use crate::error::Result;
 use crate::report::Unused;
+use crate::report::inspection::Preview;
 use crate::source::{File, last_part};
 use crate::tensor::Tensor;
 use crate::words::Count;
@@ -171,6 +173,11 @@ impl Rows for Images {
 
     fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
         Ok(fingerprint([&image_bytes(&self.files[row])?[..]]))
+    }
+
+    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
+        let file = &self.files[slots[row % slots.len()].row];
+        preview::of_image(file, &*self.decoders).map_err(|error| error.within(&file.path))
     }
 
     fn batch(&self) -> usize {

@@ -18,6 +18,7 @@ mod numpy;
 mod open;
 mod options;
 mod preprocess;
+mod preview;
 mod purpose;
 mod random;
 mod raw;

@@ -33,6 +33,30 @@ fn found<T>(read: Result<T>) -> Companion<T> {
     }
 }
 
+/// `rules` are each like `NAME=PATH`, where the path is the end of a file's or of its folder's.
+fn with_inputs(files: &[DataFile], rules: &[String]) -> Result<Vec<DataFile>> {
+    let mut files = files.to_vec();
+    for rule in rules {
+        let (input, path) = rule.split_once('=').ok_or_else(|| {
+            invalid!(
+                "\"{rule}\" does not say which file feeds which input. Write it like NAME=FILE."
+            )
+        })?;
+        let wanted = format!("/{}/", path.trim().trim_matches('/'));
+        let is_named = |data: &&mut DataFile| format!("/{}/", data.file.path).contains(&wanted);
+        let named = files
+            .iter_mut()
+            .filter(is_named)
+            .map(|data| data.input = Some(input.trim().into()));
+        ensure!(
+            named.count() > 0,
+            "{}: the data has no such file or folder",
+            path.trim()
+        );
+    }
+    Ok(files)
+}
+
 impl<'a> Opener<'a> {
     fn all(&self, purpose: Purpose) -> impl Iterator<Item = &'a DataFile> + use<'a> {
         self.files
@@ -270,6 +294,7 @@ impl Dataset {
             options.samples != Some(0),
             "the number of samples must be at least 1"
         );
+        let files = &with_inputs(files, &options.inputs)?;
         let opener = Opener {
             model,
             inputs: input::inputs_of(&model.graph, options)?,

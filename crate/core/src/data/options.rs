@@ -20,6 +20,9 @@ pub struct DataOptions {
     /// What raw files hold, each like `float16` or `NAME=int32`.
     #[serde(default)]
     pub dtypes: Vec<String>,
+    /// Which input a file or a folder feeds, each like `NAME=PATH`.
+    #[serde(default)]
+    pub inputs: Vec<String>,
     pub images: ImageOptions,
     pub text: TextOptions,
     pub task: TaskKind,
@@ -39,13 +42,44 @@ impl DataOptions {
         }
     }
 
-    /// With the recipe's way of reading images and text.
+    /// With the recipe's way of reading images and text, and with its other options where these state none.
     pub fn with_recipe(self, recipe: &Recipe) -> DataOptions {
+        let or = |own: Vec<String>, saved: &Vec<String>| {
+            if own.is_empty() { saved.clone() } else { own }
+        };
         DataOptions {
+            samples: self.samples.or(recipe.samples),
+            whole: self.whole || recipe.whole,
+            shapes: or(self.shapes, &recipe.shapes),
+            dtypes: or(self.dtypes, &recipe.dtypes),
             images: recipe.images.clone(),
             text: recipe.text.clone(),
             task: recipe.task,
             ..self
+        }
+    }
+
+    /// So that the recipe makes the same model from the same files.
+    pub fn saved_in(&self, recipe: Recipe) -> Recipe {
+        let DataOptions {
+            samples,
+            whole,
+            shapes,
+            dtypes,
+            images,
+            text,
+            task,
+            ..
+        } = self.clone();
+        Recipe {
+            samples,
+            whole,
+            shapes,
+            dtypes,
+            images,
+            text,
+            task,
+            ..recipe
         }
     }
 

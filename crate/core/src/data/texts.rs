@@ -5,11 +5,13 @@ use super::fingerprint::{Fingerprint, fingerprint};
 use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
+use super::preview;
 use super::records::{Record, Records};
 use super::tokens::{Token, Tokenizer};
 use crate::error::Result;
 use crate::graph::Dim;
 use crate::limits::MAX_TOKENS;
+use crate::report::inspection::Preview;
 use crate::source::File;
 use crate::tensor::{DType, Tensor, shape};
 use crate::words::Count;
@@ -305,6 +307,12 @@ impl Rows for Texts {
             first.as_bytes(),
             second.as_deref().unwrap_or_default().as_bytes(),
         ]))
+    }
+
+    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
+        let Record { first, second, .. } = &self.records.records[slots[row % slots.len()].row];
+        let texts = Vec::from_iter([&**first].into_iter().chain(second.as_deref()));
+        Ok(preview::of_text(&texts.join("\n")))
     }
 
     fn batch(&self) -> usize {

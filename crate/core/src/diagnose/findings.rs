@@ -244,7 +244,7 @@ fn describe(
     )
 }
 
-/// Quantizers that it runs get their exact loss in `ranked`.
+/// Quantizers that it runs get their exact loss in `ranked`. A finding's are numbered as in the spec.
 pub async fn of_quantizers(
     scheduler: &Scheduler,
     sample_set: &SampleSet,
@@ -289,11 +289,16 @@ pub async fn of_quantizers(
                 .filter(|&fake_quant| ranked[fake_quant].is_exact)
                 .map(|fake_quant| ranked[fake_quant].worst())
                 .fold(now, f64::max);
+            let quantizers = faults[fault][member..]
+                .iter()
+                .map(|own| own.fake_quant)
+                .collect();
             let also = later
                 .map(|fake_quant| lifted.spec.quantizers[fake_quant].tensor.clone())
                 .collect();
             findings[fault] = Some(Finding {
                 also,
+                quantizers,
                 ..describe(
                     graph,
                     lifted,

@@ -64,7 +64,7 @@ pub fn finding(
         evidence,
         repair: repair.into(),
         sqnr_db,
-        also: Vec::new(),
+        ..Finding::default()
     }
 }
 

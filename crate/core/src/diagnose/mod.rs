@@ -31,10 +31,8 @@ pub async fn diagnose(
     let comparison = scheduler.engine.comparison()?;
     let mut findings = findings::of_device(&report);
     if comparison.check_whole().is_err() {
-        return Ok(Report {
-            findings: Some(findings),
-            ..report
-        });
+        report.findings = Some(findings);
+        return Ok(report.concluded());
     }
     let (lifted, graph) = (scheduler.engine.lifted()?, &comparison.float().graph);
     let sample_set = SampleSet::of_all(comparison.samples()).thinned(samples.into());
@@ -70,7 +68,14 @@ pub async fn diagnose(
         harm,
         unranked,
         by_layer,
+        numbers,
     } = Ranking::new(graph, lifted, &ranked);
+    for quantizer in findings
+        .iter_mut()
+        .flat_map(|finding| &mut finding.quantizers)
+    {
+        *quantizer = numbers[*quantizer];
+    }
     for layer in &mut report.layers {
         layer.harm_sqnr_db = by_layer
             .get(&*layer.tensor)
@@ -93,9 +98,6 @@ pub async fn diagnose(
         spread,
         unranked,
     });
-    Ok(Report {
-        harm: Some(harm),
-        findings: Some(findings),
-        ..report
-    })
+    (report.harm, report.findings) = (Some(harm), Some(findings));
+    Ok(report.concluded())
 }

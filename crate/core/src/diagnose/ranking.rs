@@ -3,8 +3,9 @@
 use super::Ranked;
 use crate::compare::{decibels, describe_quantizer};
 use crate::graph::Graph;
+use crate::quantize::repeated_quantizers;
 use crate::report::{Harm, QuantizerKind, Real, Unmatched};
-use crate::spec::{FakeQuant, LiftedSpec};
+use crate::spec::LiftedSpec;
 use std::collections::HashMap;
 
 pub struct Ranking<'a> {
@@ -13,13 +14,20 @@ pub struct Ranking<'a> {
     pub unranked: Vec<Unmatched>,
     /// The summed loss of each layer's quantizers.
     pub by_layer: HashMap<&'a str, f64>,
+    /// For each quantizer of the spec, its number in graph order.
+    pub numbers: Vec<usize>,
 }
 
 impl<'a> Ranking<'a> {
-    pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec, ranked: &[Ranked]) -> Ranking<'a> {
-        let mut order: Vec<(&FakeQuant, &Ranked)> =
-            lifted.spec.quantizers.iter().zip(ranked).collect();
-        tiny_sort::stable::sort_by_key(&mut order, |(fake_quant, _)| {
+    pub fn new(graph: &'a Graph, lifted: &'a LiftedSpec, all_ranked: &[Ranked]) -> Ranking<'a> {
+        let quantizers = &lifted.spec.quantizers;
+        let (mut order, mut numbers) = (
+            Vec::from_iter(0..quantizers.len()),
+            vec![0; quantizers.len()],
+        );
+        let repeated = repeated_quantizers(graph, quantizers);
+        tiny_sort::stable::sort_by_key(&mut order, |&index| {
+            let fake_quant = &quantizers[index];
             (
                 graph.values[fake_quant.value].producer,
                 fake_quant.kind == QuantizerKind::Activation,
@@ -33,7 +41,9 @@ impl<'a> Ranking<'a> {
             })),
             HashMap::<&str, f64>::new(),
         );
-        for (quantizer, (fake_quant, ranked)) in order.into_iter().enumerate() {
+        for (quantizer, index) in order.into_iter().enumerate() {
+            let (fake_quant, ranked) = (&quantizers[index], &all_ranked[index]);
+            numbers[index] = quantizer;
             let (tensor, layer) = (
                 fake_quant.tensor.clone(),
                 lifted.spec.layers.name_of(graph, fake_quant.value),
@@ -55,6 +65,8 @@ impl<'a> Ranking<'a> {
                 sqnr_db: Real(decibels(loss.whole)),
                 worst_sqnr_db: Real(decibels(loss.worst)),
                 exact: ranked.is_exact,
+                repeats: repeated[index].is_some_and(|first| all_ranked[first].loss.is_some()),
+                ..Harm::default()
             });
         }
         tiny_sort::stable::sort_by(&mut harm, |a, b| a.sqnr_db.0.total_cmp(&b.sqnr_db.0));
@@ -62,6 +74,7 @@ impl<'a> Ranking<'a> {
             harm,
             unranked,
             by_layer,
+            numbers,
         }
     }
 }

@@ -13,11 +13,19 @@ pub struct Locator<'a> {
 }
 
 /// Tools replace what a file's name cannot hold, each in its own way.
-fn mangle(name: &str) -> String {
+pub fn mangle(name: &str) -> String {
     name.split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join("_")
+}
+
+/// The mangled names that a name in a dump may stand for, the likeliest first.
+pub fn readings(name: &str) -> impl Iterator<Item = String> {
+    let (plain, endings) = (mangle(name), ["", "_native", "_nhwc", "_nchw", "_0"]);
+    endings
+        .into_iter()
+        .filter_map(move |ending| plain.strip_suffix(ending).map(String::from))
 }
 
 impl<'a> Locator<'a> {
@@ -73,10 +81,7 @@ impl<'a> Locator<'a> {
             }
             Key::Named(name) => name,
         };
-        let (plain, endings) = (mangle(name), ["", "_native", "_nhwc", "_nchw", "_0"]);
-        let loose = endings
-            .iter()
-            .find_map(|ending| self.mangled.get(plain.strip_suffix(ending)?));
+        let loose = readings(name).find_map(|reading| self.mangled.get(&reading));
         match (self.exact.get(&**name), loose) {
             (Some(&value), _) | (_, Some(&Some(value))) => Ok(value),
             (_, Some(None)) => Err("several tensors' names turn into this one"),

@@ -1,5 +1,6 @@
 //! What a device computed: its dump, and how each tensor in that maps to the quantized model.
 
+mod detect;
 mod entry;
 mod etdump;
 mod folders;
@@ -13,6 +14,7 @@ mod taps;
 mod tests;
 
 use crate::formats::executorch::etdump::is_etdump;
+pub use detect::{DumpPart, PartKind, TensorNames, find_parts, members_of};
 pub use inputs::Inputs;
 pub use manifest::{Manifest, input_path};
 pub use tap::DeviceTap;
@@ -58,26 +60,12 @@ pub struct Dump {
     recorded_inputs: Vec<(usize, File)>,
     /// If the data was found to start with the dump's own inputs: how many of those there are.
     pub inputs_matched: Option<usize>,
+    /// Its own inputs are the samples, in place of any that were given.
+    pub are_inputs_used: bool,
 }
 
 fn is_buffer(file: &File) -> bool {
     file.has_extension("bin") && (file.name().contains("debug") || file.name().contains("buffer"))
-}
-
-/// Whether a dropped file looks like a part of a dump. `is_of_a_run` says that a manifest came with it.
-pub fn is_part(file: &File, is_of_a_run: bool) -> bool {
-    let in_folder = file
-        .folder()
-        .split('/')
-        .any(|folder| folder.starts_with("layer_outputs") || folder.starts_with("Result_"));
-    let is_tensor = file.has_extension("raw") || file.has_extension("npy");
-    is_etdump(file)
-        || is_buffer(file)
-        || file.has_extension("zip")
-        || file.name() == Manifest::NAME
-        || manifest::recorded_input(file).is_some() && is_of_a_run
-        || file.has_extension("npz") && file.stem().starts_with("Result_")
-        || is_tensor && (in_folder || folders::numbered("output_", file.stem()).is_some())
 }
 
 /// An ETDump's buffer is the `.bin` file beside it.

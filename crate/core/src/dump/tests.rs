@@ -1,4 +1,4 @@
-use super::{Dump, is_part};
+use super::Dump;
 use crate::api::Inputs;
 use crate::error::ErrorKind;
 use crate::source::File;
@@ -57,24 +57,6 @@ fn only_the_layer_that_computes_wrongly_is_blamed_however_the_dump_names_it() {
                 form.path
             );
         }
-    }
-}
-
-#[test]
-fn a_dropped_file_is_part_of_a_dump_by_its_place() {
-    let cases = [
-        ("out/Result_0/y.raw", false, true),
-        ("output_0_1.raw", false, true),
-        ("data/sample.raw", false, false),
-        ("run/inputs/input_0_0.npy", true, true),
-        ("run/inputs/input_0_0.npy", false, false),
-    ];
-    for (path, has_manifest, expected) in cases {
-        assert_eq!(
-            is_part(&raw(path, [0.0; 4]), has_manifest),
-            expected,
-            "{path}"
-        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Goal, Technique};
 use crate::graph::Graph;
-use crate::quantize::keeps_params;
+use crate::quantize::repeated_quantizers;
 use crate::recipe::{LayerChoice, Scheme};
 use crate::report::{QuantizerKind, Tool};
 use crate::spec::{FakeQuant, Layer, Layers, Target};
@@ -258,24 +258,12 @@ fn sources(
     tiny_sort::stable::sort_by_key(&mut order, |&fake_quant| {
         graph.values[quantizers[fake_quant].value].producer
     });
-    let (mut sources, mut leaders) = (
-        Vec::<NoiseSource>::new(),
-        HashMap::<usize, (usize, &FakeQuant)>::new(),
-    );
-    for (fake_quant, noise) in order
-        .into_iter()
-        .map(|fake_quant| (&quantizers[fake_quant], noises[fake_quant].min(1e6)))
-    {
-        let is_result = fake_quant.kind == QuantizerKind::Activation
-            && matches!(fake_quant.first_target(), Target::Value(_));
-        let source = graph
-            .producer(fake_quant.value)
-            .filter(|node| is_result && keeps_params(node))
-            .and_then(|node| node.operand(0));
-        let leader = source
-            .and_then(|source| leaders.get(&source))
-            .filter(|(_, first)| first.quantizer == fake_quant.quantizer);
-        let index = leader.map_or(sources.len(), |&(index, _)| index);
+    let repeated = repeated_quantizers(graph, quantizers);
+    let (mut sources, mut source_of) = (Vec::<NoiseSource>::new(), HashMap::<usize, usize>::new());
+    for number in order {
+        let (fake_quant, noise) = (&quantizers[number], noises[number].min(1e6));
+        let earlier = repeated[number].and_then(|earlier| source_of.get(&earlier).copied());
+        let index = earlier.unwrap_or(sources.len());
         if index == sources.len() {
             sources.push(NoiseSource {
                 needs: BTreeSet::new(),
@@ -286,7 +274,7 @@ fn sources(
         sources[index]
             .needs
             .extend(needs(graph, layers, fake_quant));
-        leaders.extend(is_result.then_some((fake_quant.value, (index, fake_quant))));
+        source_of.insert(number, index);
     }
     sources.retain(|source| source.noise > 0.0 && !source.needs.is_empty());
     tiny_sort::stable::sort_by(&mut sources, |a, b| b.noise.total_cmp(&a.noise));

@@ -5,7 +5,10 @@ use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, OpKind, Role, ValueId};
 use crate::masks::{CERTAIN_MASK_MAGNITUDE, MASK_MAGNITUDE, carried, reaches_softmax};
 use crate::quant_type::Range;
+use crate::report::QuantizerKind;
+use crate::spec::{FakeQuant, Target};
 use crate::tensor::DType;
+use std::collections::HashMap;
 
 /// How many leading operands an operator multiplies together. Conv and MatMul have two.
 pub fn factors(node: &Node) -> usize {
@@ -116,6 +119,29 @@ pub fn keeps_params(node: &Node) -> bool {
             node.kind,
             OpKind::MaxPool | OpKind::GlobalMaxPool | OpKind::ReduceMax | OpKind::ReduceMin
         )
+}
+
+/// For each quantizer, the one before it that has already rounded the same values in the same way.
+pub fn repeated_quantizers(graph: &Graph, quantizers: &[FakeQuant]) -> Vec<Option<usize>> {
+    let is_result = |fake_quant: &FakeQuant| {
+        fake_quant.kind == QuantizerKind::Activation
+            && matches!(fake_quant.first_target(), Target::Value(_))
+    };
+    let results = quantizers
+        .iter()
+        .enumerate()
+        .filter(|(_, fake_quant)| is_result(fake_quant));
+    let by_value = HashMap::<ValueId, usize>::from_iter(
+        results.map(|(index, fake_quant)| (fake_quant.value, index)),
+    );
+    let earlier = |fake_quant: &FakeQuant| {
+        let node = graph
+            .producer(fake_quant.value)
+            .filter(|node| is_result(fake_quant) && keeps_params(node))?;
+        let earlier = *by_value.get(&node.operand(0)?)?;
+        (quantizers[earlier].quantizer == fake_quant.quantizer).then_some(earlier)
+    };
+    quantizers.iter().map(earlier).collect()
 }
 
 /// For each value that a Concat has joined and that goes on to an output: how many times its

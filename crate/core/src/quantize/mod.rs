@@ -16,7 +16,7 @@ mod select;
 
 pub use aimet::with_encodings;
 pub use calibrate::{Observation, ObservationRequest, Statistics};
-pub(crate) use flow::keeps_params;
+pub(crate) use flow::repeated_quantizers;
 pub use prepared::{Preparation, Prepared};
 
 use crate::compare::on_sample;

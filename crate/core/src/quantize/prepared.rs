@@ -7,7 +7,7 @@ use super::fusion::FusionGroups;
 use super::layout::Layout;
 use super::plan::Planner;
 use super::prepare::{self, Stage};
-use super::select::{FormerNames, Selection};
+use super::select::{FormerNames, Selection, shown_names};
 use crate::compare::output_sqnr_db;
 use crate::error::Result;
 use crate::exec::run_graph;
@@ -109,7 +109,7 @@ impl Prepared {
     ) -> Result<Prepared> {
         let Preparation { recipe, factors } = &preparation;
         let (mut selection, mut changes) = (
-            Selection::new(recipe, FormerNames::new()),
+            Selection::new(recipe, shown_names(recipe, original)),
             Changes::default(),
         );
         recipe

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::graph::{Graph, Node};
 use crate::recipe::{LayerChoice, Recipe, Scheme};
+use crate::report::visq::outline;
 use std::cell::Cell;
 use std::collections::HashMap;
 use wildmatch::WildMatch;
@@ -33,6 +34,25 @@ fn names<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = &'a str> 
         .map(|value| graph.name(value))
         .chain([&*node.name]);
     own.filter(|name| !name.is_empty())
+}
+
+/// The names that a report gives to layers, where an override matches one of those and nothing in the file.
+pub fn shown_names(recipe: &Recipe, graph: &Graph) -> FormerNames {
+    let in_file = || graph.nodes.iter().flat_map(|node| names(graph, node));
+    let patterns = recipe
+        .overrides
+        .iter()
+        .map(|rule| WildMatch::new(&rule.nodes));
+    let patterns =
+        Vec::from_iter(patterns.filter(|pattern| !in_file().any(|name| pattern.matches(name))));
+    if patterns.is_empty() {
+        return FormerNames::new();
+    }
+    let layers = outline(graph).into_iter();
+    let named = layers.filter(|layer| patterns.iter().any(|pattern| pattern.matches(&layer.name)));
+    named
+        .map(|layer| (layer.tensor, vec![layer.name]))
+        .collect()
 }
 
 impl<'a> Selection<'a> {
@@ -114,11 +134,12 @@ impl<'a> Selection<'a> {
 
     /// Lets the names of `merged` nodes select the one node that now makes `output`.
     pub fn merge(&mut self, graph: &Graph, merged: &[&Node], output: &str) {
-        let former = merged
-            .iter()
-            .flat_map(|node| names(graph, node))
-            .map(String::from);
-        self.former_names.insert(output.into(), former.collect());
+        let own = || merged.iter().flat_map(|node| names(graph, node));
+        let earlier = own()
+            .filter_map(|name| self.former_names.get(name))
+            .flatten();
+        let former = own().map(String::from).chain(earlier.cloned()).collect();
+        self.former_names.insert(output.into(), former);
     }
 
     /// Fails for an override that has matched no node so far.
@@ -151,7 +172,7 @@ impl<'a> Selection<'a> {
             (Selector::Operator(_), _) => format!("Its operators are {}", ops.join(", ")),
             _ if ops.contains(&&**text) => format!("For an operator, write op:{text}"),
             (_, Some(name)) => format!("A pattern must match a whole name: *{part}* would match \"{name}\""),
-            _ => "Give the name of a node or of its output, a pattern with * and ?, or op: and an operator"
+            _ => "Give the name of a layer, a node or its output, a pattern with * and ?, or op: and an operator"
                 .into(),
         };
         Err(invalid!("\"{text}\" matches no node. {advice}."))

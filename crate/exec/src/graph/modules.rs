@@ -18,14 +18,37 @@ fn from_dotted(name: &str) -> String {
 
 /// TensorFlow joins the names of fused operators with `;`.
 fn folder_of(name: &str) -> Option<String> {
-    Some(
-        name.split(';')
-            .next()?
-            .rsplit_once('/')?
-            .0
-            .trim_matches('/')
-            .into(),
-    )
+    let (folder, _) = name.split(';').find_map(|piece| piece.rsplit_once('/'))?;
+    Some(folder.trim_matches('/').into())
+}
+
+/// The module in a name like `layer1.0.conv1.weight`, `conv1_weights` or `conv2d/Kernel`.
+fn owner_of(weight: &str) -> Option<String> {
+    const MADE_BY_CONVERTERS: [&str; 4] = ["arith.", "std.", "tfl.", "onnx::"];
+    if MADE_BY_CONVERTERS
+        .iter()
+        .any(|start| weight.starts_with(start))
+    {
+        return None;
+    }
+    // TICO keeps the names that torch.export gives to parameters.
+    let weight = weight.trim_start_matches("tico::p_");
+    let is_kernel = |last: &str| {
+        ["weight", "weights", "kernel"]
+            .iter()
+            .any(|word| last.eq_ignore_ascii_case(word))
+    };
+    let dotted = weight
+        .rsplit_once('.')
+        .filter(|(_, last)| last.starts_with(char::is_alphabetic));
+    let suffixed = || {
+        weight
+            .rsplit_once(['_', '/'])
+            .filter(|(_, last)| is_kernel(last))
+    };
+    dotted
+        .or_else(suffixed)
+        .map(|(module, _)| from_dotted(module))
 }
 
 impl<'a> Modules<'a> {
@@ -40,12 +63,10 @@ impl<'a> Modules<'a> {
     pub fn of(&self, node: &Node) -> String {
         let by_weight = || {
             // Exporters merge equal weights, which then bear the name of one module only.
-            let own = node.reads().filter(|&value| {
+            let mut own = node.reads().filter(|&value| {
                 self.graph.constant(value).is_some() && self.readers[value].len() == 1
             });
-            own.filter_map(|value| self.graph.name(value).rsplit_once('.'))
-                .find(|(_, last)| last.starts_with(char::is_alphabetic))
-                .map(|(module, _)| from_dotted(module))
+            own.find_map(|value| owner_of(self.graph.name(value)))
         };
         (!node.module.is_empty())
             .then(|| from_dotted(&node.module))
@@ -53,5 +74,27 @@ impl<'a> Modules<'a> {
             .or_else(|| folder_of(self.graph.name(node.output()?)))
             .or_else(by_weight)
             .unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_weight_names_its_module_unless_a_converter_named_it() {
+        let names = [
+            "layer1.0.conv1.weight",
+            "conv1_weights",
+            "conv2d/Kernel",
+            "arith.constant3",
+            "conv_0.1",
+        ];
+        let modules = names.map(|name| owner_of(name).unwrap_or_default());
+        assert_eq!(modules, ["layer1.0/conv1", "conv1", "conv2d", "", ""]);
+        assert_eq!(
+            folder_of("Relu;stem/BiasAdd;stem/Conv2D").as_deref(),
+            Some("stem")
+        );
     }
 }

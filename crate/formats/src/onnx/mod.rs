@@ -75,15 +75,24 @@ pub fn summarize(file: &File) -> Result<Summary> {
         .filter(|entry| entry.key == "location")
         .map(|entry| entry.value.clone())
         .collect();
+    let is_quantized = |node: &&NodeProto| ops::is_quantized(&node.op_type);
+    let quantized = graph.nodes.iter().filter(is_quantized).count();
+    let halves = typed().filter(|(dtype, _)| dtype.is_narrow_float()).count();
     Ok(Summary {
         kind: crate::ModelKind::Onnx,
         nodes: graph.nodes.len(),
-        reduced_precision: graph
+        precision: crate::Precision::of(quantized > 0, halves > 0),
+        reduced_count: quantized + halves,
+        inputs: graph
+            .inputs
+            .iter()
+            .map(|input| input.name.clone())
+            .collect(),
+        results: graph
             .nodes
             .iter()
-            .filter(|node| ops::is_quantized(&node.op_type))
-            .count()
-            + typed().filter(|(dtype, _)| dtype.is_narrow_float()).count(),
+            .flat_map(|node| node.outputs.clone())
+            .collect(),
         weight_bytes: typed()
             .map(|(dtype, dims)| with_element!(dtype, |T| size_of::<T>() as u64) * count(dims))
             .fold(0, u64::saturating_add),

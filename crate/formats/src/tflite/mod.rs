@@ -53,18 +53,25 @@ pub fn summarize(file: &File) -> Result<Summary> {
     read(file, |schema| {
         let subgraph = schema
             .subgraph(Signature::choose(schema, None).map_or(0, |signature| signature.subgraph))?;
-        let (mut reduced_precision, mut weight_bytes) = (0, 0u64);
-        for tensor in (0..field(subgraph.tensors())?.map_or(0, |tensors| tensors.len()))
-            .filter_map(|index| schema.tensor(subgraph, index).ok())
+        let (mut quantized, mut halves, mut weight_bytes) = (0, 0, 0u64);
+        let (mut inputs, mut results) = (Vec::new(), Vec::new());
+        let fed = Vec::from_iter(field(subgraph.inputs())?.into_iter().flatten());
+        for (index, tensor) in (0..field(subgraph.tensors())?.map_or(0, |tensors| tensors.len()))
+            .filter_map(|index| Some((index, schema.tensor(subgraph, index).ok()?)))
         {
-            reduced_precision +=
-                usize::from(tensor.params.is_some() || tensor.dtype.is_narrow_float());
+            quantized += usize::from(tensor.params.is_some());
+            halves += usize::from(tensor.dtype.is_narrow_float());
             let each = with_element!(tensor.dtype, |T| size_of::<T>() as u64);
             // A convolution's weight is also held channels-first.
             let copies = tensor
                 .bytes
+                .as_ref()
                 .map_or(0, |_| if tensor.shape.len() == 4 { 2 } else { 1 });
             weight_bytes += copies * each * tensor.shape.iter().product::<usize>() as u64;
+            if tensor.bytes.is_none() {
+                let is_input = fed.iter().any(|&input| usize::try_from(input) == Ok(index));
+                (if is_input { &mut inputs } else { &mut results }).push(tensor.name);
+            }
         }
         let kind = if schema.is_circle {
             crate::ModelKind::Circle
@@ -74,7 +81,10 @@ pub fn summarize(file: &File) -> Result<Summary> {
         Ok(Summary {
             kind,
             nodes: field(subgraph.operators())?.map_or(0, |operators| operators.len()),
-            reduced_precision,
+            precision: crate::Precision::of(quantized > 0, halves > 0),
+            reduced_count: quantized + halves,
+            inputs,
+            results,
             weight_bytes,
             external_files: Vec::new(),
         })

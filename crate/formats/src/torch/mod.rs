@@ -148,10 +148,16 @@ pub fn looks_like_model(file: &File) -> bool {
 
 pub fn summarize(file: &File) -> Result<Summary> {
     let (archive, entry) = open(file)?;
-    let nodes = read_json::<Program>(&archive.member(&entry)?)?
+    let graph = read_json::<Program>(&archive.member(&entry)?)?
         .graph_module
-        .graph
-        .nodes;
+        .graph;
+    let (nodes, tensors) = (graph.nodes, graph.tensor_values.into_keys());
+    let outputs = nodes.iter().flat_map(|node| &node.outputs);
+    let made = std::collections::HashSet::<&str>::from_iter(
+        outputs.filter_map(|output| output["as_tensor"]["name"].as_str()),
+    );
+    let (results, inputs) = tensors.partition(|name| made.contains(&**name));
+    let quantizers = nodes.iter().filter(|node| node.is_quantizer()).count();
     let is_record = archive.has(RECORD_MARK);
     Ok(Summary {
         kind: if is_record {
@@ -160,7 +166,10 @@ pub fn summarize(file: &File) -> Result<Summary> {
             crate::ModelKind::TorchProgram
         },
         nodes: nodes.len(),
-        reduced_precision: nodes.iter().filter(|node| node.is_quantizer()).count(),
+        precision: crate::Precision::of(quantizers > 0, false),
+        reduced_count: quantizers,
+        inputs,
+        results,
         // A record holds its weights three times, and in float too.
         weight_bytes: file.size() / if is_record { 3 } else { 1 },
         external_files: Vec::new(),

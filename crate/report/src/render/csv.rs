@@ -2,6 +2,7 @@
 
 use crate::choice::Choice;
 use crate::error::Result;
+use crate::names::Names;
 use crate::view::{Against, Metric, Scale};
 use crate::{Metrics, Report};
 use std::collections::HashMap;
@@ -160,6 +161,32 @@ pub fn render(report: &Report, scale: &Scale) -> Result<String> {
             .chain(values.map(|value| value.map_or(String::new(), |value| value.to_string())));
         rows.iter_mut()
             .for_each(|row| row.push(column.next().unwrap_or_default()));
+    }
+    // These come last, so that the columns of earlier releases keep their places.
+    let layer_names = Names::new(report);
+    let weights = report
+        .weights
+        .iter()
+        .map(|weight| (layer_names.of(&weight.layer), None));
+    let mut named = (report
+        .layers
+        .iter()
+        .map(|layer| (&*layer.name, layer.harm_share)))
+    .chain(weights);
+    rows[0].extend(
+        ["name".into()]
+            .into_iter()
+            .chain(report.harm.as_ref().map(|_| "harm_share".into())),
+    );
+    for row in &mut rows[1..] {
+        let (name, share) = named.next().unwrap_or_default();
+        row.push(as_text(name));
+        row.extend(
+            report
+                .harm
+                .as_ref()
+                .map(|_| share.map_or(String::new(), |share| share.to_string())),
+        );
     }
     let mut writer = csv::Writer::from_writer(Vec::new());
     rows.iter()

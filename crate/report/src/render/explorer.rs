@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 pub fn render(report: &Report, scale: &Scale) -> String {
     let results = report.layers.iter().filter_map(|layer| {
         let metrics = scale.view.comparison.of(layer)?;
-        let (reading, number) = (scale.read(&metrics), scale.view.metric.judge(&metrics).0);
+        let (reading, number) = (scale.read_layer(layer), scale.view.metric.judge(&metrics).0);
+        let number = reading.share.unwrap_or(number);
         let value = if number.is_finite() && !metrics.is_discrete() {
             json!(number)
         } else {

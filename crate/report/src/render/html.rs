@@ -9,6 +9,24 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline' 'wasm-unsafe-eval'; worker-src blob:; \
                       style-src 'unsafe-inline'; connect-src data:; base-uri 'none'; form-action 'none'";
 
+const TITLE_END: &str = ": Quantscope report</title>";
+const REPORT_START: &str = r#"<script type="application/json" id="report">"#;
+
+/// By the start of a file.
+pub fn is_report(head: &str) -> bool {
+    head.contains(TITLE_END)
+}
+
+/// The report that a page holds.
+pub fn json_in(page: &str) -> Result<&str> {
+    let found = page
+        .split_once(REPORT_START)
+        .and_then(|(_, rest)| rest.split_once("</script>"));
+    Ok(found
+        .ok_or_else(|| invalid!("it is not a whole Quantscope report"))?
+        .0)
+}
+
 /// The files in the site's folder `report`.
 pub struct Page<'a> {
     pub script: &'a str,
@@ -40,9 +58,9 @@ pub fn render(
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}: Quantscope report</title>
+<title>{title}{TITLE_END}
 <style>{style}</style>
-<script type="application/json" id="report">{report}</script>
+{REPORT_START}{report}</script>
 <script type="application/json" id="view">{view}</script>
 <script type="text/plain" id="viewer">{viewer}</script>
 </head>

@@ -1,25 +1,27 @@
 //! Parts of a report in words, for the terminal and the page alike.
 
 use crate::choice::Choice;
+use crate::names::Names;
+use crate::preprocessing::TaskKind;
 use crate::recipe::{Placement, Scheme};
 use crate::task::TextTable;
 use crate::view::in_decibels;
 use crate::words::Count;
 use crate::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool, Unused};
 
-/// Two errors that point the same way are 3 dB worse than their sum of squares, and samples differ by about as much.
-const UNEXPLAINED_DB: f64 = 6.0;
-
 pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that does real harm.";
 
 impl Finding {
-    pub fn sentences(&self) -> Vec<String> {
-        let also = self.also.first().map(|first| {
-            format!(
-                " It also harms {}, first \"{first}\".",
-                Count(self.also.len(), "later tensor")
-            )
-        });
+    pub fn sentences(&self, names: &Names) -> Vec<String> {
+        let mut later = self.also.iter().map(|tensor| names.of(tensor));
+        let also = later
+            .find(|name| *name != names.of(&self.layer))
+            .map(|name| {
+                format!(
+                    " It also harms {}, as in \"{name}\".",
+                    Count(self.also.len(), "later tensor")
+                )
+            });
         vec![
             self.message.clone(),
             format!("Evidence: {}{}", self.evidence, also.unwrap_or_default()),
@@ -188,14 +190,13 @@ impl Report {
     pub fn class_warning(&self) -> Option<String> {
         let task = self.task.as_ref()?;
         let [covered, classes] = task.coverage?;
-        let are_few = |covered: usize, samples: usize| 2 * covered <= classes.min(samples);
         let made = self
             .quantization
             .as_ref()
             .and_then(|made| Some((made.calibration_classes?, made.calibration_samples)));
         let (data, covered) = match made {
-            _ if are_few(covered, task.items) => ("The samples cover", covered),
-            Some((calibrated, samples)) if are_few(calibrated, samples) => {
+            _ if task.has_few_classes() => ("The samples cover", covered),
+            Some((calibrated, samples)) if 2 * calibrated <= classes.min(samples) => {
                 ("The calibration samples cover", calibrated)
             }
             _ => return None,
@@ -205,10 +206,30 @@ impl Report {
         ))
     }
 
+    fn label_warning(&self) -> Option<String> {
+        let task = self
+            .task
+            .as_ref()
+            .filter(|task| task.has_doubtful_labels())?;
+        let score = task.scores.first()?;
+        let advice = match task.kind {
+            TaskKind::Classification => {
+                "Add a list of the class names in the model's order, and check the preprocessing."
+            }
+            _ => "Check the answers and the tokenizer.",
+        };
+        Some(format!(
+            "The float model's {} is only {}, so the labels may not fit it. {advice}",
+            score.metric.label(),
+            score.metric.format(score.float)
+        ))
+    }
+
     /// What the user should know of the data, beyond how it was read.
     pub fn data_warnings(&self) -> Vec<String> {
-        self.class_warning()
+        self.label_warning()
             .into_iter()
+            .chain(self.class_warning())
             .chain(Unused::sentences(&self.unused))
             .collect()
     }
@@ -231,7 +252,11 @@ impl Report {
                 Count(samples, "sample")
             ),
         };
+        let mut findings = self.findings.iter().flatten();
+        let has_one_cause =
+            findings.any(|finding| finding.share.is_some_and(|share| share.0 >= 0.5));
         let spread = match summary.half_from_layers {
+            _ if has_one_cause => None,
             0 => None,
             layers if summary.spread => Some(format!(
                 "The loss is spread: it takes {layers} layers to make half of it, so no one repair gains much."
@@ -249,11 +274,7 @@ impl Report {
                 first.reason
             )
         });
-        let together = [summary.weights_sqnr_db, summary.activations_sqnr_db]
-            .map(|sqnr| 10f64.powf(-sqnr.0 / 10.0));
-        let is_unexplained = self.quality(None).sqnr_db.0
-            < -10.0 * (together[0] + together[1]).log10() - UNEXPLAINED_DB;
-        let unexplained = is_unexplained.then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
+        let unexplained = self.has_unexplained_loss().then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
         [shares]
             .into_iter()
             .chain(unexplained)
@@ -270,6 +291,7 @@ impl Report {
             dump,
             notes,
             unread,
+            ..
         }) = &self.device
         else {
             return sentences;
@@ -283,7 +305,7 @@ impl Report {
             .layers
             .iter()
             .filter(|layer| layer.backend_fault)
-            .map(|layer| &*layer.tensor)
+            .map(|layer| &*layer.name)
             .collect();
         let verdict = match faulty.first() {
             Some(first) => {

@@ -73,11 +73,10 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
         ));
     }
     for placed in &scene.boxes {
-        let (paint, value) = outline
-            .worst(placed.item, &readings)
-            .map_or((theme.unscored, ""), |reading| {
-                (reading.paint, &reading.text)
-            });
+        let reading = outline.reading(placed, scale, &readings);
+        let (paint, value) = (reading.as_ref()).map_or((theme.unscored, ""), |reading| {
+            (reading.paint, &reading.text)
+        });
         let ([x, y, width, height], [first, second]) = (placed.frame, BASELINES);
         let rectangle = |height: f64, fill: &str| {
             format!(
@@ -95,15 +94,16 @@ pub fn render(report: &Report, (outline, scene): (&Outline, &Scene), scale: &Sca
             rectangle(placed.face()[3], paint.fill),
             format!(
                 r#"<text x="{PADDING}" y="{first}" font-weight="bold">{}</text>"#,
-                escape(&placed.heading(value))
+                escape(&placed.heading())
             ),
             format!(
-                r#"<text x="{}" y="{first}" text-anchor="end">{}</text>"#,
+                r#"<text x="{}" y="{}" text-anchor="end">{}</text>"#,
                 width - PADDING,
+                placed.value_baseline(),
                 escape(value)
             ),
         ]);
-        lines.extend(placed.caption().map(|name| {
+        lines.extend(placed.caption(value).map(|name| {
             format!(
                 r#"<text x="{PADDING}" y="{second}">{}</text>"#,
                 escape(&name)

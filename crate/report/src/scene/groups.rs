@@ -1,11 +1,12 @@
 //! Folds nodes into nested groups, by their modules. No path leaves a group and comes back into it.
 
 use crate::GraphNode;
+use crate::names::dotted;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
-/// A smaller module is not worth a frame.
+/// A smaller module is not worth a frame, unless it is a block of other modules.
 const FEWEST_MEMBERS: usize = 4;
 /// A group is laid out in one piece, so a larger one is cut into stretches.
 const MAX_CHILDREN: usize = 300;
@@ -54,7 +55,7 @@ fn paths_of<'a>(nodes: &'a [GraphNode], readers: &[Vec<usize>]) -> Vec<Vec<&'a s
         if let [reader] = readers[id][..]
             && paths[id].is_empty()
             && nodes[reader].inputs.len() == 1
-            && !nodes[id].inputs.is_empty()
+            && nodes[id].inputs.len() == 1
         {
             paths[id] = paths[reader].clone();
         }
@@ -143,13 +144,16 @@ impl Folder<'_> {
         });
         let nodes = &self.groups.order[members.clone()];
         let name = match nodes.first() {
-            Some(&first) if is_stretch => format!("from {}", self.nodes[first].tensor),
-            _ => nodes
-                .iter()
-                .map(|&node| &self.paths[node][..])
-                .reduce(|a, b| shared(a, b))
-                .unwrap_or_default()
-                .join("/"),
+            Some(&first) if is_stretch => format!("from {}", self.nodes[first].name),
+            _ => {
+                let paths = nodes.iter().map(|&node| &self.paths[node][..]);
+                dotted(
+                    &paths
+                        .reduce(|a, b| shared(a, b))
+                        .unwrap_or_default()
+                        .join("/"),
+                )
+            }
         };
         self.groups.homes.extend(
             children
@@ -204,7 +208,9 @@ impl Folder<'_> {
     fn children(&mut self, members: &[usize], level: usize) -> Vec<Item> {
         let mut children = Vec::new();
         for run in self.runs(members, level) {
-            if run.len() < FEWEST_MEMBERS {
+            let path = |id: usize| &self.paths[id];
+            let is_block = run.iter().any(|&id| path(id) != path(run[0]));
+            if run.len() < FEWEST_MEMBERS && !is_block {
                 for id in run {
                     self.places[id] = self.groups.order.len();
                     self.groups.order.push(id);

@@ -34,7 +34,7 @@ pub fn lay_out(children: &[Block], links: &Links, top: f64, margin: f64) -> Resu
     });
     graph.set_graph(GraphLabel {
         nodesep: 22.0,
-        ranksep: 26.0,
+        ranksep: 18.0,
         edgesep: 14.0,
         ..Default::default()
     });

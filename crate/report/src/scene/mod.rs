@@ -10,7 +10,9 @@ pub use groups::{Groups, Item};
 
 use super::GraphNode;
 use crate::error::Result;
+use crate::names::{shorten, shorten_all};
 use crate::reading::Reading;
+use crate::view::Scale;
 use layout::Block;
 use links::Wiring;
 use serde::{Deserialize, Serialize};
@@ -19,15 +21,18 @@ use std::collections::BTreeSet;
 /// Labels are in a monospaced font and cut to fit, so nothing depends on measuring text.
 pub const FONT: &str = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace";
 pub const FONT_SIZE: f64 = 11.0;
-pub const NODE_WIDTH: f64 = 184.0;
-pub const NODE_HEIGHT: f64 = 38.0;
+pub const NODE_WIDTH: f64 = 224.0;
+pub const NODE_HEIGHT: f64 = 36.0;
 /// Of the bar that names an open group.
 pub const HEADER_HEIGHT: f64 = 22.0;
 pub const PADDING: f64 = 8.0;
 /// The baselines of a node's two lines.
-pub const BASELINES: [f64; 2] = [15.5, 30.5];
+pub const BASELINES: [f64; 2] = [15.0, 29.0];
 
-const LINE_CHARACTERS: usize = 25;
+const LINE_CHARACTERS: usize = 31;
+/// A group leaves room for its sign, and for a value on the same line.
+const GROUP_CHARACTERS: usize = 24;
+const STUB_CHARACTERS: usize = 14;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scene {
@@ -48,6 +53,8 @@ pub struct Placed {
     /// The operator, or how many layers a group has.
     pub title: String,
     pub name: String,
+    /// The name, cut to fit.
+    pub label: String,
     /// Names the inputs that come from too far away to draw.
     pub stub: Option<String>,
 }
@@ -59,47 +66,24 @@ pub struct Edge {
     pub points: Vec<[f64; 2]>,
 }
 
-/// Keeps the end, which is what tells the layers of one model apart.
-pub fn shorten(text: &str, most: usize) -> String {
-    match text.chars().count().checked_sub(most) {
-        Some(extra @ 1..) => format!("…{}", String::from_iter(text.chars().skip(extra + 1))),
-        _ => text.into(),
-    }
-}
-
-/// PyTorch ends every name this way.
-fn plain_name(name: &str) -> &str {
-    name.trim_end_matches("_output_0")
-}
-
 impl Placed {
-    /// The first line, cut to leave room for a value beside it.
-    pub fn heading(&self, value: &str) -> String {
-        let room = LINE_CHARACTERS.saturating_sub(value.chars().count() + 1);
+    /// The first line.
+    pub fn heading(&self) -> String {
         match self.item {
-            Item::Group(_) if self.is_open => {
-                let more = (self.frame[2] - NODE_WIDTH) / (0.61 * FONT_SIZE);
-                format!(
-                    "− {}",
-                    shorten(
-                        plain_name(&self.name),
-                        (room + more as usize).saturating_sub(2)
-                    )
-                )
-            }
-            Item::Group(_) => format!("+ {}", self.title).chars().take(room).collect(),
-            Item::Node(_) => self
-                .title
-                .replace("Normalization", "Norm")
-                .chars()
-                .take(room)
-                .collect(),
+            Item::Node(_) => self.label.clone(),
+            Item::Group(_) => format!("{} {}", if self.is_open { '−' } else { '+' }, self.label),
         }
     }
 
-    /// The second line, which an open group has no room for.
-    pub fn caption(&self) -> Option<String> {
-        (!self.is_open).then(|| shorten(plain_name(&self.name), LINE_CHARACTERS))
+    /// The second line, cut to leave room for a value beside it. An open group has none.
+    pub fn caption(&self, value: &str) -> Option<String> {
+        let room = LINE_CHARACTERS.saturating_sub(value.chars().count() + 1);
+        let title = self.title.replace("Normalization", "Norm");
+        (!self.is_open).then(|| title.chars().take(room).collect())
+    }
+
+    pub fn value_baseline(&self) -> f64 {
+        BASELINES[usize::from(!self.is_open)]
     }
 
     /// The part that is coloured, and that a click falls on.
@@ -119,6 +103,8 @@ pub struct Outline {
     pub nodes: Vec<GraphNode>,
     pub groups: Groups,
     wiring: Wiring,
+    node_labels: Vec<String>,
+    group_labels: Vec<String>,
 }
 
 impl Outline {
@@ -131,7 +117,11 @@ impl Outline {
             "the graph is out of order"
         );
         let groups = Groups::new(nodes);
+        let node_names = Vec::from_iter(nodes.iter().map(|node| &*node.name));
+        let group_names = Vec::from_iter(groups.all.iter().map(|group| &*group.name));
         Ok(Outline {
+            node_labels: shorten_all(&node_names, LINE_CHARACTERS),
+            group_labels: shorten_all(&group_names, GROUP_CHARACTERS),
             nodes: nodes.to_vec(),
             wiring: Wiring::new(nodes, &groups),
             groups,
@@ -150,13 +140,22 @@ impl Outline {
         }
     }
 
-    /// Of the nodes' readings, the worst that a box stands for.
-    pub fn worst<'a>(&self, item: Item, readings: &'a [Option<Reading>]) -> Option<&'a Reading> {
-        let own = self
-            .members(&item)
-            .iter()
-            .filter_map(|&node| readings.get(node)?.as_ref());
-        own.min_by(|a, b| a.rank.total_cmp(&b.rank))
+    /// What a box shows, from its nodes' readings. An open group leaves the colours to what it holds.
+    pub fn reading(
+        &self,
+        placed: &Placed,
+        scale: &Scale,
+        readings: &[Option<Reading>],
+    ) -> Option<Reading> {
+        let members = self.members(&placed.item).iter();
+        let reading =
+            scale.read_together(members.filter_map(|&node| readings.get(node)?.as_ref()))?;
+        let paint = if placed.is_open {
+            scale.theme.unscored
+        } else {
+            reading.paint
+        };
+        Some(Reading { paint, ..reading })
     }
 
     pub fn lay_out(&self, open: &BTreeSet<usize>) -> Result<Scene> {
@@ -164,11 +163,16 @@ impl Outline {
     }
 
     fn describe(&self, item: Item, home: Option<usize>, is_open: bool, frame: [f64; 4]) -> Placed {
-        let (title, name) = match item {
-            Item::Node(id) => (self.nodes[id].op.clone(), &self.nodes[id].tensor),
+        let (title, name, label) = match item {
+            Item::Node(id) => (
+                self.nodes[id].op.clone(),
+                &self.nodes[id].name,
+                &self.node_labels[id],
+            ),
             Item::Group(id) => (
                 format!("{} layers", self.groups.members(id).len()),
                 &self.groups.all[id].name,
+                &self.group_labels[id],
             ),
         };
         let stub = self
@@ -184,10 +188,10 @@ impl Outline {
                 };
                 let first = sources
                     .first()
-                    .map_or("", |&source| plain_name(&self.nodes[source].tensor));
+                    .map_or("", |&source| &self.nodes[source].name);
                 format!(
                     "↓{}{more}",
-                    shorten(first, (LINE_CHARACTERS / 2 + 1).saturating_sub(more.len()))
+                    shorten(first, STUB_CHARACTERS.saturating_sub(more.len()))
                 )
             });
         Placed {
@@ -197,6 +201,7 @@ impl Outline {
             frame,
             title,
             name: name.clone(),
+            label: label.clone(),
             stub,
         }
     }
@@ -221,7 +226,7 @@ impl Outline {
                 .map(|inside| inside.as_ref().map_or(closed, |inside| inside.1)),
         );
         let (top, margin) = if home.is_some() {
-            (HEADER_HEIGHT, 14.0)
+            (HEADER_HEIGHT, 16.0)
         } else {
             (0.0, 24.0)
         };

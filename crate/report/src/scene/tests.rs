@@ -3,6 +3,7 @@ use super::*;
 fn node(module: &str, inputs: &[usize]) -> GraphNode {
     GraphNode {
         tensor: format!("{module}/t"),
+        name: format!("{module}.t"),
         op: "Add".into(),
         inputs: inputs.to_vec(),
         module: module.into(),
@@ -61,7 +62,7 @@ fn modules_fold_and_a_shared_mask_becomes_stubs() {
     assert!(
         closed
             .map(|placed| placed.name.clone())
-            .eq((0..8).map(|block| format!("net/layer.{block}")))
+            .eq((0..8).map(|block| format!("net.layer.{block}")))
     );
     let whole = outline.lay_out(&outline.every_group()).unwrap();
     assert_eq!(
@@ -77,6 +78,19 @@ fn modules_fold_and_a_shared_mask_becomes_stubs() {
             >= 6
     );
     [scene, whole].iter().for_each(check);
+}
+
+#[test]
+fn a_small_block_of_modules_is_a_group_and_a_small_module_is_not() {
+    let modules = ["stem", "stem", "blocks.0/dw", "blocks.0/pw", "head"];
+    let chained = |(id, module): (usize, &str)| node(module, &Vec::from_iter(id.checked_sub(1)));
+    let groups = Groups::new(&Vec::from_iter(
+        modules.into_iter().enumerate().map(chained),
+    ));
+    assert_eq!(
+        (groups.root(), &*groups.all[0].name, groups.members(0)),
+        (1, "blocks.0", &[2, 3][..])
+    );
 }
 
 #[test]

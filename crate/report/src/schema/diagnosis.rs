@@ -6,6 +6,14 @@ use super::tensor::{QuantizerInfo, Unmatched};
 use serde::{Deserialize, Serialize};
 
 choices! {
+    pub enum Grade {
+        Sound = "sound",
+        Degraded = "degraded",
+        Broken = "broken",
+        #[default]
+        Unknown = "unknown",
+    }
+
     pub enum QuantizerKind {
         #[default]
         Activation = "activation",
@@ -39,7 +47,20 @@ choices! {
     }
 }
 
+impl Grade {
+    /// A doubt outweighs a pass, and any loss that was shown outweighs a doubt.
+    pub fn severity(self) -> u8 {
+        [0, 2, 3, 1][self as usize]
+    }
+}
+
 plain_data! {
+    pub struct Verdict {
+        pub grade: Grade,
+        /// The figures that it rests on, in a sentence or two.
+        pub summary: String,
+    }
+
     /// The outputs with only one quantizer on.
     pub struct Harm {
         pub tensor: String,
@@ -55,6 +76,12 @@ plain_data! {
         pub worst_sqnr_db: Real,
         /// It was run, and not estimated.
         pub exact: bool,
+        /// It rounds values that its input's quantizer has rounded in the same way, so it adds no error to the model.
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        pub repeats: bool,
+        /// Of the loss, from 0 to 1.
+        #[serde(default)]
+        pub share: Real,
     }
 
     pub struct HarmSummary {
@@ -79,6 +106,12 @@ plain_data! {
         pub sqnr_db: Real,
         /// Later tensors that the same fault harms.
         pub also: Vec<String>,
+        /// The numbers of the quantizers that it explains.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub quantizers: Vec<usize>,
+        /// Of the loss, from 0 to 1. A backend's fault has none if the dump has no output.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub share: Option<Real>,
     }
 
     #[derive(Copy)]

@@ -18,7 +18,7 @@ impl Metrics {
     }
 
     /// The share of decisions that change grows with the noise's amplitude, so 1% of them counts as 40 dB, and 10% as 20.
-    fn agreement_db(&self) -> Option<Real> {
+    pub(crate) fn agreement_db(&self) -> Option<Real> {
         self.agreement
             .map(|share| Real(0.0 - 20.0 * (1.0 - share.0).log10()))
     }

@@ -1,4 +1,4 @@
-//! A close look at one layer on one sample. It holds values, so it is never part of a report.
+//! A close look at one sample, or at one layer on it. These hold values, so they are never part of a report.
 
 use super::{Metrics, Real};
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,8 @@ plain_data! {
         pub range: Option<[f64; 2]>,
         /// The share of the reference's values that lie outside that range.
         pub clipped: Option<f64>,
+        /// So many values are masked. The plots leave them out.
+        pub masked: usize,
         /// How many different values the other side has.
         pub levels: usize,
         pub histogram: Histogram,
@@ -22,6 +24,19 @@ plain_data! {
         pub axis: usize,
         pub channels: Vec<Channel>,
         pub heat: HeatMap,
+    }
+
+    /// A sample as a person would know it. At most one of the two is given.
+    pub struct Preview {
+        pub image: Option<Thumbnail>,
+        pub text: Option<String>,
+    }
+
+    pub struct Thumbnail {
+        pub height: usize,
+        pub width: usize,
+        /// Red, green and blue, row by row.
+        pub pixels: Vec<u8>,
     }
 
     /// Of the finite values, in equal bins.

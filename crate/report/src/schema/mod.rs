@@ -37,6 +37,9 @@ plain_data! {
         pub format: u32,
         pub float_model: String,
         pub quantized_model: String,
+        /// There is none until something has been measured.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub verdict: Option<Verdict>,
         pub samples: usize,
         pub random_inputs: bool,
         /// How the data was read.
@@ -81,6 +84,9 @@ plain_data! {
 
     pub struct Device {
         pub dump: String,
+        /// The samples are those that the dump has on record, and not any that were given.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub own_inputs: bool,
         /// What was chosen in reading it, and what it lacks.
         pub notes: Vec<String>,
         pub unread: Vec<Unmatched>,
@@ -183,6 +189,9 @@ plain_data! {
 
     pub struct Layer {
         pub tensor: String,
+        /// As its author would call it. No other layer has the same.
+        #[serde(default)]
+        pub name: String,
         pub node: String,
         pub op: String,
         /// Earlier operators whose results the quantized model never makes, and which count as part of this layer.
@@ -200,6 +209,9 @@ plain_data! {
         /// The worst part of the outputs, with the noise of this layer's quantizers alone.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub harm_sqnr_db: Option<Real>,
+        /// Its quantizers' share of the loss, from 0 to 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub harm_share: Option<Real>,
         /// The least and the greatest of `total` in any one sample.
         #[serde(default)]
         pub sample_mse: [Real; 2],
@@ -244,6 +256,8 @@ plain_data! {
     #[derive(PartialEq)]
     pub struct GraphNode {
         pub tensor: String,
+        #[serde(default)]
+        pub name: String,
         pub op: String,
         /// Like `encoder/layer.3`.
         #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -287,7 +301,34 @@ impl Report {
             format <= FORMAT,
             "it is in format {format}, which needs a later release of Quantscope"
         );
-        report.map_err(unreadable)
+        report.map(Report::migrated).map_err(unreadable)
+    }
+
+    /// Earlier releases stored no names, shares or verdict.
+    fn migrated(mut self) -> Report {
+        let nodes = self
+            .graph
+            .iter_mut()
+            .map(|node| (&mut node.name, &node.tensor));
+        let layers = self
+            .layers
+            .iter_mut()
+            .map(|layer| (&mut layer.name, &layer.tensor));
+        for (name, tensor) in nodes.chain(layers).filter(|(name, _)| name.is_empty()) {
+            name.clone_from(tensor);
+        }
+        if self.verdict.is_some() {
+            self
+        } else {
+            self.concluded()
+        }
+    }
+
+    /// With the verdict and the shares of the loss that follow from its figures.
+    pub fn concluded(mut self) -> Report {
+        self.share_out_loss();
+        self.verdict = self.judge();
+        self
     }
 
     /// With nothing measured.

@@ -60,6 +60,11 @@ plain_data! {
 
     pub struct Changed {
         pub name: String,
+        /// The sample that it is in, among those that were scored, and its row in that. Both count from 0.
+        #[serde(default)]
+        pub sample: usize,
+        #[serde(default)]
+        pub row: usize,
         /// The lowest of the task's outputs, on this item.
         pub sqnr_db: Real,
         /// The label, and each side's answer in words. Each may be empty.
@@ -91,6 +96,14 @@ impl TaskMetric {
         ][self as usize]
     }
 
+    /// The others measure a model against the float one.
+    pub fn needs_labels(self) -> bool {
+        matches!(
+            self,
+            TaskMetric::Top1 | TaskMetric::Top5 | TaskMetric::ExactMatch | TaskMetric::F1
+        )
+    }
+
     pub fn format(self, value: Real) -> String {
         match self {
             _ if value.0.is_nan() => "not finite".into(),
@@ -101,6 +114,30 @@ impl TaskMetric {
 }
 
 impl Task {
+    /// Whether the float model does so badly on the labels that they are likely not its own classes.
+    pub fn has_doubtful_labels(&self) -> bool {
+        let chance = self
+            .coverage
+            .map_or(0.0, |[_, classes]| 1.0 / classes as f64);
+        self.scores.first().is_some_and(|score| {
+            score.metric.needs_labels() && score.float.0 < chance + 0.25 * (1.0 - chance)
+        })
+    }
+
+    /// Whether the items have far fewer classes than so many could have.
+    pub fn has_few_classes(&self) -> bool {
+        self.coverage
+            .is_some_and(|[covered, classes]| 2 * covered <= classes.min(self.items))
+    }
+
+    /// The one that a verdict goes by.
+    pub fn main_score(&self) -> Option<&TaskScore> {
+        let is_usable = |score: &&TaskScore| {
+            score.metric == TaskMetric::Agreement || !self.has_doubtful_labels()
+        };
+        self.scores.iter().find(is_usable)
+    }
+
     /// The scores, the classes that lost most first, and the items that changed most. Each may have no rows but its header.
     pub fn tables(&self) -> [TextTable; 3] {
         let has_device = self.scores.iter().any(|score| score.device.is_some());

@@ -3,9 +3,9 @@
 use quantscope_report::scene::Scene;
 
 const LARGEST_SCALE: f64 = 3.0;
-const READABLE_SCALE: f64 = 0.75;
-/// Pixels at the top and the bottom, where the buttons and the legend lie.
-const COVERED: f64 = 32.0;
+const READABLE_SCALE: f64 = 0.85;
+/// Pixels that a visited box keeps from the top and the bottom.
+const MARGIN: f64 = 16.0;
 const FIRST_SCALE: f64 = 0.9;
 
 #[derive(Clone, Copy, Default)]
@@ -70,8 +70,8 @@ impl Camera {
 
     /// Moves only if the frame cannot be read where it is.
     pub fn visit(&mut self, frame: [f64; 4], scene: &Scene, size: [f64; 2]) {
-        let [from, to] = [[0.0, COVERED], [size[0], size[1] - COVERED]]
-            .map(|corner| self.to_scene(corner, size));
+        let [from, to] =
+            [[0.0, MARGIN], [size[0], size[1] - MARGIN]].map(|corner| self.to_scene(corner, size));
         if (0..2).all(|axis| frame[axis] > from[axis] && frame[axis] + frame[axis + 2] < to[axis])
             && self.scale >= READABLE_SCALE / 2.0
         {
@@ -80,7 +80,7 @@ impl Camera {
         self.scale = self.scale.max(READABLE_SCALE);
         // No more of the emptiness around the scene than need be.
         self.centre = [0, 1].map(|axis| {
-            let half = ((size[axis] - 2.0 * COVERED) / self.scale).min(scene.size[axis]) / 2.0;
+            let half = ((size[axis] - 2.0 * MARGIN) / self.scale).min(scene.size[axis]) / 2.0;
             middle(frame)[axis].min(scene.size[axis] - half).max(half)
         });
     }

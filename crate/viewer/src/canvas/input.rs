@@ -74,7 +74,7 @@ impl Surface {
     fn choose(self: &Rc<Self>, placed: &Placed) {
         match placed.item {
             Item::Group(group) => self.toggle(group),
-            Item::Node(_) => self.act(&Action::Select(placed.name.clone())),
+            Item::Node(node) => self.act(&Action::SelectNode(node)),
         }
     }
 

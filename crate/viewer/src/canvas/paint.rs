@@ -123,7 +123,7 @@ impl Picture {
             let scale = camera.scale * pixel_ratio;
             context.set_transform(scale, 0.0, 0.0, scale, -left * scale, -top * scale)?;
             context.set_fill_style_str(theme.edge);
-            context.set_global_alpha(0.07);
+            context.set_global_alpha(0.04);
             for [x, y, width, height] in visible
                 .iter()
                 .filter(|shown| shown.0.is_open)
@@ -218,7 +218,7 @@ impl Picture {
         each(&|placed, tint| {
             context.set_fill_style_str(&tint.ink);
             context.fill_text(
-                &placed.heading(&tint.text),
+                &placed.heading(),
                 placed.frame[0] + PADDING,
                 placed.frame[1] + BASELINES[0],
             )
@@ -228,11 +228,11 @@ impl Picture {
             let [x, y, width, _] = placed.frame;
             context.set_fill_style_str(&tint.ink);
             placed
-                .caption()
+                .caption(&tint.text)
                 .iter()
                 .try_for_each(|name| context.fill_text(name, x + PADDING, y + BASELINES[1]))?;
             context.set_text_align("right");
-            context.fill_text(&tint.text, x + width - PADDING, y + BASELINES[0])?;
+            context.fill_text(&tint.text, x + width - PADDING, y + placed.value_baseline())?;
             context.set_text_align("left");
             context.set_fill_style_str(self.theme().unscored.ink);
             placed

@@ -1,7 +1,7 @@
 //! Error along the network's depth. Taller is worse, whatever the metric.
 
 use quantscope_report::Report;
-use quantscope_report::view::{Against, Metric, Reading, Scale, View, short};
+use quantscope_report::view::{Against, Metric, Reading, Scale, View, percent, short};
 use quantscope_report::visq::Visq;
 use serde::Serialize;
 use tsify::Tsify;
@@ -16,6 +16,8 @@ pub struct Depth {
     titles: Vec<String>,
     /// The values at the bottom and the top.
     ends: [String; 2],
+    /// The same for the line, if the bars are shares and it has an axis of its own.
+    line_ends: Option<[String; 2]>,
     /// The worst of so many nodes stands for them.
     pub nodes_per_bar: usize,
     bars: Vec<Option<Bar>>,
@@ -26,6 +28,7 @@ pub struct Depth {
 #[derive(Serialize, Tsify)]
 struct Bar {
     tensor: String,
+    name: String,
     reading: Reading,
     /// From 0 to 1.
     height: f64,
@@ -103,6 +106,7 @@ impl Depth {
             bars.iter()
                 .chain(&line)
                 .flatten()
+                .filter(|(_, reading)| reading.share.is_none())
                 .map(|(_, reading)| level(metric, reading.rank))
                 .filter(|level| level.abs() < 100.0)
         };
@@ -115,11 +119,19 @@ impl Depth {
                 .unwrap_or(0.0)
         });
         let (top, bottom) = (most.ceil(), (least - 0.2).max(median - DECADES).floor());
-        let height = |reading: &Reading| {
-            ((level(metric, reading.rank) - bottom) / (top - bottom)).clamp(0.0, 1.0)
+        let shares = bars
+            .iter()
+            .flatten()
+            .filter_map(|(_, reading)| reading.share);
+        let top_share = shares.reduce(f64::max).map(|share| share.max(0.01));
+        let height = |reading: &Reading| match reading.share.zip(top_share) {
+            Some((share, top)) => share / top,
+            None => ((level(metric, reading.rank) - bottom) / (top - bottom)).clamp(0.0, 1.0),
         };
+        let ends = [bottom, top].map(|level| label(metric, level));
         let bar = |(node, reading): (usize, Reading)| Bar {
             tensor: report.graph[node].tensor.clone(),
+            name: report.graph[node].name.clone(),
             height: height(&reading),
             reading,
         };
@@ -128,7 +140,8 @@ impl Depth {
                 .into_iter()
                 .chain(so_far.map(|scale| scale.title()))
                 .collect(),
-            ends: [bottom, top].map(|level| label(metric, level)),
+            line_ends: top_share.map(|_| ends.clone()),
+            ends: top_share.map_or(ends, |top| [0.0, top].map(percent)),
             nodes_per_bar,
             line: line
                 .iter()

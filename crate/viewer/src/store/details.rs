@@ -1,17 +1,23 @@
 //! All that the report says of one tensor, and of the outputs.
 
-use super::tables::{stored_as, unpaired};
+use super::tables::{stored_as, unpaired, weight_label};
 use quantscope_report::choice::Choice;
+use quantscope_report::names::Names;
 use quantscope_report::paint::Theme;
-use quantscope_report::view::{Against, Metric, Reading, Scale, View};
-use quantscope_report::{Harm, Layer, Metrics, Output, Report};
+use quantscope_report::view::{Against, Metric, Reading, Scale, View, percent};
+use quantscope_report::{Harm, Layer, Metrics, Output, Report, Weight};
 use serde::Serialize;
 use tsify::Tsify;
 
 #[derive(Serialize, Tsify)]
 pub struct Details<'a> {
     tensor: &'a str,
-    module: Option<&'a str>,
+    name: &'a str,
+    /// Its operators, like `Conv+Relu`.
+    op: Option<&'a str>,
+    /// Of the loss.
+    share: Option<Reading>,
+    weights: Vec<String>,
     layer: Option<&'a Layer>,
     /// Why it has no score.
     unpaired: Vec<String>,
@@ -43,11 +49,26 @@ fn sqnr_scale(report: &Report, theme: &'static Theme) -> Scale {
 
 /// An estimate is marked.
 pub fn read_harm(scale: &Scale, harm: &Harm) -> Reading {
-    let reading = scale.read(&Metrics::of_sqnr(harm.worst_sqnr_db));
+    let reading = scale.read_share(harm.share.0);
+    let reading = reading.unwrap_or_else(|| scale.read(&Metrics::of_sqnr(harm.worst_sqnr_db)));
+    let is_marked = !harm.exact && reading.text.starts_with(char::is_numeric);
     Reading {
-        text: format!("{}{}", if harm.exact { "" } else { "~" }, reading.text),
+        text: format!("{}{}", if is_marked { "~" } else { "" }, reading.text),
         ..reading
     }
+}
+
+fn describe_harm(scale: &Scale, harm: &Harm) -> String {
+    let share = if harm.repeats {
+        "repeats its input's rounding".into()
+    } else {
+        percent(harm.share.0)
+    };
+    format!(
+        "{}: {share}, and {} at the output by itself",
+        harm.kind.key(),
+        read_harm(scale, harm).text
+    )
 }
 
 impl<'a> Details<'a> {
@@ -93,13 +114,31 @@ impl<'a> Details<'a> {
             .iter()
             .flatten()
             .filter(|harm| harm.layer == tensor);
+        let (node, names) = (
+            report.graph.iter().find(|node| node.tensor == tensor),
+            Names::new(report),
+        );
+        let of_shares = Scale::new(
+            report,
+            View {
+                comparison: Against::Harm,
+                ..View::default()
+            },
+        )
+        .in_theme(theme);
+        let describe = |weight: &Weight| {
+            format!(
+                "{} ({})",
+                weight.tensor,
+                stored_as(weight.quantizer.as_ref())
+            )
+        };
         Details {
             tensor,
-            module: report
-                .graph
-                .iter()
-                .find(|node| node.tensor == tensor)
-                .map(|node| &*node.module),
+            name: names.of(tensor),
+            op: node.map(|node| &*node.op),
+            share: layer.and_then(|layer| of_shares.read_share(layer.harm_share?.0)),
+            weights: weights.clone().map(describe).collect(),
             layer,
             unpaired: unpaired(report)
                 .filter(|entry| entry.0 == tensor && layer.is_none())
@@ -108,19 +147,10 @@ impl<'a> Details<'a> {
             scores: (own.into_iter().flatten())
                 .chain(parts.map(|part| scored(format!("Part {}", part.tensor), &part.total)))
                 .chain(weights.map(|weight| {
-                    scored(
-                        format!(
-                            "{} ({})",
-                            weight.tensor,
-                            stored_as(weight.quantizer.as_ref())
-                        ),
-                        &weight.total,
-                    )
+                    scored(weight_label(&weight.tensor, &names).into(), &weight.total)
                 }))
                 .collect(),
-            harm: harm
-                .map(|harm| format!("{} {}", harm.kind.key(), read_harm(&scale, harm).text))
-                .collect(),
+            harm: harm.map(|harm| describe_harm(&scale, harm)).collect(),
         }
     }
 }

@@ -16,7 +16,7 @@ use quantscope_report::view::{LegendEntry, View};
 use quantscope_report::visq::Visq;
 use serde::{Deserialize, Serialize};
 use serde_wasm_bindgen::to_value;
-use shown::{Choices, Shown};
+use shown::{Choices, Leader, Shown};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use tables::{Column, Row, Sort};
@@ -53,9 +53,12 @@ struct Screen<'a> {
     /// The selected layer's place from the worst, and how many are ranked.
     standing: (Option<usize>, usize),
     failing: usize,
+    layer_count: usize,
     has_groups: bool,
     legend: &'a [LegendEntry],
     outputs: Vec<OutputLine<'a>>,
+    /// The layers with the largest shares of the loss.
+    leaders: &'a [Leader],
     columns: &'a [Column],
     sort: Sort,
     row_count: usize,
@@ -134,8 +137,9 @@ impl Drawing {
         node: Option<usize>,
         visits: u32,
     ) -> Colouring {
-        let tint = |Placed { item, .. }: &Placed| {
-            let worst = self.outline.worst(*item, &shown.readings);
+        let tint = |placed @ Placed { item, .. }: &Placed| {
+            let reading = self.outline.reading(placed, &shown.scale, &shown.readings);
+            let worst = reading.as_ref();
             let paint = worst.map_or(shown.scale.theme.unscored, |reading| reading.paint);
             let is_missed = |found: &BTreeSet<usize>| {
                 !self
@@ -187,6 +191,7 @@ impl Place {
             |from: Option<usize>, by: isize| from.map_or(0, |from| from.saturating_add_signed(by));
         let chosen = match action {
             Action::Select(tensor) => Some((tensor, None)),
+            Action::SelectNode(node) => (node < drawing.outline.nodes.len()).then(|| name(&node)),
             Action::Row(row) => in_row(row),
             Action::RowBy(by) => in_row(step(shown.row_of(selected, self.row), by)),
             Action::WorstBy(by) => shown.ranking.get(step(shown.standing(node), by)).map(name),
@@ -306,9 +311,11 @@ impl ReportStore {
             selected,
             standing: (shown.standing(node), shown.ranking.len()),
             failing: shown.failing,
+            layer_count: report.layers.len(),
             has_groups: drawing.outline.groups.root() > 0,
             legend: &shown.legend,
             outputs: details::outputs(report, shown.scale.theme),
+            leaders: &shown.leaders,
             columns: &shown.columns,
             sort: shown.sort,
             row_count: shown.rows.len(),

@@ -2,11 +2,12 @@
 
 use super::depth::Depth;
 use super::tables::{self, Cell, Column, Row, Sort, TableKind};
-use quantscope_report::Report;
+use quantscope_report::names::shorten_all;
 use quantscope_report::paint::Theme;
 use quantscope_report::view::{Against, LegendEntry, Reading, Scale, View};
 use quantscope_report::visq::Visq;
-use serde::Deserialize;
+use quantscope_report::{Layer, Report};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use tsify::Tsify;
 
@@ -19,8 +20,11 @@ pub struct Choices {
     sort: Option<Sort>,
     search: String,
     pub is_dark: bool,
-    /// Which of visq's files, if there are any.
-    visq: usize,
+    /// Which of visq's files, if one is shown.
+    #[tsify(optional)]
+    visq: Option<usize>,
+    /// How many characters of a name fit in the table.
+    name_width: usize,
 }
 
 pub struct Shown {
@@ -38,11 +42,77 @@ pub struct Shown {
     pub sort: Sort,
     pub rows: Vec<Row>,
     pub depth: Depth,
+    pub leaders: Vec<Leader>,
 }
 
+#[derive(Serialize, Tsify)]
+pub struct Leader {
+    tensor: String,
+    name: String,
+    label: String,
+    reading: Reading,
+}
+
+fn leaders(report: &Report, theme: &'static Theme) -> Vec<Leader> {
+    const COUNT: usize = 5;
+    const WIDTH: usize = 28;
+    let view = View {
+        comparison: Against::Harm,
+        ..View::default()
+    };
+    let scale = Scale::new(report, view).in_theme(theme);
+    let shared = report
+        .layers
+        .iter()
+        .filter_map(|layer| Some((layer.harm_share?.0, layer)));
+    let mut shared = Vec::from_iter(shared.filter(|(share, _)| *share > 0.0));
+    tiny_sort::stable::sort_by(&mut shared, |a, b| b.0.total_cmp(&a.0));
+    shared.truncate(COUNT);
+    let labels = shorten_all(
+        &Vec::from_iter(shared.iter().map(|(_, layer)| &*layer.name)),
+        WIDTH,
+    );
+    let leader = |((_, layer), label): ((f64, &Layer), String)| Leader {
+        tensor: layer.tensor.clone(),
+        name: layer.name.clone(),
+        label,
+        reading: scale.read_layer(layer),
+    };
+    shared.into_iter().zip(labels).map(leader).collect()
+}
+
+/// The tensors of the graph whose layers have this in any of their names, or in a weight's.
+fn search<'a>(report: &'a Report, matches: &dyn Fn(&str) -> bool) -> HashSet<&'a str> {
+    let nodes = report.graph.iter().filter(|node| {
+        [&node.name, &node.tensor, &node.op, &node.module]
+            .iter()
+            .any(|text| matches(text))
+    });
+    let layers = report.layers.iter().filter(|layer| {
+        matches(&layer.node) || layer.fused.iter().any(|part| matches(&part.tensor))
+    });
+    let weights = report
+        .weights
+        .iter()
+        .filter(|weight| matches(&weight.tensor));
+    (nodes.map(|node| &*node.tensor))
+        .chain(layers.map(|layer| &*layer.tensor))
+        .chain(weights.map(|weight| &*weight.layer))
+        .collect()
+}
+
+/// Under a sound backend, harm shows where a finding is better than the device's error does.
 pub fn first_view(report: &Report) -> View {
+    let has_finding = report
+        .findings
+        .as_ref()
+        .is_some_and(|findings| !findings.is_empty());
+    let comparison = match Against::first_for(report) {
+        Against::Device if has_finding => Against::Harm,
+        comparison => comparison,
+    };
     View {
-        comparison: Against::first_for(report),
+        comparison,
         ..View::default()
     }
 }
@@ -51,7 +121,7 @@ impl Shown {
     pub fn new(report: &Report, visq: &[Visq], choices: Choices) -> Shown {
         let scale = Scale::new(report, choices.view.unwrap_or_else(|| first_view(report)))
             .in_theme(Theme::of(choices.is_dark));
-        let visq = visq.get(choices.visq);
+        let visq = choices.visq.and_then(|index| visq.get(index));
         let readings = visq.map_or_else(
             || scale.read_graph(report),
             |visq| visq.readings(&report.graph),
@@ -65,31 +135,20 @@ impl Shown {
             None => tables::of_report(report, &scale, choices.table),
         };
 
+        tables::shorten_names(&mut rows, choices.name_width);
+
         let needle = choices.search.trim().to_lowercase();
         let matches = |text: &str| text.to_lowercase().contains(&needle);
         let found = (!needle.is_empty()).then(|| {
-            let by_part = report.layers.iter().filter(|layer| {
-                matches(&layer.node) || layer.fused.iter().any(|part| matches(&part.tensor))
-            });
-            let by_part = HashSet::<&str>::from_iter(by_part.map(|layer| &*layer.tensor));
-            let by_module = report
-                .graph
-                .iter()
-                .filter(|node| matches(&node.module))
-                .map(|node| &*node.tensor);
-            let inside = HashSet::<&str>::from_iter(by_part.into_iter().chain(by_module));
-            rows.retain(|row| {
-                inside.contains(&*row.target)
-                    || row
-                        .cells
-                        .iter()
-                        .any(|cell| matches!(cell, Cell::Text(text) if matches(text)))
-            });
+            let inside = search(report, &matches);
+            let has_match = |cell: &Cell| match cell {
+                Cell::Text(text) | Cell::Name { name: text, .. } => matches(text),
+                _ => false,
+            };
+            rows.retain(|row| inside.contains(&*row.target) || row.cells.iter().any(has_match));
             let nodes = report.graph.iter().enumerate();
             nodes
-                .filter(|(_, node)| {
-                    inside.contains(&*node.tensor) || matches(&node.tensor) || matches(&node.op)
-                })
+                .filter(|(_, node)| inside.contains(&*node.tensor))
                 .map(|(id, _)| id)
                 .collect()
         });
@@ -117,6 +176,7 @@ impl Shown {
                 .iter()
                 .filter(|layer| scale.read_layer(layer).passes == Some(false))
                 .count(),
+            leaders: leaders(report, scale.theme),
             depth: Depth::new(report, &scale, &readings, visq),
             choices,
             scale,

@@ -2,9 +2,10 @@
 
 use super::shown::first_view;
 use super::tables::unpaired;
-use quantscope_report::task::{Task, TaskScore, TextTable};
-use quantscope_report::view::{Against, Scale};
-use quantscope_report::{Finding, Fix, Quantization, Real, Report};
+use quantscope_report::names::Names;
+use quantscope_report::task::{Changed, Task, TaskScore, TextTable};
+use quantscope_report::view::{Against, Scale, percent};
+use quantscope_report::{Finding, Fix, Quantization, Real, Report, Verdict};
 use serde::Serialize;
 use tsify::Tsify;
 
@@ -12,7 +13,10 @@ use tsify::Tsify;
 pub struct Summary<'a> {
     float_model: &'a str,
     quantized_model: &'a str,
+    verdict: Option<&'a Verdict>,
     dump: Option<&'a str>,
+    /// The samples are the dump's own.
+    has_dump_inputs: bool,
     samples: usize,
     random_inputs: bool,
     weights_unseen: bool,
@@ -28,14 +32,52 @@ pub struct Summary<'a> {
     /// Of layers, quantizers, weights and unpaired tensors.
     counts: [usize; 4],
     task_scores: Option<&'a [TaskScore]>,
+    headline: Option<Headline>,
+    /// The task's scores, and those of its classes.
     task_tables: Vec<TextTable>,
-    findings: Option<Vec<(&'a Finding, Vec<String>)>>,
+    changed: &'a [Changed],
+    findings: Option<Vec<ShownFinding<'a>>>,
     quantization: Option<&'a Quantization>,
     fix: Option<&'a Fix>,
     device_sentences: Vec<String>,
     harm_sentences: Vec<String>,
     fix_sentences: Vec<String>,
     made_sentences: Vec<String>,
+}
+
+#[derive(Serialize, Tsify)]
+struct ShownFinding<'a> {
+    finding: &'a Finding,
+    /// Its layer's.
+    name: &'a str,
+    /// Of the loss, in words.
+    share: Option<String>,
+    sentences: Vec<String>,
+}
+
+/// The score that the verdict goes by.
+#[derive(Serialize, Tsify)]
+struct Headline {
+    label: &'static str,
+    /// Unless the score is relative to the float model.
+    float: Option<String>,
+    quantized: String,
+    device: Option<String>,
+}
+
+fn headline(task: &Task) -> Option<Headline> {
+    let &TaskScore {
+        metric,
+        float,
+        quantized,
+        device,
+    } = task.main_score()?;
+    Some(Headline {
+        label: metric.label(),
+        float: metric.needs_labels().then(|| metric.format(float)),
+        quantized: metric.format(quantized),
+        device: device.map(|score| metric.format(score)),
+    })
 }
 
 /// The one to look at first.
@@ -62,7 +104,21 @@ pub fn first_layer(report: &Report) -> Option<String> {
 
 impl<'a> Summary<'a> {
     pub fn of(report: &'a Report) -> Summary<'a> {
+        let names = Names::new(report);
+        let shown = |finding: &'a Finding| ShownFinding {
+            finding,
+            name: names.of(&finding.layer),
+            share: finding.share.map(|share| percent(share.0)),
+            sentences: finding.sentences(&names),
+        };
         Summary {
+            verdict: report.verdict.as_ref(),
+            has_dump_inputs: report
+                .device
+                .as_ref()
+                .is_some_and(|device| device.own_inputs),
+            headline: report.task.as_ref().and_then(headline),
+            changed: report.task.as_ref().map_or(&[], |task| &task.changed),
             float_model: &report.float_model,
             quantized_model: &report.quantized_model,
             dump: report.device.as_ref().map(|device| &*device.dump),
@@ -84,12 +140,11 @@ impl<'a> Summary<'a> {
                 unpaired(report).count(),
             ],
             task_scores: report.task.as_ref().map(|task| &task.scores[..]),
-            task_tables: report.task.iter().flat_map(Task::tables).collect(),
-            findings: report.findings.as_ref().map(|all| {
-                all.iter()
-                    .map(|finding| (finding, finding.sentences()))
-                    .collect()
-            }),
+            task_tables: report.task.iter().flat_map(Task::tables).take(2).collect(),
+            findings: report
+                .findings
+                .as_ref()
+                .map(|all| all.iter().map(shown).collect()),
             quantization: report.quantization.as_ref(),
             fix: report.fix.as_ref(),
             device_sentences: report.device_sentences(),

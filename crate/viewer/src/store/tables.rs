@@ -2,6 +2,7 @@
 
 use super::details::read_harm;
 use quantscope_report::choice::Choice;
+use quantscope_report::names::{Names, shorten_all};
 use quantscope_report::view::{Against, Reading, Scale, View};
 use quantscope_report::visq::Visq;
 use quantscope_report::{QuantizerInfo, Report};
@@ -30,6 +31,11 @@ pub struct Column {
 pub enum Cell {
     Number(usize),
     Text(String),
+    /// With the form of it that fits.
+    Name {
+        name: String,
+        label: String,
+    },
     Reading(Reading),
 }
 
@@ -56,7 +62,10 @@ impl Sort {
     pub fn order(self, a: &Row, b: &Row) -> Ordering {
         let order = match (&a.cells[self.column], &b.cells[self.column]) {
             (Cell::Number(a), Cell::Number(b)) => a.cmp(b),
-            (Cell::Text(a), Cell::Text(b)) => natord::compare_ignore_case(a, b),
+            (Cell::Text(a), Cell::Text(b))
+            | (Cell::Name { name: a, .. }, Cell::Name { name: b, .. }) => {
+                natord::compare_ignore_case(a, b)
+            }
             (Cell::Reading(a), Cell::Reading(b)) => a.rank.total_cmp(&b.rank),
             _ => Ordering::Equal,
         };
@@ -90,7 +99,10 @@ fn table(name: &str, more: &[(&str, &'static str)], column: usize, rows: Vec<Row
 fn row(index: usize, [target, name, about]: [&str; 3], readings: &[Reading]) -> Row {
     let texts = [
         Cell::Number(index + 1),
-        Cell::Text(name.into()),
+        Cell::Name {
+            name: name.into(),
+            label: String::new(),
+        },
         Cell::Text(about.into()),
     ];
     Row {
@@ -102,10 +114,34 @@ fn row(index: usize, [target, name, about]: [&str; 3], readings: &[Reading]) -> 
     }
 }
 
+pub fn shorten_names(rows: &mut [Row], width: usize) {
+    let names = rows
+        .iter_mut()
+        .flat_map(|row| &mut row.cells)
+        .filter_map(|cell| match cell {
+            Cell::Name { name, label } => Some((&**name, label)),
+            _ => None,
+        });
+    let (names, labels): (Vec<&str>, Vec<&mut String>) = names.unzip();
+    labels
+        .into_iter()
+        .zip(shorten_all(&names, width))
+        .for_each(|(label, short)| *label = short);
+}
+
 pub fn stored_as(quantizer: Option<&QuantizerInfo>) -> String {
     quantizer.map_or("float".into(), |quantizer| {
         format!("{} {}", quantizer.dtype, quantizer.granularity)
     })
+}
+
+/// Its name, without its layer's.
+pub fn weight_label<'a>(weight: &'a str, names: &Names<'a>) -> &'a str {
+    let rest = weight
+        .strip_prefix(names.of(weight))
+        .and_then(|rest| rest.strip_prefix('.'));
+    rest.filter(|rest| rest.starts_with(char::is_alphabetic))
+        .unwrap_or(weight)
 }
 
 /// Each tensor that has no score, and why.
@@ -148,7 +184,7 @@ fn layers(report: &Report, scale: &Scale) -> Table {
     let rows = report.layers.iter().enumerate().map(|(index, layer)| {
         row(
             index,
-            [&layer.tensor, &layer.tensor, &layer.operators()],
+            [&layer.tensor, &layer.name, &layer.operators()],
             &scales.each_ref().map(|scale| scale.read_layer(layer)),
         )
     });
@@ -158,7 +194,7 @@ fn layers(report: &Report, scale: &Scale) -> Table {
         (shown[1].label(), "reading"),
     ];
     table(
-        "Tensor",
+        "Layer",
         &columns,
         3 + usize::from(shown[1] == scale.view.comparison),
         rows.collect(),
@@ -166,6 +202,7 @@ fn layers(report: &Report, scale: &Scale) -> Table {
 }
 
 pub fn of_report(report: &Report, scale: &Scale, kind: TableKind) -> Table {
+    let names = Names::new(report);
     match kind {
         TableKind::Layers => layers(report, scale),
         TableKind::Quantizers => {
@@ -185,13 +222,13 @@ pub fn of_report(report: &Report, scale: &Scale, kind: TableKind) -> Table {
                 );
                 row(
                     harm.quantizer,
-                    [&harm.layer, &harm.tensor, &about],
+                    [&harm.layer, names.of(&harm.layer), &about],
                     &[read_harm(&scale, harm)],
                 )
             });
             table(
-                "Tensor",
-                &[("Kind", "text"), ("Harm", "reading")],
+                "Layer",
+                &[("Quantizer", "kind"), ("Harm", "reading")],
                 3,
                 rows.collect(),
             )
@@ -202,15 +239,19 @@ pub fn of_report(report: &Report, scale: &Scale, kind: TableKind) -> Table {
                     index,
                     [
                         &weight.layer,
-                        &weight.tensor,
-                        &stored_as(weight.quantizer.as_ref()),
+                        names.of(&weight.layer),
+                        &format!(
+                            "{}, {}",
+                            weight_label(&weight.tensor, &names),
+                            stored_as(weight.quantizer.as_ref())
+                        ),
                     ],
                     &[scale.read(&weight.total)],
                 )
             });
             table(
-                "Weight",
-                &[("Stored as", "text"), ("Error", "reading")],
+                "Layer",
+                &[("Weight", "kind"), ("Error", "reading")],
                 3,
                 rows.collect(),
             )
@@ -247,12 +288,12 @@ pub fn of_visq(report: &Report, visq: &Visq, readings: &[Option<Reading>]) -> Ta
             .filter_map(|(index, (node, reading))| {
                 Some(row(
                     index,
-                    [&node.tensor, &node.tensor, &node.op],
+                    [&node.tensor, &node.name, &node.op],
                     std::slice::from_ref(reading.as_ref()?),
                 ))
             });
     table(
-        "Tensor",
+        "Layer",
         &[("Operator", "op"), (&visq.metric, "reading")],
         3,
         rows.collect(),

@@ -60,8 +60,10 @@ enum Answers {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct ItemScore {
     name: String,
+    sample: usize,
+    row: usize,
     sqnr_db: f64,
     label: String,
     answers: Answers,
@@ -104,7 +106,7 @@ impl Judge {
         sample: usize,
         inputs: &[Tensor],
         sides: Vec<Vec<Tensor>>,
-    ) -> Result<Vec<Verdict>> {
+    ) -> Result<Vec<ItemScore>> {
         let is_unknown = matches!(self.kind, Kind::Unknown);
         let rows = sides[0]
             .first()
@@ -118,7 +120,7 @@ impl Judge {
                 tensor.narrow(0, row, 1)
             }
         };
-        let verdict = |(row, item): (usize, Item)| {
+        let item_score = |(row, item): (usize, Item)| {
             let outputs = sides
                 .iter()
                 .map(|side| side.iter().map(|output| row_of(output, row)).collect())
@@ -142,8 +144,10 @@ impl Judge {
                     },
                 ),
             };
-            Ok(Verdict {
+            Ok(ItemScore {
                 name: item.name,
+                sample,
+                row,
                 sqnr_db: output_sqnr_db(&outputs[0], &outputs[1])?,
                 label,
                 answers,
@@ -154,7 +158,7 @@ impl Judge {
             .into_iter()
             .take(rows)
             .enumerate()
-            .map(verdict)
+            .map(item_score)
             .collect()
     }
 }

@@ -1,7 +1,7 @@
-//! Running sums of a task's verdicts, and the few items that changed most.
+//! Running sums of a task's scores, and the few items that changed most.
 
 use super::spans::Candidate;
-use super::{Answer, Answers, Judge, Kind, Verdict};
+use super::{Answer, Answers, ItemScore, Judge, Kind};
 use crate::report::Real;
 use crate::report::task::{Changed, ClassScore, Task, TaskScore};
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,15 +46,17 @@ impl Sums {
 }
 
 impl Tally {
-    /// Takes verdicts in the order of the data.
+    /// Takes scores in the order of the data.
     pub fn add(
         &mut self,
-        Verdict {
+        ItemScore {
             name,
+            sample,
+            row,
             mut sqnr_db,
             label,
             answers,
-        }: Verdict,
+        }: ItemScore,
     ) {
         let (class, sides) = match answers {
             Answers::Whole { class, sides } => {
@@ -119,6 +121,8 @@ impl Tally {
                     order,
                     Changed {
                         name,
+                        sample,
+                        row,
                         sqnr_db: Real(sqnr_db),
                         label,
                         float,

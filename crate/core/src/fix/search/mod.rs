@@ -11,6 +11,7 @@ use crate::compare::{Loss, decibels};
 use crate::engine::{Measured, SampleSet, Scheduler};
 use crate::error::Result;
 use crate::recipe::{LayerChoice, Recipe};
+use crate::report::names::Names;
 use crate::report::{Fix, FixStep, Quality, Real, Tool};
 use crate::simulate::perturbations;
 
@@ -47,6 +48,7 @@ fn describe(
         scheme,
         result,
     }: &LayerChoice,
+    names: &Names,
 ) -> String {
     let result = result.map(|result| {
         if result.bits()[0] == 32 {
@@ -56,7 +58,8 @@ fn describe(
         }
     });
     format!(
-        "{tensor}: {}",
+        "{}: {}",
+        names.of(tensor),
         Vec::from_iter(scheme.map(Choice::key).into_iter().chain(result)).join(", ")
     )
 }
@@ -336,6 +339,8 @@ impl<'a> Search<'a> {
             let keep = 100.0 * self.goal.keep;
             notes.push(format!("This is the best that was found with what is allowed, and with {keep:.0}% of the multiply-adds kept as they are."));
         }
+        let outline = self.scheduler.engine.comparison()?.outline();
+        let names = Names::new(&outline);
         let fix = Fix {
             unconfirmed: false,
             tool: self.goal.tool,
@@ -360,7 +365,7 @@ impl<'a> Search<'a> {
                 .choices
                 .promotions
                 .iter()
-                .map(describe)
+                .map(|choice| describe(choice, &names))
                 .collect(),
             notes,
         };

@@ -1,20 +1,22 @@
-//! The summary for a terminal.
+//! The terminal's tables.
 
-use super::sentences::NO_FINDINGS;
 use crate::choice::Choice;
-use crate::printable;
-use crate::scene::shorten;
+use crate::names::{Names, shorten, shorten_all};
 use crate::task::{Task, TextTable};
-use crate::view::{Against, Metric, Scale, in_decibels};
+use crate::view::{Against, Metric, Scale, in_decibels, percent};
 use crate::words::Count;
-use crate::{Change, Finding, Fix, Harm, Metrics, Output, Quantization, Report};
+use crate::{Change, Fix, Harm, Metrics, Output, Quantization, Report};
+
+const WIDEST_CELL: usize = 72;
 
 /// The first `left` columns are aligned to the left, and the others to the right.
 fn table(title: String, rows: Vec<Vec<String>>, left: usize) -> Vec<String> {
-    let rows: Vec<Vec<String>> = rows
-        .iter()
-        .map(|row| row.iter().map(|cell| shorten(cell, 72)).collect())
-        .collect();
+    let cells = Vec::from_iter(rows.iter().flatten().map(String::as_str));
+    let mut short = shorten_all(&cells, WIDEST_CELL).into_iter();
+    let rows = Vec::from_iter(
+        rows.iter()
+            .map(|row| Vec::from_iter(short.by_ref().take(row.len()))),
+    );
     let width = |column: usize| {
         rows.iter()
             .filter_map(|row| row.get(column))
@@ -77,9 +79,9 @@ fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
-fn quantization_lines(quantization: &Quantization) -> Vec<String> {
+pub fn change_lines(quantization: &Quantization) -> Vec<String> {
     const NAMES_SHOWN: usize = 2;
-    let mut lines = quantization.sentences();
+    let mut lines = Vec::new();
     for Change { what, names } in &quantization.changes {
         let shown: Vec<String> = names
             .iter()
@@ -93,7 +95,6 @@ fn quantization_lines(quantization: &Quantization) -> Vec<String> {
         };
         lines.push(format!("  {what}: {}{others}", shown.join(", ")));
     }
-    lines.push(String::new());
     lines
 }
 
@@ -101,32 +102,7 @@ fn header(names: &[&str]) -> Vec<Vec<String>> {
     vec![names.iter().map(|name| name.to_string()).collect()]
 }
 
-fn finding_lines(findings: &[Finding]) -> Vec<String> {
-    let described = findings.iter().enumerate().flat_map(|(index, finding)| {
-        let title = format!(
-            "Finding {}: {} at \"{}\"",
-            index + 1,
-            finding.cause.key(),
-            finding.tensor
-        );
-        [title]
-            .into_iter()
-            .chain(
-                finding
-                    .sentences()
-                    .into_iter()
-                    .map(|line| format!("  {line}")),
-            )
-            .chain([String::new()])
-    });
-    if findings.is_empty() {
-        vec![NO_FINDINGS.into(), String::new()]
-    } else {
-        described.collect()
-    }
-}
-
-fn harm_lines(report: &Report, top: usize) -> Vec<String> {
+pub fn harm_lines(report: &Report, names: &Names, top: usize) -> Vec<String> {
     let harm = report.harm.as_deref().unwrap_or_default();
     let row = |harm: &Harm| {
         let stored = harm.stored_as.as_ref().map_or("float".into(), |stored_as| {
@@ -140,37 +116,46 @@ fn harm_lines(report: &Report, top: usize) -> Vec<String> {
             )
         });
         vec![
+            names.of(&harm.layer).into(),
             harm.tensor.clone(),
             harm.kind.key().into(),
             stored,
+            percent(harm.share.0),
             whole,
             worst,
         ]
     };
     let mut sorted = Vec::from_iter(harm);
-    sorted.sort_by(|a, b| a.worst_sqnr_db.0.total_cmp(&b.worst_sqnr_db.0));
+    sorted.sort_by(|a, b| b.share.0.total_cmp(&a.share.0));
     let mut rows = [
-        header(&["tensor", "kind", "stored as", "output", "worst part"]),
+        header(&[
+            "layer",
+            "tensor",
+            "kind",
+            "stored as",
+            "share",
+            "output",
+            "worst part",
+        ]),
         sorted.into_iter().take(top).map(row).collect(),
     ]
     .concat();
     if harm.iter().all(|harm| harm.sqnr_db == harm.worst_sqnr_db) {
-        rows.iter_mut().for_each(|row| row.truncate(4));
+        rows.iter_mut().for_each(|row| row.truncate(6));
     }
     let title = format!(
-        "Most harmful {} of {} quantizers: the SQNR with each alone (~ is an estimate)",
+        "Most harmful {} of {} quantizers: their share of the loss, and the SQNR with each alone (~ is an estimate)",
         rows.len() - 1,
         harm.len()
     );
-    let table = if harm.is_empty() {
+    if harm.is_empty() {
         Vec::new()
     } else {
-        table(title, rows, 3)
-    };
-    [table, report.harm_sentences()].concat()
+        table(title, rows, 4)
+    }
 }
 
-pub fn fix_lines(fix: &Fix) -> Vec<String> {
+pub fn step_lines(fix: &Fix) -> Vec<String> {
     let TextTable { title, rows } = fix.table();
     let promoted = fix.promoted.iter().map(|line| format!("  {line}"));
     let promoted = Vec::from_iter(
@@ -179,16 +164,10 @@ pub fn fix_lines(fix: &Fix) -> Vec<String> {
             .chain(promoted)
             .filter(|_| !fix.promoted.is_empty()),
     );
-    [
-        fix.sentences(),
-        table(title, rows, 1),
-        promoted,
-        vec![String::new()],
-    ]
-    .concat()
+    [table(title, rows, 1), promoted].concat()
 }
 
-fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
+pub fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
     let metric = scale.view.metric;
     let mut layers: Vec<_> = report
         .layers
@@ -203,13 +182,15 @@ fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
             .passes
             .map_or("", |passes| if passes { "pass" } else { "FAIL" });
         let scores = shown.iter().map(|against| {
-            against.of(layer).map_or(String::new(), |metrics| {
-                if *against == Against::Harm {
-                    in_decibels(metrics.sqnr_db.0)
-                } else {
-                    metric.format(&metrics)
-                }
-            })
+            against
+                .of(layer)
+                .map_or(String::new(), |metrics| match (against, layer.harm_share) {
+                    (Against::Harm, Some(share)) if scale.view.threshold.is_none() => {
+                        percent(share.0)
+                    }
+                    (Against::Harm, _) => in_decibels(metrics.sqnr_db.0),
+                    _ => metric.format(&metrics),
+                })
         });
         let steps = report.device.as_ref().map(|_| {
             layer
@@ -224,14 +205,14 @@ fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
         let remarks = format!("{verdict} {} {fault}", remark(&layer.total))
             .trim()
             .into();
-        [layer.tensor.clone(), layer.operators()]
+        [layer.name.clone(), layer.operators()]
             .into_iter()
             .chain(scores)
             .chain(steps)
             .chain([remarks])
             .collect()
     });
-    let columns = ["tensor", "op"]
+    let columns = ["layer", "op"]
         .into_iter()
         .chain(shown.iter().map(|against| against.key()))
         .chain(report.device.as_ref().map(|_| "steps"));
@@ -251,7 +232,7 @@ fn layer_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
     )
 }
 
-fn weight_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
+pub fn weight_lines(report: &Report, names: &Names, scale: &Scale, top: usize) -> Vec<String> {
     if report.weights.is_empty() {
         return Vec::new();
     }
@@ -268,125 +249,70 @@ fn weight_lines(report: &Report, scale: &Scale, top: usize) -> Vec<String> {
             .map_or("float".into(), |quantizer| {
                 format!("{} {}", quantizer.dtype, quantizer.granularity)
             });
-        vec![weight.tensor.clone(), stored, reading.text.clone()]
+        vec![
+            names.of(&weight.layer).into(),
+            weight.tensor.clone(),
+            stored,
+            reading.text.clone(),
+        ]
     });
     let title = format!("Worst {} of {} weights", rows.len(), weights.len());
     table(
         title,
-        header(&["tensor", "stored as", scale.view.metric.label()])
+        header(&["layer", "tensor", "stored as", scale.view.metric.label()])
             .into_iter()
             .chain(rows)
             .collect(),
-        2,
+        3,
     )
 }
 
-fn closing_lines(report: &Report, scale: &Scale) -> Vec<String> {
-    let mut lines = vec![String::new()];
-    if let Some(threshold) = scale.view.threshold {
-        let failed = report
-            .layers
-            .iter()
-            .filter(|layer| scale.read_layer(layer).passes == Some(false))
-            .count();
-        lines.push(format!(
-            "{} failed the threshold of {threshold} on {}.",
-            Count(failed, "layer"),
-            scale.title()
-        ));
-    }
+pub fn output_lines(report: &Report) -> Vec<String> {
+    let columns = header(&[&["tensor"], &Metric::ALL.map(Metric::label)[..]].concat());
+    let rows = report
+        .outputs
+        .iter()
+        .flat_map(|output| output_rows(output, ""));
+    table(
+        "Outputs".into(),
+        columns.into_iter().chain(rows).collect(),
+        1,
+    )
+}
+
+/// Every score, and the first `top` classes and samples.
+pub fn task_lines(report: &Report, top: usize) -> Vec<String> {
+    let tables = report.task.iter().flat_map(Task::tables).enumerate();
+    let lines = tables.flat_map(|(index, TextTable { title, mut rows })| {
+        rows.truncate(if index == 0 { usize::MAX } else { top + 1 });
+        if rows.len() > 1 {
+            table(title, rows, 1)
+        } else {
+            Vec::new()
+        }
+    });
+    lines.collect()
+}
+
+pub fn pairing_lines(report: &Report) -> Vec<String> {
     let rescaled = report.layers.iter().filter(|layer| layer.rescaled).count();
-    lines.extend((rescaled > 0).then(|| {
+    let rescaled = (rescaled > 0).then(|| {
         format!(
             "{} had rescaled channels, which was undone before scoring.",
             Count(rescaled, "layer")
         )
-    }));
-    let fused = report
-        .layers
-        .iter()
-        .map(|layer| layer.fused.len())
-        .sum::<usize>();
-    let unpaired = report.unmatched.len() + report.unmatched_quantized.len();
-    lines.push(match unpaired {
+    });
+    let fused: usize = report.layers.iter().map(|layer| layer.fused.len()).sum();
+    let paired = match report.unmatched.len() + report.unmatched_quantized.len() {
         0 => "Every tensor is paired.".into(),
-        _ => format!(
+        unpaired => format!(
             "{} went unpaired, with {fused} fused into a layer; --json lists each with the reason.",
             Count(unpaired, "tensor")
         ),
-    });
-    lines
-}
-
-/// Shows the `top` worst layers and weights.
-pub fn render(report: &Report, scale: &Scale, top: usize) -> String {
-    let reference = if report.weights_unseen {
-        "itself, unrounded"
-    } else {
-        &report.float_model
     };
-    let mut lines = report.findings.as_deref().map_or(Vec::new(), finding_lines);
-    lines.extend(report.fix.iter().flat_map(fix_lines));
-    lines.extend(report.quantization.iter().flat_map(quantization_lines));
-    lines.extend([
-        format!(
-            "{} against {reference}, on {}",
-            report.quantized_model,
-            Count(report.samples, "sample")
-        ),
-        format!("Data: {}", report.data),
-    ]);
-    lines.extend(report.data_warnings());
-    lines.extend(
-        report
-            .signature
-            .iter()
-            .map(|name| format!("Signature: {name}.")),
-    );
-    lines.extend(
-        report
-            .arithmetic
-            .iter()
-            .map(|note| format!("Arithmetic: {note}.")),
-    );
-    lines.extend(report.device_sentences());
-    if report.random_inputs {
-        lines.push("RANDOM INPUTS: errors on real data will differ. Give some with --data.".into());
-    }
-    let outputs = report
-        .outputs
-        .iter()
-        .flat_map(|output| output_rows(output, ""));
-    lines.extend(table(
-        "Outputs".into(),
-        header(&[&["tensor"], &Metric::ALL.map(Metric::label)[..]].concat())
-            .into_iter()
-            .chain(outputs)
-            .collect(),
-        1,
-    ));
-
-    for (index, TextTable { title, mut rows }) in
-        report.task.iter().flat_map(Task::tables).enumerate()
-    {
-        // Every score, and the first few classes and samples.
-        rows.truncate(if index == 0 {
-            usize::MAX
-        } else {
-            top.div_ceil(2) + 1
-        });
-        lines.extend(
-            Some(rows)
-                .filter(|rows| rows.len() > 1)
-                .into_iter()
-                .flat_map(|rows| table(title.clone(), rows, 1)),
-        );
-    }
-
-    lines.extend(harm_lines(report, top));
-
-    lines.extend(layer_lines(report, scale, top));
-    lines.extend(weight_lines(report, scale, top.div_ceil(2)));
-    lines.extend(closing_lines(report, scale));
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    [String::new()]
+        .into_iter()
+        .chain(rescaled)
+        .chain([paired])
+        .collect()
 }
