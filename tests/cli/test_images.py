@@ -232,7 +232,7 @@ def test_an_array_beside_images_is_used_or_named():
 
 
 def test_class_folders_in_another_order_than_the_models_get_a_hint_and_do_not_set_the_grade():
-    words, data = "zero one two three four five six seven eight nine".split(), np.load(DEMO[2])
+    words, data = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"], np.load(DEMO[2])
     for index, (image, label) in enumerate(zip(data["image"], data["labels"], strict=True)):
         Path(f"digits/{words[label]}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(image[0] * 255 + 0.5)).save(f"digits/{words[label]}/{index}.png")

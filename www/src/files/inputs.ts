@@ -1,6 +1,6 @@
 // The page's files, as one pure state machine. What is in the slots is exactly what is computed.
 import type { FileRole } from "../engine/builds";
-import { isSameFile, labelOf, sideOf, type Entry } from "./entries";
+import { isSameFile, labelOf, nameOf, sideOf, type Entry } from "./entries";
 import { without, withoutOrphans, withPlacement, type Departure, type Moves } from "./placing";
 import { canCompare, isEmpty, NO_FILES, PLACE_OF, PLACES, type Place, type Slot, type Slots } from "./slots";
 import { aimedAt, asSide, sortDrop, type Placement, type Question } from "./sorting";
@@ -42,6 +42,8 @@ export const NO_INPUTS: Inputs = {
   ignored: [],
   problems: [],
 };
+
+const NAMES_SHOWN = 3;
 
 interface Step extends Moves {
   questions: Question[];
@@ -86,9 +88,9 @@ function describeIgnored(files: Entry[]): string[] {
   const isStray = ({ role, model }: Entry): boolean => role === "unused" && !model;
   const names = (some: Entry[]): string =>
     some
-      .slice(0, 4)
-      .map(({ path }) => path)
-      .join(", ") + (some.length > 4 ? ` and ${some.length - 4} more` : "");
+      .slice(0, NAMES_SHOWN)
+      .map(({ path }) => nameOf(path))
+      .join(", ") + (some.length > NAMES_SHOWN ? ` and ${some.length - NAMES_SHOWN} more` : "");
   const [stray, spare] = [files.filter(isStray), files.filter((entry) => !isStray(entry))];
   return [
     ...(stray.length > 0 ? [`Not used: ${names(stray)}: not a model, input data or a dump.`] : []),

@@ -110,7 +110,8 @@ function withFiles(moves: Moves, place: Place, fresh: Entry[], areAdded: boolean
   const leaves = replaced(place, before[place], fresh, areAdded);
   const files = old.filter(leaves);
   const subject = sideOf(fresh) ?? fresh.some((entry) => isSamples(entry) || entry.role === place);
-  const notice = `${labelOf(fresh)} replaces ${labelOf(files)}${subject ? ` as the ${PLACE_NAMES[place]}` : ""}.`;
+  const [newer, older] = [labelOf(fresh), labelOf(files)];
+  const notice = `${newer} replaces ${newer === older ? "its namesake" : older}${subject ? ` as the ${PLACE_NAMES[place]}` : ""}.`;
   return withoutOrphans(before, {
     slots: { ...before, [place]: [...old.filter((entry) => !leaves(entry)), ...fresh] },
     departures: [...moves.departures, ...(files.length > 0 ? [{ place, files, notice, isReplaced: true }] : [])],

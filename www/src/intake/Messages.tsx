@@ -94,8 +94,8 @@ export function Messages({ session, openSettings }: { session: Session; openSett
       )}
       {isBusy && <Running progress={running?.progress} cancel={() => session.cancel()} />}
       {isSettled && isUnfinished && canCompare(slots) && (
-        <button class="primary" onClick={() => session.compare()}>
-          {result && !isStale ? "Finish the diagnosis" : "Compare"}
+        <button class={failure ? "" : "primary"} onClick={() => session.compare()}>
+          {result && !isStale ? "Finish the diagnosis" : failure ? "Compare again" : "Compare"}
         </button>
       )}
       {result && isStale && !isBusy && (

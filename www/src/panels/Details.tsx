@@ -66,7 +66,7 @@ export function Details({ result: { basics, generated, isOutline }, details, cha
     ["Weights", details.weights.join(", ")],
     ["Includes", layer?.fused.map(({ tensor, op }) => `${tensor} (${op})`).join(", ")],
     ["Quantizer", layer && (layer.quantizers.map(describeQuantizer).join("; ") || "none")],
-    ["Harm", details.harm.join("; ")],
+    ["Harm", details.harm.join("\n")],
     ["Device", layer && describeDevice(layer)],
     [
       "Rescaled",

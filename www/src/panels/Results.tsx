@@ -92,6 +92,9 @@ export function Results({ result, session, exporter }: Props): VNode {
     setTab("Repair");
     session?.fix(result, chosen);
   };
+  // Quantizing again cannot help a backend.
+  const shownGoal = summary.findings?.[0]?.finding.cause === "device-mismatch" && tab !== "Repair" ? undefined : goal;
+  const isFixDue = summary.verdict?.grade !== "sound" && !summary.fix && !result.generated;
   const hasScores = Boolean(summary.verdict) || summary.counts[0] > 0;
   const { details } = screen;
 
@@ -106,17 +109,13 @@ export function Results({ result, session, exporter }: Props): VNode {
             <p>These figures are visq's own. Add the quantized model to measure them here.</p>
           )}
         </div>
-        {(goal ?? result.generated) && (
+        {(shownGoal ?? result.generated ?? result.exported) && (
           <div class="next" role="group" aria-label="Next steps">
             <Downloads result={result} />
-            {goal && (
+            {shownGoal && (
               <>
-                <button
-                  class={summary.fix || result.generated ? "" : "primary"}
-                  disabled={!canRun}
-                  onClick={() => fix(goal)}
-                >
-                  Fix to {goal.target} {goal.metric ?? "dB"}
+                <button class={isFixDue ? "primary" : ""} disabled={!canRun} onClick={() => fix(shownGoal)}>
+                  Fix to {shownGoal.target} {shownGoal.metric ?? "dB"}
                 </button>
                 {tab !== "Repair" && <button onClick={() => setTab("Repair")}>Options…</button>}
               </>

@@ -33,22 +33,19 @@ fn owner_of(weight: &str) -> Option<String> {
     }
     // TICO keeps the names that torch.export gives to parameters.
     let weight = weight.trim_start_matches("tico::p_");
-    let is_kernel = |last: &str| {
-        ["weight", "weights", "kernel"]
-            .iter()
-            .any(|word| last.eq_ignore_ascii_case(word))
-    };
     let dotted = weight
         .rsplit_once('.')
         .filter(|(_, last)| last.starts_with(char::is_alphabetic));
     let suffixed = || {
         weight
-            .rsplit_once(['_', '/'])
-            .filter(|(_, last)| is_kernel(last))
+            .rsplit_once('_')
+            .filter(|(_, last)| matches!(*last, "weight" | "weights" | "kernel"))
     };
-    dotted
-        .or_else(suffixed)
-        .map(|(module, _)| from_dotted(module))
+    folder_of(weight).or_else(|| {
+        dotted
+            .or_else(suffixed)
+            .map(|(module, _)| from_dotted(module))
+    })
 }
 
 impl<'a> Modules<'a> {

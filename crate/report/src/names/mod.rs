@@ -80,14 +80,33 @@ fn branches(nodes: &[GraphNode], join: usize) -> Vec<usize> {
     found
 }
 
+fn follows_a_layer(role: Role) -> bool {
+    matches!(
+        role,
+        Role::Clamp | Role::Homogeneous | Role::BatchNorm { .. }
+    )
+}
+
+/// An exporter that transposes a MatMul's weight also renames it, but its bias still tells the module.
+fn take_modules_of_biases(nodes: &mut [GraphNode], roles: &[Option<Role>]) {
+    for id in (0..nodes.len()).filter(|&id| roles[id] == Some(Role::Add)) {
+        if let [source] = nodes[id].inputs[..]
+            && roles[source].is_some_and(Role::is_linear)
+            && nodes[source].module.is_empty()
+        {
+            nodes[source].module = nodes[id].module.clone();
+        }
+    }
+}
+
 /// Operators with no weights often have no module. A residual Add is put in the block of its branch, and an
 /// activation in that of its input.
 fn infer_modules(nodes: &mut [GraphNode], roles: &[Option<Role>], is_stated: &[bool]) {
     for id in (0..nodes.len()).filter(|&id| !is_stated[id]) {
         let sources = match (roles[id], &nodes[id].inputs[..]) {
             (_, [_, _, ..]) => branches(nodes, id),
-            (None | Some(Role::Pool | Role::Pad | Role::Reshape | Role::Move), _) => Vec::new(),
-            (_, inputs) => inputs.to_vec(),
+            (Some(role), inputs) if follows_a_layer(role) || role == Role::Other => inputs.to_vec(),
+            _ => Vec::new(),
         };
         let blocks = sources.into_iter().filter_map(|source| {
             let module = &*nodes[source].module;
@@ -113,6 +132,7 @@ fn plain(tensor: &str) -> &str {
 /// Gives each node a different name, and a module if its neighbours show one. `roles` has the role of each node's
 /// first operator, and `None` for the model's inputs.
 pub fn assign(nodes: &mut [GraphNode], roles: &[Option<Role>]) {
+    take_modules_of_biases(nodes, roles);
     let is_stated = Vec::from_iter(nodes.iter().map(|node| !node.module.is_empty()));
     if is_stated.contains(&true) {
         infer_modules(nodes, roles, &is_stated);
@@ -131,7 +151,9 @@ pub fn assign(nodes: &mut [GraphNode], roles: &[Option<Role>]) {
     }
     // The layer that an activation with no module of its own follows.
     let activated = |id: usize| match nodes[id].inputs[..] {
-        [source] if roles[id] == Some(Role::Clamp) && !is_stated[id] && is_stated[source] => {
+        [source]
+            if roles[id].is_some_and(follows_a_layer) && !is_stated[id] && is_stated[source] =>
+        {
             Some(source)
         }
         _ => None,
@@ -194,6 +216,7 @@ mod tests {
         let role = |node: &GraphNode| match node.op.split('+').next() {
             Some("Input") => None,
             Some("Conv" | "MatMul") => Some(Role::linear(WeightLayout::Columns)),
+            Some("Add") => Some(Role::Add),
             Some("Relu") => Some(Role::Clamp),
             Some("ReduceMean" | "MaxPool") => Some(Role::Pool),
             _ => Some(Role::Other),
@@ -232,6 +255,17 @@ mod tests {
             ("getitem", "MaxPool", "", &[2]),
         ]);
         assert_eq!(names.join(" "), "x stem stem.Relu MaxPool");
+    }
+
+    #[test]
+    fn a_matmul_is_in_the_module_of_its_bias_and_not_of_its_input() {
+        let names = named(&[
+            ("x", "Input", "", &[]),
+            ("norm", "Norm", "layers.1/norm", &[0]),
+            ("val_7", "MatMul", "", &[1]),
+            ("linear", "Add", "layers.2/q", &[2]),
+        ]);
+        assert_eq!(names.join(" "), "x layers.1.norm layers.2.q layers.2.q.Add");
     }
 
     #[test]

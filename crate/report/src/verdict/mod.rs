@@ -9,7 +9,7 @@ use crate::words::Count;
 use crate::{Grade, Output, Real, Report, Verdict};
 
 const SOUND_DB: f64 = 30.0;
-/// Under this, a few unchanged answers do not clear a model.
+/// Under this, unchanged answers do not clear a model whose task is only a guess.
 const DOUBTFUL_DB: f64 = 20.0;
 const BROKEN_DB: f64 = 10.0;
 /// The share of the float model's score that may be lost, as in MLPerf.
@@ -17,9 +17,8 @@ const ACCURACY_TOLERANCE: f64 = 0.01;
 /// More answers change than become wrong, since those that change were close calls.
 const AGREEMENT_TOLERANCE: f64 = 0.05;
 const BROKEN_LOSS: f64 = 0.25;
-/// These are the cosines of errors at 20 and 10 dB.
-const SOUND_COSINE: f64 = 0.995;
-const BROKEN_COSINE: f64 = 0.95;
+const SOUND_COSINE: f64 = 0.99;
+const BROKEN_COSINE: f64 = 0.9;
 /// For 95% confidence on one side.
 const Z: f64 = 1.645;
 
@@ -203,7 +202,8 @@ impl Loss {
             }
             _ if lost - margin > tolerance => Grade::Degraded,
             _ if is_cleared || is_within && sqnr_db >= SOUND_DB => Grade::Sound,
-            _ if sqnr_db < if is_within { DOUBTFUL_DB } else { SOUND_DB } => Grade::Degraded,
+            _ if !is_within && sqnr_db < SOUND_DB => Grade::Degraded,
+            _ if !is_labelled && sqnr_db < DOUBTFUL_DB => Grade::Degraded,
             _ => Grade::Unknown,
         };
         let link = if is_within && grade == Grade::Degraded {

@@ -102,6 +102,14 @@ impl Surface {
         });
     }
 
+    /// Until the user has gone anywhere, the view starts from the top.
+    fn visit(&self, picture: &mut Picture, frame: [f64; 4]) {
+        if picture.colouring.visit.1 == 0 && !self.is_steered.get() {
+            picture.camera = Camera::first(&picture.scene, self.size());
+        }
+        picture.camera.visit(frame, &picture.scene, self.size());
+    }
+
     /// The group that was toggled, or else the box nearest the middle, stays where it is on the canvas.
     fn replace_scene(&self, picture: &mut Picture, scene: Scene) {
         let (old, centre) = (
@@ -170,7 +178,7 @@ impl GraphCanvas {
             let is_visit = std::mem::replace(&mut picture.colouring, colouring).visit
                 != picture.colouring.visit;
             if let Some(frame) = picture.selected().filter(|_| is_visit).map(Placed::face) {
-                picture.camera.visit(frame, &picture.scene, surface.size());
+                surface.visit(picture, frame);
                 surface.is_steered.set(false);
                 picture
                     .cursor
@@ -187,11 +195,9 @@ impl GraphCanvas {
                 .selected()
                 .filter(|_| !self.surface.is_steered.get())
                 .map(Placed::face);
-            frame.into_iter().for_each(|frame| {
-                picture
-                    .camera
-                    .visit(frame, &picture.scene, self.surface.size())
-            });
+            frame
+                .into_iter()
+                .for_each(|frame| self.surface.visit(picture, frame));
         });
     }
 
