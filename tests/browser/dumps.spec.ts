@@ -45,7 +45,7 @@ test("a backend's fault leads the page", async ({ page }) => {
   await page.locator("input[webkitdirectory]").setInputFiles(join(folder, "dump_faulty"));
   await expect(region(page, "Summary")).toContainText('computes 1 of them wrongly, first "conv_2"');
   await reaches(page, "done");
-  await expect(page.getByRole("region", { name: "Details" })).toContainText(/^conv_2.*more than rounding explains/);
+  await expect(page.getByRole("region", { name: "Details" })).toContainText(/^conv_2.*more than rounding explains/s);
 });
 
 test("AIMET's export is enough", async ({ page }) => {

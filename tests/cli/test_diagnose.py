@@ -269,6 +269,12 @@ def test_a_share_is_of_the_noise_that_onnxruntime_measures():
     names = ["3.depthwise.0.weight", "0.weight"]
     first, second = (output_sqnr(float_model, with_only(float_model, quant_model, [name]), data) for name in names)
     assert harm[names[0]]["share"] / harm[names[1]]["share"] == pytest.approx(10 ** ((second - first) / 10), rel=0.02)
+
+
+def test_a_quantizer_that_repeats_its_input_has_no_share():
+    net, data = Net(x=[1, 8]), {"x": normal(8, 8)}
+    net.MatMul(net.Reshape(net.MatMul("x", net.weight(8, 8)), ints(2, 4), out="view"), net.weight(4, 3), out="y")
+    harm = {entry["tensor"]: entry for entry in diagnose(net.model(), quantize(net.model(), data), data)["harm"]}
     assert (harm["view"]["repeats"], harm["view"]["share"]) == (True, 0)
 
 

@@ -25,7 +25,7 @@ def test_names_stay_text():
     assert [row["tensor"] for row in table()] == ["x", "'" + names[0], *names[1:]]
     svg = ElementTree.fromstring(Path("graph.svg").read_bytes())
     assert {element.tag.split("}")[1] for element in svg.iter()} == {"svg", "g", "rect", "text", "title", "polyline"}
-    assert names[1] in [element.text for element in svg.iter("{http://www.w3.org/2000/svg}title")]
+    assert any("<script>alert(1)<" in element.text for element in svg.iter("{http://www.w3.org/2000/svg}title"))
     assert "\x1b" not in quantscope("compare", "float.onnx", "quantized.onnx").stdout
 
 

@@ -1,5 +1,5 @@
 import { Failure } from "../failure";
-import type { Call, Methods, Note, Reply } from "./serve";
+import { moving, type Call, type Methods, type Note, type Reply } from "./serve";
 
 export class Crash extends Error {}
 
@@ -43,7 +43,7 @@ export class Remote<M extends Methods> implements Caller<M> {
       if (this.ending) throw this.ending;
       const call: Call = { id: this.calls++, method, parameters };
       this.waiting.set(call.id, { resolve: resolve as (result: unknown) => void, reject });
-      this.worker.postMessage(call);
+      this.worker.postMessage(call, moving(parameters));
     });
   }
 

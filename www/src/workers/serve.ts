@@ -18,6 +18,11 @@ export interface Note {
 
 export const note = (text: string): void => postMessage({ note: text } satisfies Note);
 
+/** Bytes change hands, since copying a large model's scores would stall the main thread. */
+export const moving = (values: unknown[]): StructuredSerializeOptions => ({
+  transfer: values.flatMap((value) => (value instanceof Uint8Array ? [value.buffer] : [])),
+});
+
 /** The worker's side: answers a `Remote`'s calls. */
 export function serve(methods: Methods): void {
   const answer = async ({ id, method, parameters }: Call): Promise<Reply> => {
@@ -35,6 +40,7 @@ export function serve(methods: Methods): void {
   };
   addEventListener(
     "message",
-    (event: MessageEvent<Call>) => void answer(event.data).then((reply) => postMessage(reply)),
+    (event: MessageEvent<Call>) =>
+      void answer(event.data).then((reply) => postMessage(reply, moving("result" in reply ? [reply.result] : []))),
   );
 }

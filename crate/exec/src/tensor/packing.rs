@@ -16,26 +16,26 @@ pub struct Packings {
 #[derive(Default)]
 pub struct Forms<T: Operand> {
     /// Of a matrix as it is, and transposed.
-    pub panels: [WithUnknownFields<Packed<T>>; 2],
+    pub panels: [OnSecondUse<Packed<T>>; 2],
     /// Of a 3×3 convolution, after Winograd's transform.
-    pub filters: WithUnknownFields<Vec<T>>,
+    pub filters: OnSecondUse<Vec<T>>,
 }
 
-pub struct WithUnknownFields<V> {
+pub struct OnSecondUse<V> {
     is_used: AtomicBool,
     value: OnceLock<Option<V>>,
 }
 
-impl<V> Default for WithUnknownFields<V> {
+impl<V> Default for OnSecondUse<V> {
     fn default() -> Self {
-        WithUnknownFields {
+        OnSecondUse {
             is_used: AtomicBool::new(false),
             value: OnceLock::new(),
         }
     }
 }
 
-impl<V> WithUnknownFields<V> {
+impl<V> OnSecondUse<V> {
     /// Makes it on the second use, since many a model runs only once. With no memory for it, all uses go without.
     pub fn note_use(&self, make: &dyn Fn() -> Result<V>) -> Option<&V> {
         let was_used = self.is_used.swap(true, Ordering::Relaxed);
