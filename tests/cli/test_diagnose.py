@@ -13,6 +13,7 @@ from lite import case, pair
 from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal
 from onnx import helper
 from qdq import Qdq
+from scipy.special import rel_entr, softmax
 from tools import (
     DEMO,
     FAULTS,
@@ -20,6 +21,7 @@ from tools import (
     anonymous,
     copy_of,
     output_sqnr,
+    outputs,
     quantize,
     quantize_dynamic,
     quantized,
@@ -263,12 +265,17 @@ def test_the_terminal_has_the_verdict_then_findings_by_their_names_then_the_repa
     assert all(part in diagnose(*DEMO, "--verbose")["text"] for part in [*parts, "Top-5", "Most harmful", "weights"])
 
 
-def test_a_share_is_of_the_noise_that_onnxruntime_measures():
+@pytest.mark.parametrize("task", ["none", "auto"])
+def test_a_share_is_of_the_noise_or_the_kl_that_onnxruntime_measures(task):
     float_model, quant_model, data = onnx.load(DEMO[0]), onnx.load(DEMO[1]), dict(np.load(DEMO[2]))
-    harm = {entry["tensor"]: entry for entry in diagnose(*DEMO, "--harm-samples=64")["harm"]}
-    names = ["3.depthwise.0.weight", "0.weight"]
-    first, second = (output_sqnr(float_model, with_only(float_model, quant_model, [name]), data) for name in names)
-    assert harm[names[0]]["share"] / harm[names[1]]["share"] == pytest.approx(10 ** ((second - first) / 10), rel=0.02)
+    harm = {entry["tensor"]: entry for entry in diagnose(*DEMO, "--harm-samples=64", "--task", task)["harm"]}
+    names, own = ["3.depthwise.0.weight", "0.weight"], outputs(float_model, data).astype(np.float64)
+
+    def loss(name):
+        other = outputs(with_only(float_model, quant_model, [name]), data).astype(np.float64)
+        return ((own - other) ** 2 if task == "none" else rel_entr(softmax(own, -1), softmax(other, -1))).sum()
+
+    assert harm[names[0]]["share"] / harm[names[1]]["share"] == pytest.approx(loss(names[0]) / loss(names[1]), rel=0.02)
 
 
 def test_a_quantizer_that_repeats_its_input_has_no_share():

@@ -39,7 +39,7 @@ def test_a_table_as_people_save_it(name, reference):
     expected = [[reference.encode(text).ids] for text, _ in ROWS]
     assert [sample["input_ids"].tolist() for sample in fed(sentiment(), name)] == expected
     task = compare(sentiment(), sentiment(), name, *GIVEN)["task"]
-    assert task["scores"][0] == {"metric": "top1", "float": 0.75, "quantized": 0.75}
+    assert [task["scores"][0][key] for key in ("metric", "float", "quantized")] == ["top1", 0.75, 0.75]
     assert [(row["items"], row["float"]) for row in task["classes"]] == [(3, pytest.approx(2 / 3)), (1, 1)]
 
 

@@ -47,10 +47,15 @@ fn tensors(folder: &Path, prefix: &str, graph: &Graph, values: &[ValueId]) -> Re
     values.iter().enumerate().map(read).collect()
 }
 
-/// Four int8 QLinearMatMul cases expect results outside int8 to wrap around. The operator is defined
-/// to saturate, and `tests/cli/test_operators.py` checks that we do so as onnxruntime does.
+/// Four int8 QLinearMatMul cases expect results outside int8 to wrap around, though the operator is defined to saturate.
+/// Later releases of ONNX corrected how Attention splits three axes into heads, shares keys among heads, and numbers the
+/// stages of its scores. `tests/cli` checks each of these against onnxruntime or the current reference.
 fn expects_a_wrong_value(name: &str) -> bool {
+    let corrected = ["_3d", "_gqa", "qk_matmul_bias", "qk_matmul_softcap"];
     name.starts_with("test_qlinearmatmul_") && name.contains("_int8_")
+        || name.starts_with("test_attention_")
+            && !name.ends_with("_expanded")
+            && corrected.iter().any(|part| name.contains(part))
 }
 
 /// The tolerances of ONNX's own runner, widened to one step for 16-bit floats.

@@ -2,8 +2,8 @@
 //! cases: an input's first byte picks one, and the rest takes the place of its `member`.
 
 use quantscope_core::api::{
-    DataOptions, Decoders, Encode, FileRole, Inputs, Job, Operation, ReadArray, Request,
-    RequestSettings, Spot, identify,
+    DataOptions, Decoders, FileRole, Inputs, Job, Operation, ReadArray, Request, RequestSettings,
+    Spot, TextCodec, identify,
 };
 use quantscope_exec::error::Result;
 use quantscope_exec::source::File;
@@ -55,7 +55,19 @@ impl Decoders for NoDecoders {
         Err(String::new())
     }
 
-    fn tokenizer(&self, _: &str) -> Result<Encode, String> {
+    fn mask_classes(&self, _: &[u8]) -> Result<Vec<u16>, String> {
+        Err(String::new())
+    }
+
+    fn waveform(&self, _: Vec<u8>, _: u32) -> Result<Vec<f32>, String> {
+        Err(String::new())
+    }
+
+    fn log_mel(&self, _: &[f32], _: u32, _: usize, _: usize, _: usize) -> Result<Vec<f32>, String> {
+        Err(String::new())
+    }
+
+    fn tokenizer(&self, _: &str) -> Result<Box<dyn TextCodec>, String> {
         Err(String::new())
     }
 }

@@ -174,7 +174,7 @@ export function library<I>(
           ? "float"
           : role;
     const roles = found.map(({ role }, index) => stated[index] ?? other(role));
-    if (found.some(({ role, medium }) => role === "tokenizer" || medium === "image" || medium === "hdf5"))
+    if (found.some(({ role, medium }) => role === "tokenizer" || ["image", "clip", "hdf5"].includes(medium ?? "")))
       await start("decoders.wasm", startDecoders);
     const {
       samples,
@@ -186,10 +186,25 @@ export function library<I>(
       images = {},
       text = {},
       task = "auto",
+      outputs = [],
+      confidence,
       arithmetic = "auto",
     } = options;
     const settings = {
-      options: { samples, whole, shapes, dtypes, inputs: feeds, signature, images, text, task, arithmetic },
+      options: {
+        samples,
+        whole,
+        shapes,
+        dtypes,
+        inputs: feeds,
+        signature,
+        images,
+        text,
+        task,
+        outputs,
+        confidence,
+        arithmetic,
+      },
     };
     const opened = new engine.Inputs(files, roles);
     let job: Job | undefined;

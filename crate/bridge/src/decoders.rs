@@ -1,6 +1,6 @@
 //! The decoders, linked into the command.
 
-use quantscope_core::api::{Decoders, Encode, ReadArray};
+use quantscope_core::api::{Decoders, ReadArray, TextCodec};
 use quantscope_decoders::{Hdf5, Tokenizer};
 use quantscope_exec::source::File;
 
@@ -35,10 +35,38 @@ impl Decoders for Linked {
         ))
     }
 
-    fn tokenizer(&self, json: &str) -> Result<Encode, String> {
-        let tokenizer = Tokenizer::new(json)?;
-        Ok(Box::new(move |first, second| {
-            tokenizer.encode(first, second.map(String::from))
-        }))
+    fn tokenizer(&self, json: &str) -> Result<Box<dyn TextCodec>, String> {
+        Ok(Box::new(LinkedTokenizer(Tokenizer::new(json)?)))
+    }
+
+    fn mask_classes(&self, bytes: &[u8]) -> Result<Vec<u16>, String> {
+        quantscope_decoders::mask_classes(bytes)
+    }
+
+    fn waveform(&self, bytes: Vec<u8>, rate: u32) -> Result<Vec<f32>, String> {
+        quantscope_decoders::waveform(bytes, rate)
+    }
+
+    fn log_mel(
+        &self,
+        samples: &[f32],
+        rate: u32,
+        mels: usize,
+        window: usize,
+        hop: usize,
+    ) -> Result<Vec<f32>, String> {
+        quantscope_decoders::log_mel(samples, rate, mels, window, hop)
+    }
+}
+
+struct LinkedTokenizer(Tokenizer);
+
+impl TextCodec for LinkedTokenizer {
+    fn encode(&self, first: &str, second: Option<&str>) -> Result<Vec<u32>, String> {
+        self.0.encode(first, second.map(String::from))
+    }
+
+    fn decode(&self, ids: &[u32]) -> Result<String, String> {
+        self.0.decode(ids)
     }
 }

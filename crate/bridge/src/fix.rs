@@ -7,10 +7,9 @@ use crate::samples::{DataArguments, TaskArguments, TestArguments};
 use crate::threads::Threads;
 use anyhow::{Result, ensure};
 use quantscope_core::api::{Inputs, Job, Operation, Request, RequestSettings, tools_for};
-use quantscope_exec::choice::Choice;
 use quantscope_report::Tool;
 use quantscope_report::goal::{Goal, Technique};
-use quantscope_report::task::TaskMetric;
+use quantscope_report::task::Requirement;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -25,9 +24,9 @@ pub struct Arguments {
     /// The SQNR that the worst part of the worst output must have
     #[arg(long, value_name = "DB", allow_negative_numbers = true, value_parser = finite)]
     target_sqnr: Option<f64>,
-    /// Or a score of the task, like top1=0.75 or agreement=0.98
-    #[arg(long, value_name = "METRIC=SCORE", value_parser = parse_target)]
-    target: Option<(TaskMetric, f64)>,
+    /// Or a score of the task, like top1=0.75, agreement=98% or kl=0.02
+    #[arg(long, value_name = "METRIC=SCORE")]
+    target: Option<Requirement>,
     /// What the backend lacks, or must not be changed. May be repeated
     #[arg(long, value_name = "MEANS", value_delimiter = ',', value_parser = one_of::<Technique>())]
     without: Vec<Technique>,
@@ -52,28 +51,13 @@ pub struct Arguments {
     task: TaskArguments,
 }
 
-fn parse_target(text: &str) -> Result<(TaskMetric, f64), String> {
-    let parsed = text.split_once('=').and_then(|(key, score)| {
-        Some((
-            TaskMetric::from_key(key.trim())?,
-            score.trim().parse().ok()?,
-        ))
-    });
-    parsed.ok_or_else(|| {
-        format!(
-            "write it like top1=0.75, with one of {}",
-            TaskMetric::ALL.map(TaskMetric::key).join(", ")
-        )
-    })
-}
-
 impl Arguments {
     fn goal(&self, inputs: &Inputs) -> Goal {
         let usual_tool = inputs.float.as_ref().map(|float| tools_for(&float.file)[0]);
         let (metric, target) = (
-            self.target.map(|target| target.0),
+            self.target.map(|target| target.metric),
             self.target
-                .map(|target| target.1)
+                .map(|target| target.value)
                 .or(self.target_sqnr)
                 .unwrap_or_default(),
         );

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use quantscope_report::printable;
 use quantscope_report::render::text::Length;
 use quantscope_report::scene::Outline;
+use quantscope_report::task::Requirement;
 use quantscope_report::view::{Against, Metric, Palette, Scale, View};
 use quantscope_report::{self as report, Report};
 use std::io::Write;
@@ -16,9 +17,12 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
 pub struct ReportArguments {
-    /// Exit with status 1 if any output, or part of one, has a lower SQNR
+    /// Exit with status 1 if any output, or part of one, has a lower SQNR. Logits are also judged with each row's mean removed
     #[arg(long, value_name = "DB", allow_negative_numbers = true, value_parser = finite)]
     fail_under: Option<f64>,
+    /// Exit with status 1 if a score of the task is worse, like top1=75%, kl=0.02 or wer=10%. May be repeated
+    #[arg(long, value_name = "METRIC=SCORE")]
+    require: Vec<Requirement>,
     /// Write the whole report
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -149,9 +153,12 @@ impl ReportArguments {
                 report.problems.join("\n")
             );
         }
-        let missed = self
+        let mut missed = self
             .fail_under
             .map_or(Vec::new(), |gate| report.gate_misses(gate));
+        for &requirement in &self.require {
+            missed.extend(report.requirement_miss(requirement)?);
+        }
         missed
             .iter()
             .for_each(|miss| eprintln!("gate missed: {}", printable(miss)));

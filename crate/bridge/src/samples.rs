@@ -21,7 +21,7 @@ use std::sync::Arc;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data")]
 pub struct DataArguments {
-    /// Inputs: .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, an input list, images, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
+    /// Inputs: .npy, .npz, .pt, .safetensors, .pb, .h5, .raw, an input list, images, WAV or FLAC, text, a table of texts, SQuAD JSON, or a folder. May be repeated. Without it, inputs are random
     #[arg(long, value_name = "[INPUT=]PATH")]
     data: Vec<PathBuf>,
     /// Use only the first N samples
@@ -40,12 +40,14 @@ pub struct DataArguments {
     images: ImageArguments,
     #[command(flatten)]
     text: TextArguments,
+    #[command(flatten)]
+    speech: SpeechArguments,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Images")]
 struct ImageArguments {
-    /// Usual preprocessing, which the other flags change. imagenet is resize 256, crop 224 and its mean and deviation
+    /// Usual preprocessing, which the other flags change. imagenet is resize 256, crop 224 and its mean and deviation; yolo is a letterbox, with pixels from 0 to 1
     #[arg(long, value_parser = one_of::<Preset>())]
     preset: Option<Preset>,
     /// The shorter side, or HEIGHTxWIDTH [default: stretch to the model's size]
@@ -54,6 +56,9 @@ struct ImageArguments {
     /// The side, or HEIGHTxWIDTH, of a crop at the centre [default: the model's size]
     #[arg(long, value_name = "SIZE", value_delimiter = 'x')]
     crop: Option<Vec<usize>>,
+    /// Keep the image's shape, and fill the rest with grey
+    #[arg(long)]
+    letterbox: bool,
     /// [default: bilinear]
     #[arg(long, value_parser = one_of::<Interpolation>())]
     interpolation: Option<Interpolation>,
@@ -77,7 +82,7 @@ struct ImageArguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Text")]
 struct TextArguments {
-    /// The model's tokenizer.json
+    /// The model's tokenizer.json, or a CTC model's vocab.json
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
     /// The column of texts. Give it twice for a pair [default: one with a usual name]
@@ -86,7 +91,7 @@ struct TextArguments {
     /// The column of labels or answers [default: one with a usual name]
     #[arg(long, value_name = "NAME")]
     label_column: Option<String>,
-    /// Cut or pad every sample to N tokens [default: the model's length, if it is fixed]
+    /// Cut or pad every sample to N tokens [default: the model's length, if it is fixed; 128 for a language model's plain text]
     #[arg(long, value_name = "N")]
     length: Option<usize>,
     /// Tokens that the windows of a long passage have in common [default: 128, or half a window]
@@ -95,13 +100,33 @@ struct TextArguments {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Speech")]
+struct SpeechArguments {
+    /// The model's preprocessor_config.json [default: Whisper's features if the input has their shape, else the waveform at 16 kHz]
+    #[arg(long, value_name = "FILE")]
+    preprocessor: Option<PathBuf>,
+    /// The float decoder for the encoders that are compared. Repeat it for the quantized one
+    #[arg(long, value_name = "MODEL")]
+    decoder: Vec<PathBuf>,
+    /// The float encoder for the decoders that are compared
+    #[arg(long, value_name = "MODEL", conflicts_with = "decoder")]
+    encoder: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Task")]
 pub struct TaskArguments {
     /// What accuracy to measure [default: as the data and the outputs suggest]
     #[arg(long, value_parser = one_of::<TaskKind>())]
     pub task: Option<TaskKind>,
-    /// The true classes: a CSV of file names and labels, or one for each sample in .npy or text
-    #[arg(long, value_name = "FILE")]
+    /// Judge only this output, or those that match a pattern with *. May be repeated [default: all but a model's caches]
+    #[arg(long, value_name = "OUTPUT")]
+    judge: Vec<String>,
+    /// The least confidence at which a detector's box counts [default: 0.25, or 0.5 for DETR]
+    #[arg(long, value_name = "SCORE", value_parser = finite)]
+    confidence: Option<f64>,
+    /// The truth: a CSV of file names and classes or transcripts, one for each sample in .npy or text, COCO's JSON, or a folder of YOLO labels, masks or transcripts
+    #[arg(long, value_name = "PATH")]
     labels: Option<PathBuf>,
     /// The classes' names in the model's order: one on each line, or JSON
     #[arg(long, value_name = "FILE")]
@@ -147,7 +172,12 @@ pub fn inputs_with(model: &Path) -> Result<Inputs> {
 
 /// Marks the models' external data as inputs, before the models are loaded.
 fn protect_external_data(inputs: &Inputs) {
-    for ModelFile { file, neighbours } in inputs.float.iter().chain(&inputs.quantized) {
+    for ModelFile { file, neighbours } in inputs
+        .float
+        .iter()
+        .chain(&inputs.quantized)
+        .chain(&inputs.other_half)
+    {
         let locations = summarize(file)
             .and_then(Result::<_, Error>::ok)
             .map(|summary| summary.external_files);
@@ -205,9 +235,29 @@ fn files_at(argument: &Path, inputs: &Inputs) -> Result<Vec<DataFile>> {
         }));
     }
     ensure!(
-        found.iter().any(DataFile::holds_samples),
-        "{}: it holds no .npy, .npz, .pt, .safetensors, .pb, .h5 or .raw arrays, and no images or tables",
+        found.iter().any(DataFile::may_hold_samples),
+        "{}: it holds no .npy, .npz, .pt, .safetensors, .pb, .h5 or .raw arrays, and no images, sound, tables or text",
         path.display()
+    );
+    Ok(found)
+}
+
+/// A file for each sample.
+fn labels_in(folder: &Path) -> Result<Vec<DataFile>> {
+    let mut found = Vec::new();
+    for path in files::inside(folder)? {
+        let file = files::peek(&path)?;
+        found.extend(Purpose::of_label(&file).map(|purpose| DataFile {
+            file,
+            input: None,
+            purpose,
+            stated: purpose != Purpose::Classes,
+        }));
+    }
+    ensure!(
+        found.iter().any(|data| data.stated),
+        "{}: it holds no .txt labels or masks",
+        folder.display()
     );
     Ok(found)
 }
@@ -216,6 +266,8 @@ impl TaskArguments {
     pub fn added_to(&self, options: DataOptions) -> DataOptions {
         DataOptions {
             task: self.task.unwrap_or_default(),
+            outputs: self.judge.clone(),
+            confidence: self.confidence,
             ..options
         }
     }
@@ -225,10 +277,17 @@ impl TaskArguments {
             (labels, Purpose::Labels),
             (self.classes.as_ref(), Purpose::Classes),
         ];
-        named
+        let mut found = Vec::new();
+        for (path, purpose) in named
             .into_iter()
-            .filter_map(|(path, purpose)| Some(stated(path?, purpose)))
-            .collect()
+            .filter_map(|(path, purpose)| Some((path?, purpose)))
+        {
+            match purpose {
+                Purpose::Labels if path.is_dir() => found.extend(labels_in(path)?),
+                _ => found.push(stated(path, purpose)?),
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -259,6 +318,7 @@ impl DataArguments {
                 preset,
                 resize,
                 crop,
+                letterbox: images.letterbox.then_some(true),
                 interpolation,
                 pixel_max,
                 mean,
@@ -283,13 +343,16 @@ impl DataArguments {
         inputs: &Inputs,
         mut found: Vec<DataFile>,
     ) -> Result<Vec<DataFile>> {
-        found.extend(
-            self.text
-                .tokenizer
-                .as_deref()
-                .map(|path| stated(path, Purpose::Tokenizer))
-                .transpose()?,
-        );
+        for (path, purpose) in [
+            (&self.text.tokenizer, Purpose::Tokenizer),
+            (&self.speech.preprocessor, Purpose::Preprocessor),
+        ] {
+            found.extend(
+                path.as_deref()
+                    .map(|path| stated(path, purpose))
+                    .transpose()?,
+            );
+        }
         paths
             .iter()
             .try_for_each(|path| files_at(path, inputs).map(|inside| found.extend(inside)))?;
@@ -299,6 +362,11 @@ impl DataArguments {
     /// `inputs` must have their models.
     pub fn added_to(&self, inputs: Inputs, task: Option<&TaskArguments>) -> Result<Inputs> {
         let for_task = task.map_or(Ok(Vec::new()), |task| task.files_with(task.labels.as_ref()))?;
+        let halves = self.speech.decoder.iter().chain(&self.speech.encoder);
+        let inputs = Inputs {
+            other_half: halves.map(|path| model_file(path)).collect::<Result<_>>()?,
+            ..inputs
+        };
         Ok(Inputs {
             data: self.files_at(&self.data, &inputs, for_task)?,
             ..inputs
@@ -318,8 +386,8 @@ pub struct TestArguments {
     /// Score on this data, and not on a part of --data. May be repeated
     #[arg(long, value_name = "[INPUT=]PATH")]
     test_data: Vec<PathBuf>,
-    /// The true classes of --test-data, as --labels has those of --data
-    #[arg(long, value_name = "FILE", requires = "test_data")]
+    /// The truth for --test-data, as --labels has that for --data
+    #[arg(long, value_name = "PATH", requires = "test_data")]
     test_labels: Option<PathBuf>,
 }
 

@@ -104,7 +104,7 @@ impl Model {
         last_part(&self.path)
     }
 
-    fn precision(&self) -> Precision {
+    pub fn precision(&self) -> Precision {
         let Graph { values, nodes, .. } = &self.graph;
         let stored = || values.iter().filter_map(|value| value.constant.as_ref());
         let casts_to_half =

@@ -1,7 +1,7 @@
 //! Small ONNX models, and jobs on them, for unit tests.
 
 use crate::api::{Inputs, Job, ModelFile, Operation, Request, RequestSettings};
-use crate::data::{DataFile, Decoders, Encode, Purpose, ReadArray, npy_bytes};
+use crate::data::{DataFile, Decoders, Purpose, ReadArray, TextCodec, npy_bytes};
 use crate::formats::onnx::proto::*;
 use crate::formats::onnx::type_code;
 use crate::model::Model;
@@ -169,7 +169,19 @@ impl Decoders for ArraysOnly {
         Err("not an array".into())
     }
 
-    fn tokenizer(&self, _: &str) -> Result<Encode, String> {
+    fn mask_classes(&self, _: &[u8]) -> Result<Vec<u16>, String> {
+        Err("not an array".into())
+    }
+
+    fn waveform(&self, _: Vec<u8>, _: u32) -> Result<Vec<f32>, String> {
+        Err("not an array".into())
+    }
+
+    fn log_mel(&self, _: &[f32], _: u32, _: usize, _: usize, _: usize) -> Result<Vec<f32>, String> {
+        Err("not an array".into())
+    }
+
+    fn tokenizer(&self, _: &str) -> Result<Box<dyn TextCodec>, String> {
         Err("not an array".into())
     }
 }

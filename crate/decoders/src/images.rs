@@ -74,3 +74,32 @@ pub fn image_pixels(
         Ok(imageops::resize(&image.into_rgb8(), width, height, filter).into_raw())
     })
 }
+
+/// A segmentation mask's class for each pixel, row by row: a PNG's palette indices or grey levels.
+#[cfg_attr(target_family = "wasm", wasm_bindgen(js_name = maskClasses))]
+pub fn mask_classes(bytes: &[u8]) -> Result<Vec<u16>, String> {
+    guarded(|| {
+        open(bytes)?;
+        let mut reader = png::Decoder::new(Cursor::new(bytes)).read_info()?;
+        let mut rows = vec![0; reader.output_buffer_size().ok_or("it is too large")?];
+        let frame = reader.next_frame(&mut rows)?;
+        if !matches!(
+            frame.color_type,
+            png::ColorType::Indexed | png::ColorType::Grayscale
+        ) {
+            return Err("it has colours, and a mask needs a palette or grey levels".into());
+        }
+        let bits = frame.bit_depth as usize;
+        let class = |row: &[u8], column: usize| match bits {
+            16 => u16::from_be_bytes([row[2 * column], row[2 * column + 1]]),
+            _ => {
+                u16::from(row[column * bits / 8]) >> (8 - bits - column * bits % 8)
+                    & ((1 << bits) - 1)
+            }
+        };
+        let rows = rows.chunks(frame.line_size).take(frame.height as usize);
+        Ok(rows
+            .flat_map(|row| (0..frame.width as usize).map(move |column| class(row, column)))
+            .collect())
+    })
+}

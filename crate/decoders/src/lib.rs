@@ -1,14 +1,19 @@
-//! The heavy libraries that read images, text and HDF5. The command links them in. For the page they are a
+//! The heavy libraries that read images, audio, text and HDF5. The command links them in. For the page they are a
 //! wasm module of their own, so only numbers, bytes and strings cross this boundary.
 
 #![forbid(unsafe_code)]
 
+mod audio;
 mod hdf5;
 mod images;
+mod mel;
+mod resample;
 mod text;
 
+pub use audio::waveform;
 pub use hdf5::Hdf5;
-pub use images::{image_pixels, image_size};
+pub use images::{image_pixels, image_size, mask_classes};
+pub use mel::log_mel;
 pub use text::Tokenizer;
 
 use std::error::Error;

@@ -18,6 +18,11 @@ impl Tokenizer {
         })
     }
 
+    /// Without special tokens.
+    pub fn decode(&self, ids: &[u32]) -> Result<String, String> {
+        guarded(|| self.0.decode(ids, true))
+    }
+
     /// Five numbers for each token, with nothing cut or padded: its id; its type id; its text, as
     /// 1 or 2, or 0 for a mark that the tokenizer adds; and the bytes where it starts and ends there.
     pub fn encode(&self, first: &str, second: Option<String>) -> Result<Vec<u32>, String> {

@@ -27,6 +27,8 @@ pub const MAX_IMAGE_PIXELS: u64 = 1 << 26;
 pub const MAX_TOKENS: usize = 1 << 20;
 /// Bytes of a table of texts or labels, a tokenizer or an image. These are read whole.
 pub const MAX_TABLE_BYTES: u64 = 256 << 20;
+/// Bytes of running text, which is split into tokens all at once.
+pub const MAX_PROSE_BYTES: u64 = 8 << 20;
 /// Bytes of the JSON of a PyTorch program, or of AIMET encodings.
 pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 /// Bytes of a saved report.

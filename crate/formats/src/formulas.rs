@@ -1,6 +1,6 @@
 //! Expressions that several formats share.
 
-use crate::graph::{Compare, Expr, Primitive, Unary};
+use crate::graph::{Compare, Expr, Primitive, Reduce, Unary};
 use std::f64::consts::PI;
 
 pub fn gelu_by_tanh(x: Expr) -> Expr {
@@ -23,6 +23,19 @@ pub fn standardize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
         },
         &[],
     )
+}
+
+/// One over the root mean square of the axes from `first_axis` on.
+pub fn inverse_rms(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
+    x.literal(1.0) / root_mean_square(x, first_axis, epsilon)
+}
+
+fn root_mean_square(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
+    ((x * x).reduce(Reduce::Mean, x.axes_from(first_axis)) + epsilon).unary(Unary::Sqrt)
+}
+
+pub fn rms_normalize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
+    x / root_mean_square(x, first_axis, epsilon)
 }
 
 /// For a matrix of this size, each value's column less its row.

@@ -46,12 +46,8 @@ impl Goal {
             self.keep
         );
         ensure!(self.target.is_finite(), "the target must be a number");
-        ensure!(
-            self.metric.is_none() || (0.0..=1.0).contains(&self.target),
-            "the target is {}, but a task's scores are from 0 to 1",
-            self.target
-        );
-        Ok(())
+        let refusal = self.metric.and_then(|metric| metric.refusal(self.target));
+        refusal.map_or(Ok(()), |refusal| Err(invalid!("{refusal}")))
     }
 
     /// Other quantizers take only what their files can say.

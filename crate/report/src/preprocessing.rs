@@ -6,6 +6,8 @@ choices! {
     pub enum Preset {
         #[default]
         ImageNet = "imagenet",
+        /// Letterboxed, with pixels from 0 to 1.
+        Yolo = "yolo",
     }
 
     pub enum Interpolation {
@@ -34,6 +36,10 @@ choices! {
         /// Extractive question answering.
         Qa = "qa",
         Embedding = "embedding",
+        LanguageModel = "language-model",
+        Detection = "detection",
+        Segmentation = "segmentation",
+        Speech = "speech",
         None = "none",
     }
 }
@@ -63,6 +69,8 @@ stated! {
         resize: Vec<usize>,
         /// The side, or the height and width, of a crop at the centre.
         crop: Vec<usize>,
+        /// Keeps the image's shape, and fills the rest with grey.
+        letterbox: bool,
         interpolation: Interpolation,
         /// The value of white before the mean is taken off.
         pixel_max: f64,

@@ -22,44 +22,48 @@ fn share(part: f64, whole: f64) -> f64 {
 }
 
 impl Report {
+    fn output_noise(&self) -> f64 {
+        self.judged_outputs()
+            .map(|output| noise(output.uncentred_db()))
+            .fold(0.0, f64::max)
+    }
+
     /// Whether the model does much worse than its quantized weights and activations do apart.
     pub fn has_unexplained_loss(&self) -> bool {
         self.harm_summary.as_ref().is_some_and(|summary| {
             let explained = noise(summary.weights_sqnr_db) + noise(summary.activations_sqnr_db);
-            noise(self.quality(None).sqnr_db) * noise(Real(UNEXPLAINED_DB)) > explained
+            self.output_noise() * noise(Real(UNEXPLAINED_DB)) > explained
         })
     }
 
     /// What a faulty backend adds, as a share of the noise in the device's outputs, if the dump has those.
     fn backend_share(&self) -> Option<f64> {
-        let added = self.outputs.iter().filter_map(|output| {
+        let added = self.judged_outputs().filter_map(|output| {
             let on_device = noise(output.device_worst_sqnr_db?);
             Some(share(on_device - noise(output.worst_sqnr_db), on_device))
         });
         added.reduce(f64::max)
     }
 
-    /// Each quantizer's share is its noise over that of all, or over the model's if that is much more.
+    /// Each quantizer's share is its task loss, or else its noise, over that of all. Shares shrink if the model has much more noise than they do.
     pub(crate) fn share_out_loss(&mut self) {
-        let measured = self
-            .has_unexplained_loss()
-            .then(|| noise(self.quality(None).sqnr_db));
+        let measured = self.has_unexplained_loss().then(|| self.output_noise());
         let backend = self.backend_share();
         let harm = self.harm.as_deref_mut().unwrap_or_default();
-        let added = |harm: &crate::Harm| {
-            if harm.repeats {
-                0.0
-            } else {
-                noise(harm.worst_sqnr_db)
-            }
+        let added = |harm: &crate::Harm| match harm.task_loss {
+            _ if harm.repeats => 0.0,
+            Some(loss) => loss.0.min(RUINOUS_NOISE),
+            None => noise(harm.worst_sqnr_db),
         };
-        let whole = harm
+        let noises = harm
             .iter()
-            .map(added)
-            .sum::<f64>()
-            .max(measured.unwrap_or(0.0));
-        harm.iter_mut()
-            .for_each(|harm| harm.share = Real(share(added(harm), whole)));
+            .filter(|harm| !harm.repeats)
+            .map(|harm| noise(harm.worst_sqnr_db));
+        let (explained, total) = (noises.sum::<f64>(), harm.iter().map(added).sum::<f64>());
+        let whole = explained.max(measured.unwrap_or(0.0));
+        harm.iter_mut().for_each(|harm| {
+            harm.share = Real(share(added(harm), total) * share(explained, whole))
+        });
 
         let mut by_layer = HashMap::<&str, f64>::new();
         harm.iter()
@@ -162,6 +166,15 @@ mod tests {
     #[test]
     fn shares_are_of_the_summed_noise_and_rank_the_findings() {
         assert_eq!(shares(report(19.0)), [833.0, 167.0, 0.0, 833.0, 167.0]);
+    }
+
+    #[test]
+    fn the_task_outranks_the_noise() {
+        let mut report = report(19.0);
+        let harm = report.harm.iter_mut().flatten();
+        harm.zip([0.1, 0.2, 0.1, 0.1])
+            .for_each(|(harm, kl)| harm.task_loss = Some(Real(kl)));
+        assert_eq!(shares(report), [250.0, 750.0, 0.0, 750.0, 250.0]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The decoders, which are another wasm module. The worker hands over its exports if the data needs them.
 
 use js_sys::{Array, Function, Reflect};
-use quantscope_core::api::{Decoders, Encode, ReadArray};
+use quantscope_core::api::{Decoders, ReadArray, TextCodec};
 use quantscope_exec::source::File;
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
@@ -21,6 +21,19 @@ extern "C" {
         width: u32,
         interpolation: &str,
     ) -> Result<Vec<u8>, JsValue>;
+    #[wasm_bindgen(method, catch, js_name = maskClasses)]
+    fn mask_classes(this: &Exports, bytes: &[u8]) -> Result<Vec<u16>, JsValue>;
+    #[wasm_bindgen(method, catch)]
+    fn waveform(this: &Exports, bytes: Vec<u8>, rate: u32) -> Result<Vec<f32>, JsValue>;
+    #[wasm_bindgen(method, catch, js_name = logMel)]
+    fn log_mel(
+        this: &Exports,
+        samples: &[f32],
+        rate: u32,
+        mels: usize,
+        window: usize,
+        hop: usize,
+    ) -> Result<Vec<f32>, JsValue>;
     #[wasm_bindgen(method, getter, js_name = Tokenizer)]
     fn tokenizer_class(this: &Exports) -> Function;
 
@@ -36,13 +49,15 @@ extern "C" {
     type Tokenizer;
     #[wasm_bindgen(method, catch)]
     fn encode(this: &Tokenizer, first: &str, second: Option<&str>) -> Result<Vec<u32>, JsValue>;
+    #[wasm_bindgen(method, catch)]
+    fn decode(this: &Tokenizer, ids: &[u32]) -> Result<String, JsValue>;
 }
 
 thread_local! {
     /// Decoders must be `Send`, which these are not. They live as long as their worker, which does one job.
     static EXPORTS: RefCell<Option<Exports>> = const { RefCell::new(None) };
     static HDF5_FILES: RefCell<Vec<Hdf5>> = const { RefCell::new(Vec::new()) };
- static TOKENIZERS: RefCell<Vec<Tokenizer>> = const { RefCell::new(Vec::new()) };
+    static TOKENIZERS: RefCell<Vec<Tokenizer>> = const { RefCell::new(Vec::new()) };
 }
 
 #[wasm_bindgen(js_name = useDecoders)]
@@ -108,14 +123,44 @@ impl Decoders for Loaded {
         ))
     }
 
-    fn tokenizer(&self, json: &str) -> Result<Encode, String> {
+    fn tokenizer(&self, json: &str) -> Result<Box<dyn TextCodec>, String> {
         let tokenizer = call(|exports| {
             Reflect::construct(&exports.tokenizer_class(), &Array::of1(&json.into()))
         })?;
         let index = TOKENIZERS.with_borrow(Vec::len);
         TOKENIZERS.with_borrow_mut(|all| all.push(tokenizer.unchecked_into()));
-        Ok(Box::new(move |first, second| {
-            TOKENIZERS.with_borrow(|all| all[index].encode(first, second).map_err(message))
-        }))
+        Ok(Box::new(LoadedTokenizer(index)))
+    }
+
+    fn mask_classes(&self, bytes: &[u8]) -> Result<Vec<u16>, String> {
+        call(|exports| exports.mask_classes(bytes))
+    }
+
+    fn waveform(&self, bytes: Vec<u8>, rate: u32) -> Result<Vec<f32>, String> {
+        call(|exports| exports.waveform(bytes, rate))
+    }
+
+    fn log_mel(
+        &self,
+        samples: &[f32],
+        rate: u32,
+        mels: usize,
+        window: usize,
+        hop: usize,
+    ) -> Result<Vec<f32>, String> {
+        call(|exports| exports.log_mel(samples, rate, mels, window, hop))
+    }
+}
+
+/// Its place in [`TOKENIZERS`].
+struct LoadedTokenizer(usize);
+
+impl TextCodec for LoadedTokenizer {
+    fn encode(&self, first: &str, second: Option<&str>) -> Result<Vec<u32>, String> {
+        TOKENIZERS.with_borrow(|all| all[self.0].encode(first, second).map_err(message))
+    }
+
+    fn decode(&self, ids: &[u32]) -> Result<String, String> {
+        TOKENIZERS.with_borrow(|all| all[self.0].decode(ids).map_err(message))
     }
 }

@@ -14,6 +14,8 @@ use std::ops::ControlFlow;
 use tsify::Tsify;
 use wasm_bindgen::prelude::*;
 
+const THUMBNAIL_SIDE: usize = 160;
+
 #[derive(Serialize, Tsify)]
 struct Outcome {
     /// As JSON, exactly as the command writes it.
@@ -210,7 +212,34 @@ impl Job {
 
     #[wasm_bindgen(unchecked_return_type = "Preview")]
     pub fn preview(&self, sample: usize, row: usize) -> Result<JsValue, Thrown> {
-        to_js(&self.job.comparison()?.dataset().preview(sample, row)?)
+        to_js(
+            &self
+                .job
+                .comparison()?
+                .dataset()
+                .preview(sample, row, THUMBNAIL_SIDE)?,
+        )
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "Closeup")]
+    pub fn closeup(&self, sample: usize, row: usize) -> Result<JsValue, Thrown> {
+        to_js(&self.job.comparison()?.closeup(sample, row)?)
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "Continuation")]
+    pub fn continuation(
+        &self,
+        sample: usize,
+        row: usize,
+        #[wasm_bindgen(unchecked_param_type = "Side")] side: JsValue,
+        ids: Vec<u32>,
+    ) -> Result<JsValue, Thrown> {
+        to_js(
+            &self
+                .job
+                .comparison()?
+                .continuation((sample, row), from_js(side)?, ids)?,
+        )
     }
 
     #[wasm_bindgen(js_name = exportSides, unchecked_return_type = "Uint8Array<ArrayBuffer>[]")]

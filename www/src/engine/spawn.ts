@@ -1,4 +1,4 @@
-import { has, type Entry } from "../files/entries";
+import { has, isMedia, type Entry } from "../files/entries";
 import { Remote, retryingCrash } from "../workers/remote";
 import { loadDecoders, loadEngine } from "./load";
 import type { Methods, Task } from "./worker";
@@ -15,7 +15,7 @@ export const taskOf = (entries: Entry[]): Task => ({
 export async function spawn(signal: AbortSignal, entries: Entry[] = []): Promise<Engine> {
   const needsDecoders =
     has(entries, "tokenizer") ||
-    entries.some(({ role, medium }) => role === "data" && (medium === "image" || medium === "hdf5"));
+    entries.some((entry) => entry.role !== "unused" && (isMedia(entry) || entry.medium === "hdf5"));
   const engine = new Remote<Methods>(new EngineWorker(), signal);
   await engine.call("start", ...(await Promise.all([loadEngine(), needsDecoders ? loadDecoders() : undefined])));
   return engine;

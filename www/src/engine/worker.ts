@@ -1,6 +1,8 @@
 import { note, serve } from "../workers/serve";
 import { engine, startDecoders, startEngine } from "./builds";
 import type {
+  Closeup,
+  Continuation,
   DataOptions,
   FileRole,
   Identified,
@@ -13,7 +15,9 @@ import type {
   Pass,
   Recipe,
   RequestSettings,
+  Side,
   Spot,
+  Thumbnail,
 } from "./builds";
 
 export interface Task {
@@ -24,11 +28,20 @@ export interface Task {
 /** What may be large is a blob, which passes through the main thread without being copied. */
 export type Finished = Omit<Outcome, "report" | "model"> & { report: Blob; model?: Blob };
 
+export type ShownCloseup = Omit<Closeup, "pictures"> & { pictures: [string, ImageData][] };
+
 let prepared: Job | undefined;
 
 function job(): Job {
   if (!prepared) throw new Error("The worker has no job.");
   return prepared;
+}
+
+function pictureOf({ width, height, pixels }: Thumbnail): ImageData {
+  const picture = new ImageData(width, height);
+  picture.data.fill(255);
+  pixels.forEach((level, at) => (picture.data[at + Math.floor(at / 3)] = level));
+  return picture;
 }
 
 const inputsOf = ({ files, roles }: Task): Inputs => new engine.Inputs(files, roles);
@@ -67,12 +80,14 @@ const methods = {
   inspect: (spot: Spot): Inspection => job().inspect(spot),
   preview(sample: number, row: number): ImageData | string {
     const { image, text = "" } = job().preview(sample, row);
-    if (!image) return text;
-    const picture = new ImageData(image.width, image.height);
-    picture.data.fill(255);
-    image.pixels.forEach((level, at) => (picture.data[at + Math.floor(at / 3)] = level));
-    return picture;
+    return image ? pictureOf(image) : text;
   },
+  closeup(sample: number, row: number): ShownCloseup {
+    const closeup = job().closeup(sample, row);
+    return { ...closeup, pictures: closeup.pictures.map(([title, image]) => [title, pictureOf(image)]) };
+  },
+  continuation: (sample: number, row: number, side: Side, ids: number[]): Continuation =>
+    job().continuation(sample, row, side, Uint32Array.from(ids)),
   exportSides: (spot: Spot): Blob[] =>
     job()
       .exportSides(spot)

@@ -28,6 +28,8 @@ export const ROLE_LABELS: Record<FileRole, string> = {
   labels: "Labels",
   classes: "Class names",
   tokenizer: "Tokenizer",
+  preprocessor: "Audio preprocessor",
+  other_half: "Speech model's other half",
   dump: "Device dump",
   program: "Device program",
   encodings: "AIMET encodings",
@@ -39,6 +41,8 @@ export const ROLE_LABELS: Record<FileRole, string> = {
 };
 
 export const isModel = ({ role }: Entry): boolean => role === "float" || role === "quantized";
+
+export const isMedia = ({ medium }: Entry): boolean => medium === "image" || medium === "clip";
 
 export const has = (entries: Entry[], wanted: FileRole): boolean => entries.some(({ role }) => role === wanted);
 
@@ -59,6 +63,7 @@ export function isSameFile(a: NamedBlob | undefined, b: NamedBlob | undefined): 
 export function labelOf(entries: Entry[]): string {
   const samples = entries.filter(({ role }) => role === "data");
   const images = samples.filter(({ medium }) => medium === "image");
+  const clips = samples.filter(({ medium }) => medium === "clip");
   const dumps = new Set(entries.map(({ part }) => part?.dump));
   const [dump] = dumps.size === 1 ? dumps : [];
   const main =
@@ -69,6 +74,7 @@ export function labelOf(entries: Entry[]): string {
   if (dump) return nameOf(dump);
   if (main) return nameOf(main.path);
   if (images.length > 1) return counted(images.length, "image");
+  if (clips.length > 1) return counted(clips.length, "clip");
   const named = samples.length > 0 ? samples : entries;
   return named.length > 2 ? counted(named.length, "file") : named.map(({ path }) => nameOf(path)).join(" and ");
 }

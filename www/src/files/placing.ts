@@ -1,5 +1,5 @@
 // What leaves a slot when other files come into it.
-import { has, isSameFile, labelOf, sideOf, type Entry } from "./entries";
+import { has, isMedia, isSameFile, labelOf, sideOf, type Entry } from "./entries";
 import { PLACE_NAMES, PLACES, type Place, type Slots } from "./slots";
 import type { Placement } from "./sorting";
 
@@ -35,21 +35,29 @@ export function without(
 
 const isSamples = ({ role }: Entry): boolean => role === "data";
 const isList = ({ medium }: Entry): boolean => medium === "list";
-const isTable = ({ medium }: Entry): boolean => medium === "table";
+const isTable = ({ medium }: Entry): boolean => medium === "table" || medium === "text";
 
-/** Samples replace samples and their labels. A list joins the files that it names, and a table the images that it labels. */
+/** A speech model's other half comes in a float and a quantized form. */
+const hasLike = (fresh: Entry[], { role, model, path }: Entry): boolean =>
+  fresh.some(
+    (other) =>
+      other.role === role &&
+      (role !== "other_half" || (other.model?.precision === "full") === (model?.precision === "full")) &&
+      (role !== "weights" || other.path === path),
+  );
+
+/** Samples replace samples and their labels. A list joins the files that it names, and a table or texts the images or clips that it labels. */
 function replacedData(old: Entry[], fresh: Entry[]): (entry: Entry) => boolean {
   const [before, after] = [old.filter(isSamples), fresh.filter(isSamples)];
   const isJoinedBy = (isLike: (entry: Entry) => boolean, isNamed: (entry: Entry) => boolean): boolean =>
     (after.every(isLike) && before.some(isNamed)) || (before.every(isLike) && after.every(isNamed));
   const isArray = (entry: Entry): boolean => !entry.medium;
-  const isImage = ({ medium }: Entry): boolean => medium === "image";
   const joins =
-    before.length === 0 || after.length === 0 || isJoinedBy(isList, isArray) || isJoinedBy(isTable, isImage);
+    before.length === 0 || after.length === 0 || isJoinedBy(isList, isArray) || isJoinedBy(isTable, isMedia);
   return (entry) => {
     if (entry.role === "data" && joins) return [isList, isTable].some((isLike) => isLike(entry) && after.some(isLike));
     if (entry.role === "data" || entry.role === "unused") return !joins;
-    return has(fresh, entry.role) || (entry.role === "labels" && !joins);
+    return hasLike(fresh, entry) || (entry.role === "labels" && !joins);
   };
 }
 
@@ -70,7 +78,7 @@ function replaced(place: Place, old: Entry[], fresh: Entry[], areAdded: boolean)
   }
   if (place === "data")
     return areAdded
-      ? (entry) => !isSamples(entry) && entry.role !== "unused" && has(fresh, entry.role)
+      ? (entry) => !isSamples(entry) && entry.role !== "unused" && hasLike(fresh, entry)
       : replacedData(old, fresh);
   const isExtended = areAdded && !old.some(({ isRun }) => isRun);
   return () => place !== "dump" || !(isExtended || completesDump(old, fresh));

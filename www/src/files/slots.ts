@@ -31,6 +31,8 @@ export const PLACE_OF: Record<Exclude<FileRole, "weights" | "unused">, Place> = 
   labels: "data",
   classes: "data",
   tokenizer: "data",
+  preprocessor: "data",
+  other_half: "data",
   dump: "dump",
   recipe: "recipe",
   visq: "visq",

@@ -1,6 +1,6 @@
 // Which slot each file of a drop is meant for, and what must be asked.
 import type { FileRole, Precision } from "../engine/builds";
-import { has, labelOf, nameOf, sideOf, type Entry } from "./entries";
+import { has, isMedia, labelOf, nameOf, sideOf, type Entry } from "./entries";
 import { PLACE_NAMES, type Place, type Slot, type Slots } from "./slots";
 
 export type Placement = Partial<Slots>;
@@ -48,7 +48,7 @@ function choose(sorted: Sorted, place: Place, candidates: Entry[][]): void {
 function sides(files: Entry[], slots: Slots): [Entry[], Entry[]] {
   // Of two float models, the original usually has the shorter name.
   const all = files
-    .filter(({ model, role }) => model ?? role === "encodings")
+    .filter(({ model, role }) => (model ? role !== "other_half" : role === "encodings"))
     .toSorted((a, b) => coarseness(a) - coarseness(b) || nameOf(a.path).length - nameOf(b.path).length);
   const manual = (role: FileRole): Entry[] => all.filter((entry) => entry.isManual && entry.role === role);
   const free = all.filter(({ isManual, role }) => !isManual || role === "encodings");
@@ -133,6 +133,17 @@ function sortLateWeights({ placement }: Sorted, files: Entry[], slots: Slots): v
   }
 }
 
+/** Plain text is data only where something can read it, or where there is nothing else. */
+function dataIn(files: Entry[], slots: Slots): Entry[] {
+  const data = withRoles(files, "data", "labels", "classes", "tokenizer", "preprocessor", "other_half");
+  const isLoose = ({ role, medium, isManual }: Entry): boolean => role === "data" && medium === "text" && !isManual;
+  const all = [...data, ...slots.data];
+  const isRead = all.some((entry) => entry.role === "tokenizer" || isMedia(entry)) || all.every(isLoose);
+  const halves = withRoles(files, "other_half");
+  const weights = withRoles(files, "weights").filter(({ owners }) => halves.some(({ blob }) => owners?.includes(blob)));
+  return [...data.filter((entry) => isRead || !isLoose(entry)), ...weights];
+}
+
 function dumpsIn(files: Entry[], isOne: boolean): Entry[][] {
   const dumps = new Map<string | undefined, Entry[]>();
   for (const entry of withRoles(files, "dump")) {
@@ -160,7 +171,7 @@ export function sortDrop(files: Entry[], slots: Slots, areAdded: boolean): Sorte
   sortPrograms(sorted, withRoles(files, "program"));
   sortLateWeights(sorted, files, slots);
 
-  const data = withRoles(files, "data", "labels", "classes", "tokenizer");
+  const data = dataIn(files, slots);
   const awaitsListed = slots.data.length > 0 && slots.data.every(({ medium }) => medium === "list");
   const mayBeListed = awaitsListed || data.some(({ medium }) => medium === "list");
   const listed = withRoles(files, "unused").filter(({ model, problem }) => mayBeListed && !model && !problem);

@@ -47,8 +47,8 @@ interface Props {
 function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode | null {
   if (!goal) return null;
   const setMetric = (metric: TaskMetric | undefined): void => {
-    const float = Number(summary.task_scores?.find((score) => score.metric === metric)?.float);
-    setGoal({ ...goal, metric, target: metric ? Math.floor(99 * float) / 100 : DEFAULT_TARGET_DB });
+    const index = summary.task_scores?.findIndex((score) => score.metric === metric) ?? -1;
+    setGoal({ ...goal, metric, target: summary.task_targets[index] ?? DEFAULT_TARGET_DB });
   };
   const number = (value: number, set: (value: number) => void): object => ({
     type: "number",
@@ -67,7 +67,7 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
     <div class="sections">
       <fieldset>
         <legend>Goal</legend>
-        <Labelled label="Aim at" help="The figure that the search raises.">
+        <Labelled label="Aim at" help="The figure that the search improves.">
           {(ids) => (
             <select
               {...ids}
@@ -83,7 +83,10 @@ function GoalFields({ result: { summary }, tools, goal, setGoal }: Props): VNode
             </select>
           )}
         </Labelled>
-        <Labelled label="Target" help={`The search stops once it is reached${goal.metric ? ", from 0 to 1" : ""}.`}>
+        <Labelled
+          label="Target"
+          help={`The search stops once it is reached.${goal.metric ? " Write 75% as 0.75." : ""}`}
+        >
           {(ids) => (
             <input key={goal.metric} {...ids} {...number(goal.target, (target) => setGoal({ ...goal, target }))} />
           )}

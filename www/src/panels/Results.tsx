@@ -135,9 +135,9 @@ export function Results({ result, session, exporter }: Props): VNode {
           {tab === "Samples" && (
             <Samples
               {...{ summary, probe, pause, sample }}
-              inspect={(chosen) => {
+              inspect={(chosen, isShown) => {
                 setSample(chosen);
-                setShowsDetails(true);
+                if (isShown) setShowsDetails(true);
               }}
             />
           )}

@@ -1,18 +1,14 @@
 import type { VNode } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
+import { Closeup, TASKS_WITH_CLOSEUPS } from "../closeup/Closeup";
 import type { Changed } from "../engine/builds";
 import { decibels } from "../numbers";
 import { describe, type Probe } from "../status";
 import type { Summary } from "../viewer/store";
+import { Picture } from "./Picture";
 import { Scores } from "./Scores";
 
 type Preview = ImageData | string;
-
-function Picture({ image, name }: { image: ImageData; name: string }): VNode {
-  const canvas = useRef<HTMLCanvasElement>(null);
-  useLayoutEffect(() => canvas.current?.getContext("2d")?.putImageData(image, 0, 0), [image]);
-  return <canvas ref={canvas} width={image.width} height={image.height} role="img" aria-label={name} />;
-}
 
 /** They are read from the user's files each time, and are in no report. */
 function usePreviews(changed: Changed[], probe: Probe | undefined): [Preview[], string | undefined] {
@@ -55,14 +51,17 @@ interface Props {
   pause: string | undefined;
   /** The one whose values are plotted, if the user chose it. */
   sample: number | undefined;
-  inspect: (sample: number) => void;
+  inspect: (sample: number, showsDetails: boolean) => void;
 }
 
 /** The inputs that changed most, with each model's answer, and the task's scores. */
-export function Samples({ summary: { changed, task_tables }, probe, pause, sample, inspect }: Props): VNode {
+export function Samples({ summary: { changed, task_tables, task_kind }, probe, pause, sample, inspect }: Props): VNode {
   const [previews, problem] = usePreviews(changed, pause ? undefined : probe);
+  const [opened, open] = useState(0);
+  const shown = task_kind && TASKS_WITH_CLOSEUPS.includes(task_kind) ? changed[opened] : undefined;
   return (
     <section class="sheet" aria-label="Samples" tabIndex={0}>
+      {shown && probe && !pause && <Closeup key={opened} item={shown} probe={probe} />}
       <h2>The samples that changed most</h2>
       {changed.length === 0 && <p class="muted">No sample changed.</p>}
       {!probe && changed.length > 0 && <p class="muted">A report holds no inputs, so these have only their names.</p>}
@@ -74,16 +73,18 @@ export function Samples({ summary: { changed, task_tables }, probe, pause, sampl
           return (
             <li key={index}>
               <button
-                aria-pressed={probe && item.sample === sample}
+                aria-pressed={probe && (shown ? item === shown : item.sample === sample)}
                 disabled={!probe}
-                title="Plot the selected layer on this sample"
-                onClick={() => inspect(item.sample ?? 0)}
+                title={shown ? "Look at this sample" : "Plot the selected layer on this sample"}
+                onClick={({ currentTarget }) => {
+                  open(index);
+                  inspect(item.sample ?? 0, !shown);
+                  if (shown) currentTarget.closest("section")?.scrollTo(0, 0);
+                }}
               >
-                {typeof preview === "string" ? (
-                  <q>{preview}</q>
-                ) : (
-                  preview && <Picture image={preview} name={item.name} />
-                )}
+                {typeof preview === "string"
+                  ? preview && <q>{preview}</q>
+                  : preview && <Picture image={preview} name={item.name} />}
                 <Answers item={item} />
                 <small>
                   {item.name}, {decibels(item.sqnr_db)}

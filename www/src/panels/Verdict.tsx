@@ -4,18 +4,27 @@ import type { OutputLine, Summary } from "../viewer/store";
 const OUTPUTS_SHOWN = 3;
 
 /** The lowest first. */
-const rankOf = ({ total, worst, device }: OutputLine): number =>
-  Math.min(total.rank, worst?.[1].rank ?? Infinity, device?.rank ?? Infinity);
+const rankOf = ({ total, worst, device, centred }: OutputLine): number =>
+  Math.min(...[total, worst?.[1], device, centred].map((reading) => reading?.rank ?? Infinity));
 
-function Output({ line: { tensor, total, device, worst, is_stand_in } }: { line: OutputLine }): VNode {
+function Output({
+  line: { tensor, total, device, worst, is_stand_in, centred, is_ignored },
+}: {
+  line: OutputLine;
+}): VNode {
   return (
     <>
       <div>
         <dt title={tensor}>
-          SQNR of <code>{tensor}</code>
+          {is_ignored ? "Not judged:" : "SQNR of"} <code>{tensor}</code>
         </dt>
         <dd>{total.text}</dd>
       </div>
+      {centred && centred.text !== total.text && (
+        <div class="part">
+          <dt title="A softmax ignores it">with each row's mean removed</dt> <dd>{centred.text}</dd>
+        </div>
+      )}
       {worst && (
         <div class="part">
           <dt title={worst[0]}>
@@ -35,11 +44,11 @@ function Output({ line: { tensor, total, device, worst, is_stand_in } }: { line:
 
 /** The grade, the task's figure, and the worst outputs. */
 export function Verdict({ summary, outputs }: { summary: Summary; outputs: OutputLine[] }): VNode | null {
-  const { verdict, headline, fix, fix_sentences, data_warnings } = summary;
+  const { verdict, headline, halves, fix, fix_sentences, data_warnings } = summary;
   if (!verdict) return null;
-  const { label, float, quantized, device } = headline ?? {};
+  const { label, float, quantized, device, interval } = headline ?? {};
   const lines = outputs
-    .toSorted((a, b) => rankOf(a) - rankOf(b))
+    .toSorted((a, b) => Number(a.is_ignored) - Number(b.is_ignored) || rankOf(a) - rankOf(b))
     .map((line) => <Output key={line.tensor} line={line} />);
   return (
     <section class={`verdict ${verdict.grade}`} aria-label="Verdict">
@@ -52,6 +61,11 @@ export function Verdict({ summary, outputs }: { summary: Summary; outputs: Outpu
               {float && <span class="muted">{float} → </span>}
               {quantized}
             </dd>
+          </div>
+        )}
+        {interval && (
+          <div class="part">
+            <dt>95% interval</dt> <dd>{interval}</dd>
           </div>
         )}
         {device && (
@@ -68,6 +82,7 @@ export function Verdict({ summary, outputs }: { summary: Summary; outputs: Outpu
         </details>
       )}
       <p>{verdict.summary}</p>
+      {halves && <p>{halves}</p>}
       {fix && <p class={fix.met ? "good" : "bad"}>{fix_sentences.join(" ")}</p>}
       {data_warnings.map((warning) => (
         <p key={warning} class="warning">

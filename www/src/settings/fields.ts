@@ -16,6 +16,7 @@ import type {
   TaskKind,
   TextOptions,
 } from "../engine/builds";
+import { has, isMedia } from "../files/entries";
 import type { Slots } from "../files/slots";
 
 /** A record is a choice, whose first option is the default. */
@@ -55,6 +56,10 @@ const TASKS: Record<TaskKind, string> = {
   classification: "Classification",
   qa: "Question answering",
   embedding: "Embedding",
+  "language-model": "Language model",
+  detection: "Detection",
+  segmentation: "Segmentation",
+  speech: "Speech recognition",
   none: "None",
 };
 const ARITHMETICS: Record<Arithmetic, string> = {
@@ -62,7 +67,7 @@ const ARITHMETICS: Record<Arithmetic, string> = {
   integer: "Integer, as LiteRT",
   float: "Simulated, as visq",
 };
-const PRESETS: Record<Preset | "", string> = { "": "None", imagenet: "ImageNet" };
+const PRESETS: Record<Preset | "", string> = { "": "None", imagenet: "ImageNet", yolo: "YOLO" };
 const INTERPOLATIONS: Record<Interpolation, string> = { bilinear: "Bilinear", bicubic: "Bicubic", nearest: "Nearest" };
 const CHANNELS: Record<ChannelOrder, string> = { rgb: "RGB", bgr: "BGR" };
 const LAYOUTS: Record<ImageLayout | "", string> = { "": "As the model's", nchw: "NCHW", nhwc: "NHWC" };
@@ -82,8 +87,9 @@ const FUSIONS: Record<Fusion, string> = { activations: "Any activation", clamps:
 
 const hasImages = ({ data }: Slots): boolean => data.some(({ medium }) => medium === "image");
 const hasTexts = ({ data }: Slots): boolean =>
-  data.some(({ role }) => role === "tokenizer") || (data.length > 0 && data.every(({ medium }) => medium === "table"));
-const hasArrays = (slots: Slots): boolean => slots.data.length > 0 && !hasImages(slots) && !hasTexts(slots);
+  !data.some(isMedia) &&
+  (has(data, "tokenizer") || (data.length > 0 && data.every(({ medium }) => medium === "table" || medium === "text")));
+const hasArrays = (slots: Slots): boolean => slots.data.length > 0 && !slots.data.some(isMedia) && !hasTexts(slots);
 const isLite = ({ float, quantized }: Slots): boolean =>
   [...float, ...quantized].some(({ model }) => model?.format === "lite");
 
@@ -102,13 +108,26 @@ export const DATA_FIELDS = [
   }),
   field("options.task", "Task", TASKS, "The accuracy that the verdict goes by."),
   field(
+    "options.outputs",
+    "Judged outputs",
+    "list",
+    "Only these count for the verdict. * matches anything; put ; between several.",
+    {
+      placeholder: "all but caches",
+    },
+  ),
+  field("options.confidence", "Box confidence", "number", "A detector's box counts from this score on.", {
+    placeholder: "0.25; DETR 0.5",
+    applies: (slots) => hasArrays(slots) || hasImages(slots),
+  }),
+  field(
     "options.shapes",
     "Input shape",
     "list",
     "For raw files and random inputs. One size may be -1. Put ; between several.",
     {
       placeholder: "name=1,3,224,224",
-      applies: (slots) => !hasImages(slots) && !hasTexts(slots),
+      applies: (slots) => !slots.data.some(isMedia) && !hasTexts(slots),
     },
   ),
   field("options.dtypes", "Data type", "list", "What raw files hold, like float16 or ids=int32.", {
@@ -139,7 +158,12 @@ export const DATA_FIELDS = [
 ];
 
 export const IMAGE_FIELDS = [
-  field("images.preset", "Preset", PRESETS, "ImageNet resizes to 256, crops 224, and sets the mean and std."),
+  field(
+    "images.preset",
+    "Preset",
+    PRESETS,
+    "ImageNet resizes to 256, crops 224, and sets the mean and std. YOLO letterboxes.",
+  ),
   field("images.mean", "Mean", "numbers", "Subtracted from the pixels: one number, or one for each channel."),
   field("images.std", "Std", "numbers", "The pixels are then divided by it."),
   field("images.pixel_max", "Pixel scale", "number", "The value of white, before the mean is subtracted.", {
@@ -147,6 +171,7 @@ export const IMAGE_FIELDS = [
   }),
   field("images.resize", "Resize", "size", "The shorter side, or HEIGHTxWIDTH.", { placeholder: "the model's size" }),
   field("images.crop", "Centre crop", "size", "The side, or HEIGHTxWIDTH.", { placeholder: "the model's size" }),
+  field("images.letterbox", "Letterbox", "check", "Keep the image's shape, and fill the rest with grey."),
   field("images.interpolation", "Interpolation", INTERPOLATIONS, "The filter for resizing."),
   field("images.channels", "Channel order", CHANNELS, "The order that the model was trained on."),
 ].map((one) => ({ ...one, applies: hasImages }));

@@ -149,7 +149,7 @@ impl WeightPairer<'_> {
         .any(|&factor| factor != 1.0);
         let (mut reference, mut other) = (
             weight.values_like(weight)?,
-            folded.weights[1].values_like(weight)?,
+            folded.weights[1].laid_out_like(weight)?,
         );
         if adjusted {
             let (mut own, mut theirs) = (
@@ -177,7 +177,7 @@ impl WeightPairer<'_> {
                     gain: folded.after[0].gain.clone(),
                 }
             } else {
-                Standing::Operand(1, folded.weights[1].laid_out_like(weight)?)
+                Standing::Operand(1, other.clone())
             },
             reference,
             other,

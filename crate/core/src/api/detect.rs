@@ -1,6 +1,6 @@
 //! Works out, from their content, what each of a heap of dropped files is.
 
-use crate::data::{DataFile, Purpose, is_hdf5};
+use crate::data::{DataFile, Purpose, is_encoder_states, is_hdf5};
 use crate::device::is_pte;
 use crate::dump::{self, DumpPart, PartKind, TensorNames};
 use crate::formats::{Format, ModelKind, Precision, Summary, format_of, summarize};
@@ -22,6 +22,10 @@ pub enum FileRole {
     /// The names of classes.
     Classes,
     Tokenizer,
+    /// A speech model's `preprocessor_config.json`.
+    Preprocessor,
+    /// A decoder that goes with the speech encoder that is compared, or the reverse.
+    OtherHalf,
     /// A part of a device's dump.
     Dump,
     /// What a device runs in place of the quantized model.
@@ -75,7 +79,10 @@ pub struct ModelFacts {
 #[serde(rename_all = "snake_case")]
 pub enum Medium {
     Image,
+    Clip,
     Table,
+    /// Plain text, which is data only beside a tokenizer, images or clips.
+    Text,
     Hdf5,
     /// It names other files, which may look like nothing by themselves.
     List,
@@ -108,7 +115,10 @@ fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
         _ if Visq::looks_like(file) => (FileRole::Visq, "result of visq"),
         _ if is_pte(file) => (FileRole::Program, "ExecuTorch program"),
         Some(Purpose::Arrays) => (FileRole::Data, "input data"),
-        Some(Purpose::Image) => (FileRole::Data, "image"),
+        Some(Purpose::Image | Purpose::Mask) => (FileRole::Data, "image"),
+        Some(Purpose::Clip) => (FileRole::Data, "sound"),
+        Some(Purpose::Text) => (FileRole::Data, "text"),
+        Some(Purpose::Preprocessor) => (FileRole::Preprocessor, "preprocessor's settings"),
         Some(Purpose::Table) => (FileRole::Data, "table"),
         Some(Purpose::Labels) => (FileRole::Labels, "labels"),
         Some(Purpose::Classes) => (FileRole::Classes, "names of classes"),
@@ -120,8 +130,11 @@ fn role_of(file: &File, guess: Option<Purpose>) -> (FileRole, &'static str) {
 /// A file as data, in the role that the user has confirmed.
 pub fn as_data(file: &File, role: FileRole) -> Option<DataFile> {
     let purpose = match role {
+        FileRole::Data if Purpose::guess(file) == Some(Purpose::Text) => Purpose::Text,
         FileRole::Data => Purpose::of_input(file),
+        FileRole::Labels if Purpose::guess(file) == Some(Purpose::Image) => Purpose::Mask,
         FileRole::Labels => Purpose::Labels,
+        FileRole::Preprocessor => Purpose::Preprocessor,
         FileRole::Classes => Purpose::Classes,
         FileRole::Tokenizer => Purpose::Tokenizer,
         FileRole::Unused if !file.name().starts_with('.') => Purpose::Other,
@@ -178,6 +191,28 @@ fn choose_pair(files: &[File], mut models: Vec<(usize, &Summary)>) -> [Option<us
     [float, quantized].map(|model| model.map(|&(index, _)| index))
 }
 
+type Models<'a> = Vec<(usize, &'a Summary)>;
+
+/// Those that may be compared, and the other half of a speech model. The encoder is compared, unless only the decoder comes in two forms.
+fn speech_halves(models: Models) -> (Models, Models) {
+    let takes = |(_, summary): &(usize, &Summary), is_wanted: fn(&str) -> bool| {
+        summary.inputs.iter().any(|name| is_wanted(name))
+    };
+    let is_sound: fn(&str) -> bool =
+        |name| ["input_features", "input_values", "mel", "audio"].contains(&name);
+    if !models.iter().any(|model| takes(model, is_sound)) {
+        return (models, Vec::new());
+    }
+    let (decoders, others): (Models, Models) = models
+        .into_iter()
+        .partition(|model| takes(model, is_encoder_states));
+    if others.len() < decoders.len().min(2) {
+        (decoders, others)
+    } else {
+        (others, decoders)
+    }
+}
+
 fn plain(role: FileRole, description: &str) -> Identified {
     Identified {
         role,
@@ -220,6 +255,8 @@ fn of_other(file: &File) -> Identified {
     let (role, description) = role_of(file, guess);
     let medium = match guess {
         Some(Purpose::Image) => Some(Medium::Image),
+        Some(Purpose::Clip) => Some(Medium::Clip),
+        Some(Purpose::Text) => Some(Medium::Text),
         Some(Purpose::Table) => Some(Medium::Table),
         Some(Purpose::Arrays) if file.has_extension("txt") => Some(Medium::List),
         _ => is_hdf5(file).then_some(Medium::Hdf5),
@@ -247,7 +284,8 @@ fn set_aside_other_results(files: &[File], found: &mut [Identified]) {
         folders(&|part| part.kind == PartKind::Events),
     );
     let reads_tables = found.iter().any(|found| {
-        found.role == FileRole::Tokenizer || matches!(found.medium, Some(Medium::Image))
+        found.role == FileRole::Tokenizer
+            || matches!(found.medium, Some(Medium::Image | Medium::Clip))
     });
     for (file, found) in files.iter().zip(found) {
         let is_table = matches!(found.medium, Some(Medium::Table)) && found.role == FileRole::Data;
@@ -299,6 +337,10 @@ pub fn identify(files: &[File]) -> Vec<Identified> {
         };
     let parts = dump::find_parts(&others, &names);
     let mut found = Vec::from_iter(files.iter().zip(found).zip(parts).map(completed));
+    let (models, other_half) = speech_halves(models);
+    other_half
+        .iter()
+        .for_each(|&(index, _)| found[index].role = FileRole::OtherHalf);
     for (index, role) in choose_pair(files, models)
         .into_iter()
         .zip([FileRole::Float, FileRole::Quantized])

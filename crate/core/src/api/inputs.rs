@@ -38,6 +38,8 @@ pub struct Inputs {
     pub encodings: Option<File>,
     /// What a device runs in place of the model.
     pub program: Option<ModelFile>,
+    /// The decoders that go with a speech encoder, or the reverse: a float one, and perhaps a quantized one.
+    pub other_half: Vec<ModelFile>,
     pub dump: Vec<File>,
     /// With its labels, tokenizer and the like.
     pub data: Vec<DataFile>,
@@ -91,6 +93,7 @@ impl Inputs {
             quantized: None,
             encodings: None,
             program: None,
+            other_half: Vec::new(),
             dump: Vec::new(),
             data: Vec::new(),
             test_data: Vec::new(),
@@ -119,19 +122,19 @@ impl Inputs {
                 .filter(move |(_, role)| **role == wanted)
                 .map(|(file, _)| file.clone())
         };
-        let model = |role: FileRole| {
-            let (file, files) = (all(role).next()?, files.clone());
-            let model = file.clone();
+        let with_weights = |file: File| {
+            let (model, files) = (file.clone(), files.clone());
             let find = move |location: &str| {
                 detect::find_neighbour(&model, location, &files)
                     .cloned()
                     .ok_or_else(|| missing!("it is missing"))
             };
-            Some(ModelFile {
+            ModelFile {
                 file,
                 neighbours: Rc::new(find),
-            })
+            }
         };
+        let model = |role: FileRole| all(role).next().map(with_weights);
         let by_path: HashMap<String, File> = files
             .iter()
             .map(|file| (file.path.clone(), file.clone()))
@@ -147,6 +150,7 @@ impl Inputs {
             quantized: model(FileRole::Quantized),
             encodings: all(FileRole::Encodings).next(),
             program: model(FileRole::Program),
+            other_half: all(FileRole::OtherHalf).map(with_weights).collect(),
             dump: all(FileRole::Dump).collect(),
             data: files
                 .iter()
@@ -208,13 +212,26 @@ impl Inputs {
         files: &[DataFile],
         options: &DataOptions,
     ) -> Result<Dataset> {
+        let mut other_half = self
+            .other_half
+            .iter()
+            .map(|half| half.load(&DataOptions::default()))
+            .collect::<Result<Vec<_>>>()?;
+        if let Some(third) = other_half.get(2) {
+            return Err(invalid!(
+                "{}: the other half of a speech model is a float one, and perhaps a quantized one. Give no more.",
+                third.path
+            ));
+        }
+        tiny_sort::stable::sort_by_key(&mut other_half, Model::precision);
         Dataset::open(
-            model,
+            (model, other_half),
             files,
             options,
             &|path| (self.find_listed)(path).ok(),
             self.decoders.clone(),
         )
+        .map_err(|error| model.refusal().unwrap_or(error))
     }
 
     /// Checked, and with every field filled in.

@@ -21,7 +21,8 @@ pub use settings::RequestSettings;
 pub use crate::align::Quantizer;
 pub use crate::compare::{Comparison, Spot, output_sqnr_db};
 pub use crate::data::{
-    DataFile, DataOptions, Dataset, Decoders, Encode, Npz, NpzWriter, Purpose, ReadArray, npy_bytes,
+    DataFile, DataOptions, Dataset, Decoders, Npz, NpzWriter, Purpose, ReadArray, TextCodec,
+    npy_bytes,
 };
 pub use crate::device::{Program, Workload};
 pub use crate::diagnose::DEFAULT_HARM_SAMPLES;

@@ -79,6 +79,8 @@ impl Session {
         let read = |model: &Model, files: &[DataFile], options: &DataOptions| {
             inputs.read_data(model, files, options)
         };
+        // No change to the data would help a model that cannot be run.
+        let refusal = models.iter().find_map(Model::refusal);
         let comparison = Comparison::open(
             models,
             &inputs.dump,
@@ -87,7 +89,8 @@ impl Session {
             generated.clone(),
             lifting,
             read,
-        )?;
+        )
+        .map_err(|error| refusal.unwrap_or(error))?;
         Ok(self.comparison.insert(Arc::new(comparison)).clone())
     }
 

@@ -6,7 +6,9 @@ mod device;
 mod feeds;
 mod inspect;
 mod measure;
+mod objective;
 mod open;
+mod output_reports;
 mod outputs;
 mod parts;
 mod plan;
@@ -119,7 +121,7 @@ impl Comparison {
         let mut lifter =
             (lifting == Lifting::Wanted && problems.is_empty()).then(|| Lifter::new(&sides));
         let mut lifted_weights = Ok(());
-        let plan = Plan::new(&sides, &feeds.sources, |pair| {
+        let mut plan = Plan::new(&sides, &feeds.sources, &dataset.options.outputs, |pair| {
             if let Some(lifter) = lifter
                 .as_mut()
                 .filter(|_| has_float_weights && lifted_weights.is_ok())
@@ -162,10 +164,16 @@ impl Comparison {
         let device = taps.map(|taps| Device::new(taps, &sides, &plan.alignment.pairs));
         let judge = Judge::new(
             &sides[0],
-            &plan.compared_outputs(),
+            &plan.judged_outputs(),
             device.as_ref().map_or(&[], |device| &device.output_taps),
             &dataset,
         )?;
+        if let Some((judge, axis)) = judge
+            .as_ref()
+            .and_then(|judge| Some((judge, judge.class_axis()?)))
+        {
+            plan.mark_logits(&judge.outputs, axis);
+        }
         if problems.is_empty() && plan.outputs.iter().all(|output| output.own.is_none()) {
             let [float, quantized] = &models;
             problems.push(invalid!(
@@ -216,7 +224,7 @@ impl Comparison {
             plan: self.plan.clone(),
             float_probe: self.float_probe.clone(),
             lifted: self.lifted.clone(),
-            judge: Judge::new(&float, &self.plan.compared_outputs(), &[], &dataset)?,
+            judge: Judge::new(&float, &self.plan.judged_outputs(), &[], &dataset)?,
             dataset,
             device: None,
             dump_has_all_rows: false,
@@ -276,35 +284,6 @@ impl Comparison {
             .zip(&plan.layer_reports)
             .map(layer)
             .collect();
-        let (judged, on_device) = (
-            self.judged_reports(&totals.outputs),
-            self.judged_reports(&totals.device_outputs),
-        );
-        let output = |(index, output): (usize, &plan::OutputPlan)| {
-            let own = output.own.map(|index| judged[index].clone());
-            let (total, parts) = own.map_or_else(
-                || (Score::unscored().metrics(Scoring::NUMBERS), Vec::new()),
-                |scores| (scores.total, scores.parts),
-            );
-            let stand_ins = output
-                .stand_ins
-                .iter()
-                .map(|&index| judged[index].clone())
-                .collect();
-            let is_dumped = self
-                .device
-                .as_ref()
-                .is_some_and(|device| device.output_taps[index].is_some());
-            let dumped = output
-                .own
-                .filter(|_| is_dumped)
-                .map(|index| &on_device[index]);
-            report::Output {
-                device: dumped.map(|scores| scores.total.clone()),
-                device_worst_sqnr_db: dumped.map(|scores| scores.worst_sqnr_db),
-                ..report::Output::new(&output.name, total, parts, stand_ins)
-            }
-        };
         let mut report = Report {
             samples: self.samples(),
             random_inputs: self.dataset.is_random(),
@@ -317,13 +296,13 @@ impl Comparison {
                 .find_map(|model| model.signature.clone()),
             unused: self
                 .dataset
-                .unused(self.judge.as_ref().is_some_and(Judge::classifies)),
+                .unused(self.judge.as_ref().is_some_and(Judge::reads_labels)),
             problems: self
                 .problems
                 .iter()
                 .map(|problem| self.without_folders(&problem.message))
                 .collect(),
-            outputs: plan.outputs.iter().enumerate().map(output).collect(),
+            outputs: self.output_reports(totals),
             layers,
             weights: if self.models[0].is_unrounded {
                 Vec::new()
@@ -347,20 +326,6 @@ impl Comparison {
             .iter()
             .for_each(|device| self.add_device(device, &totals.device, &mut report));
         report.concluded()
-    }
-
-    fn judged_reports(&self, sums: &[Sum]) -> Vec<report::Output> {
-        let mut sums = sums
-            .iter()
-            .cloned()
-            .chain(std::iter::repeat(Sum::unscored()));
-        let report = |judged: &outputs::Judged| {
-            judged.report(
-                &self.models[0].graph,
-                &Vec::from_iter(sums.by_ref().take(judged.score_count())),
-            )
-        };
-        self.plan.judged.iter().map(report).collect()
     }
 
     fn without_folders(&self, message: &str) -> String {

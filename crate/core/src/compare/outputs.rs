@@ -9,6 +9,7 @@ use super::totals::Sum;
 use crate::align::Skeleton;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, Primitive, Role};
+use crate::logits::centred_moments;
 use crate::report::{Output, Part};
 use crate::tensor::Tensor;
 use quantscope_kernels::Moments;
@@ -27,6 +28,8 @@ pub struct Judged {
     pub parts: Parts,
     /// If the graph shows no parts, each of so many columns is scored, in case the values do.
     columns: usize,
+    /// If it holds logits.
+    pub class_axis: Option<usize>,
 }
 
 /// A judged tensor on one sample.
@@ -113,16 +116,31 @@ impl Judged {
         let columns = column_count(float, &tap)
             .filter(|_| parts.leaves.len() < 2)
             .unwrap_or(0);
+        let (name, shape) = (
+            float.graph.public_name(tap.values[0]),
+            float.probe.facts[tap.values[0]]
+                .as_ref()
+                .map(|facts| &facts.shape[..]),
+        );
+        let class_axis = match shape {
+            Some(shape @ ([_, (2..)] | [_, _, (2..)]))
+                if name.to_lowercase().contains("logit") && tap.scoring.is_numbers() =>
+            {
+                Some(shape.len() - 1)
+            }
+            _ => None,
+        };
         Judged {
             tap,
             parts,
             columns,
+            class_axis,
         }
     }
 
-    /// The whole, each part, and each column.
+    /// The whole, each part, each column, and logits with their means removed.
     pub fn score_count(&self) -> usize {
-        1 + self.parts.leaves.len() + self.columns
+        1 + self.parts.leaves.len() + self.columns + usize::from(self.class_axis.is_some())
     }
 
     fn table(
@@ -183,7 +201,10 @@ impl Judged {
             reference, other, ..
         } = sampled;
         let mut scores = vec![Score::of(reference, other, self.tap.scoring)?];
-        if self.score_count() > 1 && reference.count() == other.count() {
+        if reference.count() != other.count() {
+            return Ok(scores);
+        }
+        if self.parts.leaves.len() + self.columns > 0 {
             let mask = self.tap.scoring.mask(reference)?;
             let values = reference
                 .to_vec::<f64>()?
@@ -195,6 +216,10 @@ impl Judged {
             };
             scores.extend(self.score_pieces(sampled, values.enumerate().filter(is_shown)));
         }
+        if let Some(axis) = self.class_axis {
+            let (moments, count) = centred_moments([reference, other], axis)?;
+            scores.push(Score::of_sums(Sums::new(&moments, count)));
+        }
         Ok(scores)
     }
 
@@ -203,6 +228,12 @@ impl Judged {
         let (name, (whole, pieces)) =
             (graph.name(self.tap.values[0]), (&sums[0].score, &sums[1..]));
         let (of_parts, of_columns) = pieces.split_at(self.parts.leaves.len());
+        let (of_columns, centred) = of_columns.split_at(self.columns);
+        // Rows that are flat in the float model have no signal to lose.
+        let centred = centred
+            .first()
+            .filter(|sum| sum.score.all.root_mean_square() > 0.0)
+            .map(|sum| sum.score.sqnr_db());
         let parts = self
             .parts
             .leaves
@@ -244,6 +275,7 @@ impl Judged {
             parts.chain(groups).collect(),
             Vec::new(),
         )
+        .with_centred(centred)
     }
 }
 

@@ -9,15 +9,27 @@ use super::tap::Tap;
 use crate::align::{
     self, Adjustment, Alignment, Pair, Sides, Signal, SignalId, Skeleton, Unpaired, WeightPair,
 };
+use crate::data::is_cache;
 use crate::error::Result;
 use crate::graph::{Role, ValueId};
 use crate::masks::mask_magnitudes;
 use crate::report;
 use crate::tensor::DType;
 use std::collections::{BTreeSet, HashMap};
+use wildmatch::WildMatch;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Judged,
+    /// The keys or values of a model's tokens, which matter only through its later results.
+    Cache,
+    /// The user chose others.
+    Ignored,
+}
 
 pub struct OutputPlan {
     pub name: String,
+    pub standing: Standing,
     /// Indices into [`Plan::judged`].
     pub own: Option<usize>,
     pub stand_ins: Vec<usize>,
@@ -56,6 +68,46 @@ fn scorings(float: &Skeleton) -> Vec<Scoring> {
         .zip(selections(float))
         .map(scoring)
         .collect()
+}
+
+/// For each output. `chosen` are the user's names or patterns, if any.
+fn standings(float: &Skeleton, chosen: &[String]) -> Result<Vec<Standing>> {
+    let graph = float.graph;
+    let fits = |pattern: &String, output: ValueId| {
+        [graph.name(output), graph.public_name(output)]
+            .iter()
+            .any(|name| name == pattern || WildMatch::new(pattern).matches(name))
+    };
+    let holds_cache = |output: &ValueId| {
+        is_cache(
+            graph.public_name(*output),
+            float.probe.facts[*output]
+                .as_ref()
+                .map_or(usize::MAX, |facts| facts.shape.len()),
+        )
+    };
+    let has_others = !graph.outputs.iter().all(holds_cache);
+    if let Some(pattern) = chosen
+        .iter()
+        .find(|pattern| !graph.outputs.iter().any(|&output| fits(pattern, output)))
+    {
+        let names = graph
+            .outputs
+            .iter()
+            .filter(|output| !has_others || !holds_cache(output))
+            .map(|&output| graph.public_name(output));
+        return Err(invalid!(
+            "\"{pattern}\" cannot be judged, as it names no output. The model has {:?}.",
+            Vec::from_iter(names)
+        ));
+    }
+    let standing = |output: &ValueId| match () {
+        _ if chosen.iter().any(|pattern| fits(pattern, *output)) => Standing::Judged,
+        _ if has_others && holds_cache(output) => Standing::Cache,
+        _ if chosen.is_empty() => Standing::Judged,
+        _ => Standing::Ignored,
+    };
+    Ok(graph.outputs.iter().map(standing).collect())
 }
 
 struct Planner<'a> {
@@ -150,18 +202,29 @@ impl Planner<'_> {
 }
 
 impl Plan {
-    /// For each output of the float model, whether the quantized model has it.
-    pub fn compared_outputs(&self) -> Vec<bool> {
+    /// For each output of the float model, whether it is judged and the quantized model has it.
+    pub fn judged_outputs(&self) -> Vec<bool> {
         self.outputs
             .iter()
-            .map(|output| output.own.is_some())
+            .map(|output| output.own.is_some() && output.standing == Standing::Judged)
             .collect()
+    }
+
+    /// The task knows better than a name does which axis of an output has logits.
+    pub fn mark_logits(&mut self, outputs: &[usize], axis: usize) {
+        for own in outputs
+            .iter()
+            .filter_map(|&output| self.outputs[output].own)
+        {
+            self.judged[own].class_axis = Some(axis);
+        }
     }
 
     /// `visit_weight` sees each pair of weights, which are too large to keep.
     pub fn new(
         sides: &Sides,
         feeds: &[usize],
+        chosen_outputs: &[String],
         mut visit_weight: impl FnMut(&WeightPair),
     ) -> Result<Plan> {
         let float = &sides[0];
@@ -233,7 +296,10 @@ impl Plan {
                 .into();
         }
         let (joined, namesakes) = (joined_values(float), align::namesake_outputs(sides));
-        for (&output, namesake) in float.graph.outputs.iter().zip(namesakes) {
+        let standings = standings(float, chosen_outputs)?;
+        for ((&output, namesake), standing) in
+            float.graph.outputs.iter().zip(namesakes).zip(standings)
+        {
             let own = planner.output_tap(output, namesake);
             let behind = float.signal_of[output]
                 .filter(|_| own.as_ref().is_some_and(|tap| !tap.scoring.is_numbers()))
@@ -249,6 +315,7 @@ impl Plan {
             let own = own.map(judge);
             plan.outputs.push(OutputPlan {
                 name: float.graph.name(output).into(),
+                standing,
                 own,
                 stand_ins,
             });

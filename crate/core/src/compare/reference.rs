@@ -1,20 +1,30 @@
 //! The float model's outputs on one sample, to hold many variants of it against.
 
 use super::measure::take_real;
+use super::objective::Objective;
 use super::outputs::Judged;
-use super::task::ItemScore;
+use super::plan::Standing;
+use super::task::{ItemScore, Judge};
 use super::{Comparison, Tally};
-use crate::data::Dataset;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::Run;
 use crate::graph::ValueId;
+use crate::logits::centred_moments;
+use crate::report::TaskLoss;
 use crate::report::task::TaskScore;
 use crate::tensor::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
-/// Sums of squares, one for each part of each output. An output that no Concat joins is one part.
+/// Of a signal or of its noise.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Energy(pub Vec<f64>);
+pub struct Energy {
+    /// Sums of squares, one for each part of each output. An output that no Concat joins is one part.
+    pub parts: Vec<f64>,
+    /// The same for each output of logits, with each row's mean removed.
+    centred: Vec<f64>,
+    /// The sum of the task's loss. For a signal, how many things that is a mean over.
+    pub task: f64,
+}
 
 /// Noise over signal.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +32,17 @@ pub struct Loss {
     pub whole: f64,
     /// Of the part where it is highest.
     pub worst: f64,
+    /// What a gate judges: the same, or that of centred logits if it is higher.
+    pub gate: f64,
+    /// The task's own, if it has one.
+    pub task: Option<f64>,
+}
+
+impl Loss {
+    /// What quantizers are ranked by.
+    pub fn harm(self) -> f64 {
+        self.task.unwrap_or(self.worst)
+    }
 }
 
 pub fn decibels(loss: f64) -> f64 {
@@ -29,16 +50,29 @@ pub fn decibels(loss: f64) -> f64 {
 }
 
 impl Energy {
+    pub fn new(parts: Vec<f64>, task: f64) -> Energy {
+        Energy {
+            parts,
+            centred: Vec::new(),
+            task,
+        }
+    }
+
     pub fn add(&mut self, other: &Energy) {
-        self.0.resize(other.0.len(), 0.0);
-        self.0
-            .iter_mut()
-            .zip(&other.0)
-            .for_each(|(sum, energy)| *sum += energy);
+        for (sums, others) in [
+            (&mut self.parts, &other.parts),
+            (&mut self.centred, &other.centred),
+        ] {
+            sums.resize(others.len(), 0.0);
+            sums.iter_mut()
+                .zip(others)
+                .for_each(|(sum, energy)| *sum += energy);
+        }
+        self.task += other.task;
     }
 
     pub fn whole(&self) -> f64 {
-        self.0.iter().sum()
+        self.parts.iter().sum()
     }
 
     /// NaN counts as the worst.
@@ -51,16 +85,21 @@ impl Energy {
             }
         };
         let whole = ratio(self.whole(), signal.whole());
-        let parts = self
-            .0
-            .iter()
-            .zip(&signal.0)
-            .filter(|(_, signal)| **signal > 0.0);
+        let highest = |noises: &[f64], signals: &[f64], least: f64| {
+            let pairs = noises
+                .iter()
+                .zip(signals)
+                .filter(|(_, signal)| **signal > 0.0);
+            pairs
+                .map(|(&noise, &signal)| ratio(noise, signal))
+                .fold(least, f64::max)
+        };
+        let worst = highest(&self.parts, &signal.parts, whole);
         Loss {
             whole,
-            worst: parts
-                .map(|(&noise, &signal)| ratio(noise, signal))
-                .fold(whole, f64::max),
+            worst,
+            gate: highest(&self.centred, &signal.centred, worst),
+            task: (signal.task > 0.0).then(|| ratio(self.task, signal.task)),
         }
     }
 }
@@ -70,6 +109,9 @@ pub struct Reference {
     pub tensors: Vec<Tensor>,
     /// For each scored one: the number of its first part, and each value's part after that if it has several.
     parts: Vec<(usize, Vec<Option<u32>>)>,
+    /// The scored ones that hold logits, each with its axis of classes.
+    logits: Vec<(usize, usize)>,
+    pub objective: Option<Objective>,
     pub signal: Energy,
 }
 
@@ -119,17 +161,48 @@ impl Reference {
                     .for_each(|part| sums[part] += (f64::from(own) - f64::from(other)).powi(2));
             }
         }
-        Ok(Energy(sums))
+        let mut energy = Energy::new(sums, 0.0);
+        for &(output, axis) in &self.logits {
+            let (own, other) = (&self.tensors[output], others.map(|others| &others[output]));
+            let (moments, _) = centred_moments(
+                [
+                    own,
+                    other
+                        .filter(|other| other.shape() == own.shape())
+                        .unwrap_or(own),
+                ],
+                axis,
+            )?;
+            energy.centred.push(if other.is_some() {
+                moments.error_energy
+            } else {
+                moments.reference_energy
+            });
+        }
+        if let Some(Objective { terms, count }) = &self.objective {
+            let loss = |others: &[Tensor]| {
+                terms
+                    .iter()
+                    .map(|(output, term)| term.loss(&self.tensors[*output], &others[*output]))
+                    .sum()
+            };
+            energy.task = others.map_or(Ok(*count), loss)?;
+        }
+        Ok(energy)
     }
 }
 
 impl Comparison {
     fn scored(&self) -> Vec<&Judged> {
         let mut scored = Vec::from_iter(
-            self.plan
-                .judged
+            (self
+                .plan
+                .outputs
                 .iter()
-                .filter(|judged| judged.tap.scoring.is_numbers() && judged.tap.dtype.is_float()),
+                .filter(|output| output.standing == Standing::Judged))
+            .flat_map(|output| output.stand_ins.iter().chain(&output.own))
+            .map(|&index| &self.plan.judged[index])
+            .filter(|judged| judged.tap.scoring.is_numbers() && judged.tap.dtype.is_float()),
         );
         tiny_sort::stable::sort_by_key(&mut scored, |judged| judged.tap.values[0]);
         scored.dedup_by_key(|judged| judged.tap.values[0]);
@@ -159,7 +232,27 @@ impl Comparison {
         )
     }
 
-    pub fn reference(&self, inputs: Vec<Tensor>) -> Result<Reference> {
+    /// For each of the task's outputs, its place among the scored ones. There are none if the task has no loss, or if
+    /// that would miss the harm to some other output.
+    fn objective_places(&self) -> Option<Vec<usize>> {
+        let (judge, (values, scored)) = (
+            self.judge.as_ref().filter(|judge| judge.loss().is_some())?,
+            self.watched(),
+        );
+        let place = |value: &ValueId| values[..scored].iter().position(|other| other == value);
+        values[scored..]
+            .iter()
+            .map(place)
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| judge.outputs.len() == scored)
+    }
+
+    pub fn task_loss(&self) -> Option<TaskLoss> {
+        self.objective_places().and(self.judge.as_ref()?.loss())
+    }
+
+    pub fn reference(&self, sample: usize) -> Result<Reference> {
+        let inputs = self.dataset.sample(sample)?;
         let (float, scored, (values, _)) = (&self.models[0], self.scored(), self.watched());
         let taps = Vec::from_iter(
             values
@@ -167,7 +260,7 @@ impl Comparison {
                 .copied()
                 .chain(scored.iter().flat_map(|judged| judged.parts.taps())),
         );
-        let mut run = Run::new(&float.graph, inputs, &taps)?;
+        let mut run = Run::new(&float.graph, inputs.clone(), &taps)?;
         let mut tensors = values
             .iter()
             .map(|&value| take_real(float, &mut run, value))
@@ -194,7 +287,26 @@ impl Comparison {
             parts.push((count, numbers));
             count += judged.parts.leaves.len().max(1);
         }
+        let objective = |(judge, places): (&Judge, Vec<usize>)| {
+            let (terms, count) =
+                judge.terms((&self.dataset, sample), &inputs, &tensors[scored.len()..])?;
+            Ok::<_, Error>(Objective {
+                terms: places.into_iter().zip(terms).collect(),
+                count: count as f64,
+            })
+        };
         let reference = Reference {
+            objective: self
+                .judge
+                .as_ref()
+                .zip(self.objective_places())
+                .map(objective)
+                .transpose()?,
+            logits: scored
+                .iter()
+                .enumerate()
+                .filter_map(|(place, judged)| Some((place, judged.class_axis?)))
+                .collect(),
             tensors,
             parts,
             signal: Energy::default(),
@@ -227,10 +339,27 @@ impl Comparison {
         taps.iter().zip(&reference.tensors).map(take).collect()
     }
 
+    /// The float model's, and the quantized one's.
+    pub(super) fn task_outputs(
+        &self,
+        sample: usize,
+        inputs: &[Tensor],
+    ) -> Result<[Vec<Tensor>; 2]> {
+        let reference = self.reference(sample)?;
+        let (quantized, scored) = (
+            self.quantized_outputs(inputs, &reference)?,
+            reference.parts.len(),
+        );
+        Ok([
+            reference.tensors[scored..].into(),
+            quantized[scored..].into(),
+        ])
+    }
+
     /// `outputs` has the scored values, and perhaps the task's.
     pub fn sample_score(
         &self,
-        (dataset, sample): (&Dataset, usize),
+        sample: usize,
         inputs: &[Tensor],
         reference: &Reference,
         outputs: &[Tensor],
@@ -242,9 +371,9 @@ impl Comparison {
         ];
         let judge = self.judge.as_ref().filter(|_| outputs.len() > scored);
         Ok(SampleScore {
-            noise: reference.energy(reference.signal.0.len(), Some(outputs))?,
+            noise: reference.energy(reference.signal.parts.len(), Some(outputs))?,
             item_scores: judge.map_or(Ok(Vec::new()), |judge| {
-                judge.judge(dataset, sample, inputs, sides)
+                judge.judge(&self.dataset, sample, inputs, sides)
             })?,
         })
     }
@@ -252,6 +381,6 @@ impl Comparison {
     pub fn task_scores(&self, record: &ScoreSums) -> Vec<TaskScore> {
         self.judge
             .as_ref()
-            .map_or(Vec::new(), |judge| record.tally.report(judge).scores)
+            .map_or(Vec::new(), |judge| record.tally.scores(judge))
     }
 }

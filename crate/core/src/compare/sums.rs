@@ -30,7 +30,6 @@ pub struct Sums {
 pub fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
     const PIECE: usize = 1 << 18;
     let mut total = Moments::default();
-    let (reference, other) = (reference.clone().movable()?, other.clone().movable()?);
     if let (Ok(reference), Ok(other)) = (reference.values(), other.values()) {
         return Ok(quantscope_kernels::moments(reference, other));
     }

@@ -1,7 +1,8 @@
 //! Some rows of the user's data, grouped into the samples that a model is run on.
 
-use super::{Classes, Fingerprint, Labels, TaskKind, preview};
+use super::{Annotations, Classes, DataOptions, Fingerprint, Frame, Labels, Tokenizer, preview};
 use crate::error::Result;
+use crate::model::Model;
 use crate::report::Unused;
 use crate::report::inspection::Preview;
 use crate::tensor::Tensor;
@@ -27,6 +28,19 @@ pub struct Item {
     /// Its place among all rows of the data.
     pub row: usize,
     pub window: Option<Window>,
+    /// How many tokens come before its padding, if that is at the end.
+    pub length: Option<usize>,
+}
+
+impl Item {
+    pub fn new(name: String, row: usize) -> Item {
+        Item {
+            name,
+            row,
+            window: None,
+            length: None,
+        }
+    }
 }
 
 /// A row of the data, and which of its windows.
@@ -46,9 +60,13 @@ pub(super) trait Rows: Send + Sync {
     fn label(&self, row: usize) -> String;
     fn fingerprint(&self, row: usize) -> Result<Fingerprint>;
 
-    /// Of one row of a sample's batch.
-    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
-        preview::of_arrays(&self.sample(slots)?, row)
+    /// Of one row of a sample's batch. An image has no side longer than `side`.
+    fn preview(&self, slots: &[Slot], row: usize, side: usize) -> Result<Preview> {
+        preview::of_arrays(&self.sample(slots)?, row, side)
+    }
+
+    fn frame(&self, _slots: &[Slot], _row: usize) -> Result<Option<Frame>> {
+        Ok(None)
     }
 
     /// How many slots make a sample.
@@ -69,11 +87,33 @@ pub struct Companion<T> {
     pub file: Option<String>,
 }
 
+/// What a companion gives, or why it was passed over.
+pub fn usable<'a, T, U>(
+    companion: Option<&'a Companion<T>>,
+    notes: &mut Vec<String>,
+    apply: impl FnOnce(&'a T) -> Result<U>,
+) -> Result<Option<U>> {
+    let Some(Companion { read, stated, .. }) = companion else {
+        return Ok(None);
+    };
+    match read.as_ref().map_err(Clone::clone).and_then(apply) {
+        Err(error) if !stated => {
+            notes.push(format!(
+                "Not used: {}.",
+                error.message.trim_end_matches('.')
+            ));
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DataKind {
     Random,
     Arrays,
     Images,
+    Clips,
     Texts,
     Questions,
 }
@@ -94,9 +134,13 @@ pub struct Dataset {
     pub count: usize,
     /// How the data was read, for the user to check.
     pub reading: String,
-    pub task: TaskKind,
+    pub options: Arc<DataOptions>,
     pub labels: Option<Arc<Companion<Labels>>>,
     pub classes: Option<Arc<Companion<Classes>>>,
+    pub annotations: Option<Arc<Companion<Annotations>>>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
+    /// The decoders that go with a speech encoder, or the reverse. The float one is first.
+    pub other_half: Arc<[Model]>,
     pub(super) unused: Vec<Unused>,
 }
 
@@ -109,11 +153,7 @@ pub(super) fn numbered_items(sample: usize, source: String, rows: usize) -> Vec<
         }
     };
     (0..rows)
-        .map(|row| Item {
-            name: name(row),
-            row: sample * rows + row,
-            window: None,
-        })
+        .map(|row| Item::new(name(row), sample * rows + row))
         .collect()
 }
 
@@ -136,7 +176,10 @@ impl Dataset {
             slots: Vec::new(),
             count: 0,
             reading: String::new(),
-            task: TaskKind::Auto,
+            options: Arc::default(),
+            annotations: None,
+            tokenizer: None,
+            other_half: Arc::default(),
             labels: None,
             classes: None,
             unused: Vec::new(),
@@ -151,6 +194,7 @@ impl Dataset {
         let noun = match self.origin {
             DataKind::Random | DataKind::Arrays => "samples",
             DataKind::Images => "images",
+            DataKind::Clips => "clips",
             DataKind::Texts | DataKind::Questions => "rows",
         };
         let first = if are_first { "the first " } else { "" };
@@ -188,6 +232,9 @@ impl Dataset {
         let files = [
             self.labels.as_ref().map(|labels| &labels.file),
             self.classes.as_ref().map(|classes| &classes.file),
+            self.annotations
+                .as_ref()
+                .map(|annotations| &annotations.file),
         ];
         let idle = files
             .into_iter()
@@ -220,8 +267,14 @@ impl Dataset {
         self.source.items(self.slots_of(index)?, rows)
     }
 
-    pub fn preview(&self, index: usize, row: usize) -> Result<Preview> {
-        self.source.preview(self.slots_of(index)?, row)
+    /// An image has no side longer than `side`.
+    pub fn preview(&self, index: usize, row: usize, side: usize) -> Result<Preview> {
+        self.source.preview(self.slots_of(index)?, row, side)
+    }
+
+    /// If the row is an image file.
+    pub fn frame(&self, index: usize, row: usize) -> Result<Option<Frame>> {
+        self.source.frame(self.slots_of(index)?, row)
     }
 
     /// Names a sample in a message.

@@ -2,135 +2,77 @@
 
 use super::dataset::{Item, Rows, Slot};
 use super::decoders::Decoders;
-use super::fingerprint::{Fingerprint, fingerprint};
-use super::input::{Input, list_names};
-use super::labels::Labels;
+use super::fingerprint::Fingerprint;
+use super::input::{Input, main_input, with_full_masks};
+use super::media::Media;
 use super::options::DataOptions;
-use super::preprocess::{Preprocessing, image_bytes, unreadable};
+use super::preprocess::{Frame, Preprocessing, image_bytes, unreadable};
 use super::preview;
 use crate::error::Result;
 use crate::report::Unused;
 use crate::report::inspection::Preview;
-use crate::source::{File, last_part};
+use crate::source::File;
 use crate::tensor::Tensor;
 use crate::words::Count;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub struct Images {
-    /// In natural order.
-    pub files: Vec<File>,
-    /// Each folder holds one class.
-    by_folder: bool,
-    input: String,
+    pub media: Media,
+    inputs: Vec<Input>,
+    /// The one that takes the pixels. The others are masks.
+    main: usize,
     preprocessing: Preprocessing,
     decoders: Arc<dyn Decoders>,
 }
 
-fn folder_name(file: &File) -> &str {
-    last_part(file.folder())
-}
-
 impl Images {
     pub fn open(
-        mut files: Vec<File>,
+        media: Media,
         inputs: &[Input],
         options: &DataOptions,
         decoders: Arc<dyn Decoders>,
     ) -> Result<Images> {
-        tiny_sort::stable::sort_by(&mut files, |a, b| natord::compare(&a.path, &b.path));
-        let first = files
-            .first()
-            .map_or(String::new(), |file| file.path.clone());
-        let [input] = inputs else {
-            return Err(invalid!(
-                "{first}: images feed a model with one input, and this one has {}. Pin the others, or save all inputs as .npz.",
-                list_names(inputs)
-            ));
-        };
-        let preprocessing =
-            Preprocessing::new(input, &options.images).map_err(|error| error.within(&first))?;
-        let by_folder = files.iter().map(folder_name).collect::<HashSet<_>>().len() > 1;
+        let first = media.first_path();
+        let main = main_input(inputs, "images").map_err(|error| error.within(first))?;
+        let preprocessing = Preprocessing::new(&inputs[main], &options.images)
+            .map_err(|error| error.within(first))?;
         Ok(Images {
-            files,
-            by_folder,
-            input: input.name.clone(),
+            media,
+            inputs: inputs.into(),
+            main,
             preprocessing,
             decoders,
         })
     }
 
-    /// The first so many that can be decoded, and those that were passed over on the way. Folders take turns, so that
-    /// the first few are not all of one class.
+    fn file(&self, slots: &[Slot], row: usize) -> &File {
+        &self.media.files[slots[row % slots.len()].row]
+    }
+
     pub fn readable(&self, count: usize) -> Result<(Vec<usize>, Vec<Unused>)> {
-        let mut seen = HashMap::<&str, usize>::new();
-        let turns = self.files.iter().map(|file| {
-            *seen
-                .entry(file.folder())
-                .and_modify(|count| *count += 1)
-                .or_default()
-        });
-        let mut order = Vec::from_iter(turns.zip(0..));
-        order.sort_unstable();
-        let (mut rows, mut skipped, mut refusal) = (Vec::new(), Vec::new(), None);
-        for (_, row) in order {
-            if rows.len() == count {
-                break;
-            }
-            let file: &File = &self.files[row];
-            let bytes = image_bytes(file).map_err(|error| error.within(&file.path))?;
-            match self
-                .decoders
+        self.media.readable(count, |file| {
+            let bytes = image_bytes(file)?;
+            self.decoders
                 .image_pixels(&bytes, 1, 1, "nearest")
+                .map(drop)
                 .map_err(unreadable)
-            {
-                Ok(_) => rows.push(row),
-                Err(error) => {
-                    skipped.push(Unused {
-                        file: self.name(row),
-                        reason: error.message.clone(),
-                    });
-                    refusal.get_or_insert(error.within(&file.path));
-                }
-            }
-        }
-        refusal
-            .filter(|_| rows.is_empty())
-            .map_or(Ok((rows, skipped)), Err)
-    }
-
-    pub fn folder_labels(&self) -> Option<Labels> {
-        self.by_folder.then(|| {
-            Labels::new(
-                self.files.iter().map(|file| folder_name(file).into()),
-                "the folders' names",
-            )
         })
-    }
-
-    fn name(&self, row: usize) -> String {
-        let file = &self.files[row];
-        if self.by_folder {
-            format!("{}/{}", folder_name(file), file.name())
-        } else {
-            file.name().into()
-        }
     }
 }
 
 impl Rows for Images {
     fn reading(&self, part: Option<String>, _: &[Slot]) -> String {
-        let part = part.unwrap_or(Count(self.files.len(), "image").to_string());
+        let part = part.unwrap_or(Count(self.media.files.len(), "image").to_string());
         format!(
             "{} from {part}: {}",
-            self.input,
+            self.inputs[self.main].name,
             self.preprocessing.describe()
         )
     }
 
     fn sample(&self, slots: &[Slot]) -> Result<Vec<Tensor>> {
         let read = |slot: &Slot| {
-            let file = &self.files[slot.row];
+            let file = &self.media.files[slot.row];
             let pixels = self
                 .preprocessing
                 .apply(file, &*self.decoders)
@@ -150,34 +92,38 @@ impl Rows for Images {
                 .cloned()
                 .collect::<Vec<_>>()
         });
-        Ok(filled
-            .map(|filled| Tensor::stack(&filled))
-            .transpose()?
-            .map_or(images, |batch| vec![batch]))
+        let pixels = filled.map_or(Ok(images[0].clone()), |filled| Tensor::stack(&filled))?;
+        let size = self.preprocessing.size_of(pixels.shape());
+        with_full_masks(
+            &self.inputs,
+            self.main,
+            pixels,
+            &[&[self.batch()][..], &size].concat(),
+        )
     }
 
     fn items(&self, slots: &[Slot], _: usize) -> Result<Vec<Item>> {
-        Ok(slots
-            .iter()
-            .map(|&Slot { row, .. }| Item {
-                name: self.name(row),
-                row,
-                window: None,
-            })
-            .collect())
+        Ok(self.media.items(slots))
     }
 
     fn label(&self, row: usize) -> String {
-        self.files[row].path.clone()
+        self.media.files[row].path.clone()
     }
 
     fn fingerprint(&self, row: usize) -> Result<Fingerprint> {
-        Ok(fingerprint([&image_bytes(&self.files[row])?[..]]))
+        self.media.fingerprint(row)
     }
 
-    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
-        let file = &self.files[slots[row % slots.len()].row];
-        preview::of_image(file, &*self.decoders).map_err(|error| error.within(&file.path))
+    fn preview(&self, slots: &[Slot], row: usize, side: usize) -> Result<Preview> {
+        let file = self.file(slots, row);
+        preview::of_image(file, &*self.decoders, side).map_err(|error| error.within(&file.path))
+    }
+
+    fn frame(&self, slots: &[Slot], row: usize) -> Result<Option<Frame>> {
+        let file = self.file(slots, row);
+        let frame =
+            image_bytes(file).and_then(|bytes| self.preprocessing.frame(&bytes, &*self.decoders));
+        frame.map(Some).map_err(|error| error.within(&file.path))
     }
 
     fn batch(&self) -> usize {

@@ -38,6 +38,51 @@ pub fn list_names(inputs: &[Input]) -> String {
         .join(", ")
 }
 
+/// The one input that is not a mask. `what` is the kind of data.
+pub fn main_input(inputs: &[Input], what: &str) -> Result<usize> {
+    let is_main =
+        |index: &usize| inputs.len() == 1 || !inputs[*index].name.to_lowercase().contains("mask");
+    match Vec::from_iter((0..inputs.len()).filter(is_main))[..] {
+        [main] => Ok(main),
+        _ => Err(invalid!(
+            "{what} feed a model with one input, and this one has {}. Pin the others, or save all inputs as .npz.",
+            list_names(inputs)
+        )),
+    }
+}
+
+/// All inputs, where each mask says that nothing is padding. `sizes` are for the axes that a mask leaves open.
+pub fn with_full_masks(
+    inputs: &[Input],
+    main: usize,
+    values: Tensor,
+    sizes: &[usize],
+) -> Result<Vec<Tensor>> {
+    let tensor = |(index, input): (usize, &Input)| {
+        if index == main {
+            return Ok(values.clone());
+        }
+        let dims = input
+            .assumed
+            .as_ref()
+            .filter(|dims| dims.len() == sizes.len());
+        let dims = dims.ok_or_else(|| {
+            invalid!(
+                "the mask \"{}\" is {}, and cannot be filled in. Save all inputs as .npz.",
+                input.name,
+                input.declared
+            )
+        })?;
+        let shape = Vec::from_iter(
+            dims.iter()
+                .zip(sizes)
+                .map(|(dim, &size)| dim.fixed().unwrap_or(size)),
+        );
+        Tensor::scalar(input.declared.dtype, 1.0).broadcast_to(&shape)
+    };
+    inputs.iter().enumerate().map(tensor).collect()
+}
+
 /// As its convolutions tell, or else its shape.
 fn channel_place(known: Option<Channels>, declared: &Declared) -> Option<Channels> {
     let is_channels = |dim: &Dim| matches!(dim, Dim::Fixed(1..=4));

@@ -61,11 +61,11 @@ impl Labels {
     pub fn read(
         file: &File,
         files: &[&str],
-        column: Option<&str>,
+        (column, usual_columns): (Option<&str>, &[&str]),
         by_order: bool,
     ) -> Result<Labels> {
         let index = FileIndex::new(files);
-        let names = column.map_or(LABEL_COLUMNS.to_vec(), |name| vec![name]);
+        let names = column.map_or(usual_columns.to_vec(), |name| vec![name]);
         let width = |table: &Table| {
             table
                 .header(|row| row.find(&names).is_some())

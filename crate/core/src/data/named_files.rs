@@ -2,6 +2,7 @@
 
 use super::table::{Row, Table};
 use crate::error::Result;
+use crate::source::File;
 use indexmap::IndexSet;
 use std::collections::HashMap;
 use unicode_normalization::UnicodeNormalization;
@@ -66,6 +67,28 @@ impl FileIndex {
             .flatten()
             .map(|&file| (file, depth(file)))
             .collect()
+    }
+
+    /// The files whose names differ from this one's only by the extension.
+    fn like(&self, other: &File) -> Vec<(usize, usize)> {
+        self.matches(&format!("{}/{}", other.folder(), other.stem()))
+    }
+
+    pub fn has_namesake(&self, other: &File) -> bool {
+        !self.like(other).is_empty()
+    }
+
+    /// For each file, the one of `others` with its name and the most of its folders.
+    pub fn namesakes<'a>(&self, others: &[&'a File]) -> Vec<Option<&'a File>> {
+        let mut best = vec![(0, None); self.names.len()];
+        for &other in others {
+            for (file, depth) in self.like(other) {
+                if depth > best[file].0 {
+                    best[file] = (depth, Some(other));
+                }
+            }
+        }
+        best.into_iter().map(|(_, other)| other).collect()
     }
 
     /// The column that names the most files, and how well. A name with an extension is better evidence than a number.

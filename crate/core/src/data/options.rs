@@ -26,6 +26,12 @@ pub struct DataOptions {
     pub images: ImageOptions,
     pub text: TextOptions,
     pub task: TaskKind,
+    /// The outputs that are judged. With none, all but a model's caches are.
+    #[serde(default)]
+    pub outputs: Vec<String>,
+    /// The least that a detector's box counts at.
+    #[serde(default)]
+    pub confidence: Option<f64>,
     /// How a TFLite or Circle model computes on it.
     #[serde(default)]
     pub arithmetic: Arithmetic,

@@ -2,7 +2,7 @@
 
 use super::decoders::Decoders;
 use super::input::Input;
-use super::options::{ChannelOrder, ImageLayout, ImageOptions, Interpolation};
+use super::options::{ChannelOrder, ImageLayout, ImageOptions, Interpolation, Preset};
 use crate::choice::Choice;
 use crate::error::{Error, Result};
 use crate::graph::Dim;
@@ -15,11 +15,48 @@ const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
 /// The share of the resized side that is kept: 224 of 256.
 const IMAGENET_CROP: f64 = 0.875;
+/// As Ultralytics pads.
+const LETTERBOX_GREY: u8 = 114;
+
+/// Where an image lies in a model's input. Each pair is for the rows and the columns.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub original: [usize; 2],
+    pub resized: [usize; 2],
+    /// Of the resized image in the input. It is negative for a crop.
+    pub offset: [isize; 2],
+    pub input: [usize; 2],
+}
+
+impl Frame {
+    pub fn whole(size: [usize; 2]) -> Frame {
+        Frame {
+            original: size,
+            resized: size,
+            offset: [0; 2],
+            input: size,
+        }
+    }
+
+    /// From pixels of the input to those of the image.
+    pub fn to_original(self, axis: usize, place: f64) -> f64 {
+        (place - self.offset[axis] as f64) * self.original[axis] as f64 / self.resized[axis] as f64
+    }
+
+    /// Which of `cells` over the input holds the middle of this one of `count` over the image.
+    pub fn cell(self, axis: usize, (index, count): (usize, usize), cells: usize) -> Option<usize> {
+        let place = (index as f64 + 0.5) / count as f64 * self.resized[axis] as f64
+            + self.offset[axis] as f64;
+        let cell = (place / self.input[axis] as f64 * cells as f64).floor();
+        (0.0..cells as f64).contains(&cell).then_some(cell as usize)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Resize {
     ShorterSide(usize),
     Exact([usize; 2]),
+    Letterbox([usize; 2]),
 }
 
 pub struct Preprocessing {
@@ -47,6 +84,10 @@ fn size_in(stated: Option<&[usize]>, what: &str) -> Result<Option<[usize; 2]>> {
             "the {what} size {other:?} must be one side, or a height and a width"
         )),
     }
+}
+
+fn is_imagenet(options: &ImageOptions) -> bool {
+    options.preset == Some(Preset::ImageNet)
 }
 
 pub fn image_bytes(file: &File) -> Result<Vec<u8>> {
@@ -112,9 +153,21 @@ impl Preprocessing {
             size_in(options.resize.as_deref(), "resize")?,
             options.resize.as_deref(),
         ) {
+            (size, _)
+                if options
+                    .letterbox
+                    .unwrap_or(options.preset == Some(Preset::Yolo)) =>
+            {
+                let size = size.or(crop).or(wanted);
+                crop =
+                    Some(size.ok_or_else(|| {
+                        misfit("State the size to letterbox to, like --resize 640")
+                    })?);
+                size.map(Resize::Letterbox)
+            }
             (_, Some(&[side])) => Some(Resize::ShorterSide(side)),
             (Some(size), _) => Some(Resize::Exact(size)),
-            _ if options.preset.is_some() => {
+            _ if is_imagenet(options) => {
                 let [height, width] = crop.or(wanted).unwrap_or([224; 2]);
                 Some(Resize::ShorterSide(
                     (height.max(width) as f64 / IMAGENET_CROP) as usize,
@@ -122,7 +175,7 @@ impl Preprocessing {
             }
             _ => wanted.filter(|_| crop.is_none()).map(Resize::Exact),
         };
-        crop = crop.or(wanted).or(options.preset.map(|_| [224; 2]));
+        crop = crop.or(wanted).or(is_imagenet(options).then_some([224; 2]));
         if crop.is_some_and(|[rows, columns]| {
             height.is_some_and(|size| size != rows) || width.is_some_and(|size| size != columns)
         }) {
@@ -154,6 +207,10 @@ impl Preprocessing {
             Some(Resize::ShorterSide(side)) => {
                 format!("shorter side to {side} ({})", self.interpolation.key())
             }
+            Some(Resize::Letterbox([height, width])) => format!(
+                "letterboxed to {height}x{width} ({})",
+                self.interpolation.key()
+            ),
             Some(Resize::Exact([height, width])) => {
                 format!(
                     "stretched to {height}x{width} ({})",
@@ -161,8 +218,7 @@ impl Preprocessing {
                 )
             }
         };
-        let is_crop =
-            |crop: &[usize; 2]| !matches!(self.resize, Some(Resize::Exact(size)) if size == *crop);
+        let is_crop = |crop: &[usize; 2]| !matches!(self.resize, Some(Resize::Exact(size) | Resize::Letterbox(size)) if size == *crop);
         let crop = self
             .crop
             .filter(is_crop)
@@ -187,14 +243,30 @@ impl Preprocessing {
         )
     }
 
-    /// One image, with no batch axis.
-    pub fn apply(&self, file: &File, decoders: &dyn Decoders) -> Result<Tensor> {
-        let bytes = image_bytes(file)?;
-        let [height @ (1..), width @ (1..)] = decoders.image_size(&bytes).map_err(unreadable)?[..]
+    /// The height and the width in the shape of an input.
+    pub fn size_of(&self, shape: &[usize]) -> [usize; 2] {
+        let last = shape.len()
+            - if self.layout == ImageLayout::Nchw {
+                1
+            } else {
+                2
+            };
+        [shape[last - 1], shape[last]]
+    }
+
+    pub fn frame(&self, bytes: &[u8], decoders: &dyn Decoders) -> Result<Frame> {
+        let [height @ (1..), width @ (1..)] = decoders.image_size(bytes).map_err(unreadable)?[..]
         else {
             return Err(invalid!("it is empty"));
         };
+        let original = [height, width].map(|side| side as usize);
         let [height, width] = match self.resize {
+            Some(Resize::Letterbox([rows, columns])) => {
+                let factor =
+                    (rows as f64 / f64::from(height)).min(columns as f64 / f64::from(width));
+                [height, width]
+                    .map(|side| (f64::from(side) * factor).round_ties_even().max(1.0) as u64)
+            }
             None => [height, width].map(u64::from),
             Some(Resize::Exact(size)) => size.map(|side| side as u64),
             Some(Resize::ShorterSide(side)) => [height, width].map(|length| {
@@ -207,6 +279,36 @@ impl Preprocessing {
                 "it would be {height}x{width}, past the limit of {MAX_IMAGE_PIXELS} pixels"
             ));
         }
+        let resized @ [height, width] = [height as usize, width as usize];
+        let input @ [rows, columns] = self.crop.unwrap_or(resized);
+        let spare = [0, 1].map(|axis| (input[axis] as f64 - resized[axis] as f64) / 2.0);
+        let offset = if matches!(self.resize, Some(Resize::Letterbox(_))) {
+            spare.map(f64::floor)
+        } else {
+            ensure!(
+                rows <= height && columns <= width,
+                "it is {height}x{width} when a crop of {rows}x{columns} is taken. Resize it to at least that."
+            );
+            // Halves go to even, as in torchvision.
+            spare.map(f64::round_ties_even)
+        };
+        Ok(Frame {
+            original,
+            resized,
+            input,
+            offset: offset.map(|offset| offset as isize),
+        })
+    }
+
+    /// One image, with no batch axis.
+    pub fn apply(&self, file: &File, decoders: &dyn Decoders) -> Result<Tensor> {
+        let bytes = image_bytes(file)?;
+        let Frame {
+            resized: [height, width],
+            input: [rows, columns],
+            offset: [top, left],
+            ..
+        } = self.frame(&bytes, decoders)?;
         let pixels = decoders
             .image_pixels(
                 &bytes,
@@ -215,15 +317,6 @@ impl Preprocessing {
                 self.interpolation.key(),
             )
             .map_err(unreadable)?;
-        let (height, width) = (height as usize, width as usize);
-        let [rows, columns] = self.crop.unwrap_or([height, width]);
-        ensure!(
-            rows <= height && columns <= width,
-            "it is {height}x{width} when a crop of {rows}x{columns} is taken. Resize it to at least that."
-        );
-        // Halves go to even, as in torchvision.
-        let [top, left] = [height - rows, width - columns]
-            .map(|spare| (spare as f64 / 2.0).round_ties_even() as usize);
 
         let mut values: Vec<f32> = allocate(rows * columns * self.channels.len())?;
         let table = |[mean, std]: &[f64; 2]| {
@@ -236,8 +329,19 @@ impl Preprocessing {
             (0.299 * f64::from(red) + 0.587 * f64::from(green) + 0.114 * f64::from(blue)).round()
                 as u8
         };
-        for row in pixels.as_chunks::<3>().0.chunks(width).skip(top).take(rows) {
-            let row = &row[left..left + columns];
+        let (shown, [from, to]) = (
+            width.min(columns),
+            [-left, left].map(|start| start.max(0) as usize),
+        );
+        for index in 0..rows {
+            let mut row = vec![[LETTERBOX_GREY; 3]; columns];
+            if let Some(source) = index
+                .checked_add_signed(-top)
+                .filter(|&source| source < height)
+            {
+                row[to..to + shown]
+                    .copy_from_slice(&pixels.as_chunks().0[source * width + from..][..shown]);
+            }
             let levels = match self.order {
                 _ if self.channels.len() == 1 => row.iter().map(grey).collect(),
                 ChannelOrder::Rgb => row.as_flattened().to_vec(),
@@ -275,7 +379,7 @@ pub fn normalization(
     }
     ensure!(
         is_stated || options.preset.is_some(),
-        "State how its images are normalized: by the preset imagenet, or by a mean and a deviation (0 and 1 leave pixels from 0 to 1)"
+        "State how its images are normalized: by the preset imagenet or yolo, or by a mean and a deviation (0 and 1 leave pixels from 0 to 1)"
     );
     let stated = || options.mean.iter().chain(&options.std).flatten();
     let pixel_max = options
@@ -289,9 +393,11 @@ pub fn normalization(
         if order == ChannelOrder::Bgr {
             preset.reverse();
         }
-        let fallback = options.preset.map_or(vec![neutral], |_| {
+        let fallback = if is_imagenet(options) {
             preset.map(|value| value * pixel_max).into()
-        });
+        } else {
+            vec![neutral]
+        };
         let values = stated.clone().unwrap_or(fallback);
         ensure!(
             [1, count].contains(&values.len()),

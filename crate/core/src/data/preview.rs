@@ -8,15 +8,14 @@ use crate::report::view::short;
 use crate::source::File;
 use crate::tensor::Tensor;
 
-const LONGEST_SIDE: usize = 160;
 /// An array with a shorter side is not taken for an image.
 const SHORTEST_SIDE: usize = 4;
 const MAX_CHARACTERS: usize = 600;
 const MAX_VALUES: usize = 24;
 
-fn fitted(size: [usize; 2]) -> [usize; 2] {
-    let longest = size[0].max(size[1]).max(LONGEST_SIDE) as u64;
-    size.map(|side| ((side as u64 * LONGEST_SIDE as u64 / longest) as usize).max(1))
+fn fitted(size: [usize; 2], most: usize) -> [usize; 2] {
+    let longest = size[0].max(size[1]).max(most) as u64;
+    size.map(|side| ((side as u64 * most as u64 / longest) as usize).max(1))
 }
 
 fn of_pixels([height, width]: [usize; 2], pixels: Vec<u8>) -> Preview {
@@ -39,18 +38,18 @@ pub fn of_text(text: &str) -> Preview {
     }
 }
 
-pub fn of_image(file: &File, decoders: &dyn Decoders) -> Result<Preview> {
+pub fn of_image(file: &File, decoders: &dyn Decoders, side: usize) -> Result<Preview> {
     let bytes = image_bytes(file)?;
     let [height, width] = decoders.image_size(&bytes).map_err(unreadable)?[..] else {
         return Err(invalid!("it is empty"));
     };
-    let size @ [height, width] = fitted([height as usize, width as usize]);
+    let size @ [height, width] = fitted([height as usize, width as usize], side);
     let pixels = decoders.image_pixels(&bytes, height as u32, width as u32, "bilinear");
     Ok(of_pixels(size, pixels.map_err(unreadable)?))
 }
 
 /// Its preprocessing is not known, so its lowest value is black and its highest white.
-fn as_image(tensor: &Tensor) -> Result<Option<Preview>> {
+fn as_image(tensor: &Tensor, side: usize) -> Result<Option<Preview>> {
     // The steps to the next row, column and channel.
     let (size, steps) = match *tensor.shape() {
         [1, channels @ (1 | 3), height, width] | [channels @ 3, height, width] if width > 3 => {
@@ -64,7 +63,7 @@ fn as_image(tensor: &Tensor) -> Result<Option<Preview>> {
     if size[0].min(size[1]) < SHORTEST_SIDE {
         return Ok(None);
     }
-    let (values, small) = (tensor.to_vec::<f32>()?, fitted(size));
+    let (values, small) = (tensor.to_vec::<f32>()?, fitted(size, side));
     let source =
         |axis: usize, at: usize| (at as u64 * size[axis] as u64 / small[axis] as u64) as usize;
     let places = (0..small[0]).flat_map(|row| (0..small[1]).map(move |column| (row, column)));
@@ -81,13 +80,16 @@ fn as_image(tensor: &Tensor) -> Result<Option<Preview>> {
 }
 
 /// One row of a sample: the first input that is shaped like an image, or else the first values of the first input.
-pub fn of_arrays(inputs: &[Tensor], row: usize) -> Result<Preview> {
+pub fn of_arrays(inputs: &[Tensor], row: usize, side: usize) -> Result<Preview> {
     let row_of = |tensor: &Tensor| match *tensor.shape() {
         [rows @ (2..), _] | [rows @ (2..), _, _, _] if row < rows => tensor.narrow(0, row, 1),
         _ => Ok(tensor.clone()),
     };
     let rows = inputs.iter().map(row_of).collect::<Result<Vec<_>>>()?;
-    if let Some(image) = rows.iter().find_map(|tensor| as_image(tensor).transpose()) {
+    if let Some(image) = rows
+        .iter()
+        .find_map(|tensor| as_image(tensor, side).transpose())
+    {
         return image;
     }
     let Some(first) = rows.first() else {
@@ -121,7 +123,7 @@ mod tests {
         let mut expected = vec![0; 60];
         expected[(5 + 2) * 3 + 1] = 255;
         for tensor in [batch.transpose(&[0, 2, 3, 1])?, batch] {
-            let image = of_arrays(&[tensor], 1)?.image.expect("it is an image");
+            let image = of_arrays(&[tensor], 1, 160)?.image.expect("it is an image");
             assert_eq!(
                 (image.height, image.width, &image.pixels),
                 (4, 5, &expected)
@@ -134,7 +136,7 @@ mod tests {
     fn other_arrays_show_their_first_values() -> Result<()> {
         let ids = Tensor::new(DType::F32, &[1, 3], vec![101.0f32, 2023.0, 0.25])?;
         assert_eq!(
-            of_arrays(&[ids], 0)?.text.as_deref(),
+            of_arrays(&[ids], 0, 160)?.text.as_deref(),
             Some("101 2023 0.250")
         );
         Ok(())

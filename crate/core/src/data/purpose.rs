@@ -7,8 +7,15 @@ use crate::source::File;
 pub enum Purpose {
     Arrays,
     Image,
-    /// Texts, or the labels of images.
+    Clip,
+    /// Texts, or the labels of images or clips.
     Table,
+    /// A plain one: running text, an image's boxes, or a transcript.
+    Text,
+    /// An image's class for each pixel.
+    Mask,
+    /// How sound becomes features.
+    Preprocessor,
     Labels,
     /// The names of classes, in the model's order.
     Classes,
@@ -45,6 +52,15 @@ fn is_image(file: &File) -> bool {
         || is_marked() && !is_array(file)
 }
 
+fn is_clip(file: &File) -> bool {
+    let is_wave =
+        || file.starts_with(b"RIFF") && file.part(8, 4).is_ok_and(|mark| mark.starts_with(b"WAVE"));
+    // The last three get a message that names the formats that are read.
+    has_one_of(file, &["wav", "flac", "mp3", "ogg", "m4a"])
+        || file.starts_with(b"fLaC")
+        || is_wave()
+}
+
 fn of_json(name: &str, head: &str) -> Option<Purpose> {
     let has = |key: &str| head.contains(&format!("\"{key}\""));
     let is_rows = head
@@ -54,11 +70,37 @@ fn of_json(name: &str, head: &str) -> Option<Purpose> {
     match () {
         _ if has("quantscope_recipe") || has("float_model") => None,
         _ if has("added_tokens") && has("truncation") => Some(Purpose::Tokenizer),
+        _ if name == "vocab.json" => Some(Purpose::Tokenizer),
         _ if has("paragraphs") || is_rows => Some(Purpose::Table),
+        _ if has("feature_extractor_type") && has("sampling_rate") => Some(Purpose::Preprocessor),
+        _ if is_coco(head) => Some(Purpose::Labels),
         _ => (has("id2label") || name.contains("class") || name.contains("label"))
             .then_some(Purpose::Classes),
     }
 }
+
+/// Its parts come in any order, and each may be long.
+pub fn is_coco(head: &str) -> bool {
+    let has = |key: &str| head.contains(&format!("\"{key}\""));
+    let is_object = head.trim_start().starts_with('{');
+    is_object
+        && (has("images") && has("file_name")
+            || has("annotations") && has("image_id")
+            || has("categories") && has("id")
+            || has("licenses"))
+}
+
+/// Those that come with a model or a data set, and hold no data.
+const NOTES: &[&str] = &[
+    "readme",
+    "license",
+    "licence",
+    "notice",
+    "requirements",
+    "vocab",
+    "merges",
+    "notes",
+];
 
 /// `labels.txt` is as often the names of the classes as the class of each sample, which ends its line as a number.
 fn of_text(name: &str, head: &str) -> Option<Purpose> {
@@ -80,7 +122,8 @@ fn of_text(name: &str, head: &str) -> Option<Purpose> {
         } else {
             Purpose::Classes
         }),
-        _ => (name.starts_with("val") && is_numbered).then_some(Purpose::Labels),
+        _ if name.starts_with("val") && is_numbered => Some(Purpose::Labels),
+        _ => Some(Purpose::Text).filter(|_| !NOTES.iter().any(|note| name.starts_with(note))),
     }
 }
 
@@ -88,19 +131,40 @@ impl DataFile {
     pub fn holds_samples(&self) -> bool {
         Purpose::SAMPLES.contains(&self.purpose)
     }
+
+    /// Plain text does only with a tokenizer.
+    pub fn may_hold_samples(&self) -> bool {
+        self.holds_samples() || self.purpose == Purpose::Text
+    }
 }
 
 impl Purpose {
     /// Those that can give samples, in the order in which they are preferred.
-    pub(super) const SAMPLES: [Purpose; 3] = [Purpose::Arrays, Purpose::Image, Purpose::Table];
+    pub(super) const SAMPLES: [Purpose; 4] = [
+        Purpose::Arrays,
+        Purpose::Image,
+        Purpose::Clip,
+        Purpose::Table,
+    ];
 
     /// For a file that the user gave as input data, whatever its name.
     pub fn of_input(file: &File) -> Purpose {
         match () {
             _ if is_image(file) => Purpose::Image,
-            _ if file.has_extension("json") => of_json("", &file.head()).unwrap_or(Purpose::Table),
+            _ if is_clip(file) => Purpose::Clip,
+            _ if file.has_extension("json") => of_json(file.name(), &file.head())
+                .filter(|&purpose| purpose != Purpose::Classes || file.head().contains("id2label"))
+                .unwrap_or(Purpose::Table),
             _ if has_one_of(file, TABLE_EXTENSIONS) => Purpose::Table,
             _ => Purpose::Arrays,
+        }
+    }
+
+    /// For a file in a folder that the user gave as labels.
+    pub fn of_label(file: &File) -> Option<Purpose> {
+        match Purpose::guess(file)? {
+            Purpose::Image => Some(Purpose::Mask),
+            purpose => matches!(purpose, Purpose::Text | Purpose::Classes).then_some(purpose),
         }
     }
 
@@ -117,6 +181,7 @@ impl Purpose {
         match () {
             _ if name.starts_with('.') => None,
             _ if is_image(file) => Some(Purpose::Image),
+            _ if is_clip(file) => Some(Purpose::Clip),
             _ if name.starts_with("output_") => None,
             _ if is_array(file) => unless_labels(Purpose::Arrays),
             _ if has_one_of(file, TABLE_EXTENSIONS) => Some(Purpose::Table)

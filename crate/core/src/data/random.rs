@@ -3,8 +3,9 @@
 use super::dataset::{Item, Rows, Slot, numbered_items};
 use super::fingerprint::Fingerprint;
 use super::input::Input;
+use super::token_inputs::{empty_cache, table_rows};
 use crate::error::Result;
-use crate::graph::{Dim, Graph, Role};
+use crate::graph::{Dim, Graph};
 use crate::tensor::{DType, Tensor, allocate, shape};
 
 pub const DEFAULT_SAMPLES: usize = 8;
@@ -19,22 +20,6 @@ struct RandomInput {
     shape: Vec<usize>,
     /// The rows of the table that an integer input indexes. Other integers, such as masks, are all 1.
     table_rows: Option<usize>,
-}
-
-fn table_rows(graph: &Graph, input: usize) -> Option<usize> {
-    let mut carries = vec![false; graph.values.len()];
-    carries[input] = true;
-    graph.nodes.iter().find_map(|node| {
-        if node.operand(0).is_some_and(|value| carries[value])
-            && (node.role.only_moves() || node.role == Role::Cast)
-        {
-            node.writes().for_each(|value| carries[value] = true);
-        }
-        let table = graph.constant(node.operand(0)?).filter(|_| {
-            node.role == Role::Move && node.operand(1).is_some_and(|value| carries[value])
-        })?;
-        table.shape().first().copied().filter(|&rows| rows > 0)
-    })
 }
 
 impl RandomInput {
@@ -52,7 +37,10 @@ impl RandomInput {
             (_, _, 4) => 224,
             _ => 32,
         };
-        let shape: Vec<usize> = dims.iter().enumerate().map(size).collect();
+        let shape = empty_cache(input).map_or_else(
+            || Vec::from_iter(dims.iter().enumerate().map(size)),
+            |(shape, _)| shape,
+        );
         shape::count(&shape).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
         Ok(RandomInput {
             name: name.clone(),

@@ -255,6 +255,30 @@ fn from_table(file: &File, options: &DataOptions) -> Result<Records> {
 }
 
 impl Records {
+    /// One for each line that is not blank.
+    pub fn of_lines(file: &File) -> Result<Records> {
+        let text = file.read_text(MAX_TABLE_BYTES)?;
+        let record = |(line, number): (&str, usize)| Record {
+            name: format!("line {number}"),
+            first: line.into(),
+            second: None,
+            label: None,
+            answers: None,
+        };
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .zip(1..)
+            .filter(|(line, _)| !line.is_empty());
+        let records = Vec::from_iter(lines.map(record));
+        ensure!(!records.is_empty(), "it holds no texts");
+        Ok(Records {
+            records,
+            are_questions: false,
+            described: "the lines".into(),
+        })
+    }
+
     pub fn read(file: &File, options: &DataOptions) -> Result<Records> {
         let json = if file.has_extension("json") {
             file.read_text(MAX_TABLE_BYTES)?

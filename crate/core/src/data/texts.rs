@@ -2,131 +2,68 @@
 
 use super::dataset::{Item, Rows, Slot, Window};
 use super::fingerprint::{Fingerprint, fingerprint};
-use super::input::{Input, list_names};
 use super::labels::Labels;
 use super::options::DataOptions;
 use super::preview;
 use super::records::{Record, Records};
+use super::token_inputs::{Padding, TokenInputs};
 use super::tokens::{Token, Tokenizer};
 use crate::error::Result;
-use crate::graph::Dim;
 use crate::limits::MAX_TOKENS;
 use crate::report::inspection::Preview;
 use crate::source::File;
-use crate::tensor::{DType, Tensor, shape};
+use crate::tensor::Tensor;
 use crate::words::Count;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// What BERT-style models take, and are given for questions.
 const DEFAULT_LENGTH: usize = 512;
 const DEFAULT_QUESTION_LENGTH: usize = 384;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Feed {
-    Ids,
-    Mask,
-    TypeIds,
-    Positions,
-}
 
 pub struct Texts {
     file: File,
     records: Records,
     /// For each question that is used: the tokens that each of its windows keeps.
     windows: Vec<Vec<[Range<usize>; 2]>>,
-    tokenizer: Tokenizer,
-    feeds: Vec<(Feed, DType)>,
-    batch: usize,
+    tokenizer: Arc<Tokenizer>,
+    inputs: TokenInputs,
     limit: usize,
-    /// Every row is padded to the limit.
-    is_padded: bool,
+    padding: Padding,
+    is_language_model: bool,
     may_abstain: bool,
 }
 
-fn feed_of(input: &Input) -> Feed {
-    let name = input.name.to_lowercase();
-    let kinds = [
-        ("mask", Feed::Mask),
-        ("type", Feed::TypeIds),
-        ("segment", Feed::TypeIds),
-        ("position", Feed::Positions),
-    ];
-    kinds
-        .into_iter()
-        .find(|(word, _)| name.contains(word))
-        .map_or(Feed::Ids, |(_, feed)| feed)
-}
-
-/// The fixed batch size and length that the inputs have, if any.
-fn fixed_sizes(inputs: &[Input]) -> Result<[Option<usize>; 2]> {
-    let mut sizes = [None; 2];
-    for Input {
-        name,
-        declared,
-        assumed,
-        ..
-    } in inputs
-    {
-        ensure!(
-            assumed.as_ref().is_none_or(|dims| dims.len() == 2),
-            "input \"{name}\" is {declared}, but tokens need a batch and a length. Save the inputs as .npz."
-        );
-        for (size, dim) in sizes.iter_mut().zip(assumed.iter().flatten()) {
-            *size = if let Dim::Fixed(fixed @ 1..) = dim {
-                Some(*fixed)
-            } else {
-                *size
-            };
-        }
+/// The length that the model or the user has set.
+pub fn set_length(inputs: &TokenInputs, options: &DataOptions) -> Result<Option<usize>> {
+    match (inputs.length, options.text.length) {
+        (Some(fixed), Some(stated)) if fixed != stated => Err(invalid!(
+            "a length of {stated} was asked for, but the model takes {fixed} tokens"
+        )),
+        (_, Some(stated)) if stated > MAX_TOKENS => Err(error!(
+            TooLarge,
+            "a length of {stated} is past the limit of {MAX_TOKENS} tokens"
+        )),
+        (fixed, stated) => Ok(fixed.or(stated)),
     }
-    Ok(sizes)
 }
 
 impl Texts {
+    /// A language model is padded only if it must be, and at the end, since padding can change its other tokens' results.
     pub fn open(
-        file: &File,
-        tokenizer: Tokenizer,
-        inputs: &[Input],
+        (file, records): (&File, Records),
+        tokenizer: Arc<Tokenizer>,
+        inputs: TokenInputs,
+        is_language_model: bool,
         options: &DataOptions,
     ) -> Result<Texts> {
-        let records = Records::read(file, options)?;
-        let [batch, fixed_length] = fixed_sizes(inputs)?;
-        let feeds: Vec<(Feed, DType)> = inputs
-            .iter()
-            .map(|input| (feed_of(input), input.declared.dtype))
-            .collect();
-        let takes_ids: Vec<DType> = feeds
-            .iter()
-            .filter(|(feed, _)| *feed == Feed::Ids)
-            .map(|&(_, dtype)| dtype)
-            .collect();
-        ensure!(
-            matches!(takes_ids[..], [dtype] if dtype.bits() >= 32),
-            "text feeds one input of ids, and others with mask, type, segment or position in their names. The model has {}.",
-            list_names(inputs)
-        );
-        if let Some((fixed, stated)) = fixed_length
-            .zip(options.text.length)
-            .filter(|(fixed, stated)| fixed != stated)
-        {
-            return Err(invalid!(
-                "a length of {stated} was asked for, but the model takes {fixed} tokens"
-            ));
-        }
-        let length = fixed_length.or(options.text.length);
+        let length = set_length(&inputs, options)?;
         let usual = if records.are_questions {
             DEFAULT_QUESTION_LENGTH
         } else {
             DEFAULT_LENGTH
         };
         let limit = length.or(tokenizer.max_tokens).unwrap_or(usual);
-        if length.is_some_and(|length| length > MAX_TOKENS) {
-            return Err(error!(
-                TooLarge,
-                "a length of {limit} is past the limit of {MAX_TOKENS} tokens"
-            ));
-        }
-
         let used = options.row_count(records.records.len())?;
         let windows_of = |Record {
                               name,
@@ -147,17 +84,26 @@ impl Texts {
             .records
             .iter()
             .any(|record| record.answers.as_ref().is_some_and(Vec::is_empty));
-        let (file, batch, is_padded) = (file.clone(), batch.unwrap_or(1), length.is_some());
+        let padding = Padding {
+            length: if is_language_model {
+                inputs.length
+            } else {
+                length
+            },
+            id: tokenizer.pad_id,
+            // Answers are found by their places from a window's start.
+            is_at_start: tokenizer.pads_at_start && !records.are_questions && !is_language_model,
+        };
         Ok(Texts {
-            file,
+            file: file.clone(),
             records,
             windows,
             tokenizer,
-            feeds,
-            batch,
+            inputs,
             limit,
-            is_padded,
+            padding,
             may_abstain,
+            is_language_model,
         })
     }
 
@@ -211,7 +157,7 @@ impl Rows for Texts {
         } else {
             String::new()
         };
-        let length = if self.is_padded {
+        let length = if self.padding.length.is_some() {
             "padded to"
         } else {
             "of up to"
@@ -229,37 +175,7 @@ impl Rows for Texts {
             .iter()
             .map(|slot| self.tokens(slot))
             .collect::<Result<Vec<_>>>()?;
-        let length = if self.is_padded {
-            self.limit
-        } else {
-            rows.iter().map(Vec::len).max().unwrap_or(0)
-        };
-        // Answers are found by their places from a window's start.
-        let pads_at_start = self.tokenizer.pads_at_start && !self.are_questions();
-        let tensor = |&(feed, dtype): &(Feed, DType)| {
-            let mut values = shape::filled(&[self.batch, length], 0i64)?;
-            // A last batch that is not full is filled with repeats.
-            for (row, tokens) in values.chunks_mut(length.max(1)).zip(rows.iter().cycle()) {
-                let padding = if pads_at_start {
-                    length.saturating_sub(tokens.len())
-                } else {
-                    0
-                };
-                for (column, value) in row.iter_mut().enumerate() {
-                    let place = column.checked_sub(padding);
-                    *value = match (feed, place.and_then(|place| tokens.get(place))) {
-                        (Feed::Ids, token) => {
-                            token.map_or(self.tokenizer.pad_id, |token| token.id).into()
-                        }
-                        (Feed::Mask, token) => token.is_some().into(),
-                        (Feed::TypeIds, token) => token.map_or(0, |token| token.type_id).into(),
-                        (Feed::Positions, _) => place.unwrap_or(0) as i64,
-                    };
-                }
-            }
-            Tensor::collect(dtype, &[self.batch, length], &values)
-        };
-        self.feeds.iter().map(tensor).collect()
+        self.inputs.tensors(&rows, self.padding, None)
     }
 
     fn items(&self, slots: &[Slot], _: usize) -> Result<Vec<Item>> {
@@ -292,6 +208,11 @@ impl Rows for Texts {
                 name: name.clone(),
                 row: slot.row,
                 window: window.transpose()?,
+                length: self
+                    .is_language_model
+                    .then(|| self.tokens(slot))
+                    .transpose()?
+                    .map(|tokens| tokens.len()),
             })
         };
         slots.iter().map(item).collect()
@@ -309,14 +230,14 @@ impl Rows for Texts {
         ]))
     }
 
-    fn preview(&self, slots: &[Slot], row: usize) -> Result<Preview> {
+    fn preview(&self, slots: &[Slot], row: usize, _: usize) -> Result<Preview> {
         let Record { first, second, .. } = &self.records.records[slots[row % slots.len()].row];
         let texts = Vec::from_iter([&**first].into_iter().chain(second.as_deref()));
         Ok(preview::of_text(&texts.join("\n")))
     }
 
     fn batch(&self) -> usize {
-        self.batch
+        self.inputs.batch.unwrap_or(1)
     }
 
     fn windows(&self, row: usize) -> usize {

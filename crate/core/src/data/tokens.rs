@@ -1,13 +1,14 @@
 //! A `tokenizer.json`, and the cutting of its tokens to a model's length.
 
-use super::decoders::{Decoders, Encode};
+use super::decoders::{Decoders, TextCodec};
 use crate::error::Result;
 use crate::limits::MAX_TABLE_BYTES;
 use crate::source::File;
 use serde::Deserialize;
+use std::collections::HashMap;
 use std::ops::Range;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Token {
     pub id: u32,
     pub type_id: u32,
@@ -16,7 +17,7 @@ pub struct Token {
     pub bytes: Range<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Settings {
     truncation: Option<Truncation>,
     padding: Option<Padding>,
@@ -45,12 +46,35 @@ struct Added {
 }
 
 pub struct Tokenizer {
-    encode: Encode,
+    codec: Box<dyn TextCodec>,
     pub path: String,
+    /// The id of each token that is not text, like `<pad>`.
+    pub special: HashMap<String, u32>,
     pub pad_id: u32,
     pub max_tokens: Option<usize>,
     pub pads_at_start: bool,
     pub cuts_at_start: bool,
+}
+
+/// A `vocab.json`, as CTC models have. It only turns ids into text.
+struct Vocabulary(HashMap<u32, String>);
+
+fn is_mark(piece: &str) -> bool {
+    piece.len() > 2 && piece.starts_with(['<', '[']) && piece.ends_with(['>', ']'])
+}
+
+impl TextCodec for Vocabulary {
+    fn encode(&self, _: &str, _: Option<&str>) -> Result<Vec<u32>, String> {
+        Err("it is only a vocabulary. Give the tokenizer.json".into())
+    }
+
+    fn decode(&self, ids: &[u32]) -> Result<String, String> {
+        let pieces = ids
+            .iter()
+            .filter_map(|id| self.0.get(id))
+            .map(String::as_str);
+        Ok(String::from_iter(pieces).replace(['|', '▁'], " "))
+    }
 }
 
 impl Tokenizer {
@@ -64,14 +88,43 @@ impl Tokenizer {
                 file.path
             )
         };
-        let settings: Settings =
-            serde_json::from_str(&json).map_err(|error| unreadable(error.to_string()))?;
+        let (codec, settings): (Box<dyn TextCodec>, _) =
+            match serde_json::from_str::<HashMap<String, u32>>(&json) {
+                Ok(ids) if !ids.is_empty() && file.name() != "tokenizer.json" => {
+                    let (marks, pieces) = ids
+                        .into_iter()
+                        .partition::<Vec<_>, _>(|(piece, _)| is_mark(piece));
+                    let added_tokens = marks
+                        .into_iter()
+                        .map(|(content, id)| Added { id, content })
+                        .collect();
+                    let pieces =
+                        Vocabulary(pieces.into_iter().map(|(piece, id)| (id, piece)).collect());
+                    (
+                        Box::new(pieces),
+                        Settings {
+                            added_tokens,
+                            ..Settings::default()
+                        },
+                    )
+                }
+                _ => {
+                    let settings = serde_json::from_str(&json)
+                        .map_err(|error| unreadable(error.to_string()))?;
+                    (decoders.tokenizer(&json).map_err(unreadable)?, settings)
+                }
+            };
         let pad_token = settings
             .added_tokens
             .iter()
             .find(|token| matches!(&*token.content, "[PAD]" | "<pad>"));
         Ok(Tokenizer {
-            encode: decoders.tokenizer(&json).map_err(unreadable)?,
+            codec,
+            special: settings
+                .added_tokens
+                .iter()
+                .map(|token| (token.content.clone(), token.id))
+                .collect(),
             path: file.path.clone(),
             pads_at_start: settings
                 .padding
@@ -90,8 +143,16 @@ impl Tokenizer {
         })
     }
 
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.codec
+            .decode(ids)
+            .map_err(|cause| invalid!("{} cannot turn tokens into text: {cause}", self.path))
+    }
+
     pub fn encode(&self, first: &str, second: Option<&str>) -> Result<Tokens> {
-        let numbers = (self.encode)(first, second)
+        let numbers = self
+            .codec
+            .encode(first, second)
             .map_err(|cause| invalid!("{} cannot split it into tokens: {cause}", self.path))?;
         let token = |&[id, type_id, text, start, end]: &[u32; 5]| Token {
             id,
@@ -103,7 +164,7 @@ impl Tokenizer {
     }
 }
 
-pub struct Tokens(Vec<Token>);
+pub struct Tokens(pub Vec<Token>);
 
 impl Tokens {
     /// How many tokens each text has, and how many the two may have in all.

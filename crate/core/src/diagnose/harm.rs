@@ -28,6 +28,10 @@ impl Ranked {
         self.loss.map_or(0.0, |loss| loss.worst)
     }
 
+    fn harm(&self) -> f64 {
+        self.loss.map_or(0.0, Loss::harm)
+    }
+
     pub fn collapses(&self) -> bool {
         self.observed.error > COLLAPSE * self.observed.energy
     }
@@ -55,15 +59,21 @@ pub fn trial_cost(graph: &Graph, layers: &Layers, fake_quant: &FakeQuant) -> f64
     layers.remaining[fake_quant.first_node(graph)].max(MIN_COST)
 }
 
-/// `budget` is in inferences on each sample.
+/// `budget` is in inferences on each sample. `by_task` also estimates the task's loss.
 pub async fn rank(
     scheduler: &Scheduler,
     sample_set: &SampleSet,
     (graph, layers): (&Graph, &Layers),
     quantizers: &[FakeQuant],
-    budget: f64,
+    (budget, by_task): (f64, bool),
 ) -> Result<Vec<Ranked>> {
-    let sums = (SUMS / sample_set.samples.max(1)).clamp(SUMS_PER_SAMPLE[0], SUMS_PER_SAMPLE[1]);
+    let [least, most] = SUMS_PER_SAMPLE;
+    let each = (SUMS / sample_set.samples.max(1)).min(most);
+    let sums = if by_task {
+        [each.max(least - 1); 2]
+    } else {
+        [each.max(least), 0]
+    };
     let estimates = scheduler
         .estimate(sample_set, quantizers, sums)
         .await?
@@ -78,8 +88,19 @@ pub async fn rank(
     let mut leaders = Vec::from_iter(
         (0..quantizers.len()).filter(|&fake_quant| ranked[fake_quant].observed.error > 0.0),
     );
-    tiny_sort::stable::sort_by(&mut leaders, |&a, &b| {
-        ranked[b].worst().total_cmp(&ranked[a].worst())
+    // Findings go by noise, so the leaders in either are run.
+    let totals = [Ranked::worst, Ranked::harm].map(|figure| {
+        ranked
+            .iter()
+            .map(figure)
+            .sum::<f64>()
+            .max(f64::MIN_POSITIVE)
+    });
+    let share =
+        |index: usize| (ranked[index].worst() / totals[0]).max(ranked[index].harm() / totals[1]);
+    tiny_sort::stable::sort_by(&mut leaders, |&a, &b| match by_task {
+        true => share(b).total_cmp(&share(a)),
+        false => ranked[b].worst().total_cmp(&ranked[a].worst()),
     });
     let is_doubtful =
         |&fake_quant: &usize| ranked[fake_quant].collapses() || ranked[fake_quant].worst() == 0.0;

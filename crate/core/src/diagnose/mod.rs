@@ -11,7 +11,7 @@ pub(crate) use harm::{Ranked, rank};
 use crate::compare::decibels;
 use crate::engine::{SampleSet, Scheduler};
 use crate::error::Result;
-use crate::report::{HarmSummary, QuantizerKind, Real, Report};
+use crate::report::{HarmSummary, QuantizerKind, Real, Report, TaskLosses};
 use crate::simulate::perturbations;
 use ranking::{Ranking, layers_for_half};
 use std::num::NonZeroUsize;
@@ -41,7 +41,7 @@ pub async fn diagnose(
         &sample_set,
         (graph, &lifted.spec.layers),
         &lifted.spec.quantizers,
-        EXACT_BUDGET,
+        (EXACT_BUDGET, comparison.task_loss().is_some()),
     )
     .await?;
     let edits = |are_stored: bool| {
@@ -79,9 +79,9 @@ pub async fn diagnose(
     for layer in &mut report.layers {
         layer.harm_sqnr_db = by_layer
             .get(&*layer.tensor)
-            .map(|&loss| Real(decibels(loss)));
+            .map(|&[noise, _]| Real(decibels(noise)));
     }
-    let half_from_layers = layers_for_half(by_layer.into_values().collect());
+    let half_from_layers = layers_for_half(by_layer.into_values().map(|[_, harm]| harm).collect());
     let [weights_sqnr_db, activations_sqnr_db] = [0, 1].map(|index| {
         Real(
             shares[index]
@@ -89,11 +89,28 @@ pub async fn diagnose(
                 .map_or(f64::NAN, |share| decibels(share.loss.worst)),
         )
     });
+    let [weights, activations] = [0, 1].map(|index| {
+        Real(
+            shares[index]
+                .as_ref()
+                .ok()
+                .and_then(|share| share.loss.task)
+                .unwrap_or(f64::NAN),
+        )
+    });
+    let kind = comparison
+        .task_loss()
+        .filter(|_| harm.iter().any(|harm| harm.task_loss.is_some()));
     let (samples, spread) = (sample_set.samples, half_from_layers > FEW_LAYERS);
     report.harm_summary = Some(HarmSummary {
         samples,
         weights_sqnr_db,
         activations_sqnr_db,
+        task_loss: kind.map(|kind| TaskLosses {
+            kind,
+            weights,
+            activations,
+        }),
         half_from_layers,
         spread,
         unranked,

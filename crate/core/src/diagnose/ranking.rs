@@ -12,8 +12,8 @@ pub struct Ranking<'a> {
     /// The worst first.
     pub harm: Vec<Harm>,
     pub unranked: Vec<Unmatched>,
-    /// The summed loss of each layer's quantizers.
-    pub by_layer: HashMap<&'a str, f64>,
+    /// The summed noise of each layer's quantizers, and their summed harm.
+    pub by_layer: HashMap<&'a str, [f64; 2]>,
     /// For each quantizer of the spec, its number in graph order.
     pub numbers: Vec<usize>,
 }
@@ -39,7 +39,7 @@ impl<'a> Ranking<'a> {
                 tensor: skipped.tensor.clone(),
                 reason: skipped.reason.text().into(),
             })),
-            HashMap::<&str, f64>::new(),
+            HashMap::<&str, [f64; 2]>::new(),
         );
         for (quantizer, index) in order.into_iter().enumerate() {
             let (fake_quant, ranked) = (&quantizers[index], &all_ranked[index]);
@@ -55,7 +55,8 @@ impl<'a> Ranking<'a> {
                 });
                 continue;
             };
-            *by_layer.entry(layer).or_default() += loss.worst;
+            let sums = by_layer.entry(layer).or_default();
+            *sums = [sums[0] + loss.worst, sums[1] + loss.harm()];
             harm.push(Harm {
                 tensor,
                 quantizer,
@@ -64,12 +65,14 @@ impl<'a> Ranking<'a> {
                 stored_as: fake_quant.quantizer.as_ref().map(describe_quantizer),
                 sqnr_db: Real(decibels(loss.whole)),
                 worst_sqnr_db: Real(decibels(loss.worst)),
+                task_loss: loss.task.map(Real),
                 exact: ranked.is_exact,
                 repeats: repeated[index].is_some_and(|first| all_ranked[first].loss.is_some()),
                 ..Harm::default()
             });
         }
-        tiny_sort::stable::sort_by(&mut harm, |a, b| a.sqnr_db.0.total_cmp(&b.sqnr_db.0));
+        let merit = |harm: &Harm| harm.task_loss.map_or(harm.sqnr_db.0, |loss| -loss.0);
+        tiny_sort::stable::sort_by(&mut harm, |a, b| merit(a).total_cmp(&merit(b)));
         Ranking {
             harm,
             unranked,

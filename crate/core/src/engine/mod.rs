@@ -16,7 +16,7 @@ use crate::simulate::{Estimate, HutchinsonProbes, Perturbation, Trial, estimate}
 use crate::spec::LiftedSpec;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// The float model's outputs are kept for further passes, up to so many values in all.
 const MAX_KEPT_VALUES: usize = 1 << 24;
@@ -26,6 +26,8 @@ pub struct Engine {
     quantizer: Option<ModelQuantizer>,
     /// Samples that a search is verified on.
     pub(crate) held_out: Option<HeldOut>,
+    /// The same models on those, since they may have labels of their own.
+    held_out_comparison: OnceLock<Result<Comparison>>,
     references: Mutex<HashMap<(bool, usize), Arc<Reference>>>,
 }
 
@@ -83,6 +85,7 @@ impl Engine {
             comparison,
             quantizer,
             held_out,
+            held_out_comparison: OnceLock::new(),
             references: Mutex::default(),
         }
     }
@@ -111,6 +114,19 @@ impl Engine {
         )
     }
 
+    fn comparison_on(&self, is_held_out: bool) -> Result<&Comparison> {
+        let (comparison, held_out) = (
+            self.comparison()?,
+            self.held_out.as_ref().filter(|_| is_held_out),
+        );
+        held_out.map_or(Ok(comparison), |held_out| {
+            self.held_out_comparison
+                .get_or_init(|| comparison.with_dataset(held_out.dataset.clone()))
+                .as_ref()
+                .map_err(Clone::clone)
+        })
+    }
+
     fn reference(&self, is_held_out: bool, sample: usize) -> Result<Arc<Reference>> {
         let kept = || {
             self.references
@@ -120,10 +136,7 @@ impl Engine {
         if let Some(known) = kept().get(&(is_held_out, sample)) {
             return Ok(known.clone());
         }
-        let reference = Arc::new(
-            self.comparison()?
-                .reference(self.dataset(is_held_out)?.sample(sample)?)?,
-        );
+        let reference = Arc::new(self.comparison_on(is_held_out)?.reference(sample)?);
         let mut kept = kept();
         if (kept.len() + 1)
             .saturating_mul(reference.tensors.iter().map(|tensor| tensor.count()).sum())
@@ -227,7 +240,7 @@ impl Engine {
         sample: usize,
     ) -> Result<SampleResult> {
         let (comparison, dataset, graph) = (
-            self.comparison()?,
+            self.comparison_on(request.sample_set.is_held_out)?,
             self.dataset(request.sample_set.is_held_out)?,
             self.graph(prepared.as_deref())?,
         );
@@ -236,7 +249,7 @@ impl Engine {
             self.reference(request.sample_set.is_held_out, sample)?,
         );
         let (signal, sample_score) = (reference.signal.clone(), |outputs: Vec<_>| {
-            comparison.sample_score((dataset, sample), &inputs, &reference, &outputs)
+            comparison.sample_score(sample, &inputs, &reference, &outputs)
         });
         match &request.kind {
             PassKind::Quantized => Ok(SampleResult::VariantScores(

@@ -108,7 +108,7 @@ impl SampleSet {
 
 /// Splits the parts at the widest gaps between their energies.
 fn groups_of(signal: &Energy) -> Vec<usize> {
-    let mut energies = Vec::from_iter(signal.0.iter().copied().filter(|&energy| energy > 0.0));
+    let mut energies = Vec::from_iter(signal.parts.iter().copied().filter(|&energy| energy > 0.0));
     tiny_sort::stable::sort_by(&mut energies, f64::total_cmp);
     let mut gaps = Vec::from_iter(
         energies
@@ -118,7 +118,7 @@ fn groups_of(signal: &Energy) -> Vec<usize> {
     tiny_sort::stable::sort_by(&mut gaps, |a, b| (b[1] / b[0]).total_cmp(&(a[1] / a[0])));
     gaps.truncate(MAX_GROUPS - 1);
     signal
-        .0
+        .parts
         .iter()
         .map(|&energy| gaps.iter().filter(|gap| energy >= gap[1]).count())
         .collect()
@@ -208,6 +208,7 @@ impl Scheduler {
     }
 
     async fn measure_variants(&self, request: PassRequest) -> Result<Vec<Result<Measured>>> {
+        let comparison = self.engine.comparison_on(request.sample_set.is_held_out)?;
         let (count, mut signal, mut variants) = (
             request.sample_set.samples as f64,
             Energy::default(),
@@ -225,7 +226,6 @@ impl Scheduler {
                 .for_each(|(sums, score)| sums.add(score, sample_signal.whole()));
         })
         .await;
-        let comparison = self.engine.comparison()?;
         let measured = |sums: VariantSums| {
             sums.failure
                 .map_or(Ok(()), |message| Err(invalid!("{message}")))?;
@@ -269,21 +269,23 @@ impl Scheduler {
             .unwrap_or(Ok(Measured::default()))
     }
 
-    /// Each quantizer's loss to first order, if that can be had, from about so many random sums on each sample.
+    /// Each quantizer's loss to first order, if that can be had, from about so many random sums on each sample for its
+    /// noise, and so many for the task's loss.
     pub(crate) async fn estimate(
         &self,
         sample_set: &SampleSet,
         quantizers: &[FakeQuant],
-        sums: usize,
+        [sums, task_sums]: [usize; 2],
     ) -> Result<Vec<(Option<Loss>, ObservedStats)>> {
         let groups = groups_of(&self.engine.reference(false, 0)?.signal);
         let mut probes = HutchinsonProbes {
             groups,
             sums_per_group: 0,
+            task_sums,
         };
         probes.sums_per_group = (sums / probes.group_count().max(1)).max(2);
         let (mut signal, mut found) = (
-            Energy(vec![0.0; probes.group_count()]),
+            Energy::new(vec![0.0; probes.group_count()], 0.0),
             vec![(Energy::default(), ObservedStats::default()); quantizers.len()],
         );
         let variants = quantizers
@@ -300,13 +302,14 @@ impl Scheduler {
                 let SampleResult::Estimates(parts, estimates) = result else {
                     return;
                 };
+                signal.task += if task_sums > 0 { parts.task } else { 0.0 };
                 probes
                     .groups
                     .iter()
-                    .zip(parts.0)
-                    .for_each(|(&group, energy)| signal.0[group] += energy);
+                    .zip(parts.parts)
+                    .for_each(|(&group, energy)| signal.parts[group] += energy);
                 for ((noise, observed), estimate) in found.iter_mut().zip(estimates) {
-                    noise.add(&Energy(estimate.noise));
+                    noise.add(&Energy::new(estimate.noise, estimate.task_loss));
                     observed.merge(estimate.observed);
                 }
             },
@@ -315,7 +318,7 @@ impl Scheduler {
         let finish = |(noise, observed): (Energy, ObservedStats)| {
             (
                 noise
-                    .0
+                    .parts
                     .iter()
                     .all(|energy| !energy.is_nan())
                     .then(|| noise.over(&signal)),

@@ -19,18 +19,25 @@ pub struct HutchinsonProbes {
     /// For each part of the outputs. Each sum covers one group, so that large parts do not hide small ones.
     pub groups: Vec<usize>,
     pub sums_per_group: usize,
+    /// These come last, and follow the task's loss in place of random signs.
+    pub task_sums: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Estimate {
     /// For each group. It is NaN if the gradient is unknown.
     pub noise: Vec<f64>,
+    pub task_loss: f64,
     pub observed: ObservedStats,
 }
 
 impl HutchinsonProbes {
     pub fn group_count(&self) -> usize {
         self.groups.iter().max().map_or(0, |last| last + 1)
+    }
+
+    fn noise_sums(&self) -> usize {
+        self.group_count() * self.sums_per_group
     }
 
     fn seed(
@@ -50,10 +57,17 @@ impl HutchinsonProbes {
                 reference.parts_of(output).map(sign).collect(),
             )
         };
-        (0..self.group_count() * self.sums_per_group)
+        let mut vectors = (0..self.noise_sums())
             .map(vector)
-            .collect::<Result<_>>()
-            .map(Gradient)
+            .collect::<Result<Vec<_>>>()?;
+        let terms = reference
+            .objective
+            .iter()
+            .flat_map(|objective| &objective.terms);
+        for (_, term) in terms.filter(|(own, _)| *own == output && self.task_sums > 0) {
+            vectors.extend(term.probes(&reference.tensors[output], self.task_sums, random)?);
+        }
+        Ok(Gradient(vectors))
     }
 }
 
@@ -211,7 +225,7 @@ pub fn estimate(
         tape: Tape::record(graph, &schedule, inputs)?,
         quantizers,
         places: HashMap::new(),
-        dots: vec![vec![0.0; probes.group_count() * probes.sums_per_group]; quantizers.len()],
+        dots: vec![vec![0.0; probes.noise_sums() + probes.task_sums]; quantizers.len()],
         observed: vec![None; quantizers.len()],
     };
     for (fake_quant, trial) in quantizers.iter().enumerate() {
@@ -273,12 +287,14 @@ pub fn estimate(
         .try_for_each(|&input| pass.visit(Target::Value(input), input, sums[input].as_ref()))?;
     let finish = |(dots, observed): (Vec<f64>, Option<ObservedStats>)| {
         let mean_square =
-            |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len() as f64;
+            |dots: &[f64]| dots.iter().map(|dot| dot * dot).sum::<f64>() / dots.len().max(1) as f64;
+        let (dots, task_dots) = dots.split_at(probes.noise_sums());
         Estimate {
             noise: dots
                 .chunks(probes.sums_per_group.max(1))
                 .map(mean_square)
                 .collect(),
+            task_loss: mean_square(task_dots),
             observed: observed.unwrap_or_default(),
         }
     };

@@ -3,6 +3,7 @@
 use super::shape::{self, allocate};
 use super::{Granularity, QuantParams, Tensor, Walk};
 use crate::error::Result;
+use std::ops::Range;
 
 fn copy_view<T: Copy>(
     values: &[T],
@@ -22,9 +23,73 @@ fn copy_view<T: Copy>(
 }
 
 impl Tensor {
-    /// The view must stay inside the tensor.
-    pub fn view(&self, start: usize, shape: &[usize], strides: &[isize]) -> Result<Tensor> {
-        let source = self.clone().movable()?;
+    /// Some rows of a tensor that has several scales, still as codes. Blocks are kept whole, so this also returns the first row.
+    fn coded_rows(&self, params: &QuantParams, rows: Range<usize>) -> Result<(Tensor, usize)> {
+        let (length, group) = (
+            self.shape()[0],
+            if let Granularity::Block { axis: 0, size } = params.granularity {
+                size
+            } else {
+                1
+            },
+        );
+        let groups = rows.start / group..rows.end.div_ceil(group);
+        let rows = groups.start * group..length.min(groups.end * group);
+        let own = match params.granularity {
+            Granularity::Channel { axis: 1.. } | Granularity::Tensor => 0..params.scales.len(),
+            _ => {
+                let each = params.scales.len() / length.div_ceil(group);
+                groups.start * each..groups.end * each
+            }
+        };
+        let (width, shape) = (
+            self.count() / length,
+            [&[rows.len()], &self.shape()[1..]].concat(),
+        );
+        let codes = with_values!(self, |codes| self.like(
+            &shape,
+            copy_view(codes, rows.start * width, &[rows.len() * width], &[1])?
+        ))?;
+        let params = QuantParams {
+            scales: params.scales[own.clone()].into(),
+            zeros: params.zeros[own].into(),
+            ..*params
+        };
+        Ok((codes.with_params(params, self.dtype), rows.start))
+    }
+
+    /// The view must stay inside the tensor. Of a weight with several scales, only the rows in view are decoded.
+    pub fn view(&self, mut start: usize, shape: &[usize], strides: &[isize]) -> Result<Tensor> {
+        let mut source = self.clone();
+        if start == 0
+            && shape == self.shape()
+            && shape::strides(shape)
+                .into_iter()
+                .map(|stride| stride as isize)
+                .eq(strides.iter().copied())
+        {
+            return source.movable();
+        }
+        if let Some(params) = self
+            .params()
+            .filter(|params| params.granularity != Granularity::Tensor && !shape.contains(&0))
+        {
+            let reaches = || {
+                shape
+                    .iter()
+                    .zip(strides)
+                    .map(|(&size, &stride)| (size as isize - 1) * stride)
+            };
+            let [first, last] = [isize::min, isize::max]
+                .map(|end| start.wrapping_add_signed(reaches().map(|reach| end(reach, 0)).sum()));
+            let width = self.count() / self.shape()[0];
+            if last - first < self.count() / 2 {
+                let row;
+                (source, row) = self.coded_rows(params, first / width..last / width + 1)?;
+                start -= row * width;
+            }
+        }
+        let source = source.movable()?;
         with_values!(source, |values| source
             .like(shape, copy_view(values, start, shape, strides)?))
     }
@@ -37,26 +102,38 @@ impl Tensor {
         let own = shape::strides(self.shape());
         let shape: Vec<usize> = order.iter().map(|&axis| self.shape()[axis]).collect();
         let strides: Vec<isize> = order.iter().map(|&axis| own[axis] as isize).collect();
-        // Per-channel weights keep their codes, and so their exact multiplication.
-        if let Some(
-            params @ &QuantParams {
-                granularity: Granularity::Channel { axis },
-                ..
+        // Weights with several scales keep their codes: for exact multiplication, and to stay small.
+        let Some(params) = self.params() else {
+            return self.view(0, &shape, &strides);
+        };
+        let moved = |axis: usize| order.iter().position(|&from| from == axis).unwrap_or(axis);
+        let params = match params.granularity {
+            Granularity::Tensor => return self.view(0, &shape, &strides),
+            Granularity::Channel { axis } => QuantParams {
+                granularity: Granularity::Channel { axis: moved(axis) },
+                ..params.clone()
             },
-        ) = self.params()
-        {
-            let axis = order.iter().position(|&from| from == axis).unwrap_or(axis);
-            let codes = with_values!(self, |codes| self
-                .like(&shape, copy_view(codes, 0, &shape, &strides)?))?;
-            return Ok(codes.with_params(
+            Granularity::Block { axis, size } => {
+                let granularity = Granularity::Block {
+                    axis: moved(axis),
+                    size,
+                };
+                let own = shape::strides(&params.granularity.scale_shape(self.shape()));
+                let (sizes, steps) = (
+                    granularity.scale_shape(&shape),
+                    Vec::from_iter(order.iter().map(|&axis| own[axis] as isize)),
+                );
                 QuantParams {
-                    granularity: Granularity::Channel { axis },
-                    ..params.clone()
-                },
-                self.dtype,
-            ));
-        }
-        self.view(0, &shape, &strides)
+                    granularity,
+                    scales: copy_view(&params.scales, 0, &sizes, &steps)?,
+                    zeros: copy_view(&params.zeros, 0, &sizes, &steps)?,
+                    ..*params
+                }
+            }
+        };
+        let codes = with_values!(self, |codes| self
+            .like(&shape, copy_view(codes, 0, &shape, &strides)?))?;
+        Ok(codes.with_params(params, self.dtype))
     }
 
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Tensor> {
@@ -141,5 +218,53 @@ impl Tensor {
             .iter()
             .map(|row| row.clone().reshape(&[&[1], row.shape()].concat()));
         Tensor::concat(&rows.collect::<Result<Vec<_>>>()?, 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::DType;
+
+    #[test]
+    fn moving_codes_gives_what_moving_their_values_does() -> Result<()> {
+        let granularities = [0, 1, 2].map(|axis| {
+            [
+                Granularity::Channel { axis },
+                Granularity::Block { axis, size: 2 },
+            ]
+        });
+        for granularity in granularities.into_iter().flatten() {
+            let (shape, count) = (
+                [9, 3, 5],
+                shape::count(&granularity.scale_shape(&[9, 3, 5]))? as i32,
+            );
+            let params = QuantParams {
+                code: DType::U8,
+                granularity,
+                scales: (1..=count).map(|scale| scale as f32).collect(),
+                zeros: (0..count).collect(),
+                ties_away: false,
+            };
+            let codes = Tensor::new(DType::U8, &shape, (100..235u8).collect())?
+                .with_params(params.clone(), DType::F32);
+            let mut values = vec![0.0; 135];
+            params.for_each_run(&shape, |run, scale| {
+                run.for_each(|at| {
+                    values[at] = (100.0 + at as f32 - scale as f32) * (scale + 1) as f32
+                })
+            });
+            let real = Tensor::new(DType::F32, &shape, values)?;
+            assert_eq!(
+                codes.transpose(&[2, 0, 1])?.real()?,
+                real.transpose(&[2, 0, 1])?
+            );
+            assert_eq!(
+                codes.view(130, &[2, 4], &[-15, 1])?,
+                real.view(130, &[2, 4], &[-15, 1])?
+            );
+            assert_eq!(codes.narrow(0, 3, 2)?, real.narrow(0, 3, 2)?);
+        }
+        Ok(())
     }
 }

@@ -153,6 +153,21 @@ impl QuantParams {
                     );
                 }
             }
+            Granularity::Block { axis, size } if axis + 1 < shape.len() && !codes.is_empty() => {
+                let (_, length, inner) = shape::around(shape, axis);
+                for (index, row) in codes.chunks(inner).enumerate() {
+                    let first =
+                        (index / length * length.div_ceil(size) + index % length / size) * inner;
+                    let steps = self.zeros[first..].iter().zip(&self.scales[first..]);
+                    with_wide_vectors(|| {
+                        out.extend(
+                            row.iter()
+                                .zip(steps)
+                                .map(|(&code, (&zero, &scale))| one(code, zero, scale)),
+                        )
+                    });
+                }
+            }
             _ => self.for_each_run(shape, |run, index| {
                 let (zero, scale) = (self.zeros[index], self.scales[index]);
                 with_wide_vectors(|| {

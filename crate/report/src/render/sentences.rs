@@ -2,12 +2,15 @@
 
 use crate::choice::Choice;
 use crate::names::Names;
+use crate::number::short;
 use crate::preprocessing::TaskKind;
 use crate::recipe::{Placement, Scheme};
 use crate::task::TextTable;
 use crate::view::in_decibels;
 use crate::words::Count;
-use crate::{Device, Finding, Fix, FixStep, Quality, Quantization, Report, Tool, Unused};
+use crate::{
+    Device, Finding, Fix, FixStep, Quality, Quantization, Report, TaskLosses, Tool, Unused,
+};
 
 pub const NO_FINDINGS: &str = "No finding: no quantizer has a known fault that does real harm.";
 
@@ -216,11 +219,20 @@ impl Report {
             TaskKind::Classification => {
                 "Add a list of the class names in the model's order, and check the preprocessing."
             }
+            TaskKind::Detection | TaskKind::Segmentation => {
+                "Check the classes' numbers and the preprocessing."
+            }
+            TaskKind::Speech => "Check the transcripts and the preprocessing.",
             _ => "Check the answers and the tokenizer.",
         };
         Some(format!(
-            "The float model's {} is only {}, so the labels may not fit it. {advice}",
+            "The float model's {} is {}{}, so the labels may not fit it. {advice}",
             score.metric.label(),
+            if score.metric.is_lower_better() {
+                ""
+            } else {
+                "only "
+            },
             score.metric.format(score.float)
         ))
     }
@@ -252,6 +264,23 @@ impl Report {
                 Count(samples, "sample")
             ),
         };
+        let by_task = summary.task_loss.as_ref().map(
+            |TaskLosses {
+                 kind,
+                 weights,
+                 activations,
+             }| {
+                let figures = match self.weights_unseen {
+                    true => short(activations.0),
+                    false => format!(
+                        "{} from the weights and {} from the activations",
+                        short(weights.0),
+                        short(activations.0)
+                    ),
+                };
+                format!("Harm is ranked by {}, which is {figures}.", kind.label())
+            },
+        );
         let mut findings = self.findings.iter().flatten();
         let has_one_cause =
             findings.any(|finding| finding.share.is_some_and(|share| share.0 >= 0.5));
@@ -277,6 +306,7 @@ impl Report {
         let unexplained = self.has_unexplained_loss().then(|| "The model does worse than these explain: errors can amplify each other, and integer kernels add rounding of their own.".into());
         [shares]
             .into_iter()
+            .chain(by_task)
             .chain(unexplained)
             .chain(spread)
             .chain(unranked)

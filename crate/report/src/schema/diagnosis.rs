@@ -35,6 +35,15 @@ choices! {
         DeviceMismatch = "device-mismatch",
     }
 
+    /// A smooth stand-in for a task's score, which harm is ranked by.
+    pub enum TaskLoss {
+        #[default]
+        Kl = "kl",
+        CosineDistance = "cosine_distance",
+        /// In the scores and the boxes of the float model's confident candidates.
+        BoxError = "box_error",
+    }
+
     /// What a repair is written for.
     pub enum Tool {
         #[default]
@@ -44,6 +53,22 @@ choices! {
         Executorch = "executorch",
         Tflite = "tflite",
         One = "one",
+    }
+}
+
+impl TaskLoss {
+    pub fn label(self) -> &'static str {
+        ["KL", "cosine distance", "box error"][self as usize]
+    }
+}
+
+impl Quality {
+    /// With no metric, the target is in dB.
+    pub fn reaches(&self, metric: Option<TaskMetric>, target: f64) -> bool {
+        metric.map_or(self.sqnr_db.0 >= target, |metric| {
+            self.score
+                .is_some_and(|score| metric.reaches(score, target))
+        })
     }
 }
 
@@ -74,6 +99,9 @@ plain_data! {
         pub sqnr_db: Real,
         /// Of the part of the outputs that suffers most.
         pub worst_sqnr_db: Real,
+        /// Of the kind that the summary names.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub task_loss: Option<Real>,
         /// It was run, and not estimated.
         pub exact: bool,
         /// It rounds values that its input's quantizer has rounded in the same way, so it adds no error to the model.
@@ -89,10 +117,20 @@ plain_data! {
         /// The outputs with all of these on, and none of the others.
         pub weights_sqnr_db: Real,
         pub activations_sqnr_db: Real,
+        /// If harm is ranked by the task, and not by SQNR.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub task_loss: Option<TaskLosses>,
         /// The fewest layers that do half of the harm.
         pub half_from_layers: usize,
         pub spread: bool,
         pub unranked: Vec<Unmatched>,
+    }
+
+    pub struct TaskLosses {
+        pub kind: TaskLoss,
+        /// With all of these on, and none of the others.
+        pub weights: Real,
+        pub activations: Real,
     }
 
     pub struct Finding {

@@ -1,6 +1,9 @@
 //! The one figure that an output is judged by, and what a gate says of it.
 
+use super::task::Requirement;
 use super::{Metrics, Output, Part, Real, Report};
+use crate::choice::Choice;
+use crate::error::Result;
 use crate::number::short;
 
 impl Metrics {
@@ -71,6 +74,38 @@ impl Output {
         }
     }
 
+    /// Logits are judged by this SQNR where it is the lowest.
+    pub fn with_centred(self, centred_sqnr_db: Option<Real>) -> Output {
+        let is_lower = |centred: &Real| centred.0 < self.worst_sqnr_db.0;
+        match centred_sqnr_db.filter(is_lower) {
+            Some(worst_sqnr_db) => Output {
+                centred_sqnr_db,
+                worst_sqnr_db,
+                worst_tensor: self.tensor.clone(),
+                ..self
+            },
+            None => Output {
+                centred_sqnr_db,
+                ..self
+            },
+        }
+    }
+
+    pub fn is_judged_centred(&self) -> bool {
+        self.centred_sqnr_db.is_some_and(|centred| {
+            centred == self.worst_sqnr_db && centred.0 < self.total.gate_db().0
+        })
+    }
+
+    /// The worst SQNR in the sense that harm has, with no mean removed.
+    pub(crate) fn uncentred_db(&self) -> Real {
+        if self.is_judged_centred() {
+            self.total.gate_db()
+        } else {
+            self.worst_sqnr_db
+        }
+    }
+
     /// The metrics of the tensor that has `worst_sqnr_db`, unless that is the output as a whole.
     pub fn worst_piece(&self) -> Option<&Metrics> {
         let parts = [self]
@@ -92,7 +127,12 @@ impl Output {
         let is_under = |sqnr: &Real| sqnr.nan_lowest() < gate_db;
         let (sqnr, place) = match self.device_worst_sqnr_db.filter(is_under) {
             _ if is_under(&self.worst_sqnr_db) && self.worst_tensor == self.tensor => {
-                (self.worst_sqnr_db, String::new())
+                let place = if self.is_judged_centred() {
+                    " with each row's mean removed"
+                } else {
+                    ""
+                };
+                (self.worst_sqnr_db, place.into())
             }
             _ if is_under(&self.worst_sqnr_db) => {
                 (self.worst_sqnr_db, format!(" in \"{}\"", self.worst_tensor))
@@ -129,7 +169,37 @@ impl Report {
                 output.miss(gate_db)?
             ))
         };
-        self.outputs.iter().filter_map(sentence).collect()
+        self.judged_outputs().filter_map(sentence).collect()
+    }
+
+    /// A sentence if the quantized model or the device misses this score. It is an error if the task has none such.
+    pub fn requirement_miss(
+        &self,
+        Requirement { metric, value }: Requirement,
+    ) -> Result<Option<String>> {
+        let score = self.task.as_ref().and_then(|task| task.score(metric)).ok_or_else(|| {
+            let scores = self.task.iter().flat_map(|task| &task.scores);
+            let known = Vec::from_iter(scores.map(|score| score.metric.key())).join(", ");
+            invalid!("{}: with this data its task has no {}, but only [{known}]. Give labels, or another metric.", self.float_model, metric.key())
+        })?;
+        let sides = [
+            (Some(score.quantized), ""),
+            (score.device, " on the device"),
+        ];
+        let bound = if metric.is_lower_better() {
+            "at most"
+        } else {
+            "at least"
+        };
+        Ok(sides.into_iter().find_map(|(found, place)| {
+            let found = found.filter(|&found| !metric.reaches(found, value))?;
+            Some(format!(
+                "{} is {}{place}, and {bound} {} is required",
+                metric.key(),
+                metric.format(found),
+                metric.format(Real(value))
+            ))
+        }))
     }
 }
 

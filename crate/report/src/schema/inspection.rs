@@ -3,6 +3,15 @@
 use super::{Metrics, Real};
 use serde::{Deserialize, Serialize};
 
+choices! {
+    pub enum Side {
+        #[default]
+        Float = "float",
+        Quantized = "quantized",
+        Label = "label",
+    }
+}
+
 plain_data! {
     pub struct Inspection {
         /// Where the sample comes from.
@@ -30,6 +39,44 @@ plain_data! {
     pub struct Preview {
         pub image: Option<Thumbnail>,
         pub text: Option<String>,
+    }
+
+    /// What both models make of one item. A task fills in only its own lists.
+    pub struct Closeup {
+        pub tokens: Vec<TokenChange>,
+        /// The models can go on from the text's start.
+        pub continues: bool,
+        /// Each with its title.
+        pub pictures: Vec<(String, Thumbnail)>,
+        /// On the first picture.
+        pub boxes: Vec<DrawnBox>,
+        /// Each with its title.
+        pub transcripts: Vec<(String, String)>,
+    }
+
+    pub struct TokenChange {
+        pub text: String,
+        /// Of the predictions for this token, and each model's likeliest.
+        pub kl: Option<Real>,
+        pub float: Option<String>,
+        pub quantized: Option<String>,
+    }
+
+    pub struct DrawnBox {
+        pub side: Side,
+        pub name: String,
+        pub confidence: Option<f32>,
+        /// Left, top, right and bottom, as shares of the picture.
+        pub corners: [f64; 4],
+        /// The other model has it too.
+        pub is_matched: bool,
+    }
+
+    pub struct Continuation {
+        pub prompt: String,
+        pub text: String,
+        pub ids: Vec<u32>,
+        pub has_ended: bool,
     }
 
     pub struct Thumbnail {

@@ -12,6 +12,7 @@ macro_rules! plain_data {
 mod diagnosis;
 mod gate;
 pub mod inspection;
+mod metric;
 mod real;
 pub mod task;
 mod tensor;
@@ -171,7 +172,13 @@ plain_data! {
         pub total: Metrics,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub device: Option<Metrics>,
-        /// What a gate judges: the lowest [`Metrics::gate_db`] of the whole, its parts and the stand-ins.
+        /// Of logits: with each row's mean removed, which a softmax ignores.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub centred_sqnr_db: Option<Real>,
+        /// It has no part in a gate or the verdict: the user chose others, or it stands for a model's caches.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub ignored: bool,
+        /// What a gate judges: the lowest [`Metrics::gate_db`] of the whole, its parts and the stand-ins, or else the centred SQNR.
         pub worst_sqnr_db: Real,
         /// The same on the device.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -342,10 +349,13 @@ impl Report {
         }
     }
 
+    pub fn judged_outputs(&self) -> impl Iterator<Item = &Output> + Clone {
+        self.outputs.iter().filter(|output| !output.ignored)
+    }
+
     pub fn quality(&self, metric: Option<task::TaskMetric>) -> Quality {
         let lowest = self
-            .outputs
-            .iter()
+            .judged_outputs()
             .map(|output| output.worst_sqnr_db.nan_lowest())
             .fold(f64::INFINITY, f64::min);
         let score = self
@@ -366,8 +376,7 @@ impl Report {
                 .iter_mut()
                 .for_each(|made| made.held_out &= fix.first_miss.is_none());
             fix.after = self.quality(fix.metric);
-            fix.met = !fix.breaks_a_limit
-                && fix.after.score.unwrap_or(fix.after.sqnr_db).0 >= fix.target.0;
+            fix.met = !fix.breaks_a_limit && fix.after.reaches(fix.metric, fix.target.0);
         }
         if let Some(warning) = self.class_warning() {
             // With no labels, a model that mostly gives one answer looks the same as data of one class.

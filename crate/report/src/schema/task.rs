@@ -1,22 +1,18 @@
 //! Accuracy on the user's task.
 
+pub use super::metric::{Requirement, TaskMetric};
+
 use super::Real;
+use crate::choice::Choice;
 use crate::preprocessing::TaskKind;
 use crate::words::Count;
 use serde::{Deserialize, Serialize};
 
 choices! {
-    pub enum TaskMetric {
+    pub enum Half {
         #[default]
-        Top1 = "top1",
-        Top5 = "top5",
-        ExactMatch = "exact_match",
-        F1 = "f1",
-        /// The same class or span as the float model.
-        Agreement = "agreement",
-        /// The float model's class is among the first five.
-        Top5Agreement = "top5_agreement",
-        Cosine = "cosine",
+        Encoder = "encoder",
+        Decoder = "decoder",
     }
 }
 
@@ -37,15 +33,41 @@ plain_data! {
         pub classes: Vec<ClassScore>,
         /// The worst first.
         pub changed: Vec<Changed>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub halves: Option<Halves>,
     }
 
-    /// Means, where 1 is the best.
+    /// A speech model with one half quantized at a time.
+    pub struct Halves {
+        pub encoder: HalfScore,
+        pub decoder: HalfScore,
+        /// If the samples bear that out.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub worse: Option<Half>,
+    }
+
+    pub struct HalfScore {
+        pub wer: Real,
+        pub kl: Real,
+    }
+
     pub struct TaskScore {
         pub metric: TaskMetric,
         pub float: Real,
         pub quantized: Real,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub device: Option<Real>,
+        /// The float model's answers stand in for labels.
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        pub relative: bool,
+        /// Of the quantized model's score, with 95% confidence.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub interval: Option<[Real; 2]>,
+        /// Of that score less the float model's, on the same items.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub change_interval: Option<[Real; 2]>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_change_interval: Option<[Real; 2]>,
     }
 
     pub struct ClassScore {
@@ -83,33 +105,35 @@ plain_data! {
     }
 }
 
-impl TaskMetric {
-    pub fn label(self) -> &'static str {
-        [
-            "Top-1",
-            "Top-5",
-            "Exact match",
-            "F1",
-            "Agreement with float",
-            "Float's class in top 5",
-            "Cosine to float",
-        ][self as usize]
+impl TaskScore {
+    /// Whether the float model's score means something, as it does against labels.
+    pub fn is_absolute(&self) -> bool {
+        self.metric.needs_labels() && !self.relative
     }
 
-    /// The others measure a model against the float one.
-    pub fn needs_labels(self) -> bool {
-        matches!(
-            self,
-            TaskMetric::Top1 | TaskMetric::Top5 | TaskMetric::ExactMatch | TaskMetric::F1
+    /// Like `71.20% to 73.90%`.
+    pub fn interval_words(&self) -> Option<String> {
+        let [low, high] = self.interval?.map(|end| self.metric.format(end));
+        Some(format!("{low} to {high}"))
+    }
+}
+
+impl Halves {
+    pub fn sentence(&self) -> String {
+        let [encoder, decoder] = [&self.encoder, &self.decoder].map(|half| {
+            format!(
+                "the word error rate is {} and KL {}",
+                TaskMetric::Wer.format(half.wer),
+                TaskMetric::Kl.format(half.kl)
+            )
+        });
+        let lead = self.worse.map_or(
+            "The samples do not tell which half loses more".into(),
+            |half| format!("The {} loses more", half.key()),
+        );
+        format!(
+            "{lead}. With only the encoder quantized, {encoder}. With only the decoder, {decoder}."
         )
-    }
-
-    pub fn format(self, value: Real) -> String {
-        match self {
-            _ if value.0.is_nan() => "not finite".into(),
-            TaskMetric::Cosine => format!("{:.5}", value.0),
-            _ => format!("{:.2}%", value.0 * 100.0),
-        }
     }
 }
 
@@ -119,8 +143,12 @@ impl Task {
         let chance = self
             .coverage
             .map_or(0.0, |[_, classes]| 1.0 / classes as f64);
-        self.scores.first().is_some_and(|score| {
-            score.metric.needs_labels() && score.float.0 < chance + 0.25 * (1.0 - chance)
+        let first = self.scores.first().filter(|score| score.is_absolute());
+        first.is_some_and(|score| match score.metric {
+            TaskMetric::Perplexity => false,
+            TaskMetric::Wer => score.float.0 > 0.75,
+            TaskMetric::Map | TaskMetric::Miou => score.float.0 < 0.1,
+            _ => score.float.0 < chance + 0.25 * (1.0 - chance),
         })
     }
 
@@ -128,6 +156,10 @@ impl Task {
     pub fn has_few_classes(&self) -> bool {
         self.coverage
             .is_some_and(|[covered, classes]| 2 * covered <= classes.min(self.items))
+    }
+
+    pub fn score(&self, metric: TaskMetric) -> Option<&TaskScore> {
+        self.scores.iter().find(|score| score.metric == metric)
     }
 
     /// The one that a verdict goes by.
@@ -141,6 +173,7 @@ impl Task {
     /// The scores, the classes that lost most first, and the items that changed most. Each may have no rows but its header.
     pub fn tables(&self) -> [TextTable; 3] {
         let has_device = self.scores.iter().any(|score| score.device.is_some());
+        let has_intervals = self.scores.iter().any(|score| score.interval.is_some());
         let sides = ["float", "quantized", "device"]
             .into_iter()
             .take(2 + usize::from(has_device));
@@ -168,11 +201,11 @@ impl Task {
                 .collect()
         };
         let scores = self.scores.iter().map(|score| {
-            row(
-                vec![score.metric.label().into()],
-                score.metric,
-                [Some(score.float), Some(score.quantized), score.device],
-            )
+            let values = [Some(score.float), Some(score.quantized), score.device];
+            let mut cells: Vec<String> =
+                row(vec![score.metric.label().into()], score.metric, values);
+            cells.extend(has_intervals.then(|| score.interval_words().unwrap_or_default()));
+            cells
         });
         let mut classes: Vec<&ClassScore> = self.classes.iter().collect();
         tiny_sort::stable::sort_by(&mut classes, |a, b| {
@@ -199,6 +232,10 @@ impl Task {
             TaskKind::Classification => "Classification",
             TaskKind::Qa => "Question answering",
             TaskKind::Embedding => "Embeddings",
+            TaskKind::LanguageModel => "Language model",
+            TaskKind::Detection => "Detection",
+            TaskKind::Segmentation => "Segmentation",
+            TaskKind::Speech => "Speech recognition",
             TaskKind::Auto | TaskKind::None => "No known task",
         };
         let mut changed = table(
@@ -218,19 +255,16 @@ impl Task {
                     .for_each(|row| _ = row.remove(column));
             }
         }
+        let title = format!(
+            "{name}, by {} on {}. {}",
+            self.outputs.join(" and "),
+            Count(self.items, "item"),
+            self.labels
+        );
+        let mut scores = table(title.trim().into(), &["metric"], scores.collect());
+        scores.rows[0].extend(has_intervals.then(|| "quantized, 95% interval".into()));
         [
-            table(
-                format!(
-                    "{name}, by {} on {}. {}",
-                    self.outputs.join(" and "),
-                    Count(self.items, "item"),
-                    self.labels
-                )
-                .trim()
-                .into(),
-                &["metric"],
-                scores.collect(),
-            ),
+            scores,
             table(
                 "Top-1 by class, largest loss first".into(),
                 &["class", "items"],

@@ -1,26 +1,22 @@
 //! Grades a model by its task, or else by its outputs' SQNR. `docs/verdict.md` states the rules.
 
+mod loss;
 #[cfg(test)]
 mod tests;
 
-use crate::task::{Task, TaskMetric, TaskScore};
+use crate::preprocessing::TaskKind;
+use crate::task::{TaskMetric, TaskScore};
 use crate::view::{in_decibels, percent};
 use crate::words::Count;
 use crate::{Grade, Output, Real, Report, Verdict};
+use loss::Loss;
 
 const SOUND_DB: f64 = 30.0;
-/// Under this, unchanged answers do not clear a model whose task is only a guess.
-const DOUBTFUL_DB: f64 = 20.0;
 const BROKEN_DB: f64 = 10.0;
-/// The share of the float model's score that may be lost, as in MLPerf.
-const ACCURACY_TOLERANCE: f64 = 0.01;
-/// More answers change than become wrong, since those that change were close calls.
-const AGREEMENT_TOLERANCE: f64 = 0.05;
-const BROKEN_LOSS: f64 = 0.25;
+/// The summary says whose SQNR it gives, if that is this much under the whole output's.
+const NOTABLE_DB: f64 = 1.0;
 const SOUND_COSINE: f64 = 0.99;
 const BROKEN_COSINE: f64 = 0.9;
-/// For 95% confidence on one side.
-const Z: f64 = 1.645;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -130,108 +126,6 @@ fn of_cosine(cosine: f64, items: usize) -> Verdict {
     )
 }
 
-/// What a classifier or a reader of questions has lost.
-struct Loss {
-    /// As a share of the float model's score.
-    lost: f64,
-    /// What chance may have added to that, or taken from it.
-    margin: f64,
-    is_labelled: bool,
-    sentence: String,
-}
-
-impl Loss {
-    fn new(task: &Task, side: Side) -> Option<Loss> {
-        let (main, items) = (task.main_score()?, Count(task.items, "sample"));
-        let agreement = task
-            .scores
-            .iter()
-            .find(|score| score.metric == TaskMetric::Agreement)?;
-        let changed = ((1.0 - side.score(agreement)?.0) * task.items as f64).round();
-        let (float, now, is_labelled) = (
-            main.float.0,
-            side.score(main)?.0,
-            main.metric.needs_labels(),
-        );
-        let [label, before, after] = [
-            main.metric.label().into(),
-            main.metric.format(main.float),
-            main.metric.format(Real(now)),
-        ];
-        let sentence = match () {
-            _ if !is_labelled && changed == 0.0 => {
-                format!("The answer is the float model's on {items}")
-            }
-            _ if !is_labelled => {
-                format!("The answer differs from the float model's on {changed} of {items}")
-            }
-            _ if before == after => format!("{label} stays at {after} on {items}"),
-            _ if now < float => format!("{label} falls from {before} to {after} on {items}"),
-            _ => format!("{label} rises from {before} to {after} on {items}"),
-        };
-        Some(Loss {
-            lost: 1.0 - now / float,
-            // Only a changed answer can move the score. One more is counted, so that none at all still leaves a doubt.
-            margin: Z * (changed + 1.0).sqrt() / task.items as f64 / float,
-            is_labelled,
-            sentence,
-        })
-    }
-
-    /// The answers decide if there are enough of them, and otherwise the SQNR must bear them out.
-    fn verdict(&self, sqnr_db: f64, has_few_classes: bool) -> Verdict {
-        let Loss {
-            lost,
-            margin,
-            is_labelled,
-            ref sentence,
-        } = *self;
-        let tolerance = if is_labelled {
-            ACCURACY_TOLERANCE
-        } else {
-            AGREEMENT_TOLERANCE
-        };
-        let is_within = lost <= tolerance + 1e-9;
-        // With no labels the task is only a guess.
-        let is_cleared = lost + margin <= tolerance
-            && !has_few_classes
-            && (is_labelled || sqnr_db >= DOUBTFUL_DB);
-        let grade = match () {
-            _ if lost - margin >= BROKEN_LOSS || lost >= BROKEN_LOSS && sqnr_db < BROKEN_DB => {
-                Grade::Broken
-            }
-            _ if lost - margin > tolerance => Grade::Degraded,
-            _ if is_cleared || is_within && sqnr_db >= SOUND_DB => Grade::Sound,
-            _ if !is_within && sqnr_db < SOUND_DB => Grade::Degraded,
-            _ if !is_labelled && sqnr_db < DOUBTFUL_DB => Grade::Degraded,
-            _ => Grade::Unknown,
-        };
-        let link = if is_within && grade == Grade::Degraded {
-            "but"
-        } else {
-            "and"
-        };
-        let figure = match sqnr_db {
-            f64::INFINITY => "is exact".into(),
-            _ => format!("has {} SQNR", in_decibels(sqnr_db)),
-        };
-        let doubt = match grade {
-            Grade::Unknown if has_few_classes => {
-                " The samples have too few of the classes to tell.".into()
-            }
-            Grade::Unknown => format!(
-                " It takes more samples to tell whether over {} is lost.",
-                percent(tolerance)
-            ),
-            _ => String::new(),
-        };
-        verdict(
-            grade,
-            format!("{sentence}, {link} the output {figure}.{doubt}"),
-        )
-    }
-}
-
 impl Report {
     /// The task's verdict, unless its outputs must be judged in another way.
     fn task_verdict(&self, side: Side) -> Option<Verdict> {
@@ -242,24 +136,46 @@ impl Report {
                 .iter()
                 .filter(|output| task.outputs.contains(&output.tensor))
         };
-        let lowest = outputs()
-            .filter_map(|output| side.sqnr_db(output))
-            .reduce(f64::min)?;
+        let measured = outputs().filter_map(|output| Some((side.sqnr_db(output)?, output)));
+        let (lowest, worst) = measured.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let is_notable = side == Side::Quantized && lowest < worst.total.gate_db().0 - NOTABLE_DB;
+        let figure = match in_decibels(lowest) {
+            _ if lowest == f64::INFINITY => "the output is exact".into(),
+            sqnr if is_notable && worst.is_judged_centred() => {
+                format!("the output has {sqnr} SQNR with each row's mean removed")
+            }
+            sqnr if is_notable => format!("the worst part of the output has {sqnr} SQNR"),
+            sqnr => format!("the output has {sqnr} SQNR"),
+        };
         // A guessed task may see nothing of a small part that is ruined.
         let hides_a_part = |output: &Output| {
             grade_of_sqnr(output.worst_sqnr_db.0).severity()
                 > grade_of_sqnr(output.total.gate_db().0).severity()
+                && !output.is_judged_centred()
         };
         match main.metric {
-            _ if !main.metric.needs_labels() && outputs().any(hides_a_part) => None,
+            _ if task.kind == TaskKind::Detection
+                && task.scores.iter().all(|score| score.float.0.is_nan()) =>
+            {
+                Some(verdict(
+                    Grade::Unknown,
+                    "The float model finds no box. Check the preprocessing, or lower the confidence.",
+                ))
+            }
+            _ if !main.metric.needs_labels()
+                && task.kind != TaskKind::Detection
+                && outputs().any(hides_a_part) =>
+            {
+                None
+            }
             TaskMetric::Cosine => Some(of_cosine(side.score(main)?.0, task.items)),
-            _ => Some(Loss::new(task, side)?.verdict(lowest, task.has_few_classes())),
+            _ => Some(Loss::new(task, side)?.verdict(lowest, &figure, task.has_few_classes())),
         }
     }
 
     /// The worst of what the task and each other output say. Of those with one grade, the task comes first.
     fn verdict_of(&self, side: Side) -> Option<Verdict> {
-        let mut outputs = Vec::from_iter(&self.outputs);
+        let mut outputs = Vec::from_iter(self.judged_outputs());
         let sqnr = |output: &Output| side.sqnr_db(output).unwrap_or(f64::INFINITY);
         tiny_sort::stable::sort_by(&mut outputs, |a, b| sqnr(a).total_cmp(&sqnr(b)));
         let (mut verdicts, mut task_outputs) = (Vec::new(), &[][..]);

@@ -1,4 +1,5 @@
 use super::*;
+use crate::task::Task;
 use crate::{Layer, Metrics, Part};
 
 fn output(sqnr_db: f64) -> Output {
@@ -21,12 +22,13 @@ fn classifier(items: usize, changed: usize, right: Option<[usize; 2]>, sqnr_db: 
             metric,
             float,
             quantized,
-            device: None,
+            ..TaskScore::default()
         }
     };
     let accuracy = right.map(|right| score(TaskMetric::Top1, right));
     let agreement = score(TaskMetric::Agreement, [items, items - changed]);
     let task = Task {
+        kind: TaskKind::Classification,
         outputs: vec!["y".into()],
         items,
         scores: accuracy.into_iter().chain([agreement]).collect(),
@@ -168,4 +170,96 @@ fn a_device_that_does_worse_sets_the_grade() {
         ..output(50.0)
     });
     assert_eq!(grade(&report), Grade::Broken);
+}
+
+/// Each score has its float value, its quantized one, and how far its interval reaches.
+fn of_task(kind: TaskKind, scores: &[(TaskMetric, f64, f64, f64)], sqnr_db: f64) -> Report {
+    let score = |&(metric, float, quantized, reach): &(TaskMetric, f64, f64, f64)| TaskScore {
+        metric,
+        float: Real(float),
+        quantized: Real(quantized),
+        change_interval: Some([-reach, reach].map(|step| Real(quantized - float + step))),
+        ..TaskScore::default()
+    };
+    let task = Task {
+        kind,
+        outputs: vec!["y".into()],
+        items: 8,
+        scores: scores.iter().map(score).collect(),
+        ..Task::default()
+    };
+    Report {
+        task: Some(task),
+        ..of_output(output(sqnr_db))
+    }
+}
+
+#[test]
+fn a_language_model_is_graded_by_kl_whatever_its_sqnr() {
+    let graded = |(kl, reach, sqnr_db)| {
+        grade(&of_task(
+            TaskKind::LanguageModel,
+            &[(TaskMetric::Kl, 0.0, kl, reach)],
+            sqnr_db,
+        ))
+    };
+    let cases = [
+        (1.3, 0.2, 45.0),
+        (0.05, 0.01, 45.0),
+        (0.004, 0.001, 12.0),
+        (0.008, 0.005, 25.0),
+    ];
+    assert_eq!(
+        cases.map(graded),
+        [Grade::Broken, Grade::Degraded, Grade::Sound, Grade::Unknown]
+    );
+}
+
+#[test]
+fn a_detector_loses_by_missed_or_false_boxes_and_needs_some_to_be_graded() {
+    let graded = |(float, recovered, added): (f64, f64, f64)| {
+        let scores = [
+            (TaskMetric::Agreement, float, recovered, 0.01),
+            (TaskMetric::FalseBoxes, float - 1.0, added, 0.01),
+        ];
+        grade(&of_task(TaskKind::Detection, &scores, 40.0))
+    };
+    let cases = [
+        (1.0, 0.99, 0.01),
+        (1.0, 1.0, 0.5),
+        (1.0, 0.9, 0.0),
+        (f64::NAN, f64::NAN, f64::NAN),
+    ];
+    assert_eq!(
+        cases.map(graded),
+        [Grade::Sound, Grade::Broken, Grade::Degraded, Grade::Unknown]
+    );
+}
+
+#[test]
+fn a_word_error_rate_counts_as_the_words_that_are_right() {
+    let graded = |wer: f64| {
+        grade(&of_task(
+            TaskKind::Speech,
+            &[(TaskMetric::Wer, 0.04, wer, 0.002)],
+            25.0,
+        ))
+    };
+    assert_eq!(
+        [0.045, 0.08, 0.4].map(graded),
+        [Grade::Sound, Grade::Degraded, Grade::Broken]
+    );
+}
+
+#[test]
+fn an_ignored_output_has_no_part_in_the_grade_or_the_gate() {
+    let mut report = of_output(output(40.0));
+    report.outputs.push(Output {
+        ignored: true,
+        ..output(0.0)
+    });
+    assert_eq!(
+        (grade(&report), report.gate_misses(30.0).len()),
+        (Grade::Sound, 0)
+    );
 }

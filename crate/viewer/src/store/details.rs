@@ -4,7 +4,7 @@ use super::tables::{stored_as, unpaired, weight_label};
 use quantscope_report::choice::Choice;
 use quantscope_report::names::Names;
 use quantscope_report::paint::Theme;
-use quantscope_report::view::{Against, Metric, Reading, Scale, View, percent};
+use quantscope_report::view::{Against, Metric, Reading, Scale, View, percent, short};
 use quantscope_report::{Harm, Layer, Metrics, Output, Report, Weight};
 use serde::Serialize;
 use tsify::Tsify;
@@ -41,6 +41,9 @@ pub struct OutputLine<'a> {
     /// The part or the stand-in that the gate judges.
     worst: Option<(&'a str, Reading)>,
     is_stand_in: bool,
+    /// Of logits, if the gate judges that.
+    centred: Option<Reading>,
+    is_ignored: bool,
 }
 
 fn sqnr_scale(report: &Report, theme: &'static Theme) -> Scale {
@@ -58,14 +61,23 @@ pub fn read_harm(scale: &Scale, harm: &Harm) -> Reading {
     }
 }
 
-fn describe_harm(scale: &Scale, harm: &Harm) -> String {
+fn describe_harm(report: &Report, scale: &Scale, harm: &Harm) -> String {
     let share = if harm.repeats {
         "repeats its input's rounding".into()
     } else {
         percent(harm.share.0)
     };
+    let kind = report
+        .harm_summary
+        .as_ref()
+        .and_then(|summary| summary.task_loss.as_ref());
+    let loss = kind
+        .zip(harm.task_loss)
+        .map_or(String::new(), |(losses, loss)| {
+            format!("{} {} and ", losses.kind.label(), short(loss.0))
+        });
     format!(
-        "{}: {share}, and {} at the output by itself",
+        "{}: {share}, and {loss}{} at the output by itself",
         harm.kind.key(),
         read_harm(scale, harm).text
     )
@@ -150,7 +162,9 @@ impl<'a> Details<'a> {
                     scored(weight_label(&weight.tensor, &names).into(), &weight.total)
                 }))
                 .collect(),
-            harm: harm.map(|harm| describe_harm(&scale, harm)).collect(),
+            harm: harm
+                .map(|harm| describe_harm(report, &scale, harm))
+                .collect(),
         }
     }
 }
@@ -164,6 +178,10 @@ pub fn outputs<'a>(report: &'a Report, theme: &'static Theme) -> Vec<OutputLine<
         worst: output
             .worst_piece()
             .map(|metrics| (&*output.worst_tensor, scale.read(metrics))),
+        centred: output
+            .is_judged_centred()
+            .then(|| scale.read(&Metrics::of_sqnr(output.worst_sqnr_db))),
+        is_ignored: output.ignored,
         is_stand_in: !output
             .parts
             .iter()

@@ -3,7 +3,8 @@
 use super::shown::first_view;
 use super::tables::unpaired;
 use quantscope_report::names::Names;
-use quantscope_report::task::{Changed, Task, TaskScore, TextTable};
+use quantscope_report::preprocessing::TaskKind;
+use quantscope_report::task::{Changed, Task, TaskMetric, TaskScore, TextTable};
 use quantscope_report::view::{Against, Scale, percent};
 use quantscope_report::{Finding, Fix, Quantization, Real, Report, Verdict};
 use serde::Serialize;
@@ -32,7 +33,12 @@ pub struct Summary<'a> {
     /// Of layers, quantizers, weights and unpaired tensors.
     counts: [usize; 4],
     task_scores: Option<&'a [TaskScore]>,
+    task_kind: Option<TaskKind>,
+    /// What a repair might aim at, for each of the task's scores.
+    task_targets: Vec<f64>,
     headline: Option<Headline>,
+    /// Which half of a speech model loses more.
+    halves: Option<String>,
     /// The task's scores, and those of its classes.
     task_tables: Vec<TextTable>,
     changed: &'a [Changed],
@@ -59,6 +65,8 @@ struct ShownFinding<'a> {
 #[derive(Serialize, Tsify)]
 struct Headline {
     label: &'static str,
+    /// With 95% confidence.
+    interval: Option<String>,
     /// Unless the score is relative to the float model.
     float: Option<String>,
     quantized: String,
@@ -66,18 +74,34 @@ struct Headline {
 }
 
 fn headline(task: &Task) -> Option<Headline> {
-    let &TaskScore {
+    let score @ &TaskScore {
         metric,
         float,
         quantized,
         device,
+        ..
     } = task.main_score()?;
+    let is_of_boxes = (task.kind, metric) == (TaskKind::Detection, TaskMetric::Agreement);
     Some(Headline {
-        label: metric.label(),
-        float: metric.needs_labels().then(|| metric.format(float)),
+        label: if is_of_boxes {
+            "Boxes recovered"
+        } else {
+            metric.label()
+        },
+        interval: score.interval_words(),
+        float: score.is_absolute().then(|| metric.format(float)),
         quantized: metric.format(quantized),
         device: device.map(|score| metric.format(score)),
     })
+}
+
+/// About 1% worse than the float model, in two decimals.
+fn usual_target(score: &TaskScore) -> f64 {
+    let float = score.float.0.max(0.0);
+    match score.metric.is_lower_better() {
+        true => (100.0 * float + float.max(1.0)).ceil() / 100.0,
+        false => (99.0 * float).floor() / 100.0,
+    }
 }
 
 /// The one to look at first.
@@ -118,6 +142,17 @@ impl<'a> Summary<'a> {
                 .as_ref()
                 .is_some_and(|device| device.own_inputs),
             headline: report.task.as_ref().and_then(headline),
+            task_kind: report.task.as_ref().map(|task| task.kind),
+            task_targets: report
+                .task
+                .iter()
+                .flat_map(|task| &task.scores)
+                .map(usual_target)
+                .collect(),
+            halves: report
+                .task
+                .as_ref()
+                .and_then(|task| Some(task.halves.as_ref()?.sentence())),
             changed: report.task.as_ref().map_or(&[], |task| &task.changed),
             float_model: &report.float_model,
             quantized_model: &report.quantized_model,

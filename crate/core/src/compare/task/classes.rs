@@ -1,8 +1,9 @@
 //! Classification: top-1 and top-5.
 
 use super::{Answer, Answers};
-use crate::data::{Classes, Companion, DataKind, Dataset, Item, Labels};
+use crate::data::{Classes, DataKind, Dataset, Item, Labels, usable};
 use crate::error::Result;
+use crate::logits::best;
 use crate::report::task::TaskMetric;
 use crate::tensor::Tensor;
 
@@ -26,38 +27,6 @@ fn rank(scores: &[f32], class: usize) -> Option<usize> {
             .filter(|&(other, &score)| score > own || score == own && other < class)
             .count(),
     )
-}
-
-fn best(scores: &[f32]) -> Option<usize> {
-    let class = (0..scores.len()).reduce(|best, class| {
-        if scores[class] > scores[best] {
-            class
-        } else {
-            best
-        }
-    })?;
-    rank(scores, class).map(|_| class)
-}
-
-/// What a companion gives, or why it was passed over.
-fn usable<'a, T, U>(
-    companion: Option<&'a Companion<T>>,
-    notes: &mut Vec<String>,
-    apply: impl FnOnce(&'a T) -> Result<U>,
-) -> Result<Option<U>> {
-    let Some(Companion { read, stated, .. }) = companion else {
-        return Ok(None);
-    };
-    match read.as_ref().map_err(Clone::clone).and_then(apply) {
-        Err(error) if !stated => {
-            notes.push(format!(
-                "Not used: {}.",
-                error.message.trim_end_matches('.')
-            ));
-            Ok(None)
-        }
-        outcome => outcome.map(Some),
-    }
 }
 
 impl Classifier {
@@ -145,15 +114,14 @@ impl Classifier {
                 TaskMetric::Top5Agreement => is_within(float_class, TOP),
                 _ => is_within(float_class, 1),
             };
-            Answer {
-                words: best(scores).map_or("not finite".into(), name),
-                scores: self
-                    .metrics()
+            Answer::new(
+                best(scores).map_or("not finite".into(), name),
+                self.metrics()
                     .into_iter()
                     .map(score)
                     .map(f64::from)
                     .collect(),
-            }
+            )
         };
         Ok((
             class.map_or(String::new(), name),

@@ -28,14 +28,12 @@ pub fn judge(mask: Option<&[f32]>, sides: &[Vec<Tensor>]) -> Result<Answers> {
             .metrics(Scoring::NUMBERS)
             .cosine
             .0;
-        Ok(Answer {
-            words: if side == 0 {
-                String::new()
-            } else {
-                format!("cosine {cosine:.5}")
-            },
-            scores: vec![cosine],
-        })
+        let words = if side == 0 {
+            String::new()
+        } else {
+            format!("cosine {cosine:.5}")
+        };
+        Ok(Answer::new(words, vec![cosine]))
     };
     Ok(Answers::Whole {
         class: None,

@@ -1,9 +1,19 @@
 //! Accuracy on the user's task: for the float model, the quantized one, and a device if it gave outputs.
 
+mod boxes;
 mod choose;
 mod classes;
+mod closeup;
+mod detection;
 mod embedding;
+mod heads;
+mod language;
+mod loss;
+mod precision;
+mod segmentation;
 mod spans;
+mod speech;
+mod statistic;
 mod tally;
 
 pub use tally::Tally;
@@ -13,14 +23,27 @@ use crate::data::{Dataset, Item, TaskKind};
 use crate::error::Result;
 use crate::report::task::TaskMetric;
 use crate::tensor::Tensor;
+use choose::Ending;
 use classes::Classifier;
+use detection::Detector;
+use language::LanguageModel;
+use segmentation::Segmenter;
 use serde::{Deserialize, Serialize};
 use spans::Candidate;
+use speech::Recognizer;
+use statistic::Statistic;
 
 enum Kind {
-    Classes(Classifier),
-    Spans { has_answers: bool },
+    /// With its output's ending, if that is known to be of classes.
+    Classes(Classifier, Option<Ending>),
+    Spans {
+        has_answers: bool,
+    },
     Embedding,
+    Tokens(LanguageModel),
+    Detection(Detector),
+    Segmentation(Segmenter),
+    Speech(Recognizer),
     Unknown,
 }
 
@@ -31,6 +54,8 @@ pub struct Judge {
     names: Vec<String>,
     /// The input that says which tokens count.
     mask: Option<usize>,
+    /// The outputs' first axis has a row for each item.
+    is_batched: bool,
     /// How the labels were read, or why none were used.
     labels: String,
     /// A dump has the task's outputs.
@@ -41,8 +66,21 @@ pub struct Judge {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Answer {
     words: String,
+    /// The items that lose most of it are listed first.
+    merit: f64,
     /// One for each of the task's metrics.
-    scores: Vec<f64>,
+    scores: Vec<Statistic>,
+}
+
+impl Answer {
+    /// For metrics that are means over the items.
+    fn new(words: String, scores: Vec<f64>) -> Answer {
+        Answer {
+            words,
+            merit: scores.first().copied().unwrap_or(0.0),
+            scores: scores.into_iter().map(Statistic::from).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,22 +108,39 @@ pub struct ItemScore {
 }
 
 impl Judge {
-    pub fn classifies(&self) -> bool {
-        matches!(self.kind, Kind::Classes(_))
+    pub fn reads_labels(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Classes(..) | Kind::Detection(_) | Kind::Segmentation(_) | Kind::Speech(_)
+        )
+    }
+
+    /// Whether the float model's answers stand in for this metric's labels.
+    fn is_relative(&self, metric: TaskMetric) -> bool {
+        metric.needs_labels()
+            && match &self.kind {
+                Kind::Segmentation(segmenter) => !segmenter.is_labelled,
+                Kind::Speech(recognizer) => !recognizer.is_labelled(),
+                _ => false,
+            }
     }
 
     fn task_kind(&self) -> TaskKind {
         match self.kind {
-            Kind::Classes(_) => TaskKind::Classification,
+            Kind::Classes(..) => TaskKind::Classification,
             Kind::Spans { .. } => TaskKind::Qa,
             Kind::Embedding => TaskKind::Embedding,
+            Kind::Tokens(_) => TaskKind::LanguageModel,
+            Kind::Detection(_) => TaskKind::Detection,
+            Kind::Segmentation(_) => TaskKind::Segmentation,
+            Kind::Speech(_) => TaskKind::Speech,
             Kind::Unknown => TaskKind::None,
         }
     }
 
     fn metrics(&self) -> Vec<TaskMetric> {
         match &self.kind {
-            Kind::Classes(classifier) => classifier.metrics(),
+            Kind::Classes(classifier, _) => classifier.metrics(),
             Kind::Spans { has_answers: true } => {
                 vec![
                     TaskMetric::F1,
@@ -95,8 +150,31 @@ impl Judge {
             }
             Kind::Spans { has_answers: false } => vec![TaskMetric::Agreement],
             Kind::Embedding => vec![TaskMetric::Cosine],
+            Kind::Tokens(model) => model.metrics(),
+            Kind::Detection(detector) => detector.metrics(),
+            Kind::Segmentation(_) => vec![TaskMetric::Miou, TaskMetric::Agreement],
+            Kind::Speech(recognizer) => recognizer.metrics(),
             Kind::Unknown => Vec::new(),
         }
+    }
+
+    fn rows(&self, float: &[Tensor]) -> usize {
+        float
+            .first()
+            .and_then(|output| output.shape().first().copied())
+            .filter(|_| self.is_batched)
+            .unwrap_or(1)
+    }
+
+    /// Each side's outputs for one item.
+    fn row_of(&self, sides: &[Vec<Tensor>], row: usize) -> Result<Vec<Vec<Tensor>>> {
+        if self.rows(&sides[0]) == 1 {
+            return Ok(sides.into());
+        }
+        sides
+            .iter()
+            .map(|side| side.iter().map(|output| output.narrow(0, row, 1)).collect())
+            .collect()
     }
 
     /// `sides` holds the task's outputs from the float model, the quantized one, and perhaps the device.
@@ -107,42 +185,42 @@ impl Judge {
         inputs: &[Tensor],
         sides: Vec<Vec<Tensor>>,
     ) -> Result<Vec<ItemScore>> {
-        let is_unknown = matches!(self.kind, Kind::Unknown);
-        let rows = sides[0]
-            .first()
-            .and_then(|output| output.shape().first().copied())
-            .filter(|_| !is_unknown)
-            .unwrap_or(1);
-        let row_of = |tensor: &Tensor, row: usize| {
-            if rows == 1 {
-                Ok(tensor.clone())
-            } else {
-                tensor.narrow(0, row, 1)
-            }
-        };
+        let rows = self.rows(&sides[0]);
         let item_score = |(row, item): (usize, Item)| {
-            let outputs = sides
-                .iter()
-                .map(|side| side.iter().map(|output| row_of(output, row)).collect())
-                .collect::<Result<Vec<Vec<_>>>>()?;
+            let outputs = self.row_of(&sides, row)?;
             let mask = self
                 .mask
-                .map(|input| row_of(&inputs[input], row)?.into_vec::<f32>())
+                .map(|input| inputs[input].narrow(0, row, 1)?.into_vec::<f32>())
                 .transpose()?;
-            let (label, answers) = match &self.kind {
-                Kind::Classes(classifier) => classifier.judge(&item, &outputs)?,
-                Kind::Spans { .. } => (
-                    String::new(),
-                    spans::judge(item.window.as_ref(), mask.as_deref(), &outputs)?,
-                ),
-                Kind::Embedding => (String::new(), embedding::judge(mask.as_deref(), &outputs)?),
-                Kind::Unknown => (
-                    String::new(),
-                    Answers::Whole {
-                        class: None,
-                        sides: vec![Answer::default(); 2],
-                    },
-                ),
+            let whole = |sides: Vec<Answer>| Answers::Whole { class: None, sides };
+            let mut label = String::new();
+            let answers = match &self.kind {
+                Kind::Classes(classifier, _) => {
+                    let answers;
+                    (label, answers) = classifier.judge(&item, &outputs)?;
+                    answers
+                }
+                Kind::Spans { .. } => {
+                    spans::judge(item.window.as_ref(), mask.as_deref(), &outputs)?
+                }
+                Kind::Embedding => embedding::judge(mask.as_deref(), &outputs)?,
+                Kind::Tokens(model) => {
+                    whole(model.judge(&model.tokens(inputs, row, &item)?, &outputs)?)
+                }
+                Kind::Detection(detector) => whole(detector.judge(
+                    dataset,
+                    item.row,
+                    detector.frame(dataset.frame(sample, row)?),
+                    &outputs,
+                )?),
+                Kind::Segmentation(segmenter) => whole(segmenter.judge(
+                    dataset,
+                    item.row,
+                    dataset.frame(sample, row)?,
+                    &outputs,
+                )?),
+                Kind::Speech(recognizer) => whole(recognizer.judge(item.row, &outputs)?),
+                Kind::Unknown => whole(vec![Answer::default(); 2]),
             };
             Ok(ItemScore {
                 name: item.name,

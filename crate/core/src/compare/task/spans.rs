@@ -199,19 +199,16 @@ impl Candidate {
 
     pub(super) fn answer(&self, float: &Candidate) -> Answer {
         let Some(Span { place, scores, .. }) = self.chosen() else {
-            return Answer {
-                words: "no span".into(),
-                scores: Vec::new(),
-            };
+            return Answer::new("no span".into(), Vec::new());
         };
         let agrees = float.chosen().is_some_and(|other| other.place == *place);
         let words = scores.first().map_or(place.clone(), |f1| {
             format!("{place}, F1 {:.0}%", f1 * 100.0)
         });
-        Answer {
+        Answer::new(
             words,
-            scores: scores.iter().copied().chain([agrees.into()]).collect(),
-        }
+            scores.iter().copied().chain([agrees.into()]).collect(),
+        )
     }
 }
 

@@ -1,48 +1,32 @@
-//! Running sums of a task's scores, and the few items that changed most.
+//! Each item's statistics for a task's scores, and the few items that changed most.
 
 use super::spans::Candidate;
-use super::{Answer, Answers, ItemScore, Judge, Kind};
+use super::statistic::{Series, Statistic};
+use super::{Answers, ItemScore, Judge, Kind};
 use crate::report::Real;
-use crate::report::task::{Changed, ClassScore, Task, TaskScore};
+use crate::report::task::{
+    Changed, ClassScore, Half, HalfScore, Halves, Task, TaskMetric, TaskScore,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// For a question that a model finds no span for.
+static MISS: Statistic = Statistic::Ratio(0.0, 1.0);
 const MAX_CHANGED: usize = 20;
 /// Other tasks may answer each item differently.
 const MAX_ANSWERS: usize = 1 << 16;
 
 #[derive(Default)]
-struct Sums {
-    items: usize,
-    /// By side, and then by metric.
-    scores: [[f64; 3]; 3],
-}
-
-#[derive(Default)]
 pub struct Tally {
-    all: Sums,
-    classes: BTreeMap<usize, Sums>,
+    /// By side, and then by metric.
+    items: Vec<Vec<Vec<Statistic>>>,
+    /// The items of each.
+    classes: BTreeMap<usize, Vec<usize>>,
     /// What the float model has answered, where it classifies.
     answers: BTreeSet<String>,
     /// Each with what it is sorted by, lowest first.
     changed: Vec<([f64; 3], Changed)>,
     /// The lowest SQNR and the candidates of a question whose last window is yet to come.
     question: Option<(f64, Vec<Candidate>)>,
-}
-
-impl Sums {
-    fn add(&mut self, sides: &[Answer]) {
-        self.items += 1;
-        for (sums, answer) in self.scores.iter_mut().zip(sides) {
-            sums.iter_mut()
-                .zip(&answer.scores)
-                .for_each(|(sum, score)| *sum += score);
-        }
-    }
-
-    fn means(&self, metric: usize) -> [Real; 3] {
-        self.scores
-            .map(|sums| Real(sums[metric] / self.items as f64))
-    }
 }
 
 impl Tally {
@@ -89,20 +73,26 @@ impl Tally {
                 )
             }
         };
-        self.all.add(&sides);
-        class
-            .into_iter()
-            .for_each(|class| self.classes.entry(class).or_default().add(&sides));
+        class.into_iter().for_each(|class| {
+            self.classes
+                .entry(class)
+                .or_default()
+                .push(self.items.len())
+        });
 
         // First the loss on the main metric, then any other answer, and then the numbers.
-        let main = |side: usize| sides[side].scores.first().copied().unwrap_or(0.0);
         let order = [
-            main(1) - main(0),
+            sides[1].merit - sides[0].merit,
             f64::from(sides[0].words == sides[1].words),
             sqnr_db,
         ]
         .map(|key| Real(key).nan_lowest());
-        let mut words = sides.into_iter().map(|side| side.words);
+        let (words, scores): (Vec<_>, Vec<_>) = sides
+            .into_iter()
+            .map(|side| (side.words, side.scores))
+            .unzip();
+        self.items.push(scores);
+        let mut words = words.into_iter();
         let (float, quantized) = (
             words.next().unwrap_or_default(),
             words.next().unwrap_or_default(),
@@ -135,38 +125,102 @@ impl Tally {
         }
     }
 
+    fn series(
+        &self,
+        side: usize,
+        (index, metric): (usize, TaskMetric),
+        items: impl Iterator<Item = usize>,
+    ) -> Series<'_> {
+        let statistic = |item: usize| {
+            self.items[item]
+                .get(side)
+                .and_then(|scores| scores.get(index))
+                .unwrap_or(&MISS)
+        };
+        Series::new(metric, items.map(statistic).collect())
+    }
+
+    fn whole(&self, side: usize, metric: (usize, TaskMetric)) -> Series<'_> {
+        self.series(side, metric, 0..self.items.len())
+    }
+
+    /// With no intervals, which take long.
+    pub fn scores(&self, judge: &Judge) -> Vec<TaskScore> {
+        let score = |metric: (usize, TaskMetric)| TaskScore {
+            metric: metric.1,
+            float: self.whole(0, metric).value(),
+            quantized: self.whole(1, metric).value(),
+            device: judge.has_device.then(|| self.whole(2, metric).value()),
+            relative: judge.is_relative(metric.1),
+            ..TaskScore::default()
+        };
+        judge.metrics().into_iter().enumerate().map(score).collect()
+    }
+
+    fn with_intervals(&self, index: usize, score: TaskScore) -> TaskScore {
+        let resampled = |side: usize| self.whole(side, (index, score.metric)).resampled();
+        let (float, quantized) = (resampled(0), resampled(1));
+        TaskScore {
+            interval: quantized.interval(),
+            change_interval: quantized.change_interval(&float),
+            device_change_interval: score
+                .device
+                .and_then(|_| resampled(2).change_interval(&float)),
+            ..score
+        }
+    }
+
+    /// They are the sides from `first` on. The word error rate decides if it can, and else KL.
+    fn halves(&self, first: usize) -> Halves {
+        let metrics = [(0, TaskMetric::Wer), (1, TaskMetric::Kl)];
+        let [encoder, decoder] = [first, first + 1].map(|side| {
+            let [wer, kl] = metrics.map(|metric| self.whole(side, metric).value());
+            HalfScore { wer, kl }
+        });
+        let worse = metrics.into_iter().find_map(|metric| {
+            let [low, high] = self
+                .whole(first, metric)
+                .resampled()
+                .change_interval(&self.whole(first + 1, metric).resampled())?;
+            (low.0 > 0.0)
+                .then_some(Half::Encoder)
+                .or((high.0 < 0.0).then_some(Half::Decoder))
+        });
+        Halves {
+            encoder,
+            decoder,
+            worse,
+        }
+    }
+
     pub fn report(&self, judge: &Judge) -> Task {
         let has_device = judge.has_device;
-        let score = |(index, metric)| {
-            let [float, quantized, device] = self.all.means(index);
-            TaskScore {
-                metric,
-                float,
-                quantized,
-                device: has_device.then_some(device),
-            }
-        };
-        let names = if let Kind::Classes(classifier) = &judge.kind {
+        let names = if let Kind::Classes(classifier, _) = &judge.kind {
             &classifier.names[..]
         } else {
             &[]
         };
-        let class_score = |(&class, sums): (&usize, &Sums)| {
-            let [float, quantized, device] = sums.means(0);
+        let class_score = |(&class, items): (&usize, &Vec<usize>)| {
+            let [float, quantized, device] = [0, 1, 2].map(|side| {
+                self.series(side, (0, TaskMetric::Top1), items.iter().copied())
+                    .value()
+            });
             let name = names.get(class).cloned().unwrap_or_default();
             ClassScore {
                 class,
                 name,
-                items: sums.items,
+                items: items.len(),
                 float,
                 quantized,
                 device: has_device.then_some(device),
             }
         };
+        let has_halves = matches!(&judge.kind, Kind::Speech(recognizer) if recognizer.has_halves());
         Task {
             kind: judge.task_kind(),
             outputs: judge.names.clone(),
-            items: self.all.items,
+            items: self.items.len(),
+            halves: has_halves.then(|| self.halves(2 + usize::from(has_device))),
             labels: judge.labels.clone(),
             coverage: (!names.is_empty()).then_some([
                 if self.classes.is_empty() {
@@ -176,12 +230,20 @@ impl Tally {
                 },
                 names.len(),
             ]),
-            scores: judge.metrics().into_iter().enumerate().map(score).collect(),
+            scores: self
+                .scores(judge)
+                .into_iter()
+                .enumerate()
+                .map(|(index, score)| self.with_intervals(index, score))
+                .collect(),
             classes: self.classes.iter().map(class_score).collect(),
             changed: self
                 .changed
                 .iter()
-                .map(|(_, changed)| changed.clone())
+                .map(|(_, changed)| Changed {
+                    device: changed.device.clone().filter(|_| has_device),
+                    ..changed.clone()
+                })
                 .collect(),
         }
     }

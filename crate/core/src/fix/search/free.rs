@@ -106,7 +106,7 @@ impl Search<'_> {
                 .await?;
             if floats.iter().all(|float| {
                 float.as_ref().is_ok_and(|float| {
-                    decibels(float.loss.worst)
+                    decibels(float.loss.gate)
                         >= self.aim_db(&best).max(MIN_MASK_AIM_DB) + MASK_ROOM_DB
                 })
             }) {

@@ -38,7 +38,7 @@ pub struct Search<'a> {
 
 impl Attempt {
     fn sqnr_db(&self) -> f64 {
-        decibels(self.measured.loss.worst)
+        decibels(self.measured.loss.gate)
     }
 }
 
@@ -110,16 +110,14 @@ impl<'a> Search<'a> {
                 .map_or(Real(f64::NAN), |score| score.quantized)
         };
         Quality {
-            sqnr_db: Real(decibels(measured.loss.worst)),
+            sqnr_db: Real(decibels(measured.loss.gate)),
             score: self.goal.metric.map(score),
         }
     }
 
     fn reaches(&self, quality: Quality) -> bool {
-        quality
-            .score
-            .map_or(quality.sqnr_db.0 - self.unseen_db, |score| score.0)
-            >= self.goal.target
+        let sqnr_db = Real(quality.sqnr_db.0 - self.unseen_db);
+        Quality { sqnr_db, ..quality }.reaches(self.goal.metric, self.goal.target)
     }
 
     fn aim_db(&self, attempt: &Attempt) -> f64 {
@@ -168,6 +166,8 @@ impl<'a> Search<'a> {
             loss: Loss {
                 whole: f64::INFINITY,
                 worst: f64::INFINITY,
+                gate: f64::INFINITY,
+                task: None,
             },
             ..Measured::default()
         };
@@ -254,7 +254,7 @@ impl<'a> Search<'a> {
                 invalid!("{}: with this data its task has no {}, but only [{others}]. Give labels, or another target.", float.path, metric.key())
             })?;
             notes.extend(
-                (score.float.0 < self.goal.target)
+                (!metric.reaches(score.float, self.goal.target))
                     .then(|| format!("The float model itself scores only {:.4}.", score.float.0)),
             );
         }

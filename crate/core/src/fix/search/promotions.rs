@@ -55,10 +55,16 @@ impl Search<'_> {
         };
         let place = (self.scheduler.engine.graph(prepared.as_deref())?, &**layers);
         let noises = Vec::from_iter(
-            rank(self.scheduler, &sample_set, place, quantizers, EXACT_BUDGET)
-                .await?
-                .iter()
-                .map(noise_of),
+            rank(
+                self.scheduler,
+                &sample_set,
+                place,
+                quantizers,
+                (EXACT_BUDGET, false),
+            )
+            .await?
+            .iter()
+            .map(noise_of),
         );
         // A third of what is missing, since the noises are estimates and do not quite add up.
         let step_db = ((self.aim_db(best) - best.sqnr_db()) / 3.0).clamp(MIN_STEP_DB, MAX_STEP_DB);

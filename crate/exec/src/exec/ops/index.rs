@@ -128,8 +128,14 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
 }
 
 pub fn gather(indexing: Indexing, data: Tensor, indices: &Tensor) -> Result<Tensor> {
-    let (Places { starts, run, shape }, data) =
-        (places(indexing, data.shape(), indices)?, data.movable()?);
+    let Places { starts, run, shape } = places(indexing, data.shape(), indices)?;
+    // A few rows of a table with several scales are decoded by themselves.
+    let has_scales = data.params().is_some_and(|params| params.scales.len() > 1);
+    if has_scales && run > 0 && !starts.is_empty() && starts.len() < data.shape()[0] / 8 {
+        let rows = starts.iter().map(|&start| data.view(start, &[run], &[1]));
+        return Tensor::concat(&rows.collect::<Result<Vec<_>>>()?, 0)?.reshape(&shape);
+    }
+    let data = data.movable()?;
     with_values!(data, |values| {
         let mut out = allocate(shape::count(&shape)?)?;
         starts

@@ -12,6 +12,9 @@ use std::borrow::Cow;
 /// The most products of two 8-bit codes that always fit an `i32`.
 const EXACT_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
+/// A large quantized weight is decoded so many values at a time.
+const SLAB: usize = 1 << 21;
+
 /// What the multiply kernels take: floats, or codes less their zero point.
 pub trait Factor: Ring + Operand {
     type Sum: Element + Ring;
@@ -260,7 +263,31 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
             return Tensor::new(DType::F32, &problem.shape, values);
         }
     }
-    let (a, b) = (a.real()?, b.real()?);
+    let a = a.real()?;
+    if let &[columns, depth] = b.shape()
+        && transpose_b
+        && b.params().is_some()
+        && b.count() > 2 * SLAB
+        && columns > 2
+    {
+        let each = (SLAB / depth).max(1);
+        let slab = |first: usize| {
+            matmul(
+                a.clone(),
+                b.narrow(0, first, each.min(columns - first))?.real()?,
+                true,
+                false,
+            )
+        };
+        return Tensor::concat(
+            &(0..columns)
+                .step_by(each)
+                .map(slab)
+                .collect::<Result<Vec<_>>>()?,
+            -1,
+        );
+    }
+    let b = b.real()?;
     ensure_alike(&a, &b)?;
     match a.storage() {
         Storage::F32(_) => {

@@ -1,7 +1,7 @@
 use crate::error::Result;
 use crate::graph::QuantLayout;
 use crate::source::File;
-use crate::tensor::{ByteOrder, DType, Tensor};
+use crate::tensor::{ByteOrder, DType, Tensor, shape};
 
 pub fn quantize(
     input: Tensor,
@@ -45,10 +45,26 @@ pub fn unpack(bytes: &Tensor, dtype: DType) -> Result<Tensor> {
         .last_mut()
         .ok_or_else(|| invalid!("packed values need at least one axis"))?;
     *last = last.saturating_mul(8 / dtype.bits() as usize);
-    Tensor::read(
-        &File::from_bytes("", bytes.values::<u8>()?.to_vec()),
-        dtype,
-        &shape,
-        ByteOrder::Little,
-    )
+    let (bytes, mut codes) = (bytes.values::<u8>()?, shape::filled(&shape, 0u8)?);
+    match dtype {
+        DType::U4 => split::<2>(bytes, &mut codes),
+        DType::U2 => split::<4>(bytes, &mut codes),
+        DType::U8 => codes.copy_from_slice(bytes),
+        _ => {
+            return Tensor::read(
+                &File::from_bytes("", bytes.into()),
+                dtype,
+                &shape,
+                ByteOrder::Little,
+            );
+        }
+    }
+    Tensor::new(dtype, &shape, codes)
+}
+
+fn split<const EACH: usize>(bytes: &[u8], codes: &mut [u8]) {
+    let bits = 8 / EACH;
+    for (codes, byte) in codes.as_chunks_mut::<EACH>().0.iter_mut().zip(bytes) {
+        *codes = std::array::from_fn(|field| byte >> (field * bits) & ((1 << bits) - 1));
+    }
 }

@@ -1,9 +1,9 @@
 //! The fused float operators that onnxruntime's optimizer writes.
 
-use super::{Lowered, Op, lower_float, one};
+use super::{Lowered, Op, attention, lower_float, one, rotary};
 use crate::error::Result;
-use crate::formulas::{gelu_by_tanh, standardize, swish};
-use crate::graph::{Expr, Linear, Role, Unary, WeightLayout};
+use crate::formulas::{gelu_by_tanh, inverse_rms, rms_normalize, standardize, swish};
+use crate::graph::{Expr, Linear, Reduce, Role, Unary, WeightLayout};
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0) else {
@@ -13,10 +13,11 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         "Gelu" | "BiasGelu" => x.plus(op.optional(1)).unary(Unary::Gelu),
         "FastGelu" => gelu_by_tanh(x.plus(op.optional(1))),
         "QuickGelu" => swish(x, op.float("alpha", 1.702)?),
-        "SkipLayerNormalization" => {
-            let sum = (x + op.input(1)?).plus(op.optional(4));
-            (standardize(sum, -1, op.float("epsilon", 1e-12)?) * op.input(2)?).plus(op.optional(3))
-        }
+        "SkipLayerNormalization" => return skip_norm(op, true).map(Some),
+        "SkipSimplifiedLayerNormalization" => return skip_norm(op, false).map(Some),
+        "GroupQueryAttention" => return attention::group_query(op).map(Some),
+        "MultiHeadAttention" => return attention::multi_head(op).map(Some),
+        "RotaryEmbedding" => rotary::contrib(op)?,
         "FusedMatMul" => {
             ["transA", "transBatchA", "transBatchB"]
                 .iter()
@@ -47,6 +48,24 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             activate(op, sum, parameters)?
         }
         _ => return Ok(None),
+    })
+}
+
+/// The result, the mean, the inverse deviation, and the sum that was normalized.
+fn skip_norm<'a>(op: &Op<'a>, is_centred: bool) -> Result<Vec<Expr<'a>>> {
+    let epsilon = op.float("epsilon", 1e-12)?;
+    let sum = (op.input(0)? + op.input(1)?).plus(op.optional(3 + usize::from(is_centred)));
+    let mean = sum.reduce(Reduce::Mean, sum.axes_from(-1));
+    let (result, mean) = match is_centred {
+        true => (
+            (standardize(sum, -1, epsilon) * op.input(2)?).plus(op.optional(3)),
+            mean,
+        ),
+        false => (rms_normalize(sum, -1, epsilon) * op.input(2)?, mean * 0.0),
+    };
+    Ok(match op.wanted_outputs() {
+        1 => vec![result],
+        _ => vec![result, mean, inverse_rms(sum - mean, -1, epsilon), sum],
     })
 }
 

@@ -1,11 +1,9 @@
 //! Convolutions, matrix products and attention.
 
 use super::spatial::window;
-use super::{Lowered, Op, one};
+use super::{Lowered, Op, attention, one, rotary};
 use crate::error::Result;
-use crate::formulas::diagonals;
-use crate::graph::{Compare, Expr, Linear, Primitive, Role, Unary, WeightLayout};
-use crate::tensor::DType;
+use crate::graph::{Expr, Linear, Primitive, Role, WeightLayout};
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     let Some(x) = op.optional(0) else {
@@ -66,7 +64,8 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             Primitive::Einsum(op.text("equation")?.unwrap_or_default()),
             &op.all_inputs()?[1..],
         ),
-        "Attention" => attention(op)?,
+        "Attention" => return attention::standard(op).map(Some),
+        "RotaryEmbedding" => rotary::standard(op)?,
         _ => return Ok(None),
     })
 }
@@ -86,52 +85,4 @@ pub fn conv<'a>(op: &Op<'a>, accumulate: bool) -> Result<Expr<'a>> {
     Ok(op
         .input(0)?
         .apply_optional(conv, &[Some(op.input(1)?), op.optional(2)]))
-}
-
-/// As encoders use it: no cache, and as many heads for keys as for queries.
-fn attention<'a>(op: &Op<'a>) -> Result<Expr<'a>> {
-    supported!(
-        op.inputs.iter().skip(4).all(Option::is_none),
-        "a key and value cache is not supported"
-    );
-    supported!(op.float("softcap", 0.0)? == 0.0, "softcap is not supported");
-    op.only("left_window_size", -1)?;
-    op.only("right_window_size", -1)?;
-    op.ignore(&["softmax_precision", "qk_matmul_output_mode"]);
-    // ONNX releases disagree on how three axes split into heads.
-    supported!(
-        op.optional_int("q_num_heads")?.is_none(),
-        "inputs with three axes are not supported"
-    );
-    let (query, key, value) = (op.input(0)?, op.input(1)?, op.input(2)?);
-    let scores = query.matmul(key, true);
-    let mut scores = match op.optional_float("scale")? {
-        Some(scale) => scores * scale,
-        None => scores / query.size(-1).cast(DType::F32).unary(Unary::Sqrt),
-    };
-    if op.flag("is_causal", false)? {
-        scores = diagonals(query.size(2), key.size(2))
-            .compare(Compare::LessOrEqual, 0.0)
-            .select(scores, f64::NEG_INFINITY);
-    }
-    if let Some(mask) = op.optional(3) {
-        // A bool mask says which keys count, and any other is added. Only a bool stays 1 when made from 2.
-        let is_bool = op
-            .body
-            .scalar(DType::F32, 2.0)
-            .cast_like(mask)
-            .cast(DType::F32)
-            .compare(Compare::Equal, 1.0);
-        let added = mask.cast(DType::F32);
-        scores = scores + is_bool.select(added.unary(Unary::Log), added);
-    }
-    Ok(scores
-        .apply(
-            Primitive::Softmax {
-                axis: -1,
-                log: false,
-            },
-            &[],
-        )
-        .matmul(value, false))
 }

@@ -3,8 +3,10 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod contrib;
 mod control;
+mod heads;
 mod index;
 mod layout;
 mod linear;
@@ -12,6 +14,7 @@ mod n_bits;
 mod norm;
 mod quantized;
 mod reduce;
+mod rotary;
 mod spatial;
 
 pub use layout::constant;

@@ -1,4 +1,4 @@
-//! onnxruntime's MatMulNBits: packed weights with a scale for each block.
+//! onnxruntime's MatMulNBits and GatherBlockQuantized: packed weights with a scale for each block.
 
 use super::Op;
 use super::quantized::{become_float, decode};
@@ -36,6 +36,47 @@ fn rounded_in_blocks<'a>(op: &Op<'a>, x: Expr<'a>, depth: usize, block: usize) -
         .cast_like(x)
 }
 
+fn code_type(op: &Op) -> Result<DType> {
+    match op.int("bits", 4)? {
+        2 => Ok(DType::U2),
+        4 => Ok(DType::U4),
+        8 => Ok(DType::U8),
+        bits => Err(unsupported!("bits={bits} is not supported")),
+    }
+}
+
+/// The zero point of packed codes that state none.
+fn middle<'a>(op: &Op<'a>, code: DType) -> Expr<'a> {
+    op.body.scalar(code, f64::from(1 << (code.bits() - 1)))
+}
+
+pub fn gather<'a>(op: &mut Op<'a>, table: Expr<'a>) -> Result<Expr<'a>> {
+    let (code, indices, scales) = (code_type(op)?, op.input(1)?, op.input(2)?);
+    let layout = QuantLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
+    // A table that is computed is the bytes of a tied MatMulNBits, reshaped.
+    let is_packed = op
+        .stored_input(0)
+        .is_none_or(|table| table.dtype() == DType::U8);
+    let table = if is_packed {
+        let unpacked = |bytes: Expr<'a>| bytes.apply(Primitive::Unpack(code), &[]);
+        let zeros = op.optional(3).map_or(middle(op, code), |zeros| {
+            let [start, axis] = [0, -1].map(|value| op.body.integers(&[value]));
+            unpacked(zeros).apply(Primitive::Slice, &[start, scales.size(-1), axis])
+        });
+        decode(op, unpacked(table), scales, Some(zeros), layout)
+    } else {
+        decode(op, table, scales, op.optional(3), layout)
+    };
+    become_float(op, "Gather", vec![(0, Some(table)), (1, Some(indices))]);
+    op.role.set(Role::Move);
+    Ok(table.apply(
+        Primitive::Gather(Indexing::Slices {
+            axis: op.int("gather_axis", 0)?,
+        }),
+        &[indices],
+    ))
+}
+
 pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     supported!(
         op.optional(4).is_none(),
@@ -47,12 +88,7 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         op.size("K", 0)?,
         op.size("block_size", 0)?.max(1),
     );
-    let code = match op.int("bits", 4)? {
-        2 => DType::U2,
-        4 => DType::U4,
-        8 => DType::U8,
-        bits => return Err(unsupported!("bits={bits} is not supported")),
-    };
+    let code = code_type(op)?;
     let by_row = |x: Expr<'a>| x.reshape_to(&[rows, -1]);
     let unpacked = |bytes: Expr<'a>, length: usize| {
         by_row(bytes)
@@ -68,13 +104,7 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         .stored_input(3)
         .is_some_and(|zeros| zeros.dtype().is_float());
     let weight = match op.optional(3) {
-        None => decode(
-            op,
-            codes,
-            scales,
-            Some(op.body.scalar(code, f64::from(1 << (code.bits() - 1)))),
-            layout,
-        ),
+        None => decode(op, codes, scales, Some(middle(op, code)), layout),
         Some(zeros) if has_float_zeros => {
             let per_value = |x: Expr<'a>| {
                 let blocks = op.body.integers(&[depth as i64]).counting() / block as f64;

@@ -1,5 +1,5 @@
 use super::{Lowered, Op, one};
-use crate::formulas::standardize;
+use crate::formulas::{inverse_rms, rms_normalize, standardize};
 use crate::graph::{Binary, Compare, Padding, Pool, Primitive, Reduce, Role, Unary, Window};
 
 pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
@@ -55,8 +55,12 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "RMSNormalization" | "SimplifiedLayerNormalization" => {
             op.ignore(&["stash_type"]);
             op.role.set(Role::Norm { axis: None });
-            let mean_square = (x * x).reduce(Reduce::Mean, x.axes_from(op.int("axis", -1)?));
-            x / (mean_square + epsilon()?).unary(Unary::Sqrt) * op.input(1)?
+            let axis = op.int("axis", -1)?;
+            let result = rms_normalize(x, axis, epsilon()?) * op.input(1)?;
+            if op.wanted_outputs() == 1 {
+                return one(result);
+            }
+            return Ok(Some(vec![result, inverse_rms(x, axis, epsilon()?)]));
         }
         "MeanVarianceNormalization" => {
             let axes = op.body.integers(&op.ints("axes")?.unwrap_or(vec![0, 2, 3]));

@@ -5,7 +5,7 @@ use super::{Lowered, Op, linear, lower_float, one};
 use crate::QuantizedSlot;
 use crate::error::Result;
 use crate::graph::{
-    Compare, Dynamic, Expr, Indexing, Linear, Primitive, QuantLayout, Reduce, Role, WeightLayout,
+    Compare, Dynamic, Expr, Linear, Primitive, QuantLayout, Reduce, Role, WeightLayout,
 };
 use crate::tensor::DType;
 
@@ -305,28 +305,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             lower_float(op)?[0]
         }
         "MatMulNBits" => super::n_bits::matmul(op, x)?,
-        "GatherBlockQuantized" => {
-            op.only("bits", 4)?;
-            supported!(
-                op.stored_input(0)
-                    .is_some_and(|table| table.dtype().bits() == 4),
-                "only int4 and uint4 tables are supported"
-            );
-            let layout =
-                QuantLayout::in_blocks(op.int("quantize_axis", 1)?, op.size("block_size", 128)?);
-            let (table, indices) = (
-                decode(op, x, op.input(2)?, op.optional(3), layout),
-                op.input(1)?,
-            );
-            become_float(op, "Gather", vec![(0, Some(table)), (1, Some(indices))]);
-            op.role.set(Role::Move);
-            table.apply(
-                Primitive::Gather(Indexing::Slices {
-                    axis: op.int("gather_axis", 0)?,
-                }),
-                &[indices],
-            )
-        }
+        "GatherBlockQuantized" => super::n_bits::gather(op, x)?,
         "QLinearConv" => {
             op.only("channels_last", 0)?;
             let inputs = vec![

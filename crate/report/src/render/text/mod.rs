@@ -5,6 +5,7 @@ mod tables;
 use super::sentences::NO_FINDINGS;
 use crate::choice::Choice;
 use crate::names::Names;
+use crate::task::Halves;
 use crate::view::{Scale, percent};
 use crate::words::Count;
 use crate::{Cause, Finding, Grade, Report, printable};
@@ -34,6 +35,13 @@ fn verdict_lines(report: &Report) -> Vec<String> {
             verdict.summary
         )
     }));
+    lines.extend(
+        report
+            .task
+            .iter()
+            .flat_map(|task| &task.halves)
+            .map(Halves::sentence),
+    );
     lines.extend(report.fix.iter().flat_map(|fix| fix.sentences()));
     lines.extend([
         String::new(),

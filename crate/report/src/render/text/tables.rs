@@ -2,6 +2,7 @@
 
 use crate::choice::Choice;
 use crate::names::{Names, shorten, shorten_all};
+use crate::number::short;
 use crate::task::{Task, TextTable};
 use crate::view::{Against, Metric, Scale, in_decibels, percent};
 use crate::words::Count;
@@ -66,17 +67,25 @@ fn output_rows(output: &Output, prefix: &str) -> Vec<Vec<String>> {
         .stand_ins
         .iter()
         .flat_map(|other| output_rows(other, "  also judged by "));
-    [row(format!("{prefix}{}", output.tensor), &output.total)]
-        .into_iter()
-        .chain(
-            output
-                .device
-                .iter()
-                .map(|device| row("  on the device".into(), device)),
-        )
-        .chain(parts)
-        .chain(stand_ins)
-        .collect()
+    let centred = output
+        .centred_sqnr_db
+        .map(|sqnr| vec!["  with each row's mean removed".into(), in_decibels(sqnr.0)]);
+    let note = if output.ignored { ", not judged" } else { "" };
+    [row(
+        format!("{prefix}{}{note}", output.tensor),
+        &output.total,
+    )]
+    .into_iter()
+    .chain(centred)
+    .chain(
+        output
+            .device
+            .iter()
+            .map(|device| row("  on the device".into(), device)),
+    )
+    .chain(parts)
+    .chain(stand_ins)
+    .collect()
 }
 
 pub fn change_lines(quantization: &Quantization) -> Vec<String> {
@@ -115,33 +124,36 @@ pub fn harm_lines(report: &Report, names: &Names, top: usize) -> Vec<String> {
                 in_decibels(sqnr.0)
             )
         });
-        vec![
+        let loss = harm
+            .task_loss
+            .map(|loss| format!("{}{}", if harm.exact { "" } else { "~" }, short(loss.0)));
+        let leading = [
             names.of(&harm.layer).into(),
             harm.tensor.clone(),
             harm.kind.key().into(),
             stored,
             percent(harm.share.0),
-            whole,
-            worst,
-        ]
+        ];
+        Vec::from_iter(leading.into_iter().chain(loss).chain([whole, worst]))
     };
     let mut sorted = Vec::from_iter(harm);
     sorted.sort_by(|a, b| b.share.0.total_cmp(&a.share.0));
+    let loss = report
+        .harm_summary
+        .as_ref()
+        .and_then(|summary| Some(summary.task_loss.as_ref()?.kind.label()));
     let mut rows = [
-        header(&[
-            "layer",
-            "tensor",
-            "kind",
-            "stored as",
-            "share",
-            "output",
-            "worst part",
-        ]),
+        header(&Vec::from_iter(
+            ["layer", "tensor", "kind", "stored as", "share"]
+                .into_iter()
+                .chain(loss)
+                .chain(["output", "worst part"]),
+        )),
         sorted.into_iter().take(top).map(row).collect(),
     ]
     .concat();
     if harm.iter().all(|harm| harm.sqnr_db == harm.worst_sqnr_db) {
-        rows.iter_mut().for_each(|row| row.truncate(6));
+        rows.iter_mut().for_each(|row| _ = row.pop());
     }
     let title = format!(
         "Most harmful {} of {} quantizers: their share of the loss, and the SQNR with each alone (~ is an estimate)",

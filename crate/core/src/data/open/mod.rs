@@ -1,14 +1,16 @@
 //! Sorts the user's files into samples, and what goes with them.
 
+mod media;
+mod text;
+
 use super::assign::{Assigned, Reader};
-use super::images::Images;
 use super::input::{self, Input};
+use super::labels::LABEL_COLUMNS;
 use super::random::{DEFAULT_SAMPLES, Random};
 use super::stored::Stored;
-use super::texts::Texts;
-use super::tokens::Tokenizer;
 use super::{
-    Classes, Companion, DataFile, DataKind, DataOptions, Dataset, Decoders, Finder, Labels, Purpose,
+    Annotations, Classes, Companion, DataFile, DataKind, DataOptions, Dataset, Decoders, Finder,
+    Labels, Purpose, TaskKind, Tokenizer, roles,
 };
 use crate::error::Result;
 use crate::model::Model;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 /// The files of a dataset, by purpose.
 struct Opener<'a> {
     model: &'a Model,
+    other_half: &'a [Model],
     inputs: Vec<Input>,
     files: &'a [DataFile],
     options: &'a DataOptions,
@@ -66,7 +69,10 @@ impl<'a> Opener<'a> {
 
     /// Whether the user has named another file for the same purpose, which wins over one that came with a folder.
     fn is_overruled(&self, data: &DataFile) -> bool {
-        !data.stated && self.all(data.purpose).any(|other| other.stated)
+        let is_vocabulary = |data: &DataFile| data.file.name() == "vocab.json";
+        let mut others = self.all(data.purpose);
+        !data.stated
+            && others.any(|other| other.stated || is_vocabulary(data) && !is_vocabulary(other))
     }
 
     fn one(&self, purpose: Purpose, what: &str) -> Result<Option<&'a DataFile>> {
@@ -108,7 +114,7 @@ impl<'a> Opener<'a> {
     fn labels(
         &self,
         purpose: Purpose,
-        paths: &[&str],
+        (paths, usual_columns): (&[&str], &[&str]),
         is_ordered: bool,
     ) -> Option<Companion<Labels>> {
         self.companion(purpose, "the labels", |file| {
@@ -121,11 +127,34 @@ impl<'a> Opener<'a> {
                 None => Labels::read(
                     file,
                     paths,
-                    self.options.text.label_column.as_deref(),
+                    (self.options.text.label_column.as_deref(), usual_columns),
                     is_ordered,
                 ),
             }
         })
+    }
+
+    /// Labels that have a class for each pixel.
+    fn mask_array(&self) -> Option<Companion<Annotations>> {
+        let file = &self.one(Purpose::Labels, "the labels").ok()??.file;
+        let array = self.reader().labels(file)?.ok()?;
+        let &[.., height @ (2..), width @ (2..)] = array.shape.get(1..)? else {
+            return None;
+        };
+        self.companion(Purpose::Labels, "the labels", |file| {
+            let masks = array.read(None)?;
+            let rows = masks.count() / (height * width);
+            Ok(Annotations::MaskArray(
+                masks.reshape(&[rows, height, width])?,
+                file.name().into(),
+            ))
+        })
+    }
+
+    fn tokenizer(&self) -> Result<Option<Arc<Tokenizer>>> {
+        let file = self.one(Purpose::Tokenizer, "the tokenizer")?;
+        file.map(|data| Tokenizer::read(&data.file, &*self.decoders).map(Arc::new))
+            .transpose()
     }
 
     fn first_rows(&self, total: usize) -> Result<Vec<usize>> {
@@ -146,7 +175,7 @@ impl<'a> Opener<'a> {
         let (paths, total) = (stored.paths(), stored.total);
         let source = last_part(paths.first().unwrap_or(&""));
         let labels = self
-            .labels(Purpose::Labels, &paths, true)
+            .labels(Purpose::Labels, (&paths, LABEL_COLUMNS), true)
             .or_else(|| match labels.len() {
                 0 => None,
                 count if count < row_count => Some(found(Err(invalid!(
@@ -158,58 +187,18 @@ impl<'a> Opener<'a> {
             .first_rows(total)
             .map_err(|error| error.within(source))?;
         let mut dataset = Dataset::new(stored, DataKind::Arrays, rows, total, true);
-        (dataset.labels, dataset.unused) = (labels.map(Arc::new), unused);
-        Ok(dataset)
-    }
-
-    fn images(&self) -> Result<Dataset> {
-        let files = self
-            .all(Purpose::Image)
-            .map(|data| data.file.clone())
-            .collect();
-        let images = Images::open(files, &self.inputs, self.options, self.decoders.clone())?;
-        let paths: Vec<&str> = images.files.iter().map(|file| &*file.path).collect();
-        let labels = self
-            .labels(Purpose::Labels, &paths, false)
-            .or_else(|| self.labels(Purpose::Table, &paths, false));
-        let labels = labels.or_else(|| images.folder_labels().map(|labels| found(Ok(labels))));
-        let (total, count) = (paths.len(), self.options.row_count(paths.len())?);
-        let (rows, skipped) = images.readable(count)?;
-        let mut dataset = Dataset::new(images, DataKind::Images, rows, total, count < total);
-        dataset.readable -= skipped.len();
-        (dataset.labels, dataset.unused) = (labels.map(Arc::new), skipped);
-        Ok(dataset)
-    }
-
-    fn texts(&self, table: &File) -> Result<Dataset> {
-        let tokenizer = self
-            .one(Purpose::Tokenizer, "the tokenizer")?
-            .ok_or_else(|| {
-                missing!(
-                    "{}: the model's tokenizer.json is missing, and text needs it. Give that too.",
-                    table.path
-                )
-            })?;
-        let texts = Texts::open(
-            table,
-            Tokenizer::read(&tokenizer.file, &*self.decoders)?,
-            &self.inputs,
-            self.options,
-        )
-        .map_err(|error| error.within(&table.path))?;
-        let labels = self
-            .labels(Purpose::Labels, &[], true)
-            .or_else(|| texts.labels().map(|labels| found(Ok(labels))));
-        let (origin, total) = (
-            if texts.are_questions() {
-                DataKind::Questions
-            } else {
-                DataKind::Texts
-            },
-            texts.total(),
-        );
-        let mut dataset = Dataset::new(texts, origin, self.first_rows(total)?, total, true);
-        dataset.labels = labels.map(Arc::new);
+        dataset.annotations = self.mask_array().map(Arc::new);
+        dataset.labels = labels
+            .filter(|_| dataset.annotations.is_none())
+            .map(Arc::new);
+        dataset.unused = unused;
+        if matches!(
+            self.options.task,
+            TaskKind::Speech | TaskKind::LanguageModel
+        ) || !self.other_half.is_empty()
+        {
+            dataset.tokenizer = self.tokenizer()?;
+        }
         Ok(dataset)
     }
 
@@ -234,11 +223,13 @@ impl<'a> Opener<'a> {
 
     /// Arrays come before images, since a folder may hold previews. But more images win over one array, such as their mean.
     fn arrays_or_images(&self, find: Finder) -> Result<Dataset> {
-        if let Some(data) = self
-            .files
-            .iter()
-            .find(|data| data.stated && matches!(data.purpose, Purpose::Image | Purpose::Table))
-        {
+        if let Some(data) = self.files.iter().find(|data| {
+            data.stated
+                && matches!(
+                    data.purpose,
+                    Purpose::Image | Purpose::Clip | Purpose::Table
+                )
+        }) {
             return Err(invalid!(
                 "{}: it cannot be mixed with arrays. Give one kind of input.",
                 data.file.path
@@ -256,11 +247,34 @@ impl<'a> Opener<'a> {
 
     /// Why a file has no part in this dataset.
     fn idle_because(&self, data: &DataFile, dataset: &Dataset) -> Option<&'static str> {
-        let are_labels = dataset
-            .labels
-            .as_ref()
-            .is_some_and(|labels| labels.file.as_deref() == Some(data.file.name()));
+        let labels_file = [
+            dataset.labels.as_ref().map(|labels| &labels.file),
+            dataset.annotations.as_ref().map(|all| &all.file),
+        ];
+        let are_labels = labels_file
+            .iter()
+            .flatten()
+            .any(|file| match file.as_deref() {
+                Some(media::SEVERAL_FILES) => matches!(data.purpose, Purpose::Text | Purpose::Mask),
+                file => file == Some(data.file.name()),
+            });
+        let is_read_as_text =
+            dataset.origin == DataKind::Texts && self.all(Purpose::Table).next().is_none();
         match (data.purpose, dataset.origin) {
+            (Purpose::Tokenizer, _) if self.is_overruled(data) => {
+                Some("another file was named in its place")
+            }
+            (Purpose::Tokenizer, _) if dataset.tokenizer.is_some() => None,
+            (Purpose::Text, _) if is_read_as_text && !self.is_overruled(data) => None,
+            (Purpose::Text | Purpose::Mask, _) if !are_labels => {
+                Some("it is not taken for input data")
+            }
+            (Purpose::Clip | Purpose::Preprocessor, origin) if origin != DataKind::Clips => {
+                Some("the samples are not sound")
+            }
+            (Purpose::Table, DataKind::Clips) if !are_labels => {
+                Some("the samples are clips, which do not mix with texts")
+            }
             (Purpose::Other, _) => Some("it is not taken for input data"),
             (Purpose::Arrays, DataKind::Arrays) | (Purpose::Image, DataKind::Images) => None,
             (Purpose::Image | Purpose::Table | Purpose::Tokenizer, DataKind::Arrays) => {
@@ -282,9 +296,9 @@ impl<'a> Opener<'a> {
 }
 
 impl Dataset {
-    /// With no arrays, images or texts, the inputs are random.
+    /// With no arrays, images, clips or texts, the inputs are random.
     pub fn open(
-        model: &Model,
+        (model, other_half): (&Model, Vec<Model>),
         files: &[DataFile],
         options: &DataOptions,
         find: Finder,
@@ -294,9 +308,12 @@ impl Dataset {
             options.samples != Some(0),
             "the number of samples must be at least 1"
         );
-        let files = &with_inputs(files, &options.inputs)?;
+        let mut files = with_inputs(files, &options.inputs)?;
+        roles::settle(&mut files);
+        let files = &files;
         let opener = Opener {
             model,
+            other_half: &other_half,
             inputs: input::inputs_of(&model.graph, options)?,
             files,
             options,
@@ -311,11 +328,14 @@ impl Dataset {
             model.path
         );
         let mut dataset = match kind {
-            Some(Purpose::Arrays) => opener.arrays_or_images(find),
+            Some(Purpose::Arrays) => opener
+                .arrays_or_images(find)
+                .map_err(|error| opener.lacks_tokenizer().unwrap_or(error)),
             Some(Purpose::Image) => opener.images(),
-            _ => opener
-                .one(Purpose::Table, "the texts")?
-                .map_or_else(|| opener.random(), |table| opener.texts(&table.file)),
+            Some(Purpose::Clip) => opener.clips(),
+            Some(_) => opener.table(),
+            None if opener.has_plain_text() => opener.plain_text(),
+            None => opener.random(),
         }?;
         let idle = files.iter().filter_map(|data| {
             Some(Unused::new(
@@ -327,7 +347,7 @@ impl Dataset {
         dataset.classes = opener
             .companion(Purpose::Classes, "the classes' names", Classes::read)
             .map(Arc::new);
-        dataset.task = options.task;
+        (dataset.options, dataset.other_half) = (Arc::new(options.clone()), other_half.into());
         Ok(dataset)
     }
 }
