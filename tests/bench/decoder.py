@@ -1,6 +1,7 @@
-"""Peak memory for a decoder of a billion parameters: `python decoder.py FOLDER`.
+"""Peak memory for a decoder of a billion parameters: `python decoder.py FOLDER [--tied]`.
 
-It has the shape of Llama 3.2 1B, with random weights, in the form that onnxruntime-genai writes.
+It has random weights, in the form that onnxruntime-genai writes. Its shape is TinyLlama's, or with --tied Llama 3.2 1B's,
+whose large table serves as both the embedding and the last layer.
 """
 
 import resource
@@ -16,7 +17,9 @@ from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 COMMAND = Path(__file__).parents[2] / "target/release/quantscope"
-VOCABULARY, WIDTH, INNER, LAYERS, HEADS, SHARED_HEADS, HEAD, BLOCK = 128_256, 2048, 8192, 16, 32, 8, 64, 32
+IS_TIED = "--tied" in sys.argv
+VOCABULARY, INNER, LAYERS, SHARED_HEADS = (128_256, 8192, 16, 8) if IS_TIED else (32_000, 5632, 22, 4)
+WIDTH, HEADS, HEAD, BLOCK = 2048, 32, 64, 32
 CONTRIB = "com.microsoft"
 
 
@@ -79,19 +82,20 @@ class Builder:
         return self.linear(active, WIDTH, INNER, f"{index}.down"), skip
 
     def model(self) -> onnx.ModelProto:
-        table = self.weight(VOCABULARY, WIDTH, True)
+        table = self.weight(VOCABULARY, WIDTH, IS_TIED)
         if self.is_quantized:
             rows = self.node("Reshape", [table[0], self.small(np.array([VOCABULARY, -1]))])
             x = self.node("GatherBlockQuantized", [rows, "input_ids", table[1]], block_size=BLOCK, domain=CONTRIB)
         else:
-            x = self.node("Gather", [self.node("Transpose", table), "input_ids"])
+            x = self.node("Gather", [self.node("Transpose", table) if IS_TIED else table[0], "input_ids"])
         total = self.node("Cast", [self.node("ReduceSum", ["attention_mask"], keepdims=0)], to=TensorProto.INT32)
         angles = np.outer(np.arange(2048), 1e4 ** -np.linspace(0, 1, HEAD // 2)).astype(np.float32)
         last = self.node("Sub", [total, self.small(np.ones(1, np.int32))])
         shared, skip = [last, total, self.constant(np.cos(angles)), self.constant(np.sin(angles))], x
         for index in range(LAYERS):
             x, skip = self.layer(x, skip, index, shared)
-        self.product(self.norm(x, skip, "final_norm")[0], table, VOCABULARY, WIDTH, "logits")
+        head = table if IS_TIED else self.weight(VOCABULARY, WIDTH, True)
+        self.product(self.norm(x, skip, "final_norm")[0], head, VOCABULARY, WIDTH, "logits")
 
         def described(when: str) -> list[onnx.ValueInfoProto]:
             names = [f"{when}.{index}.{part}" for index in range(LAYERS) for part in ("key", "value")]

@@ -23,7 +23,10 @@ pub struct RowSums {
 
 /// A matched Conv or MatMul, with the unmatched per-channel arithmetic that it stands for.
 pub struct FoldedLayer {
-    pub weights: [Weight; 2],
+    ops: [OpId; 2],
+    pub float_weight: Weight,
+    /// The share of the quantized weight's energy that rounding alone accounts for.
+    pub rounding_share: f64,
     /// What each side does to the sums: its bias, and then its tail.
     pub after: [Affine; 2],
     pub tails: [Vec<OpId>; 2],
@@ -39,23 +42,30 @@ pub struct FoldedLayer {
 }
 
 fn row_sums(weights: &[Weight; 2], input_scale: &[f64]) -> Option<Vec<RowSums>> {
-    let tensors = [
-        weights[0].values_like(&weights[0])?,
-        weights[1].values_like(&weights[0])?,
-    ];
+    // A large quantized weight is decoded a piece at a time.
+    const PIECE: usize = 1 << 20;
     let (float, quantized) = (
-        tensors[0].values::<f32>().ok()?,
-        tensors[1].values::<f32>().ok()?,
+        weights[0].values_like(&weights[0])?,
+        weights[1].laid_out_like(&weights[0])?,
     );
+    let (float, mut piece, mut held) = (float.values::<f32>().ok()?, Vec::new(), 0..0);
     let (inputs, outputs) = weights[0].channels();
     let (input_scale, mut rows) = (
         (0..inputs).map(|i| at(input_scale, i)).collect::<Vec<_>>(),
         vec![[0.0; 3]; outputs],
     );
     for [values, inputs, outputs] in weights[0].rows() {
+        if values.start < held.start || values.end > held.end {
+            held = values.start..values.end.max(quantized.count().min(values.start + PIECE));
+            piece = quantized
+                .view(held.start, &[held.len()], &[1])
+                .ok()?
+                .into_vec()
+                .ok()?;
+        }
         quantscope_kernels::add_products(
             &float[values.clone()],
-            &quantized[values],
+            &piece[values.start - held.start..][..values.len()],
             &input_scale[inputs],
             &mut rows[outputs],
         );
@@ -167,16 +177,21 @@ fn beginnings(
     Some(beginnings)
 }
 
+fn weights_of(sides: &Sides, ops: [OpId; 2]) -> Option<[Weight; 2]> {
+    let mut weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
+    if let Some(reordered) = is_mixed(sides)
+        .then(|| in_the_float_order(&sides[0], ops[0], &weights))
+        .flatten()
+    {
+        weights[1].stored = reordered;
+    }
+    Some(weights)
+}
+
 impl FoldedLayer {
     /// The weights decide how much was folded: a neighbouring op may as well have become part of something else.
     pub fn new(sides: &Sides, matching: &Matching, ops: [OpId; 2]) -> Option<FoldedLayer> {
-        let mut weights = [sides[0].weight(ops[0])?, sides[1].weight(ops[1])?];
-        if let Some(reordered) = is_mixed(sides)
-            .then(|| in_the_float_order(&sides[0], ops[0], &weights))
-            .flatten()
-        {
-            weights[1].stored = reordered;
-        }
+        let weights = weights_of(sides, ops)?;
         let before = |side: usize| {
             beginnings(
                 &sides[side],
@@ -239,8 +254,19 @@ impl FoldedLayer {
         let (_, a, b) = choices
             .map(|(a, b)| (misfit(&rows, [&a.after, &b.after]), a, b))
             .reduce(|best, next| if next.0 < best.0 + margin { next } else { best })?;
+        let [float_weight, Weight { stored, .. }] = weights;
+        let mean_square = rows.iter().map(|row| row.qq).sum::<f64>() / stored.count() as f64;
         Some(FoldedLayer {
-            weights,
+            ops,
+            float_weight,
+            rounding_share: rounding_share(
+                &stored,
+                if stored.params().is_some() {
+                    mean_square
+                } else {
+                    1.0
+                },
+            ),
             after: [a.after.clone(), b.after.clone()],
             tails: [a.tail.clone(), b.tail.clone()],
             ends: [a.signal, b.signal],
@@ -252,29 +278,23 @@ impl FoldedLayer {
     }
 
     /// The sums for the layer and all that is folded into it, if the quantized side's input is `input_scale` times the float side's.
-    pub fn rows(&self, input_scale: Option<&[f64]>) -> Option<Vec<RowSums>> {
+    pub fn rows(&self, sides: &Sides, input_scale: Option<&[f64]>) -> Option<Vec<RowSums>> {
         let rows = match input_scale {
-            Some(scale) => &row_sums(&self.weights, &self.input_factors(scale))?,
+            Some(scale) => &row_sums(&self.weights(sides)?, &self.input_factors(scale))?,
             None => &self.rows,
         };
         Some(with_gains(rows, self.after.each_ref()))
     }
 
     pub fn input_factors(&self, input_scale: &[f64]) -> Vec<f64> {
-        (0..self.weights[0].channels().0)
+        (0..self.float_weight.channels().0)
             .map(|i| at(input_scale, i) * at(&self.lead, i))
             .collect()
     }
 
-    /// The share of the quantized weight's energy that rounding alone accounts for.
-    pub fn rounding_share(&self) -> f64 {
-        let stored = &self.weights[1].stored;
-        let mean_square = stored.params().and_then(|_| {
-            let real = stored.clone().cast(crate::tensor::DType::F32).ok()?;
-            let values = real.values::<f32>().ok()?;
-            Some(quantscope_kernels::moments(values, values).reference_energy / values.len() as f64)
-        });
-        rounding_share(stored, mean_square.unwrap_or(1.0))
+    /// The quantized one may have to be unpacked, so it is not kept.
+    pub fn weights(&self, sides: &Sides) -> Option<[Weight; 2]> {
+        weights_of(sides, self.ops)
     }
 }
 

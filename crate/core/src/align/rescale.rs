@@ -259,7 +259,7 @@ impl Pass<'_> {
     }
 
     fn through_weights(&mut self, op: OpId, folded: &FoldedLayer) -> Option<()> {
-        let (float, axis) = (&self.sides[0], folded.weights[0].channel_axis());
+        let (float, axis) = (&self.sides[0], folded.float_weight.channel_axis());
         let input = self.scales[folded.starts[0]].as_ref();
         let input_scale = match input {
             Some(scaled) => Some(factor::per_channel(
@@ -269,12 +269,15 @@ impl Pass<'_> {
             )?),
             None => None,
         };
-        let (rows, as_given) = (folded.rows(input_scale.as_deref())?, folded.rows(None)?);
+        let (rows, as_given) = (
+            folded.rows(self.sides, input_scale.as_deref())?,
+            folded.rows(self.sides, None)?,
+        );
         let energy: f64 = rows.iter().map(|row| row.ww).sum();
         let (plain, after_factors) = (plain_error(&rows), error_after_factors(&rows));
         let rescaled = !self.disbelieved.contains(&op)
             && plain > MIN_ERROR_RATIO * after_factors + 1e-10 * energy
-            && plain > MIN_ERROR_RATIO * folded.rounding_share() * energy;
+            && plain > MIN_ERROR_RATIO * folded.rounding_share * energy;
         let explained = plain < MAX_SHARE_UNEXPLAINED * plain_error(&as_given)
             || after_factors < MAX_SHARE_UNEXPLAINED * error_after_factors(&as_given);
         // A depthwise layer's weights cannot tell a factor on its input from one on its output.
@@ -310,7 +313,7 @@ impl Pass<'_> {
         let bias_energy: f64 = (0..factors.len())
             .map(|channel| bias(0, channel).powi(2))
             .sum();
-        let offset = moved > MIN_OFFSET_RATIO * folded.rounding_share() * bias_energy
+        let offset = moved > MIN_OFFSET_RATIO * folded.rounding_share * bias_energy
             && (lowered > MIN_SHARE_LOWERED * moved
                 || input.is_some_and(|input| !input.comparable));
         let factor = factor::along(

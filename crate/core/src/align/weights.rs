@@ -129,7 +129,7 @@ impl WeightPairer<'_> {
 
     fn of_layer(&self, [op, partner]: [OpId; 2], folded: &FoldedLayer) -> Option<Vec<WeightPair>> {
         let float = &self.sides[0];
-        let (weight, signal) = (&folded.weights[0], folded.ends[0]);
+        let ([weight, quantized_weight], signal) = (&folded.weights(self.sides)?, folded.ends[0]);
         let channel_factors = |signal: SignalId, axis: i64| match &self.scales[signal] {
             Some(scaled) => factor::per_channel(&scaled.factor, axis, float.shape(signal)?.len()),
             None => Some(vec![1.0]),
@@ -149,7 +149,7 @@ impl WeightPairer<'_> {
         .any(|&factor| factor != 1.0);
         let (mut reference, mut other) = (
             weight.values_like(weight)?,
-            folded.weights[1].laid_out_like(weight)?,
+            quantized_weight.laid_out_like(weight)?,
         );
         if adjusted {
             let (mut own, mut theirs) = (
@@ -181,7 +181,7 @@ impl WeightPairer<'_> {
             },
             reference,
             other,
-            quantizer: quantizer_of(&self.sides[1], partner, 1, &folded.weights[1].stored),
+            quantizer: quantizer_of(&self.sides[1], partner, 1, &quantized_weight.stored),
             adjusted,
         }];
 
