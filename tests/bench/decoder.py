@@ -1,7 +1,7 @@
 """Peak memory for a decoder of a billion parameters: `python decoder.py FOLDER [--tied]`.
 
-It has random weights, in the form that onnxruntime-genai writes. Its shape is TinyLlama's, or with --tied Llama 3.2 1B's,
-whose large table serves as both the embedding and the last layer.
+It has random weights, in the form that onnxruntime-genai writes. Its shape is TinyLlama's, or with --tied
+Llama 3.2 1B's, whose large table serves as both the embedding and the last layer.
 """
 
 import resource

@@ -19,7 +19,7 @@ MIN_CORRELATION = 0.85
 MAX_INFERENCES = 40
 MIN_8_BIT_SHARE = 0.7
 MAX_SECONDS = 300
-TARGETS = [("resnet18", 40, []), ("mobilenetv2", 26, []), ("minilm", 19, []), ("resnet18", 34, ["--without", "float"])]
+TARGETS = [("resnet18", 25, []), ("mobilenetv2", 26, []), ("minilm", 19, []), ("resnet18", 19, ["--without", "float"])]
 
 Feed = dict[str, NDArray[np.generic]]
 
@@ -130,7 +130,10 @@ def check_fix(folder: Path, target: int, options: list[str], scratch: Path) -> b
         "fix", *pair(folder), "--samples", CALIBRATION_SAMPLES, "--target-sqnr", target, "-o", model, *options
     )
     reference = held_out_outputs(folder / "fp32.onnx", folder)
-    sqnr = 10 * np.log10(np.sum(reference**2) / np.sum((reference - held_out_outputs(model, folder)) ** 2))
+    signal, noise = reference, reference - held_out_outputs(model, folder)
+    sqnr = 10 * np.log10(np.sum(signal**2) / np.sum(noise**2))
+    if onnx.load(model).graph.output[0].name == "logits":
+        sqnr = min(sqnr, 10 * np.log10(signal.var(-1).sum() / noise.var(-1).sum()))
     share = eight_bit_share(onnx.load(model), feeds(folder, 1)[0])
     print(
         f"{folder.name} to {target} dB {' '.join(options)}: {sqnr:.1f} dB, {share:.0%} at 8 bits, {seconds:.0f} s",

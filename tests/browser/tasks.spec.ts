@@ -66,7 +66,7 @@ test("a segmentation is scored by the masks in its folder, and shown for both mo
 
 test("a speech model's four files are told apart, and the worse half is named", async ({ page }) => {
   await giveFolder(page, join(folders, "speech"));
-  await expect(slot(page, "Quantized model")).toContainText("encoder_int8.onnx");
+  await expect(slot(page, "Quantized")).toContainText("encoder_int8.onnx");
   const others = "--decoder=decoder.onnx --decoder=decoder_int8.onnx --tokenizer=tokenizer.json";
   await expectTheCommandsScores(page, "speech", `encoder.onnx encoder_int8.onnx --data=clips ${others}`);
   await expect(region(page, "Verdict")).toContainText("The encoder loses more.");

@@ -47,6 +47,7 @@ export function Pictures({ pictures, boxes }: ShownCloseup): VNode {
             {SIDES[side]}: {count(side)}
           </label>
         ))}
+        {pictures.length === 1 && boxes.length === 0 && <span class="muted">Neither model finds a box.</span>}
         {faults.length > 0 && <span class="muted">A dashed box is one that the other model lacks.</span>}
       </p>
       <div class="pictures">

@@ -11,6 +11,8 @@ const klOf = ({ kl }: TokenChange): number => (kl === undefined ? 0 : toNumber(k
 /** NaN has the darkest. */
 const shadeOf = (kl: number): string => `shade-${SHADES.filter((least) => !(kl < least)).length}`;
 
+const Token = ({ text = "" }: { text?: string }): VNode => <code>{text.replaceAll("\n", "↵")}</code>;
+
 /** Each token shaded by how far the two models' predictions of it are apart. */
 export function Tokens({ tokens }: { tokens: TokenChange[] }): VNode {
   const [pointed, point] = useState<TokenChange>();
@@ -38,13 +40,13 @@ export function Tokens({ tokens }: { tokens: TokenChange[] }): VNode {
         <span class="flipped">another top token</span>
       </p>
       <p class="pointed">
-        {pointed ? "At" : "Worst, at"} <code>{shown.text}</code>
+        {pointed ? "At" : "Worst, at"} <Token text={shown.text} />
         {shown.kl === undefined ? (
           ": nothing predicts it."
         ) : (
           <>
-            : KL {brief(shown.kl, 3)}. The float model expects <code>{shown.float}</code>, and the quantized one{" "}
-            <code>{shown.quantized}</code>.
+            : KL {brief(shown.kl, 3)}. The float model expects <Token text={shown.float} />, and the quantized one{" "}
+            <Token text={shown.quantized} />.
           </>
         )}
       </p>

@@ -39,7 +39,7 @@ pub fn moments_of(reference: &Tensor, other: &Tensor) -> Result<Moments> {
                 .view(start, &[PIECE.min(tensor.count() - start)], &[1])?
                 .real()
         };
-        let (reference, other) = (piece(&reference)?, piece(&other)?);
+        let (reference, other) = (piece(reference)?, piece(other)?);
         match (reference.storage(), other.storage()) {
             (Storage::F32(_), Storage::F32(_)) => total.merge(&quantscope_kernels::moments(
                 reference.values()?,

@@ -69,10 +69,12 @@ pub async fn rank(
 ) -> Result<Vec<Ranked>> {
     let [least, most] = SUMS_PER_SAMPLE;
     let each = (SUMS / sample_set.samples.max(1)).min(most);
-    let sums = if by_task {
-        [each.max(least - 1); 2]
-    } else {
-        [each.max(least), 0]
+    // With a task, the noise and its loss share them.
+    let sums = match each {
+        _ if !by_task => [each.max(least), 0],
+        ..=2 => [2; 2],
+        _ if each == most => [least; 2],
+        _ => [2, each],
     };
     let estimates = scheduler
         .estimate(sample_set, quantizers, sums)

@@ -49,6 +49,8 @@ pub(super) struct Loss {
     /// What chance may have added to that, or taken from it.
     margin: f64,
     is_labelled: bool,
+    /// Any vector with no labels is taken for classes, so its SQNR must bear the answers out.
+    is_guess: bool,
     sentence: String,
 }
 
@@ -76,6 +78,7 @@ impl Loss {
             lost: 1.0 - kept,
             margin: kept * half_width(score, side),
             is_labelled: true,
+            is_guess: false,
             sentence: perplexity.map_or(format!("{figure} on {items}"), |movement| {
                 format!("{movement} on {items}. {figure}")
             }),
@@ -106,6 +109,7 @@ impl Loss {
                 side,
             ),
             is_labelled: false,
+            is_guess: false,
             sentence: match missed.is_nan() {
                 true => format!("The float model finds no box on {items}{others}"),
                 false => format!(
@@ -135,6 +139,7 @@ impl Loss {
             lost: 1.0 - kept / float,
             margin: half_width(score, side) / float,
             is_labelled: score.is_absolute(),
+            is_guess: false,
             sentence: match score.is_absolute() {
                 true => format!("{} on {items}", movement(score, side)?),
                 false => format!(
@@ -172,6 +177,7 @@ impl Loss {
             // Only a changed answer can move the score. One more is counted, so that none at all still leaves a doubt.
             margin: Z * (changed + 1.0).sqrt() / task.items as f64 / float,
             is_labelled,
+            is_guess: !is_labelled,
             sentence,
         })
     }
@@ -182,6 +188,7 @@ impl Loss {
             lost,
             margin,
             is_labelled,
+            is_guess,
             ref sentence,
         } = *self;
         let tolerance = if is_labelled {
@@ -190,10 +197,8 @@ impl Loss {
             AGREEMENT_TOLERANCE
         };
         let is_within = lost <= tolerance + 1e-9;
-        // With no labels the task is only a guess.
-        let is_cleared = lost + margin <= tolerance
-            && !has_few_classes
-            && (is_labelled || sqnr_db >= DOUBTFUL_DB);
+        let is_cleared =
+            lost + margin <= tolerance && !has_few_classes && (!is_guess || sqnr_db >= DOUBTFUL_DB);
         let grade = match () {
             _ if lost - margin >= BROKEN_LOSS || lost >= BROKEN_LOSS && sqnr_db < BROKEN_DB => {
                 Grade::Broken
@@ -201,7 +206,7 @@ impl Loss {
             _ if lost - margin > tolerance => Grade::Degraded,
             _ if is_cleared || is_within && sqnr_db >= SOUND_DB => Grade::Sound,
             _ if !is_within && sqnr_db < SOUND_DB => Grade::Degraded,
-            _ if !is_labelled && sqnr_db < DOUBTFUL_DB => Grade::Degraded,
+            _ if is_guess && sqnr_db < DOUBTFUL_DB => Grade::Degraded,
             _ => Grade::Unknown,
         };
         let link = if is_within && grade == Grade::Degraded {

@@ -263,3 +263,15 @@ fn an_ignored_output_has_no_part_in_the_grade_or_the_gate() {
         (Grade::Sound, 0)
     );
 }
+
+#[test]
+fn a_detector_that_keeps_its_boxes_is_not_degraded_by_its_sqnr() {
+    let graded = |reach: f64| {
+        let scores = [
+            (TaskMetric::Agreement, 1.0, 1.0, reach),
+            (TaskMetric::FalseBoxes, 0.0, 0.0, reach),
+        ];
+        grade(&of_task(TaskKind::Detection, &scores, 13.0))
+    };
+    assert_eq!([0.5, 0.02].map(graded), [Grade::Unknown, Grade::Sound]);
+}

@@ -415,8 +415,11 @@ impl Judge {
             mask: setting
                 .token_mask(first.shape)
                 .filter(|_| matches!(kind, Kind::Spans { .. } | Kind::Embedding)),
-            is_batched: !matches!(kind, Kind::Unknown)
-                && !(matches!(kind, Kind::Detection(_)) && first.shape.len() < 3),
+            is_batched: match kind {
+                Kind::Detection(_) => first.shape.len() > 2,
+                Kind::Unknown => false,
+                _ => true,
+            },
             outputs,
             kind,
             labels: note,

@@ -302,7 +302,7 @@ impl Detector {
             };
             Ok(Answer {
                 words,
-                merit: 2.0 * recovered - wanted - given,
+                merit: 2.0 * recovered - wanted - given - drifts.iter().sum::<f64>(),
                 scores,
             })
         };

@@ -47,6 +47,9 @@ pub struct Head {
 /// A form, and the outputs that it reads.
 type Found<'a> = (Form, Vec<&'a Output<'a>>);
 
+/// A class, its confidence, and the corners of its box.
+type Entry = (usize, f32, [f32; 4]);
+
 fn corners([x, y, width, height]: [f32; 4]) -> [f32; 4] {
     [
         x - width / 2.0,
@@ -259,7 +262,7 @@ impl Head {
                 *is_y_first,
             ),
         };
-        Ok(is_sound.then(|| Head {
+        Ok(is_sound.then_some(Head {
             form,
             least_side: LEAST_SIDE * if has_shares { 1.0 } else { width as f32 },
             scale: if has_shares {
@@ -277,8 +280,8 @@ impl Head {
         }
     }
 
-    /// Each entry's class, confidence and corners, in the order of the outputs.
-    fn entries(&self, outputs: &[Tensor]) -> Result<Vec<Option<(usize, f32, [f32; 4])>>> {
+    /// In the order of the outputs.
+    fn entries(&self, outputs: &[Tensor]) -> Result<Vec<Option<Entry>>> {
         let first = with_axis_last(
             &outputs[0],
             if let Form::Raw { field_axis, .. } = self.form {

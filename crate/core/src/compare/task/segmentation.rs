@@ -246,7 +246,7 @@ impl Segmenter {
             let words = if side == 0 {
                 String::new()
             } else {
-                format!("{} of the pixels changed", percent(1.0 - same / all))
+                format!("{} differs", percent(1.0 - same / all))
             };
             Answer {
                 words,
