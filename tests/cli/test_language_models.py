@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from nets import Net, ints
+from nets import Net, ints, normal
 from scipy.special import log_softmax
 from task_models import WORDS, language_feed, language_model, rounded, sentences, write_tokenizer
 from tools import compare, quantscope, refusal, run, saved, session, sqnr, task_scores
@@ -94,6 +94,15 @@ def test_the_user_chooses_the_outputs_that_are_judged():
     assert [output.get("ignored", False) for output in outputs] == [True, False, False]
     compare(*only_head, status=1)
     assert '"logit" cannot be judged' in refusal("compare", "float.onnx", "quantized.onnx", "--judge=logit")
+
+
+def test_a_name_alone_does_not_make_an_output_a_cache():
+    def scaled(factor):
+        net = Net(x=[1, 4, 4])
+        return net.model(net.Tanh("x"), net.Mul("x", factor, out="object_present"))
+
+    report = compare(scaled(1.0), scaled(0.1), {"x": normal(8, 4, 4)}, "--fail-under=20", status=1)
+    assert report["verdict"]["grade"] == "broken"
 
 
 def test_harm_is_each_weights_own_kl():
