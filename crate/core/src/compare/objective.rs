@@ -44,7 +44,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// One sum for each row of the batch.
-fn pooled(tensor: &Tensor, width: usize, counted: &Option<Vec<bool>>) -> Result<Vec<Vec<f64>>> {
+pub fn pooled(tensor: &Tensor, width: usize, counted: &Option<Vec<bool>>) -> Result<Vec<Vec<f64>>> {
     let (values, batch) = (tensor.to_vec::<f64>()?, tensor.shape()[0].max(1));
     let (mut sums, per_row) = (
         vec![vec![0.0; width]; batch],

@@ -9,7 +9,7 @@ use crate::source::File;
 use crate::tensor::Tensor;
 
 /// An array with a shorter side is not taken for an image.
-const SHORTEST_SIDE: usize = 4;
+const MIN_SIDE: usize = 4;
 const MAX_CHARACTERS: usize = 600;
 const MAX_VALUES: usize = 24;
 
@@ -60,7 +60,7 @@ fn as_image(tensor: &Tensor, side: usize) -> Result<Option<Preview>> {
         }
         _ => return Ok(None),
     };
-    if size[0].min(size[1]) < SHORTEST_SIDE {
+    if size[0].min(size[1]) < MIN_SIDE {
         return Ok(None);
     }
     let (values, small) = (tensor.to_vec::<f32>()?, fitted(size, side));

@@ -32,6 +32,8 @@ pub struct TokenInputs {
     feeds: Vec<(Feed, DType, Vec<usize>)>,
     pub batch: Option<usize>,
     pub length: Option<usize>,
+    /// A cache leaves more open than its batch and its length.
+    has_open_sizes: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -148,13 +150,13 @@ pub(super) fn empty_cache(input: &Input) -> Option<(Vec<usize>, bool)> {
 }
 
 impl TokenInputs {
-    pub(super) fn new(graph: &Graph, inputs: &[Input], has_states: bool) -> Result<TokenInputs> {
+    pub(super) fn new(inputs: &[Input], has_states: bool) -> Result<TokenInputs> {
         let mut found = TokenInputs {
             feeds: Vec::new(),
             batch: None,
             length: None,
+            has_open_sizes: false,
         };
-        let mut has_open_sizes = false;
         for input @ Input {
             name,
             declared,
@@ -168,7 +170,7 @@ impl TokenInputs {
                     let (shape, is_open) = empty_cache(input).ok_or_else(|| {
                         invalid!("the cache \"{name}\" is {declared}, and only one of open length can be filled in. Save the inputs as .npz.")
                     })?;
-                    has_open_sizes |= is_open;
+                    found.has_open_sizes |= is_open;
                     shape
                 }
                 Feed::UsesCache => vec![1; dims.map_or(1, <[Dim]>::len)],
@@ -208,22 +210,18 @@ impl TokenInputs {
                 "a length of {length} is past the limit of {MAX_TOKENS} tokens"
             ));
         }
-        if has_open_sizes {
-            found.learn_cache_sizes(graph);
-        }
         Ok(found)
     }
 
     pub fn of(graph: &Graph, has_states: bool) -> Result<TokenInputs> {
-        TokenInputs::new(
-            graph,
-            &inputs_of(graph, &DataOptions::default())?,
-            has_states,
-        )
+        TokenInputs::new(&inputs_of(graph, &DataOptions::default())?, has_states)
     }
 
     /// onnxruntime-genai leaves the size of a head open. Our executor does without, but a device needs the one that the model gives back.
-    fn learn_cache_sizes(&mut self, graph: &Graph) -> Option<()> {
+    pub(super) fn learn_cache_sizes(&mut self, graph: &Graph) -> Option<()> {
+        if !self.has_open_sizes {
+            return None;
+        }
         let inputs = self
             .tensors(&[vec![Token::default()]], Padding::default(), None)
             .ok()?;

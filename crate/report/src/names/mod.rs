@@ -9,7 +9,7 @@ use crate::{GraphNode, Report};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A branch that is longer than this belongs to no one block.
-const LONGEST_BRANCH: usize = 128;
+const MAX_BRANCH: usize = 128;
 
 /// The layer's name for each tensor that a layer makes, includes or has as a weight.
 pub struct Names<'a>(HashMap<&'a str, &'a str>);
@@ -71,7 +71,7 @@ fn branches(nodes: &[GraphNode], join: usize) -> Vec<usize> {
     let mut frontier = BTreeSet::from_iter(nodes[join].inputs.iter().copied());
     let mut found = Vec::new();
     while let Some(latest) = frontier.pop_last().filter(|_| !frontier.is_empty()) {
-        if found.len() == LONGEST_BRANCH {
+        if found.len() == MAX_BRANCH {
             return Vec::new();
         }
         found.push(latest);

@@ -2,7 +2,7 @@
 
 /// Ultralytics' settings.
 const SUPPRESSED_OVERLAP: f64 = 0.7;
-const MOST_KEPT: usize = 300;
+const MAX_DETECTIONS: usize = 300;
 const MATCHING_OVERLAP: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +42,7 @@ pub fn suppressed(detections: Vec<Detection>) -> Vec<Detection> {
         let is_hidden = |other: &Detection| {
             other.class == found.class && overlap(other.corners, found.corners) > SUPPRESSED_OVERLAP
         };
-        if kept.len() < MOST_KEPT && !kept.iter().any(is_hidden) {
+        if kept.len() < MAX_DETECTIONS && !kept.iter().any(is_hidden) {
             kept.push(found);
         }
     }

@@ -17,7 +17,7 @@ use std::collections::HashMap;
 const YOLO_CONFIDENCE: f64 = 0.25;
 const DETR_CONFIDENCE: f64 = 0.5;
 /// mAP ranks all boxes from this confidence on.
-const LEAST_CONFIDENCE: f32 = 0.001;
+const MIN_CONFIDENCE: f32 = 0.001;
 
 pub struct Detector {
     head: Head,
@@ -281,7 +281,7 @@ impl Detector {
                 [drifts.len(), float.len(), own.len()].map(|count| count as f64);
             let mut scores = Vec::new();
             if self.class_of.is_some() {
-                let all = self.detections(outputs, frame, LEAST_CONFIDENCE)?;
+                let all = self.detections(outputs, frame, MIN_CONFIDENCE)?;
                 let matches = objects
                     .as_ref()
                     .map_or_else(Matches::default, |(place, objects)| {

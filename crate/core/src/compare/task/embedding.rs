@@ -1,5 +1,6 @@
 //! Embeddings: the cosine to the float model's.
 
+use super::super::objective;
 use super::super::score::{Score, Scoring};
 use super::{Answer, Answers};
 use crate::error::Result;
@@ -10,14 +11,8 @@ fn pooled(output: &Tensor, mask: Option<&[f32]>) -> Result<Tensor> {
     let &[_, _, width @ (2..)] = output.shape() else {
         return Ok(output.clone());
     };
-    let mut sums = vec![0.0; width];
-    for (place, token) in output.to_vec::<f64>()?.chunks(width).enumerate() {
-        if mask.is_none_or(|mask| mask.get(place) != Some(&0.0)) {
-            sums.iter_mut()
-                .zip(token)
-                .for_each(|(sum, value)| *sum += value);
-        }
-    }
+    let counted = mask.map(|mask| mask.iter().map(|&value| value != 0.0).collect());
+    let sums = objective::pooled(output, width, &counted)?.swap_remove(0);
     Tensor::new(DType::F64, &[width], sums)
 }
 

@@ -16,9 +16,9 @@ const STRIDES: [&[usize]; 5] = [
     &[32],
 ];
 /// Coordinates that stay under this are shares of the input, and not pixels.
-const LARGEST_SHARE: f32 = 3.0;
+const MAX_SHARE: f32 = 3.0;
 /// As a share of the input.
-const LEAST_SIDE: f32 = 0.02;
+const MIN_SIDE: f32 = 0.02;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
@@ -41,7 +41,7 @@ pub struct Head {
     /// What turns its x and y into pixels of the input.
     scale: [f64; 2],
     /// In its own units. A smaller box counts as this large, or its error would outweigh all others.
-    least_side: f32,
+    min_side: f32,
 }
 
 /// A form, and the outputs that it reads.
@@ -224,7 +224,7 @@ impl Head {
                 *classes = scores.saturating_sub(usize::from(*has_objectness));
                 (
                     *classes > 0 && column(2).chain(column(3)).all(|&size| size >= 0.0),
-                    column(0).all(|&x| x < LARGEST_SHARE),
+                    column(0).all(|&x| x < MAX_SHARE),
                 )
             }
             Form::Queries {
@@ -264,7 +264,7 @@ impl Head {
         };
         Ok(is_sound.then_some(Head {
             form,
-            least_side: LEAST_SIDE * if has_shares { 1.0 } else { width as f32 },
+            min_side: MIN_SIDE * if has_shares { 1.0 } else { width as f32 },
             scale: if has_shares {
                 [width as f64, height as f64]
             } else {
@@ -379,7 +379,7 @@ impl Head {
             .map(|entry| entry.filter(|entry| entry.1 > least));
         let of_box = |[left, top, right, bottom]: [f32; 4]| -> [f32; 4] {
             let sizes = [right - left, bottom - top];
-            std::array::from_fn(|end| sizes[end % 2].max(self.least_side).powi(-2))
+            std::array::from_fn(|end| sizes[end % 2].max(self.min_side).powi(-2))
         };
         let (boxes, scores): (Vec<_>, Vec<_>) = entries
             .map(|entry| {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 /// Of IoU, from 0.5 to 0.95.
 const THRESHOLDS: usize = 10;
 const RECALL_STEPS: usize = 100;
-const MOST_PER_CLASS: usize = 100;
+const MAX_PER_CLASS: usize = 100;
 
 pub struct Object {
     pub class: usize,
@@ -49,7 +49,7 @@ impl Matches {
                 .entry(class)
                 .and_modify(|count| *count += 1)
                 .or_insert(1)
-                > MOST_PER_CLASS
+                > MAX_PER_CLASS
             {
                 continue;
             }

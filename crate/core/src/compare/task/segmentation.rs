@@ -6,9 +6,9 @@ use super::{Answer, Kind};
 use crate::compare::objective::Term;
 use crate::data::{Annotations, Dataset, Frame, Mask, usable};
 use crate::error::Result;
-use crate::logits::{best, rows, with_axis_last};
+use crate::logits::{best, rows};
 use crate::report::view::percent;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 use std::collections::BTreeMap;
 
 /// By custom, a mask has this where the class is not known.
@@ -158,11 +158,12 @@ impl Segmenter {
             "an output of shape {:?} is no map of classes",
             output.shape()
         );
-        let scores = if axis == 1 {
-            with_axis_last(&output.transpose(&[0, 2, 3, 1])?, 3)?
+        let order = if axis == 1 {
+            [0, 2, 3, 1]
         } else {
-            with_axis_last(output, 3)?
+            [0, 1, 2, 3]
         };
+        let scores = output.clone().cast(DType::F32)?.transpose(&order)?;
         let threshold = if self.ending == Ending::Linear {
             0.0
         } else {

@@ -39,6 +39,15 @@ fn student(degrees: f64) -> f64 {
         .fold(0.0, |sum, factor| sum / degrees + factor)
 }
 
+/// Perplexity is pooled and resampled as its logarithm.
+fn reported(metric: TaskMetric, value: f64) -> f64 {
+    if metric == TaskMetric::Perplexity {
+        libm::exp(value)
+    } else {
+        value
+    }
+}
+
 impl<'a> Series<'a> {
     pub fn new(metric: TaskMetric, items: Vec<&'a Statistic>) -> Series<'a> {
         let matches = items
@@ -85,20 +94,12 @@ impl<'a> Series<'a> {
         sums.values().map(|[part, whole]| part / whole).sum::<f64>() / sums.len() as f64
     }
 
-    fn shown(&self, value: f64) -> f64 {
-        if self.metric == TaskMetric::Perplexity {
-            libm::exp(value)
-        } else {
-            value
-        }
-    }
-
     fn whole(&self) -> f64 {
         self.weighted(&vec![1; self.items.len()])
     }
 
     pub fn value(&self) -> Real {
-        Real(self.shown(self.whole()))
+        Real(reported(self.metric, self.whole()))
     }
 
     /// Every series of as many items is resampled alike, so two can be paired.
@@ -150,14 +151,7 @@ impl Resampled {
 
     fn ends(&self, reach: f64) -> [f64; 2] {
         let [low, high] = self.metric.range();
-        let shown = |value: f64| {
-            if self.metric == TaskMetric::Perplexity {
-                libm::exp(value)
-            } else {
-                value
-            }
-        };
-        [-reach, reach].map(|step| shown(self.value + step).clamp(low, high))
+        [-reach, reach].map(|step| reported(self.metric, self.value + step).clamp(low, high))
     }
 
     pub fn interval(&self) -> Option<[Real; 2]> {

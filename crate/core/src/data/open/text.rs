@@ -51,8 +51,10 @@ impl Opener<'_> {
 
     fn reading_tools(&self, file: &File) -> Result<(Arc<Tokenizer>, TokenInputs)> {
         let tokenizer = self.tokenizer()?.ok_or_else(|| no_tokenizer(file))?;
-        let inputs = TokenInputs::new(&self.model.graph, &self.inputs, false);
-        Ok((tokenizer, inputs.map_err(|error| error.within(&file.path))?))
+        let mut inputs =
+            TokenInputs::new(&self.inputs, false).map_err(|error| error.within(&file.path))?;
+        inputs.learn_cache_sizes(&self.model.graph);
+        Ok((tokenizer, inputs))
     }
 
     fn records(&self, file: &File, read: impl Fn() -> Result<Records>) -> Result<Dataset> {
