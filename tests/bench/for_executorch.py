@@ -32,6 +32,14 @@ def convolutions(activation: Callable[[], nn.Module]) -> nn.Module:
     return nn.Sequential(with_outlier(nn.Conv2d(3, 8, 3)), activation(), *head)
 
 
+def perceptron() -> nn.Module:
+    """The layers before each ReLU stay quantized, and QnnQuantizer spends half of their codes on what it cuts off."""
+    first = [nn.Linear(32, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 32)]
+    last = nn.Linear(32, 16)
+    last.weight.data[:, 0] = 0
+    return nn.Sequential(*first, with_outlier(nn.Linear(32, 32)), nn.SiLU(), last)
+
+
 def encoder() -> nn.Module:
     layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, activation="gelu", batch_first=True)
     with_outlier(layer.linear1)
@@ -66,6 +74,7 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), torch.
         check("ReLU", convolutions(nn.ReLU), [3, 8, 8], "use_8a8w", 10),
         check("SiLU", convolutions(nn.SiLU), [3, 8, 8], "use_8a8w", 10),
         check("SiLU", convolutions(nn.SiLU), [3, 8, 8], "use_16a4w", 4),
+        check("perceptron", perceptron(), [32], "use_8a8w", 10),
         check("encoder", encoder(), [6, 16], "use_8a8w", 6),
     ]
 sys.exit(0 if all(passed) else "a figure above is out of tolerance")

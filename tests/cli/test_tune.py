@@ -72,6 +72,15 @@ def test_a_small_bert_follows_pytorchs_loss_curve_and_is_then_quantized():
     assert len(classes) == 3 and all(own["quantized"] > 0.6 for own in classes)
 
 
+def test_a_trained_head_is_no_conversion_fault():
+    data = moved_digits()
+    tune(DEMO[0], data, "--scheme=8a8w", "--epochs=10", "--learning-rate=0.03", "--train=op:Gemm")
+    np.savez("moved.npz", **data)
+    quantscope("diagnose", DEMO[0], "tuned.onnx", "--data", "moved.npz", "--json", "diagnosis.json")
+    (finding,) = json.loads(Path("diagnosis.json").read_text())["findings"]
+    assert finding["cause"] == "different-checkpoint" and "1 of its 11 weights" in finding["evidence"]
+
+
 def test_the_demo_learns_shifted_labels_with_its_quantizers_on():
     data = moved_digits()
     report = tune(DEMO[0], data, "--scheme=8a8w", "--epochs=10", "--learning-rate=0.003")

@@ -82,7 +82,7 @@ export async function measure(host: Host): Promise<Result> {
     },
   };
   try {
-    // A trained model's weights are meant to differ from the float ones, which a diagnosis would take for a fault.
+    // A trained model is meant to differ from the float one, which is then no reference for a diagnosis.
     const isTrained = Boolean(request.settings.generated?.training);
     const operation = isTrained ? { compare: {} } : { diagnose: { samples: optionsOf(settings).harmSamples } };
     return await take((await compute(host.pairing(), request, operation, stages)).report, false);

@@ -49,11 +49,19 @@ impl Editor<'_> {
             .then_some(bounds)
     }
 
-    /// What the only reader of a tensor cuts off needs no codes.
+    /// What the only reader of a tensor cuts off needs no codes. A tool that calibrates by itself knows that only if it did before.
     fn bounds_after(&self, fake_quant: &FakeQuant) -> (f64, f64) {
+        let is_known = |&bounds: &(f64, f64)| {
+            self.takes_single_edits()
+                || fake_quant
+                    .params()
+                    .is_some_and(|params| enforces(params, bounds))
+        };
         match self.lifted.spec.layers.readers[fake_quant.value][..] {
             [only] if !self.float().outputs.contains(&fake_quant.value) => {
-                clamp_bounds(self.float(), &self.float().nodes[only]).unwrap_or(UNBOUNDED)
+                clamp_bounds(self.float(), &self.float().nodes[only])
+                    .filter(is_known)
+                    .unwrap_or(UNBOUNDED)
             }
             _ => UNBOUNDED,
         }

@@ -110,6 +110,15 @@ impl<'a> Editor<'a> {
         self.tool == Tool::Quantscope
     }
 
+    /// Whether the result can say a range or a granularity for one tensor. Otherwise its tool has only switches for all.
+    pub fn takes_single_edits(&self) -> bool {
+        match self.tool {
+            Tool::Quantscope | Tool::Aimet => true,
+            Tool::Onnxruntime => self.form == Form::Qdq,
+            Tool::Executorch | Tool::Tflite | Tool::One => false,
+        }
+    }
+
     fn quantizers(&self) -> &'a [FakeQuant] {
         &self.lifted.spec.quantizers
     }

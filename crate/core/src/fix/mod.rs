@@ -19,7 +19,7 @@ pub use export::Export;
 use crate::choice::Choice;
 use crate::data::{Dataset, HeldOut, Sampling};
 use crate::diagnose::{Faults, find_faults};
-use crate::edit::{Editor, Form, SourceFile};
+use crate::edit::{Editor, SourceFile};
 use crate::engine::{Measured, SampleSet, Scheduler};
 use crate::error::Result;
 use crate::learn::optimize_rounding;
@@ -206,15 +206,6 @@ impl<'a> Context<'a> {
             quality: self.aim.quality(&self.theirs[0]),
             cost,
         })
-    }
-
-    /// Whether the result can say a range or a granularity for one tensor. Otherwise its tool has only switches for all.
-    fn takes_single_edits(&self) -> bool {
-        match self.goal.tool {
-            Tool::Quantscope | Tool::Aimet => true,
-            Tool::Onnxruntime => self.editor.form == Form::Qdq,
-            Tool::Executorch | Tool::Tflite | Tool::One => false,
-        }
     }
 
     async fn find_faults(&self) -> Result<Faults> {

@@ -138,17 +138,21 @@ impl Halves {
 }
 
 impl Task {
-    /// Whether the float model does so badly on the labels that they are likely not its own classes.
+    /// Whether both models do so badly on the labels that they are likely not their own classes. Training may have fitted one to them.
     pub fn has_doubtful_labels(&self) -> bool {
         let chance = self
             .coverage
             .map_or(0.0, |[_, classes]| 1.0 / classes as f64);
         let first = self.scores.first().filter(|score| score.is_absolute());
-        first.is_some_and(|score| match score.metric {
-            TaskMetric::Perplexity => false,
-            TaskMetric::Wer => score.float.0 > 0.75,
-            TaskMetric::Map | TaskMetric::Miou => score.float.0 < 0.1,
-            _ => score.float.0 < chance + 0.25 * (1.0 - chance),
+        first.is_some_and(|score| {
+            [score.float.0, score.quantized.0]
+                .into_iter()
+                .all(|value| match score.metric {
+                    TaskMetric::Perplexity => false,
+                    TaskMetric::Wer => value > 0.75,
+                    TaskMetric::Map | TaskMetric::Miou => value < 0.1,
+                    _ => value < chance + 0.25 * (1.0 - chance),
+                })
         })
     }
 

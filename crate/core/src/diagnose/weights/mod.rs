@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::exec::constant_operand;
 use crate::graph::{Role, ValueId};
 use crate::report::view::in_decibels;
-use crate::report::{Cause, Difference, Finding, QuantizerKind, Real};
+use crate::report::{Cause, Difference, Finding, Grade, QuantizerKind, Real};
 use crate::simulate::{Variant, perturbations};
 use crate::spec::StoredWeight;
 use crate::spec::{FakeQuant, Target};
@@ -195,6 +195,46 @@ fn grouped(suspects: Vec<Suspect>) -> Vec<Suspect> {
     groups
 }
 
+/// Labels tell trained weights from wrong ones, however few have moved: wrong ones lose at the task.
+fn judged_by_labels(
+    investigation: &Investigation,
+    suspects: &mut Vec<Suspect>,
+    [moved, all]: [usize; 2],
+) -> Option<Weights> {
+    let is_unexplained = |suspect: &Suspect| suspect.difference == Difference::Values;
+    let score = investigation.report.task.as_ref()?.main_score()?;
+    if !score.is_absolute() || moved == 0 || !suspects.iter().any(is_unexplained) {
+        return None;
+    }
+    let [low, high] = score.change_interval?;
+    let is_better = if score.metric.is_lower_better() {
+        high.0 < 0.0
+    } else {
+        low.0 > 0.0
+    };
+    if is_better && decibels(investigation.actual.worst) < KEPT_DB {
+        let [before, after] =
+            [score.float, score.quantized].map(|value| score.metric.format(value));
+        let evidence = format!(
+            "{moved} of its {all} weights are no rounding of the float ones, and it beats the float model: {} goes from {before} to {after}. It has been trained further.",
+            score.metric.label()
+        );
+        let finding = messages::finding(
+            Cause::DifferentCheckpoint,
+            evidence,
+            messages::GIVE_THE_SOURCE,
+        );
+        return Some(Weights::OfAnotherCheckpoint(Box::new(Finding {
+            sqnr_db: Real(decibels(investigation.actual.worst)),
+            ..finding
+        })));
+    }
+    (investigation.grade() == Grade::Sound).then(|| {
+        suspects.retain(|suspect| !is_unexplained(suspect));
+        Weights::Same { are_trained: true }
+    })
+}
+
 /// Most weights have moved. `suspects` are the worst of them, and those that stay are the ones to test.
 async fn examine_as_a_whole(
     investigation: &Investigation<'_>,
@@ -299,6 +339,9 @@ async fn prove(investigation: &mut Investigation<'_>, suspects: Vec<Suspect>) ->
         }
         let advice = match suspect.is_bias {
             true => "Convert the bias again from the float model.",
+            false if suspect.difference == Difference::Values => {
+                "Convert it again from the float model. If it was trained, give labels to judge it by."
+            }
             false => {
                 "Convert it again from the float model, with scales that fit its output channels."
             }
@@ -379,9 +422,12 @@ pub async fn examine(investigation: &mut Investigation<'_>) -> Result<Weights> {
         .iter()
         .filter(|&&index| investigation.is_matrix(index))
         .count();
-    let weights = match matrices > 1 && 2 * matrices > all {
-        true => examine_as_a_whole(investigation, &moved, &mut suspects, [matrices, all]).await?,
-        false => Weights::Same { are_trained: false },
+    let weights = match judged_by_labels(investigation, &mut suspects, [matrices, all]) {
+        Some(weights) => weights,
+        None if matrices > 1 && 2 * matrices > all => {
+            examine_as_a_whole(investigation, &moved, &mut suspects, [matrices, all]).await?
+        }
+        None => Weights::Same { are_trained: false },
     };
     if matches!(weights, Weights::Same { .. }) {
         prove(investigation, grouped(suspects)).await?;

@@ -110,7 +110,7 @@ fn check(context: &Context) -> Result<()> {
 /// What the tool would make with the user's own settings: it rounds the float weights, and may calibrate again.
 fn start(context: &Context) -> Result<Recipe> {
     let (mut recipe, tool) = (context.no_edits()?, context.goal.tool);
-    let recalibrates = !context.takes_single_edits() && tool != Tool::One;
+    let recalibrates = !context.editor.takes_single_edits() && tool != Tool::One;
     if let Some(edits) = recipe.edits.as_mut().filter(|_| tool != Tool::Aimet) {
         edits.requantized = context
             .census()?

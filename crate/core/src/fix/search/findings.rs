@@ -33,7 +33,7 @@ impl Search<'_> {
                 replacement.as_ref().and_then(|new| new.params()),
             );
             match (fake_quant.kind, cause) {
-                (QuantizerKind::Activation, _) if context.takes_single_edits() => {
+                (QuantizerKind::Activation, _) if context.editor.takes_single_edits() => {
                     let refitted = params
                         .filter(|params| params.code.bits() == fake_quant.bits())
                         .map(Range::of_params);
@@ -47,7 +47,7 @@ impl Search<'_> {
                 }
                 (QuantizerKind::Weight, Cause::WeightRange)
                     if context.goal.allows(Technique::PerChannel)
-                        && context.takes_single_edits() =>
+                        && context.editor.takes_single_edits() =>
                 {
                     edits.per_channel.push(tensor)
                 }

@@ -59,12 +59,12 @@ pub fn worth_trying(context: &Context, start: &Recipe) -> Vec<FreeRepair> {
             goal.allows(Technique::PerChannel) && (start.per_tensor || is_edit)
         }
         FreeRepair::RefittedRanges => {
-            is_edit && has_ranges && (context.takes_single_edits() || goal.tool == Tool::One)
+            is_edit && has_ranges && (context.editor.takes_single_edits() || goal.tool == Tool::One)
         }
         FreeRepair::Equalization => {
             !is_edit && has_narrow_weights && goal.allows(Technique::Equalization)
         }
-        FreeRepair::LeastErrorRanges => has_ranges && context.takes_single_edits(),
+        FreeRepair::LeastErrorRanges => has_ranges && context.editor.takes_single_edits(),
         FreeRepair::BiasCorrection => has_narrow_weights && goal.allows(Technique::BiasCorrection),
     };
     use FreeRepair::*;
@@ -240,7 +240,7 @@ impl Search<'_> {
                 .iter_mut()
                 .for_each(|edits| edits.per_channel.extend(names.iter().cloned()));
             let next = self.attempt(what, recipe).await?;
-            let tries_fewer = !self.fits(&best, &next) && self.context.takes_single_edits();
+            let tries_fewer = !self.fits(&best, &next) && self.context.editor.takes_single_edits();
             names.truncate(if tries_fewer { names.len() / 2 } else { 0 });
             best = self.keep_if_better(what, best, next, SAME_DB)?;
         }
