@@ -7,20 +7,9 @@ import onnx
 import pytest
 from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal, single
 from onnx import TensorProto, helper
-from tools import REGRESSIONS, compare, quantize, reference, rows, run, scores, sqnr
+from tools import REGRESSIONS, assert_agrees, compare, quantize, reference, rows, run, scores, sqnr
 
 CONTRIB = {"domain": "com.microsoft"}
-
-
-def assert_agrees(model, feed, steps=None):
-    names = [name for node in model.graph.node for name in node.output]
-    [found] = run(model, feed, "--whole", "--all-tensors")
-    for name, [expected] in reference(model, [feed], names).items():
-        assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype), name
-        if steps is None:
-            assert sqnr(expected, found[name]) > 80, name
-        else:
-            assert np.abs(found[name].astype(int) - expected).max() <= steps, name
 
 
 @pytest.mark.parametrize(("model", "data"), [(cnn(True), IMAGES), (encoder(), TOKENS), (encoder(False), TOKENS)])

@@ -123,6 +123,18 @@ def reference(model, feeds, names):
     return {name: [result[index] for result in results] for index, name in enumerate(names)}
 
 
+def assert_agrees(model, feed, steps=None, names=None):
+    """Each tensor is onnxruntime's, or within so many steps of it."""
+    names = names or [name for node in model.graph.node for name in node.output]
+    [ours] = run(model, feed, "--whole", "--all-tensors")
+    for name, [expected] in reference(model, [feed], names).items():
+        assert (ours[name].shape, ours[name].dtype) == (expected.shape, expected.dtype), name
+        if steps is None:
+            assert sqnr(expected, ours[name]) > 80, name
+        else:
+            assert np.abs(ours[name].astype(int) - expected).max() <= steps, name
+
+
 def optimized(model, level="BASIC"):
     session(model, getattr(ort.GraphOptimizationLevel, f"ORT_ENABLE_{level}"), "optimized.onnx")
     return onnx.load("optimized.onnx")

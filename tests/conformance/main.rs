@@ -50,9 +50,12 @@ fn tensors(folder: &Path, prefix: &str, graph: &Graph, values: &[ValueId]) -> Re
 /// Four int8 QLinearMatMul cases expect results outside int8 to wrap around, though the operator is defined to saturate.
 /// Later releases of ONNX corrected how Attention splits three axes into heads, shares keys among heads, and numbers the
 /// stages of its scores. `tests/cli` checks each of these against onnxruntime or the current reference.
+/// Bernoulli's cases hold NumPy's random numbers. One of MaxUnpool's counts its indices in another shape than onnxruntime does.
 fn expects_a_wrong_value(name: &str) -> bool {
     let corrected = ["_3d", "_gqa", "qk_matmul_bias", "qk_matmul_softcap"];
-    name.starts_with("test_qlinearmatmul_") && name.contains("_int8_")
+    name.starts_with("test_bernoulli")
+        || name == "test_maxunpool_export_with_output_shape"
+        || name.starts_with("test_qlinearmatmul_") && name.contains("_int8_")
         || name.starts_with("test_attention_")
             && !name.ends_with("_expanded")
             && corrected.iter().any(|part| name.contains(part))
@@ -152,5 +155,5 @@ fn cases_pass_or_are_refused() {
         );
     }
     assert_eq!(total, 1450);
-    assert!(passed.len() >= 900, "only {} cases pass", passed.len());
+    assert!(passed.len() >= 1250, "only {} cases pass", passed.len());
 }

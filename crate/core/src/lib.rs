@@ -26,6 +26,7 @@ mod quantize;
 mod reproduce;
 mod simulate;
 mod spec;
+mod subgraphs;
 #[cfg(test)]
 mod testing;
 mod tune;

@@ -86,12 +86,19 @@ impl Model {
 
     /// Imports the bytes again, so that figures describe the file itself.
     pub fn from_encoded(path: &str, encoded: Encoded, options: LoadOptions) -> Result<Model> {
-        let external = File::from_bytes(path, encoded.external.unwrap_or_default());
-        Model::load_as(
-            &File::from_bytes(path, encoded.model),
-            &|_| Ok(external.clone()),
-            options,
-        )
+        let (file, external) = (
+            File::from_bytes(path, encoded.model),
+            File::from_bytes(path, encoded.external.unwrap_or_default()),
+        );
+        if encoded.hoisted.is_empty() {
+            return Model::load_as(&file, &|_| Ok(external.clone()), options);
+        }
+        let mut onnx = OnnxModel::read(&file, &|_| Ok(external.clone()))?;
+        encoded
+            .hoisted
+            .iter()
+            .try_for_each(|branch| onnx.hoist(branch))?;
+        Model::from_onnx(path, &onnx)
     }
 
     pub fn from_onnx(path: &str, onnx: &OnnxModel) -> Result<Model> {

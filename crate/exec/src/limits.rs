@@ -14,6 +14,11 @@ pub const MAX_FOLDED_BEYOND: u64 = MAX_ELEMENTS as u64 / 2;
 pub const MAX_RANK: usize = 32;
 /// If and Loop bodies inside one another.
 pub const MAX_NESTING: usize = 16;
+/// ONNX functions that call one another, and the bytes of their nodes once each call is written out.
+pub const MAX_CALL_DEPTH: usize = 64;
+pub const MAX_INLINED_BYTES: u64 = if cfg!(fuzzing) { 1 << 18 } else { 256 << 20 };
+/// Nodes that unrolling may add to a model, so that the layers in its loops are scored.
+pub const MAX_UNROLLED_NODES: usize = if cfg!(fuzzing) { 200 } else { 20_000 };
 /// Of a loop, with all the loops inside it.
 pub const MAX_LOOP_ITERATIONS: usize = if cfg!(fuzzing) { 100 } else { 100_000 };
 /// Bytes of one array in a compressed `.npz`, which has to be unpacked whole.

@@ -20,6 +20,7 @@ pub enum Format {
 fn named_format(file: &File) -> Option<Format> {
     let extensions = [
         ("onnx", Format::Onnx),
+        ("ort", Format::Onnx),
         ("pt2", Format::Torch),
         ("etrecord", Format::Torch),
         ("tflite", Format::Lite),

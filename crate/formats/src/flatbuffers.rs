@@ -14,7 +14,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
 
-pub use generated::{etdump, pte, tflite};
+pub use generated::{etdump, ort, pte, tflite};
 
 /// Tables may point at one another's bytes, so a small file could describe endless data. This bounds how much is read.
 pub struct ReadBudget {

@@ -1,6 +1,6 @@
 //! Expressions that several formats share.
 
-use crate::graph::{Compare, Expr, Primitive, Reduce, Unary};
+use crate::graph::{Compare, Expr, Indexing, Primitive, Reduce, Unary};
 use std::f64::consts::PI;
 
 pub fn gelu_by_tanh(x: Expr) -> Expr {
@@ -41,4 +41,17 @@ pub fn rms_normalize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {
 /// For a matrix of this size, each value's column less its row.
 pub fn diagonals<'a>(rows: Expr<'a>, columns: Expr<'a>) -> Expr<'a> {
     columns.counting() - rows.counting().unsqueeze(1)
+}
+
+/// Zeros of this shape, with the values at these places of it, counted through all of its axes.
+pub fn unpooled<'a>(values: Expr<'a>, places: Expr<'a>, shape: Expr<'a>) -> Expr<'a> {
+    let scatter = Primitive::Scatter {
+        indexing: Indexing::Elements { axis: 0 },
+        combine: None,
+    };
+    values
+        .literal(0.0)
+        .expand(shape.product())
+        .apply(scatter, &[places, values].map(|x| x.reshape_to(&[-1])))
+        .reshape(shape)
 }

@@ -13,6 +13,7 @@ mod flatbuffers;
 mod formulas;
 mod inflate;
 pub mod onnx;
+mod recurrent;
 mod summary;
 pub mod tflite;
 pub mod torch;

@@ -78,6 +78,7 @@ export function Details({ result: { basics, isOutline }, details, schemes, chang
       "Not finite",
       !!layer?.total.non_finite_reference && `${layer.total.non_finite_reference} values in the float model`,
     ],
+    ["Lengths differ", !!layer?.total.resized_samples && `on ${layer.total.resized_samples} samples`],
     [
       "Unscored",
       !!layer?.total.unscored_samples && `${layer.total.unscored_samples} samples, on which the two shapes differ`,

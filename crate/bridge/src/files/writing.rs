@@ -149,7 +149,12 @@ fn check_weights_are_ours(model: &Path) -> Result<()> {
 }
 
 /// With its weights beside it, if they are too large to be inside.
-pub fn write_model(Encoded { model, external }: &Encoded, path: &Path) -> Result<()> {
+pub fn write_model(
+    Encoded {
+        model, external, ..
+    }: &Encoded,
+    path: &Path,
+) -> Result<()> {
     let Some(external) = external else {
         return write(path, model);
     };

@@ -6,6 +6,7 @@ mod confirm;
 mod constants;
 mod factor;
 mod folding;
+mod fused;
 mod likeness;
 mod matching;
 mod orient;
@@ -43,6 +44,8 @@ pub struct Alignment {
     pub unpaired: [Vec<Unpaired>; 2],
     /// For each float op.
     pub partners: Vec<Option<OpId>>,
+    /// For each float op, the fused operator that it is a part of.
+    pub absorbed: Vec<Option<OpId>>,
 }
 
 /// For each of one graph's inputs or outputs, the place of the other graph's of the same name. A signature's name wins over a
@@ -120,7 +123,8 @@ pub fn align(
             .zip(namesake_outputs(sides))
             .filter_map(named_alike),
     );
-    let pairing = pairing::pair_signals(sides, &matching, &likeness, &seeds);
+    let mut pairing = pairing::pair_signals(sides, &matching, &likeness, &seeds);
+    let absorbed = fused::absorb(sides, &matching.partners[0], &mut pairing);
     let scales = rescale::find_rescaling(sides, &matching, &pairing);
     let pair = |(signal, counterpart): (SignalId, &Option<SignalId>)| match &scales[signal] {
         Some(scaled) if !scaled.comparable => None,
@@ -151,6 +155,7 @@ pub fn align(
         pairing: &pairing,
         scales: &scales,
         transformed: &transformed,
+        absorbed: &absorbed,
     }
     .visit(|layer, pair| {
         paired_weights.extend(pair.is_listed.then_some(pair.value));
@@ -165,5 +170,6 @@ pub fn align(
         fused_into: pairing.fused_into,
         unpaired,
         partners: matching.partners[0].clone(),
+        absorbed,
     }
 }

@@ -352,7 +352,14 @@ impl<'a> Skeleton<'a> {
             .as_ref()
             .map(|facts| facts.dtype)
             .filter(|dtype| dtype.is_narrow_float());
-        let dynamic = chosen.map(|_| Quantizer::Dynamic(Dynamic::default()));
+        let stated = self
+            .graph
+            .producer(value)
+            .filter(|node| node.role == Role::Quantize)
+            .and_then(|node| node.rounds_input);
+        let dynamic = stated
+            .or(chosen.map(|_| Dynamic::default()))
+            .map(Quantizer::Dynamic);
         self.params(value)
             .map(Quantizer::Static)
             .or(narrow.map(Quantizer::Cast))

@@ -1,7 +1,6 @@
 //! Pairs each float weight with its quantized form, once folding and rescaling are undone.
 
 use super::constants::{Weight, at};
-use super::factor;
 use super::folding::FoldedLayer;
 use super::likeness::{ALIKE, closeness};
 use super::matching::Matching;
@@ -10,6 +9,7 @@ use super::pair::Sides;
 use super::pairing::Pairing;
 use super::rescale::Scaled;
 use super::skeleton::{OpId, Quantizer, SignalId, Skeleton};
+use super::{factor, fused};
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, Role, ValueId};
 use crate::tensor::{DType, Tensor};
@@ -144,6 +144,7 @@ pub struct WeightPairer<'a> {
     pub scales: &'a [Option<Scaled>],
     /// The weights on either side of these signals cannot be compared.
     pub transformed: &'a HashSet<SignalId>,
+    pub absorbed: &'a [Option<OpId>],
 }
 
 impl WeightPairer<'_> {
@@ -153,7 +154,7 @@ impl WeightPairer<'_> {
         for (op, partner) in self.matching.partners[0]
             .iter()
             .enumerate()
-            .filter_map(|(op, partner)| Some((op, (*partner)?)))
+            .filter_map(|(op, partner)| Some((op, self.absorbed[op].or(*partner)?)))
         {
             let own = &self.sides[0].ops[op];
             let end = self.pairing.fused_into[own.outputs[0]].unwrap_or(own.outputs[0]);
@@ -166,6 +167,7 @@ impl WeightPairer<'_> {
                 continue;
             }
             let pairs = match &self.pairing.folded_layers[op] {
+                _ if self.absorbed[op].is_some() => Some(self.of_part([op, partner])),
                 Some(folded) => self.of_layer([op, partner], folded),
                 None => self.of_other([op, partner], end),
             };
@@ -323,6 +325,34 @@ impl WeightPairer<'_> {
             });
         }
         Some(pairs)
+    }
+
+    fn of_part(&self, [op, fused]: [OpId; 2]) -> Vec<WeightPair> {
+        let ([float, quantized], constants) = (self.sides, self.sides[1].constants(fused));
+        let pair = |(index, reference): (usize, Tensor)| {
+            let (place, other) = fused::counterpart(&reference, &constants)?;
+            let is_whole = constants
+                .iter()
+                .any(|(own, all)| *own == place && all.count() == other.count());
+            Some(WeightPair {
+                value: stored_value(float.graph, float.node(op).operand(index)?),
+                other_value: self.stored_operand(fused, place),
+                other_operand: is_whole.then(|| self.operand(fused, place)),
+                op,
+                standing: Standing::Operand(index, other.clone()),
+                quantizer: quantizer_of(quantized, fused, place, &other),
+                reference,
+                other,
+                adjusted: false,
+                is_listed: true,
+            })
+        };
+        float
+            .constants(op)
+            .into_iter()
+            .filter(|(_, tensor)| tensor.dtype().is_float() && tensor.count() > 1)
+            .filter_map(pair)
+            .collect()
     }
 
     fn of_other(&self, [op, partner]: [OpId; 2], end: SignalId) -> Option<Vec<WeightPair>> {

@@ -12,6 +12,7 @@ use crate::learn::tune::TuneRequest;
 use crate::model::Model;
 use crate::quantize::GeneratedModel;
 use crate::report::Report;
+use crate::subgraphs::Opening;
 use crate::tune::{tune_afresh, tune_in_place};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -82,14 +83,16 @@ impl Stage {
     fn of(operation: Operation, session: &mut Session, on_loaded: &dyn Fn()) -> Result<Stage> {
         let location = session.weights_location();
         Ok(match operation {
-            Operation::Compare {} => {
-                Stage::comparing(session.align(Lifting::NotNeeded, on_loaded)?, |report| {
-                    report
-                })
-            }
+            Operation::Compare {} => Stage::comparing(
+                session.align_opening(Lifting::NotNeeded, Opening::BranchesAndLoops, on_loaded)?,
+                |report| report,
+            ),
             Operation::Diagnose { samples } => Stage {
                 harm_samples: Some(samples.unwrap_or(DEFAULT_HARM_SAMPLES)),
-                ..Stage::comparing(session.align(Lifting::Wanted, on_loaded)?, |report| report)
+                ..Stage::comparing(
+                    session.align_opening(Lifting::Wanted, Opening::BranchesAndLoops, on_loaded)?,
+                    |report| report,
+                )
             },
             Operation::Quantize { recipe }
                 if let Some(model) = recipe.edits.as_ref().map(|edits| edits.model.clone()) =>
@@ -102,7 +105,7 @@ impl Stage {
                 session.settings.options = session.settings.options.clone().with_recipe(&recipe);
                 let recipe = session.settings.options.saved_in(*recipe);
                 recipe.check()?;
-                session.align(Lifting::Wanted, on_loaded)?;
+                session.align(on_loaded)?;
                 let (engine, scoring, source) = session.engine_to_edit(&recipe)?;
                 Stage::making(engine, scoring, async move |scheduler| {
                     edit(scheduler, &source, &recipe).await
@@ -151,7 +154,7 @@ impl Stage {
             }
             Operation::Fix { goal } => {
                 session.inputs.check_goal(&goal)?;
-                session.align(Lifting::Wanted, on_loaded)?;
+                session.align(on_loaded)?;
                 let (engine, request) = session.engine_to_fix(goal)?;
                 Stage::new(Arc::new(engine), async move |scheduler| {
                     let Fixed { fix, repair } = fix(scheduler, &request).await?;

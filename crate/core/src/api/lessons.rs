@@ -1,7 +1,6 @@
 //! The models and the data of a training.
 
 use super::session::{Scoring, Session};
-use crate::compare::Lifting;
 use crate::data::Dataset;
 use crate::edit::SourceFile;
 use crate::engine::Engine;
@@ -68,14 +67,12 @@ impl Session {
         );
         self.settings.options = self.settings.options.clone().with_recipe(&recipe);
         let comparison = (self.inputs.quantized.is_some() || self.inputs.encodings.is_some())
-            .then(|| self.align(Lifting::Wanted, on_loaded))
+            .then(|| self.align(on_loaded))
             .transpose()?;
         let (float, onnx) = match &comparison {
             Some(comparison) => (comparison.float().clone(), None),
             None => self
-                .inputs
-                .float_file()?
-                .source(&recipe)
+                .source_to_quantize(&recipe, &self.settings.options)
                 .map(|SourceModel { model, onnx }| (model, Some(onnx)))?,
         };
         supported!(

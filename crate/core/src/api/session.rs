@@ -2,7 +2,7 @@
 
 use super::inputs::LoadedModels;
 use super::{Inputs, RequestSettings};
-use crate::compare::{Comparison, Lifting};
+use crate::compare::{Comparison, Feeds, Lifting};
 use crate::data::{DataFile, DataOptions, Dataset, Purpose};
 use crate::edit::SourceFile;
 use crate::engine::Engine;
@@ -15,6 +15,7 @@ use crate::quantize::{ModelQuantizer, SourceModel};
 use crate::recipe::Recipe;
 use crate::report::Tool;
 use crate::source::last_part;
+use crate::subgraphs::{self, Opening};
 use std::sync::Arc;
 
 pub struct Session {
@@ -23,6 +24,7 @@ pub struct Session {
     comparison: Option<Arc<Comparison>>,
     /// Kept for a repair, which writes a model from them.
     files: [Option<OnnxModel>; 2],
+    has_unrolled_loops: bool,
 }
 
 /// What the result of quantizing or repairing is held against.
@@ -44,6 +46,7 @@ impl Session {
             settings,
             comparison: None,
             files: [None, None],
+            has_unrolled_loops: false,
         }
     }
 
@@ -62,10 +65,73 @@ impl Session {
         (self.comparison, self.files) = (None, [None, None]);
     }
 
+    /// Opens a model's subgraphs, as far as the request's data allows. Returns whether a Loop was unrolled.
+    fn open_subgraphs(
+        &self,
+        (model, onnx): (&mut Model, &mut OnnxModel),
+        float: &Model,
+        options: &DataOptions,
+        opening: Opening,
+    ) -> Result<bool> {
+        // A dump has none of their tensors, and may bring other inputs.
+        if !subgraphs::has_any(model, opening) || !self.inputs.dump.is_empty() {
+            return Ok(false);
+        }
+        let read = |files: &[DataFile]| self.inputs.read_data(float, files, options);
+        let test_data = Some(&self.inputs.test_data).filter(|files| !files.is_empty());
+        let (data, test_data) = (
+            read(&self.inputs.data)?,
+            test_data.map(|files| read(files)).transpose()?,
+        );
+        let feeds = Feeds::new([float, model])?;
+        let sample = |model: &Model, index: usize| {
+            let own = match &test_data {
+                Some(test_data) if index >= data.count => test_data.sample(index - data.count),
+                _ => data.sample(index),
+            };
+            feeds.convert([float, model], &own?)
+        };
+        let count = data.count + test_data.as_ref().map_or(0, |test_data| test_data.count);
+        subgraphs::open(model, onnx, opening, count, &sample)
+            .map_err(|error| error.within(&model.path))
+    }
+
+    /// For an operation that writes a model.
+    pub fn align(&mut self, on_loaded: &dyn Fn()) -> Result<Arc<Comparison>> {
+        if self.has_unrolled_loops {
+            self.unload();
+        }
+        self.align_opening(Lifting::Wanted, Opening::Branches, on_loaded)
+    }
+
     /// Loads and aligns the models, unless that has been done. `on_loaded` is called between the two.
-    pub fn align(&mut self, lifting: Lifting, on_loaded: &dyn Fn()) -> Result<Arc<Comparison>> {
+    pub fn align_opening(
+        &mut self,
+        lifting: Lifting,
+        opening: Opening,
+        on_loaded: &dyn Fn(),
+    ) -> Result<Arc<Comparison>> {
         if let Some(comparison) = &self.comparison {
             return Ok(comparison.clone());
+        }
+        let LoadedModels {
+            mut models,
+            mut files,
+        } = self.inputs.load_models(&self.settings)?;
+        self.has_unrolled_loops = false;
+        if models
+            .iter()
+            .any(|model| subgraphs::has_any(model, opening))
+        {
+            let float = models[0].clone();
+            for (model, onnx) in models
+                .iter_mut()
+                .zip(&mut files)
+                .filter_map(|(model, onnx)| Some((model, onnx.as_mut()?)))
+            {
+                self.has_unrolled_loops |=
+                    self.open_subgraphs((model, onnx), &float, &self.settings.options, opening)?;
+            }
         }
         let (
             inputs,
@@ -73,7 +139,7 @@ impl Session {
                 options, generated, ..
             },
         ) = (&self.inputs, &self.settings);
-        let LoadedModels { models, files } = inputs.load_models(&self.settings)?;
+
         self.files = files.map(|file| file.filter(|_| lifting == Lifting::Wanted));
         on_loaded();
         let read = |model: &Model, files: &[DataFile], options: &DataOptions| {
@@ -116,10 +182,24 @@ impl Session {
         Ok(Some(test_data))
     }
 
+    pub(super) fn source_to_quantize(
+        &self,
+        recipe: &Recipe,
+        options: &DataOptions,
+    ) -> Result<SourceModel> {
+        let SourceModel {
+            mut model,
+            mut onnx,
+        } = self.inputs.float_file()?.source(recipe)?;
+        let float = model.clone();
+        self.open_subgraphs((&mut model, &mut onnx), &float, options, Opening::Branches)?;
+        Ok(SourceModel { model, onnx })
+    }
+
     /// The recipe is told how it rounds.
     pub fn engine_to_quantize(&self, recipe: &mut Recipe) -> Result<(Engine, Scoring)> {
-        let SourceModel { model, onnx } = self.inputs.float_file()?.source(recipe)?;
         let options = self.settings.options.clone().with_recipe(recipe);
+        let SourceModel { model, onnx } = self.source_to_quantize(recipe, &options)?;
         let (data, labels) = (
             self.inputs.read_data(&model, &self.inputs.data, &options)?,
             stated_labels(&self.inputs.data),

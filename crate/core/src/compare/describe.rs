@@ -6,6 +6,9 @@ use crate::report::{self, Real};
 use crate::tensor::{DType, Granularity};
 use std::collections::BTreeSet;
 
+/// A fused block has dozens.
+const MAX_NAMED_OPS: usize = 6;
+
 pub fn quantizer(quantizer: &Quantizer) -> report::QuantizerInfo {
     let plain = |dtype: DType, granularity: &str| report::QuantizerInfo {
         dtype: dtype.to_string(),
@@ -87,10 +90,11 @@ pub fn graph(float: &Skeleton, fused: &Fused) -> Vec<report::GraphNode> {
         let inputs: BTreeSet<usize> = operands
             .filter_map(|&value| shown.binary_search(&float.signal_of[value]?).ok())
             .collect();
-        let op = members()
-            .map(|member| op_name(float, member))
-            .collect::<Vec<_>>()
-            .join("+");
+        let mut names = Vec::from_iter(members().map(|member| op_name(float, member)));
+        if names.len() > MAX_NAMED_OPS {
+            names.splice(1..names.len() - 1, ["…".into()]);
+        }
+        let op = names.join("+");
         report::GraphNode {
             tensor: float.name(signal).into(),
             op,

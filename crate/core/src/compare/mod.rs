@@ -3,6 +3,7 @@
 
 mod describe;
 mod device;
+mod durations;
 mod feeds;
 mod inspect;
 mod measure;
@@ -39,6 +40,7 @@ use crate::align::{Alignment, Probe, Sides, Skeleton};
 use crate::data::Dataset;
 use crate::dump::{Dump, Taps};
 use crate::error::{Error, Result};
+use crate::graph::ValueId;
 use crate::model::Model;
 use crate::report::{self, Report};
 use crate::source::last_part;
@@ -60,6 +62,8 @@ pub struct Comparison {
     probes: Arc<[Probe; 2]>,
     lifted: Option<Arc<LiftedSpec>>,
     judge: Option<Judge>,
+    /// In both models.
+    durations: Vec<[ValueId; 2]>,
     device: Option<Device>,
     /// The dump has an inference for each row of the data, used or not, and not one for each sample.
     dump_has_all_rows: bool,
@@ -190,8 +194,10 @@ impl Comparison {
                 float.name()
             ));
         }
+        let durations = durations::find(&sides, &plan.alignment.pairs);
         let probes = Arc::new(sides.map(|side| side.probe));
         Ok(Comparison {
+            durations,
             probes,
             models: Arc::new(models),
             dataset,
@@ -252,6 +258,8 @@ impl Comparison {
             lifted: self.lifted.clone(),
             judge: Judge::new(&float, &self.plan.judged_outputs(), &[], &dataset)?,
             dataset,
+            // A repair is judged as it really runs.
+            durations: Vec::new(),
             device: None,
             dump_has_all_rows: false,
             problems: self.problems[..self.dump_problem.unwrap_or(self.problems.len())].to_vec(),

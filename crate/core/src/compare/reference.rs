@@ -142,6 +142,8 @@ pub struct Reference {
     logits: Vec<(usize, usize)>,
     pub objective: Option<Objective>,
     pub signal: Energy,
+    /// Where each model has them, and the float model's values.
+    pub durations: Vec<([ValueId; 2], Tensor)>,
 }
 
 /// How a variant of the model did on one sample.
@@ -186,10 +188,16 @@ impl Reference {
             let other = others
                 .map(|others| others[output].to_vec::<f32>())
                 .transpose()?;
+            // Of outputs with unlike lengths, the shorter counts as ending in zeros.
+            let surplus = other
+                .iter()
+                .flat_map(|other| other.iter().skip(own.count()));
+            sums[self.parts[output].0] +=
+                surplus.map(|&value| f64::from(value).powi(2)).sum::<f64>();
             for (at, (part, &own)) in self.parts_of(output).zip(own.values::<f32>()?).enumerate() {
                 let other = other
                     .as_ref()
-                    .map_or(0.0, |other| other.get(at).copied().unwrap_or(f32::NAN));
+                    .map_or(0.0, |other| other.get(at).copied().unwrap_or(0.0));
                 part.into_iter()
                     .for_each(|part| sums[part] += (f64::from(own) - f64::from(other)).powi(2));
             }
@@ -291,7 +299,8 @@ impl Comparison {
             values
                 .iter()
                 .copied()
-                .chain(scored.iter().flat_map(|judged| judged.parts.taps())),
+                .chain(scored.iter().flat_map(|judged| judged.parts.taps()))
+                .chain(self.durations.iter().map(|values| values[0])),
         );
         let mut run = Run::new(&float.graph, inputs.clone(), &taps)?;
         let mut tensors = values
@@ -328,7 +337,12 @@ impl Comparison {
                 count: count as f64,
             })
         };
+        let durations = self
+            .durations
+            .iter()
+            .map(|&values| Ok((values, run.take(values[0])?)));
         let reference = Reference {
+            durations: durations.collect::<Result<_>>()?,
             objective: self
                 .judge
                 .as_ref()
@@ -365,6 +379,10 @@ impl Comparison {
             &values,
         )?
         .with_runner(runner);
+        reference
+            .durations
+            .iter()
+            .for_each(|(values, held)| run.replace(values[1], held.clone()));
         let take = |(judged, expected): (&&Judged, &Tensor)| {
             judged.tap.adjustment.apply(
                 take_real(quantized, &mut run, judged.tap.values[1])?,

@@ -44,8 +44,32 @@ pub struct Score {
     /// Of the unmasked values, or of a selection's matched entries.
     judged: Sums,
     is_masked: bool,
+    /// Samples on which the two sides' lengths differed.
+    resized: u64,
     /// Entries that agree, and entries in all.
     agreement: [f64; 2],
+}
+
+/// If the two differ in the length of one axis, as speech does whose durations have changed: both, with zeros after the shorter.
+fn equally_long(sides: [&Tensor; 2]) -> Result<Option<[Tensor; 2]>> {
+    let [first, second] = sides.map(Tensor::shape);
+    let unlike =
+        Vec::from_iter((0..first.len()).filter(|&axis| second.get(axis) != Some(&first[axis])));
+    let (&[axis], true) = (&unlike[..], first.len() == second.len()) else {
+        return Ok(None);
+    };
+    let padded = |tensor: &Tensor| {
+        let mut lacking = tensor.shape().to_vec();
+        lacking[axis] = first[axis].max(second[axis]) - lacking[axis];
+        Tensor::concat(
+            &[
+                tensor.clone(),
+                Tensor::scalar(tensor.dtype(), 0.0).broadcast_to(&lacking)?,
+            ],
+            axis as i64,
+        )
+    };
+    Ok(Some([padded(sides[0])?, padded(sides[1])?]))
 }
 
 impl Score {
@@ -84,6 +108,15 @@ impl Score {
             let table = Table::new([reference, other], entries, |_| false)?;
             let matching = Matching::of(&Vec::from_iter(&table), in_order);
             return Score::of_selection([reference, other], table.as_ref(), &matching);
+        }
+        if let Some([reference, other]) =
+            equally_long([reference, other])?.filter(|_| scoring.is_numbers())
+        {
+            let score = Score::of(&reference, &other, scoring)?;
+            return Ok(Score {
+                resized: 1,
+                ..score
+            });
         }
         let (mut score, moments) = Score::by_place(reference, other)?;
         match scoring {
@@ -151,6 +184,7 @@ impl Score {
         self.all.merge(&other.all);
         self.judged.merge(&other.judged);
         self.is_masked |= other.is_masked;
+        self.resized += other.resized;
         self.agreement = [0, 1].map(|index| self.agreement[index] + other.agreement[index]);
     }
 
@@ -174,6 +208,7 @@ impl Score {
         let judged = || Box::new(self.judged.metrics());
         Metrics {
             agreement: (!scoring.is_numbers()).then_some(Real(share)),
+            resized_samples: self.resized,
             unmasked: self.is_masked.then(judged),
             matched: matches!(scoring, Scoring::Selection { is_real: true, .. }).then(judged),
             ..all
@@ -265,6 +300,12 @@ mod tests {
                 "seed {seed}"
             );
         }
+    }
+
+    #[test]
+    fn what_a_shorter_output_lacks_counts_as_error() {
+        let metrics = numbers(&[3.0, 1.0], &[3.0]);
+        assert_eq!((metrics.sqnr_db.0, metrics.resized_samples), (10.0, 1));
     }
 
     #[test]

@@ -63,8 +63,10 @@ impl Cut {
     fn choose(array: &Array, input: &Input, whole: bool) -> Result<Cut> {
         input.accept_type(array.dtype)?;
         let shape = &array.shape[..];
-        let may_be_empty =
-            |dims: &Vec<Dim>| fits(dims, shape) && (shape[0] > 0 || dims[0] == Dim::Fixed(0));
+        let may_be_empty = |dims: &Vec<Dim>| match shape {
+            [(1..), each @ ..] => fits(dims, shape) || fits(dims, each),
+            _ => fits(dims, shape) && dims[0] == Dim::Fixed(0),
+        };
         ensure!(
             !shape.contains(&0) || input.declared.shape.as_ref().is_some_and(may_be_empty),
             "it is empty"

@@ -31,9 +31,9 @@ fn is_inside_a_unit(side: &Skeleton, signal: SignalId) -> bool {
 fn form_to_ask_for(side: &Skeleton, signal: SignalId) -> Option<ValueId> {
     let seen = side.signals[signal].seen;
     let is_plain = |value: &ValueId| {
-        side.probe.facts[*value]
-            .as_ref()
-            .is_some_and(|facts| facts.dtype.bits() >= 8 && facts.dtype != DType::Bf16)
+        side.probe.facts[*value].as_ref().is_some_and(|facts| {
+            facts.dtype.bits() >= 8 && facts.dtype != DType::Bf16 && !facts.dtype.is_minifloat()
+        })
     };
     let dequantizer = side
         .graph

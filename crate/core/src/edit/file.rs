@@ -59,7 +59,7 @@ impl SourceFile {
         match (self.file.as_ref().filter(is_whole), &self.onnx[1]) {
             (Some(file), _) => Ok(Encoded {
                 model: file.read_all()?,
-                external: None,
+                ..Encoded::default()
             }),
             (None, Some(onnx)) => onnx.encode(&self.external_location),
             (None, None) => Err(unsupported!("only ONNX and TFLite models can be written")),
@@ -88,7 +88,7 @@ impl Editor<'_> {
                 let signature = self.comparison.dataset().options.loading().signature;
                 Ok(plain(Encoded {
                     model: update_lite(file, signature, self.quantized(), &edited.file)?,
-                    external: None,
+                    ..Encoded::default()
                 }))
             }
             _ => source.unchanged().map(plain),

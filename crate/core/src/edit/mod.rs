@@ -19,7 +19,7 @@ use crate::align::{OpId, Sides, SignalId};
 use crate::choice::Choice;
 use crate::compare::Comparison;
 use crate::error::Result;
-use crate::graph::{Graph, NodeId, ValueId};
+use crate::graph::{Graph, Node, NodeId, ValueId};
 use crate::quantize::{Changes, ChannelAxis, ObservationRequest, Statistics};
 use crate::recipe::{Calibration, Edits, LayerChoice, Recipe};
 use crate::report::{QuantizerKind, Tool};
@@ -40,6 +40,8 @@ pub struct Editor<'a> {
     /// If it is another, that is to quantize again, so what the user's file can hold does not matter.
     tool: Tool,
     groups: Vec<Group>,
+    /// The quantized model's Ifs and Loops.
+    control_flow: Vec<&'a Node>,
     /// For each side.
     op_of: [HashMap<NodeId, OpId>; 2],
     counterparts: [HashMap<SignalId, SignalId>; 2],
@@ -83,6 +85,13 @@ impl<'a> Editor<'a> {
             lifted,
             form: Form::of(comparison.quantized()),
             tool,
+            control_flow: comparison
+                .quantized()
+                .graph
+                .nodes
+                .iter()
+                .filter(|node| node.kind.is_control_flow())
+                .collect(),
             groups: groups::find(&sides[1], &lifted.spec.quantizers),
             op_of: sides
                 .each_ref()

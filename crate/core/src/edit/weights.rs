@@ -101,9 +101,21 @@ impl Editor<'_> {
             (_, Role::Linear(linear)) if linear.accumulates => {
                 self.sides[1].weight_scale(self.op_of[1][&id]).is_some() && index == 1
             }
-            _ => !node.has_subgraphs() && (!node.is_quantized() || node.kind != OpKind::Gather),
+            _ if node.is_quantized() => {
+                node.kind != OpKind::Gather && node.kind.inner_weights().is_empty()
+            }
+            _ => !node.has_subgraphs() || node.kind.inner_weights().contains(&index),
         };
-        !self.writes_file() || is_handled && sources(self.quantized(), operand).is_some()
+        // A branch that the samples do not take may read it too.
+        let stored = node
+            .operand(index)
+            .map(|value| stored_value(self.quantized(), value));
+        let is_captured = self
+            .control_flow
+            .iter()
+            .any(|node| node.inputs.contains(&stored));
+        !self.writes_file()
+            || is_handled && !is_captured && sources(self.quantized(), operand).is_some()
     }
 
     fn find_facts(&self, index: usize) -> Option<WeightFacts> {

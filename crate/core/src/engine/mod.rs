@@ -464,14 +464,18 @@ impl Engine {
             )),
             _ => {
                 let schedule = Schedule::new(graph, outputs);
-                let tape = if trials.len() > 2 {
+                let mut tape = if trials.len() > 2 {
                     Tape::record(graph, &schedule, inputs.clone())?
                 } else {
                     Tape::new(graph, inputs.clone())
                 };
+                reference
+                    .durations
+                    .iter()
+                    .for_each(|(values, held)| tape.hold(values[0], held.clone()));
                 let run = |trial: &Trial, actual_layers: &[usize]| match actual_layers {
                     [] => trial.run(graph, &schedule, &tape, outputs),
-                    _ => Lockstep::new(comparison).run(
+                    _ => Lockstep::new(comparison).holding(&reference.durations).run(
                         trial,
                         &inputs,
                         actual_layers,

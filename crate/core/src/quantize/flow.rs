@@ -38,7 +38,7 @@ pub fn activations(skeleton: &Skeleton) -> Vec<bool> {
                 .operand(0)
                 .and_then(facts)
                 .is_some_and(|facts| facts.shape.last() != Some(&1));
-        let is_layer = factors(node) > 0
+        let is_layer = (factors(node) > 0 || !node.kind.inner_weights().is_empty())
             && sums
             && node
                 .output()

@@ -16,6 +16,8 @@ pub struct Lockstep<'a> {
     actual: &'a Model,
     /// For each layer, where that model has it.
     values: Vec<Option<ValueId>>,
+    /// Values of both models that stay as they are given.
+    held: &'a [([ValueId; 2], Tensor)],
 }
 
 /// Sees a layer as it is simulated and as it actually is.
@@ -31,6 +33,7 @@ impl<'a> Lockstep<'a> {
         Lockstep {
             comparison,
             actual: comparison.quantized(),
+            held: &[],
             values,
         }
     }
@@ -52,8 +55,13 @@ impl<'a> Lockstep<'a> {
         Lockstep {
             comparison,
             actual,
+            held: &[],
             values: names.map(|name| by_name.get(name).copied()).collect(),
         }
+    }
+
+    pub fn holding(self, held: &'a [([ValueId; 2], Tensor)]) -> Lockstep<'a> {
+        Lockstep { held, ..self }
     }
 
     /// Gives the `wanted` values of the float graph, where the `actual_layers` are taken from the quantized model. Those are in order.
@@ -95,6 +103,10 @@ impl<'a> Lockstep<'a> {
             Run::new(&float.graph, fed.collect::<Result<_>>()?, &taps)?.with_runner(Some(&runner));
         let taps = Vec::from_iter(layers().map(|(.., value)| value));
         let mut run = Run::new(&actual.graph, self.comparison.feed(actual, inputs)?, &taps)?;
+        for ([own, other], tensor) in self.held {
+            simulation.replace(*own, tensor.clone());
+            run.replace(*other, tensor.clone());
+        }
         for (layer, tap, value) in layers() {
             let (simulated, held) = (
                 take_real(float, &mut simulation, tap.values[0]),

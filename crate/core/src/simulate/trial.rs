@@ -168,6 +168,7 @@ impl Trial {
             let mut results = Vec::new();
             if !replaced.is_empty()
                 || node.inputs.iter().enumerate().any(differs)
+                    && !node.writes().any(|value| tape.is_held(value))
                 || node.writes().any(|value| tape.get(value).is_none())
             {
                 let inputs = node.inputs.iter().enumerate().map(|(slot, input)| {

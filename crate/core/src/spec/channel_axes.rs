@@ -1,7 +1,7 @@
 //! Which axis of each tensor holds channels, as the weights before and after it tell. The others hold tokens, time or space.
 
 use crate::align::Skeleton;
-use crate::graph::{Node, Role, ValueId, WeightLayout};
+use crate::graph::{Node, OpKind, Role, ValueId, WeightLayout};
 use crate::tensor::shape::position;
 
 struct Axes<'a> {
@@ -95,7 +95,10 @@ pub fn channel_axes(side: &Skeleton) -> Vec<Option<usize>> {
 /// The axis of a layer's weight that holds its output channels.
 pub fn channel_axis(node: &Node, operand: usize, rank: usize) -> Option<usize> {
     let Role::Linear(linear) = node.role else {
-        return None;
+        // TFLite's recurrent layers have one scale for each gate's matrix.
+        let has_channels = node.kind.inner_weights().contains(&operand)
+            && (rank == 3 || node.kind == OpKind::SelfAttention);
+        return has_channels.then_some(1);
     };
     (operand == 1 && rank > 1).then(|| linear.layout.axes(rank)[0])
 }

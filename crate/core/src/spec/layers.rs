@@ -1,7 +1,7 @@
 //! The groups of nodes that share a scheme, and how much work they are.
 
 use crate::align::Skeleton;
-use crate::graph::{Graph, Node, NodeId, Role, ValueId, WeightLayout};
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId, WeightLayout};
 use std::collections::HashMap;
 
 /// A value that is read or written takes about as long as this many multiply-adds.
@@ -33,10 +33,20 @@ pub struct Layers {
 }
 
 fn multiply_adds(node: &Node, shape: impl Fn(Option<ValueId>) -> Vec<f64>) -> f64 {
-    let [input, weight, output] = [node.operand(0), node.operand(1), node.output()].map(shape);
+    let [input, weight, output] = [node.operand(0), node.operand(1), node.output()].map(&shape);
     let count = |shape: &[f64]| shape.iter().product::<f64>();
     let Role::Linear(linear) = node.role else {
-        return 0.0;
+        // Each row of the input meets each weight once.
+        let weights = node
+            .kind
+            .inner_weights()
+            .iter()
+            .filter(|_| node.kind != OpKind::EmbedLayerNormalization);
+        let rows = count(&input) / input.last().map_or(1.0, |width| width.max(1.0));
+        return weights
+            .map(|&index| rows * count(&shape(node.operand(index))))
+            .sum::<f64>()
+            .max(0.0);
     };
     // The sizes multiply to this whatever the order of the axes is.
     match linear.layout {

@@ -39,6 +39,9 @@ pub fn codes_in_use(held: &Tensor) -> [i32; 2] {
 /// The steps that a weight's codes take up, if those are what fewer bits than its type's would give. Tools store 4 or 7 bits as int8.
 pub fn narrower_steps(held: &Tensor) -> Option<f32> {
     let (quant_type, [low, high]) = (QuantType::of_params(held.params()?), codes_in_use(held));
+    if quant_type.code.is_float() {
+        return None;
+    }
     let steps = if quant_type.symmetric {
         2 * high.max(-low)
     } else {
@@ -118,7 +121,19 @@ impl StoredWeight {
 
     pub fn is_rounding(&self) -> Result<bool> {
         let (held, exact) = (&self.held, self.exact.values::<f32>()?);
-        if let Some(params) = held.params() {
+        if let Some(params) = held.params().filter(|params| params.code.is_float()) {
+            let (codes, largest, mut are_near) =
+                (held.codes().into_vec::<f32>()?, params.code.largest(), true);
+            params.for_each_run(held.shape(), |run, index| {
+                let wanted = exact[run.clone()]
+                    .iter()
+                    .map(|value| (value / params.scales[index]).clamp(-largest, largest));
+                are_near &= wanted.zip(&codes[run]).all(|(wanted, code)| {
+                    wanted.is_nan() || (wanted - code).abs() <= params.code.step_at(wanted)
+                });
+            });
+            return Ok(are_near);
+        } else if let Some(params) = held.params() {
             return Ok(with_values!(held, |codes| are_rounded(
                 codes,
                 codes_in_use(held),

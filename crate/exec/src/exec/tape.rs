@@ -39,6 +39,7 @@ impl Schedule {
 pub struct Tape<'a> {
     graph: &'a Graph,
     values: Vec<Option<Tensor>>,
+    held: Vec<ValueId>,
 }
 
 impl<'a> Tape<'a> {
@@ -47,6 +48,7 @@ impl<'a> Tape<'a> {
         let mut tape = Tape {
             graph,
             values: vec![None; graph.values.len()],
+            held: Vec::new(),
         };
         graph
             .inputs
@@ -79,6 +81,16 @@ impl<'a> Tape<'a> {
             .iter()
             .map(|&value| self.get(value?).cloned())
             .collect()
+    }
+
+    /// A run that resumes from this tape keeps that value, whatever changes before it.
+    pub fn hold(&mut self, value: ValueId, tensor: Tensor) {
+        self.values[value] = Some(tensor);
+        self.held.push(value);
+    }
+
+    pub fn is_held(&self, value: ValueId) -> bool {
+        self.held.contains(&value)
     }
 
     pub fn free(&mut self, value: ValueId) {

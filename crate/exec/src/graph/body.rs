@@ -1,6 +1,6 @@
 //! An operator's body, and the expressions that importers write it in.
 
-use super::{Binary, Compare, Primitive, Reduce, Reshape, Unary};
+use super::{Binary, Compare, Indexing, Primitive, Reduce, Reshape, Unary};
 use crate::tensor::{DType, Tensor};
 use std::cell::RefCell;
 use std::ops;
@@ -240,6 +240,14 @@ impl<'a> Expr<'a> {
             .apply(Primitive::Range, &[end, self.builder.integers(&[1])])
     }
 
+    /// Of a vector of sizes, as a vector of one.
+    pub fn product(self) -> Expr<'a> {
+        self.builder
+            .integers(&[1])
+            .join(0, &[self])
+            .reduce(Reduce::Product, self.builder.integers(&[0]))
+    }
+
     /// 0, 1, 2… up to this number.
     pub fn counting(self) -> Expr<'a> {
         self.literal(0.0)
@@ -280,6 +288,29 @@ impl<'a> Expr<'a> {
         self.apply(
             Primitive::Slice,
             &[start, end, axis].map(|value| self.builder.integers(&[value])),
+        )
+    }
+
+    pub fn squeeze(self, axis: i64) -> Expr<'a> {
+        self.apply(
+            Primitive::Reshape(Reshape::Squeeze),
+            &[self.builder.integers(&[axis])],
+        )
+    }
+
+    pub fn expand(self, shape: Expr<'a>) -> Expr<'a> {
+        self.apply(Primitive::Expand, &[shape])
+    }
+
+    /// The slices at these places of an axis.
+    pub fn gather(self, axis: i64, places: Expr<'a>) -> Expr<'a> {
+        self.apply(Primitive::Gather(Indexing::Slices { axis }), &[places])
+    }
+
+    pub fn reversed(self, axis: i64) -> Expr<'a> {
+        self.apply(
+            Primitive::Slice,
+            &[-1, i64::MIN, axis, -1].map(|value| self.builder.integers(&[value])),
         )
     }
 

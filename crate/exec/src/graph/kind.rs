@@ -31,7 +31,9 @@ macro_rules! op_kinds {
 op_kinds! {
     Abs Add Attention AveragePool BatchNormalization Cast Celu Clip ConstantOfShape Conv
     ConvTranspose Div Einsum Elu Erf Exp Expand EyeLike FastGelu Gather Gelu Gemm GlobalAveragePool
-    GlobalLpPool GlobalMaxPool GridSample HardSigmoid HardSwish If LayerNormalization LeakyRelu
+    GlobalLpPool GlobalMaxPool GridSample GRU HardSigmoid HardSwish If LayerNormalization LeakyRelu LSTM RNN
+    EmbedLayerNormalization SelfAttention SkipLayerNormalization SkipSimplifiedLayerNormalization BiasGelu
+    MultiHeadAttention GroupQueryAttention
     LogSoftmax Loop LpNormalization LpPool MatMul Max MaxPool MeanVarianceNormalization Min Mish
     Mul Neg OneHot PRelu Pad Pow QuickGelu RMSNormalization Range Reciprocal ReduceL1 ReduceL2
     ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
@@ -73,6 +75,32 @@ impl OpKind {
         matches!(
             self,
             AveragePool | GlobalAveragePool | GlobalLpPool | GlobalMaxPool | LpPool | MaxPool
+        )
+    }
+
+    /// The operands that are weights of a layer with several products or tables inside. Each has its channels on axis 1.
+    pub fn inner_weights(&self) -> &'static [usize] {
+        match self {
+            OpKind::LSTM | OpKind::GRU | OpKind::RNN => &[1, 2],
+            OpKind::SelfAttention => &[1],
+            OpKind::EmbedLayerNormalization => &[2, 3, 4],
+            _ => &[],
+        }
+    }
+
+    /// Whether onnxruntime's optimizer makes it out of many operators.
+    pub fn is_fused_block(&self) -> bool {
+        use OpKind::*;
+        matches!(
+            self,
+            SelfAttention
+                | MultiHeadAttention
+                | GroupQueryAttention
+                | EmbedLayerNormalization
+                | SkipLayerNormalization
+                | SkipSimplifiedLayerNormalization
+                | BiasGelu
+                | FastGelu
         )
     }
 

@@ -198,6 +198,11 @@ impl Node {
             .any(|step| matches!(step, Primitive::If { .. } | Primitive::Loop { .. }))
     }
 
+    pub fn is_random(&self) -> bool {
+        self.primitives()
+            .any(|step| matches!(step, Primitive::Random { .. }))
+    }
+
     /// Whether it writes values into its first operand, at places that indices give.
     pub fn scatters(&self) -> bool {
         matches!(self.primitives().last(), Some(Primitive::Scatter { .. }))
@@ -222,6 +227,52 @@ impl Node {
 }
 
 impl Graph {
+    /// A graph of one node, for a loop or a branch that is part of another operator's body.
+    pub fn of_formula(
+        op: &str,
+        inputs: usize,
+        formula: impl for<'a> FnOnce(&'a BodyBuilder, &[Expr<'a>]) -> Result<Vec<Expr<'a>>>,
+    ) -> Result<Graph> {
+        let builder = BodyBuilder::new(inputs);
+        let results = formula(
+            &builder,
+            &Vec::from_iter((0..inputs).map(|slot| builder.input(slot))),
+        )?;
+        let (inputs, outputs) = (0..inputs, inputs..inputs + results.len());
+        let value = |id: ValueId| Value {
+            producer: outputs.contains(&id).then_some(0),
+            ..Value::default()
+        };
+        let [reads, writes] = [&inputs, &outputs].map(|values| values.clone().map(Some).collect());
+        Ok(Graph {
+            values: (0..outputs.end).map(value).collect(),
+            nodes: vec![Node::new(
+                op,
+                reads,
+                writes,
+                Ok(builder.finish(&[], &results)),
+            )],
+            inputs: inputs.collect(),
+            outputs: outputs.collect(),
+            channels_last: false,
+        })
+    }
+
+    /// Gives each random node a seed of its own, which the same node has in a quantized version of the graph.
+    pub fn seed_random_nodes(&mut self) {
+        let mut nodes = Vec::from_iter(self.nodes.iter_mut().filter(|node| node.is_random()));
+        tiny_sort::stable::sort_by(&mut nodes, |a, b| (&a.op, &a.name).cmp(&(&b.op, &b.name)));
+        let steps = nodes
+            .into_iter()
+            .flat_map(|node| &mut node.body)
+            .flat_map(|body| &mut body.steps);
+        let seeds = steps.filter_map(|step| match &mut step.primitive {
+            Primitive::Random { seed, .. } => Some(seed),
+            _ => None,
+        });
+        seeds.zip(0..).for_each(|(seed, number)| *seed = number);
+    }
+
     pub fn name(&self, value: ValueId) -> &str {
         &self.values[value].name
     }

@@ -73,6 +73,8 @@ pub enum Primitive {
         window: Window,
         kind: Pool,
     },
+    /// Where in its channel each window has its largest value.
+    MaxPlaces(Window),
     /// value, region?, scales?, sizes?
     Resize(Resize),
     /// value, grid
@@ -111,6 +113,13 @@ pub enum Primitive {
     Tile,
     /// start, limit, step
     Range,
+
+    /// shape. From 0 to 1, or standard normal.
+    Random {
+        is_normal: bool,
+        seed: u64,
+    },
+    Sequence(SequenceStep),
 
     /// value, indices
     Gather(Indexing),
@@ -224,6 +233,30 @@ pub enum Reduce {
     Product,
     Min,
     Max,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SequenceStep {
+    /// items
+    Construct,
+    /// value, sizes?
+    Split {
+        axis: i64,
+        keep_axis: bool,
+    },
+    /// sequence, item, position?
+    Insert,
+    /// sequence, position?
+    Erase,
+    /// sequence, position
+    At,
+    Length,
+    Concat {
+        axis: i64,
+        is_new_axis: bool,
+    },
+    /// Of an optional.
+    HasElement,
 }
 
 /// A sliding window. Empty lists mean the default on every axis.

@@ -5,6 +5,7 @@ use super::{DType, Element, Tensor};
 use crate::error::Result;
 use crate::source::File;
 use half::{bf16, f16};
+use std::collections::HashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteOrder {
@@ -52,7 +53,7 @@ impl Tensor {
     /// Little-endian bytes in the nearest type that NumPy has, and that type.
     pub fn to_bytes(&self) -> Result<(DType, Vec<u8>)> {
         let dtype = match self.dtype() {
-            DType::Bf16 => DType::F32,
+            dtype if dtype == DType::Bf16 || dtype.is_minifloat() => DType::F32,
             DType::I4 | DType::I2 => DType::I8,
             DType::U4 | DType::U2 => DType::U8,
             dtype => dtype,
@@ -88,6 +89,22 @@ impl Tensor {
                     .iter()
                     .flat_map(|&value| bf16::from_f32(value).to_le_bytes()),
             ),
+            _ if dtype.is_minifloat() => {
+                let key = |value: &f32| {
+                    if value.is_nan() {
+                        u32::MAX
+                    } else {
+                        value.to_bits()
+                    }
+                };
+                let codes: HashMap<u32, u8> =
+                    dtype.levels().iter().map(key).zip(0..=u8::MAX).collect();
+                // Only a negative zero may have no code.
+                let code = |value: &f32| codes.get(&key(value)).copied().unwrap_or(0);
+                let codes = Vec::from_iter(real.rounded()?.values()?.iter().map(code));
+                let unsigned = if bits == 8 { DType::U8 } else { DType::U4 };
+                Tensor::new(unsigned, &[codes.len()], codes)?.pack(bytes)?
+            }
             _ if bits < 8 => {
                 let field = |value: &u8| value & ((1 << bits) - 1);
                 let fields: Vec<u8> = real.into_vec()?;
@@ -150,6 +167,20 @@ fn decode<T: Element>(dtype: DType, bytes: &[u8], out: &mut Vec<T>) {
                     .iter()
                     .flat_map(fields)
                     .map(|field| T::from_i64(dtype.wrap(field))),
+            );
+        }
+        _ => {
+            let levels = dtype.levels();
+            let fields = |&byte: &u8| {
+                (0..8)
+                    .step_by(dtype.bits() as usize)
+                    .map(move |shift| usize::from(byte >> shift))
+            };
+            out.extend(
+                bytes
+                    .iter()
+                    .flat_map(fields)
+                    .map(|field| levels[field % levels.len()].convert::<T>()),
             );
         }
     }

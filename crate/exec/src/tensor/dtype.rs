@@ -7,6 +7,16 @@ pub enum DType {
     F32,
     F16,
     Bf16,
+    F8E4M3,
+    F8E4M3Uz,
+    F8E5M2,
+    F8E5M2Uz,
+    /// Powers of two, for scales.
+    F8E8M0,
+    F4E2M1,
+    /// These two are bitsandbytes'.
+    Nf4,
+    Fp4,
     I64,
     I32,
     I16,
@@ -24,11 +34,25 @@ pub enum DType {
 
 impl DType {
     pub fn is_float(self) -> bool {
-        matches!(self, DType::F64 | DType::F32 | DType::F16 | DType::Bf16)
+        use DType::*;
+        matches!(
+            self,
+            F64 | F32
+                | F16
+                | Bf16
+                | F8E4M3
+                | F8E4M3Uz
+                | F8E5M2
+                | F8E5M2Uz
+                | F8E8M0
+                | F4E2M1
+                | Nf4
+                | Fp4
+        )
     }
 
     pub fn is_narrow_float(self) -> bool {
-        matches!(self, DType::F16 | DType::Bf16)
+        self.is_float() && self.bits() < 32
     }
 
     pub fn is_signed(self) -> bool {
@@ -46,7 +70,8 @@ impl DType {
             DType::F32 | DType::I32 | DType::U32 => 32,
             DType::F16 | DType::Bf16 | DType::I16 | DType::U16 => 16,
             DType::I8 | DType::U8 | DType::Bool => 8,
-            DType::I4 | DType::U4 => 4,
+            DType::F8E4M3 | DType::F8E4M3Uz | DType::F8E5M2 | DType::F8E5M2Uz | DType::F8E8M0 => 8,
+            DType::I4 | DType::U4 | DType::F4E2M1 | DType::Nf4 | DType::Fp4 => 4,
             DType::I2 | DType::U2 => 2,
         }
     }
@@ -55,10 +80,11 @@ impl DType {
         (count as u64 * u64::from(self.bits())).div_ceil(8)
     }
 
-    /// The lowest and highest value of an integer type. `U64` is held as `i64`, and stops where that does.
+    /// The lowest and highest value of an integer type or a minifloat. `U64` is held as `i64`, and stops where that does.
     pub fn range(self) -> (i64, i64) {
         match (self, self.is_signed()) {
             (DType::Bool, _) => (0, 1),
+            _ if self.is_minifloat() => (-self.largest() as i64, self.largest() as i64),
             (_, true) => (
                 i64::MIN >> (64 - self.bits()),
                 i64::MAX >> (64 - self.bits()),
@@ -86,6 +112,7 @@ impl DType {
             DType::Bf16 => values
                 .iter_mut()
                 .for_each(|value| *value = bf16::from_f32(*value).to_f32()),
+            _ if self.is_minifloat() => self.round_to_minifloat(values),
             _ => {}
         }
     }
@@ -96,6 +123,14 @@ impl fmt::Display for DType {
         match self {
             DType::Bool => write!(formatter, "bool"),
             DType::Bf16 => write!(formatter, "bfloat16"),
+            DType::F8E4M3 => write!(formatter, "float8_e4m3fn"),
+            DType::F8E4M3Uz => write!(formatter, "float8_e4m3fnuz"),
+            DType::F8E5M2 => write!(formatter, "float8_e5m2"),
+            DType::F8E5M2Uz => write!(formatter, "float8_e5m2fnuz"),
+            DType::F8E8M0 => write!(formatter, "float8_e8m0"),
+            DType::F4E2M1 => write!(formatter, "float4_e2m1"),
+            DType::Nf4 => write!(formatter, "nf4"),
+            DType::Fp4 => write!(formatter, "fp4"),
             _ if self.is_float() => write!(formatter, "float{}", self.bits()),
             _ if self.is_signed() => write!(formatter, "int{}", self.bits()),
             _ => write!(formatter, "uint{}", self.bits()),

@@ -4,9 +4,11 @@
 mod storage;
 mod bytes;
 mod dtype;
+mod minifloat;
 mod moves;
 mod packing;
 mod quant_params;
+mod sequence;
 pub mod shape;
 mod walk;
 
@@ -32,6 +34,8 @@ pub struct Tensor {
     params: Option<Arc<QuantParams>>,
     /// They hold for these values, this shape and these parameters alone.
     packings: Option<Arc<Packings>>,
+    /// Set if it stands for a sequence or an empty optional.
+    items: Option<Arc<sequence::Items>>,
 }
 
 impl PartialEq for Tensor {
@@ -49,6 +53,7 @@ impl Clone for Tensor {
             storage: self.storage.clone(),
             params: self.params.clone(),
             packings: self.packings.clone(),
+            items: self.items.clone(),
         }
     }
 }
@@ -68,6 +73,7 @@ impl Tensor {
             storage: T::store(array),
             params: None,
             packings: None,
+            items: None,
         })
     }
 
@@ -105,6 +111,7 @@ impl Tensor {
             storage: Storage::I64(array),
             params: None,
             packings: None,
+            items: None,
         }
     }
 
@@ -118,6 +125,7 @@ impl Tensor {
             storage,
             params: None,
             packings: None,
+            items: None,
         }
     }
 
@@ -137,6 +145,7 @@ impl Tensor {
             storage: self.storage,
             params: Some(Arc::new(params)),
             packings: None,
+            items: None,
         }
     }
 
@@ -148,6 +157,7 @@ impl Tensor {
             storage: self.storage.clone(),
             params: None,
             packings: None,
+            items: None,
         }
     }
 
@@ -268,6 +278,15 @@ impl Tensor {
             Storage::I8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
             Storage::U8(codes) => params.decode(slice_of(codes), self.shape(), real)?,
             Storage::I32(codes) => params.decode(slice_of(codes), self.shape(), real)?,
+            Storage::F32(_) => {
+                let mut values = self.codes().into_vec::<f32>()?;
+                params.for_each_run(self.shape(), |run, index| {
+                    values[run]
+                        .iter_mut()
+                        .for_each(|value| *value *= params.scales[index])
+                });
+                values
+            }
             _ => params.decode(
                 &Tensor {
                     params: None,
@@ -312,7 +331,7 @@ impl Tensor {
     /// Narrow floats are computed in `f32`; this rounds them to their type.
     #[inline(never)]
     pub fn rounded(self) -> Result<Tensor> {
-        if !self.dtype.is_narrow_float() || self.params.is_some() {
+        if !self.dtype.is_narrow_float() || self.params.is_some() || self.items.is_some() {
             return Ok(self);
         }
         let (dtype, shape) = (self.dtype, self.shape().to_vec());
@@ -362,6 +381,7 @@ impl Tensor {
         Ok(Tensor {
             storage,
             packings: None,
+            items: None,
             ..tensor
         })
     }

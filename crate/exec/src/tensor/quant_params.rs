@@ -61,7 +61,7 @@ impl QuantParams {
         block: usize,
     ) -> Result<QuantParams> {
         supported!(
-            !code.is_float() && code.bits() <= 32 && code != DType::U32,
+            code.is_minifloat() || !code.is_float() && code.bits() <= 32 && code != DType::U32,
             "quantizing to {code} is not supported"
         );
         let mut scales: Vec<f32> = scale.to_vec()?;
@@ -183,6 +183,16 @@ impl QuantParams {
         let (low, high) = self.code.range();
         let floats = real.clone().cast(DType::F32)?;
         let values = floats.values::<f32>()?;
+        if self.code.is_minifloat() {
+            let (mut codes, largest) = (values.to_vec(), self.code.largest());
+            self.for_each_run(real.shape(), |run, index| {
+                let scale = self.scales[index];
+                codes[run]
+                    .iter_mut()
+                    .for_each(|code| *code = (*code / scale).clamp(-largest, largest));
+            });
+            return Tensor::new(self.code, real.shape(), codes)?.rounded();
+        }
         // The kernel counts in f32, which does not hold every 32-bit code.
         if self.code.bits() > 16 {
             let mut codes: Vec<i32> = allocate(values.len())?;

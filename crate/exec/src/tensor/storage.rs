@@ -113,7 +113,8 @@ macro_rules! with_values {
 macro_rules! with_element {
     ($dtype:expr, |$element:ident| $body:expr) => {
         $crate::with_element!(@each $dtype, $element, $body,
-            f64: F64, f32: F32 F16 Bf16, i64: I64 U64 U32, i32: I32 I16 U16, i8: I8 I4 I2, u8: U8 U4 U2 Bool)
+            f64: F64, f32: F32 F16 Bf16 F8E4M3 F8E4M3Uz F8E5M2 F8E5M2Uz F8E8M0 F4E2M1 Nf4 Fp4,
+            i64: I64 U64 U32, i32: I32 I16 U16, i8: I8 I4 I2, u8: U8 U4 U2 Bool)
     };
     (@each $dtype:expr, $element:ident, $body:expr, $($type:ty: $($variant:ident)+),+) => {
         match $dtype {

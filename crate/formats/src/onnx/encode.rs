@@ -1,5 +1,6 @@
 //! An ONNX model's bytes.
 
+use super::TakenBranch;
 use super::model::OnnxModel;
 use super::proto::{
     EntryFields, GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW, TensorFields, TensorProto,
@@ -22,6 +23,8 @@ pub struct Encoded {
     /// The weights, if they are too large to be in the model.
     #[serde(with = "serde_bytes")]
     pub external: Option<Vec<u8>>,
+    /// The branches that were hoisted, and are to be again when it is read back.
+    pub hoisted: Vec<TakenBranch>,
 }
 
 impl Encoded {
@@ -86,7 +89,13 @@ impl Pieces<'_> {
 impl OnnxModel {
     /// Weights that do not fit are referred to at `external_location`.
     pub fn encode(&self, external_location: &str) -> Result<Encoded> {
-        self.encode_within(MAX_MODEL_BYTES, external_location)
+        match self.sunk()? {
+            Some((model, hoisted)) => Ok(Encoded {
+                hoisted,
+                ..model.encode_within(MAX_MODEL_BYTES, external_location)?
+            }),
+            None => self.encode_within(MAX_MODEL_BYTES, external_location),
+        }
     }
 
     fn encode_within(&self, limit: u64, external_location: &str) -> Result<Encoded> {
@@ -95,12 +104,14 @@ impl OnnxModel {
             return Ok(Encoded {
                 model: model.joined()?,
                 external: None,
+                hoisted: Vec::new(),
             });
         }
         let [model, external] = self.lay_out(Some(external_location));
         Ok(Encoded {
             model: model.joined()?,
             external: Some(external.joined()?),
+            hoisted: Vec::new(),
         })
     }
 

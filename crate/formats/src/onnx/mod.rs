@@ -1,17 +1,21 @@
 //! ONNX models.
 
+mod control_flow;
 mod edit;
 mod encode;
 mod excerpt;
+mod functions;
 mod model;
 mod op;
 mod ops;
 mod order;
+mod ort;
 mod outline;
 pub mod proto;
 mod tensor;
 mod unknown_fields;
 
+pub use control_flow::TakenBranch;
 pub use encode::Encoded;
 pub use excerpt::Port;
 pub use model::OnnxModel;
@@ -41,15 +45,24 @@ pub fn is_standard(domain: &str) -> bool {
 /// Whether a file starts as a model does: with a small IR version, and then not a tensor's type.
 pub fn looks_like_model(file: &File) -> bool {
     let mut head = [0; 3];
-    file.read_at(0, &mut head).is_ok()
-        && matches!(
-            head,
-            [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42]
-        )
+    ort::is_one(file)
+        || file.read_at(0, &mut head).is_ok()
+            && matches!(
+                head,
+                [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42]
+            )
 }
 
 fn read_outline(file: &File) -> Result<Outline> {
     Outline::read(file).map_err(|error| error.advise("Export or download the model again."))
+}
+
+fn quantized_nodes(graph: &GraphProto) -> usize {
+    let count = |node: &NodeProto| {
+        usize::from(ops::is_quantized(&node.op_type))
+            + node.subgraphs().map(quantized_nodes).sum::<usize>()
+    };
+    graph.nodes.iter().map(count).sum()
 }
 
 pub fn summarize(file: &File) -> Result<Summary> {
@@ -77,8 +90,7 @@ pub fn summarize(file: &File) -> Result<Summary> {
         .filter(|entry| entry.key == "location")
         .map(|entry| entry.value.clone())
         .collect();
-    let is_quantized = |node: &&NodeProto| ops::is_quantized(&node.op_type);
-    let quantized = graph.nodes.iter().filter(is_quantized).count();
+    let quantized = quantized_nodes(&graph);
     let halves = typed().filter(|(dtype, _)| dtype.is_narrow_float()).count();
     Ok(Summary {
         kind: crate::ModelKind::Onnx,
@@ -196,8 +208,13 @@ impl Importer {
             {
                 continue;
             }
-            let declared = declared(input)
-                .map_err(|error| error.within(format_args!("input \"{}\"", input.name)))?;
+            let declared = match declared(input) {
+                // A subgraph may be given a sequence.
+                Err(_) if self.context.depth > 0 => None,
+                found => {
+                    found.map_err(|error| error.within(format_args!("input \"{}\"", input.name)))?
+                }
+            };
             ensure!(
                 declared.is_some() || self.context.depth > 0,
                 "input \"{}\" has no type",
@@ -226,6 +243,11 @@ impl Importer {
             self.graph.outputs.push(id);
         }
         spread_encodings(&mut self.graph);
+        self.graph.seed_random_nodes();
+        self.graph.channels_last = proto.nodes.iter().any(|node| {
+            node.attribute("channels_last")
+                .is_some_and(|flag| flag.int() != 0)
+        });
         Ok(self.graph)
     }
 
@@ -240,13 +262,13 @@ impl Importer {
             .iter()
             .map(|name| (!name.is_empty()).then(|| self.find(name)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let constants = inputs
+        let given = inputs
             .iter()
-            .map(|input| self.graph.constant((*input)?))
+            .map(|input| Some(&self.graph.values[(*input)?]))
             .collect();
 
         let builder = BodyBuilder::new(inputs.len());
-        let mut op = Op::new(proto, &names, constants, &builder, self.context);
+        let mut op = Op::new(proto, &names, given, &builder, self.context);
         if let (true, "Constant", [name]) = (
             is_standard(&proto.domain),
             &*proto.op_type,
@@ -335,7 +357,7 @@ fn declared(proto: &ValueProto) -> Result<Option<Declared>> {
     let tensor = kind
         .tensor
         .as_ref()
-        .ok_or_else(|| unsupported!("sequences, maps and optionals are not supported"))?;
+        .ok_or_else(|| unsupported!("data cannot be given for a sequence, a map or an optional"))?;
     if tensor.data_type == 0 {
         return Ok(None);
     }

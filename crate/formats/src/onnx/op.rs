@@ -5,7 +5,7 @@ use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
 use super::{Context, order, tensor};
 use crate::QuantizedSlot;
 use crate::error::Result;
-use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Graph, Role};
+use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Graph, Role, Value};
 use crate::tensor::{DType, Tensor, shape};
 use std::cell::{Cell, RefCell};
 
@@ -24,7 +24,7 @@ pub struct Op<'a> {
     proto: &'a NodeProto,
     /// The node's inputs, and then its subgraphs' captures.
     names: &'a [&'a str],
-    constants: Vec<Option<&'a Tensor>>,
+    given: Vec<Option<&'a Value>>,
     context: Context,
     read: Vec<Cell<bool>>,
 }
@@ -33,7 +33,7 @@ impl<'a> Op<'a> {
     pub fn new(
         proto: &'a NodeProto,
         names: &'a [&'a str],
-        constants: Vec<Option<&'a Tensor>>,
+        given: Vec<Option<&'a Value>>,
         body: &'a BodyBuilder,
         context: Context,
     ) -> Self {
@@ -54,7 +54,7 @@ impl<'a> Op<'a> {
             encoded: RefCell::default(),
             proto,
             names,
-            constants,
+            given,
             context,
             read: vec![Cell::new(false); proto.attributes.len()],
         }
@@ -115,6 +115,18 @@ impl<'a> Op<'a> {
             .ok_or_else(|| invalid!("its input {} is missing", index + 1))
     }
 
+    /// One of the node's own inputs, whatever `inputs` has become.
+    pub fn input_as_given(&self, index: usize) -> Result<Expr<'a>> {
+        let is_given = self
+            .proto
+            .inputs
+            .get(index)
+            .is_some_and(|name| !name.is_empty());
+        is_given
+            .then(|| self.body.input(index))
+            .ok_or_else(|| invalid!("its input {} is missing", index + 1))
+    }
+
     pub fn all_inputs(&self) -> Result<Vec<Expr<'a>>> {
         (0..self.inputs.len())
             .map(|index| self.input(index))
@@ -123,7 +135,17 @@ impl<'a> Op<'a> {
 
     /// One of the node's own inputs, if the file stores its value.
     pub fn stored_input(&self, index: usize) -> Option<&'a Tensor> {
-        self.constants.get(index).copied().flatten()
+        self.given.get(index).copied().flatten()?.constant.as_ref()
+    }
+
+    /// Of one of the node's own inputs, if the file states it.
+    pub fn known_type(&self, index: usize) -> Option<DType> {
+        let value = self.given.get(index).copied().flatten()?;
+        value
+            .constant
+            .as_ref()
+            .map(Tensor::dtype)
+            .or(value.declared.as_ref().map(|declared| declared.dtype))
     }
 
     /// Integers that older opsets give as an attribute, and newer ones as an input.
@@ -225,6 +247,13 @@ impl<'a> Op<'a> {
         Ok(self
             .attribute(name, kind::TEXT)?
             .map(|attribute| String::from_utf8_lossy(attribute.text()).into()))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
+        Ok(self
+            .attribute(name, kind::TEXTS)?
+            .map(|attribute| attribute.texts.iter().map(text).collect()))
     }
 
     /// The first option is the default.

@@ -131,6 +131,9 @@ impl Outline {
             !file.starts_with(b"version https://git-lfs"),
             "it is a Git LFS pointer, and not the model itself"
         );
+        if super::ort::is_one(file) {
+            return super::ort::read(file);
+        }
         let (mut model, mut graph, mut initializers) =
             (ModelProto::default(), GraphProto::default(), Vec::new());
         Scanner::new(file).merge(file.size(), &mut model, MODEL_GRAPH, |scanner, length| {
@@ -141,6 +144,9 @@ impl Outline {
         })?;
         if graph.outputs.is_empty() || model.opsets.is_empty() {
             return Err(damaged("it has no graph with outputs, or no opset"));
+        }
+        if !model.functions.is_empty() {
+            super::functions::inline(&mut model, &mut graph)?;
         }
         Ok(Outline {
             model,

@@ -31,12 +31,14 @@ pub mod attribute_kind {
     pub const GRAPH: i32 = 5;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
+    pub const TEXTS: i32 = 8;
 }
 
 messages! {
     ModelProto(ModelFields) {
         ir_version: i64 = 1 [int64],
         opsets: Vec<OpsetProto> = 8 [message, repeated],
+        functions: Vec<FunctionProto> = 25 [message, repeated],
     }
 
     OpsetProto(OpsetFields) {
@@ -46,6 +48,7 @@ messages! {
 
     GraphProto(GraphFields) {
         nodes: Vec<NodeProto> = 1 [message, repeated],
+        name: String = 2 [string],
         initializers: Vec<TensorProto> = 5 [message, repeated],
         inputs: Vec<ValueProto> = 11 [message, repeated],
         outputs: Vec<ValueProto> = 12 [message, repeated],
@@ -60,6 +63,18 @@ messages! {
         op_type: String = 4 [string],
         attributes: Vec<AttributeProto> = 5 [message, repeated],
         domain: String = 7 [string],
+        overload: String = 8 [string],
+    }
+
+    FunctionProto(FunctionFields) {
+        name: String = 1 [string],
+        inputs: Vec<String> = 4 [string, repeated],
+        outputs: Vec<String> = 5 [string, repeated],
+        nodes: Vec<NodeProto> = 7 [message, repeated],
+        opsets: Vec<OpsetProto> = 9 [message, repeated],
+        domain: String = 10 [string],
+        defaults: Vec<AttributeProto> = 11 [message, repeated],
+        overload: String = 13 [string],
     }
 
     // Single values are optional, since ONNX tells a stated zero from an absent one.
@@ -72,8 +87,11 @@ messages! {
         graph: Option<GraphProto> = 6 [message, optional],
         floats: Vec<f32> = 7 [float, repeated],
         ints: Vec<i64> = 8 [int64, repeated],
+        texts: Vec<Vec<u8>> = 9 [bytes = "vec", repeated],
         /// One of [`attribute_kind`].
         kind: i32 = 20 [int32],
+        /// In a function: the caller's attribute that gives the value.
+        reference: String = 21 [string],
     }
 
     TensorProto(TensorFields) {

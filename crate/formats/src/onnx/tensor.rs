@@ -9,7 +9,7 @@ use crate::tensor::{ByteOrder, DType, Tensor, shape};
 /// Opens an external-data file by its path from the model's folder. The path has no `..` and no root.
 pub type Neighbours<'a> = &'a dyn Fn(&str) -> Result<File>;
 
-const TYPES: [(i32, DType); 17] = [
+const TYPES: [(i32, DType); 23] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -23,8 +23,14 @@ const TYPES: [(i32, DType); 17] = [
     (12, DType::U32),
     (13, DType::U64),
     (16, DType::Bf16),
+    (17, DType::F8E4M3),
+    (18, DType::F8E4M3Uz),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2Uz),
     (21, DType::U4),
     (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
     (25, DType::U2),
     (26, DType::I2),
 ];
@@ -42,8 +48,7 @@ pub fn data_type(code: i64) -> Result<DType> {
         let name = match code {
             8 => "string",
             14 | 15 => "complex",
-            17..=20 | 24 => "float8",
-            23 => "float4",
+
             _ => &format!("number {code}"),
         };
         unsupported!("the type {name} is not supported")

@@ -92,7 +92,7 @@ impl<'a> Importer<'a> {
         Ok(builder.graph)
     }
 
-    /// The branch of an IF, or a part of a WHILE.
+    /// The branch of an IF, a part of a WHILE, or a composite's decomposition.
     fn called(&mut self, index: usize) -> Result<Arc<Graph>> {
         if let Some(graph) = self.called.get(&index) {
             return graph.clone();
@@ -156,6 +156,7 @@ fn rearranged(operator: &Operator) -> (Vec<Option<usize>>, Option<[i64; 4]>) {
         "CONV_2D" => (picked(&[0, 1, 2]), Some([0, 3, 1, 2])),
         "DEPTHWISE_CONV_2D" => (picked(&[0, 1, 2]), Some([3, 0, 1, 2])),
         "TRANSPOSE_CONV" => (picked(&[2, 1, 3]), Some([3, 0, 1, 2])),
+        "custom operator Convolution2DTransposeBias" => (picked(&[0, 1, 2]), Some([3, 0, 1, 2])),
         "SPLIT" | "EMBEDDING_LOOKUP" => (picked(&[1, 0]), None),
         _ => (operator.inputs.clone(), None),
     }
@@ -231,7 +232,7 @@ impl<'a> Builder<'a, '_> {
         let info = self.importer.schema.tensor(self.table, index)?;
         let stored = match info.read()? {
             Some(stored) => stored,
-            // A recurrent layer's state starts at zero. The layer itself is then refused by name.
+            // A recurrent layer's state, which starts at zero for each sample.
             None if info.is_variable => {
                 Tensor::scalar(info.dtype, 0.0).broadcast_to(&info.shape)?
             }
@@ -317,7 +318,9 @@ impl<'a> Builder<'a, '_> {
             "WHILE" => operator.options().map(|options: WhileOptions| {
                 vec![options.cond_subgraph_index, options.body_subgraph_index]
             }),
-            _ => Ok(Vec::new()),
+            _ => Ok(Vec::from_iter(
+                operator.composite.as_ref().map(|(_, subgraph)| *subgraph),
+            )),
         };
         let called: Result<Vec<_>> = branches.and_then(|branches| {
             branches
@@ -361,7 +364,14 @@ impl<'a> Builder<'a, '_> {
         if let Some(error) = body.as_ref().err().filter(|error| error.is_too_large()) {
             return Err(error.clone());
         }
+        let is_state =
+            |index: &Option<usize>| index.is_some_and(|index| self.known[&index].info.is_variable);
         let node = Node {
+            operands: inputs
+                .iter()
+                .zip(&indices)
+                .map(|(input, index)| input.filter(|_| !is_state(index)))
+                .collect(),
             kind: OpKind::from_name(op.kind()),
             role: op.role.get(),
             attributes: op.attributes(),

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::flatbuffers::tflite::{
     Buffer, Model, Operator, OperatorCode, QuantizationDetails, SubGraph, Tensor,
 };
+use crate::graph::Node;
 use crate::source::File;
 use indexmap::IndexSet;
 
@@ -51,9 +52,11 @@ pub fn excerpt(
             build::Importer::new(schema, Some(Arithmetic::Float)),
         );
         let graph = importer.subgraph(&signature)?;
+        let calls_another =
+            |node: &Node| matches!(&*node.op, "IF" | "WHILE" | "STABLEHLO_COMPOSITE");
         supported!(
-            !graph.nodes.iter().any(|node| node.has_subgraphs()),
-            "a model with IF or WHILE cannot be cut"
+            !graph.nodes.iter().any(calls_another),
+            "a model with IF, WHILE or composites cannot be cut"
         );
         let index_of = |name: &str| {
             importer
@@ -93,6 +96,7 @@ pub fn excerpt(
                 .inputs
                 .iter_mut()
                 .chain(&mut operator.outputs)
+                .chain(&mut operator.intermediates)
                 .flatten()
                 .for_each(|index| renumber(&mut kept, index));
         }

@@ -10,6 +10,7 @@ mod options;
 mod patch;
 mod schema;
 mod signature;
+mod sparse;
 mod tables;
 
 pub use excerpt::excerpt;

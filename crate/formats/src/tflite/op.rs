@@ -70,7 +70,7 @@ impl<'a> Operand<'a> {
 
 pub struct Op<'a> {
     pub name: &'a str,
-    operator: &'a Operator<'a>,
+    pub operator: &'a Operator<'a>,
     pub body: &'a BodyBuilder,
     pub inputs: Vec<Option<Operand<'a>>>,
     pub outputs: Vec<&'a TensorInfo>,

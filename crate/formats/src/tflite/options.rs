@@ -27,6 +27,7 @@ options! {
     ResizeBilinearOptions ResizeNearestNeighborOptions RmsNormOptions SoftmaxOptions
     SpaceToDepthOptions SqueezeOptions StridedSliceOptions SubOptions TransposeConvOptions
     UnpackOptions WhileOptions
+    BidirectionalLstmOptions LstmOptions SequenceLstmOptions SequenceRnnOptions
 }
 
 impl Operator<'_> {

@@ -347,6 +347,11 @@ pub fn patched(file: &File, signature: Option<&str>, patches: &[Patch]) -> Resul
                 "\"{}\" cannot take another type or shape",
                 old.name
             );
+            supported!(
+                values.is_none() || old.sparsity.is_none(),
+                "\"{}\" is sparse, and cannot take other values",
+                old.name
+            );
             if let Some(params) = params {
                 patcher.set_params(tensor, old.params.as_ref(), params)?;
                 if old.shape.len() == 2

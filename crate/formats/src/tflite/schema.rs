@@ -1,17 +1,21 @@
 //! The tables of a TFLite or Circle file. The two share their fields, but for those that ask `is_circle`.
 
 use super::names::operator_name;
+use super::sparse::Sparsity;
 use crate::error::{Error, Result};
 use crate::flatbuffers::ReadBudget;
 use crate::flatbuffers::tflite::{
-    BlockwiseQuantizationRef, BufferRef, BuiltinOptionsRef, ModelRef, OperatorCodeRef, OperatorRef,
-    QuantizationDetailsRef, QuantizationParametersRef, SubGraphRef, TensorRef,
+    BlockwiseQuantizationRef, BufferRef, BuiltinOptionsRef, ModelRef, MoreOptionsRef,
+    OperatorCodeRef, OperatorRef, QuantizationDetailsRef, QuantizationParametersRef, SubGraphRef,
+    TensorRef,
 };
 use crate::graph::{Declared, Dim, QuantLayout};
 use crate::limits::MAX_RANK;
 use crate::source::File;
 use crate::tensor::{ByteOrder, DType, Granularity, QuantParams, Tensor, shape};
 use planus::{ReadAsRoot, Vector};
+
+pub const CUSTOM_PREFIX: &str = "custom operator ";
 
 pub fn damaged() -> Error {
     invalid!("it is cut short or damaged. Convert or download the model again.")
@@ -85,6 +89,7 @@ pub struct TensorInfo {
     pub is_variable: bool,
     /// For a constant.
     pub bytes: Option<File>,
+    pub sparsity: Option<Sparsity>,
 }
 
 pub struct Operator<'a> {
@@ -93,15 +98,18 @@ pub struct Operator<'a> {
     pub outputs: Vec<usize>,
     /// An error if they are of a kind that is not read, which matters only to an operator that asks for them.
     pub options: planus::Result<Option<BuiltinOptionsRef<'a>>>,
+    pub custom_options: &'a [u8],
+    /// Of a StableHLO composite: its name, and the subgraph that computes it.
+    pub composite: Option<(String, i32)>,
 }
 
 impl TensorInfo {
     /// As stored: codes, if it is quantized.
     pub fn read(&self) -> Result<Option<Tensor>> {
-        let read = self
-            .bytes
-            .as_ref()
-            .map(|bytes| Tensor::read(bytes, self.dtype, &self.shape, ByteOrder::Little));
+        let read = self.bytes.as_ref().map(|bytes| match &self.sparsity {
+            Some(sparsity) => sparsity.densify(bytes, self.dtype, &self.shape),
+            None => Tensor::read(bytes, self.dtype, &self.shape, ByteOrder::Little),
+        });
         read.transpose()
             .map_err(|error| error.within(format_args!("tensor \"{}\"", self.name)))
     }
@@ -160,7 +168,7 @@ impl<'a> Schema<'a> {
         };
         Ok(match number {
             CUSTOM => format!(
-                "custom operator {}",
+                "{CUSTOM_PREFIX}{}",
                 self.budget
                     .text(field(code.custom_code())?)?
                     .unwrap_or_default()
@@ -214,10 +222,6 @@ impl<'a> Schema<'a> {
     }
 
     fn bytes(&self, tensor: TensorRef) -> Result<Option<File>> {
-        supported!(
-            field(tensor.sparsity())?.is_none(),
-            "sparse weights are not supported. Convert it without sparsity."
-        );
         let storage = field(tensor.external_buffer())?;
         match self.is_circle {
             true => supported!(storage as u8 == 0, "compressed weights are not supported"),
@@ -396,7 +400,10 @@ impl<'a> Schema<'a> {
                 dtype,
                 shape: Some(shape.iter().enumerate().map(dim).collect()),
             };
+            let sparsity =
+                field(tensor.sparsity())?.map(|table| Sparsity::read(table, &shape, &self.budget));
             Ok(TensorInfo {
+                sparsity: sparsity.transpose()?,
                 name: name.clone(),
                 dtype,
                 shape,
@@ -418,7 +425,18 @@ impl<'a> Schema<'a> {
             _ => None,
         };
         self.budget.items(listed_axes)?;
+        let composite = match operator.more_options() {
+            Ok(Some(MoreOptionsRef::CompositeOptions(options))) => Some((
+                self.budget
+                    .text(field(options.name())?)?
+                    .unwrap_or_default(),
+                field(options.decomposition_subgraph_index())?,
+            )),
+            _ => None,
+        };
         Ok(Operator {
+            composite,
+            custom_options: field(operator.custom_options())?.unwrap_or_default(),
             name: self
                 .operator_names
                 .get(field(operator.opcode_index())? as usize)

@@ -44,6 +44,8 @@ const VIEWS: &[&str] = &[
     "type_as",
 ];
 
+const INNER_TENSOR: &str = "access_subclass_inner_tensor";
+
 struct Builder<'a> {
     module: &'a Module,
     graph: Graph,
@@ -53,6 +55,10 @@ struct Builder<'a> {
     /// For each name: the tensor whose memory it may share, and how often that had been changed in place by then.
     memory: HashMap<String, (String, usize)>,
     writes: HashMap<String, usize>,
+    subclasses: HashSet<String>,
+    /// For each of those that is stored: its key, and the attributes that lead into a tensor subclass.
+    stored: HashMap<String, (String, Vec<String>)>,
+    weights: &'a Weights,
 }
 
 fn is_in_place(node: &NodeJson) -> bool {
@@ -81,9 +87,18 @@ pub fn build(module: &Module, weights: &Weights) -> Result<Graph> {
         needed,
         memory: HashMap::new(),
         writes: HashMap::new(),
+        subclasses: module
+            .graph
+            .nodes
+            .iter()
+            .filter(|node| node.op() == INNER_TENSOR)
+            .flat_map(NodeJson::reads)
+            .collect(),
+        stored: HashMap::new(),
+        weights,
     };
     for (kind, spec) in module.signature.input_specs.iter().flatten() {
-        builder.add_input(kind, spec, weights)?;
+        builder.add_input(kind, spec)?;
     }
     module
         .graph
@@ -142,7 +157,7 @@ impl Builder<'_> {
         })
     }
 
-    fn add_input(&mut self, kind: &str, spec: &serde_json::Value, weights: &Weights) -> Result<()> {
+    fn add_input(&mut self, kind: &str, spec: &serde_json::Value) -> Result<()> {
         let Some(name) = names_in(&spec["arg"]).pop() else {
             return Ok(());
         };
@@ -158,21 +173,33 @@ impl Builder<'_> {
             self.graph.inputs.push(id);
         } else if self.needed.contains(&name) {
             let key = spec[format!("{kind}_name")].as_str().unwrap_or(&name);
-            let read = weights
-                .get(key)
-                .ok_or_else(|| invalid!("its weight \"{key}\" is not in it"))?;
-            let constant =
-                Some(read().map_err(|error| error.within(format_args!("weight \"{key}\"")))?);
-            self.define(
-                &name,
-                Value {
-                    name: key.into(),
-                    constant,
-                    ..Value::default()
-                },
-            )?;
+            self.add_weight(&name, key, Vec::new())?;
         }
         Ok(())
+    }
+
+    /// A tensor subclass is not read, but only the tensors inside it that the graph asks for.
+    fn add_weight(&mut self, name: &str, key: &str, path: Vec<String>) -> Result<()> {
+        if self.subclasses.contains(name) {
+            self.stored.insert(name.into(), (key.into(), path));
+            return Ok(());
+        }
+        let read = self
+            .weights
+            .get(key)
+            .ok_or_else(|| invalid!("its weight \"{key}\" is not in it"))?;
+        let constant =
+            Some(read(&path).map_err(|error| error.within(format_args!("weight \"{key}\"")))?);
+        let full_name = [&[key.into()], &path[..]].concat().join(".");
+        self.define(
+            name,
+            Value {
+                name: full_name,
+                constant,
+                ..Value::default()
+            },
+        )
+        .map(drop)
     }
 
     fn memory_of(&self, name: &str) -> (String, usize) {
@@ -215,6 +242,23 @@ impl Builder<'_> {
         self.track_memory(json);
         if !is_needed {
             return Ok(());
+        }
+        if let Some((key, mut path)) = names
+            .first()
+            .and_then(|name| self.stored.get(name))
+            .cloned()
+        {
+            supported!(
+                json.op() == INNER_TENSOR,
+                "{} reads the tensor subclass \"{key}\" whole, which is not supported",
+                json.op()
+            );
+            path.extend(
+                json.argument("attr")
+                    .and_then(|name| content(name).as_str())
+                    .map(String::from),
+            );
+            return self.add_weight(&written[0], &key, path);
         }
         let mut inputs = names
             .iter()
@@ -272,7 +316,7 @@ impl Builder<'_> {
         let node = Node {
             parameter_slots: Vec::new(),
             activated: false,
-            rounds_input: None,
+            rounds_input: op.rounds_input.get(),
             outputs: outputs.collect::<Result<_>>()?,
             name: json.name.clone().unwrap_or_default(),
             module: json.metadata.module().unwrap_or_default().into(),

@@ -22,8 +22,9 @@ const RECORD_MARK: &str = "ETRECORD_V0";
 const PROGRAM: &str = "models/model.json";
 const FLAT_PROGRAM: &str = "serialized_exported_program.json";
 
-/// Weights by their names in the module. They are read only if the graph uses them.
-type Weights = HashMap<String, Box<dyn Fn() -> Result<Tensor>>>;
+/// Weights by their names in the module. They are read only if the graph uses them. Of a tensor subclass, the attributes
+/// that are given lead to an inner tensor.
+type Weights = HashMap<String, Box<dyn Fn(&[String]) -> Result<Tensor>>>;
 
 /// A view of a storage.
 fn strided(
@@ -79,7 +80,7 @@ fn add_pickled(weights: &mut Weights, archive: &Archive, name: &str) -> Result<(
         .map_err(|error| error.within(name))?
         .named_tensors()
     {
-        weights.insert(key, Box::new(move || stored.read()));
+        weights.insert(key, Box::new(move |_| stored.read()));
     }
     Ok(())
 }
@@ -96,7 +97,11 @@ fn add_payloads(weights: &mut Weights, archive: &Archive, folder: &str, kind: &s
         read_json::<Payloads>(&archive.member(&format!("{folder}{config}"))?)?.config
     {
         let file = archive.member(&format!("{folder}{}", payload.path_name))?;
-        let read = move || match payload.tensor_meta.as_ref().filter(|_| !payload.use_pickle) {
+        let read = move |path: &[String]| match payload
+            .tensor_meta
+            .as_ref()
+            .filter(|_| !payload.use_pickle)
+        {
             Some(TensorMeta {
                 dtype,
                 sizes,
@@ -116,11 +121,7 @@ fn add_payloads(weights: &mut Weights, archive: &Archive, folder: &str, kind: &s
                     &all(strides)?,
                 )
             }
-            None => pickle::read(&file)?
-                .tensors(1)
-                .first()
-                .ok_or_else(|| unsupported!("it is not a plain tensor"))?
-                .read(),
+            None => pickle::read(&file)?.inner_tensor(path),
         };
         weights.insert(key, Box::new(read));
     }

@@ -3,7 +3,7 @@
 use super::schema::{NodeJson, TensorMeta, content, data_type, names_in};
 use crate::QuantizedSlot;
 use crate::error::Result;
-use crate::graph::{Body, BodyBuilder, Expr, Role};
+use crate::graph::{Body, BodyBuilder, Dynamic, Expr, Role};
 use crate::tensor::{DType, shape};
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
@@ -30,6 +30,8 @@ const NO_EFFECT: &[&str] = &[
 
 pub struct Op<'a> {
     pub body: &'a BodyBuilder,
+    /// For a quantizer whose scales are computed: which values share one.
+    pub rounds_input: Cell<Option<Dynamic>>,
     node: &'a NodeJson,
     /// The name of each of the node's inputs. A number that became a constant is `:` and its argument.
     names: &'a [String],
@@ -60,6 +62,7 @@ impl<'a> Op<'a> {
     ) -> Self {
         let (role, kind) = (Cell::new(Role::Other), Cell::new(node.op()));
         Op {
+            rounds_input: Cell::default(),
             body,
             node,
             names,

@@ -34,6 +34,10 @@ enum Global {
     Parameter,
     /// Applies its first argument to its third.
     Subclass,
+    /// Makes a tensor subclass that has no storage of its own.
+    Wrapper,
+    /// One of torchao's classes or functions, or a setting of one. Calling it gives nothing.
+    Inert,
     Type(DType),
 }
 
@@ -47,6 +51,8 @@ pub enum Item {
     Known(Known),
     Storage(Rc<(File, DType)>),
     Tensor(Rc<StoredTensor>),
+    /// A tensor subclass, as the names and values of its attributes in turn; and how deep it nests.
+    Subclass(Rc<Vec<Item>>, usize),
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +85,19 @@ fn global(module: &str, name: &str) -> Result<Global> {
         ("torch._tensor", "_rebuild_from_type_v2", _) => Global::Subclass,
         ("torch.storage", "UntypedStorage", _) => Global::Type(DType::U8),
         ("torch", _, Some(&(.., dtype))) => Global::Type(dtype),
+        ("torch._utils", "_rebuild_wrapper_subclass", _) => Global::Wrapper,
+        ("torch.serialization", "_get_layout", _) | ("torch", "device" | "Size", _) => {
+            Global::Inert
+        }
+        ("torch", ..)
+            if name
+                .trim_start_matches('u')
+                .strip_prefix("int")
+                .is_some_and(|bits| bits.len() == 1) =>
+        {
+            Global::Inert
+        }
+        _ if module.starts_with("torchao.") => Global::Inert,
         _ => {
             return Err(unsupported!(
                 "its pickle asks for {module}.{name}, which is not tensor data. Nothing in it was run."
@@ -95,7 +114,7 @@ fn nested(items: Vec<Item>) -> Result<Item> {
     let depth = 1 + items
         .iter()
         .map(|item| {
-            if let Item::Items(_, depth) = item {
+            if let Item::Items(_, depth) | Item::Subclass(_, depth) = item {
                 *depth
             } else {
                 0
@@ -133,6 +152,16 @@ fn call(function: &Item, arguments: &Item) -> Result<Item> {
     match (function, &arguments[..]) {
         (Global::Dict, []) => nested(Vec::new()),
         (Global::Parameter, [tensor, ..]) => Ok(tensor.clone()),
+        (Global::Inert, _) => Ok(Item::Other),
+        (
+            Global::Subclass,
+            [
+                Item::Known(Known(Global::Wrapper)),
+                _,
+                _,
+                Item::Items(attributes, depth),
+            ],
+        ) => Ok(Item::Subclass(attributes.clone(), *depth)),
         (Global::Subclass, [inner, _, arguments, ..]) => call(inner, arguments),
         (
             Global::Tensor,
@@ -291,7 +320,7 @@ pub fn read(file: &File) -> Result<Item> {
             b'a' => machine.extend(Some(1))?,
             // An object's attributes, such as a state dict's metadata.
             b'b' => machine.pop(Some(2))?.swap_remove(0),
-            b'R' => machine
+            b'R' | 0x81 => machine
                 .pop(Some(2))
                 .and_then(|both| call(&both[0], &both[1]))?,
             b'Q' => {
@@ -339,6 +368,27 @@ impl StoredTensor {
 }
 
 impl Item {
+    /// The tensor that these attributes lead to, from a tensor subclass. With none, it must be a tensor itself.
+    pub fn inner_tensor(&self, path: &[String]) -> Result<Tensor> {
+        match (self, path) {
+            (Item::Tensor(tensor), []) => tensor.read(),
+            (Item::Subclass(attributes, _), [first, rest @ ..]) => {
+                let is_it =
+                    |[name, _]: &&[Item; 2]| matches!(name, Item::Text(name) if **name == **first);
+                let [_, inner] = attributes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .find(is_it)
+                    .ok_or_else(|| invalid!("it has no tensor \"{first}\""))?;
+                inner.inner_tensor(rest)
+            }
+            _ => Err(unsupported!(
+                "it is not a plain tensor. Call run_decompositions() before saving the program."
+            )),
+        }
+    }
+
     /// Of a dict.
     pub fn named_tensors(&self) -> Vec<(String, Rc<StoredTensor>)> {
         let Item::Items(items, _) = self else {

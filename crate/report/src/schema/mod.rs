@@ -164,6 +164,9 @@ plain_data! {
         pub non_finite_reference: u64,
         #[serde(default, skip_serializing_if = "is_default")]
         pub unscored_samples: u64,
+        /// On these the lengths differ, and the shorter side counts as ending in zeros.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub resized_samples: u64,
     }
 
     /// For each comparison, worst first.

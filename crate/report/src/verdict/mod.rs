@@ -81,6 +81,14 @@ fn of_unmeasured(output: &Output, side: Side) -> Option<Verdict> {
             Grade::Unknown,
             format!("The output \"{name}\" cannot be compared with the float model's."),
         ),
+        _ if whole.resized_samples > 0 => verdict(
+            Grade::Unknown,
+            format!(
+                "The output \"{name}\" has another length than the float model's on {}, so its values do not line up, and its {} SQNR says little. Each layer's own error still holds.",
+                Count(whole.resized_samples as usize, "sample"),
+                in_decibels(sqnr)
+            ),
+        ),
         _ => return None,
     })
 }

@@ -144,6 +144,8 @@ impl<'a> Planner<'a> {
             .filter(|_| self.layout.placement == Placement::EveryTensor);
         if factors(node) > 0 {
             self.product(id, node, scheme)?;
+        } else if !node.kind.inner_weights().is_empty() {
+            self.block(id, node, scheme)?;
         } else if self.graph.is_lookup(node) {
             self.table(id, node, scheme, everywhere)?;
         } else if let Some(quant_type) =

@@ -203,6 +203,35 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// A recurrent or fused layer has its weights and its input rounded. It computes in floats, and so keeps its biases and its state.
+    pub(super) fn block(&mut self, id: NodeId, node: &Node, scheme: Scheme) -> Result<()> {
+        let granularity = if self.recipe.per_tensor {
+            Granularity::Tensor
+        } else {
+            Granularity::Channel { axis: 1 }
+        };
+        let has_tables = node.is(OpKind::EmbedLayerNormalization);
+        if let Some(quant_type) =
+            QuantType::of_weights(scheme).filter(|_| !has_tables || !self.recipe.float_embeddings)
+        {
+            // One scale for a column of 4-bit codes would lose most rows of a table.
+            let quant_type = if has_tables && quant_type.code == DType::I4 {
+                QuantType::symmetric(DType::I8)
+            } else {
+                quant_type
+            };
+            node.kind
+                .inner_weights()
+                .iter()
+                .try_for_each(|&slot| self.stored(id, slot, quant_type, granularity))?;
+        }
+        QuantType::of_activations(scheme)
+            .filter(|_| !has_tables)
+            .into_iter()
+            .for_each(|quant_type| self.edge(id, 0, quant_type));
+        Ok(())
+    }
+
     /// Keeps a default onnxruntime session from changing the result.
     fn suit_cpu_kernels(&mut self, id: NodeId, slot: usize, scheme: Scheme, is_dense: bool) {
         let is_for_cpu = self.layout.placement == Placement::Inputs;

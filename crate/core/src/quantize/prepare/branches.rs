@@ -4,7 +4,7 @@ use super::{Changes, Selection, Stage};
 use crate::error::Result;
 use crate::formats::onnx::proto::NodeProto;
 use crate::graph::OpKind;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 pub fn inline(
     Stage { onnx, graph, .. }: &mut Stage,
@@ -27,21 +27,12 @@ pub fn inline(
     });
     let settled: Vec<_> = settled.collect();
     for &(id, taken) in settled.iter().rev() {
-        let mut node = onnx.graph.nodes.remove(id);
-        let mut branch = node
+        let mut branch = onnx.graph.nodes[id]
             .take_attribute(taken)
             .and_then(|mut attribute| attribute.graph.take())
             .unwrap_or_default();
-        // Names in a branch may be used again outside it.
-        let in_use = &onnx.names_in_use() | &node.outputs.iter().cloned().collect::<HashSet<_>>();
-        let clashing = branch
-            .defined_names()
-            .filter(|&name| !name.is_empty() && in_use.contains(name));
-        branch.rename(
-            &clashing
-                .map(|name| (name.clone(), onnx.fresh_name(name)))
-                .collect(),
-        );
+        onnx.absorb(&mut branch)?;
+        let node = onnx.graph.nodes.remove(id);
 
         let (mut results, mut copies) = (HashMap::new(), Vec::new());
         for (inner, outer) in branch
@@ -64,20 +55,6 @@ pub fn inline(
             changes.note("Replaced If with the branch that it takes", outer);
         }
         branch.rename(&results);
-        for tensor in &branch.initializers {
-            onnx.set_constant(&tensor.name, tensor.values()?);
-        }
-        let node_names: HashSet<String> = onnx
-            .graph
-            .nodes
-            .iter()
-            .map(|other| other.name.clone())
-            .collect();
-        branch
-            .nodes
-            .iter_mut()
-            .filter(|inner| node_names.contains(&inner.name))
-            .for_each(|inner| inner.name.clear());
         onnx.graph
             .nodes
             .splice(id..id, branch.nodes.drain(..).chain(copies));

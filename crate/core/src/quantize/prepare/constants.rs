@@ -58,7 +58,7 @@ pub fn fold(
         node.writes()
             .for_each(|value| has_fixed_shape[value] = fixed);
         let results = match node.role {
-            _ if selection.excludes(graph, node) => None,
+            _ if selection.excludes(graph, node) || node.is_random() => None,
             Role::Shape if fixed => node
                 .writes()
                 .map(|value| probe.kept[value].clone())
@@ -72,7 +72,10 @@ pub fn fold(
             )?),
             _ => None,
         };
-        let Some(results) = results else {
+        // A file cannot store a sequence.
+        let Some(results) =
+            results.filter(|results: &Vec<Tensor>| !results.iter().any(Tensor::has_items))
+        else {
             kept.push(proto);
             continue;
         };

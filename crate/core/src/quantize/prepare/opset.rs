@@ -61,6 +61,8 @@ impl Adapter<'_> {
                 && self.crosses(13)
             {
                 graph.nodes.extend(self.over_trailing_axes(node));
+            } else if node.op_type == "ImageScaler" && self.crosses(10) {
+                graph.nodes.extend(self.scaled_and_shifted(&node)?);
             } else {
                 self.adapt(&mut node).map_err(|error| {
                     error.within(format_args!("{} \"{}\"", node.op_type, node.outputs[0]))
@@ -109,10 +111,45 @@ impl Adapter<'_> {
                 .map(|found| String::from_utf8_lossy(found.text()).into_owned())
         };
         match &*node.op_type {
-            "BatchNormalization" => _ = node.take_attribute("spatial"),
+            "BatchNormalization" if self.crosses(9) => {
+                let is_spatial = node
+                    .take_attribute("spatial")
+                    .is_none_or(|spatial| spatial.int() != 0);
+                supported!(
+                    is_spatial,
+                    "opset 9 has no spatial=0. Export the model with a newer opset."
+                );
+            }
+            "Affine" | "Crop" | "DynamicSlice" | "ParametricSoftplus" | "Scale" | "ScaledTanh"
+                if self.crosses(10) =>
+            {
+                return Err(unsupported!(
+                    "opset 10 has no such operator. Export the model with a newer opset."
+                ));
+            }
+            "MeanVarianceNormalization" if self.crosses(9) => {
+                return Err(unsupported!(
+                    "its meaning changes in opset 9. Export the model with a newer opset."
+                ));
+            }
+            "DFT" if self.crosses(20) => {
+                let axis = Tensor::scalar(
+                    DType::I64,
+                    node.take_attribute("axis").map_or(1, |axis| axis.int()) as f64,
+                );
+                node.set_input(2, self.onnx.add_constant("axis", axis));
+            }
             "Scatter" => node.op_type = "ScatterElements".into(),
             "Upsample" | "Resize" if self.crosses(11) => {
                 node.op_type = "Resize".into();
+                if let Some(scales) = node.take_attribute("scales") {
+                    let scales =
+                        Tensor::new(DType::F32, &[scales.floats.len()], scales.floats.clone())?;
+                    node.set_input(1, self.onnx.add_constant("scales", scales));
+                }
+                if text(node, "mode").is_some_and(|mode| mode == "bilinear") {
+                    node.set_text("mode", "linear");
+                }
                 let region = self
                     .onnx
                     .add_constant("no_region", Tensor::collect::<f32>(DType::F32, &[0], &[])?);
@@ -144,6 +181,28 @@ impl Adapter<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn scaled_and_shifted(&mut self, node: &NodeProto) -> Result<[NodeProto; 2]> {
+        let scale = Tensor::scalar(
+            DType::F32,
+            node.attribute("scale")
+                .map_or(1.0, |scale| scale.float().into()),
+        );
+        let bias = node
+            .attribute("bias")
+            .map_or(vec![0.0], |bias| bias.floats.clone());
+        let (output, bias) = (
+            &node.outputs[0],
+            Tensor::new(DType::F32, &[bias.len(), 1, 1], bias)?,
+        );
+        let [scale, bias] = [("scale", scale), ("bias", bias)]
+            .map(|(name, tensor)| self.onnx.add_constant(&format!("{output}_{name}"), tensor));
+        let scaled = self.onnx.fresh_name(&format!("{output}_scaled"));
+        Ok([
+            NodeProto::new("Mul", &[&node.inputs[0], &scale], &scaled),
+            NodeProto::new("Add", &[&scaled, &bias], output),
+        ])
     }
 
     /// A scale and a bias per group become one per channel.

@@ -168,12 +168,19 @@ impl<'a> Lifter<'a> {
                 pairs,
                 fused_into,
                 partners,
+                absorbed,
                 ..
             },
         ) = (self.sides, alignment);
+        let readers = Vec::from_iter(
+            partners
+                .iter()
+                .zip(absorbed)
+                .map(|(partner, fused)| fused.or(*partner)),
+        );
         pairs
             .iter()
-            .try_for_each(|pair| self.add_activations(pair, partners))?;
+            .try_for_each(|pair| self.add_activations(pair, &readers))?;
         self.skip_unpaired_activations(pairs);
         if has_float_weights {
             self.skip_unpaired_weights();

@@ -240,25 +240,8 @@ pub fn conv_transpose<'a>(
 pub fn pool<'a>(call: &Call<'a>, window: &Window, kind: Pool) -> Result<Rule<'a>> {
     let (shape, x, y) = (call.shape()?, call.floats(0)?, call.output()?);
     let (spatial, output) = (split_shape(shape)?.2, split_shape(y.shape())?.2);
-    let (axes, strides) = (
-        Axis::slide(window, spatial, &window.kernel)?,
-        shape::strides(spatial),
-    );
-    // For each result of a channel, the places that it reads.
-    let mut windows = shape::allocate(shape::count(output)?)?;
-    shape::for_each_index(output, |result| {
-        let mut places = Vec::new();
-        shape::for_each_index(&window.kernel, |tap| {
-            places.extend(axes.iter().enumerate().try_fold(0, |offset, (i, axis)| {
-                let at =
-                    result[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
-                (0..axis.input)
-                    .contains(&at)
-                    .then(|| offset + at as usize * strides[i])
-            }));
-        });
-        windows.push(places);
-    });
+    let axes = Axis::slide(window, spatial, &window.kernel)?;
+    let windows = pool::window_places(&axes)?;
     let sizes = match kind {
         Pool::Average { count_padding } => pool::window_sizes(&axes, output, count_padding),
         _ => vec![1.0; windows.len()],

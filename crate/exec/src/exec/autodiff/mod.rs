@@ -170,13 +170,18 @@ impl<'a> Call<'a> {
                 moves::traced(self, &[0])
             }
             (Pad(_) | Scatter { combine: None, .. }, _) => moves::traced(self, &[0, 2]),
+            (Sequence(crate::graph::SequenceStep::Construct), _) => {
+                moves::traced(self, &Vec::from_iter(0..self.arguments.len()))
+            }
+            (Sequence(crate::graph::SequenceStep::Insert), _) => moves::traced(self, &[0, 1]),
+            (Sequence(_), _) => moves::traced(self, &[0]),
             // These would need a gradient for an index or a scale.
             (GridSample { .. } | RoiAlign(_) | Scatter { .. }, _)
             | (Quantize { .. } | Dequantize { .. }, 1..) => Ok(Rule::Unknown),
             // These give integers or truth values, take them, or run a subgraph.
             (Constant(_) | Compare(_) | ArgExtreme { .. } | Shape { .. } | Range | NonZero, _)
             | (NonMaxSuppression { .. } | Unpack(_) | Rescale(_) | IntegerSoftmax(..), _)
-            | (If { .. } | Loop { .. }, _) => Ok(Rule::Unknown),
+            | (MaxPlaces(_) | Random { .. } | If { .. } | Loop { .. }, _) => Ok(Rule::Unknown),
         }
     }
 }

@@ -22,7 +22,7 @@ pub fn traced<'a>(call: &Call<'a>, carried: &[usize]) -> Result<Rule<'a>> {
             .zip(1..)
             .filter(|_| index == call.argument)
             .for_each(|(position, at)| *position = at);
-        *tensor = Tensor::new::<i32>(DType::I32, tensor.shape(), positions)?;
+        *tensor = Tensor::new::<i32>(DType::I32, tensor.shape(), positions)?.with_items_of(tensor);
     }
     let (shape, sources) = (
         call.shape()?,

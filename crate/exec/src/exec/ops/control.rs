@@ -42,7 +42,7 @@ pub fn iterate(
             break;
         }
         looping.iterate()?;
-        if iteration == TELLING_ITERATIONS && never_breaks(body, carried) {
+        if iteration == TELLING_ITERATIONS && is_steady(body, carried) {
             looping.foresee(iteration as u64, trips as u64)?;
         }
         let counters = vec![Tensor::scalar(DType::I64, iteration as f64), condition];
@@ -66,17 +66,17 @@ pub fn iterate(
 }
 
 /// Whether a condition that has held twice holds for good, since it depends on nothing else that changes.
-fn never_breaks(body: &Graph, carried: usize) -> bool {
-    let is_steady = |value: ValueId| {
+fn is_steady(body: &Graph, carried: usize) -> bool {
+    let is_fixed = |value: ValueId| {
         value == body.inputs[1]
             || body.inputs[2 + carried..].contains(&value)
             || body.constant(value).is_some()
     };
     let condition = body.outputs[0];
-    is_steady(condition)
+    is_fixed(condition)
         || body.values[condition]
             .producer
-            .is_some_and(|node| body.nodes[node].reads().all(is_steady))
+            .is_some_and(|node| body.nodes[node].reads().all(is_fixed))
 }
 
 fn empty_stack(body: &Graph, output: usize) -> Result<Tensor> {

@@ -51,9 +51,9 @@ pub fn scales_after_sum(
     channel_axis: Option<usize>,
     depth: usize,
 ) -> Option<&[f32]> {
-    let params = tensor
-        .params()
-        .filter(|params| params.code.bits() <= 8 && tensor.dtype() == DType::F32)?;
+    let params = tensor.params().filter(|params| {
+        params.code.bits() <= 8 && !params.code.is_float() && tensor.dtype() == DType::F32
+    })?;
     let separable = params.granularity == Granularity::Tensor
         || channel_axis.is_some_and(|axis| params.granularity == Granularity::Channel { axis });
     (separable && depth <= EXACT_DEPTH).then_some(&params.scales)

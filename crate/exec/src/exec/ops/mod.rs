@@ -11,9 +11,11 @@ pub mod layout;
 pub mod matmul;
 pub mod pool;
 mod quantize;
+mod random;
 pub mod reduce;
 pub mod resize;
 pub mod sample;
+mod sequence;
 pub mod transposed;
 pub mod window;
 mod winograd;
@@ -136,6 +138,7 @@ pub fn apply(primitive: &Primitive, arguments: Vec<Option<Tensor>>) -> Result<Ve
             )
         }
         Primitive::Pool { ref window, kind } => pool::pool(kind, next.real()?, window),
+        Primitive::MaxPlaces(ref window) => pool::max_places(next.real()?, window),
         Primitive::Resize(ref options) => resize::resize(
             options,
             next.real()?,
@@ -182,6 +185,9 @@ pub fn apply(primitive: &Primitive, arguments: Vec<Option<Tensor>>) -> Result<Ve
         ),
         Primitive::Tile => layout::tile(&next.stored()?, &next.integers()?),
         Primitive::Range => layout::range(&next.real()?, &next.real()?, &next.real()?),
+
+        Primitive::Random { is_normal, seed } => random::noise(&next.integers()?, is_normal, seed),
+        Primitive::Sequence(step) => sequence::apply(step, next.rest()?),
 
         Primitive::Gather(indexing) => index::gather(indexing, next.stored()?, &next.real()?),
         Primitive::Scatter { indexing, combine } => index::scatter(

@@ -34,6 +34,57 @@ pub fn window_sizes(axes: &[Axis], output: &[usize], count_padding: bool) -> Vec
     sizes
 }
 
+/// For each result of a channel, the places that it reads.
+pub fn window_places(axes: &[Axis]) -> Result<Vec<Vec<usize>>> {
+    let list = |size: fn(&Axis) -> i64| shape::sizes(&Vec::from_iter(axes.iter().map(size)));
+    let (output, kernel) = (list(|axis| axis.output)?, list(|axis| axis.kernel)?);
+    let strides = shape::strides(&list(|axis| axis.input)?);
+    shape::count(&[&output[..], &kernel].concat())?;
+    let mut windows = allocate(shape::count(&output)?)?;
+    shape::for_each_index(&output, |result| {
+        let mut places = Vec::new();
+        shape::for_each_index(&kernel, |tap| {
+            places.extend(axes.iter().enumerate().try_fold(0, |offset, (i, axis)| {
+                let at =
+                    result[i] as i64 * axis.stride + tap[i] as i64 * axis.dilation - axis.before;
+                (0..axis.input)
+                    .contains(&at)
+                    .then(|| offset + at as usize * strides[i])
+            }));
+        });
+        windows.push(places);
+    });
+    Ok(windows)
+}
+
+/// Of equal values, the first wins.
+pub fn max_places(input: Tensor, window: &Window) -> Result<Tensor> {
+    let (batch, channels, spatial) = split_shape(input.shape())?;
+    let axes = Axis::slide(window, spatial, &window.kernel)?;
+    let output = shape::sizes(&Vec::from_iter(axes.iter().map(|axis| axis.output)))?;
+    let (shape, windows) = (
+        [&[batch, channels], &output[..]].concat(),
+        window_places(&axes)?,
+    );
+    work::spend(&[shape::count(&shape)?, shape::count(&window.kernel)?])?;
+    let mut chosen = allocate(shape::count(&shape)?)?;
+    for channel in input.to_vec::<f32>()?.chunks(shape::count(spatial)?.max(1)) {
+        let larger = |best: usize, at: usize| {
+            if channel[at] > channel[best] {
+                at
+            } else {
+                best
+            }
+        };
+        chosen.extend(
+            windows
+                .iter()
+                .map(|places| places.iter().copied().reduce(larger).unwrap_or(0) as i64),
+        );
+    }
+    Tensor::new(DType::I64, &shape, chosen)
+}
+
 pub fn pool(kind: Pool, input: Tensor, window: &Window) -> Result<Tensor> {
     let dtype = input.dtype();
     supported!(

@@ -93,12 +93,20 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             return Ok(Some([x].into_iter().chain(mask).collect()));
         }
         "Cast" | "CastLike" => {
-            // These apply to 8-bit floats alone, which are refused by type.
-            op.ignore(&["saturate", "round_mode"]);
-            match op.dtype("to")? {
+            op.ignore(&["round_mode"]);
+            let saturates = op.flag("saturate", true)?;
+            let stored = op.known_type(1);
+            match op
+                .dtype("to")?
+                .or(stored.filter(|dtype| dtype.is_minifloat()))
+            {
                 // ONNX releases disagree on whether it wraps or saturates.
-                Some(dtype) if dtype.bits() < 8 => {
+                Some(dtype) if dtype == DType::F8E8M0 || dtype.bits() < 8 && !dtype.is_float() => {
                     return Err(unsupported!("casting to {dtype} is not supported"));
+                }
+                Some(dtype) if dtype.is_minifloat() && saturates => {
+                    let largest = f64::from(dtype.largest());
+                    x.cast(DType::F32).clamp(-largest, largest).cast(dtype)
                 }
                 Some(dtype) => x.cast(dtype),
                 None => x.cast_like(op.input(1)?),

@@ -1,4 +1,4 @@
-//! Fused attention: ONNX's Attention, and onnxruntime's MultiHeadAttention and GroupQueryAttention.
+//! Fused attention: ONNX's Attention, and onnxruntime's Attention, MultiHeadAttention and GroupQueryAttention.
 
 use super::Op;
 use super::heads::{integer, merge, reshaped, split};
@@ -172,12 +172,13 @@ pub fn standard<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
     ])
 }
 
-/// Which keys count. With one axis it has each row's length.
-fn key_padding<'a>(op: &Op<'a>, mask: Expr<'a>, keys: Expr<'a>) -> Expr<'a> {
+/// Which keys count. With one axis it has where each row ends, and then perhaps where each starts.
+fn key_padding<'a>(op: &Op<'a>, mask: Expr<'a>, scores: Expr<'a>) -> Expr<'a> {
     let (has_lengths, one) = (
         mask.shape().shape().compare(Compare::Equal, 1.0),
         integer(op, 1),
     );
+    let (batch, keys) = (scores.size(0), scores.size(3).counting());
     let sizes = [
         mask.size(0),
         one,
@@ -185,7 +186,68 @@ fn key_padding<'a>(op: &Op<'a>, mask: Expr<'a>, keys: Expr<'a>) -> Expr<'a> {
         has_lengths.select(one, mask.size(-1)),
     ];
     let mask = reshaped(mask.cast(DType::I64), &sizes);
-    mask.above(keys.counting() * has_lengths.cast(DType::I64))
+    let rows = |first: Expr<'a>| mask.apply(Primitive::Slice, &[first, first + batch]);
+    let has_starts = mask
+        .size(0)
+        .compare(Compare::Equal, batch * 2.0)
+        .cast(DType::I64);
+    let is_started = (rows(batch * has_starts) * has_starts).compare(Compare::LessOrEqual, keys);
+    rows(integer(op, 0))
+        .above(keys * has_lengths.cast(DType::I64))
+        .binary(Binary::And, is_started)
+}
+
+/// What the two older operators of onnxruntime share, from the scores to the mixed values.
+fn attend<'a>(
+    op: &Op<'a>,
+    heads: &Heads<'a>,
+    cached: Expr<'a>,
+    [mask, bias]: [Option<Expr<'a>>; 2],
+) -> Result<Expr<'a>> {
+    let mut scores = heads.scores(op, contrib_scale(op)?).plus(bias);
+    let filter = op.float("mask_filter_value", -10000.0)?;
+    if let Some(mask) = mask {
+        scores = key_padding(op, mask, scores).select(scores, scores + filter);
+    }
+    let ahead = op.flag("unidirectional", false)?.then_some(0);
+    Ok(heads.mixed(
+        op,
+        softmax(windowed(scores, heads.leads(cached), [ahead, None])),
+    ))
+}
+
+/// onnxruntime's Attention, which has the projections inside. Its cache is the keys and the values, stacked.
+pub fn packed<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
+    // Its CPU provider has neither.
+    op.only("do_rotary", 0)?;
+    op.only("past_present_share_buffer", 0)?;
+    op.ignore(&["rotary_embedding_dim"]);
+    let (x, count) = (op.input(0)?, op.required_int("num_heads")?);
+    let projected = x.matmul(op.input(1)?, false).plus(op.optional(2));
+    let widths = op
+        .ints("qkv_hidden_sizes")?
+        .map(|widths| op.body.integers(&widths));
+    let parts = op.body.step(
+        Primitive::Split { axis: -1, parts: 3 },
+        &[Some(projected), widths],
+        3,
+    );
+    let past = [0, 1].map(|part| {
+        op.optional(4)
+            .map(|past| past.slice(0, part, part + 1).squeeze(0))
+    });
+    let (heads, cached) =
+        Heads([0, 1, 2].map(|part| split(op, parts[part], Some(count)))).after(op, past);
+    let mut results = vec![merge(
+        op,
+        attend(op, &heads, cached, [op.optional(3), op.optional(5)])?,
+        x,
+    )];
+    results.extend(
+        (op.wanted_outputs() > 1)
+            .then(|| heads.0[1].unsqueeze(0).join(0, &[heads.0[2].unsqueeze(0)])),
+    );
+    Ok(results)
 }
 
 pub fn multi_head<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
@@ -224,18 +286,8 @@ pub fn multi_head<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
         }
     }
     let (heads, cached) = Heads(given).after(op, [op.optional(6), op.optional(7)]);
-    let mut scores = heads.scores(op, contrib_scale(op)?).plus(op.optional(5));
-    let filter = op.float("mask_filter_value", -10000.0)?;
-    if let Some(mask) = op.optional(4) {
-        scores = key_padding(op, mask, scores.size(3)).select(scores, scores + filter);
-    }
-    let ahead = op.flag("unidirectional", false)?.then_some(0);
-    let weights = softmax(windowed(scores, heads.leads(cached), [ahead, None]));
-    Ok(vec![
-        merge(op, heads.mixed(op, weights), layout),
-        heads.0[1],
-        heads.0[2],
-    ])
+    let mixed = attend(op, &heads, cached, [op.optional(4), op.optional(5)])?;
+    Ok(vec![merge(op, mixed, layout), heads.0[1], heads.0[2]])
 }
 
 /// Each row keeps so many `earlier` entries of the buffer, then takes its new ones, and has zeros up to `length`.

@@ -2,7 +2,7 @@
 
 use super::{Lowered, Op, one};
 use crate::error::Result;
-use crate::graph::{Edge, Expr, Primitive, Reduce, Reshape};
+use crate::graph::{Edge, Expr, Indexing, Primitive, Reduce, Reshape};
 use crate::tensor::{DType, Tensor};
 
 pub fn constant(op: &Op) -> Result<Tensor> {
@@ -108,6 +108,39 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 Primitive::Pad(op.choice("mode", &edges)?),
                 &[op.list("pads", 1)?, fill, op.optional(3)],
             )
+        }
+        "CenterCropPad" => {
+            let axes = op
+                .list("axes", 2)?
+                .unwrap_or_else(|| x.shape().shape().counting());
+            let (own, wanted) = (x.shape().gather(0, axes), op.input(1)?.cast(DType::I64));
+            let [cut, added] =
+                [own - wanted, wanted - own].map(|extra| extra.clamp(0.0, f64::INFINITY));
+            let pads = (added / 2.0).join(0, &[added - added / 2.0]);
+            x.apply(Primitive::Slice, &[cut / 2.0, cut / 2.0 + wanted, axes])
+                .apply_optional(
+                    Primitive::Pad(Edge::Constant),
+                    &[Some(pads), None, Some(axes)],
+                )
+        }
+        "ReverseSequence" => {
+            let time_axis = op.int("time_axis", 0)?;
+            op.only("batch_axis", 1 - time_axis.clamp(0, 1))?;
+            let (steps, lengths) = (
+                x.size(time_axis)
+                    .counting()
+                    .unsqueeze(1 - time_axis.clamp(0, 1)),
+                op.input(1)?.unsqueeze(time_axis),
+            );
+            let (sources, rows) = (
+                lengths.above(steps).select(lengths - steps - 1.0, steps),
+                x.reshape_to(&[0, 0, -1]),
+            );
+            rows.apply(
+                Primitive::Gather(Indexing::Elements { axis: time_axis }),
+                &[sources.unsqueeze(2).expand(rows.shape())],
+            )
+            .reshape(x.shape())
         }
         "DepthToSpace" | "SpaceToDepth" => rearrange_blocks(op, x)?,
         _ => return Ok(None),

@@ -6,15 +6,21 @@ mod arithmetic;
 mod attention;
 mod contrib;
 mod control;
+mod experimental;
 mod heads;
 mod index;
 mod layout;
 mod linear;
+mod loss;
 mod n_bits;
 mod norm;
 mod quantized;
+mod random;
+mod recurrent;
 mod reduce;
 mod rotary;
+mod sequence;
+mod signal;
 mod spatial;
 
 pub use layout::constant;
@@ -49,7 +55,7 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Result<Vec<Expr<'a>>> {
 
 /// A standard operator that knows nothing of quantization.
 fn lower_float<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
-    let families: [Family; 9] = [
+    let families: [Family; 15] = [
         activation::lower,
         arithmetic::lower,
         control::lower,
@@ -59,6 +65,12 @@ fn lower_float<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
         norm::lower,
         reduce::lower,
         spatial::lower,
+        recurrent::lower,
+        signal::lower,
+        random::lower,
+        sequence::lower,
+        loss::lower,
+        experimental::lower,
     ];
     let is_alone = op.inputs.len() == 1 && matches!(role(op.kind), Role::Add | Role::Symmetric);
     op.role
@@ -70,7 +82,7 @@ fn lower_float<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
 /// Roles with parameters are set by their lowerings.
 fn role(kind: &str) -> Role {
     match kind {
-        "Identity" | "Dropout" => Role::Copy,
+        "Identity" | "Dropout" | "OptionalGetElement" => Role::Copy,
         "Cast" | "CastLike" => Role::Cast,
         "Add" | "Sum" => Role::Add,
         "Sub" => Role::Sub,

@@ -7,7 +7,7 @@ use crate::graph::{
     Compare, Dynamic, Edge, Expr, Indexing, Primitive, QuantLayout, Reduce, Role, Unary,
     WeightLayout,
 };
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 /// The `accuracy_level` at which the input is quantized too.
 const INT8_ACCURACY: i64 = 4;
@@ -78,10 +78,6 @@ pub fn gather<'a>(op: &mut Op<'a>, table: Expr<'a>) -> Result<Expr<'a>> {
 }
 
 pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
-    supported!(
-        op.optional(4).is_none(),
-        "reordered groups (g_idx) are not supported"
-    );
     op.only("weight_prepacked", 0)?;
     let (rows, depth, block) = (
         op.required_int("N")?,
@@ -103,23 +99,31 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let has_float_zeros = op
         .stored_input(3)
         .is_some_and(|zeros| zeros.dtype().is_float());
-    let weight = match op.optional(3) {
-        None => decode(op, codes, scales, Some(middle(op, code)), layout),
-        Some(zeros) if has_float_zeros => {
-            let per_value = |x: Expr<'a>| {
-                let blocks = op.body.integers(&[depth as i64]).counting() / block as f64;
-                x.apply(Primitive::Gather(Indexing::Slices { axis: 1 }), &[blocks])
-            };
-            (codes.cast_like(scales) - per_value(by_row(zeros))) * per_value(scales)
-        }
-        Some(zeros) => decode(
+    let zeros = match op.optional(3) {
+        None => middle(op, code),
+        Some(zeros) if has_float_zeros => by_row(zeros),
+        Some(zeros) => unpacked(zeros, depth.div_ceil(block)),
+    };
+    let per_value = |x: Expr<'a>| {
+        x.gather(
+            1,
+            op.optional(4)
+                .unwrap_or_else(|| op.body.integers(&[depth as i64]).counting() / block as f64),
+        )
+    };
+    let weight = match op.optional(4) {
+        _ if has_float_zeros => (codes.cast_like(scales) - per_value(zeros)) * per_value(scales),
+        // Each input channel names its block, so each value has a scale of its own.
+        Some(_) => decode(
             op,
             codes,
-            scales,
-            Some(unpacked(zeros, depth.div_ceil(block))),
-            layout,
+            per_value(scales),
+            Some(per_value(zeros.expand(scales.shape()))),
+            QuantLayout::in_blocks(1, 1),
         ),
+        None => decode(op, codes, scales, Some(zeros), layout),
     };
+    let is_reordered = op.optional(4).is_some();
     let bias = op.optional(5);
     become_float(
         op,
@@ -129,6 +133,7 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     op.role.set(Role::linear(WeightLayout::Rows));
     // Where onnxruntime's CPU provider has no int8 kernel, and at every other level, it computes in floats.
     let has_int8_kernel = !has_float_zeros
+        && !is_reordered
         && if code == DType::U2 {
             32..=128
         } else {
@@ -146,4 +151,48 @@ pub fn matmul<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     Ok(rounded_in_blocks(op, x, depth, block)
         .matmul(weight, true)
         .plus(bias))
+}
+
+/// bitsandbytes' form: the blocks run on over the rows, and a byte has its first value in its high half.
+pub fn bnb4<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
+    op.ignore(&["training_mode"]);
+    let (rows, depth, block) = (
+        op.size("N", 0)? as i64,
+        op.size("K", 0)? as i64,
+        op.size("block_size", 0)?.max(1),
+    );
+    let code = if op.required_int("quant_type")? == 0 {
+        DType::Fp4
+    } else {
+        DType::Nf4
+    };
+    let levels = op.body.constant(Tensor::new(code, &[16], code.levels())?);
+    let halves = op
+        .input(1)?
+        .reshape_to(&[-1, 1])
+        .apply(Primitive::Unpack(DType::U4), &[])
+        .reversed(1);
+    let (codes, scales) = (
+        levels.gather(0, halves.reshape_to(&[-1]).slice(0, 0, rows * depth)),
+        op.input(2)?,
+    );
+    let weight = match depth % block as i64 {
+        0 => decode(
+            op,
+            codes.reshape_to(&[rows, depth]),
+            scales.reshape_to(&[rows, -1]),
+            None,
+            QuantLayout::in_blocks(1, block),
+        ),
+        _ => decode(op, codes, scales, None, QuantLayout::in_blocks(0, block))
+            .reshape_to(&[rows, depth]),
+    };
+    let has_rows = op.flag("transB", true)?;
+    become_float(op, "MatMul", vec![(0, Some(x)), (1, Some(weight))]);
+    op.role.set(Role::linear(if has_rows {
+        WeightLayout::Rows
+    } else {
+        WeightLayout::Columns
+    }));
+    Ok(x.matmul(weight, has_rows))
 }

@@ -12,10 +12,20 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "BatchNormalization" => {
             op.ignore(&["momentum"]);
             op.only("training_mode", 0)?;
-            op.only("spatial", 1)?;
-            op.role.set(Role::BatchNorm {
-                epsilon: epsilon()?,
-            });
+            // Otherwise each value of a sample has statistics of its own.
+            let is_spatial = op.flag("spatial", true)?;
+            if is_spatial {
+                op.role.set(Role::BatchNorm {
+                    epsilon: epsilon()?,
+                });
+            }
+            let per_channel = |index: usize| {
+                if is_spatial {
+                    per_channel(index)
+                } else {
+                    op.input(index)
+                }
+            };
             let factor = per_channel(1)? / (per_channel(4)? + epsilon()?).unary(Unary::Sqrt);
             x * factor + (per_channel(2)? - per_channel(3)? * factor)
         }
@@ -61,6 +71,22 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 return one(result);
             }
             return Ok(Some(vec![result, inverse_rms(x, axis, epsilon()?)]));
+        }
+        "MeanVarianceNormalization" if op.opset < 9 => {
+            let axes: &[i64] = if op.flag("across_channels", false)? {
+                &[0, 1, 2, 3]
+            } else {
+                &[0, 2, 3]
+            };
+            let centred = x - x.reduce(Reduce::Mean, op.body.integers(axes));
+            let deviation = (centred * centred)
+                .reduce(Reduce::Mean, op.body.integers(axes))
+                .unary(Unary::Sqrt);
+            if op.flag("normalize_variance", true)? {
+                centred / deviation
+            } else {
+                centred
+            }
         }
         "MeanVarianceNormalization" => {
             let axes = op.body.integers(&op.ints("axes")?.unwrap_or(vec![0, 2, 3]));

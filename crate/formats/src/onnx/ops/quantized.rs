@@ -1,7 +1,8 @@
 //! Quantizers, and the operators that read or write codes. Most of the latter are their float
 //! counterpart between a dequantization and a quantization; the executor multiplies the codes exactly.
 
-use super::{Lowered, Op, linear, lower_float, one};
+use super::spatial::layout_orders;
+use super::{Lowered, Op, attention, contrib, linear, lower_float, one, recurrent};
 use crate::QuantizedSlot;
 use crate::error::Result;
 use crate::graph::{
@@ -11,6 +12,10 @@ use crate::tensor::DType;
 
 const FIRST_AXIS: QuantLayout = QuantLayout::along(0);
 const LAST_AXIS: QuantLayout = QuantLayout::along(-1);
+const QUANTIZE: Primitive = Primitive::Quantize {
+    layout: LAST_AXIS,
+    code: None,
+};
 
 /// ONNX's and onnxruntime's operators on integer codes, whether they are supported or not.
 const QUANTIZED_OPERATORS: &[&str] = &[
@@ -173,8 +178,8 @@ fn integer_bias<'a>(
     ))
 }
 
-/// Returns the codes, the scale and the zero point.
-fn quantize_dynamically<'a>(op: &Op<'a>, x: Expr<'a>) -> [Expr<'a>; 3] {
+/// The scale and the zero point that an 8-bit quantizer chooses for these values.
+fn dynamic_params(x: Expr) -> [Expr; 2] {
     let extreme = |kind: Reduce| {
         x.apply(
             Primitive::Reduce {
@@ -192,18 +197,48 @@ fn quantize_dynamically<'a>(op: &Op<'a>, x: Expr<'a>) -> [Expr<'a>; 3] {
     let scale = low
         .compare(Compare::Less, high)
         .select((high - low) / 255.0, 1.0);
-    let zero = (low * -1.0).apply(
-        Primitive::Quantize {
+    [scale, (low * -1.0).apply(QUANTIZE, &[scale])]
+}
+
+pub(super) fn rounded_dynamically(x: Expr) -> Expr {
+    let params = dynamic_params(x);
+    x.apply(QUANTIZE, &params).apply(
+        Primitive::Dequantize {
             layout: LAST_AXIS,
-            code: None,
+            real: None,
         },
-        &[scale],
+        &params,
+    )
+}
+
+/// Runs a spatial operator whose input may have its channels last.
+fn in_either_layout<'a>(
+    op: &mut Op<'a>,
+    kind: &'a str,
+    mut inputs: Vec<(usize, Option<Expr<'a>>)>,
+    output: usize,
+) -> Result<Expr<'a>> {
+    if !op.flag("channels_last", false)? {
+        return through_float(op, kind, inputs, output);
+    }
+    let (x, stated) = (inputs[0].1, op.sizes("kernel_shape")?.len());
+    let spatial = match op.stored_input(3).filter(|_| kind == "Conv") {
+        Some(weight) => weight.rank().saturating_sub(2),
+        None if stated == 0 => 2,
+        None => stated,
+    };
+    let [first, last] = layout_orders(spatial);
+    inputs[0].1 = x.map(|x| x.transpose(&first));
+    let result = through_float(op, kind, inputs, output)?.transpose(&last);
+    note_encoding(
+        op,
+        result,
+        op.input_as_given(output)?,
+        op.input_as_given(output + 1).ok(),
+        LAST_AXIS,
     );
-    [
-        encode(op, x, scale, Some(zero), LAST_AXIS, None),
-        scale,
-        zero,
-    ]
+    op.inputs[0] = x;
+    Ok(result)
 }
 
 pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
@@ -213,18 +248,27 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
     let float_kind = op.kind.strip_prefix("QLinear").unwrap_or_default();
     one(match op.kind {
         "QuantizeLinear" | "DequantizeLinear" => {
-            // It applies to 8-bit floats alone, which are refused by type.
-            op.ignore(&["saturate"]);
-            supported!(
-                op.dtype("precision")?
-                    .is_none_or(|precision| precision == DType::F32),
-                "its precision is not supported"
-            );
+            op.only("saturate", 1)?;
+            let precision = op
+                .dtype("precision")?
+                .filter(|precision| precision.is_narrow_float());
             let layout = QuantLayout::in_blocks(op.int("axis", 1)?, op.size("block_size", 0)?);
             let (scale, zero, dtype) = (op.input(1)?, op.optional(2), op.dtype("output_dtype")?);
             become_float(op, op.kind, vec![(0, Some(x))]);
             if op.kind == "QuantizeLinear" {
                 op.role.set(Role::Quantize);
+                // The division is in that precision, so it comes first, and the quantizer finds its result again.
+                let x = precision.map_or(x, |narrow| {
+                    (x.cast(narrow) / scale.cast(narrow))
+                        .cast(narrow)
+                        .cast(DType::F64)
+                        * scale.cast(DType::F64)
+                });
+                supported!(
+                    precision.is_none()
+                        || op.stored_input(1).is_some_and(|scale| scale.count() == 1),
+                    "a 16-bit precision needs a single, constant scale"
+                );
                 return one(encode(op, x, scale, zero, layout, dtype));
             }
             op.role.set(Role::Dequantize);
@@ -239,7 +283,12 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         }
         "DynamicQuantizeLinear" => {
             op.role.set(Role::DynamicQuantize);
-            return Ok(Some(quantize_dynamically(op, x).into()));
+            let [scale, zero] = dynamic_params(x);
+            return Ok(Some(vec![
+                encode(op, x, scale, Some(zero), LAST_AXIS, None),
+                scale,
+                zero,
+            ]));
         }
         "ConvInteger" | "MatMulInteger" => {
             let is_conv = op.kind == "ConvInteger";
@@ -277,10 +326,9 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             )
         }
         "DynamicQuantizeMatMul" => {
-            let [codes, scale, zero] = quantize_dynamically(op, x);
             op.rounds_input = Some(Dynamic::default());
             let inputs = vec![
-                (0, Some(decode(op, codes, scale, Some(zero), LAST_AXIS))),
+                (0, Some(rounded_dynamically(x))),
                 decoded(op, 1, LAST_AXIS)?,
                 (4, op.optional(4)),
             ];
@@ -304,16 +352,54 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             become_float(op, "MatMul", inputs);
             lower_float(op)?[0]
         }
+        "DynamicQuantizeLSTM" => return recurrent::dynamic_lstm(op).map(Some),
+        "QAttention" => {
+            let real = |index: usize| {
+                Ok::<_, crate::error::Error>((
+                    index,
+                    Some(decode(
+                        op,
+                        op.input(index)?,
+                        op.input(index + 3)?,
+                        op.optional(index + 6),
+                        LAST_AXIS,
+                    )),
+                ))
+            };
+            let inputs = [
+                vec![real(0)?, real(1)?],
+                [2, 5, 8].map(|index| (index, op.optional(index))).into(),
+            ]
+            .concat();
+            become_float(op, "SelfAttention", inputs);
+            return attention::packed(op).map(Some);
+        }
+        "QEmbedLayerNormalization" => {
+            let mut inputs = Vec::from_iter((0..8).map(|index| (index, op.optional(index))));
+            for (index, table) in &mut inputs[2..7] {
+                if let Some(codes) = table {
+                    *codes = decode(
+                        op,
+                        *codes,
+                        op.input(*index + 6)?,
+                        op.optional(*index + 11),
+                        LAST_AXIS,
+                    );
+                }
+            }
+            become_float(op, "EmbedLayerNormalization", inputs);
+            return contrib::embed_and_normalize(op).map(Some);
+        }
+        "MatMulBnb4" => super::n_bits::bnb4(op, x)?,
         "MatMulNBits" => super::n_bits::matmul(op, x)?,
         "GatherBlockQuantized" => super::n_bits::gather(op, x)?,
         "QLinearConv" => {
-            op.only("channels_last", 0)?;
             let inputs = vec![
                 decoded(op, 0, LAST_AXIS)?,
                 decoded(op, 3, FIRST_AXIS)?,
                 integer_bias(op, 8, [1, 4], 1.0)?,
             ];
-            through_float(op, float_kind, inputs, 6)?
+            in_either_layout(op, float_kind, inputs, 6)?
         }
         "QGemm" => {
             let columns = if op.flag("transB", false)? {
@@ -341,10 +427,9 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
         | "QLinearAveragePool"
         | "QLinearGlobalAveragePool"
         | "QLinearReduceMean" => {
-            op.only("channels_last", 0)?;
             op.opset = op.int("opset", op.opset)?;
             let inputs = vec![decoded(op, 0, LAST_AXIS)?];
-            through_float(op, float_kind, inputs, 3)?
+            in_either_layout(op, float_kind, inputs, 3)?
         }
         "QLinearConcat" => {
             let inputs = (2..op.inputs.len())

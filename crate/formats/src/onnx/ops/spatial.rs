@@ -2,10 +2,51 @@
 
 use super::{Lowered, Op, one};
 use crate::error::Result;
+use crate::formulas::unpooled;
 use crate::graph::{
     Aspect, Binary, Coordinates, Edge, Expr, Filter, NearestRounding, Padding, Pool, Primitive,
     Reduce, Resize, RoiAlign, Unary, Window,
 };
+use crate::tensor::{DType, Tensor};
+
+/// The orders that put the channels first, and last again, with so many spatial axes.
+pub fn layout_orders(spatial: usize) -> [Vec<i64>; 2] {
+    let last = spatial as i64 + 1;
+    [
+        [0, last].into_iter().chain(1..last).collect(),
+        [0].into_iter().chain(2..=last).chain([1]).collect(),
+    ]
+}
+
+fn affine_grid<'a>(op: &Op<'a>, matrices: Expr<'a>) -> Result<Expr<'a>> {
+    let (sizes, is_aligned) = (op.input(1)?, op.flag("align_corners", false)?);
+    let spatial = sizes.slice(0, 2, i64::MAX);
+    // Each place's coordinates, from the last axis to the first.
+    let strides = spatial.apply(
+        Primitive::Scan {
+            product: true,
+            exclusive: true,
+            reverse: true,
+        },
+        &[op.body.integers(&[0])],
+    );
+    let places = (spatial.product().counting().unsqueeze(1) / strides)
+        .binary(Binary::Modulo, spatial)
+        .reversed(1)
+        .cast_like(matrices);
+    let extents = spatial.reversed(0).cast_like(matrices);
+    let centred = places * 2.0 + 1.0 - extents;
+    let points = centred
+        / if is_aligned {
+            (extents - 1.0).binary(Binary::Max, 1.0)
+        } else {
+            extents
+        };
+    let moved = points
+        .join(1, &[points.slice(1, 0, 1) * 0.0 + 1.0])
+        .matmul(matrices, true);
+    Ok(moved.reshape(matrices.size(0).join(0, &[spatial, matrices.size(1)])))
+}
 
 pub fn window(op: &Op, round_up: bool) -> Result<Window> {
     let pads = op.sizes("pads")?;
@@ -42,10 +83,43 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
     };
     one(match op.kind {
         "MaxPool" => {
-            // It orders only the indices, which are refused as an output.
-            op.ignore(&["storage_order"]);
-            pool(Pool::Max, x)?
+            let (result, window) = (
+                pool(Pool::Max, x)?,
+                window(op, op.flag("ceil_mode", false)?)?,
+            );
+            if op.wanted_outputs() == 1 {
+                op.ignore(&["storage_order"]);
+                return one(result);
+            }
+            op.only("storage_order", 0)?;
+            let channels = x.sizes(0, 2).product().counting() * x.sizes(2, i64::MAX).product();
+            let starts =
+                channels.reshape(x.sizes(0, 2).join(0, &[x.sizes(2, i64::MAX) * 0.0 + 1.0]));
+            return Ok(Some(vec![
+                result,
+                x.apply(Primitive::MaxPlaces(window), &[]) + starts,
+            ]));
         }
+        "MaxUnpool" => {
+            let (kernel, pads) = (op.required_list("kernel_shape", 3)?, op.list("pads", 3)?);
+            let grown = (x.sizes(2, i64::MAX) - 1.0)
+                * op.list("strides", 3)?.unwrap_or(op.body.integers(&[1]))
+                + kernel;
+            let sizes = pads.map_or(grown, |pads| {
+                grown
+                    - pads
+                        .reshape_to(&[2, -1])
+                        .reduce(Reduce::Sum, op.body.integers(&[0]))
+                        .squeeze(0)
+            });
+            // As onnxruntime has it, the indices count in the stated shape.
+            unpooled(
+                x,
+                op.input(1)?,
+                op.optional(2).unwrap_or(x.sizes(0, 2).join(0, &[sizes])),
+            )
+        }
+        "AffineGrid" => affine_grid(op, x)?,
         "AveragePool" => pool(
             Pool::Average {
                 count_padding: op.flag("count_include_pad", false)?,
@@ -73,7 +147,19 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
                 rounding: NearestRounding::ByScale,
                 ..resize(op)?
             };
-            x.apply_optional(Primitive::Resize(options), &[None, op.optional(1)])
+            let listed = op
+                .floats("scales")?
+                .map(|scales| Tensor::new(DType::F32, &[scales.len()], scales))
+                .transpose()?;
+            x.apply_optional(
+                Primitive::Resize(options),
+                &[
+                    None,
+                    listed
+                        .map(|scales| op.body.constant(scales))
+                        .or(op.optional(1)),
+                ],
+            )
         }
         "GridSample" => {
             let (linear, cubic) = (Filter::Linear, Filter::Cubic { sharpness: -0.75 });
@@ -149,6 +235,7 @@ fn resize(op: &Op) -> Result<Resize> {
             &[
                 ("nearest", Filter::Nearest),
                 ("linear", Filter::Linear),
+                ("bilinear", Filter::Linear),
                 ("cubic", cubic),
             ],
         )?,

@@ -96,6 +96,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             },
             x,
         ),
+        "DENSIFY" => named("Identity", Role::Copy, x),
         "DEQUANTIZE" => named("DequantizeLinear", Role::Dequantize, x),
         // The kernel knows nothing of scales.
         "CAST" => named(

@@ -1,67 +1,20 @@
-//! IF and WHILE. Their subgraphs take and give tensors as they are stored.
+//! IF, WHILE and StableHLO composites. Their subgraphs take and give tensors as they are stored.
 
 use super::Op;
 use crate::error::Result;
-use crate::graph::{BodyBuilder, Expr, Graph, Node, Primitive, Value};
-use crate::tensor::DType;
+use crate::graph::{Expr, Graph, Primitive};
+use crate::recurrent::call;
 use std::sync::Arc;
 
-fn branch<'a>(
-    body: &'a BodyBuilder,
-    condition: Expr<'a>,
-    [then, otherwise]: [&Arc<Graph>; 2],
-    inputs: &[Expr<'a>],
-) -> Vec<Expr<'a>> {
-    let arguments = Vec::from_iter(
-        [&[condition], inputs, inputs]
-            .concat()
-            .into_iter()
-            .map(Some),
-    );
-    body.step(
-        Primitive::If {
-            then: then.clone(),
-            otherwise: otherwise.clone(),
-        },
-        &arguments,
-        then.outputs.len(),
-    )
-}
-
-fn call<'a>(body: &'a BodyBuilder, graph: &Arc<Graph>, inputs: &[Expr<'a>]) -> Vec<Expr<'a>> {
-    branch(body, body.scalar(DType::Bool, 1.0), [graph; 2], inputs)
-}
-
 /// One turn of a loop: the body, and then the test of its results.
-fn turn(test: &Arc<Graph>, work: &Arc<Graph>) -> Graph {
-    let (carried, builder) = (work.inputs.len(), BodyBuilder::new(work.inputs.len()));
-    let next = call(
-        &builder,
-        work,
-        &Vec::from_iter((0..carried).map(|slot| builder.input(slot))),
-    );
-    let body = builder.finish(&[], &[call(&builder, test, &next), next].concat());
-    let (inputs, outputs) = (0..2 + carried, 2 + carried..3 + 2 * carried);
-    Graph {
-        values: (0..outputs.end)
-            .map(|id| Value {
-                producer: outputs.contains(&id).then_some(0),
-                ..Value::default()
-            })
-            .collect(),
-        nodes: vec![Node::new(
-            "WHILE",
-            inputs.clone().skip(2).map(Some).collect(),
-            outputs.clone().map(Some).collect(),
-            Ok(body),
-        )],
-        inputs: inputs.collect(),
-        outputs: outputs.collect(),
-        channels_last: true,
-    }
+fn turn(test: &Arc<Graph>, work: &Arc<Graph>) -> Result<Graph> {
+    Graph::of_formula("WHILE", 2 + work.inputs.len(), |body, inputs| {
+        let next = call(body, work, &inputs[2..]);
+        Ok([call(body, test, &next), next].concat())
+    })
 }
 
-pub fn lower<'a>(op: &Op<'a>, first: &Arc<Graph>, second: &Arc<Graph>) -> Result<Vec<Expr<'a>>> {
+pub fn lower<'a>(op: &Op<'a>, called: &[Arc<Graph>]) -> Result<Vec<Expr<'a>>> {
     let ends = op
         .inputs
         .iter()
@@ -73,22 +26,35 @@ pub fn lower<'a>(op: &Op<'a>, first: &Arc<Graph>, second: &Arc<Graph>) -> Result
         "quantized tensors into or out of a subgraph are not supported"
     );
     let (inputs, count) = (op.all_inputs()?, op.outputs.len());
+    let (first, second) = (&called[0], &called[called.len() - 1]);
     let sizes = [first, second].map(|graph| (graph.inputs.len(), graph.outputs.len()));
-    let expected = if op.name == "IF" {
-        [(inputs.len() - 1, count); 2]
-    } else {
-        [(count, 1), (count, count)]
+    let expected = match op.name {
+        "IF" => [(inputs.len() - 1, count); 2],
+        "WHILE" => [(inputs.len(), 1), (count, count)],
+        _ => [(inputs.len(), count); 2],
     };
     ensure!(
-        sizes == expected && (op.name == "IF" || inputs.len() == count),
+        sizes == expected && (op.name != "WHILE" || inputs.len() == count),
         "its subgraphs' inputs and outputs do not fit its own"
     );
+    if !matches!(op.name, "IF" | "WHILE") {
+        op.operator
+            .composite
+            .iter()
+            .for_each(|(name, _)| _ = op.note("name", name));
+        return Ok(call(op.body, first, &inputs));
+    }
     if op.name == "IF" {
-        return Ok(branch(op.body, inputs[0], [first, second], &inputs[1..]));
+        let arguments = Vec::from_iter([&inputs, &inputs[1..]].concat().into_iter().map(Some));
+        let branch = Primitive::If {
+            then: first.clone(),
+            otherwise: second.clone(),
+        };
+        return Ok(op.body.step(branch, &arguments, count));
     }
     let start = call(op.body, first, &inputs).into_iter().chain(inputs);
     let repeat = Primitive::Loop {
-        body: turn(first, second).into(),
+        body: turn(first, second)?.into(),
         carried: count,
     };
     Ok(op.body.step(

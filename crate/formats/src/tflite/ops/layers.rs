@@ -23,7 +23,7 @@ fn noted_sizes(op: &Op, names: [&'static str; 2], sizes: [i32; 2]) -> Result<Vec
     shape::sizes(&[0, 1].map(|axis| op.note(names[axis], sizes[axis]).into()))
 }
 
-fn window(
+pub fn window(
     op: &Op,
     padding: tflite::Padding,
     strides: [i32; 2],
@@ -57,34 +57,37 @@ fn channels_of(op: &Op, index: usize) -> Result<usize> {
         .ok_or_else(|| invalid!("its input {index} has no channels"))
 }
 
+pub fn transposed_convolution(
+    op: &Op,
+    padding: tflite::Padding,
+    strides: [i32; 2],
+) -> Result<Primitive> {
+    op.is(
+        "ConvTranspose",
+        Role::linear(WeightLayout::ConvTranspose { groups: 1 }),
+    );
+    let mut window = window(op, padding, strides, None)?;
+    let output_shape = match op.outputs[0].declared.shape.as_deref() {
+        Some(&[_, Dim::Fixed(height), Dim::Fixed(width), _]) => vec![height, width],
+        _ => Vec::new(),
+    };
+    if !output_shape.is_empty() {
+        window.padding = Padding::Same { extra_at_end: true };
+    }
+    Ok(Primitive::ConvTranspose {
+        window,
+        groups: 1,
+        output_padding: Vec::new(),
+        output_shape,
+    })
+}
+
 /// Of the three kinds, as a primitive on channels-first tensors.
 pub fn convolution(op: &Op, accumulate: bool) -> Result<Primitive> {
     if op.name == "TRANSPOSE_CONV" {
         let options: TransposeConvOptions = op.options()?;
         op.fuse_activation(options.fused_activation_function)?;
-        op.is(
-            "ConvTranspose",
-            Role::linear(WeightLayout::ConvTranspose { groups: 1 }),
-        );
-        let mut window = window(
-            op,
-            options.padding,
-            [options.stride_h, options.stride_w],
-            None,
-        )?;
-        let output_shape = match op.outputs[0].declared.shape.as_deref() {
-            Some(&[_, Dim::Fixed(height), Dim::Fixed(width), _]) => vec![height, width],
-            _ => Vec::new(),
-        };
-        if !output_shape.is_empty() {
-            window.padding = Padding::Same { extra_at_end: true };
-        }
-        return Ok(Primitive::ConvTranspose {
-            window,
-            groups: 1,
-            output_padding: Vec::new(),
-            output_shape,
-        });
+        return transposed_convolution(op, options.padding, [options.stride_h, options.stride_w]);
     }
     let (options, groups): (Conv2DOptions, _) = match op.name {
         "CONV_2D" => (op.options()?, channels_of(op, 0)? / channels_of(op, 1)?),

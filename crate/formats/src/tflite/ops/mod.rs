@@ -2,9 +2,12 @@
 
 mod arithmetic;
 mod control;
+mod detection;
 mod hybrid;
 pub mod layers;
 mod layout;
+mod mediapipe;
+mod recurrent;
 pub mod reduce;
 
 pub use arithmetic::clamp_bounds;
@@ -24,14 +27,17 @@ fn one(result: Expr) -> Lowered {
 
 /// `called` are the subgraphs that it runs.
 pub fn lower<'a>(op: &Op<'a>, called: &[Arc<Graph>]) -> Result<Vec<Expr<'a>>> {
-    if let [first, second] = called {
-        return control::lower(op, first, second);
+    if !called.is_empty() {
+        return control::lower(op, called);
     }
-    let families: [Family; 4] = [
+    let families: [Family; 7] = [
         arithmetic::lower,
         layers::lower,
         layout::lower,
         reduce::lower,
+        recurrent::lower,
+        mediapipe::lower,
+        detection::lower,
     ];
     let results = families.iter().find_map(|family| family(op).transpose());
     results.unwrap_or_else(|| Err(unsupported!("this operator is not supported")))

@@ -2,6 +2,7 @@
 //! for an operator that is not its own.
 
 mod activation;
+mod affine;
 mod arithmetic;
 mod index;
 mod layers;
@@ -23,7 +24,8 @@ fn one(result: Expr) -> Lowered {
 }
 
 pub fn lower<'a>(op: &Op<'a>) -> Result<Vec<Expr<'a>>> {
-    let families: [Family; 8] = [
+    let families: [Family; 9] = [
+        affine::lower,
         quantized::lower,
         layout::lower,
         arithmetic::lower,
