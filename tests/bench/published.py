@@ -87,7 +87,9 @@ class Case:
             np.savez(self.scratch / f"dump/{row}.npz", allow_pickle=False, **dumped)
         layers = self.compare(path, path, "--dump", self.scratch / "dump")["layers"]
         worst = np.nanmin([float(layer["device_own"]["sqnr_db"]) for layer in layers if "device_own" in layer])
-        print(f"    under a jitter the runtime agrees with itself to {own:.0f} dB; on its inputs, each layer to {worst:.0f}")
+        print(
+            f"    under a jitter the runtime agrees with itself to {own:.0f} dB; on its inputs, each layer to {worst:.0f}"
+        )
         return bool(own < AGREEMENT_DB <= worst)
 
     def check_form(self, paths: list[Path], run_float: Runner) -> bool:

@@ -7,8 +7,20 @@ from nets import IMAGES, Net, cnn, ints, normal
 from onnxruntime.quantization import QuantFormat, QuantType
 from repairing import fix, fixed
 from tools import (
-    assert_agrees, compare, diagnose, found, optimized, output_sqnr, quantize, quantize_dynamic, quantized, refusal, rows,
-    saved, scores, session,
+    assert_agrees,
+    compare,
+    diagnose,
+    found,
+    optimized,
+    output_sqnr,
+    quantize,
+    quantize_dynamic,
+    quantized,
+    refusal,
+    rows,
+    saved,
+    scores,
+    session,
 )
 
 CONTRIB = {"domain": "com.microsoft"}
@@ -27,7 +39,9 @@ LENGTHS = np.array([5, 3], np.int32)
 )
 def test_attention(mask, attributes):
     net = Net(x=[2, 5, 8])
-    net.Attention("x", net.weight(8, 24), net.weight(24), "" if mask is None else mask, num_heads=2, **CONTRIB, **attributes)
+    net.Attention(
+        "x", net.weight(8, 24), net.weight(24), "" if mask is None else mask, num_heads=2, **CONTRIB, **attributes
+    )
     assert_agrees(net.model(), {"x": normal(2, 5, 8)})
 
 
@@ -53,9 +67,13 @@ def bert(is_fused, outlier=1):
     packed[:, 64] *= outlier
     mixer[0] /= outlier
     if is_fused:
-        x, _ = net.EmbedLayerNormalization("ids", "segments", *tables, *norms[0], epsilon=1e-5, out=["x", "kept"], **CONTRIB)
+        x, _ = net.EmbedLayerNormalization(
+            "ids", "segments", *tables, *norms[0], epsilon=1e-5, out=["x", "kept"], **CONTRIB
+        )
         attended = net.Attention(x, packed, bias, num_heads=4, out="attended", **CONTRIB)
-        net.SkipLayerNormalization(net.MatMul(attended, mixer, out="mixed"), x, *norms[1], epsilon=1e-5, out="y", **CONTRIB)
+        net.SkipLayerNormalization(
+            net.MatMul(attended, mixer, out="mixed"), x, *norms[1], epsilon=1e-5, out="y", **CONTRIB
+        )
     else:
         summed = net.Add(net.Add(net.Gather(tables[0], "ids"), net.Gather(tables[2], "segments")), tables[1])
         x = net.LayerNormalization(summed, *norms[0], out="embedded")
@@ -110,9 +128,13 @@ def test_quantize_rounds_the_weights_of_fused_blocks():
 
 
 def test_integer_operators_with_their_channels_last():
-    source = quantize(cnn(), IMAGES, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, reduce_range=True)
+    source = quantize(
+        cnn(), IMAGES, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, reduce_range=True
+    )
     model = optimized(source, "ALL")
-    assert any(attribute.name == "channels_last" and attribute.i for node in model.graph.node for attribute in node.attribute)
+    assert any(
+        attribute.name == "channels_last" and attribute.i for node in model.graph.node for attribute in node.attribute
+    )
     report = diagnose(cnn(), model, IMAGES)
     assert scores(report)["y"] == pytest.approx(output_sqnr(cnn(), source, IMAGES), abs=1)
     assert len(report["layers"]) > 0.8 * len(report["graph"]) and found(report) == []
@@ -126,4 +148,6 @@ def test_an_ort_file_is_read_as_the_onnx_model_that_it_holds():
     assert output_sqnr(cnn(), fixed(), IMAGES) > output_sqnr(cnn(), model, IMAGES)
     with open("model.ort", "r+b") as file:
         file.truncate(500)
-    assert "model.ort: it is in onnxruntime's format, but cut short" in refusal("compare", saved(cnn(), "float"), "model.ort")
+    assert "model.ort: it is in onnxruntime's format, but cut short" in refusal(
+        "compare", saved(cnn(), "float"), "model.ort"
+    )

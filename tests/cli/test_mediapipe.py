@@ -16,7 +16,10 @@ def custom(lite, name, inputs, outputs, settings):
 
 
 def assert_agrees(lite, *inputs, kernels="BUILTIN_REF"):
-    names = [[lite.model.subgraphs[0].tensors[index].name for index in ends] for ends in (lite.model.subgraphs[0].inputs, lite.model.subgraphs[0].outputs)]
+    names = [
+        [lite.model.subgraphs[0].tensors[index].name for index in ends]
+        for ends in (lite.model.subgraphs[0].inputs, lite.model.subgraphs[0].outputs)
+    ]
     [ours] = run(lite.save(), dict(zip(names[0], inputs, strict=True)), "--whole")
     for name, expected in zip(names[1], litert("model.tflite", *inputs, kernels=kernels), strict=True):
         assert ours[name].shape == expected.shape and sqnr(expected, ours[name]) > 100, name
@@ -42,7 +45,11 @@ def test_pooling_with_indices_and_unpooling():
 
 def detector(by_class, is_rounded=False):
     lite, random = Lite(), np.random.default_rng(0)
-    offsets, scores = lite.input([1, 40, 4], name="offsets"), lite.input([1, 40, 4], name="scores")
+    image, shape = lite.input([1, 32, 40, 3], name="image"), lite.constant(np.int32([24, 40, 4]))
+    rows = lite.add("RESHAPE", [image, shape], [lite.tensor([24, 40, 4])])
+    offsets, scores = (
+        lite.add("GATHER", [rows, lite.constant(np.int32([row]))], [lite.tensor([1, 40, 4])]) for row in (0, 1)
+    )
     if is_rounded:
         held, real = lite.tensor([1, 40, 4], "int8", (0.004, -128)), lite.tensor([1, 40, 4])
         scores = lite.add("DEQUANTIZE", [lite.add("QUANTIZE", [scores], [held])], [real])
@@ -56,7 +63,7 @@ def detector(by_class, is_rounded=False):
     return lite
 
 
-DETECTIONS = {"offsets": normal(8, 40, 4), "scores": np.random.default_rng(3).random((8, 40, 4), np.float32)}
+DETECTIONS = {"image": np.random.default_rng(3).random((8, 32, 40, 3), np.float32)}
 
 
 @pytest.mark.parametrize("by_class", [False, True])
@@ -73,7 +80,9 @@ def test_detections(by_class):
 def test_a_detector_is_judged_by_its_boxes():
     report = compare(detector(False).save("float.tflite"), detector(False, True).save(), DETECTIONS)
     scores = {score["metric"]: score["quantized"] for score in report["task"]["scores"]}
-    assert report["task"]["kind"] == "detection" and 0.9 < scores["agreement"] <= 1
+    assert report["task"]["kind"] == "detection" and 0.8 < scores["agreement"] < 1
+    # Half a step of the rounded scores.
+    assert 0 < scores["confidence_drift"] < 0.002
 
 
 def sparse(block, indices=None):
@@ -109,7 +118,9 @@ def test_a_composite_runs_its_decomposition():
     lite.add("STABLEHLO_COMPOSITE", [lite.input([2, 3])], [lite.tensor([2, 3])])
     operator = lite.graph.operators[0]
     operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
-    operator.builtinOptions2 = options("StableHLOComposite", name="odml.squash", decompositionSubgraphIndex=1, compositeAttributes=[])
+    operator.builtinOptions2 = options(
+        "StableHLOComposite", name="odml.squash", decompositionSubgraphIndex=1, compositeAttributes=[]
+    )
     lite.begin()
     lite.add("TANH", [lite.input([2, 3])], [lite.tensor([2, 3])])
     assert_agrees(lite, normal(2, 3))

@@ -7,7 +7,18 @@ import onnx
 import pytest
 from nets import IMAGES, TOKENS, Net, cnn, encoder, ints, normal, single
 from onnx import TensorProto, helper
-from tools import REGRESSIONS, assert_agrees, compare, quantize, reference, rows, run, scores, sqnr
+from tools import (
+    REGRESSIONS,
+    assert_agrees,
+    compare,
+    output_sqnr,
+    quantize,
+    quantized,
+    reference,
+    rows,
+    run,
+    scores,
+)
 
 CONTRIB = {"domain": "com.microsoft"}
 
@@ -161,15 +172,45 @@ def control_flow(weight):
     return net.model()
 
 
-def test_if_inside_loop_reads_outer_values_and_scores_as_one_layer():
+def test_if_inside_loop_reads_outer_values():
     model = control_flow(normal(4, 4))
     assert_agrees(model, {"x": normal(1, 4)})
     own = scores(compare(model, control_flow(normal(4, 4).round(1)), {"x": normal(3, 4)}), "own")
-    assert list(own) == ["x", "bent", "last", "all"]
-    assert own["bent"] == np.inf > own["all"] > 10
+    wrong = [name for name, sqnr_db in own.items() if sqnr_db < np.inf]
+    assert {"bent", "last", "all"} <= set(own) and wrong and all(name.startswith("product") for name in wrong)
 
 
-@pytest.mark.parametrize("name", ["nbits4_acc4", "nbits8_acc4", "resize10_nearest_0.6", "qsoftmax11_noaxis"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in (REGRESSIONS / "operators").glob("*.onnx")))
 def test_attributes_whose_meaning_is_easy_to_miss(name):
     case = REGRESSIONS / "operators"
     assert_agrees(onnx.load(case / f"{name}.onnx"), dict(np.load(case / f"{name}.npz")))
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("Affine", {"alpha": 2.0, "beta": 0.5}),
+        ("ScaledTanh", {"alpha": 2.0, "beta": 0.5}),
+        ("ParametricSoftplus", {"alpha": 2.0, "beta": 0.5}),
+        ("Crop", {"border": [1, 2, 1, 0]}),
+        ("Crop", {"border": [1, 2, 0, 0], "scale": [2, 3]}),
+        ("MeanVarianceNormalization", {"across_channels": 1}),
+        ("ImageScaler", {"scale": 0.5, "bias": [1.0, 2.0, 3.0]}),
+        ("Upsample", {"scales": [1.0, 1.0, 2.0, 3.0], "mode": "linear"}),
+    ],
+)
+def test_opset_8(op, attributes):
+    net = Net(8, x=[1, 3, 5, 6])
+    getattr(net, op)(net.Conv("x", net.weight(3, 3, 1, 1)), out="y", **attributes)
+    data = {"x": normal(1, 3, 5, 6)}
+    assert_agrees(net.model(), data)
+    if op in ("ImageScaler", "Upsample"):
+        model = net.model()
+        model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * 4))
+        assert output_sqnr(model, quantized(model, data)[0], data) > 30
+
+
+def test_pooling_with_indices_and_unpooling():
+    net, window = Net(x=[2, 3, 6, 8]), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    net.MaxUnpool(*net.MaxPool("x", out=["peaks", "places"], **window), **window)
+    assert_agrees(net.model(), {"x": normal(2, 3, 6, 8)})

@@ -20,13 +20,20 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
         ("GRU", {"linear_before_reset": 1, "clip": 0.7}),
         ("LSTM", {}),
         ("LSTM", {"input_forget": 1, "clip": 0.7}),
-        ("LSTM", {"activations": ["HardSigmoid", "Relu", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4]}),
+        (
+            "LSTM",
+            {"activations": ["HardSigmoid", "Relu", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4]},
+        ),
     ],
 )
 def test_every_direction_with_lengths_and_a_state(op, attributes, direction):
     count, gates, net = 1 + (direction == "bidirectional"), 5 * GATES[op], Net(x=[7, 3, 6])
     attributes = {name: value * count if isinstance(value, list) else value for name, value in attributes.items()}
-    weights = [net.weight(count, gates, 6, size=0.5), net.weight(count, gates, 5, size=0.5), net.weight(count, 2 * gates)]
+    weights = [
+        net.weight(count, gates, 6, size=0.5),
+        net.weight(count, gates, 5, size=0.5),
+        net.weight(count, 2 * gates),
+    ]
     rest = [np.array([7, 2, 5], np.int32), net.weight(count, 3, 5, size=1)]
     rest += [net.weight(count, 3, 5, size=1), net.weight(count, 15)] * (op == "LSTM")
     outputs = ["y", "hidden", "cell"][: 2 + (op == "LSTM")]
@@ -49,7 +56,9 @@ def tagger(outlier=1):
     net = Net(x=[1, 7, 6])
     weights = net.weight(2, 64, 6, size=0.4), net.weight(2, 64, 16, size=0.3)
     weights[1][:, 0] *= outlier
-    steps = net.LSTM(net.Transpose("x", perm=[1, 0, 2]), *weights, out="steps", hidden_size=16, direction="bidirectional")
+    steps = net.LSTM(
+        net.Transpose("x", perm=[1, 0, 2]), *weights, out="steps", hidden_size=16, direction="bidirectional"
+    )
     net.MatMul(net.Reshape(steps, np.array([1, 7, 32])), net.weight(32, 12), out="y")
     return net.model()
 
@@ -116,7 +125,9 @@ def test_tflites_sequence_lstm(has_all, time_major, rounding):
     state = [variable(lite, [batch, width]), variable(lite, [batch, 8])]
     settings = {"fusedActivationFunction": 4, "cellClip": 1.0, "projClip": 0.8, "timeMajor": time_major}
     settings = options("UnidirectionalSequenceLSTM", asymmetricQuantizeInputs=rounding == "asymmetric", **settings)
-    lite.add("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *weights, *state, *norms], [lite.tensor([5, 3, width], name="y")], settings)
+    lite.add(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *weights, *state, *norms], [lite.tensor([5, 3, width], name="y")], settings
+    )
     data = normal(5, 3, 6)
     [ours] = run(lite.save(), {"x": data}, "--whole")
     assert sqnr(litert("model.tflite", data)[0], ours["y"]) > (60 if rounding else 100)
@@ -131,7 +142,12 @@ def test_tflites_bidirectional_lstm_and_rnn():
     lite.add("BIDIRECTIONAL_SEQUENCE_LSTM", [x, *weights, *state, *[-1] * 9], [both], settings)
     weights = [lite.constant(normal(*shape)) for shape in [(4, 16), (4, 4), (4,)]]
     settings = options("SequenceRNN", fusedActivationFunction=4, timeMajor=True)
-    lite.add("UNIDIRECTIONAL_SEQUENCE_RNN", [both, *weights, variable(lite, [3, 4])], [lite.tensor([5, 3, 4], name="y")], settings)
+    lite.add(
+        "UNIDIRECTIONAL_SEQUENCE_RNN",
+        [both, *weights, variable(lite, [3, 4])],
+        [lite.tensor([5, 3, 4], name="y")],
+        settings,
+    )
     data = normal(5, 3, 6)
     [ours] = run(lite.save(), {"x": data}, "--whole")
     assert sqnr(litert("model.tflite", data)[0], ours["y"]) > 100

@@ -1,4 +1,7 @@
-"""float8, float4, bitsandbytes' types and torchao's forms."""
+"""float8, float4 and bitsandbytes' types."""
+
+import json
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +11,7 @@ from nets import Net, normal
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from repairing import fix, fixed
-from tools import copy_of, diagnose, found, output_sqnr, rows, scores, sqnr
+from tools import copy_of, diagnose, found, output_sqnr, quantscope, rows, scores, sqnr
 
 DATA = {"x": normal(32, 48)}
 
@@ -35,7 +38,9 @@ def with_codes(name, reach=1):
     return perceptron(rounded, stored)
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"])
+@pytest.mark.parametrize(
+    "name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
+)
 def test_a_float_quantizer_gives_the_references_figure_and_is_no_mismatch(name):
     models = perceptron(), with_codes(name)
     report = diagnose(*models, DATA)
@@ -47,7 +52,17 @@ def test_a_float_quantizer_gives_the_references_figure_and_is_no_mismatch(name):
 def test_a_float8_range_that_clips_is_found_and_repaired_in_float8():
     model = with_codes("float8_e4m3fn", reach=0.1)
     assert found(diagnose(perceptron(), model, DATA))[0] == ("clipping", "hidden")
-    fix(perceptron(), model, DATA, "--target-sqnr", 20, "--task=none")
+    Path("recipe.json").write_text(
+        json.dumps(
+            {
+                "quantscope_recipe": 1,
+                "edits": {"model": "quantized.onnx", "ranges": [{"tensor": "hidden"}], "requantized": ["y.1"]},
+            }
+        )
+    )
+    quantscope(
+        "quantize", "float.onnx", "quantized.onnx", "--data=data.npz", "--recipe=recipe.json", "-o", "fixed.onnx"
+    )
     assert output_sqnr(perceptron(), model, DATA) < 10 and output_sqnr(perceptron(), fixed(), DATA) > 20
     assert sum(tensor.data_type == onnx.TensorProto.FLOAT8E4M3FN for tensor in fixed().graph.initializer) >= 4
 

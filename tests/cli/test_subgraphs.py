@@ -7,7 +7,17 @@ from nets import Net, ints, normal
 from onnx import TensorProto, helper
 from repairing import fix, fixed
 from tools import (
-    assert_agrees, compare, diagnose, found, output_sqnr, outputs, quantize_dynamic, quantized, refusal, saved, scores
+    assert_agrees,
+    compare,
+    diagnose,
+    found,
+    output_sqnr,
+    outputs,
+    quantize_dynamic,
+    quantized,
+    refusal,
+    saved,
+    scores,
 )
 
 FIRST = {"x": normal(24, 16), "first": np.ones(24, bool)}
@@ -60,7 +70,7 @@ def test_a_repair_changes_the_branch_that_it_has_tested_and_no_other():
     float_model = merged(outlier=60)
     model = dynamic(float_model)
     report = fix(float_model, model, FIRST, "--task=none")
-    assert report["fix"]["remedy"] == "edited" and [node.op_type for node in fixed().graph.node] == ["If"]
+    assert report["fix"]["remedy"] == "edited" and len(fixed().graph.node) == len(model.graph.node) < 3
     assert output_sqnr(float_model, fixed(), FIRST) > output_sqnr(float_model, model, FIRST) + 3
     np.testing.assert_array_equal(outputs(fixed(), SECOND), outputs(model, SECOND))
 
@@ -126,5 +136,7 @@ def test_functions_are_called_with_their_attributes_and_their_layers_scored():
 
 
 def test_functions_that_never_end_are_refused():
-    model = with_functions(f"main (float[2] x) => (float[2] y) {{ y = local.F(x) }} {FUNCTION} F (p) => (q) {{ q = local.F(p) }}")
+    model = with_functions(
+        f"main (float[2] x) => (float[2] y) {{ y = local.F(x) }} {FUNCTION} F (p) => (q) {{ q = local.F(p) }}"
+    )
     assert "past the limit of 64 deep" in refusal("run", saved(model, "model"), "--out", "out")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from nets import normal
-from tools import ROOT, refusal, run
+from tools import REGRESSIONS, ROOT, diagnose, refusal, run
 
 PROGRAMS = ROOT / "tests/fixtures/torch"
 
@@ -28,3 +28,11 @@ def test_dynamic_sizes():
 
 def test_a_write_through_a_view_is_refused():
     assert "run_decompositions" in refusal("run", PROGRAMS / "overwriting.pt2", "--out=out")
+
+
+def test_torchaos_tensor_subclass_with_4_bit_blocks_and_dynamic_activations():
+    case = REGRESSIONS / "torch-blocks"
+    report = diagnose(case / "fp32.pt2", case / "8da4w.pt2", case / "x.npy")
+    # By PyTorch 2.15 with torchao 0.18.
+    assert report["outputs"][0]["total"]["sqnr_db"] == pytest.approx(20.838, abs=0.01)
+    assert {harm["tensor"] for harm in report["harm"]} == {"0.weight", "2.weight", "input", "relu"}

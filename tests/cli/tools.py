@@ -125,7 +125,7 @@ def reference(model, feeds, names):
 
 def assert_agrees(model, feed, steps=None, names=None):
     """Each tensor is onnxruntime's, or within so many steps of it."""
-    names = names or [name for node in model.graph.node for name in node.output]
+    names = names or [name for node in model.graph.node for name in node.output if name]
     [ours] = run(model, feed, "--whole", "--all-tensors")
     for name, [expected] in reference(model, [feed], names).items():
         assert (ours[name].shape, ours[name].dtype) == (expected.shape, expected.dtype), name

@@ -10,6 +10,7 @@ use quantscope_exec::graph::{Graph, ValueId};
 use quantscope_exec::source::File;
 use quantscope_exec::tensor::{ByteOrder, DType, Tensor};
 use quantscope_formats::onnx::StoredTensor;
+use quantscope_formats::onnx::proto::TensorProto;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -23,6 +24,28 @@ fn open(path: &Path) -> File {
         path.display().to_string(),
         std::fs::read(path).expect("the case is readable"),
     )
+}
+
+/// A SequenceProto, or an OptionalProto that holds one.
+#[derive(Clone, PartialEq, prost::Message)]
+struct Sequence {
+    #[prost(message, repeated, tag = 3)]
+    items: Vec<TensorProto>,
+    #[prost(message, optional, boxed, tag = 5)]
+    inner: Option<Box<Sequence>>,
+}
+
+fn items(path: &Path) -> Result<Vec<Tensor>> {
+    let outer: Sequence =
+        prost::Message::decode(&open(path).read_all()?[..]).expect("it is a sequence");
+    outer
+        .inner
+        .as_deref()
+        .unwrap_or(&outer)
+        .items
+        .iter()
+        .map(|item| item.values())
+        .collect()
 }
 
 fn tensors(folder: &Path, prefix: &str, graph: &Graph, values: &[ValueId]) -> Result<Vec<Tensor>> {
@@ -103,7 +126,13 @@ fn check(case: &Path) -> Result<Option<String>, Error> {
     let data = case.join("test_data_set_0");
     let graph = &model.graph;
     let actual = run_graph(graph, tensors(&data, "input", graph, &graph.inputs)?)?;
-    let expected = tensors(&data, "output", graph, &graph.outputs)?;
+    let (actual, expected) = match actual[0].item_shapes() {
+        Ok(shapes) => (
+            actual[0].items(0..shapes.len())?,
+            items(&data.join("output_0.pb"))?,
+        ),
+        Err(_) => (actual, tensors(&data, "output", graph, &graph.outputs)?),
+    };
     assert_eq!(actual.len(), expected.len());
     actual
         .iter()

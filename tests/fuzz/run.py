@@ -3,6 +3,7 @@
 It goes on past a failure, and leaves the inputs that failed in target/fuzz/GROUP/found.
 """
 
+import contextlib
 import io
 import json
 import os
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 
 ROOT = Path(__file__).parents[2]
 FIXTURES, WORK = ROOT / "tests/fixtures", ROOT / "target/fuzz"
@@ -63,7 +65,10 @@ def models_of_tests(suffix: str, *tests: str) -> list[bytes]:
 
 def onnx_cases() -> Iterator[Case]:
     standard = [path.read_bytes() for path in Path(os.environ["ONNX_NODE_CASES"]).glob("*/model.onnx")]
-    seeds = [seed for seed in standard if len(seed) < 10_000] + models_of_tests(".onnx", "test_operators.py")
+    tests = [
+        f"test_{name}.py" for name in ("operators", "recurrent", "fused", "subgraphs", "synthesis", "small_floats")
+    ]
+    seeds = [seed for seed in standard if len(seed) < 10_000] + models_of_tests(".onnx", *tests)
     yield Case({"model.onnx": seeds[0]}, "model.onnx", seeds)
     for folder in sorted((FIXTURES / "faults").iterdir()):
         yield Case(files(f"faults/{folder.name}", "*.onnx", "*.npz"), "quant.onnx")
@@ -71,8 +76,19 @@ def onnx_cases() -> Iterator[Case]:
         yield Case(files(f"faults/{folder.name}", "fp32.onnx", "*.npz") | recipe, "fp32.onnx")
 
 
+def ort_cases() -> Iterator[Case]:
+    seeds = []
+    for path in sorted(Path(os.environ["ONNX_NODE_CASES"]).glob("test_[il]*/model.onnx")):
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(WORK / "saved.ort")
+        with contextlib.suppress(Exception):
+            ort.InferenceSession(path, options)
+            seeds.append((WORK / "saved.ort").read_bytes())
+    yield Case({"model.ort": seeds[0]}, "model.ort", seeds)
+
+
 def lite_cases() -> Iterator[Case]:
-    seeds = models_of_tests(".tflite", "test_lite_operators.py")
+    seeds = models_of_tests(".tflite", "test_lite_operators.py", "test_recurrent.py", "test_mediapipe.py")
     yield Case({"model.tflite": seeds[0]}, "model.tflite", seeds)
     for path in [*FIXTURES.glob("tflite/*/quant.tflite"), *FIXTURES.glob("circle/*/quant.circle")]:
         yield Case(files(str(path.parent), f"*{path.suffix}"), path.name)
@@ -105,7 +121,7 @@ def excerpts(program: bytes) -> Iterator[bytes]:
 def torch_cases() -> Iterator[Case]:
     programs = [
         content
-        for saved in files("torch", "*.pt2").values()
+        for saved in files(".", "torch/*.pt2", "regressions/torch-blocks/8da4w.pt2").values()
         for name, content in unzipped(saved).items()
         if name.endswith("model.json")
     ]
@@ -132,6 +148,7 @@ def pickle_cases() -> Iterator[Case]:
     seeds = [content for other in others for name, content in other.items() if name.endswith("data.pkl")]
     yield Case({"model.pt2": saved}, f"model.pt2!serialized_state_dict.pt!{inner}", seeds)
     yield Case({"model.pt2": saved}, "model.pt2")
+    yield Case(files("regressions/torch-blocks", "8da4w.pt2"), "8da4w.pt2!8da4w/data/weights/weight_0!archive/data.pkl")
 
 
 def dump_cases() -> Iterator[Case]:
@@ -182,6 +199,7 @@ def data_cases() -> Iterator[Case]:
 
 GROUPS: dict[str, Callable[[], Iterator[Case]]] = {
     "onnx": onnx_cases,
+    "ort": ort_cases,
     "lite": lite_cases,
     "torch": torch_cases,
     "pickle": pickle_cases,

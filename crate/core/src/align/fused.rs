@@ -4,6 +4,7 @@ use super::likeness::{ALIKE, closeness};
 use super::pair::Sides;
 use super::pairing::Pairing;
 use super::skeleton::OpId;
+use crate::graph::OpKind;
 use crate::tensor::{Granularity, QuantParams, Tensor};
 use std::collections::HashSet;
 
@@ -17,6 +18,30 @@ pub fn absorb(
         vec![None; float.ops.len()],
         HashSet::<OpId>::from_iter(partners.iter().flatten().copied()),
     );
+    // The input of a block with projections is that of the float ones, which their weights tell.
+    let mut products =
+        (0..float.ops.len()).filter(|&op| partners[op].is_none() && float.is_weighted(op));
+    for fused in (0..quantized.ops.len())
+        .filter(|op| quantized.node(*op).kind == OpKind::SelfAttention && !matched.contains(op))
+    {
+        let constants = quantized.constants(fused);
+        let is_part = |&op: &OpId| {
+            float
+                .constant(op, 1)
+                .is_some_and(|weight| counterpart(&weight, &constants).is_some())
+        };
+        let ports = products.find(is_part).map(|op| {
+            (
+                float.ops[op].ports.first(),
+                quantized.ops[fused].ports.first(),
+            )
+        });
+        if let Some((Some(&own), Some(&other))) = ports
+            && float.shape(own) == quantized.shape(other)
+        {
+            pairing.counterparts[own].get_or_insert(other);
+        }
+    }
     for end in 0..float.signals.len() {
         let is_fused =
             |op: &OpId| quantized.node(*op).kind.is_fused_block() && !matched.contains(op);

@@ -26,7 +26,7 @@ pub use folding::quantizer_clamps;
 pub use orient::long_axes;
 pub use pair::{Adjustment, Pair, Sides};
 pub use probe::{Facts, Probe};
-pub use skeleton::{Class, OpId, Quantizer, Signal, SignalId, Skeleton};
+pub use skeleton::{Class, OpId, Quantizer, Signal, SignalId, Skeleton, classify};
 pub use span::Span;
 pub use unpaired::Unpaired;
 pub use weights::{Folding, Operand, Standing, WeightPair, stored_value};

@@ -24,9 +24,20 @@ pub struct Probe {
 
 impl Probe {
     pub fn run(graph: &Graph, inputs: Vec<Tensor>) -> Result<Probe> {
+        Probe::holding(graph, inputs, Vec::new())
+    }
+
+    /// With some values as they are given.
+    pub fn holding(
+        graph: &Graph,
+        inputs: Vec<Tensor>,
+        held: Vec<(ValueId, Tensor)>,
+    ) -> Result<Probe> {
         const SMALL: usize = 64;
         let values: Vec<ValueId> = (0..graph.values.len()).collect();
         let mut run = Run::new(graph, inputs.clone(), &values)?;
+        held.into_iter()
+            .for_each(|(value, tensor)| run.replace(value, tensor));
         let mut probe = Probe {
             inputs,
             facts: Vec::new(),

@@ -68,7 +68,7 @@ pub struct Skeleton<'a> {
     pub ops: Vec<Op>,
 }
 
-fn classify(graph: &Graph) -> Vec<Class> {
+pub fn classify(graph: &Graph) -> Vec<Class> {
     let mut classes: Vec<Class> = graph
         .values
         .iter()

@@ -1,8 +1,11 @@
 //! Whole numbers that a model computes from its activations, and that set the length of its output, as the durations of speech do.
-//! One that rounds the other way shifts all that follows. So a diagnosis keeps the float model's, and its experiments line up.
+//! One that rounds the other way shifts all that follows. So pairing and diagnosis keep the float model's, and all else lines up.
 
-use crate::align::{Class, Pair, Sides};
-use crate::graph::{Node, OpKind, Primitive, Role, Unary, ValueId};
+use crate::align::{Class, classify};
+use crate::error::Result;
+use crate::exec::Run;
+use crate::graph::{Graph, Node, OpKind, Primitive, Role, Unary, ValueId};
+use crate::tensor::Tensor;
 
 fn rounds_to_whole(node: &Node) -> bool {
     let primitives = Vec::from_iter(node.primitives());
@@ -12,10 +15,9 @@ fn rounds_to_whole(node: &Node) -> bool {
     )
 }
 
-/// Each in both models.
-pub fn find([float, quantized]: &Sides, pairs: &[Pair]) -> Vec<[ValueId; 2]> {
-    let (graph, mut sets_a_size) = (float.graph, vec![false; float.graph.values.len()]);
-    let mut is_duration = sets_a_size.clone();
+fn of_graph(graph: &Graph) -> Vec<ValueId> {
+    let (classes, mut sets_a_size, mut found) =
+        (classify(graph), vec![false; graph.values.len()], Vec::new());
     for node in graph
         .nodes
         .iter()
@@ -27,8 +29,7 @@ pub fn find([float, quantized]: &Sides, pairs: &[Pair]) -> Vec<[ValueId; 2]> {
             OpKind::Expand | OpKind::Tile => node.inputs.get(1..).unwrap_or_default(),
             _ if !node.writes().any(|value| sets_a_size[value]) => &[],
             _ if rounds_to_whole(node) => {
-                node.writes()
-                    .for_each(|value| is_duration[value] = float.classes[value] == Class::Data);
+                found.extend(node.writes().filter(|&value| classes[value] == Class::Data));
                 &[]
             }
             _ => &node.inputs[..],
@@ -38,13 +39,23 @@ pub fn find([float, quantized]: &Sides, pairs: &[Pair]) -> Vec<[ValueId; 2]> {
             .flatten()
             .for_each(|&value| sets_a_size[value] = true);
     }
-    let values = pairs.iter().map(|pair| {
-        [
-            float.signals[pair.signals[0]].values[0],
-            quantized.signals[pair.signals[1]].values[0],
-        ]
-    });
-    values
-        .filter(|&[own, other]| is_duration[own] && quantized.is_float32(other))
-        .collect()
+    found
+}
+
+/// Each in both graphs, with its value in the first on these inputs. They must be as many, and alike in type and shape.
+pub fn find(graphs: [&Graph; 2], inputs: [&[Tensor]; 2]) -> Result<Vec<([ValueId; 2], Tensor)>> {
+    let [own, other] = graphs.map(of_graph);
+    if own.is_empty() || own.len() != other.len() {
+        return Ok(Vec::new());
+    }
+    let (mut first, mut second) = (
+        Run::new(graphs[0], inputs[0].into(), &own)?,
+        Run::new(graphs[1], inputs[1].into(), &other)?,
+    );
+    let alike = |(own, other): (ValueId, ValueId)| {
+        let (held, theirs) = (first.take(own).ok()?, second.take(other).ok()?);
+        ((held.dtype(), held.shape()) == (theirs.dtype(), theirs.shape()))
+            .then_some(([own, other], held))
+    };
+    Ok(own.into_iter().zip(other).filter_map(alike).collect())
 }

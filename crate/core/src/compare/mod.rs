@@ -81,16 +81,32 @@ pub enum Lifting {
     NotNeeded,
 }
 
-/// From the first sample.
-fn sides_of<'a>(models: &'a [Model; 2], feeds: &Feeds, dataset: &Dataset) -> Result<Sides<'a>> {
-    let skeleton = |model: &'a Model, inputs: Vec<Tensor>| {
-        let probe = Probe::run(&model.graph, inputs)
+/// From the first sample. Also gives the durations of both.
+fn sides_of<'a>(
+    models: &'a [Model; 2],
+    feeds: &Feeds,
+    dataset: &Dataset,
+) -> Result<(Sides<'a>, Vec<[ValueId; 2]>)> {
+    let skeleton = |model: &'a Model, inputs: Vec<Tensor>, held| {
+        let probe = Probe::holding(&model.graph, inputs, held)
             .map_err(|error| on_sample(error.within(&model.path), &dataset.label(0)));
         Ok::<_, Error>(Skeleton::new(&model.graph, probe?))
     };
     let inputs = dataset.sample(0)?;
     let fed = feeds.convert(models.each_ref(), &inputs)?;
-    Ok([skeleton(&models[0], inputs)?, skeleton(&models[1], fed)?])
+    let durations = durations::find(models.each_ref().map(|model| &model.graph), [&inputs, &fed])?;
+    let held = durations
+        .iter()
+        .map(|(values, tensor)| (values[1], tensor.clone()))
+        .collect();
+    let sides = [
+        skeleton(&models[0], inputs, Vec::new())?,
+        skeleton(&models[1], fed, held)?,
+    ];
+    Ok((
+        sides,
+        durations.into_iter().map(|(values, _)| values).collect(),
+    ))
 }
 
 /// The lowest SQNR among outputs.
@@ -120,7 +136,7 @@ impl Comparison {
         lifting: Lifting,
     ) -> Result<Comparison> {
         let feeds = Feeds::new(models.each_ref())?;
-        let sides = sides_of(&models, &feeds, &dataset)?;
+        let (sides, durations) = sides_of(&models, &feeds, &dataset)?;
         let refusal = |(model, side): (&Model, &Skeleton)| {
             model.refusal().or(side
                 .probe
@@ -194,7 +210,7 @@ impl Comparison {
                 float.name()
             ));
         }
-        let durations = durations::find(&sides, &plan.alignment.pairs);
+
         let probes = Arc::new(sides.map(|side| side.probe));
         Ok(Comparison {
             durations,

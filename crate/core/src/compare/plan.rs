@@ -11,7 +11,7 @@ use crate::align::{
 };
 use crate::data::is_cache_output;
 use crate::error::Result;
-use crate::graph::{Role, ValueId};
+use crate::graph::{OpKind, Role, ValueId};
 use crate::masks::mask_magnitudes;
 use crate::report;
 use crate::tensor::DType;
@@ -94,10 +94,16 @@ fn standings(float: &Skeleton, chosen: &[String]) -> Result<Vec<Standing>> {
             Vec::from_iter(names)
         ));
     }
+    // The boxes themselves show what is missing.
+    let counts_boxes = |output: &ValueId| {
+        graph.producer(*output).is_some_and(|node| {
+            node.kind == OpKind::DetectionPostProcess && node.outputs.last() == Some(&Some(*output))
+        })
+    };
     let standing = |output: &ValueId| match () {
         _ if chosen.iter().any(|pattern| fits(pattern, *output)) => Standing::Judged,
         _ if has_others && holds_cache(output) => Standing::Cache,
-        _ if chosen.is_empty() => Standing::Judged,
+        _ if chosen.is_empty() && !counts_boxes(output) => Standing::Judged,
         _ => Standing::Ignored,
     };
     Ok(graph.outputs.iter().map(standing).collect())

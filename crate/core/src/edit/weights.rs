@@ -102,7 +102,9 @@ impl Editor<'_> {
                 self.sides[1].weight_scale(self.op_of[1][&id]).is_some() && index == 1
             }
             _ if node.is_quantized() => {
-                node.kind != OpKind::Gather && node.kind.inner_weights().is_empty()
+                node.kind != OpKind::Gather
+                    && node.kind.inner_weights().is_empty()
+                    && node.op != "MatMulBnb4"
             }
             _ => !node.has_subgraphs() || node.kind.inner_weights().contains(&index),
         };

@@ -33,7 +33,7 @@ op_kinds! {
     ConvTranspose Div Einsum Elu Erf Exp Expand EyeLike FastGelu Gather Gelu Gemm GlobalAveragePool
     GlobalLpPool GlobalMaxPool GridSample GRU HardSigmoid HardSwish If LayerNormalization LeakyRelu LSTM RNN
     EmbedLayerNormalization SelfAttention SkipLayerNormalization SkipSimplifiedLayerNormalization BiasGelu
-    MultiHeadAttention GroupQueryAttention
+    MultiHeadAttention GroupQueryAttention DetectionPostProcess
     LogSoftmax Loop LpNormalization LpPool MatMul Max MaxPool MeanVarianceNormalization Min Mish
     Mul Neg OneHot PRelu Pad Pow QuickGelu RMSNormalization Range Reciprocal ReduceL1 ReduceL2
     ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum

@@ -108,7 +108,10 @@ impl<'a> Gaps<'a> {
             origins.iter().any(|origin| origin.permuted),
         );
         let ports = Vec::from_iter(origins.into_iter().map(|origin| origin.labels));
-        let beyond = (gap < LONGEST_GAP && !skeleton.is_weighted(op)).then(|| {
+        let beyond = (gap < LONGEST_GAP
+            && !skeleton.is_weighted(op)
+            && skeleton.node(op).kind.inner_weights().is_empty())
+        .then(|| {
             let mut labels = ports.concat();
             tiny_sort::stable::sort(&mut labels);
             labels.dedup();

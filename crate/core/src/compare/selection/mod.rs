@@ -6,7 +6,7 @@ mod matching;
 pub use matching::{Matching, Table};
 
 use crate::align::{OpId, SignalId, Skeleton};
-use crate::graph::{Primitive, Role};
+use crate::graph::{OpKind, Primitive, Role};
 use crate::tensor::shape::position;
 
 /// A `[1, n]` tensor that holds one entry is taken for a row up to this width, and past it for a padded list.
@@ -31,7 +31,8 @@ struct Origin {
 }
 
 fn top_k_axis(float: &Skeleton, op: OpId) -> Option<i64> {
-    float.node(op).primitives().find_map(|step| match step {
+    let node = Some(float.node(op)).filter(|node| node.kind != OpKind::DetectionPostProcess)?;
+    node.primitives().find_map(|step| match step {
         Primitive::TopK { axis, .. } => Some(*axis),
         _ => None,
     })
@@ -44,6 +45,7 @@ fn selected_axis(float: &Skeleton, op: OpId, shape: &[usize]) -> Option<usize> {
         .as_ref()
         .map(|facts| &facts.shape[..])?;
     match (top_k_axis(float, op), node.primitives().last()?) {
+        _ if node.kind == OpKind::DetectionPostProcess => position(1, shape.len()),
         (Some(axis), _) => position(axis, shape.len()),
         (_, Primitive::NonZero) => position(-1, shape.len()),
         (_, Primitive::Gather(_)) if source.len() == shape.len() => Some(

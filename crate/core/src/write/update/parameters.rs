@@ -14,6 +14,10 @@ const WIDER_CODES_OPSET: i64 = 21;
 /// Of ConvInteger and MatMulInteger.
 const WEIGHT_ZERO_POINT: usize = 3;
 
+fn holds_codes(dtype: DType) -> bool {
+    !dtype.is_float() || dtype.is_minifloat()
+}
+
 impl Updater<'_> {
     pub(super) fn set_operand(
         &mut self,
@@ -51,7 +55,7 @@ impl Updater<'_> {
         }
         self.set_constant(
             stored,
-            if stored_type.is_float() {
+            if !holds_codes(stored_type) {
                 new.cast(stored_type)?
             } else {
                 new.codes()
@@ -62,7 +66,7 @@ impl Updater<'_> {
                 .iter()
                 .filter_map(|(value, tensor)| Some((*value, tensor.params()?))),
         );
-        let codes = dtypes.iter().rfind(|(_, dtype)| !dtype.is_float());
+        let codes = dtypes.iter().rfind(|(_, dtype)| holds_codes(*dtype));
         // The bias of a QLinearConv or QGemm has no parameters of its own.
         let is_implied = graph.nodes[id].is_quantized() && index == 2;
         match codes.and_then(|(codes, _)| Some((*codes, *along.get(codes)?))) {

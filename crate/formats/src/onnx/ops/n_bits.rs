@@ -176,17 +176,14 @@ pub fn bnb4<'a>(op: &mut Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
         levels.gather(0, halves.reshape_to(&[-1]).slice(0, 0, rows * depth)),
         op.input(2)?,
     );
-    let weight = match depth % block as i64 {
-        0 => decode(
-            op,
-            codes.reshape_to(&[rows, depth]),
-            scales.reshape_to(&[rows, -1]),
-            None,
-            QuantLayout::in_blocks(1, block),
-        ),
-        _ => decode(op, codes, scales, None, QuantLayout::in_blocks(0, block))
-            .reshape_to(&[rows, depth]),
-    };
+    // Where a block runs over the end of a row, it is cut into runs that all rows have alike.
+    let run = 1 << (depth.trailing_zeros().min(block.trailing_zeros()).min(30));
+    let runs = op.body.integers(&[rows * depth / run]).counting() * run as f64 / block as f64;
+    let (scales, layout) = (
+        scales.gather(0, runs).reshape_to(&[rows, -1]),
+        QuantLayout::in_blocks(1, run as usize),
+    );
+    let weight = decode(op, codes.reshape_to(&[rows, depth]), scales, None, layout);
     let has_rows = op.flag("transB", true)?;
     become_float(op, "MatMul", vec![(0, Some(x)), (1, Some(weight))]);
     op.role.set(Role::linear(if has_rows {

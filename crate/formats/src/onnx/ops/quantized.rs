@@ -257,19 +257,26 @@ pub fn lower<'a>(op: &mut Op<'a>) -> Lowered<'a> {
             become_float(op, op.kind, vec![(0, Some(x))]);
             if op.kind == "QuantizeLinear" {
                 op.role.set(Role::Quantize);
-                // The division is in that precision, so it comes first, and the quantizer finds its result again.
-                let x = precision.map_or(x, |narrow| {
-                    (x.cast(narrow) / scale.cast(narrow))
-                        .cast(narrow)
-                        .cast(DType::F64)
-                        * scale.cast(DType::F64)
-                });
+                let Some(narrow) = precision else {
+                    return one(encode(op, x, scale, zero, layout, dtype));
+                };
                 supported!(
-                    precision.is_none()
-                        || op.stored_input(1).is_some_and(|scale| scale.count() == 1),
+                    op.stored_input(1).is_some_and(|scale| scale.count() == 1),
                     "a 16-bit precision needs a single, constant scale"
                 );
-                return one(encode(op, x, scale, zero, layout, dtype));
+                let (steps, unit) = (
+                    (x.cast(narrow) / scale.cast(narrow)).cast(narrow),
+                    op.body.scalar(DType::F32, 1.0),
+                );
+                let codes = steps.apply_optional(
+                    Primitive::Quantize {
+                        layout,
+                        code: dtype,
+                    },
+                    &[Some(unit), zero],
+                );
+                note_encoding(op, codes, scale, zero, layout);
+                return one(codes);
             }
             op.role.set(Role::Dequantize);
             note_encoding(op, x, scale, zero, layout);
