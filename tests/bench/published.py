@@ -88,7 +88,7 @@ class Case:
         layers = self.compare(path, path, "--dump", self.scratch / "dump")["layers"]
         worst = np.nanmin([float(layer["device_own"]["sqnr_db"]) for layer in layers if "device_own" in layer])
         print(
-            f"    under a jitter the runtime agrees with itself to {own:.0f} dB; on its inputs, each layer to {worst:.0f}"
+            f"    the runtime agrees with itself under a jitter to {own:.0f} dB, and each layer with it to {worst:.0f}"
         )
         return bool(own < AGREEMENT_DB <= worst)
 

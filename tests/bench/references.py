@@ -1,4 +1,4 @@
-"""Changes that make a model one for which its runtime is a reference. Each gives the path of a new file, or the same path."""
+"""Changes that make a model one for which its runtime is a reference. Each gives the path to use."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def without_chance(path: Path, scratch: Path) -> Path:
 
 
 def rounding_to_half(path: Path, scratch: Path) -> Path:
-    """onnxruntime's CPU provider keeps float32 between fp16 operators. A sequence makes it store each result, as a device does."""
+    """onnxruntime keeps float32 between fp16 operators. A sequence makes it store each result, as a device does."""
     if path.name != "fp16.onnx":
         return path
     model = onnx.shape_inference.infer_shapes(onnx.load(path))

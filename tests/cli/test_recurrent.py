@@ -99,7 +99,7 @@ def variable(lite, *description):
 
 
 def lstm_weights(lite, has_all, is_hybrid=False, seed=0):
-    """The 17 inputs of one direction, for 6 inputs, 8 cells and so many outputs. Without all, there is no input gate."""
+    """The 17 inputs of one direction, and its outputs' width. Without all, there is no input gate."""
     random, outputs = np.random.default_rng(seed), 4 if has_all else 8
 
     def weight(*shape, is_bias=False):

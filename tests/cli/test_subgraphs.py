@@ -128,7 +128,8 @@ FUNCTION = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
 def test_functions_are_called_with_their_attributes_and_their_layers_scored():
     model = with_functions(f"""
         main (float[2, 3] x) => (float[2, 3] y) {{ a = local.Twice<slope = 0.5>(x)  y = local.Twice(a) }}
-        {FUNCTION} Twice <slope: float = 0.25> (p) => (q) {{ t = local.Once<alpha: float = @slope>(p)  q = local.Once(t) }}
+        {FUNCTION} Twice <slope: float = 0.25> (p) => (q)
+            {{ t = local.Once<alpha: float = @slope>(p)  q = local.Once(t) }}
         {FUNCTION} Once <alpha> (p) => (q) {{ t = LeakyRelu<alpha: float = @alpha>(p)  q = Neg(t) }}
     """)
     assert_agrees(model, {"x": normal(2, 3)})

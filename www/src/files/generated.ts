@@ -42,7 +42,7 @@ const samplesIn = ({ data }: Slots): Entry[] => data.filter(({ role }) => role =
 
 /** An edited model keeps the format of `source`. */
 export function generatedName({ float }: Slots, suffix: string, source: Entry[]): string {
-  const stem = nameOf(sideOf(float)?.path ?? "model").replace(/\.(onnx|tflite)$/i, "");
+  const stem = nameOf(sideOf(float)?.path ?? "model").replace(/\.(onnx|ort|tflite)$/i, "");
   return `${stem}_${suffix}.${sideOf(source)?.model?.format === "lite" ? "tflite" : "onnx"}`;
 }
 

@@ -10,8 +10,8 @@ import type { Picker } from "./picking";
 const TITLES: Record<Slot, string> = { float: "Float", quantized: "Quantized", data: "Data", dump: "Device dump" };
 
 const FORMS: Record<Slot, string> = {
-  float: "ONNX, TFLite, Circle or .pt2, with any external weights.",
-  quantized: "ONNX, TFLite, Circle, .pt2, an ETRecord, or AIMET's encodings.",
+  float: "ONNX, .ort, TFLite, Circle or .pt2, with any external weights.",
+  quantized: "ONNX, .ort, TFLite, Circle, .pt2, an ETRecord, or AIMET's encodings.",
   data: "Arrays (.npy, .npz, .pt, .safetensors, .pb, .h5, .raw), images, or text with a tokenizer.json. Labels give the task's accuracy.",
   dump: "An ETDump with its buffer, or tensors as .raw, .npy or .npz, in a folder or a zip.",
 };
