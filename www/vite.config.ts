@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { build, defineConfig, type InlineConfig, type Plugin, type Rolldown } from "vite";
+import { pathsOf, PROVIDERS, RUNTIME_FOLDER, type Provider } from "./src/device/providers.ts";
 import { DEMOS } from "./build/demos.ts";
 
 type Files = Record<string, string | Uint8Array>;
@@ -65,6 +66,17 @@ async function assets(): Promise<Files> {
   return { ...report, ...Object.fromEntries(copied.map(([name, path]) => [name, readFileSync(path)])) };
 }
 
+/** onnxruntime-web, as its makers ship it. */
+function runtime(): Files {
+  const shipped = (name: string): Uint8Array => readFileSync(here(`node_modules/onnxruntime-web/dist/${name}`));
+  return Object.fromEntries(
+    (Object.keys(PROVIDERS) as Provider[]).flatMap((provider) => [
+      [pathsOf(provider).script, shipped(`ort.${provider}.bundle.min.mjs`)],
+      [pathsOf(provider).binary, shipped(PROVIDERS[provider].binary)],
+    ]),
+  );
+}
+
 function serviceWorker(files: Files): Promise<Files> {
   const version = Object.values(files)
     .reduce((hash, content) => hash.update(content), createHash("sha256"))
@@ -72,7 +84,9 @@ function serviceWorker(files: Files): Promise<Files> {
     .slice(0, 16);
   const paths = Object.keys(files).filter((path) => !/^index\.html$|simd.*\.wasm$/.test(path));
   const isFirst = (path: string): boolean => /^(app\.|icon\.|demo\/digits\/)/.test(path);
-  const site = { version, first: ["./", ...paths.filter(isFirst)], rest: paths.filter((path) => !isFirst(path)) };
+  const onUse = paths.filter((path) => path.startsWith(RUNTIME_FOLDER));
+  const rest = paths.filter((path) => !isFirst(path) && !onUse.includes(path));
+  const site = { version, first: ["./", ...paths.filter(isFirst)], rest, onUse };
   return bundled({ ...script("src/sw.ts", "sw"), define: { SITE: JSON.stringify(site) } });
 }
 
@@ -91,6 +105,7 @@ function site(): Plugin {
       };
       const files = {
         ...loaded,
+        ...runtime(),
         ...(await bundled(script("src/embed.ts", "embed"))),
         ...Object.fromEntries(Object.entries(pages).map(([name, path]) => [name, readFileSync(here(path))])),
       };

@@ -121,7 +121,7 @@ test("a device run that fails or is cancelled keeps the result, and a bridge tha
   const stopped = bridges.pop();
   await (stopped.kill() && once(stopped, "exit"));
   await expect(page.getByRole("form", { name: "Bridge" })).toContainText("The connection to the bridge was lost");
-  await expect(page.getByRole("button", { name: "Run on device" })).toHaveCount(0);
+  await expect(page.getByRole("combobox", { name: "Device" })).toHaveValue("ort-web:wasm");
   expect(await pageReport(page)).toEqual(report);
 });
 

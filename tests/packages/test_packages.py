@@ -1,9 +1,10 @@
-"""What `./dev dist` packs, and what `cargo install` gives, each used away from the checkout."""
+"""What `./dev dist` packs, and what `cargo install` and `pip install` give, each used away from the checkout."""
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -71,24 +72,81 @@ def test_the_npm_package_in_node_with_its_types():
     assert found["fix"]["remedy"] == "edited" and np.sum((outputs - repaired) ** 2) < 0.001 * np.sum(outputs**2)
 
 
-def test_cargo_install_needs_no_node_and_says_how_to_get_the_page():
+def fresh_environment():
+    run(sys.executable, "-m", "venv", "env")
+    return Path("env/bin").resolve()
+
+
+def check_library(tools):
+    script = "import quantscope as q; print(q.diagnose('fp32.onnx', 'quant.onnx', data='data.npz').to_json())"
+    check_scores(json.loads(run(tools / "python", "-c", script).stdout))
+    run(tools / "quantscope", "compare", *PAIR, "--fail-under", 90, "--json", "report.json", status=1)
+    check_scores(json.loads(Path("report.json").read_text()))
+
+
+def test_the_wheel_has_the_library_and_the_command_with_its_page_and_its_workers():
+    tools = fresh_environment()
+    run(tools / "pip", "install", next(ROOT.glob("dist/*.whl")))
+    installed = {package["name"] for package in json.loads(run(tools / "pip", "list", "--format", "json").stdout)}
+    assert installed - {"pip", "setuptools"} == {"numpy", "quantscope"}
+    check_library(tools)
+    run(tools / "quantscope", "compare", *PAIR, "--html", "report.html")
+
+    Path("quantscope.py").write_text("raise SystemExit('this is not the package')")
+    library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so*"))
+    assert "ort:cpu" in run(tools / "quantscope", "device", "list", "--ort-library", library).stdout
+    Path("quantscope.py").unlink()
+
+    Path("typed.py").write_text(
+        "import quantscope\n"
+        "figure: float = quantscope.fix('a', 'b', 'c', target_sqnr=30).report.layers[0].own.sqnr_db\n"
+        "quantscope.compare('a', 'b', sample=3).layer\n"
+    )
+    found = run("mypy", "--strict", "--python-executable", tools / "python", "typed.py", status=1).stdout
+    assert [line.split(":")[1] for line in found.splitlines() if ": error:" in line] == ["3", "3"]
+
+
+def test_the_notebook_goes_from_a_module_to_a_repaired_model():
+    python = Path(os.environ["PYTORCH_PYTHON"])
+    run(python, "-m", "pip", "install", "--no-deps", "--target", "wheel", next(ROOT.glob("dist/*.whl")))
+    notebook = json.loads((ROOT / "docs/pytorch.ipynb").read_text())
+    checks = (Path(__file__).parent / "after_notebook.py").read_text()
+    notebook["cells"].append(notebook["cells"][-1] | {"id": "checks", "source": checks})
+    Path("pytorch.ipynb").write_text(json.dumps(notebook))
+    path = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(Path("wheel").resolve())}
+    run(python.with_name("jupyter"), "execute", "--inplace", "pytorch.ipynb", env=os.environ | path)
+    assert '<iframe title=\\"Quantscope report' in Path("pytorch.ipynb").read_text()
+
+
+def test_installing_from_git_needs_no_node_and_says_how_to_get_the_page():
     # Only to save time: the dependencies are already built, and our own crates are not optimized.
     shutil.copytree(
-        ROOT / "target/release", "target/release", ignore=shutil.ignore_patterns("*quantscope*", "incremental")
+        ROOT / "target/release",
+        "target/release",
+        ignore=shutil.ignore_patterns("*quantscope*", "*_native*", "incremental"),
     )
     ours = [
-        "quantscope",
-        *(f"quantscope-{name}" for name in ("core", "exec", "decoders", "formats", "kernels", "report")),
+        f"quantscope{name}"
+        for name in ("", "-core", "-exec", "-decoders", "-formats", "-kernels", "-report", "-python")
     ]
-    quick = [f"--config=profile.release.package.{name}.opt-level=0" for name in ours]
+    Path("quick.toml").write_text("".join(f"profile.release.package.{name}.opt-level = 0\n" for name in ours))
     Path("broken").mkdir()
     for tool in ("node", "npm", "wasm-pack"):
         Path("broken", tool).symlink_to(shutil.which("false"))
-    path = {"PATH": f"{Path('broken').resolve()}{os.pathsep}{os.environ['PATH']}"}
-    options = ["--locked", "--root", ".", "--target-dir", "target", *quick]
-    run("cargo", "install", "--git", ROOT.as_uri(), *options, env=os.environ | path)
+    environment = os.environ | {
+        "PATH": f"{Path('broken').resolve()}{os.pathsep}{os.environ['PATH']}",
+        "CARGO_TARGET_DIR": str(Path("target").resolve()),
+        "MATURIN_PEP517_ARGS": f"--config {Path('quick.toml').resolve()}",
+    }
+    run(
+        "cargo", "install", "--git", ROOT.as_uri(), "--locked", "--root", ".", "--config", "quick.toml", env=environment
+    )
+    tools = fresh_environment()
+    run(tools / "pip", "install", f"git+{ROOT.as_uri()}", env=environment)
     shutil.rmtree("target")
 
+    check_library(tools)
+    Path("report.json").unlink()
     run("bin/quantscope", "compare", *PAIR, "--json", "report.json")
     check_scores(json.loads(Path("report.json").read_text()))
     for command in (["serve"], ["compare", *PAIR, "--html", "report.html"]):

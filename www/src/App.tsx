@@ -10,7 +10,7 @@ import { Landing } from "./intake/Landing";
 import { Messages } from "./intake/Messages";
 import { SlotBar } from "./intake/SlotBar";
 import { keepOffline } from "./offline";
-import { BridgeBar } from "./panels/BridgeBar";
+import { DeviceBar } from "./panels/DeviceBar";
 import { Exports, type Exporter } from "./panels/Exports";
 import { Header } from "./panels/Header";
 import { Results } from "./panels/Results";
@@ -35,7 +35,7 @@ export function App(): VNode {
   const { inputs, result, running, isStale } = session.state;
   const [isDragging, [pick, pickers]] = [useDropping(session), usePicker(session)];
   const [showsSettings, setShowsSettings] = useState(false);
-  const [asksForBridge, setAsksForBridge] = useState(false);
+  const [asksForDevice, setAsksForDevice] = useState(false);
   const [last, setLast] = useState<LastReport>();
   const exporter = useRef<Exporter>(undefined);
 
@@ -72,7 +72,7 @@ export function App(): VNode {
           Settings
         </button>
         {!hasBridge && !IS_EMBEDDED && (
-          <button aria-expanded={asksForBridge} onClick={() => setAsksForBridge(!asksForBridge)}>
+          <button aria-expanded={asksForDevice} onClick={() => setAsksForDevice(!asksForDevice)}>
             Use a device
           </button>
         )}
@@ -81,7 +81,7 @@ export function App(): VNode {
       <main class={`workspace ${layout}${isStale ? " stale" : ""}`}>
         <Messages session={session} openSettings={result && !showsSettings ? openSettings : undefined} />
         {result && <Results key={result.key} {...{ result, session, exporter }} />}
-        {(hasBridge || asksForBridge) && <BridgeBar {...{ pairing, session }} />}
+        {(hasBridge || asksForDevice) && <DeviceBar {...{ pairing, session }} />}
         {layout === "at-start" && <Landing {...{ session, pick, last }} />}
         {(showsSettings || layout === "without-result") && (
           <SettingsForm session={session} close={result || !hasFiles ? closeSettings : undefined} />

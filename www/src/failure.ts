@@ -11,3 +11,5 @@ export class Failure extends Error {
 }
 
 export const kindOf = (error: unknown): ErrorKind | undefined => (error instanceof Failure ? error.kind : undefined);
+
+export const describe = (error: unknown): string => (error instanceof Error ? error.message : String(error));

@@ -2,6 +2,8 @@
 import { runOn, type DeviceChoice } from "./bridge/client";
 import type { Pairing } from "./bridge/pairing";
 import { compute } from "./bridge/placement";
+import { BROWSER_DEVICES } from "./device/providers";
+import { runInTab } from "./device/run";
 import type { Fix, Recipe } from "./engine/builds";
 import { inspecting, type Progress, type Request, type Stages } from "./engine/scheduler";
 import { taskOf, withWorker } from "./engine/spawn";
@@ -11,7 +13,8 @@ import { filesOf, type Slots } from "./files/slots";
 import type { Placement } from "./files/sorting";
 import type { Attempt } from "./repair/jobs";
 import { optionsOf, type Settings } from "./settings/settings";
-import { describe, resultOf, type Result, type Source } from "./status";
+import { describe } from "./failure";
+import { resultOf, type Result, type Source } from "./status";
 import { open, store } from "./viewer/store";
 import { Lasting } from "./workers/remote";
 
@@ -108,8 +111,12 @@ export async function make(
 }
 
 export async function runOnDevice(host: Host, choice: DeviceChoice): Promise<Outcome> {
-  const { bridge } = host.pairing();
-  if (!bridge) throw new Error("No bridge is connected.");
+  const [{ bridge }, request] = [host.pairing(), requestFor(host)];
+  const provider = BROWSER_DEVICES.find(({ spec }) => spec === choice.device)?.provider;
   host.onProgress({ doing: "Preparing the device", done: 0, samples: 0 });
-  return { placement: { dump: [runFile(choice.device, await runOn(bridge, requestFor(host), choice))] } };
+  const dump = provider
+    ? await runInTab(provider, !choice.outputs_only, request)
+    : bridge && (await runOn(bridge, request, choice));
+  if (!dump) throw new Error("No bridge is connected.");
+  return { placement: { dump: [runFile(choice.device, dump)] } };
 }

@@ -4,7 +4,8 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Exports, type Exporter } from "./panels/Exports";
 import { Header } from "./panels/Header";
 import { Results } from "./panels/Results";
-import { describe, errorOf, publish, resultOf, type Result, type Status } from "./status";
+import { describe } from "./failure";
+import { errorOf, publish, resultOf, type Result, type Status } from "./status";
 import "./styles/index.css";
 import { open, type View } from "./viewer/store";
 

@@ -15,7 +15,8 @@ import { make, measure, runOnDevice, withVisq, type Host, type Outcome } from ".
 import type { TypedGoal } from "./repair/goal";
 import { changeLayer, repair, type Attempt } from "./repair/jobs";
 import { DEFAULT_SETTINGS, forAnotherModel, readAlike, recipeOf, withRecipe, type Settings } from "./settings/settings";
-import { describe, publish, resultOf, type Result, type Status } from "./status";
+import { describe } from "./failure";
+import { publish, resultOf, type Result, type Status } from "./status";
 import { train, type Course } from "./training/job";
 import { clearStore, open } from "./viewer/store";
 

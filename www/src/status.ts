@@ -55,8 +55,6 @@ export interface Status {
   isStale?: boolean;
 }
 
-export const describe = (error: unknown): string => (error instanceof Error ? error.message : String(error));
-
 export const resultOf = (opened: Opened): Result => ({ ...opened, key: opened.sheet.id });
 
 /** With an unsupported operator, there is a result for the layers before it, and an error too. */

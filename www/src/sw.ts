@@ -1,13 +1,13 @@
 // The service worker. It answers only when the network does not, so a visitor never sees an old release.
 
-/** The build fills this in. `first` is what a first visit loads anyway, with its engine. */
-declare const SITE: { version: string; first: string[]; rest: string[] };
+/** The build fills this in. `first` is what a first visit loads anyway, with its engine. `onUse` is kept only once it is used. */
+declare const SITE: { version: string; first: string[]; rest: string[]; onUse: string[] };
 
 interface Extendable extends Event {
   waitUntil: (work: Promise<unknown>) => void;
 }
 
-interface Fetching extends Event {
+interface Fetching extends Extendable {
   request: Request;
   respondWith: (response: Promise<Response>) => void;
 }
@@ -32,8 +32,13 @@ async function dropOldReleases(): Promise<void> {
   );
 }
 
-async function answer(request: Request, path: string): Promise<Response> {
-  return fetch(request).catch(async () => (await caches.match(path, { cacheName: name })) ?? Response.error());
+async function answer(event: Fetching, path: string): Promise<Response> {
+  const response = await fetch(event.request).catch(() => undefined);
+  if (response?.ok && SITE.onUse.includes(path)) {
+    const copy = response.clone();
+    event.waitUntil(caches.open(name).then((cache) => cache.put(path, copy)));
+  }
+  return response ?? (await caches.match(path, { cacheName: name })) ?? Response.error();
 }
 
 addEventListener("install", (event) => (event as Extendable).waitUntil(keep(first).then(() => scope.skipWaiting())));
@@ -45,7 +50,8 @@ addEventListener("fetch", (event) => {
   const { request } = event as Fetching;
   const path = request.url.startsWith(folder) && (request.url.slice(folder.length).replace(/[?#].*/, "") || "./");
   const kept = path === "index.html" ? "./" : path;
-  if (kept && [...first, ...SITE.rest].includes(kept)) (event as Fetching).respondWith(answer(request, kept));
+  if (kept && [...first, ...SITE.rest, ...SITE.onUse].includes(kept))
+    (event as Fetching).respondWith(answer(event as Fetching, kept));
 });
 
 export {};

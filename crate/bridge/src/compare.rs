@@ -7,6 +7,7 @@ use quantscope_core::api::{
     DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, RequestSettings,
 };
 use quantscope_exec::source::File;
+use quantscope_report::Report;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ pub struct Models {
 }
 
 #[derive(clap::Args, Default)]
-struct Reproducing {
+pub struct Reproducing {
     /// Writes a zip with the smallest pair of models that shows a finding, and an input for them
     #[arg(long, value_name = "FILE")]
     reproducer: Option<PathBuf>,
@@ -42,9 +43,9 @@ pub struct Diagnosing {
     #[arg(long, value_name = "N", default_value_t = DEFAULT_HARM_SAMPLES)]
     harm_samples: NonZeroUsize,
     #[command(flatten)]
-    reproducing: Reproducing,
+    pub reproducing: Reproducing,
     #[command(flatten)]
-    comparing: Arguments,
+    pub comparing: Arguments,
 }
 
 #[derive(clap::Args)]
@@ -55,7 +56,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH")]
     dump: Vec<PathBuf>,
     #[command(flatten)]
-    threads: Threads,
+    pub threads: Threads,
     #[command(flatten)]
     report: ReportArguments,
     #[command(flatten)]
@@ -137,69 +138,75 @@ impl Models {
     }
 }
 
-fn carry_out(
-    Arguments {
-        models,
-        dump,
-        threads,
-        report,
-        data,
-        task,
-    }: &Arguments,
-    operation: Operation,
-    Reproducing {
-        reproducer,
-        finding,
-    }: &Reproducing,
-) -> Result<ExitCode> {
-    let inputs = Inputs {
-        dump: dump
-            .iter()
-            .map(|path| dump_files(path))
-            .collect::<Result<Vec<_>>>()?
-            .concat(),
-        ..models.inputs()?
-    };
-    let settings = RequestSettings {
-        options: models.lite.added_to(task.added_to(data.options())),
-        ..RequestSettings::default()
-    };
-    let mut job = Job::new(
-        Request {
+impl Arguments {
+    pub fn request(&self, operation: Operation) -> Result<Request> {
+        let Arguments {
+            models,
+            dump,
+            data,
+            task,
+            ..
+        } = self;
+        let inputs = Inputs {
+            dump: dump
+                .iter()
+                .map(|path| dump_files(path))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
+            ..models.inputs()?
+        };
+        Ok(Request {
             inputs: data.added_to(inputs, Some(task))?,
             operation,
-            settings,
-        },
-        &|| {},
-    )?;
-    report.check(&[(reproducer.as_ref(), Kind::Reproducer)])?;
-    let found = threads.report_of(&mut job)?;
-    let status = report.present(&found)?;
-    if let Some(path) = reproducer {
-        files::write(
-            path,
-            job.reproducer(&found, finding.map_or(0, |number| number.get() - 1))?,
-        )?;
+            settings: RequestSettings {
+                options: models.lite.added_to(task.added_to(data.options())),
+                ..RequestSettings::default()
+            },
+        })
     }
-    Ok(status)
+}
+
+impl Diagnosing {
+    pub fn operation(&self) -> Operation {
+        Operation::Diagnose {
+            samples: Some(self.harm_samples),
+        }
+    }
+}
+
+impl Reproducing {
+    pub fn file(&self) -> (Option<&PathBuf>, Kind) {
+        (self.reproducer.as_ref(), Kind::Reproducer)
+    }
+
+    pub fn write(&self, job: &Job, report: &Report) -> Result<()> {
+        let finding = self.finding.map_or(0, |number| number.get() - 1);
+        self.reproducer
+            .iter()
+            .try_for_each(|path| files::write(path, job.reproducer(report, finding)?))
+    }
+}
+
+fn carry_out(
+    arguments: &Arguments,
+    operation: Operation,
+    reproducing: &Reproducing,
+) -> Result<ExitCode> {
+    let mut job = Job::new(arguments.request(operation)?, &|| {})?;
+    arguments.report.check(&[reproducing.file()])?;
+    let report = arguments.threads.report_of(&mut job)?;
+    let status = arguments.report.present(&report)?;
+    reproducing.write(&job, &report).map(|()| status)
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     carry_out(arguments, Operation::Compare {}, &Reproducing::default())
 }
 
-pub fn run_diagnosis(
-    Diagnosing {
-        harm_samples,
-        reproducing,
-        comparing,
-    }: &Diagnosing,
-) -> Result<ExitCode> {
+pub fn run_diagnosis(arguments: &Diagnosing) -> Result<ExitCode> {
     carry_out(
-        comparing,
-        Operation::Diagnose {
-            samples: Some(*harm_samples),
-        },
-        reproducing,
+        &arguments.comparing,
+        arguments.operation(),
+        &arguments.reproducing,
     )
 }

@@ -1,12 +1,9 @@
 use crate::choice::{finite, one_of};
 use crate::compare::Models;
 use crate::files::Kind;
-use crate::quantize::{job_writing, save};
-use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, TestArguments};
-use crate::threads::Threads;
+use crate::making::{Making, save};
 use anyhow::{Result, ensure};
-use quantscope_core::api::{Inputs, Operation, tools_for};
+use quantscope_core::api::{Inputs, Job, Operation, Request, tools_for};
 use quantscope_formats::{Format, format_of};
 use quantscope_report::Tool;
 use quantscope_report::goal::{Backend, Goal, Technique};
@@ -47,15 +44,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     save_recipe: Option<PathBuf>,
     #[command(flatten)]
-    test: TestArguments,
-    #[command(flatten)]
-    threads: Threads,
-    #[command(flatten)]
-    report: ReportArguments,
-    #[command(flatten)]
-    data: DataArguments,
-    #[command(flatten)]
-    task: TaskArguments,
+    pub making: Making,
+    /// Whatever the output is called, a model is wanted where one can be written.
+    #[arg(skip)]
+    pub prefers_model: bool,
 }
 
 impl Arguments {
@@ -68,7 +60,8 @@ impl Arguments {
 
     fn goal(&self, inputs: &Inputs) -> Goal {
         let usual_tool = inputs.float.as_ref().and_then(|float| {
-            let writes_model = self.names_a_model()
+            let writes_model = self.prefers_model
+                || self.names_a_model()
                 || format_of(&float.file).is_none_or(|format| format == Format::Onnx);
             tools_for(&float.file)
                 .into_iter()
@@ -94,36 +87,35 @@ impl Arguments {
         );
         Ok(())
     }
+
+    pub fn request(&self) -> Result<Request> {
+        self.making.request(&self.models, &self.output, |inputs| {
+            let goal = self.goal(inputs);
+            inputs.check_goal(&goal)?;
+            self.check_output(goal.tool)?;
+            Ok(Operation::Fix { goal })
+        })
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments {
-        models,
         output,
-        test,
-        data,
-        task,
-        threads,
         save_recipe,
-        report,
+        making,
         ..
     } = arguments;
-    let inputs = test.added_to(data.added_to(models.inputs()?, Some(task))?, data, task)?;
-    let goal = arguments.goal(&inputs);
-    let tool = goal.tool;
-    let kind = if tool == Tool::Quantscope {
-        Kind::model_at(output)
-    } else {
-        Kind::Repair
+    let request = arguments.request()?;
+    let kind = match arguments.goal(&request.inputs).tool {
+        Tool::Quantscope => Kind::model_at(output),
+        _ => Kind::Repair,
     };
-    inputs.check_goal(&goal)?;
-    arguments.check_output(tool)?;
-    report.check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
+    making
+        .report
+        .check(&[(Some(output), kind), (save_recipe.as_ref(), Kind::Recipe)])?;
 
-    let options = models.lite.added_to(task.added_to(data.options()));
-    let mut job = job_writing(output, inputs, Operation::Fix { goal }, options)?;
-
-    let outcome = threads.run(&mut job, |_| Ok(()))?;
+    let mut job = Job::new(request, &|| {})?;
+    let outcome = making.threads.run(&mut job)?;
     save(&outcome, output, save_recipe.as_deref())?;
-    report.present(&threads.report_of(&mut job.score(outcome)?)?)
+    making.present(job, outcome)
 }

@@ -21,7 +21,7 @@ fn on_failure() {
     // With that lock held, no other thread that runs out ends the process meanwhile.
     files::remove_temporaries();
     _ = write!(stderr, "error: ");
-    files::with_first_opened(|path| _ = write!(stderr, "{}: ", path.display()));
+    files::first_opened().inspect(|path| _ = write!(stderr, "{}: ", path.display()));
     _ = writeln!(
         stderr,
         "there is no memory left. Use fewer --threads, a smaller input or a larger machine."

@@ -3,7 +3,7 @@
 use crate::choice::{finite, one_of};
 use crate::files::{self, Kind};
 use crate::site;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use quantscope_report::printable;
 use quantscope_report::render::text::Length;
 use quantscope_report::scene::Outline;
@@ -98,7 +98,7 @@ impl ReportArguments {
         )
     }
 
-    pub fn present(&self, report: &Report) -> Result<ExitCode> {
+    pub fn scale(&self, report: &Report) -> Result<Scale> {
         let comparison = self.comparison.unwrap_or(Against::first_for(report));
         if !report.comparisons().contains(&comparison) {
             bail!(if comparison == Against::Harm {
@@ -107,25 +107,29 @@ impl ReportArguments {
                 "that comparison needs a dump. Give one with --dump."
             });
         }
-        let scale = Scale::new(
+        Ok(Scale::new(
             report,
             View {
                 comparison,
                 ..self.view()?
             },
-        );
+        ))
+    }
+
+    pub fn text(&self, report: &Report, scale: &Scale) -> String {
         let length = Length {
             is_verbose: self.verbose,
             top: self.top,
         };
-        // A closed pipe must not stop the files from being written.
-        _ = std::io::stdout()
-            .write_all(report::render::text::render(report, &scale, length).as_bytes());
+        report::render::text::render(report, scale, length)
+    }
+
+    pub fn write_files(&self, report: &Report, scale: &Scale) -> Result<()> {
         if let Some(path) = &self.json {
             files::write(path, report.to_json()?)?;
         }
         if let Some(path) = &self.csv {
-            files::write(path, report::render::csv::render(report, &scale)?)?;
+            files::write(path, report::render::csv::render(report, scale)?)?;
         }
         if let Some(path) = &self.svg {
             let outline = Outline::new(&report.graph)?;
@@ -134,7 +138,7 @@ impl ReportArguments {
                 report::render::svg::render(
                     report,
                     (&outline, &outline.lay_out(&outline.every_group())?),
-                    &scale,
+                    scale,
                 ),
             )?;
         }
@@ -145,14 +149,17 @@ impl ReportArguments {
             )?;
         }
         if let Some(path) = &self.model_explorer {
-            files::write(path, report::render::explorer::render(report, &scale))?;
+            files::write(path, report::render::explorer::render(report, scale))?;
         }
-        if !report.problems.is_empty() {
-            bail!(
-                "{}\nThe layers that could be paired were compared.",
-                report.problems.join("\n")
-            );
-        }
+        Ok(())
+    }
+
+    pub fn present(&self, report: &Report) -> Result<ExitCode> {
+        let scale = self.scale(report)?;
+        // A closed pipe must not stop the files from being written.
+        _ = std::io::stdout().write_all(self.text(report, &scale).as_bytes());
+        self.write_files(report, &scale)?;
+        check_whole(report)?;
         let mut missed = self
             .fail_under
             .map_or(Vec::new(), |gate| report.gate_misses(gate));
@@ -166,4 +173,13 @@ impl ReportArguments {
             !missed.is_empty() || report.fix.as_ref().is_some_and(|fix| !fix.met),
         )))
     }
+}
+
+pub fn check_whole(report: &Report) -> Result<()> {
+    let problems = report.problems.join("\n");
+    ensure!(
+        problems.is_empty(),
+        "{problems}\nThe layers that could be paired were compared."
+    );
+    Ok(())
 }

@@ -160,13 +160,17 @@ pub fn model_file(path: &Path) -> Result<ModelFile> {
     })
 }
 
-/// With this model as the first, and no other file yet.
-pub fn inputs_with(model: &Path) -> Result<Inputs> {
+pub fn no_inputs() -> Inputs {
     let find_listed =
         |path: &str| files::open(Path::new(path)).map_err(|error| files::missing(&error));
+    Inputs::new(Rc::new(find_listed), Arc::new(Linked))
+}
+
+/// With this model as the first, and no other file yet.
+pub fn inputs_with(model: &Path) -> Result<Inputs> {
     Ok(Inputs {
         float: Some(model_file(model)?),
-        ..Inputs::new(Rc::new(find_listed), Arc::new(Linked))
+        ..no_inputs()
     })
 }
 

@@ -3,7 +3,7 @@
 use crate::progress::Progress;
 use crate::stop;
 use anyhow::{Context, Result};
-use quantscope_core::api::{Job, Notice, Outcome, PassRequest, Step};
+use quantscope_core::api::{Job, Notice, Outcome, SampleResult, Step};
 use quantscope_report::Report;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -20,14 +20,6 @@ pub struct Threads {
 
 impl Threads {
     /// Drives a job to its end. `on_compared` gets the comparison that a diagnosis goes on from.
-    pub fn run(
-        &self,
-        job: &mut Job,
-        on_compared: impl FnMut(&Report) -> Result<()>,
-    ) -> Result<Outcome> {
-        self.drive(job, on_compared, |_| Ok(()))
-    }
-
     pub fn drive(
         &self,
         job: &mut Job,
@@ -36,7 +28,16 @@ impl Threads {
     ) -> Result<Outcome> {
         loop {
             match job.proceed()? {
-                Step::Pass(pass) => self.measure(job, *pass)?,
+                Step::Pass(pass) => {
+                    let (engine, count) = (job.engine(), pass.sample_set.samples);
+                    let (progress, prepared) =
+                        (Progress::new(&pass.doing, count)?, engine.begin(*pass)?);
+                    self.measure(job, count, |index| {
+                        Ok(engine
+                            .measure(&prepared, index)
+                            .inspect(|_| progress.advance(1))?)
+                    })?;
+                }
                 Step::Compared(report) => on_compared(&report)?,
                 Step::Epoch(notice) => on_epoch(*notice)?,
                 Step::Done(outcome) => return Ok(*outcome),
@@ -44,20 +45,26 @@ impl Threads {
         }
     }
 
-    pub fn report_of(&self, job: &mut Job) -> Result<Report> {
-        self.run(job, |_| Ok(()))?
-            .report
-            .context("the job gave no report")
+    pub fn run(&self, job: &mut Job) -> Result<Outcome> {
+        self.drive(job, |_| Ok(()), |_| Ok(()))
     }
 
-    fn measure(&self, job: &mut Job, pass: PassRequest) -> Result<()> {
-        let (engine, doing, count) = (job.engine(), pass.doing.clone(), pass.sample_set.samples);
-        let (prepared, (sender, results)) = (engine.begin(pass)?, mpsc::sync_channel(0));
-        let measure =
-            move |index: usize| Ok(sender.send((index, engine.measure(&prepared, index)?))?);
+    pub fn report_of(&self, job: &mut Job) -> Result<Report> {
+        self.run(job)?.report.context("the job gave no report")
+    }
+
+    /// Gives the job the results of a pass.
+    pub fn measure(
+        &self,
+        job: &mut Job,
+        count: usize,
+        measure: impl Fn(usize) -> Result<SampleResult> + Send + Sync,
+    ) -> Result<()> {
+        let (sender, results) = mpsc::sync_channel(0);
+        let measure = move |index: usize| Ok(sender.send((index, measure(index)?))?);
         std::thread::scope(|scope| {
             let measuring = Builder::new()
-                .spawn_scoped(scope, move || self.for_each_sample(&doing, count, measure))
+                .spawn_scoped(scope, move || self.share(count, measure))
                 .context("there is no memory left for a thread, or there are too many")?;
             results
                 .into_iter()
@@ -68,19 +75,25 @@ impl Threads {
         })
     }
 
-    /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.
     pub fn for_each_sample(
         &self,
         doing: &str,
         count: usize,
         work: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<()> {
+        let progress = Progress::new(doing, count)?;
+        self.share(count, |sample| {
+            work(sample).inspect(|()| progress.advance(1))
+        })
+    }
+
+    /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.
+    fn share(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
         let threads = self
             .threads
             .or(std::thread::available_parallelism().ok())
             .map_or(1, usize::from)
             .min(count);
-        let progress = Progress::new(doing, count)?;
         let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let worker = || {
             while let Some(sample) =
@@ -92,7 +105,6 @@ impl Threads {
                     failures.push((sample, error));
                     next.fetch_max(count, Ordering::Relaxed);
                 }
-                progress.advance(1);
             }
         };
         std::thread::scope(|scope| {

@@ -1,13 +1,10 @@
 use crate::choice::{finite, one_of};
 use crate::compare::Models;
 use crate::files::{self, Kind};
-use crate::quantize::{job_writing, save};
+use crate::making::{Making, save};
 use crate::recipe::RecipeArguments;
-use crate::reporting::ReportArguments;
-use crate::samples::{DataArguments, TaskArguments, TestArguments};
-use crate::threads::Threads;
 use anyhow::{Result, ensure};
-use quantscope_core::api::{Notice, Operation};
+use quantscope_core::api::{Job, Notice, Operation, Request};
 use quantscope_report::recipe::Scheme;
 use quantscope_report::tuning::{Teacher, Tuning};
 use std::path::PathBuf;
@@ -33,19 +30,11 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     #[command(flatten)]
-    test: TestArguments,
-    #[command(flatten)]
-    threads: Threads,
-    #[command(flatten)]
     tuning: TuningArguments,
     #[command(flatten)]
     recipe: RecipeArguments,
     #[command(flatten)]
-    report: ReportArguments,
-    #[command(flatten)]
-    data: DataArguments,
-    #[command(flatten)]
-    task: TaskArguments,
+    pub making: Making,
 }
 
 #[derive(clap::Args)]
@@ -134,20 +123,21 @@ impl TuningArguments {
 }
 
 impl Arguments {
-    fn keep(
+    /// What is written after each epoch.
+    pub fn kept_files(&self) -> [(Option<&PathBuf>, Kind); 2] {
+        [
+            (self.checkpoint.as_ref(), Kind::Checkpoint),
+            (self.plot.as_ref(), Kind::LossPlot),
+        ]
+    }
+
+    pub fn keep(
         &self,
         Notice {
             training,
             checkpoint,
         }: Notice,
     ) -> Result<()> {
-        training.epochs.last().into_iter().for_each(|epoch| {
-            eprintln!(
-                "Epoch {}: {} on the held-out samples.",
-                training.epochs.len() - 1,
-                epoch.words()
-            )
-        });
         self.checkpoint
             .iter()
             .zip(checkpoint)
@@ -156,55 +146,54 @@ impl Arguments {
             .iter()
             .try_for_each(|path| files::write(path, training.plot()))
     }
+
+    pub fn request(&self) -> Result<Request> {
+        let Making { data, task, .. } = &self.making;
+        let mut recipe = Box::new(self.recipe.recipe(data.options(), task.task)?);
+        if !self.recipe.states_scheme() {
+            recipe.scheme = Scheme::Float;
+        }
+        ensure!(
+            !recipe.correct_bias,
+            "--correct-bias does not apply, since training moves the biases itself."
+        );
+        let operation = Operation::Tune {
+            recipe,
+            tuning: self.tuning.tuning(),
+            checkpoints: self.checkpoint.is_some(),
+        };
+        let models = Models::of(&self.float, self.quantized.as_deref());
+        let mut request = self
+            .making
+            .request(&models, &self.output, |_| Ok(operation))?;
+        // It is not protected as an input, since it may also be the checkpoint that is written.
+        request.inputs.checkpoint = self.resume.as_deref().map(files::peek).transpose()?;
+        Ok(request)
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments {
-        float,
-        quantized,
         output,
-        checkpoint,
         plot,
-        test,
-        threads,
-        report,
-        data,
-        task,
+        making,
         ..
     } = arguments;
-    let mut recipe = Box::new(arguments.recipe.recipe(data.options(), task.task)?);
-    recipe.scheme = if arguments.recipe.states_scheme() {
-        recipe.scheme
-    } else {
-        Scheme::Float
-    };
-    ensure!(
-        !recipe.correct_bias,
-        "--correct-bias does not apply, since training moves the biases itself."
-    );
-    let mut inputs = test.added_to(
-        data.added_to(
-            Models::of(float, quantized.as_deref()).inputs()?,
-            Some(task),
-        )?,
-        data,
-        task,
-    )?;
-    // It is not protected as an input, since it may also be the checkpoint that is written.
-    inputs.checkpoint = arguments.resume.as_deref().map(files::peek).transpose()?;
-    let operation = Operation::Tune {
-        recipe,
-        tuning: arguments.tuning.tuning(),
-        checkpoints: checkpoint.is_some(),
-    };
-    let mut job = job_writing(output, inputs, operation, task.added_to(data.options()))?;
-    report.check(&[
+    let mut job = Job::new(arguments.request()?, &|| {})?;
+    let [checkpoint, plot_file] = arguments.kept_files();
+    making.report.check(&[
         (Some(output), Kind::model_at(output)),
-        (checkpoint.as_ref(), Kind::Checkpoint),
-        (plot.as_ref(), Kind::LossPlot),
+        checkpoint,
+        plot_file,
     ])?;
 
-    let outcome = threads.drive(&mut job, |_| Ok(()), |notice| arguments.keep(notice))?;
+    let on_epoch = |notice: Notice| {
+        if let Some((number, epoch)) = notice.training.epochs.iter().enumerate().next_back() {
+            eprintln!("Epoch {number}: {} on the held-out samples.", epoch.words());
+        }
+        arguments.keep(notice)
+    };
+    let outcome = making.threads.drive(&mut job, |_| Ok(()), on_epoch)?;
     save(&outcome, output, None)?;
     let training = outcome
         .model
@@ -213,7 +202,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         .unwrap_or_default();
     plot.iter()
         .try_for_each(|path| files::write(path, training.plot()))?;
-    let status = report.present(&threads.report_of(&mut job.score(outcome)?)?)?;
+    let status = making.present(job, outcome)?;
     Ok(if training.diverged_at.is_some() {
         ExitCode::FAILURE
     } else {

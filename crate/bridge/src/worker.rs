@@ -6,9 +6,11 @@ use anyhow::{Context, Result, bail};
 use quantscope_exec::error::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Libraries write to the same streams.
@@ -16,6 +18,7 @@ const MARK: &str = "quantscope:";
 const TASK: &str = "task.json";
 
 static IS_WORKER: AtomicBool = AtomicBool::new(false);
+static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +37,22 @@ pub enum Message {
     },
     Answer(serde_json::Value),
     Error(Error),
+}
+
+pub fn launch_by(launcher: Vec<OsString>) {
+    _ = LAUNCHER.set(launcher);
+}
+
+fn own_command() -> Result<Command> {
+    let Some((program, arguments)) = LAUNCHER.get().and_then(|launcher| launcher.split_first())
+    else {
+        return Ok(Command::new(
+            std::env::current_exe().context("the command's own file is missing")?,
+        ));
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
 }
 
 /// With its kind, if the core gave it one.
@@ -90,8 +109,7 @@ impl Worker {
         task: &impl Serialize,
     ) -> Result<Worker> {
         files::write(&folder.join(TASK), serde_json::to_vec(task)?)?;
-        let mut command =
-            Command::new(std::env::current_exe().context("the command's own file is missing")?);
+        let mut command = own_command()?;
         // Whatever it makes is then removed with the folder, however it ends.
         command
             .arg(subcommand)

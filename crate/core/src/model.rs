@@ -113,19 +113,24 @@ impl Model {
         last_part(&self.path)
     }
 
+    pub fn has_narrow_floats(&self) -> bool {
+        let Graph { values, nodes, .. } = &self.graph;
+        let mut stored = values.iter().filter_map(|value| value.constant.as_ref());
+        let casts_to_one =
+            |step: &Primitive| matches!(step, Primitive::Cast(Some(to)) if to.is_narrow_float());
+        stored.any(|tensor| tensor.dtype().is_narrow_float())
+            || nodes.iter().flat_map(Node::primitives).any(casts_to_one)
+    }
+
     pub fn precision(&self) -> Precision {
         let Graph { values, nodes, .. } = &self.graph;
         let stored = || values.iter().filter_map(|value| value.constant.as_ref());
-        let casts_to_half =
-            |step: &Primitive| matches!(step, Primitive::Cast(Some(to)) if to.is_narrow_float());
         if values.iter().any(|value| value.encoding.is_some())
             || stored().any(|tensor| tensor.params().is_some())
             || nodes.iter().any(|node| node.is_quantized())
         {
             Precision::Integer
-        } else if stored().any(|tensor| tensor.dtype().is_narrow_float())
-            || nodes.iter().flat_map(Node::primitives).any(casts_to_half)
-        {
+        } else if self.has_narrow_floats() {
             Precision::Half
         } else {
             Precision::Full

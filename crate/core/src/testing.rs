@@ -90,6 +90,7 @@ impl Net {
             .into(),
         ];
         let mut bytes = ModelProto::from(ModelFields {
+            functions: Vec::new(),
             ir_version: 10,
             opsets,
         })

@@ -3,7 +3,7 @@
 use crate::error::Thrown;
 use crate::inputs::Inputs;
 use crate::{from_js, to_js};
-use quantscope_core::api::{self, Export, PreparedPass, Request, SampleResult};
+use quantscope_core::api::{self, Export, PreparedPass, Request};
 use quantscope_exec::choice::Choice;
 use quantscope_exec::error::{Error, ErrorKind};
 use quantscope_exec::tensor::Tensor;
@@ -11,7 +11,6 @@ use quantscope_report::tuning::Training;
 use quantscope_report::view::Against;
 use quantscope_report::{Fix, Quantization, Report};
 use serde::Serialize;
-use std::ops::ControlFlow;
 use tsify::Tsify;
 use wasm_bindgen::prelude::*;
 
@@ -91,6 +90,15 @@ impl Outcome {
             fix,
             export,
         })
+    }
+}
+
+/// What a watcher has thrown, or the engine.
+struct Interruption(JsValue);
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Interruption {
+        Interruption(Thrown::from(error).into())
     }
 }
 
@@ -188,37 +196,22 @@ impl Job {
         )]
         watcher: &js_sys::Function,
     ) -> Result<(), JsValue> {
-        let comparison = self.job.comparison().map_err(Thrown::from)?;
-        let (names, mut outcome) = (Vec::from_iter(comparison.layer_names()), Ok(()));
-        let show = |layer: usize, against: Against, [reference, other]: [&Tensor; 2]| {
-            let floats = |side: &Tensor| {
-                side.to_vec::<f32>()
-                    .map(JsValue::from)
-                    .map_err(Thrown::from)
-            };
-            let described = [
-                names[layer].into(),
-                against.key().into(),
-                reference.shape().to_vec().into(),
-            ];
-            let arguments = js_sys::Array::from_iter(
-                described
-                    .into_iter()
-                    .chain([floats(reference)?, floats(other)?]),
+        let show = |tensor: &str, against: Against, [reference, other]: [&Tensor; 2]| {
+            let arguments = js_sys::Array::of5(
+                &tensor.into(),
+                &against.key().into(),
+                &reference.shape().to_vec().into(),
+                &reference.to_vec::<f32>()?.into(),
+                &other.to_vec::<f32>()?.into(),
             );
-            watcher.apply(&JsValue::NULL, &arguments).map(drop)
+            watcher
+                .apply(&JsValue::NULL, &arguments)
+                .map(drop)
+                .map_err(Interruption)
         };
-        let scores = comparison.watch(sample, &mut |layer, against, sides| {
-            outcome = show(layer, against, sides);
-            if outcome.is_ok() {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        });
-        outcome?;
+        let result = self.job.engine().watch(sample, show);
         self.job
-            .add(sample, SampleResult::Scores(scores.map_err(Thrown::from)?));
+            .add(sample, result.map_err(|Interruption(thrown)| thrown)?);
         Ok(())
     }
 

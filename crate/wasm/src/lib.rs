@@ -4,6 +4,7 @@
 extern crate quantscope_viewer;
 
 mod decoders;
+mod device;
 mod error;
 mod files;
 mod inference;

@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Continuation } from "../engine/builds";
-import { describe, type Probe } from "../status";
+import { describe } from "../failure";
+import { type Probe } from "../status";
 
 const NEW_TOKENS = 20;
 const SIDES = ["float", "quantized"] as const;

@@ -1,3 +1,4 @@
+import { recording } from "../device/recording";
 import { note, serve } from "../workers/serve";
 import { engine, startDecoders, startEngine } from "./builds";
 import type {
@@ -53,6 +54,7 @@ function pictureOf({ width, height, pixels }: Thumbnail): ImageData {
 const inputsOf = ({ files, roles }: Task): Inputs => new engine.Inputs(files, roles);
 
 const methods = {
+  ...recording,
   async start(module: WebAssembly.Module, decoders?: WebAssembly.Module): Promise<void> {
     await startEngine(module);
     if (decoders) await startDecoders(decoders);

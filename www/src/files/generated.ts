@@ -93,5 +93,5 @@ export function historyOf(slots: Slots): History | undefined {
 export function runFile(device: string, blob: Blob): Entry {
   // A report names its dump, and should not hold a phone's serial number.
   const path = `${device.startsWith("adb") ? "adb" : device.replace(/\W+/g, "_")}_run.zip`;
-  return { path, blob, role: "dump", description: "dump, from the bridge", isRun: true };
+  return { path, blob, role: "dump", description: "dump, from a device", isRun: true };
 }

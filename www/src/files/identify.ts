@@ -1,6 +1,6 @@
 // Finds out what dropped files are. This is all that reads them before a job does.
 import { taskOf, withWorker, type Engine } from "../engine/spawn";
-import { describe } from "../status";
+import { describe } from "../failure";
 import { open } from "../viewer/store";
 import type { Entry, NamedBlob } from "./entries";
 import type { Inputs } from "./inputs";

@@ -1,7 +1,8 @@
 import type { RefObject, VNode } from "preact";
 import { useId, useState } from "preact/hooks";
 import { download, loadAsset } from "../assets";
-import { describe, type Result } from "../status";
+import { describe } from "../failure";
+import { type Result } from "../status";
 import type { VisqMetric } from "../viewer/store";
 import type { ViewState } from "../viewer/viewState";
 import { Menu } from "./Menu";

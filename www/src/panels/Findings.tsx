@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { counted } from "../numbers";
-import { describe, type Result } from "../status";
+import { describe } from "../failure";
+import { type Result } from "../status";
 import type { Leader, ShownFinding } from "../viewer/store";
 
 function ShareBar({ share }: { share: number }): VNode {

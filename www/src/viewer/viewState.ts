@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { describe } from "../status";
+import { describe } from "../failure";
 import { useIsDark } from "../theme";
 import {
   store,

@@ -1,4 +1,5 @@
 import type { ErrorKind } from "../engine/builds";
+import { describe } from "../failure";
 
 export type Methods = Record<string, (...parameters: never[]) => unknown>;
 
@@ -32,7 +33,7 @@ export function serve(methods: Methods): void {
       const crashed = error instanceof WebAssembly.RuntimeError || error instanceof RangeError;
       return {
         id,
-        error: error instanceof Error ? error.message : String(error),
+        error: describe(error),
         kind: (error as { kind?: ErrorKind } | undefined)?.kind,
         crashed,
       };

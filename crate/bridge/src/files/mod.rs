@@ -13,10 +13,11 @@ pub use writing::*;
 use anyhow::{Context, Result, ensure};
 use quantscope_exec::error::{Error, ErrorKind};
 use quantscope_exec::source::{File, Source};
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::OnceLock;
 
 /// Opened for each read, since a dataset may have more files than a process may hold open.
 struct OnDisk(PathBuf);
@@ -29,32 +30,45 @@ impl Source for OnDisk {
     }
 }
 
-/// Every file that has been opened for reading, which no result may then replace.
-static OPENED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+thread_local! {
+    /// Every file that has been opened for reading, which no result may then replace. Each of a library's calls has a thread.
+    static OPENED: RefCell<Vec<PathBuf>> = RefCell::default();
+    /// What a library's caller has in memory, by the paths that stand for it.
+    static HELD: RefCell<HashMap<PathBuf, File>> = RefCell::default();
+}
+
+static FIRST_OPENED: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn protect(path: &Path) {
-    OPENED
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .push(path.into());
+    FIRST_OPENED.get_or_init(|| path.into());
+    OPENED.with_borrow_mut(|opened| opened.push(path.into()));
 }
 
 /// Those that exist, by their canonical paths.
 pub fn opened() -> HashSet<PathBuf> {
-    let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-    opened
-        .iter()
-        .filter_map(|input| input.canonicalize().ok())
-        .collect()
+    OPENED.with_borrow(|opened| {
+        opened
+            .iter()
+            .filter_map(|input| input.canonicalize().ok())
+            .collect()
+    })
 }
 
 /// It neither waits nor allocates.
-pub fn with_first_opened(visit: impl FnMut(&PathBuf)) {
-    OPENED
-        .try_lock()
+pub fn first_opened() -> Option<&'static PathBuf> {
+    FIRST_OPENED.get()
+}
+
+/// Does some work apart from all other work of this thread, with `held` as if they were on disk.
+pub fn holding<T>(held: &[File], work: impl FnOnce() -> T) -> T {
+    let held = held
         .iter()
-        .filter_map(|opened| opened.first())
-        .for_each(visit);
+        .map(|file| (PathBuf::from(&file.path), file.clone()));
+    let earlier = (OPENED.take(), HELD.replace(held.collect()));
+    let result = work();
+    OPENED.set(earlier.0);
+    HELD.set(earlier.1);
+    result
 }
 
 pub fn open(path: &Path) -> Result<File> {
@@ -64,6 +78,9 @@ pub fn open(path: &Path) -> Result<File> {
 
 /// Opens a file that may turn out not to be an input.
 pub fn peek(path: &Path) -> Result<File> {
+    if let Some(file) = HELD.with_borrow(|held| held.get(path).cloned()) {
+        return Ok(file);
+    }
     let metadata = path
         .metadata()
         .with_context(|| format!("{}: it cannot be opened", path.display()))?;

@@ -2,7 +2,7 @@
 
 use super::RequestSettings;
 use super::detect::{self, FileRole};
-use crate::data::{DataFile, DataOptions, Dataset, Decoders};
+use crate::data::{CustomMetric, DataFile, DataOptions, Dataset, Decoders};
 use crate::device::{Program, Workload};
 use crate::error::Result;
 use crate::fix::Goal;
@@ -45,6 +45,8 @@ pub struct Inputs {
     pub data: Vec<DataFile>,
     /// To score a generated model on, in place of a part of `data`.
     pub test_data: Vec<DataFile>,
+    /// The user's own, for `data` and for `test_data`, since each has labels of its own.
+    pub metrics: Option<[Arc<dyn CustomMetric>; 2]>,
     pub recipe: Option<File>,
     /// To resume a training from.
     pub checkpoint: Option<File>,
@@ -108,6 +110,7 @@ impl Inputs {
             dump: Vec::new(),
             data: Vec::new(),
             test_data: Vec::new(),
+            metrics: None,
             recipe: None,
             checkpoint: None,
             saved_report: None,
@@ -246,14 +249,16 @@ impl Inputs {
             ));
         }
         tiny_sort::stable::sort_by_key(&mut other_half, Model::precision);
-        Dataset::open(
+        let mut dataset = Dataset::open(
             (model, other_half),
             files,
             options,
             &|path| (self.find_listed)(path).ok(),
             self.decoders.clone(),
         )
-        .map_err(|error| model.refusal().unwrap_or(error))
+        .map_err(|error| model.refusal().unwrap_or(error))?;
+        dataset.metric = self.metrics.as_ref().map(|[metric, _]| metric.clone());
+        Ok(dataset)
     }
 
     /// Checked, and with every field filled in.

@@ -22,12 +22,12 @@ pub use settings::RequestSettings;
 
 pub use crate::compare::{Comparison, Spot, output_sqnr_db};
 pub use crate::data::{
-    DataFile, DataOptions, Dataset, Decoders, Npz, NpzWriter, Purpose, ReadArray, TextCodec,
-    npy_bytes,
+    Attempt, CustomMetric, DataFile, DataOptions, Dataset, Decoders, GroundTruth, Npz, NpzWriter,
+    Purpose, ReadArray, TextCodec, npy_bytes,
 };
-pub use crate::device::{Program, Workload};
+pub use crate::device::{NamedTensors, Program, RunArchive, RunWarnings, Workload};
 pub use crate::diagnose::DEFAULT_HARM_SAMPLES;
-pub use crate::dump::{DumpPart, Manifest, PartKind, input_path, members_of};
+pub use crate::dump::{DumpPart, Manifest, PartKind, input_path, members_of, result_path};
 pub use crate::engine::{Engine, Notice, PassRequest, PreparedPass, SampleResult};
 pub use crate::fix::Export;
 pub use crate::model::Model;

@@ -178,6 +178,11 @@ impl Session {
                 .cloned(),
         );
         let mut test_data = self.inputs.read_data(model, &files, options)?;
+        test_data.metric = self
+            .inputs
+            .metrics
+            .as_ref()
+            .map(|[_, metric]| metric.clone());
         test_data.add_unused(data.unused(true));
         Ok(Some(test_data))
     }

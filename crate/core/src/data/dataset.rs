@@ -1,6 +1,8 @@
 //! Some rows of the user's data, grouped into the samples that a model is run on.
 
-use super::{Annotations, Classes, DataOptions, Fingerprint, Frame, Labels, Tokenizer, preview};
+use super::{
+    Annotations, Classes, CustomMetric, DataOptions, Fingerprint, Frame, Labels, Tokenizer, preview,
+};
 use crate::error::Result;
 use crate::model::Model;
 use crate::report::Unused;
@@ -139,6 +141,7 @@ pub struct Dataset {
     pub classes: Option<Arc<Companion<Classes>>>,
     pub annotations: Option<Arc<Companion<Annotations>>>,
     pub tokenizer: Option<Arc<Tokenizer>>,
+    pub metric: Option<Arc<dyn CustomMetric>>,
     /// The decoders that go with a speech encoder, or the reverse. The float one is first.
     pub other_half: Arc<[Model]>,
     pub(super) unused: Vec<Unused>,
@@ -179,6 +182,7 @@ impl Dataset {
             options: Arc::default(),
             annotations: None,
             tokenizer: None,
+            metric: None,
             other_half: Arc::default(),
             labels: None,
             classes: None,
@@ -215,6 +219,16 @@ impl Dataset {
 
     pub fn is_random(&self) -> bool {
         self.origin == DataKind::Random
+    }
+
+    /// How many labels the whole data needs, where a model's outputs have so many rows for a sample.
+    pub fn label_count(&self, rows: usize) -> usize {
+        self.total
+            * if self.origin == DataKind::Arrays {
+                rows
+            } else {
+                1
+            }
     }
 
     /// Whether each sample is one row.

@@ -1,6 +1,11 @@
 //! All that a device is told to do, short of talking to it.
 
+mod archive;
 mod tapped;
+mod warnings;
+
+pub use archive::RunArchive;
+pub use warnings::{NamedTensors, RunWarnings};
 
 pub use crate::formats::executorch::pte::{Signature, is_pte};
 

@@ -7,7 +7,7 @@ use super::repairs::{Edit, Repair};
 use crate::compare::{Loss, decibels};
 use crate::error::Result;
 use crate::report::preprocessing::TaskKind;
-use crate::report::task::{Task, TaskScore};
+use crate::report::task::Task;
 use crate::report::view::{in_decibels, percent};
 use crate::report::{Cause, Finding, Grade, QuantizerKind, Real};
 use crate::words::Count;
@@ -259,7 +259,9 @@ impl Investigation<'_> {
             !matches!(
                 task.kind,
                 TaskKind::None | TaskKind::Classification | TaskKind::Embedding
-            ) || task.main_score().is_some_and(TaskScore::is_absolute)
+            ) || task
+                .main_score()
+                .is_some_and(|score| score.is_absolute() || score.metric.is_custom())
         };
         self.grade() == Grade::Broken
             || self.grade() == Grade::Degraded && self.report.task.as_ref().is_some_and(is_known)

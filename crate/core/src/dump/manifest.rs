@@ -49,6 +49,10 @@ pub fn input_path(sample: usize, index: usize) -> String {
     format!("inputs/input_{sample}_{index}.npy")
 }
 
+pub fn result_path(sample: usize) -> String {
+    format!("Result_{sample}.npz")
+}
+
 /// The index, if it is such an input.
 pub(super) fn recorded_input(file: &File) -> Option<usize> {
     let (_, index) = super::folders::numbered("input_", file.stem())?;

@@ -16,7 +16,7 @@ mod tests;
 use crate::formats::executorch::etdump::is_etdump;
 pub use detect::{DumpPart, PartKind, TensorNames, find_parts, members_of};
 pub use inputs::Inputs;
-pub use manifest::{Manifest, input_path};
+pub use manifest::{Manifest, input_path, result_path};
 pub use tap::DeviceTap;
 pub use taps::Taps;
 

@@ -13,19 +13,21 @@ use crate::compare::{
     WrittenModel, on_sample,
 };
 use crate::data::{Dataset, HeldOut};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::{Emulation, Schedule, Tape};
 use crate::graph::{Graph, ValueId};
 use crate::learn::Network;
 use crate::learn::tune::{StepRequest, StepResult, Trainer};
 use crate::model::Model;
 use crate::quantize::{ModelQuantizer, Observation, ObservationRequest, Prepared, masks, observe};
+use crate::report::view::Against;
 use crate::simulate::{Estimate, HutchinsonProbes, Lockstep, Trial, Variant, estimate};
 use crate::spec::LiftedSpec;
 use crate::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// The float model's outputs are kept for further passes, up to so many values in all.
@@ -351,6 +353,26 @@ impl Engine {
                     .map_err(|error| on_sample(error.within(path), &label))
             }
         }
+    }
+
+    /// In place of [`Engine::measure`], in a pass that compares the layers. `watcher` sees each layer's name and both of its sides.
+    pub fn watch<E: From<Error>>(
+        &self,
+        sample: usize,
+        mut watcher: impl FnMut(&str, Against, [&Tensor; 2]) -> Result<(), E>,
+    ) -> Result<SampleResult, E> {
+        let comparison = self.comparison()?;
+        let (names, mut outcome) = (Vec::from_iter(comparison.layer_names()), Ok(()));
+        let scores = comparison.watch(sample, &mut |layer, against, sides| {
+            outcome = watcher(names[layer], against, sides);
+            if outcome.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
+        outcome?;
+        Ok(SampleResult::Scores(scores?))
     }
 
     fn simulate(

@@ -139,6 +139,8 @@ impl<'a> Aim<'a> {
             },
         );
         let lost = sign * (score.float.0 - score.quantized.0);
+        // A metric that is taken against the float model may be infinite for that model itself.
+        let lost = if lost.is_finite() { lost } else { 0.0 };
         let unseen = score.quantized.0
             - sign * lost.max(0.0) * (10f64.powf(measured.optimism_db / 10.0) - 1.0);
         let is_like_float = sign * (score.float.0 - unseen) <= AS_GOOD_AS_FLOAT * margin;

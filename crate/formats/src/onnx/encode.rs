@@ -185,7 +185,9 @@ mod tests {
         let onnx = OnnxModel::read(&source, &|_| Err(invalid!("none"))).unwrap();
         assert!(onnx.encode("w").unwrap().external.is_none());
 
-        let Encoded { model, external } = onnx.encode_within(source.size() - 1000, "w").unwrap();
+        let Encoded {
+            model, external, ..
+        } = onnx.encode_within(source.size() - 1000, "w").unwrap();
         assert!((model.len() as u64) < source.size() - 1000);
         let external = File::from_bytes("w", external.unwrap());
         let again =

@@ -28,6 +28,10 @@ choices! {
         ConfidenceDrift = "confidence_drift",
         Miou = "miou",
         Wer = "wer",
+        /// The user's own, from a library.
+        Custom = "custom",
+        /// The same, where lower is better.
+        CustomLoss = "custom_loss",
     }
 }
 
@@ -57,7 +61,12 @@ impl TaskMetric {
             ConfidenceDrift => "Drift in confidence",
             Miou => "mIoU",
             Wer => "Word error rate",
+            Custom | CustomLoss => "Your metric",
         }
+    }
+
+    pub fn is_custom(self) -> bool {
+        matches!(self, TaskMetric::Custom | TaskMetric::CustomLoss)
     }
 
     /// The others always measure a model against the float one.
@@ -66,17 +75,20 @@ impl TaskMetric {
         matches!(
             self,
             Top1 | Top5 | ExactMatch | F1 | Perplexity | Map | Map50 | Miou | Wer
-        )
+        ) || self.is_custom()
     }
 
     pub fn is_lower_better(self) -> bool {
         use TaskMetric::*;
-        matches!(self, Perplexity | Kl | FalseBoxes | ConfidenceDrift | Wer)
+        matches!(
+            self,
+            Perplexity | Kl | FalseBoxes | ConfidenceDrift | Wer | CustomLoss
+        )
     }
 
     pub fn is_percentage(self) -> bool {
         use TaskMetric::*;
-        !matches!(self, Cosine | Perplexity | Kl | ConfidenceDrift)
+        !matches!(self, Cosine | Perplexity | Kl | ConfidenceDrift) && !self.is_custom()
     }
 
     /// The least and the greatest that it can be.
@@ -85,6 +97,7 @@ impl TaskMetric {
             TaskMetric::Cosine => [-1.0, 1.0],
             TaskMetric::Perplexity => [1.0, f64::INFINITY],
             TaskMetric::Kl | TaskMetric::Wer => [0.0, f64::INFINITY],
+            TaskMetric::Custom | TaskMetric::CustomLoss => [f64::NEG_INFINITY, f64::INFINITY],
             _ => [0.0, 1.0],
         }
     }
@@ -103,8 +116,10 @@ impl TaskMetric {
         let [low, high] = self.range();
         let span = if high.is_finite() {
             format!("from {low} to {high}")
-        } else {
+        } else if low.is_finite() {
             format!("at least {low}")
+        } else {
+            "finite".into()
         };
         (!(low..=high).contains(&target) || !target.is_finite())
             .then(|| format!("the target is {target}, but {} is {span}", self.key()))
@@ -138,7 +153,10 @@ impl FromStr for Requirement {
             };
             Some(Requirement { metric, value })
         });
-        let keys = || TaskMetric::ALL.map(TaskMetric::key).join(", ");
+        let built_in = TaskMetric::ALL
+            .into_iter()
+            .filter(|metric| !metric.is_custom());
+        let keys = || Vec::from_iter(built_in.map(TaskMetric::key)).join(", ");
         let parsed = parsed.ok_or_else(|| {
             format!(
                 "write it like top1=0.75 or top1=75%, with one of {}",

@@ -53,6 +53,9 @@ plain_data! {
 
     pub struct TaskScore {
         pub metric: TaskMetric,
+        /// Of the user's own metric.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub name: Option<String>,
         pub float: Real,
         pub quantized: Real,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -106,6 +109,10 @@ plain_data! {
 }
 
 impl TaskScore {
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.metric.label())
+    }
+
     /// Whether the float model's score means something, as it does against labels.
     pub fn is_absolute(&self) -> bool {
         self.metric.needs_labels() && !self.relative
@@ -148,7 +155,7 @@ impl Task {
             [score.float.0, score.quantized.0]
                 .into_iter()
                 .all(|value| match score.metric {
-                    TaskMetric::Perplexity => false,
+                    TaskMetric::Perplexity | TaskMetric::Custom | TaskMetric::CustomLoss => false,
                     TaskMetric::Wer => value > 0.75,
                     TaskMetric::Map | TaskMetric::Miou => value < 0.1,
                     _ => value < chance + 0.25 * (1.0 - chance),
@@ -206,8 +213,7 @@ impl Task {
         };
         let scores = self.scores.iter().map(|score| {
             let values = [Some(score.float), Some(score.quantized), score.device];
-            let mut cells: Vec<String> =
-                row(vec![score.metric.label().into()], score.metric, values);
+            let mut cells: Vec<String> = row(vec![score.label().into()], score.metric, values);
             cells.extend(has_intervals.then(|| score.interval_words().unwrap_or_default()));
             cells
         });
@@ -240,6 +246,7 @@ impl Task {
             TaskKind::Detection => "Detection",
             TaskKind::Segmentation => "Segmentation",
             TaskKind::Speech => "Speech recognition",
+            _ if self.scores.iter().any(|score| score.metric.is_custom()) => "Your task",
             TaskKind::Auto | TaskKind::None => "No known task",
         };
         let mut changed = table(

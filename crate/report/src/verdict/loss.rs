@@ -19,7 +19,7 @@ const Z: f64 = 1.645;
 
 /// Like `Top-1 falls from 71.00% to 68.50%`.
 fn movement(score: &TaskScore, side: Side) -> Option<String> {
-    let (label, now) = (score.metric.label(), side.score(score)?);
+    let (label, now) = (score.label(), side.score(score)?);
     let [before, after] = [score.float, now].map(|value| score.metric.format(value));
     Some(match () {
         _ if before == after => format!("{label} stays at {after}"),
@@ -58,6 +58,7 @@ impl Loss {
     pub fn new(task: &Task, side: Side) -> Option<Loss> {
         let main = task.main_score()?;
         match task.kind {
+            _ if main.metric.is_custom() => Loss::of_custom(main, side, task.items),
             TaskKind::Classification | TaskKind::Qa => Loss::of_answers(task, side),
             TaskKind::LanguageModel => Loss::of_distributions(task, side),
             TaskKind::Detection if !main.is_absolute() => Loss::of_boxes(task, side),
@@ -148,6 +149,32 @@ impl Loss {
                     metric.format(now)
                 ),
             },
+        })
+    }
+
+    /// Nothing is known of its scale, so a float score of zero leaves no share to take.
+    fn of_custom(score: &TaskScore, side: Side, items: usize) -> Option<Loss> {
+        let (float, now) = (score.float.0, side.score(score)?.0);
+        let lost = if score.metric.is_lower_better() {
+            now - float
+        } else {
+            float - now
+        };
+        let (movement, items) = (movement(score, side)?, Count(items, "sample"));
+        float.is_normal().then(|| Loss {
+            lost: if lost.is_nan() {
+                f64::INFINITY
+            } else {
+                lost / float.abs()
+            },
+            margin: if now.is_finite() {
+                half_width(score, side) / float.abs()
+            } else {
+                0.0
+            },
+            is_labelled: true,
+            is_guess: score.relative,
+            sentence: format!("{movement} on {items}"),
         })
     }
 

@@ -83,7 +83,7 @@ struct ShownRisk<'a> {
 /// The score that the verdict goes by.
 #[derive(Serialize, Tsify)]
 struct Headline {
-    label: &'static str,
+    label: String,
     /// With 95% confidence.
     interval: Option<String>,
     /// Unless the score is relative to the float model.
@@ -103,9 +103,9 @@ fn headline(task: &Task) -> Option<Headline> {
     let is_of_boxes = (task.kind, metric) == (TaskKind::Detection, TaskMetric::Agreement);
     Some(Headline {
         label: if is_of_boxes {
-            "Boxes recovered"
+            "Boxes recovered".into()
         } else {
-            metric.label()
+            score.label().into()
         },
         interval: score.interval_words(),
         float: score.is_absolute().then(|| metric.format(float)),

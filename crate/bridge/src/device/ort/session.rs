@@ -7,18 +7,12 @@ use crate::progress::Progress;
 use anyhow::{Context, Result};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
-use quantscope_core::api::Manifest;
-use quantscope_core::api::Npz;
-use quantscope_core::api::output_sqnr_db;
+use quantscope_core::api::{Manifest, NamedTensors, Npz, RunWarnings, result_path};
 use quantscope_exec::tensor::Tensor;
-use std::collections::BTreeSet;
 use std::path::Path;
 
-/// Above this, two outputs differ only as sums in another order do.
-const SAME_OUTPUT_DB: f64 = 80.0;
-
 /// With its outputs that are tensors of numbers.
-fn infer(session: &mut Session, inputs: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
+fn infer(session: &mut Session, inputs: &[(String, Tensor)]) -> Result<NamedTensors> {
     let inputs = inputs
         .iter()
         .map(|(name, tensor)| Ok((&**name, values::to_ort(tensor)?)));
@@ -47,7 +41,7 @@ pub fn run(
         }
         providers::add(runtime, settings, provider, builder)
     };
-    let mut warnings = BTreeSet::new();
+    let mut warnings = RunWarnings::default();
     let mut open = |file: &str| {
         let (path, is_cpu) = (folder.join(file), provider == "cpu");
         // The runtime says nothing when a provider declines nodes, unless it is forbidden to run them itself.
@@ -58,9 +52,7 @@ pub fn run(
         {
             return anyhow::Ok(session);
         }
-        warnings.extend((!is_cpu).then(|| {
-            format!("The {provider} provider did not take every node, so some or all of them ran on the CPU.")
-        }));
+        warnings.declining = (!is_cpu).then(|| provider.clone());
         let session = builder(true)?.commit_from_file(&path);
         session.map_err(|error| {
             anyhow::anyhow!(
@@ -71,10 +63,7 @@ pub fn run(
     };
     let (mut plain, mut tapped) = (open(PLAIN)?, work.dumps.then(|| open(TAPPED)).transpose()?);
 
-    let (progress, mut agreement) = (
-        Progress::new("Running on the device", work.samples)?,
-        f64::INFINITY,
-    );
+    let progress = Progress::new("Running on the device", work.samples)?;
     for sample in 0..work.samples {
         let archive = Npz::open(&files::peek(&inputs_at(folder, sample))?)?;
         let inputs = archive
@@ -87,23 +76,17 @@ pub fn run(
         if let Some(tapped) = &mut tapped {
             let undisturbed =
                 std::mem::replace(&mut results, infer(tapped, &inputs).with_context(context)?);
-            let [before, after] = [&undisturbed, &results]
-                .map(|named| Vec::from_iter(named.iter().map(|(_, tensor)| tensor.clone())));
-            let sqnr = output_sqnr_db(&before, &after).unwrap_or(f64::NEG_INFINITY);
-            agreement = agreement.min(sqnr);
+            warnings.compare(&undisturbed, &results);
         }
-        files::write_arrays(&work.results.join(format!("Result_{sample}.npz")), |add| {
+        files::write_arrays(&work.results.join(result_path(sample)), |add| {
             results
                 .iter()
                 .try_for_each(|(name, tensor)| Ok(add(name, tensor)?))
         })?;
         progress.advance(1);
     }
-    warnings.extend((agreement < SAME_OUTPUT_DB).then(|| {
-        format!("Asking for intermediate outputs changed the final output, to {agreement:.1} dB of a plain run's, so the runtime computed in another way. Ask for outputs only to see its real accuracy.")
-    }));
     Ok(Manifest::new(
         providers::describe(runtime, provider),
-        warnings.into_iter().collect(),
+        warnings.sentences(),
     ))
 }

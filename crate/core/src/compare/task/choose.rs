@@ -40,12 +40,12 @@ pub struct Setting<'a> {
     pub outputs: Vec<Output<'a>>,
     pub is_stated: bool,
     /// In a sample's batch.
-    rows: usize,
+    pub(super) rows: usize,
 }
 
 pub struct Chosen {
-    kind: Kind,
-    outputs: Vec<usize>,
+    pub(super) kind: Kind,
+    pub(super) outputs: Vec<usize>,
     /// How the labels were read, or why none were used.
     note: String,
 }
@@ -297,7 +297,7 @@ impl<'a> Setting<'a> {
         )
     }
 
-    fn choose(&self) -> Result<Chosen> {
+    pub(super) fn choose(&self) -> Result<Chosen> {
         type Finder = fn(&Setting) -> Result<Option<Chosen>>;
         let finders: [(TaskKind, Finder); 4] = [
             (TaskKind::Speech, Recognizer::find),
@@ -376,6 +376,13 @@ impl Judge {
             rows: 1,
         };
         let is_asked_for = dataset.labels.as_ref().is_some_and(|labels| labels.stated);
+        let custom = dataset.metric.clone();
+        if let Some(custom) = custom.as_ref().filter(|_| dataset.is_random()) {
+            return Err(invalid!(
+                "{}: it cannot be measured on random inputs. Give some real ones.",
+                custom.name()
+            ));
+        }
         if dataset.is_random() || setting.outputs.is_empty() && !is_asked_for {
             return Ok(None);
         }
@@ -395,7 +402,9 @@ impl Judge {
             kind,
             outputs,
             note,
-        } = setting.choose()?;
+        } = custom
+            .as_deref()
+            .map_or_else(|| setting.choose(), |custom| setting.choose_for(custom))?;
         let Some(first) = setting
             .outputs
             .iter()
@@ -404,7 +413,7 @@ impl Judge {
             return Ok(None);
         };
         Ok(Some(Judge {
-            has_device: !matches!(kind, Kind::Unknown)
+            has_device: (custom.is_some() || !matches!(kind, Kind::Unknown))
                 && outputs
                     .iter()
                     .all(|&output| dumped.get(output).is_some_and(Option::is_some)),
@@ -416,6 +425,7 @@ impl Judge {
                 .token_mask(first.shape)
                 .filter(|_| matches!(kind, Kind::Spans { .. } | Kind::Embedding)),
             is_batched: match kind {
+                _ if custom.is_some() => setting.is_batched(),
                 Kind::Detection(_) => first.shape.len() > 2,
                 Kind::Unknown => false,
                 _ => true,
@@ -423,6 +433,7 @@ impl Judge {
             outputs,
             kind,
             labels: note,
+            custom,
         }))
     }
 }

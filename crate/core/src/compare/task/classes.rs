@@ -1,7 +1,7 @@
 //! Classification: top-1 and top-5.
 
 use super::{Answer, Answers};
-use crate::data::{Classes, DataKind, Dataset, Item, Labels, usable};
+use crate::data::{Classes, Dataset, Item, Labels, usable};
 use crate::error::Result;
 use crate::logits::best;
 use crate::report::task::TaskMetric;
@@ -44,12 +44,7 @@ impl Classifier {
                     .map_or(class.to_string(), String::from)
             })
             .collect();
-        let needed = dataset.total
-            * if dataset.origin == DataKind::Arrays {
-                rows
-            } else {
-                1
-            };
+        let needed = dataset.label_count(rows);
         let labelled = usable(dataset.labels.as_deref(), &mut notes, |labels: &Labels| {
             let (source, found) = (&labels.source, labels.rows.len());
             ensure!(

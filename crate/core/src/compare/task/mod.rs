@@ -4,6 +4,7 @@ mod boxes;
 mod choose;
 mod classes;
 mod closeup;
+mod custom;
 mod detection;
 mod embedding;
 mod heads;
@@ -22,7 +23,7 @@ pub use statistic::{reach_of, student};
 pub use tally::Tally;
 
 use super::output_sqnr_db;
-use crate::data::{Dataset, Item, TaskKind};
+use crate::data::{CustomMetric, Dataset, GroundTruth, Item, TaskKind};
 use crate::error::Result;
 use crate::report::task::TaskMetric;
 use crate::tensor::Tensor;
@@ -35,6 +36,7 @@ use serde::{Deserialize, Serialize};
 use spans::Candidate;
 use speech::Recognizer;
 use statistic::Statistic;
+use std::sync::Arc;
 
 enum Kind {
     /// With its output's ending, if that is known to be of classes.
@@ -52,6 +54,8 @@ enum Kind {
 
 pub struct Judge {
     kind: Kind,
+    /// With one, the kind gives only the smooth loss.
+    custom: Option<Arc<dyn CustomMetric>>,
     /// Indices into the float model's outputs.
     pub outputs: Vec<usize>,
     names: Vec<String>,
@@ -122,6 +126,7 @@ impl Judge {
     fn is_relative(&self, metric: TaskMetric) -> bool {
         metric.needs_labels()
             && match &self.kind {
+                _ if let Some(custom) = &self.custom => custom.truth() == GroundTruth::FloatModel,
                 Kind::Segmentation(segmenter) => !segmenter.is_labelled,
                 Kind::Speech(recognizer) => !recognizer.is_labelled(),
                 _ => false,
@@ -130,6 +135,7 @@ impl Judge {
 
     fn task_kind(&self) -> TaskKind {
         match self.kind {
+            _ if self.custom.is_some() => TaskKind::None,
             Kind::Classes(..) => TaskKind::Classification,
             Kind::Spans { .. } => TaskKind::Qa,
             Kind::Embedding => TaskKind::Embedding,
@@ -143,6 +149,7 @@ impl Judge {
 
     fn metrics(&self) -> Vec<TaskMetric> {
         match &self.kind {
+            _ if let Some(custom) = &self.custom => vec![custom::metric_of(&**custom)],
             Kind::Classes(classifier, _) => classifier.metrics(),
             Kind::Spans { has_answers: true } => {
                 vec![
@@ -198,6 +205,9 @@ impl Judge {
             let whole = |sides: Vec<Answer>| Answers::Whole { class: None, sides };
             let mut label = String::new();
             let answers = match &self.kind {
+                _ if let Some(custom) = &self.custom => {
+                    self.judge_by(&**custom, &item, &outputs)?
+                }
                 Kind::Classes(classifier, _) => {
                     let answers;
                     (label, answers) = classifier.judge(&item, &outputs)?;

@@ -158,11 +158,11 @@ impl Resampled {
         if self.count < 2 || !self.value.is_finite() {
             return None;
         }
+        // Items that are all alike show no spread, yet this share of others could differ.
+        let unseen_share = 1.0 - libm::pow(TAIL, 1.0 / self.count as f64);
         Some(match variance(values) {
-            // Items that are all alike show no spread, yet this share of others could differ.
-            ..1e-24 if self.metric.is_percentage() => {
-                1.0 - libm::pow(TAIL, 1.0 / self.count as f64)
-            }
+            ..1e-24 if self.metric.is_percentage() => unseen_share,
+            ..1e-24 if self.metric.is_custom() => unseen_share * self.value.abs(),
             variance => reach(self.count, variance),
         })
     }

@@ -148,6 +148,7 @@ impl Tally {
     pub fn scores(&self, judge: &Judge) -> Vec<TaskScore> {
         let score = |metric: (usize, TaskMetric)| TaskScore {
             metric: metric.1,
+            name: judge.custom.as_ref().map(|custom| custom.name().into()),
             float: self.whole(0, metric).value(),
             quantized: self.whole(1, metric).value(),
             device: judge.has_device.then(|| self.whole(2, metric).value()),
@@ -202,7 +203,8 @@ impl Tally {
 
     pub fn report(&self, judge: &Judge) -> Task {
         let has_device = judge.has_device;
-        let names = if let Kind::Classes(classifier, _) = &judge.kind {
+        let known = judge.custom.is_none().then_some(&judge.kind);
+        let names = if let Some(Kind::Classes(classifier, _)) = known {
             &classifier.names[..]
         } else {
             &[]
@@ -222,7 +224,7 @@ impl Tally {
                 device: has_device.then_some(device),
             }
         };
-        let has_halves = matches!(&judge.kind, Kind::Speech(recognizer) if recognizer.has_halves());
+        let has_halves = matches!(known, Some(Kind::Speech(recognizer)) if recognizer.has_halves());
         Task {
             kind: judge.task_kind(),
             outputs: judge.names.clone(),

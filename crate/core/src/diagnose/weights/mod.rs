@@ -217,7 +217,7 @@ fn judged_by_labels(
             [score.float, score.quantized].map(|value| score.metric.format(value));
         let evidence = format!(
             "{moved} of its {all} weights are no rounding of the float ones, and it beats the float model: {} goes from {before} to {after}. It has been trained further.",
-            score.metric.label()
+            score.label()
         );
         let finding = messages::finding(
             Cause::DifferentCheckpoint,
