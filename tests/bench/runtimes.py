@@ -30,23 +30,31 @@ def onnx_runner(path: Path, is_optimized: bool) -> Runner:
     return lambda sample: dict(zip(names, session.run(names, sample), strict=True))
 
 
-def lite_runner(path: Path, is_optimized: bool) -> Runner:
+def lite_interpreter(path: Path, is_optimized: bool) -> Any:
     kernels = OpResolverType.AUTO if is_optimized else OpResolverType.BUILTIN_REF
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels, num_threads=1)
+    return Interpreter(str(path), experimental_op_resolver_type=kernels, num_threads=1)
+
+
+def feed(interpreter: Any, sample: Tensors) -> None:
+    inputs = list(zip(interpreter.get_input_details(), sample.values(), strict=True))
+    for detail, value in inputs:
+        if tuple(detail["shape"]) != value.shape:
+            interpreter.resize_tensor_input(detail["index"], value.shape)
+    interpreter.allocate_tensors()
+    interpreter.reset_all_variables()
+    for detail, value in inputs:
+        scale, zero = detail["quantization"]
+        if scale:
+            limits = np.iinfo(detail["dtype"])
+            value = np.clip(np.round(value / np.float32(scale)) + zero, limits.min, limits.max)
+        interpreter.set_tensor(detail["index"], value.astype(detail["dtype"]))
+
+
+def lite_runner(path: Path, is_optimized: bool) -> Runner:
+    interpreter = lite_interpreter(path, is_optimized)
 
     def run(sample: Tensors) -> Tensors:
-        inputs = list(zip(interpreter.get_input_details(), sample.values(), strict=True))
-        for detail, value in inputs:
-            if tuple(detail["shape"]) != value.shape:
-                interpreter.resize_tensor_input(detail["index"], value.shape)
-        interpreter.allocate_tensors()
-        interpreter.reset_all_variables()
-        for detail, value in inputs:
-            scale, zero = detail["quantization"]
-            if scale:
-                limits = np.iinfo(detail["dtype"])
-                value = np.clip(np.round(value / np.float32(scale)) + zero, limits.min, limits.max)
-            interpreter.set_tensor(detail["index"], value.astype(detail["dtype"]))
+        feed(interpreter, sample)
         interpreter.invoke()
         outputs = {}
         for detail in interpreter.get_output_details():

@@ -139,7 +139,7 @@ test("a job that is too large for the tab goes to the bridge", async ({ page }) 
   writeFileSync(join(folder, "table.bin"), "");
   truncateSync(join(folder, "table.bin"), 1 << 26);
   await page.goto(await serve());
-  await expect(page.getByRole("button", { name: "Run on device" })).toBeVisible();
+  await expect(page.getByRole("button", { name: "Disconnect" })).toBeVisible();
   const posted = page.waitForRequest("**/api/job");
   await give(
     page,

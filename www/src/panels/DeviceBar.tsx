@@ -74,7 +74,7 @@ function Devices({ pairing, session }: { pairing: Pairing; session: Session }): 
       <button
         class="primary"
         title={hasModel(inputs.slots) ? undefined : "Drop a model first"}
-        disabled={!hasModel(inputs.slots) || running?.isRequested}
+        disabled={!hasModel(inputs.slots) || pairing.isConnecting || running?.isRequested}
         onClick={() => session.run({ device, outputs_only: !dumps })}
       >
         Run on device
