@@ -6,16 +6,34 @@ Each folder is a case of the zoo. The runtimes have their default optimizations,
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
+import numpy as np
+import onnx
 from runtimes import Tensors, feed, lite_interpreter, onnx_runner, samples_of
 
 OURS = Path(__file__).parents[2] / "target/release/examples/inference"
 WARM_UP, MIN_ROUNDS, MAX_ROUNDS, SECONDS = 2, 3, 200, 0.5
 MAX_MEAN, MAX_RATIO = 1.5, 3.0
+
+
+def saved(sample: Tensors, path: str) -> str:
+    np.savez(path, allow_pickle=False, **sample)
+    return path
+
+
+def with_batch(path: Path, sample: Tensors) -> Tensors:
+    """`make.py` stacks its samples along their batch axis, and the other scripts along a new one."""
+    if path.suffix == ".tflite":
+        return sample
+    inputs = {own.name: own for own in onnx.load(path, load_external_data=False).graph.input}
+    lacks_batch = all(value.ndim < len(inputs[name].type.tensor_type.shape.dim) for name, value in sample.items())
+    return {name: value[None] for name, value in sample.items()} if lacks_batch else sample
 
 
 def their_inference(path: Path, sample: Tensors) -> Callable[[], object]:
@@ -25,9 +43,11 @@ def their_inference(path: Path, sample: Tensors) -> Callable[[], object]:
     return partial(onnx_runner(path, is_optimized=True), sample)
 
 
-def race(path: Path, theirs: Callable[[], object]) -> list[float]:
-    command = [OURS, path, path.with_name("data.npz")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ours:
+def race(path: Path, sample: Tensors, theirs: Callable[[], object]) -> list[float]:
+    with (
+        tempfile.NamedTemporaryFile(suffix=".npz") as data,
+        subprocess.Popen([OURS, path, saved(sample, data.name)], stdin=PIPE, stdout=PIPE, text=True) as ours,
+    ):
         assert ours.stdin and ours.stdout
         rounds: list[tuple[float, float]] = []
         while len(rounds) < WARM_UP + MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and sum(map(sum, rounds)) < SECONDS):
@@ -41,16 +61,16 @@ def race(path: Path, theirs: Callable[[], object]) -> list[float]:
 def main(folders: list[Path]) -> int:
     ratios: dict[str, list[float]] = {".onnx": [], ".tflite": []}
     for folder in folders:
-        sample = samples_of(folder)[0]
+        first = samples_of(folder)[0]
         for path in sorted(path for path in folder.iterdir() if path.suffix in ratios):
-            name = f"{folder.name}/{path.name}"
+            name, sample = f"{folder.name}/{path.name}", with_batch(path, first)
             try:
                 theirs = their_inference(path, sample)
                 theirs()
             except Exception as error:  # onnxruntime's errors have no base of their own.
                 print(f"{name:50} its runtime does not run it: {type(error).__name__}")
                 continue
-            own, other = race(path, theirs)
+            own, other = race(path, sample, theirs)
             ratios[path.suffix].append(own / other)
             print(f"{name:50} {own * 1e3:9.2f} ms {other * 1e3:9.2f} ms {own / other:6.2f}", flush=True)
     every = ratios["all"] = ratios[".onnx"] + ratios[".tflite"]

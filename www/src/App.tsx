@@ -16,6 +16,7 @@ import { Header } from "./panels/Header";
 import { Results } from "./panels/Results";
 import { Session } from "./session";
 import { SettingsForm } from "./settings/SettingsForm";
+import { isPartial } from "./status";
 import { loadViewer } from "./viewer/store";
 
 export function App(): VNode {
@@ -66,7 +67,7 @@ export function App(): VNode {
       {pickers}
       <Header subject={<SlotBar {...{ session, pick, openSettings }} />}>
         {result && (
-          <Exports {...{ result, exporter }} isWaiting={result.isOutline === true || running?.isDiagnosing === true} />
+          <Exports {...{ result, exporter }} isWaiting={isPartial(result) || running?.isDiagnosing === true} />
         )}
         <button aria-expanded={showsSettings} onClick={() => setShowsSettings(!showsSettings)}>
           Settings

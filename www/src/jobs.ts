@@ -14,7 +14,7 @@ import type { Placement } from "./files/sorting";
 import type { Attempt } from "./repair/jobs";
 import { optionsOf, type Settings } from "./settings/settings";
 import { describe } from "./failure";
-import { resultOf, type Result, type Source } from "./status";
+import { isPartial, resultOf, type Result, type Source } from "./status";
 import { open, store } from "./viewer/store";
 import { Lasting } from "./workers/remote";
 
@@ -65,12 +65,12 @@ export async function measure(host: Host): Promise<Result> {
   const known = { source, history, generated: generated.length > 0 ? generated : undefined };
   const now: { result?: Result; opening: Promise<unknown> } = { opening: Promise.resolve() };
   // The engine does not wait while a report is opened.
-  const take = (json: Blob, isOutline: boolean): Promise<Result> => {
+  const take = (json: Blob, isOutline: boolean, provisionalOf?: number): Promise<Result> => {
     const opening = now.opening.then(async () => {
       signal.throwIfAborted();
-      if (isOutline && now.result) return now.result;
+      if (now.result && (isOutline || (provisionalOf && !isPartial(now.result)))) return now.result;
       const opened = await open(await withFix(json, isOutline || history?.change ? undefined : history?.fix));
-      return (now.result = { ...opened, ...known, isOutline, key: now.result?.key ?? opened.sheet.id });
+      return (now.result = { ...opened, ...known, isOutline, provisionalOf, key: now.result?.key ?? opened.sheet.id });
     });
     now.opening = opening.catch(() => undefined);
     return opening;
@@ -79,6 +79,7 @@ export async function measure(host: Host): Promise<Result> {
   const show = (opening: Promise<Result>): void => void opening.then(host.onResult, () => undefined);
   const stages: Stages = {
     onOutline: (json) => show(take(json, true)),
+    onProvisional: (json, allSamples) => show(take(json, false, allSamples)),
     onCompared(json) {
       host.onProgress({ doing: "Estimating harm", done: 0, samples: 0 });
       show(take(json, false));
@@ -91,7 +92,7 @@ export async function measure(host: Host): Promise<Result> {
     return await take((await compute(host.pairing(), request, operation, stages)).report, false);
   } catch (error) {
     await now.opening;
-    if (!now.result || now.result.isOutline) throw error;
+    if (!now.result || isPartial(now.result)) throw error;
     return { ...now.result, undiagnosed: describe(error) };
   }
 }

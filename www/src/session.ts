@@ -16,7 +16,7 @@ import type { TypedGoal } from "./repair/goal";
 import { changeLayer, repair, type Attempt } from "./repair/jobs";
 import { DEFAULT_SETTINGS, forAnotherModel, readAlike, recipeOf, withRecipe, type Settings } from "./settings/settings";
 import { describe } from "./failure";
-import { publish, resultOf, type Result, type Status } from "./status";
+import { isPartial, publish, resultOf, type Result, type Status } from "./status";
 import { train, type Course } from "./training/job";
 import { clearStore, open } from "./viewer/store";
 
@@ -270,8 +270,8 @@ export class Session {
       },
       onResult: (result) => {
         if (signal.aborted) return;
-        if (!result.isOutline) this.keep(result, setup);
-        this.update({ result, isStale: false, running: { ...this.state.running, isDiagnosing: !result.isOutline } });
+        if (!isPartial(result)) this.keep(result, setup);
+        this.update({ result, isStale: false, running: { ...this.state.running, isDiagnosing: !isPartial(result) } });
       },
     };
     const finish = (outcome: Outcome | string): void => {

@@ -29,6 +29,8 @@ export interface Result extends Opened {
   source?: Source;
   /** There is only the graph so far. */
   isOutline?: boolean;
+  /** It is of the first of so many samples. */
+  provisionalOf?: number;
   /** The quantized model's files, if it was made here. */
   generated?: Entry[];
   history?: History;
@@ -54,6 +56,9 @@ export interface Status {
   /** The result is of other files or settings than those that are there now. */
   isStale?: boolean;
 }
+
+export const isPartial = ({ isOutline, provisionalOf }: Result): boolean =>
+  Boolean(isOutline) || Boolean(provisionalOf);
 
 export const resultOf = (opened: Opened): Result => ({ ...opened, key: opened.sheet.id });
 

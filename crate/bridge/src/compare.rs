@@ -2,10 +2,12 @@ use crate::files::{self, Kind};
 use crate::reporting::ReportArguments;
 use crate::samples::{DataArguments, LiteArguments, TaskArguments, inputs_with, model_file};
 use crate::threads::Threads;
-use anyhow::{Result, bail, ensure};
+use crate::worker::failure;
+use anyhow::{Context, Result, bail, ensure};
 use quantscope_core::api::{
     DEFAULT_HARM_SAMPLES, Inputs, Job, Operation, Request, RequestSettings,
 };
+use quantscope_exec::error::ErrorKind;
 use quantscope_exec::source::File;
 use quantscope_report::Report;
 use std::num::NonZeroUsize;
@@ -194,7 +196,22 @@ fn carry_out(
 ) -> Result<ExitCode> {
     let mut job = Job::new(arguments.request(operation)?, &|| {})?;
     arguments.report.check(&[reproducing.file()])?;
-    let report = arguments.threads.report_of(&mut job)?;
+    let mut compared = None;
+    let keep = |report: &Report| {
+        compared = Some(report.clone());
+        Ok(())
+    };
+    let report = match (
+        arguments.threads.drive(&mut job, keep, |_| Ok(())),
+        compared,
+    ) {
+        (Err(error), Some(compared)) if failure(&error).kind == ErrorKind::OutOfMemory => {
+            drop(job);
+            arguments.report.present(&compared)?;
+            return Err(error.context("the models were compared, but not diagnosed"));
+        }
+        (outcome, _) => outcome?.report.context("the job gave no report")?,
+    };
     let status = arguments.report.present(&report)?;
     reproducing.write(&job, &report).map(|()| status)
 }

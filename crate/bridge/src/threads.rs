@@ -1,19 +1,19 @@
 //! The threads that work through the samples.
 
 use crate::progress::Progress;
-use crate::stop;
+use crate::{memory, stop};
 use anyhow::{Context, Result};
-use quantscope_core::api::{Job, Notice, Outcome, SampleResult, Step};
+use quantscope_core::api::{Engine, Job, Notice, Outcome, PassRequest, SampleResult, Step};
 use quantscope_report::Report;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, mpsc};
+use std::sync::{LazyLock, Mutex, mpsc};
 use std::thread::Builder;
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub struct Threads {
-    /// How many samples to work on at once [default: one per core]
+    /// How many samples to work on at once [default: one per core, as far as memory allows]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
@@ -30,9 +30,10 @@ impl Threads {
             match job.proceed()? {
                 Step::Pass(pass) => {
                     let (engine, count) = (job.engine(), pass.sample_set.samples);
+                    let threads = self.fitting(&engine, &pass);
                     let (progress, prepared) =
                         (Progress::new(&pass.doing, count)?, engine.begin(*pass)?);
-                    self.measure(job, count, |index| {
+                    threads.measure(job, count, |index| {
                         Ok(engine
                             .measure(&prepared, index)
                             .inspect(|_| progress.advance(1))?)
@@ -43,6 +44,24 @@ impl Threads {
                 Step::Done(outcome) => return Ok(*outcome),
             }
         }
+    }
+
+    /// Unless the user has chosen, no more than fit in half of the memory.
+    pub fn fitting(&self, engine: &Engine, pass: &PassRequest) -> Threads {
+        let fitting = (memory::available() / 2)
+            .checked_div(engine.bytes_per_sample(pass))
+            .unwrap_or(u64::MAX);
+        Threads {
+            threads: self.threads.or(NonZeroUsize::new(
+                (self.count() as u64).min(fitting).max(1) as usize
+            )),
+        }
+    }
+
+    fn count(&self) -> usize {
+        static CORES: LazyLock<Option<NonZeroUsize>> =
+            LazyLock::new(|| std::thread::available_parallelism().ok());
+        self.threads.or(*CORES).map_or(1, usize::from)
     }
 
     pub fn run(&self, job: &mut Job) -> Result<Outcome> {
@@ -89,11 +108,7 @@ impl Threads {
 
     /// Hands samples out in order, and stops at a failure. The earliest failure is the one reported.
     fn share(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        let threads = self
-            .threads
-            .or(std::thread::available_parallelism().ok())
-            .map_or(1, usize::from)
-            .min(count);
+        let threads = self.count().min(count);
         let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let worker = || {
             while let Some(sample) =

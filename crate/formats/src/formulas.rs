@@ -1,6 +1,6 @@
 //! Expressions that several formats share.
 
-use crate::graph::{Compare, Expr, Indexing, Primitive, Reduce, Unary};
+use crate::graph::{Binary, Compare, Expr, Indexing, Primitive, Reduce, Term, Unary};
 use std::f64::consts::PI;
 
 pub fn gelu_by_tanh(x: Expr) -> Expr {
@@ -13,6 +13,10 @@ pub fn swish(x: Expr, alpha: f64) -> Expr {
 
 pub fn below_zero<'a>(x: Expr<'a>, then: Expr<'a>) -> Expr<'a> {
     x.compare(Compare::Less, 0.0).select(then, x)
+}
+
+pub fn leaky<'a>(x: Expr<'a>, slope: impl Term<'a>) -> Expr<'a> {
+    x.binary(Binary::Leaky, slope)
 }
 
 pub fn standardize(x: Expr, first_axis: i64, epsilon: f64) -> Expr {

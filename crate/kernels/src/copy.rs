@@ -10,10 +10,7 @@ pub struct Span {
 
 /// Copies each span, reading every `step`th value of `source`.
 pub fn copy_spans<T: Copy>(source: &[T], step: usize, spans: &[Span], target: &mut [T]) {
-    crate::with_wide_vectors(
-        #[inline(always)]
-        || copy_each(source, step, spans, target),
-    );
+    wide!(copy_each(source, step, spans, target));
 }
 
 #[inline(always)]
@@ -47,8 +44,54 @@ fn copy_each<T: Copy>(source: &[T], step: usize, spans: &[Span], target: &mut [T
     }
 }
 
+/// Appends the transpose of a matrix whose rows start `pitch` apart.
+pub fn transpose<T: Copy>(
+    source: &[T],
+    [rows, columns]: [usize; 2],
+    pitch: usize,
+    out: &mut Vec<T>,
+) {
+    // So many rows are read side by side, and their lines stay in the cache meanwhile.
+    const BAND: usize = 16;
+    let count = rows * columns;
+    assert!(count == 0 || (rows - 1) * pitch + columns <= source.len());
+    out.reserve(count);
+    let (source, target) = (
+        source.as_ptr(),
+        out.spare_capacity_mut().as_mut_ptr().cast::<T>(),
+    );
+    // SAFETY: each row and column is inside the source, as checked, and each of the reserved values is written.
+    unsafe {
+        let copy = |row: usize, column: usize| {
+            target
+                .add(column * rows + row)
+                .write(source.add(row * pitch + column).read())
+        };
+        for first in (0..rows).step_by(BAND) {
+            if first + BAND <= rows {
+                (0..columns)
+                    .for_each(|column| (first..first + BAND).for_each(|row| copy(row, column)));
+            } else {
+                (0..columns).for_each(|column| (first..rows).for_each(|row| copy(row, column)));
+            }
+        }
+        out.set_len(out.len() + count)
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_transpose_is_appended_and_skips_the_ends_of_rows() {
+        let source = Vec::from_iter(0..2000);
+        for [rows, columns] in [[0, 4], [1, 1], [3, 40], [37, 5], [16, 16]] {
+            let mut out = vec![-1];
+            super::transpose(&source, [rows, columns], 41, &mut out);
+            let expected = (0..rows * columns).map(|at| (at % rows * 41 + at / rows) as i32);
+            assert_eq!(out, Vec::from_iter([-1].into_iter().chain(expected)));
+        }
+    }
+
     use super::*;
 
     #[test]

@@ -80,7 +80,11 @@ pub mod avx512 {
     pub const TILE_ROWS: usize = 8;
 
     pub fn available() -> bool {
-        is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vnni")
+        is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni")
     }
 
     #[inline]
@@ -121,8 +125,37 @@ pub mod relaxed {
     lanes!(Floats: v128 = [f32; 4], f32x4_splat, f32x4_relaxed_madd);
 }
 
-/// Plain arrays, which the compiler turns into Neon or SSE2.
-#[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+/// Every 64-bit Arm processor that runs Linux, macOS or Windows has these.
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+pub mod baseline {
+    use std::arch::aarch64::*;
+
+    pub const NAME: &str = "neon";
+    pub const TILE_ROWS: usize = 8;
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    fn multiply_add(a: float32x4_t, b: float32x4_t, sum: float32x4_t) -> float32x4_t {
+        vfmaq_f32(sum, a, b)
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    fn dot_add(a: int32x4_t, b: int32x4_t, sum: int32x4_t) -> int32x4_t {
+        // Narrowing parts the first halves of the pairs from the second.
+        let firsts = vmlal_s16(sum, vmovn_s32(a), vmovn_s32(b));
+        vmlal_s16(firsts, vshrn_n_s32::<16>(a), vshrn_n_s32::<16>(b))
+    }
+
+    lanes!(Floats: float32x4_t = [f32; 4], vdupq_n_f32, multiply_add);
+    lanes!(Pairs: int32x4_t = [i32; 4], vdupq_n_s32, dot_add);
+}
+
+/// Plain arrays, which the compiler turns into SSE2 or the like.
+#[cfg(not(any(
+    all(target_arch = "wasm32", target_feature = "simd128"),
+    all(target_arch = "aarch64", target_feature = "neon")
+)))]
 pub mod baseline {
     use std::array::from_fn;
 
@@ -136,14 +169,7 @@ pub mod baseline {
 
     #[inline(always)]
     fn multiply_add(a: [f32; 4], b: [f32; 4], sum: [f32; 4]) -> [f32; 4] {
-        let fused = cfg!(target_arch = "aarch64");
-        from_fn(|i| {
-            if fused {
-                a[i].mul_add(b[i], sum[i])
-            } else {
-                a[i] * b[i] + sum[i]
-            }
-        })
+        from_fn(|i| a[i] * b[i] + sum[i])
     }
 
     #[inline(always)]

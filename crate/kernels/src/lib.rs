@@ -1,7 +1,11 @@
 //! SIMD loops over slices, and an allocator. This is the only crate with `unsafe`, and none of it leaks: every
 //! public function checks its lengths first, and panics if the caller got them wrong.
 
+#[macro_use]
+mod wide;
+
 mod allocator;
+mod codes;
 mod copy;
 mod lanes;
 mod mask;
@@ -15,14 +19,16 @@ mod relaxed;
 mod taps;
 
 pub use allocator::Watched;
-pub use copy::{Span, copy_spans};
+pub use codes::{FixedPoint, nearest_code, nearest_code_away, whole};
+pub use copy::{Span, copy_spans, transpose};
 pub use mask::Mask;
 pub use math::{
-    erf, exp, gelu, log_softmax, mean_and_variance, round_to_params, sigmoid, softmax, sum, tanh,
+    erf, exp, gelu, highest, log_softmax, lowest, mean_and_variance, round_to_half, sigmoid, sine,
+    softmax, sum, tanh,
 };
 pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};
-pub use pack::{Operand, Packed, Rows};
+pub use pack::{Operand, Packed, Rows, vector_width};
 pub use passes::{
     BinTotals, Combination, add_channel_totals, add_products, bin_by_bits, column_extremes,
     combine_in_place, count_outside, dot, errors_in_place, extremes, lowest_above, map_channels,
@@ -30,7 +36,8 @@ pub use passes::{
 };
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub use relaxed::use_relaxed_simd;
-pub use taps::weighted_taps;
+pub use taps::{channel_taps, weighted_taps};
+pub use wide::{extend_mapped, extend_zipped, map_in_place, with_wide_vectors};
 
 /// The vector instructions that this build uses on this machine.
 pub fn instruction_set() -> &'static str {
@@ -45,21 +52,6 @@ pub fn instruction_set() -> &'static str {
         return "relaxed-simd";
     }
     lanes::baseline::NAME
-}
-
-/// Runs plain loops with wider vectors than every x86 processor has, if this one has them. `work` must be inlined.
-#[inline(always)]
-pub fn with_wide_vectors<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if lanes::avx2::available() {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // SAFETY: the instructions were just detected.
-        return unsafe { with_avx2(work) };
-    }
-    work()
 }
 
 #[cfg(test)]

@@ -1,16 +1,12 @@
 //! Functions of each value or of one row, in place.
 
-use rten_simd::ops::{BitOps, FloatOps, NumOps};
-use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_simd::{SimdOp, SimdUnaryOp};
 use rten_vecmath as vecmath;
 
 /// The vector approximations clamp their argument, which would turn NaN into a number.
 fn keeping_nan(values: &mut [f32], function: impl Fn(&mut [f32])) {
     for chunk in values.chunks_mut(1024) {
-        if chunk
-            .iter()
-            .fold(false, |found, value| found | value.is_nan())
-        {
+        if highest(chunk).is_nan() {
             chunk.split_mut(|value| value.is_nan()).for_each(&function);
         } else {
             function(chunk);
@@ -66,32 +62,35 @@ fn erf_of(x: f32) -> f32 {
 }
 
 pub fn erf(values: &mut [f32]) {
-    values.iter_mut().for_each(|x| *x = erf_of(*x));
+    wide!(for x in values {
+        *x = erf_of(*x);
+    })
 }
 
 pub fn gelu(values: &mut [f32]) {
-    values
-        .iter_mut()
-        .for_each(|x| *x *= 0.5 * (1.0 + erf_of(*x * std::f32::consts::FRAC_1_SQRT_2)));
+    wide!(for x in values {
+        *x *= 0.5 * (1.0 + erf_of(*x * std::f32::consts::FRAC_1_SQRT_2));
+    })
 }
 
-/// Whether a softmax of this row is NaN by definition.
-fn has_no_softmax(row: &[f32]) -> bool {
-    let poisoned = row.iter().fold(false, |found, &value| {
-        found | value.is_nan() | (value == f32::INFINITY)
-    });
-    poisoned || row.iter().all(|&value| value == f32::NEG_INFINITY)
-}
-
+/// It is NaN by definition if the row has NaN or infinity, or nothing above minus infinity.
 pub fn softmax(row: &mut [f32]) {
-    if has_no_softmax(row) {
+    let most = highest(row);
+    if !most.is_finite() {
         return row.fill(f32::NAN);
     }
-    vecmath::Softmax::new_mut(row).dispatch();
+    wide!(for value in &mut *row {
+        *value -= most;
+    });
+    vecmath::Exp {}.map_mut(row);
+    let factor = (1.0 / sum(row)) as f32;
+    wide!(for value in row {
+        *value *= factor;
+    })
 }
 
 pub fn log_softmax(row: &mut [f32]) {
-    if has_no_softmax(row) {
+    if !highest(row).is_finite() {
         return row.fill(f32::NAN);
     }
     vecmath::LogSoftmax::new_mut(row).dispatch();
@@ -114,49 +113,72 @@ pub fn mean_and_variance(row: &[f32]) -> (f32, f32) {
     (mean, (squares.sum::<f64>() / row.len() as f64) as f32)
 }
 
-/// Writes `clamp(round(value / scale) + zero, low, high)`, with ties to even. NaN becomes `low`.
-///
-/// It divides, as ONNX defines it: multiplying by the reciprocal moves values across ties.
-pub fn round_to_params(
-    values: &[f32],
-    scale: f32,
-    zero: i32,
-    (low, high): (i32, i32),
-    codes: &mut [i32],
-) {
-    struct Round<'a>(&'a [f32], [f32; 4], &'a mut [i32]);
-
-    impl SimdOp for Round<'_> {
-        type Output = ();
-
-        #[inline(always)]
-        fn eval<I: Isa>(self, isa: I) {
-            let Round(values, [scale, zero, low, high], codes) = self;
-            let (floats, width) = (isa.f32(), isa.f32().len());
-            let (divisor, offset) = (floats.splat(scale), floats.splat(zero));
-            let (lowest, highest) = (floats.splat(low), floats.splat(high));
-            for (values, codes) in values
-                .chunks_exact(width)
-                .zip(codes.chunks_exact_mut(width))
-            {
-                let code = floats.add(
-                    floats.round_ties_even(floats.div(floats.load(values), divisor)),
-                    offset,
-                );
-                let code = floats.select(code, lowest, floats.gt(code, lowest));
-                let code = floats.select(highest, code, floats.gt(code, highest));
-                isa.i32().store(floats.to_int_trunc(code), codes);
-            }
-            for i in values.len() / width * width..values.len() {
-                codes[i] = ((values[i] / scale).round_ties_even() + zero)
-                    .max(low)
-                    .min(high) as i32;
-            }
-        }
+/// Unless there is NaN, which it then returns.
+#[inline(always)]
+fn extreme(row: &[f32], sign: u32) -> f32 {
+    // Integers vectorize. With their magnitudes flipped below zero, they order as the floats do.
+    let ordered = |bits: u32| (bits ^ ((bits as i32 >> 31) as u32 >> 1)) as i32;
+    let (mut most, mut magnitude) = (ordered(f32::NEG_INFINITY.to_bits()), 0);
+    for value in row {
+        most = most.max(ordered(value.to_bits() ^ sign));
+        magnitude = magnitude.max(value.abs().to_bits() as i32);
     }
+    match magnitude > f32::INFINITY.to_bits() as i32 {
+        true => f32::NAN,
+        false => f32::from_bits(ordered(most as u32) as u32 ^ sign),
+    }
+}
 
-    assert_eq!(values.len(), codes.len());
-    Round(values, [scale, zero as f32, low as f32, high as f32], codes).dispatch();
+/// It is NaN if any value is.
+pub fn highest(row: &[f32]) -> f32 {
+    wide!(extreme(row, 0))
+}
+
+pub fn lowest(row: &[f32]) -> f32 {
+    wide!(extreme(row, 1 << 31))
+}
+
+/// To the nearest values of float16, with ties to even.
+pub fn round_to_half(values: &mut [f32]) {
+    const LARGEST: f32 = 65504.0;
+    const EXPONENTS: [i32; 2] = [(127 - 14) << 23, (127 + 16) << 23];
+    wide!(for value in values {
+        // Beside a number that is 2^13 times as large, a float has just the bits that float16 does.
+        let exponent = (value.to_bits() as i32 & 0xff << 23).clamp(EXPONENTS[0], EXPONENTS[1]);
+        let shifter = f32::from_bits((exponent + (13 << 23)) as u32);
+        let rounded = value.abs() + shifter - shifter;
+        *value = if rounded > LARGEST {
+            f32::INFINITY
+        } else {
+            rounded
+        }
+        .copysign(*value);
+    })
+}
+
+/// Of each value plus so many half turns: 0 for the sine, and 0.5 for the cosine. It computes in `f64`, and returns
+/// false, with nothing changed, if some value is too large for that to reduce it exactly.
+pub fn sine(values: &mut [f32], phase: f64) -> bool {
+    use std::f64::consts::{FRAC_1_PI, PI};
+    const SHIFTER: f64 = (3u64 << 51) as f64;
+    // Half a turn is cut in two, so that a whole multiple of the first part is exact.
+    const HEAD: f64 = PI as f32 as f64;
+    const TAIL: f64 = -8.742_278_000_372_485e-8;
+    if !(highest(values) < 1e8 && lowest(values) > -1e8) {
+        return false;
+    }
+    wide!(for value in values {
+        let x = f64::from(*value);
+        let shifted = x * FRAC_1_PI + phase + SHIFTER;
+        let turns = shifted - SHIFTER - phase;
+        let rest = x - turns * HEAD - turns * TAIL;
+        let mut series = 1.0;
+        for order in [12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
+            series = 1.0 - series * (rest * rest * (1.0 / (order * (order + 1.0))));
+        }
+        *value = f64::from_bits((rest * series).to_bits() ^ shifted.to_bits() << 63) as f32;
+    });
+    true
 }
 
 #[cfg(test)]
@@ -164,11 +186,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rounding_goes_to_even_and_saturates() {
-        let values = [1.0, 3.0, -1.0, 5.0, 1e30, -1e30, f32::NAN].repeat(5);
-        let mut codes = vec![0; values.len()];
-        round_to_params(&values, 2.0, 10, (0, 255), &mut codes);
-        assert_eq!(codes, [10, 12, 10, 12, 255, 0, 0].repeat(5));
+    fn sines_and_cosines_are_within_a_rounding() {
+        let points = Vec::from_iter(
+            (-50_000..50_000).flat_map(|step| [1e-9, 1e-4, 1777.7].map(|unit| step as f32 * unit)),
+        );
+        for (phase, exact) in [(0.0, libm::sin as fn(f64) -> f64), (0.5, libm::cos)] {
+            let mut values = points.clone();
+            assert!(sine(&mut values, phase));
+            for (&x, found) in points.iter().zip(values) {
+                let expected = exact(x.into());
+                assert!(
+                    (f64::from(found) - expected).abs() <= 7e-8 * expected.abs(),
+                    "{x} gives {found}"
+                );
+            }
+        }
+        assert!(!sine(&mut [f32::NAN], 0.0));
+    }
+
+    #[test]
+    fn extremes_keep_their_signs_and_nan() {
+        let row = [-3.0, -0.5, -7.0].repeat(30);
+        assert_eq!(
+            [
+                lowest(&row),
+                highest(&row),
+                highest(&[]),
+                lowest(&[2.0, 1.0])
+            ],
+            [-7.0, -0.5, f32::NEG_INFINITY, 1.0]
+        );
+        assert!(lowest(&[1.0, f32::NAN]).is_nan() && highest(&[-f32::NAN, 1.0]).is_nan());
     }
 
     #[test]

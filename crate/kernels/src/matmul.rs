@@ -73,7 +73,12 @@ macro_rules! multiply_with {
             out: &mut Vec<T::Lane>,
         ) {
             // SAFETY: the caller detected the instructions.
-            unsafe { multiply::<T, L, { $set::TILE_ROWS }>(a, bias, b, out) }
+            unsafe {
+                match bias.len() {
+                    ..=2 => multiply::<T, L, 2>(a, bias, b, out),
+                    _ => multiply::<T, L, { $set::TILE_ROWS }>(a, bias, b, out),
+                }
+            }
         }
     };
 }
@@ -164,6 +169,9 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
                             (first_depth == 0).then(|| row.map(|row| bias.as_ptr().add(row)));
                         if valid == width {
                             tile::<L, R, 2>(left, right, steps, start, sums);
+                            continue;
+                        } else if valid == L::WIDTH {
+                            tile::<L, R, 1>(left, right, steps, start, sums);
                             continue;
                         }
                         let spill = spill.each_mut().map(|row| row.as_mut_ptr());

@@ -57,7 +57,7 @@ pub struct Packed<T: Operand> {
 impl<T: Operand> Packed<T> {
     /// `allocate` gives an empty vector with room for so many lanes.
     pub fn new<E>(b: Rows<T>, allocate: fn(usize) -> Result<Vec<T::Lane>, E>) -> Result<Self, E> {
-        Packed::with_width(b, panel_width(), allocate)
+        Packed::with_width(b, 2 * vector_width(), allocate)
     }
 
     pub(crate) fn with_width<E>(
@@ -85,15 +85,16 @@ impl<T: Operand> Packed<T> {
     }
 }
 
-fn panel_width() -> usize {
+/// In lanes. A product whose columns are a multiple of it is stored fastest.
+pub fn vector_width() -> usize {
     use crate::lanes::Lanes;
     #[cfg(target_arch = "x86_64")]
     if crate::lanes::avx512::available() {
-        return 2 * crate::lanes::avx512::Floats::WIDTH;
+        return crate::lanes::avx512::Floats::WIDTH;
     } else if crate::lanes::avx2::available() {
-        return 2 * crate::lanes::avx2::Floats::WIDTH;
+        return crate::lanes::avx2::Floats::WIDTH;
     }
-    2 * crate::lanes::baseline::Floats::WIDTH
+    crate::lanes::baseline::Floats::WIDTH
 }
 
 /// Lays a block of `b` out as panels `width` columns wide. Columns past the end keep stale values,

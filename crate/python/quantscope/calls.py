@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from . import _native
 from .custom import Watcher
-from .errors import Error
+from .errors import Error, OutOfMemoryError
 from .options import (
     CompareOptions,
     Data,
@@ -37,6 +37,10 @@ def _run(
         cluster = Cluster(executor, request, call, comparators, watcher)
     try:
         native, made = supervise(call, lambda: call.run(watcher, cluster), progress)
+    except OutOfMemoryError as error:
+        if compared := call.compared():
+            error.report = Report(compared, watcher.means() if watcher else {})
+        raise
     finally:
         if cluster:
             cluster.close()

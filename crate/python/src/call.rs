@@ -11,7 +11,7 @@ use quantscope::library::{self, holding};
 use quantscope_core::api::{GeneratedModel, Job, Operation, Outcome, PassRequest, Request, Step};
 use quantscope_exec::source::File;
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// What is being done, how many of its samples are, and how many it has.
 type Progress = (String, usize, usize);
@@ -52,6 +52,7 @@ impl Setup {
 pub struct Call {
     setup: Setup,
     progress: Mutex<Progress>,
+    compared: OnceLock<Report>,
 }
 
 /// Who else has a part in a pass.
@@ -80,8 +81,9 @@ impl Call {
         *self.state() = (pass.doing.clone(), 0, count);
         let Some(cluster) = cluster.filter(|_| !pass.is_local()) else {
             let engine = job.engine();
+            let threads = self.setup.call.threads().fitting(&engine, &pass);
             let prepared = engine.begin(pass)?;
-            return self.setup.call.threads().measure(job, count, |index| {
+            return threads.measure(job, count, |index| {
                 callbacks::measure(&engine, &prepared, index, watcher, &self.setup.stop)
                     .inspect(|_| self.state().1 += 1)
             });
@@ -101,12 +103,22 @@ impl Call {
         Ok(())
     }
 
-    fn drive(&self, job: &mut Job, helpers: Helpers) -> Result<Outcome> {
+    fn drive(
+        &self,
+        job: &mut Job,
+        inputs: &library::InputPaths,
+        helpers: Helpers,
+    ) -> Result<Outcome> {
         loop {
             self.setup.stop.check()?;
             match job.proceed()? {
                 Step::Pass(pass) => self.measure(job, *pass, helpers)?,
-                Step::Compared(_) => {}
+                Step::Compared(report) => {
+                    _ = self.compared.set(Report {
+                        report: *report,
+                        inputs: inputs.clone(),
+                    })
+                }
                 Step::Epoch(notice) => self.setup.call.on_epoch(*notice)?,
                 Step::Done(outcome) => return Ok(*outcome),
             }
@@ -123,6 +135,7 @@ impl Call {
         if is_making {
             let mut outcome = self.drive(
                 &mut job,
+                &inputs,
                 Helpers {
                     watcher: None,
                     ..helpers
@@ -144,7 +157,7 @@ impl Call {
             job = job.score(outcome)?;
         }
         let report = self
-            .drive(&mut job, helpers)?
+            .drive(&mut job, &inputs, helpers)?
             .report
             .context("the job gave no report")?;
         self.setup.call.on_report(&job, &report)?;
@@ -163,6 +176,7 @@ impl Call {
         Ok(Call {
             setup: Setup::new(&arguments, files, scorers)?,
             progress: Mutex::new(("Loading".into(), 0, 0)),
+            compared: OnceLock::new(),
         })
     }
 
@@ -181,6 +195,14 @@ impl Call {
                 .with_request(|request| self.carry_out(request, helpers))
         });
         self.setup.stop.outcome(result)
+    }
+
+    /// The comparison that a diagnosis went on from.
+    fn compared(&self) -> Option<Report> {
+        self.compared.get().map(|Report { report, inputs }| Report {
+            report: report.clone(),
+            inputs: inputs.clone(),
+        })
     }
 
     fn progress(&self) -> Progress {

@@ -46,6 +46,7 @@ struct Pass {
     /// No other worker can help with it.
     is_local: bool,
     is_of_samples: bool,
+    bytes_per_sample: f64,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     #[tsify(type = "Uint8Array")]
     request: JsValue,
@@ -148,6 +149,7 @@ impl Job {
                 compares_layers: pass.compares_layers(),
                 is_local: pass.is_local(),
                 is_of_samples: pass.is_of_samples(),
+                bytes_per_sample: self.job.engine().bytes_per_sample(&pass) as f64,
                 doing: pass.doing,
                 samples: pass.sample_set.samples,
             }),
@@ -222,6 +224,15 @@ impl Job {
             .job
             .reproducer(&Report::from_json(report)?, finding)?
             .into())
+    }
+
+    /// The report of a comparison's samples so far, as JSON.
+    pub fn provisional(&self) -> Result<Option<String>, Thrown> {
+        Ok(self
+            .job
+            .provisional()
+            .map(|report| report.to_json())
+            .transpose()?)
     }
 
     /// A report with the graph alone.

@@ -13,6 +13,10 @@ const MAX_PACKED_BYTES = GIB / 6;
 const MAX_WORKERS = 8;
 /** Painting more often would take a core from the workers. */
 const PROGRESS_EVERY_MS = 250;
+/** A comparison is shown early if so much of it is left. */
+const WORTH_WAITING_MS = 1500;
+/** Each provisional report has so many times the samples of the one before. */
+const PROVISIONAL_GROWTH = 4;
 
 export interface Progress {
   doing: string;
@@ -60,9 +64,10 @@ export interface Request {
 
 type Loaded = Pick<Request, "entries" | "settings">;
 
-/** Reports on the way to a diagnosis, as JSON: the graph alone, and then with the layers' scores. */
+/** Reports on the way to a diagnosis, as JSON: the graph alone, and then with the layers' scores on some samples, and on all. */
 export interface Stages {
   onOutline: (json: Blob) => void;
+  onProvisional: (json: Blob, allSamples: number) => void;
   onCompared: (json: Blob) => void;
 }
 
@@ -78,10 +83,11 @@ const modelNames = (entries: Entry[]): string =>
     .join(" and ");
 
 /** Every worker holds the models, so memory limits the pool as well as the cores. */
-function poolSize(entries: Entry[]): number {
+function poolSize(entries: Entry[], bytesPerSample = 0): number {
   const memory = ((navigator as { deviceMemory?: number }).deviceMemory ?? 4) * GIB;
   const weights = weightBytes(entries);
-  const fitting = Math.floor(memory / 2 / (1.5 * weights + Math.min(2 * weights, MAX_PACKED_BYTES) + GIB / 4));
+  const each = 1.5 * weights + Math.min(2 * weights, MAX_PACKED_BYTES) + Math.max(bytesPerSample, GIB / 4);
+  const fitting = Math.floor(memory / 2 / each);
   return Math.max(1, Math.min(navigator.hardwareConcurrency, MAX_WORKERS, fitting));
 }
 
@@ -128,12 +134,29 @@ export async function inspecting(request: Loaded, signal: AbortSignal): Promise<
   return leadFor(request) ?? prepared(request, { compare: {} }, signal);
 }
 
+/** Returns what to call after each sample. */
+function showingEarly(lead: Engine, { samples }: Pass, stages: Stages): (done: number) => void {
+  const started = performance.now();
+  let due = 1;
+  return (done) => {
+    if (done < due || ((performance.now() - started) / done) * (samples - done) < WORTH_WAITING_MS) return;
+    due = done * PROVISIONAL_GROWTH;
+    const show = (json: Blob | undefined): void => {
+      // The first sample may still be with another worker.
+      if (json) stages.onProvisional(json, samples);
+      else due = 1;
+    };
+    lead.call("provisional").then(show, () => undefined);
+  };
+}
+
 /** The lead handles its calls in order, so it has every result before it is asked what comes next. */
 function sharePass(
   lead: Engine,
   helpers: Promise<Caller<Methods> | undefined>[],
   pass: Pass,
   onProgress: Request["onProgress"],
+  onSample?: (done: number) => void,
 ): Promise<void> {
   const progress = { doing: pass.doing, done: 0, samples: pass.samples, isOfSamples: pass.is_of_samples };
   onProgress({ ...progress });
@@ -146,6 +169,7 @@ function sharePass(
         const index = next++;
         lead.call("add", index, await worker.call("measure", index)).catch(reject);
         progress.done++;
+        onSample?.(progress.done);
         if (performance.now() - shownAt < PROGRESS_EVERY_MS) continue;
         shownAt = performance.now();
         onProgress({ ...progress });
@@ -183,7 +207,12 @@ async function drive(
       if ("done" in step) return step.done;
       if ("compared" in step) stages?.onCompared(step.compared);
       else if ("epoch" in step) request.onEpoch?.(step.epoch);
-      else await sharePass(engine, step.pass.is_local ? [] : helpers, (pass = step.pass), request.onProgress);
+      else {
+        pass = step.pass;
+        const fitting = helpers.slice(0, pass.is_local ? 0 : poolSize(request.entries, pass.bytes_per_sample) - 1);
+        const onSample = stages && pass.compares_layers ? showingEarly(engine, pass, stages) : undefined;
+        await sharePass(engine, fitting, pass, request.onProgress, onSample);
+      }
     }
   });
 }

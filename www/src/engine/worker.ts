@@ -74,6 +74,10 @@ const methods = {
     );
   },
   outline: (): Blob => new Blob([job().outline()]),
+  provisional(): Blob | undefined {
+    const report = job().provisional();
+    return report ? new Blob([report]) : undefined;
+  },
   continueWith: (operation: Operation): void => job().continueWith(JSON.stringify(operation)),
   proceed(): { pass: Pass } | { compared: Blob } | { epoch: EpochEnd } | { done: Finished } {
     const next = job().proceed();

@@ -109,7 +109,7 @@ export function Results({ result, session, exporter }: Props): VNode {
     <>
       <div class="summary">
         <div class="scrolling" role="region" aria-label="Summary" tabIndex={0}>
-          <Verdict summary={summary} outputs={screen.outputs} />
+          <Verdict summary={summary} provisionalOf={result.provisionalOf} outputs={screen.outputs} />
           {hasScores && (
             <Findings
               {...{ result, show }}

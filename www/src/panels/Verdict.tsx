@@ -42,8 +42,14 @@ function Output({
   );
 }
 
+interface Props {
+  summary: Summary;
+  outputs: OutputLine[];
+  provisionalOf: number | undefined;
+}
+
 /** The grade, the task's figure, and the worst outputs. */
-export function Verdict({ summary, outputs }: { summary: Summary; outputs: OutputLine[] }): VNode | null {
+export function Verdict({ summary, outputs, provisionalOf }: Props): VNode | null {
   const { verdict, headline, halves, fix, fix_sentences, data_warnings } = summary;
   if (!verdict) return null;
   const { label, float, quantized, device, interval } = headline ?? {};
@@ -52,7 +58,15 @@ export function Verdict({ summary, outputs }: { summary: Summary; outputs: Outpu
     .map((line) => <Output key={line.tensor} line={line} />);
   return (
     <section class={`verdict ${verdict.grade}`} aria-label="Verdict">
-      <h2>{verdict.grade}</h2>
+      <h2>
+        {verdict.grade}
+        {provisionalOf && <small> so far</small>}
+      </h2>
+      {provisionalOf && (
+        <p class="warning">
+          Provisional: from {summary.samples} of {provisionalOf} samples. The others may change it.
+        </p>
+      )}
       <dl class="figures">
         {label && (
           <div class="main">
@@ -86,7 +100,7 @@ export function Verdict({ summary, outputs }: { summary: Summary; outputs: Outpu
       {summary.advice && <p>{summary.advice}</p>}
       {halves && <p>{halves}</p>}
       {fix && <p class={fix.met ? "good" : "bad"}>{fix_sentences.join(" ")}</p>}
-      {data_warnings.map((warning) => (
+      {(provisionalOf ? [] : data_warnings).map((warning) => (
         <p key={warning} class="warning">
           {warning}
         </p>

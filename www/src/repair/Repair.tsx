@@ -4,7 +4,7 @@ import { qualityOf } from "../files/generated";
 import { counted } from "../numbers";
 import { Scores } from "../panels/Scores";
 import type { Session } from "../session";
-import type { Result } from "../status";
+import { isPartial, type Result } from "../status";
 import { stepTable } from "../viewer/store";
 import { Attempts } from "./Attempts";
 import type { TypedGoal } from "./goal";
@@ -12,10 +12,11 @@ import { GoalForm } from "./GoalForm";
 import { layerSchemes } from "./jobs";
 import { Plot } from "./Plot";
 
-export function canRepair({ summary, source, isOutline }: Result): boolean {
+export function canRepair(result: Result): boolean {
+  const { summary, source } = result;
   const lacks = summary.weights_unseen || summary.random_inputs || summary.is_of_another_model;
   const isTaught = summary.quantization?.training?.tuning.learn_from === "labels";
-  return !isTaught && Boolean(source?.tools.length) && !isOutline && !lacks && summary.problems.length === 0;
+  return !isTaught && Boolean(source?.tools.length) && !isPartial(result) && !lacks && summary.problems.length === 0;
 }
 
 interface Props {

@@ -272,6 +272,11 @@ impl Job {
         Ok(Step::Compared(compared))
     }
 
+    /// While a comparison is under way: the report of its first samples.
+    pub fn provisional(&self) -> Option<Report> {
+        self.stage.task.provisional(&self.stage.engine)
+    }
+
     /// It measures the samples of a pass, on any number of threads.
     pub fn engine(&self) -> Arc<Engine> {
         self.stage.engine.clone()

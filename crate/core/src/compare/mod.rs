@@ -249,6 +249,10 @@ impl Comparison {
         [0, 1].map(|side| Skeleton::new(&self.models[side].graph, self.probes[side].clone()))
     }
 
+    pub(crate) fn activations(&self) -> crate::engine::Activations {
+        crate::engine::Activations::of(&self.float().graph, &self.probes[0])
+    }
+
     pub(crate) fn alignment(&self) -> &Alignment {
         &self.plan.alignment
     }

@@ -93,6 +93,10 @@ impl Sum {
 }
 
 impl Totals {
+    pub fn samples(&self) -> usize {
+        self.samples
+    }
+
     /// Takes the samples in their order.
     pub fn add(&mut self, scores: LayerScores) {
         let sample = self.samples;

@@ -1,9 +1,11 @@
 //! Work on samples. Every thread or worker has the same [`Engine`], and is told all else by the [`PassRequest`] of a pass.
 
+mod memory;
 mod passes;
 mod quantizing;
 mod task;
 
+pub use memory::Activations;
 pub use passes::{Measured, SampleSet};
 pub use quantizing::Calibrated;
 pub use task::{Next, Notice, Scheduler, Task};
@@ -14,14 +16,14 @@ use crate::compare::{
 };
 use crate::data::{Dataset, HeldOut};
 use crate::error::{Error, Result};
-use crate::exec::{Emulation, Schedule, Tape};
+use crate::exec::Emulation;
 use crate::graph::{Graph, ValueId};
 use crate::learn::Network;
 use crate::learn::tune::{StepRequest, StepResult, Trainer};
 use crate::model::Model;
 use crate::quantize::{ModelQuantizer, Observation, ObservationRequest, Prepared, masks, observe};
 use crate::report::view::Against;
-use crate::simulate::{Estimate, HutchinsonProbes, Lockstep, Trial, Variant, estimate};
+use crate::simulate::{Estimate, HutchinsonProbes, Lockstep, Trial, Variant, estimate, run_trials};
 use crate::spec::LiftedSpec;
 use crate::tensor::Tensor;
 use serde::{Deserialize, Serialize};
@@ -43,6 +45,7 @@ pub struct Engine {
     held_out_comparison: OnceLock<Result<Comparison>>,
     references: Mutex<HashMap<(bool, usize), Arc<Reference>>>,
     local_work: Mutex<Option<LocalWork>>,
+    activations: OnceLock<Activations>,
 }
 
 type LocalWork = Arc<dyn Fn(usize) + Send + Sync>;
@@ -134,6 +137,7 @@ impl Engine {
             held_out_comparison: OnceLock::new(),
             references: Mutex::default(),
             local_work: Mutex::default(),
+            activations: OnceLock::new(),
             trainer: None,
         }
     }
@@ -485,40 +489,39 @@ impl Engine {
                 )?,
             )),
             _ => {
-                let schedule = Schedule::new(graph, outputs);
-                let mut tape = if trials.len() > 2 {
-                    Tape::record(graph, &schedule, inputs.clone())?
-                } else {
-                    Tape::new(graph, inputs.clone())
+                let mut scores = vec![Err(String::new()); trials.len()];
+                let mut take = |index: usize, outputs: Result<Vec<Tensor>>| {
+                    scores[index] = match outputs {
+                        Err(error) if !error.is_too_large() => Err(error.message),
+                        outputs => Ok(sample_score(outputs?)?),
+                    };
+                    Ok(())
                 };
-                reference
+                let mut simulated = Vec::new();
+                for (index, (trial, variant)) in trials.iter().zip(&request.variants).enumerate() {
+                    match &variant.actual_layers[..] {
+                        [] => simulated.push((index, trial)),
+                        layers => {
+                            let lockstep = Lockstep::new(comparison).holding(&reference.durations);
+                            take(
+                                index,
+                                lockstep.run(trial, &inputs, layers, outputs, &mut |_, _| Ok(())),
+                            )?;
+                        }
+                    }
+                }
+                let held = reference
                     .durations
                     .iter()
-                    .for_each(|(values, held)| tape.hold(values[0], held.clone()));
-                let run = |trial: &Trial, actual_layers: &[usize]| match actual_layers {
-                    [] => trial.run(graph, &schedule, &tape, outputs),
-                    _ => Lockstep::new(comparison).holding(&reference.durations).run(
-                        trial,
-                        &inputs,
-                        actual_layers,
-                        outputs,
-                        &mut |_, _| Ok(()),
-                    ),
-                };
-                let show =
-                    |(trial, variant): (&Trial, &Variant)| match run(trial, &variant.actual_layers)
-                    {
-                        Err(error) if !error.is_too_large() => Ok(Err(error.message)),
-                        outputs => sample_score(outputs?).map(Ok),
-                    };
-                Ok(SampleResult::VariantScores(
-                    signal,
-                    trials
-                        .iter()
-                        .zip(&request.variants)
-                        .map(show)
-                        .collect::<Result<_>>()?,
-                ))
+                    .map(|(values, held)| (values[0], held.clone()));
+                run_trials(
+                    graph,
+                    simulated,
+                    (inputs.clone(), held.collect()),
+                    outputs,
+                    &mut take,
+                )?;
+                Ok(SampleResult::VariantScores(signal, scores))
             }
         }
     }

@@ -2,15 +2,15 @@
 
 use super::{PassKind, PassRequest, SampleResult, Scheduler};
 use crate::compare::{
-    Energy, Loss, Replay, SampleScore, Score, ScoreSums, Totals, WrittenFile, decibels, reach_of,
+    Energy, Loss, Replay, SampleScore, Score, ScoreSums, WrittenFile, decibels, reach_of,
 };
 use crate::error::Result;
 use crate::exec::Emulation;
 use crate::graph::NodeId;
 use crate::learn::tune::{StepRequest, StepResult};
 use crate::quantize::{ObservationRequest, Preparation, Statistics};
+use crate::report::Real;
 use crate::report::task::TaskScore;
-use crate::report::{Real, Report};
 use crate::simulate::{HutchinsonProbes, ObservedStats, Perturbation, Variant, perturbations};
 use crate::spec::FakeQuant;
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,12 @@ impl VariantSums {
 }
 
 impl SampleSet {
-    fn request(&self, doing: &str, kind: PassKind, variants: Vec<Variant>) -> PassRequest {
+    pub(super) fn request(
+        &self,
+        doing: &str,
+        kind: PassKind,
+        variants: Vec<Variant>,
+    ) -> PassRequest {
         PassRequest {
             doing: doing.into(),
             sample_set: self.clone(),
@@ -167,24 +172,6 @@ impl Scheduler {
         BTreeMap::from_iter(results.try_iter())
             .into_values()
             .collect()
-    }
-
-    pub async fn compare(&self) -> Result<Report> {
-        let (comparison, mut totals) = (self.engine.comparison()?, Totals::default());
-        self.each(
-            SampleSet::of_all(comparison.samples()).request(
-                "Comparing",
-                PassKind::Compare,
-                Vec::new(),
-            ),
-            |result| {
-                if let SampleResult::Scores(scores) = result {
-                    totals.add(scores);
-                }
-            },
-        )
-        .await;
-        Ok(comparison.report(&totals))
     }
 
     pub async fn observe_on(

@@ -1,8 +1,10 @@
 //! A task that is written as plain sequential code, and that its host drives one pass at a time. The host
 //! shares each pass's samples out among threads or workers, which the core knows nothing of.
 
-use super::{Engine, PassRequest, SampleResult};
+use super::{Engine, PassKind, PassRequest, SampleResult, SampleSet};
+use crate::compare::Totals;
 use crate::error::Result;
+use crate::report::Report;
 use crate::report::tuning::Training;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,6 +20,8 @@ struct Mailbox {
     notice: Option<Notice>,
     /// Those whose turn has yet to come.
     results: BTreeMap<usize, SampleResult>,
+    /// Of a comparison that is under way.
+    totals: Totals,
 }
 
 /// An epoch has ended.
@@ -45,6 +49,22 @@ impl Scheduler {
             }
         })
         .await;
+    }
+
+    pub async fn compare(&self) -> Result<Report> {
+        let comparison = self.engine.comparison()?;
+        let request = SampleSet::of_all(comparison.samples()).request(
+            "Comparing",
+            PassKind::Compare,
+            Vec::new(),
+        );
+        self.each(request, |result| {
+            if let SampleResult::Scores(scores) = result {
+                self.mailbox.borrow_mut().totals.add(scores);
+            }
+        })
+        .await;
+        Ok(comparison.report(&std::mem::take(&mut self.mailbox.borrow_mut().totals)))
     }
 
     /// Hands over the results in the order of the samples, so that no result depends on how they were shared out.
@@ -116,6 +136,19 @@ impl<T: 'static> Task<T> {
             (_, Some(request)) => Ok(Next::Pass(Box::new(request))),
             _ => Err(invalid!("some samples were not measured")),
         }
+    }
+
+    /// Of the samples so far, while a comparison is under way.
+    pub fn provisional(&self, engine: &Engine) -> Option<Report> {
+        let totals = &self.mailbox.borrow().totals;
+        let samples = Some(totals.samples()).filter(|&samples| samples > 0)?;
+        Some(
+            Report {
+                samples,
+                ..engine.comparison().ok()?.report(totals)
+            }
+            .concluded(),
+        )
     }
 
     /// `index` is the sample's place in the pass. They may come in any order.

@@ -167,14 +167,13 @@ pub fn choose(
                 .filter(|&need| levels.bits(need, source.width.0) <= source.width.1),
         )
     };
-    let promoted_work = |levels: &Levels| {
-        levels
-            .0
-            .keys()
-            .filter(|need| !need.is_result)
-            .map(|need| layers.list[need.layer].multiply_adds / work)
-            .sum::<f64>()
-    };
+    let whole_layers = levels.0.keys().filter(|need| !need.is_result);
+    let promoted_work: f64 = whole_layers
+        .map(|need| layers.list[need.layer].multiply_adds / work)
+        .sum();
+    let mut spare_work = 1.0 - ladder.keep + 1e-9 - promoted_work;
+    // One that is past a limit stays so, since the limits only get nearer.
+    let mut is_affordable = vec![true; sources.len()];
     let (mut promotions, mut is_open) = (
         Vec::new(),
         Vec::from_iter(
@@ -186,11 +185,18 @@ pub fn choose(
     let mut left = share * sources.iter().map(|source| source.noise).sum::<f64>();
     while left > 0.0 {
         let weigh = |index: usize| {
-            let (mut next, mut cost, mut bytes, mut raised) =
-                (levels.clone(), 0.0, 0.0, Vec::new());
-            for need in lacking(&levels, &sources[index]) {
-                let (need, scheme) = ladder.raise(&next, need, sources[index].width)?;
-                let (layer, before) = (&layers.list[need.layer], next.0.insert(need, scheme));
+            if !is_open[index] || !is_affordable[index] {
+                return None;
+            }
+            let (mut cost, mut bytes, mut more_work, mut raised, mut replaced) =
+                (0.0, 0.0, 0.0, Vec::new(), Vec::new());
+            let needs = lacking(&levels, &sources[index]);
+            for &need in &needs {
+                let Some((need, scheme)) = ladder.raise(&levels, need, sources[index].width) else {
+                    break;
+                };
+                let (layer, before) = (&layers.list[need.layer], levels.0.insert(need, scheme));
+                replaced.push((need, before));
                 let more_bits = f64::from(
                     scheme.bits()[1].saturating_sub(before.map_or(ladder.base, Scheme::bits)[1]),
                 ) / 8.0;
@@ -204,11 +210,10 @@ pub fn choose(
                 } else {
                     of_a_layer + of_work + COST_OF_SIZE * more_bits * layer.stored / stored
                 };
-                bytes += if need.is_result {
-                    0.0
-                } else {
-                    more_bits * layer.stored
-                };
+                if !need.is_result {
+                    bytes += more_bits * layer.stored;
+                    more_work += of_work;
+                }
                 raised.push((need, scheme));
             }
             let mut solved = BTreeSet::from_iter(
@@ -217,16 +222,25 @@ pub fn choose(
                     .flat_map(|(need, _)| &touching[need.layer])
                     .copied(),
             );
-            solved.retain(|&other| is_open[other] && lacking(&next, &sources[other]).is_empty());
+            solved.retain(|&other| is_open[other] && lacking(&levels, &sources[other]).is_empty());
             let gain: f64 = solved.iter().map(|&other| sources[other].noise).sum();
-            (gain > 0.0 && bytes <= spare_bytes && promoted_work(&next) <= 1.0 - ladder.keep + 1e-9)
-                .then_some((gain, cost, bytes, raised, solved))
+            for (need, before) in replaced.into_iter().rev() {
+                match before {
+                    Some(scheme) => levels.0.insert(need, scheme),
+                    None => levels.0.remove(&need),
+                };
+            }
+            is_affordable[index] = bytes <= spare_bytes && more_work <= spare_work;
+            (gain > 0.0 && raised.len() == needs.len() && is_affordable[index]).then_some((
+                gain,
+                cost,
+                [bytes, more_work],
+                raised,
+                solved,
+            ))
         };
-        let candidates = (0..sources.len())
-            .filter(|&index| is_open[index])
-            .filter_map(weigh)
-            .take(CANDIDATES);
-        let Some((gain, cost, bytes, raised, solved)) =
+        let candidates = (0..sources.len()).filter_map(weigh).take(CANDIDATES);
+        let Some((gain, cost, [bytes, more_work], raised, solved)) =
             candidates.max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
         else {
             break;
@@ -242,7 +256,8 @@ pub fn choose(
         });
         levels.0.extend(raised);
         solved.into_iter().for_each(|index| is_open[index] = false);
-        (left, spare_bytes) = (left - gain, spare_bytes - bytes);
+        (left, spare_bytes, spare_work) =
+            (left - gain, spare_bytes - bytes, spare_work - more_work);
     }
     promotions
 }

@@ -5,7 +5,7 @@ use super::select::{Rule, Selection};
 use crate::align::{Class, Skeleton};
 use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
 use crate::recipe::{Fusion, Scheme};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// The longest decomposition of a norm or an activation.
 const MAX_DECOMPOSED_NODES: usize = 24;
@@ -85,6 +85,7 @@ struct Finder<'a> {
     skeleton: &'a Skeleton<'a>,
     /// Without those that read a shape alone.
     readers: Vec<Vec<NodeId>>,
+    outputs: HashSet<ValueId>,
 }
 
 impl Part {
@@ -117,7 +118,7 @@ impl<'a> Finder<'a> {
         let output = self
             .node(id)
             .output()
-            .filter(|output| !self.skeleton.graph.outputs.contains(output))?;
+            .filter(|output| !self.outputs.contains(output))?;
         Some(&self.readers[output])
     }
 
@@ -239,6 +240,7 @@ impl<'a> Finder<'a> {
     fn parts(&self) -> Vec<Part> {
         let graph = self.skeleton.graph;
         let (mut parts, mut taken) = (Vec::new(), vec![false; graph.nodes.len()]);
+        let mut by_source = HashMap::new();
         for (id, node) in graph.nodes.iter().enumerate() {
             if taken[id] {
                 continue;
@@ -246,10 +248,12 @@ impl<'a> Finder<'a> {
             let is_free = |nodes: &[NodeId]| {
                 nodes.contains(&id) && nodes.iter().all(|&member| !taken[member])
             };
-            let decomposed = self
-                .data_reads(id)
-                .first()
-                .and_then(|&source| self.decomposed_from(source));
+            let decomposed = self.data_reads(id).first().and_then(|&source| {
+                by_source
+                    .entry(source)
+                    .or_insert_with(|| self.decomposed_from(source))
+                    .clone()
+            });
             let (kind, nodes) = decomposed
                 .filter(|(_, nodes)| is_free(nodes))
                 .unwrap_or_else(|| {
@@ -310,7 +314,11 @@ impl FusionGroups {
         readers
             .iter_mut()
             .for_each(|readers| readers.retain(|&id| graph.nodes[id].role != Role::Shape));
-        let finder = Finder { skeleton, readers };
+        let finder = Finder {
+            skeleton,
+            readers,
+            outputs: graph.outputs.iter().copied().collect(),
+        };
         let mut groups = FusionGroups {
             parts: finder.parts(),
             part_of: vec![0; graph.nodes.len()],

@@ -108,6 +108,10 @@ fn opset_needed(graph: &Graph, groups: &FusionGroups, recipe: &Recipe) -> i64 {
 }
 
 impl Prepared {
+    pub(crate) fn activations(&self) -> crate::engine::Activations {
+        crate::engine::Activations::of(&self.stage.graph, &self.stage.probe)
+    }
+
     /// `original` is the ONNX model's graph, and `reference` its outputs for `inputs`.
     pub(super) fn new(
         preparation: Preparation,

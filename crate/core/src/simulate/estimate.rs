@@ -4,7 +4,7 @@
 use super::{ObservedStats, Trial};
 use crate::compare::Reference;
 use crate::error::Result;
-use crate::exec::{Gradient, Schedule, Tape, run_node_with, vjp_node};
+use crate::exec::{CheckpointedTape, Gradient, SEGMENT_VALUES, Schedule, run_node_with, vjp_node};
 use crate::graph::{Graph, NodeId, Role, ValueId};
 use crate::spec::Target;
 use crate::tensor::{DType, Tensor};
@@ -96,7 +96,7 @@ fn dot(gradient: &[f32], errors: &[f32]) -> f64 {
 
 struct Pass<'a> {
     graph: &'a Graph,
-    tape: Tape<'a>,
+    recorded: CheckpointedTape<'a>,
     quantizers: &'a [Trial],
     channel_axes: &'a [Option<usize>],
     /// The quantizers that edit each place. An operand's are all under index 0.
@@ -127,7 +127,7 @@ impl Pass<'_> {
 
     fn visit(&mut self, place: Target, value: ValueId, gradient: Option<&Gradient>) -> Result<()> {
         for fake_quant in self.places.remove(&place).unwrap_or_default() {
-            let Some(original) = self.tape.get(value) else {
+            let Some(original) = self.recorded.tape.get(value) else {
                 continue;
             };
             let errors = error_of(
@@ -139,7 +139,8 @@ impl Pass<'_> {
                     .graph
                     .producer(value)
                     .filter(|node| node.role == Role::Concat);
-                let parts = joined.map_or(Vec::new(), |node| self.tape.list(&node.operands));
+                let parts =
+                    joined.map_or(Vec::new(), |node| self.recorded.tape.list(&node.operands));
                 self.observed[fake_quant] = Some(ObservedStats::of(
                     &self.quantizers[fake_quant].effects[&place][0],
                     original,
@@ -163,12 +164,12 @@ impl Pass<'_> {
         {
             let changed = run_node_with(
                 node,
-                self.tape.list(&node.inputs),
+                self.recorded.tape.list(&node.inputs),
                 &self.quantizers[fake_quant].operands[&id],
             )?;
             for ((changed, original), gradient) in changed
                 .into_iter()
-                .zip(self.tape.list(&node.outputs))
+                .zip(self.recorded.tape.list(&node.outputs))
                 .zip(gradients)
             {
                 let Some(original) = original.map(|result| result.cast(DType::F32)).transpose()?
@@ -203,10 +204,7 @@ impl Pass<'_> {
         for node in schedule.nodes.iter().map(|&id| &self.graph.nodes[id]) {
             let follows = node.role != Role::Shape && node.reads().any(|value| affected[value]);
             for value in node.writes() {
-                let is_float = self
-                    .tape
-                    .get(value)
-                    .is_some_and(|tensor| tensor.dtype().is_float());
+                let is_float = self.recorded.is_float[value];
                 affected[value] |=
                     follows && (is_float || self.graph.values[value].encoding.is_some());
             }
@@ -226,7 +224,7 @@ pub fn estimate(
     let schedule = Schedule::new(graph, outputs);
     let mut pass = Pass {
         graph,
-        tape: Tape::record(graph, &schedule, inputs)?,
+        recorded: CheckpointedTape::record(graph, &schedule, inputs, SEGMENT_VALUES)?,
         quantizers,
         channel_axes: &probes.channel_axes,
         places: HashMap::new(),
@@ -253,12 +251,9 @@ pub fn estimate(
         pass.visit(Target::Output(output), output, Some(&gradient))?;
         gradient.add_to(&mut sums[output])?;
     }
-    for (id, node) in schedule
-        .nodes
-        .iter()
-        .rev()
-        .map(|&id| (id, &graph.nodes[id]))
-    {
+    for (position, &id) in schedule.nodes.iter().enumerate().rev() {
+        let node = &graph.nodes[id];
+        pass.recorded.rewind(position)?;
         node.writes()
             .try_for_each(|value| pass.visit(Target::Value(value), value, sums[value].as_ref()))?;
         let gradients = Vec::from_iter(node.outputs.iter().map(|&output| sums[output?].take()));
@@ -271,8 +266,8 @@ pub fn estimate(
         let mut of_inputs = vec![None; node.inputs.len()];
         if is_wanted.contains(&true) && gradients.iter().any(Option::is_some) {
             let tensors = (
-                pass.tape.list(&node.inputs),
-                &pass.tape.list(&node.outputs)[..],
+                pass.recorded.tape.list(&node.inputs),
+                &pass.recorded.tape.list(&node.outputs)[..],
             );
             of_inputs = vjp_node(node, tensors, gradients, &is_wanted)
                 .map_err(|error| error.within(graph.describe(node)))?;
@@ -284,7 +279,8 @@ pub fn estimate(
                 .map(|gradient| gradient.add_to(&mut sums[input]))
                 .transpose()?;
         }
-        node.writes().for_each(|value| pass.tape.free(value));
+        node.writes()
+            .for_each(|value| pass.recorded.tape.free(value));
     }
     graph
         .inputs

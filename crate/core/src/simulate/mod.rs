@@ -12,4 +12,4 @@ pub use estimate::{Estimate, HutchinsonProbes, estimate};
 pub use lockstep::Lockstep;
 pub use observed::{ObservedStats, TokenGroup};
 pub use perturbation::{Effect, Perturbation, perturbations};
-pub use trial::{Trial, Variant};
+pub use trial::{Trial, Variant, run_trials};

@@ -89,3 +89,41 @@ fn harm_is_the_error_at_the_output_with_one_quantizer_alone() {
         }
     }
 }
+
+#[test]
+fn a_tape_with_checkpoints_has_each_value_when_it_is_needed_and_few_at_once() {
+    use crate::exec::{CheckpointedTape, Schedule, Tape};
+    use crate::testing::{Net, noise};
+    let mut net = Net::new(&[1, 8]).node("Sin", &["x"], "0");
+    for layer in 1..100 {
+        let (before, skipped) = (
+            (layer - 1).to_string(),
+            (layer / 10 * 10 - 1).max(0).to_string(),
+        );
+        net = match layer % 10 {
+            9 => net.node("Add", &[&before, &skipped], &layer.to_string()),
+            _ => net.node("Sin", &[&before], &layer.to_string()),
+        };
+    }
+    let (graph, inputs) = (
+        net.node("Neg", &["99"], "y").model().graph,
+        vec![noise(&[1, 8], 0)],
+    );
+    let schedule = Schedule::new(&graph, &graph.outputs);
+    let whole = Tape::record(&graph, &schedule, inputs.clone()).unwrap();
+    let mut recorded = CheckpointedTape::record(&graph, &schedule, inputs, 16).unwrap();
+    for (position, &id) in schedule.nodes.iter().enumerate().rev() {
+        recorded.rewind(position).unwrap();
+        for value in graph.nodes[id].reads().chain(graph.nodes[id].writes()) {
+            let [own, expected] = [&recorded.tape, &whole]
+                .map(|tape| tape.get(value).unwrap().to_vec::<f32>().unwrap());
+            assert_eq!(own, expected);
+        }
+        assert!(
+            (0..graph.values.len())
+                .filter_map(|value| recorded.tape.get(value))
+                .count()
+                < 40
+        );
+    }
+}

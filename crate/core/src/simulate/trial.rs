@@ -2,11 +2,14 @@
 
 use super::{Effect, Perturbation};
 use crate::error::Result;
-use crate::exec::{Schedule, Tape, constant_operand, run_node_with};
+use crate::exec::{
+    CheckpointedTape, SEGMENT_VALUES, Schedule, Tape, constant_operand, run_node_with,
+};
 use crate::graph::{Graph, NodeId, ValueId};
 use crate::spec::Target;
 use crate::tensor::Tensor;
 use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 /// A model that is partly quantized.
@@ -130,11 +133,28 @@ impl Trial {
             .collect()
     }
 
-    /// Gives the `wanted` values, which `schedule` leads to. What the perturbations do not reach is taken from the tape, if it is there.
+    /// The position in the schedule of the first node that it changes.
+    pub fn start(&self, graph: &Graph, schedule: &Schedule) -> usize {
+        let node_of = |target: &Target| match *target {
+            Target::Value(value) | Target::Output(value) => {
+                graph.values[value].producer.unwrap_or(0)
+            }
+            Target::Input(node, _) | Target::Operand(node, _) => node,
+        };
+        let first = self
+            .effects
+            .keys()
+            .map(node_of)
+            .chain(self.operands.keys().copied())
+            .min();
+        schedule.nodes.partition_point(|&id| Some(id) < first)
+    }
+
+    /// Gives the `wanted` values, which `schedule` leads to, from its position `start` on. What the perturbations do not reach is taken from the tape, if it is there.
     pub fn run(
         &self,
         graph: &Graph,
-        schedule: &Schedule,
+        (schedule, start): (&Schedule, usize),
         tape: &Tape,
         wanted: &[ValueId],
     ) -> Result<Vec<Tensor>> {
@@ -159,7 +179,10 @@ impl Trial {
         for &input in &graph.inputs {
             changed[input] = finish(input, None)?;
         }
-        for (id, node) in schedule.nodes.iter().map(|&id| (id, &graph.nodes[id])) {
+        for (id, node) in schedule.nodes[start..]
+            .iter()
+            .map(|&id| (id, &graph.nodes[id]))
+        {
             let replaced = self.operands.get(&id).map_or(&[][..], Vec::as_slice);
             let differs = |(slot, input): (usize, &Option<ValueId>)| {
                 input.is_some_and(|value| changed[value].is_some())
@@ -195,4 +218,39 @@ impl Trial {
             .map(|&value| read(&changed, value, Target::Output(value))?.real())
             .collect()
     }
+}
+
+/// Runs each trial, and hands `take` its index and its `wanted` values. `held` values stay as they are, whatever changes before them.
+pub fn run_trials(
+    graph: &Graph,
+    mut trials: Vec<(usize, &Trial)>,
+    (inputs, held): (Vec<Tensor>, Vec<(ValueId, Tensor)>),
+    wanted: &[ValueId],
+    take: &mut dyn FnMut(usize, Result<Vec<Tensor>>) -> Result<()>,
+) -> Result<()> {
+    let schedule = Schedule::new(graph, wanted);
+    let hold = |tape: &mut Tape| {
+        held.iter()
+            .for_each(|(value, tensor)| tape.hold(*value, tensor.clone()))
+    };
+    let start = |trial: &Trial| trial.start(graph, &schedule);
+    // Recording takes an inference, which pays only if more than that is skipped.
+    if trials.iter().map(|(_, trial)| start(trial)).sum::<usize>() <= schedule.nodes.len() {
+        let mut tape = Tape::new(graph, inputs);
+        hold(&mut tape);
+        return trials.into_iter().try_for_each(|(index, trial)| {
+            take(index, trial.run(graph, (&schedule, 0), &tape, wanted))
+        });
+    }
+    let mut recorded = CheckpointedTape::record(graph, &schedule, inputs, SEGMENT_VALUES)?;
+    hold(&mut recorded.tape);
+    tiny_sort::stable::sort_by_key(&mut trials, |(_, trial)| Reverse(start(trial)));
+    for (index, trial) in trials {
+        recorded.rewind(start(trial))?;
+        take(
+            index,
+            trial.run(graph, (&schedule, start(trial)), &recorded.tape, wanted),
+        )?;
+    }
+    Ok(())
 }

@@ -1,23 +1,28 @@
 //! The reference executor.
 
 mod autodiff;
+mod checkpoints;
 mod emulation;
 mod ops;
 mod patches;
+mod plan;
 mod run;
 mod tape;
 mod work;
 
 pub use autodiff::{Gradient, vjp_node};
+pub use checkpoints::{CheckpointedTape, SEGMENT_VALUES};
 pub use emulation::{Emulation, PaddingSide, assumed_bias};
 pub use patches::Patches;
+pub use plan::Plans;
 pub use run::{NodeRunner, Run};
 pub use tape::{Schedule, Tape};
 
 use crate::error::Result;
-use crate::graph::{Body, Graph, Node, Primitive, ValueId};
+use crate::graph::{Graph, Node, Primitive, ValueId};
 use crate::limits::{MAX_FOLDED_BEYOND, MAX_FOLDED_TIMES};
 use crate::tensor::{DType, Tensor};
+use std::sync::Arc;
 
 /// Runs one operator. Narrow floats are rounded here, at its outputs, and never inside its body.
 pub fn run_node(node: &Node, inputs: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
@@ -30,57 +35,17 @@ pub fn run_node_with(
     inputs: Vec<Option<Tensor>>,
     replaced: &[(usize, Tensor)],
 ) -> Result<Vec<Tensor>> {
-    run_body(node, inputs, replaced, &mut ops::apply)
+    let body = node.body.as_ref().map_err(Clone::clone)?;
+    body.plans.choose(body, &inputs, !replaced.is_empty()).run(
+        body,
+        inputs,
+        replaced,
+        &mut ops::apply,
+    )
 }
 
 /// A primitive's arguments, or a node's inputs.
 type Arguments = Vec<Option<Tensor>>;
-
-fn run_body(
-    node: &Node,
-    inputs: Arguments,
-    replaced: &[(usize, Tensor)],
-    apply: &mut dyn FnMut(&Primitive, Arguments) -> Result<Vec<Tensor>>,
-) -> Result<Vec<Tensor>> {
-    let Body {
-        steps,
-        results,
-        reads,
-        operands,
-    } = node.body.as_ref().map_err(Clone::clone)?;
-    let (mut slots, mut reads) = (inputs, reads.clone());
-    let mut read = |slots: &mut Vec<Option<Tensor>>, slot: usize| {
-        reads[slot] -= 1;
-        if reads[slot] == 0 {
-            slots[slot].take()
-        } else {
-            slots[slot].clone()
-        }
-    };
-    for step in steps {
-        for (index, tensor) in replaced {
-            let slot = operands
-                .get(*index)
-                .and_then(|&slot| slots.get_mut(slot?)?.as_mut());
-            slot.into_iter().for_each(|slot| slot.clone_from(tensor));
-        }
-        let arguments = step
-            .arguments
-            .iter()
-            .map(|&slot| read(&mut slots, slot?))
-            .collect();
-        let outputs = apply(&step.primitive, arguments)?;
-        work::spend_on(&outputs)?;
-        let mut outputs = outputs.into_iter();
-        slots.extend((0..step.results).map(|_| outputs.next()));
-    }
-    let result = |&slot: &usize| {
-        read(&mut slots, slot)
-            .ok_or_else(|| invalid!("an output is missing"))?
-            .rounded()
-    };
-    results.iter().map(result).collect()
-}
 
 /// Runs a whole graph, and returns its outputs.
 pub fn run_graph(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -130,26 +95,87 @@ pub fn fold_constants(graph: &mut Graph) {
     }
 }
 
-/// Lets products and convolutions keep their weights packed, as far as the memory set aside for that goes.
+/// Panels are padded to whole vectors, which a narrow matrix would mostly be.
+fn is_worth_packing(weight: &Tensor) -> bool {
+    const MIN_SIDE: usize = 16;
+    match *weight.shape() {
+        [rows, columns] => rows.min(columns) >= MIN_SIDE,
+        [filters, _, _] | [filters, _, _, _] => filters >= MIN_SIDE / 2,
+        _ => false,
+    }
+}
+
+/// Lets nodes keep what they make of their weights, as far as the memory set aside for that goes.
 pub fn allow_packing(graph: &mut Graph) {
     const MAX_VALUES: usize = 1 << 24;
-    // Panels are padded to whole vectors, which a narrow matrix would mostly be.
-    const MIN_SIDE: usize = 16;
-    let Graph { nodes, values, .. } = graph;
-    let mut left = MAX_VALUES;
+    allow_packing_within(graph, &mut { MAX_VALUES });
+}
+
+fn allow_packing_within(graph: &mut Graph, left: &mut usize) {
+    let Graph {
+        nodes,
+        values,
+        channels_last,
+        ..
+    } = graph;
     let is_product = |node: &&Node| {
-        node.primitives()
-            .any(|step| matches!(step, Primitive::MatMul { .. } | Primitive::Conv { .. }))
+        node.primitives().any(|step| {
+            matches!(
+                step,
+                Primitive::MatMul { .. }
+                    | Primitive::Conv { .. }
+                    | Primitive::Loop { .. }
+                    | Primitive::If { .. }
+            )
+        })
     };
-    for value in nodes.iter().filter(is_product).flat_map(Node::reads) {
-        if let Some(weight) = &mut values[value].constant
-            && matches!(*weight.shape(), [rows, columns] | [rows, columns, 3, 3] if rows.min(columns) >= MIN_SIDE)
-            && weight.packings().is_none()
-            && weight.count() <= left
-        {
-            left -= weight.count();
-            weight.allow_packing();
+    // With the channels first, other convolutions seldom use a copy, so they get what is left.
+    let is_sure_to_gain =
+        |weight: &Tensor| *channels_last || matches!(weight.shape(), [_, _] | [_, _, 3, 3]);
+    for is_sure in [true, false] {
+        for node in nodes.iter().filter(is_product) {
+            let weights = || {
+                node.reads()
+                    .filter_map(|value| values[value].constant.as_ref())
+            };
+            let Some(largest) = weights().max_by_key(|weight| weight.count()) else {
+                continue;
+            };
+            let count = weights().map(Tensor::count).sum::<usize>();
+            if (is_sure_to_gain(largest) || node.is_quantized()) != is_sure || count > *left {
+                continue;
+            }
+            *left -= count;
+            for value in node.reads() {
+                values[value]
+                    .constant
+                    .iter_mut()
+                    .filter(|weight| is_worth_packing(weight))
+                    .for_each(Tensor::allow_packing);
+            }
+            let constants = node
+                .inputs
+                .iter()
+                .map(|input| values[(*input)?].constant.clone());
+            node.body
+                .iter()
+                .for_each(|body| body.plans.allow_folding(constants.clone().collect()));
         }
+    }
+    for step in nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.body)
+        .flat_map(|body| &mut body.steps)
+    {
+        let subgraphs = match &mut step.primitive {
+            Primitive::If { then, otherwise } => vec![then, otherwise],
+            Primitive::Loop { body, .. } => vec![body],
+            _ => continue,
+        };
+        subgraphs
+            .into_iter()
+            .filter_map(Arc::get_mut)
+            .for_each(|subgraph| allow_packing_within(subgraph, left));
     }
 }
 

@@ -60,16 +60,20 @@ impl<'a> Tape<'a> {
 
     pub fn record(graph: &'a Graph, schedule: &Schedule, inputs: Vec<Tensor>) -> Result<Tape<'a>> {
         let mut tape = Tape::new(graph, inputs);
-        for node in schedule.nodes.iter().map(|&id| &graph.nodes[id]) {
-            let results = run_node(node, tape.list(&node.inputs))
-                .map_err(|error| error.within(graph.describe(node)))?;
-            for (output, tensor) in node.outputs.iter().zip(results) {
-                output
-                    .iter()
-                    .for_each(|&output| tape.values[output] = Some(tensor.clone()));
+        schedule.nodes.iter().try_for_each(|&id| tape.compute(id))?;
+        Ok(tape)
+    }
+
+    pub(super) fn compute(&mut self, id: NodeId) -> Result<()> {
+        let node = &self.graph.nodes[id];
+        let results = run_node(node, self.list(&node.inputs))
+            .map_err(|error| error.within(self.graph.describe(node)))?;
+        for (&output, tensor) in node.outputs.iter().zip(results) {
+            if let Some(output) = output.filter(|&output| !self.is_held(output)) {
+                self.values[output] = Some(tensor);
             }
         }
-        Ok(tape)
+        Ok(())
     }
 
     pub fn get(&self, value: ValueId) -> Option<&Tensor> {
@@ -94,6 +98,8 @@ impl<'a> Tape<'a> {
     }
 
     pub fn free(&mut self, value: ValueId) {
-        self.values[value] = None;
+        if !self.is_held(value) {
+            self.values[value] = None;
+        }
     }
 }

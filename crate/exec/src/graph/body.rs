@@ -1,9 +1,11 @@
 //! An operator's body, and the expressions that importers write it in.
 
 use super::{Binary, Compare, Indexing, Primitive, Reduce, Reshape, Unary};
+use crate::exec::Plans;
 use crate::tensor::{DType, Tensor};
 use std::cell::RefCell;
 use std::ops;
+use std::sync::Arc;
 
 /// Steps read and write numbered slots. The node's inputs fill the first ones, and each step's
 /// results take the next.
@@ -15,6 +17,8 @@ pub struct Body {
     pub operands: Vec<Option<usize>>,
     /// How often each slot is read, so that its last reader can reuse its memory.
     pub reads: Vec<u32>,
+    /// The executor's. They are made when it first runs, so it must not change after that.
+    pub plans: Arc<Plans>,
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ mod modules;
 mod primitive;
 mod role;
 
-pub use body::{Body, BodyBuilder, Expr, Step};
+pub use body::{Body, BodyBuilder, Expr, Step, Term};
 pub use channels::Channels;
 pub use kind::{OpKind, Variant};
 pub use modules::Modules;

@@ -208,6 +208,8 @@ pub enum Binary {
     Pow,
     Min,
     Max,
+    /// The first value, multiplied by the second if it is negative.
+    Leaky,
     /// With the sign of the divisor.
     Modulo,
     /// With the sign of the dividend.

@@ -1,4 +1,4 @@
-use half::{bf16, f16};
+use half::bf16;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -106,9 +106,7 @@ impl DType {
     /// Rounds in place to the nearest values that a narrow float can hold.
     pub fn round(self, values: &mut [f32]) {
         match self {
-            DType::F16 => values
-                .iter_mut()
-                .for_each(|value| *value = f16::from_f32(*value).to_f32()),
+            DType::F16 => quantscope_kernels::round_to_half(values),
             DType::Bf16 => values
                 .iter_mut()
                 .for_each(|value| *value = bf16::from_f32(*value).to_f32()),
@@ -141,6 +139,22 @@ impl fmt::Display for DType {
 #[cfg(test)]
 mod tests {
     use super::DType::*;
+
+    #[test]
+    fn float16_rounds_as_the_half_crate_does() {
+        let near_ties = (0..1 << 20)
+            .flat_map(|high: u32| [0, 1, 0xfff].map(|low| f32::from_bits(high << 12 | low)));
+        let values = Vec::from_iter(near_ties.filter(|value| !value.is_nan()));
+        let mut rounded = values.clone();
+        F16.round(&mut rounded);
+        for (value, found) in values.into_iter().zip(rounded) {
+            assert_eq!(
+                found.to_bits(),
+                half::f16::from_f32(value).to_f32().to_bits(),
+                "{value}"
+            );
+        }
+    }
 
     #[test]
     fn integer_ranges_and_wrapping() {

@@ -14,13 +14,14 @@ mod walk;
 
 pub use bytes::ByteOrder;
 pub use dtype::DType;
-pub use packing::{Forms, Packings};
+pub use packing::{Forms, OnSecondUse, Packings};
 pub use quant_params::{Granularity, QuantParams};
 pub use shape::allocate;
 pub use storage::{Array, Element, Storage, slice_of};
 pub use walk::Walk;
 
 use crate::error::Result;
+use quantscope_kernels::{extend_mapped, wide};
 use std::sync::Arc;
 
 /// Cloning and reshaping share the values.
@@ -36,6 +37,25 @@ pub struct Tensor {
     packings: Option<Arc<Packings>>,
     /// Set if it stands for a sequence or an empty optional.
     items: Option<Arc<sequence::Items>>,
+}
+
+/// What holds an 8-bit code less its zero point.
+pub trait Code {
+    fn of(code: i32) -> Self;
+}
+
+impl Code for i16 {
+    #[inline(always)]
+    fn of(code: i32) -> i16 {
+        code as i16
+    }
+}
+
+impl Code for f32 {
+    #[inline(always)]
+    fn of(code: i32) -> f32 {
+        code as f32
+    }
 }
 
 impl PartialEq for Tensor {
@@ -87,7 +107,13 @@ impl Tensor {
             let mut out: Vec<Out> = allocate(values.len())?;
 
             match dtype {
-                _ if Out::IS_FLOAT => out.extend(values.iter().map(|value| value.convert::<Out>())),
+                _ if Out::IS_FLOAT
+                    || !T::IS_FLOAT
+                        && dtype != DType::Bool
+                        && dtype.bits() as usize / 8 == size_of::<Out>() =>
+                {
+                    wide!(extend_mapped(&mut out, values, T::convert))
+                }
                 DType::Bool => out.extend(
                     values
                         .iter()
@@ -207,6 +233,19 @@ impl Tensor {
         }
     }
 
+    /// Whether the two are clones of one tensor.
+    pub fn is(&self, other: &Tensor) -> bool {
+        let identity = |tensor: &Tensor| {
+            let values = with_values!(tensor, |values| values.as_ptr().addr());
+            (
+                values,
+                tensor.dtype,
+                tensor.params.as_ref().map(Arc::as_ptr),
+            )
+        };
+        identity(self) == identity(other) && self.shape() == other.shape()
+    }
+
     pub fn rank(&self) -> usize {
         self.shape().len()
     }
@@ -240,8 +279,11 @@ impl Tensor {
         let mut out = allocate(real.count())?;
         match T::view(&real.storage) {
             Some(array) => out.extend_from_slice(slice_of(array)),
-            None => with_values!(real, |values| out
-                .extend(values.iter().map(|value| value.convert::<T>()))),
+            None => with_values!(real, |values| wide!(extend_mapped(
+                &mut out,
+                values,
+                Element::convert
+            ))),
         }
         Ok(out)
     }
@@ -301,13 +343,13 @@ impl Tensor {
     }
 
     /// An 8-bit quantized tensor's codes, less their zero points.
-    pub fn centred_codes(&self) -> Result<Vec<i16>> {
+    pub fn centred_codes<T: Code>(&self) -> Result<Vec<T>> {
         match (&self.storage, &self.params) {
             (Storage::I8(codes), Some(params)) => {
-                params.decode(slice_of(codes), self.shape(), |code, _| code as i16)
+                params.decode(slice_of(codes), self.shape(), |code, _| T::of(code))
             }
             (Storage::U8(codes), Some(params)) => {
-                params.decode(slice_of(codes), self.shape(), |code, _| code as i16)
+                params.decode(slice_of(codes), self.shape(), |code, _| T::of(code))
             }
             _ => Err(invalid!(
                 "8-bit integers are needed, not {}",

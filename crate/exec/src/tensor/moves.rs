@@ -14,6 +14,12 @@ fn copy_view<T: Copy>(
     let mut out = allocate(shape::count(shape)?)?;
     let walk = Walk::new(shape, [strides]);
     let (run, [step]) = (walk.run, walk.steps);
+    if let Some(((columns, [1]), matrices)) = walk.split_rows().filter(|_| step > 1) {
+        matrices.for_each([start], &mut |[at]| {
+            quantscope_kernels::transpose(&values[at..], [run, columns], step as usize, &mut out)
+        });
+        return Ok(out);
+    }
     walk.for_each([start], &mut |[at]| match step {
         0 => out.extend(std::iter::repeat_n(values[at], run)),
         1 => out.extend_from_slice(&values[at..at + run]),

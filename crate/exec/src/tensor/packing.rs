@@ -19,6 +19,8 @@ pub struct Forms<T: Operand> {
     pub panels: [OnSecondUse<Packed<T>>; 2],
     /// Of a 3×3 convolution, after Winograd's transform.
     pub filters: OnSecondUse<Vec<T>>,
+    /// Of a convolution whose input has its channels last.
+    pub columns: OnSecondUse<Packed<T>>,
 }
 
 pub struct OnSecondUse<V> {

@@ -3,7 +3,7 @@
 use super::shape::{self, allocate};
 use super::{DType, Element, Tensor};
 use crate::error::Result;
-use quantscope_kernels::with_wide_vectors;
+use quantscope_kernels::{extend_mapped, extend_zipped, nearest_code, nearest_code_away, wide};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -39,15 +39,6 @@ pub struct QuantParams {
     pub zeros: Vec<i32>,
     /// A value halfway between two codes goes away from zero, and not to the even one.
     pub ties_away: bool,
-}
-
-fn round_away(values: &[f32], scale: f32, zero: i32, (low, high): (i32, i32), codes: &mut [i32]) {
-    let (low, high) = ((low - zero) as f32, (high - zero) as f32);
-    for (code, value) in codes.iter_mut().zip(values) {
-        let steps = (value / scale).max(low).min(high);
-        // Adding a whole half would carry the float just under it upwards.
-        *code = (steps + 0.5f32.next_down().copysign(steps)) as i32 + zero;
-    }
 }
 
 impl QuantParams {
@@ -141,40 +132,49 @@ impl QuantParams {
         let mut out = allocate(codes.len())?;
         let one =
             |code: C, zero: i32, scale: f32| map(code.convert::<i32>().wrapping_sub(zero), scale);
-        match self.granularity {
+        let (axis, block) = match self.granularity {
+            _ if codes.is_empty() => return Ok(out),
+            Granularity::Tensor => (None, None),
+            Granularity::Channel { axis } => (Some(axis), None),
+            Granularity::Block { axis, size } => (Some(axis), Some(size)),
+        };
+        let (_, length, inner) =
+            axis.map_or((1, 1, codes.len()), |axis| shape::around(shape, axis));
+        let mut steps = Vec::new();
+        if block.is_some() == (inner > 1) {
+            steps = allocate(self.scales.len())?;
+            wide!(extend_zipped(
+                &mut steps,
+                &self.zeros,
+                &self.scales,
+                |zero, scale| (zero, scale)
+            ));
+        }
+        let own_step = |code: C, (zero, scale): (i32, f32)| one(code, zero, scale);
+        wide!(match (block, inner) {
             // Runs of one value would be slow, and this is how MatMul weights are stored.
-            Granularity::Channel { axis } if axis + 1 == shape.len() && !codes.is_empty() => {
-                for row in codes.chunks(self.scales.len()) {
-                    let steps = self.zeros.iter().zip(&self.scales);
-                    out.extend(
-                        row.iter()
-                            .zip(steps)
-                            .map(|(&code, (&zero, &scale))| one(code, zero, scale)),
-                    );
-                }
-            }
-            Granularity::Block { axis, size } if axis + 1 < shape.len() && !codes.is_empty() => {
-                let (_, length, inner) = shape::around(shape, axis);
+            (None, ..=1) =>
+                for row in codes.chunks(length) {
+                    extend_zipped(&mut out, row, &steps, own_step);
+                },
+            (Some(size), 2..) =>
                 for (index, row) in codes.chunks(inner).enumerate() {
                     let first =
                         (index / length * length.div_ceil(size) + index % length / size) * inner;
-                    let steps = self.zeros[first..].iter().zip(&self.scales[first..]);
-                    with_wide_vectors(|| {
-                        out.extend(
-                            row.iter()
-                                .zip(steps)
-                                .map(|(&code, (&zero, &scale))| one(code, zero, scale)),
-                        )
-                    });
+                    extend_zipped(&mut out, row, &steps[first..], own_step);
+                },
+            _ => {
+                let mut index = 0;
+                for row in codes.chunks(length * inner) {
+                    index = if block.is_some() { index } else { 0 };
+                    for run in row.chunks(block.unwrap_or(inner)) {
+                        let (zero, scale) = (self.zeros[index], self.scales[index]);
+                        extend_mapped(&mut out, run, |code| one(code, zero, scale));
+                        index += 1;
+                    }
                 }
             }
-            _ => self.for_each_run(shape, |run, index| {
-                let (zero, scale) = (self.zeros[index], self.scales[index]);
-                with_wide_vectors(|| {
-                    out.extend(codes[run].iter().map(|&code| one(code, zero, scale)))
-                });
-            }),
-        }
+        });
         Ok(out)
     }
 
@@ -208,18 +208,18 @@ impl QuantParams {
         }
         with_element!(self.code, |Code| {
             let mut codes: Vec<Code> = allocate(values.len())?;
-            let mut wide = [0; 1024];
             self.for_each_run(real.shape(), |run, index| {
-                for piece in values[run].chunks(wide.len()) {
-                    let (wide, limits) = (&mut wide[..piece.len()], (low as i32, high as i32));
-                    let round = if self.ties_away {
-                        round_away
-                    } else {
-                        quantscope_kernels::round_to_params
-                    };
-                    round(piece, self.scales[index], self.zeros[index], limits, wide);
-                    codes.extend(wide.iter().map(|code| code.convert::<Code>()));
-                }
+                let (values, scale, zero) = (&values[run], self.scales[index], self.zeros[index]);
+                let bounds = [low, high].map(|end| (end - i64::from(zero)) as f32);
+                let code = move |steps: i32| Code::from_i32(steps.wrapping_add(zero));
+                wide!(match self.ties_away {
+                    true => extend_mapped(&mut codes, values, move |value| code(
+                        nearest_code_away(value, scale, bounds)
+                    )),
+                    false => extend_mapped(&mut codes, values, move |value| code(nearest_code(
+                        value, scale, bounds
+                    ))),
+                })
             });
             Tensor::new(self.code, real.shape(), codes)
         })

@@ -26,6 +26,8 @@ pub trait Element: Copy + Default + PartialOrd + 'static {
     /// Converts as `as` does.
     fn convert<T: Element>(self) -> T;
     fn from_f64(value: f64) -> Self;
+    fn from_f32(value: f32) -> Self;
+    fn from_i32(value: i32) -> Self;
     fn from_i64(value: i64) -> Self;
     /// These two are not generic, so that their loops are compiled once, and in this crate.
     fn values_of(tensor: Tensor) -> Result<Vec<Self>>;
@@ -75,16 +77,24 @@ macro_rules! element {
             fn from_i64(value: i64) -> Self {
                 value as _
             }
+            #[inline(always)]
+            fn from_f32(value: f32) -> Self {
+                value as _
+            }
+            #[inline(always)]
+            fn from_i32(value: i32) -> Self {
+                value as _
+            }
         }
     };
 }
 
 element!(f64, F64, from_f64);
-element!(f32, F32, from_f64);
+element!(f32, F32, from_f32);
 element!(i64, I64, from_i64);
-element!(i32, I32, from_i64);
-element!(i8, I8, from_i64);
-element!(u8, U8, from_i64);
+element!(i32, I32, from_i32);
+element!(i8, I8, from_i32);
+element!(u8, U8, from_i32);
 
 pub fn slice_of<T>(array: &Array<T>) -> &[T] {
     array

@@ -25,6 +25,18 @@ impl<const N: usize> Walk<N> {
         Walk { outer, run, steps }
     }
 
+    /// The size and the strides of the axis just outside a run, and a walk that comes to the start of each pass over it.
+    pub fn split_rows(&self) -> Option<((usize, [isize; N]), Walk<N>)> {
+        let (&rows, outer) = self.outer.split_last()?;
+        Some((
+            rows,
+            Walk {
+                outer: outer.into(),
+                ..*self
+            },
+        ))
+    }
+
     /// Calls `visit` with each view's offset at the start of every run.
     pub fn for_each(&self, starts: [usize; N], visit: &mut dyn FnMut([usize; N])) {
         fn descend<const N: usize>(

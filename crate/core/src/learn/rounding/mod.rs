@@ -191,7 +191,7 @@ async fn noises(
             Schedule::new(&graph, &graph.outputs),
             Tape::new(&graph, samples[sample].clone()),
         );
-        let run = |trial: &Trial| trial.run(&graph, &schedule, &tape, &graph.outputs);
+        let run = |trial: &Trial| trial.run(&graph, (&schedule, 0), &tape, &graph.outputs);
         let reference = run(&Trial::default())?;
         let noise = |trial: &Trial| {
             output_sqnr_db(&reference, &run(trial)?).map(|sqnr_db| noise_of(Real(sqnr_db)))

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::exec::ops::elementwise::{self, update};
 use crate::graph::{Binary, Compare, Unary};
 use crate::tensor::{DType, Tensor};
+use quantscope_kernels::wide;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// A function of two tensors' values, in the shape of the first.
@@ -16,19 +17,18 @@ pub(super) fn joined(
     let second = second.broadcast_to(first.shape())?;
     let second = second.values::<f32>()?;
     update(first, |values: &mut [f32]| {
-        values
-            .iter_mut()
-            .zip(second)
-            .for_each(|(a, &b)| *a = join(*a, b))
+        wide!(for (a, &b) in values.iter_mut().zip(second) {
+            *a = join(*a, b);
+        })
     })
 }
 
 /// A slope without end, as of a square root at zero, says nothing about a step of real size.
 pub(super) fn bounded(slope: Tensor) -> Result<Tensor> {
     update(slope, |slopes: &mut [f32]| {
-        slopes
-            .iter_mut()
-            .for_each(|x| *x = if x.is_finite() { *x } else { 0.0 })
+        wide!(quantscope_kernels::map_in_place(slopes, |x| {
+            if x.is_finite() { x } else { 0.0 }
+        }))
     })
 }
 
@@ -107,6 +107,10 @@ pub fn binary<'a>(call: &Call<'a>, kind: Binary) -> Result<Rule<'a>> {
             }
         })?,
         (Binary::Pow, _) => joined(y, &a, |y, a| y * a.ln())?,
+        (Binary::Leaky, 0) => joined(a.broadcast_to(y.shape())?, &b, |a, b| {
+            if a < 0.0 { b } else { 1.0 }
+        })?,
+        (Binary::Leaky, _) => joined(a.clone(), &a, |a, _| a.min(0.0))?,
         (Binary::Min | Binary::Max, 0) => joined(y, &a, |y, a| f32::from(y == a))?,
         (Binary::Min | Binary::Max, _) => joined(y, &a, |y, a| f32::from(y != a))?,
         (Binary::Modulo | Binary::Remainder, _) => {

@@ -168,6 +168,7 @@ fn functions_of_broadcast_values() {
             &[spread(&[2, 1, 3], 0.3, 2.1), spread(&[4, 1], 0.45, 1.72)],
         );
     }
+    check(Primitive::Binary(Leaky), &[signed(&[2, 3]), signed(&[3])]);
     check_only(
         Primitive::Binary(Pow),
         &[signed(&[5]), Tensor::scalar(DType::F32, 2.0)],

@@ -65,15 +65,22 @@ pub fn saturated(
     let centred = Tensor::new(
         DType::F32,
         input.shape(),
-        input.centred_codes()?.into_iter().map(f32::from).collect(),
+        input
+            .centred_codes::<i16>()?
+            .into_iter()
+            .map(f32::from)
+            .collect(),
     )?;
     let Some(products) = Products::of(primitive, centred, weight.shape(), channels_last)? else {
         return Ok(None);
     };
     // Signed inputs are moved up to unsigned ones.
     let zero = (i64::from(of_input.zeros[0]) - of_input.code.range().0) as f32;
-    let (codes, mut results, mut differs) =
-        (weight.centred_codes()?, exact.to_vec::<f64>()?, false);
+    let (codes, mut results, mut differs) = (
+        weight.centred_codes::<i16>()?,
+        exact.to_vec::<f64>()?,
+        false,
+    );
     let mut visit = |filter: &Filter, pair: &[Term; 2]| {
         let [first, second] = pair.map(|term| codes[filter.weight + term.weight]);
         if (first + second).abs() <= MAX_SAFE_PAIR {

@@ -6,7 +6,8 @@ mod products;
 mod tests;
 
 use super::ops::window::{Axis, split_shape};
-use super::{Arguments, ops, run_body};
+use super::plan::Plan;
+use super::{Arguments, ops};
 use crate::error::Result;
 use crate::fixed::Rounding;
 use crate::graph::{Node, Padding, Primitive, Rescale, Window};
@@ -184,16 +185,18 @@ impl Emulation {
         };
         let replaced = Vec::from_iter(bias.map(|bias| (2, bias)));
         let mut differs = !replaced.is_empty();
-        let results = run_body(node, inputs, &replaced, &mut |primitive, arguments| {
-            let mut results = ops::apply(primitive, arguments.clone())?;
-            if let [exact] = &mut results[..]
-                && let Some(emulated) = self.apply(primitive, arguments, exact)?
-            {
-                differs |= emulated != *exact;
-                *exact = emulated;
-            }
-            Ok(results)
-        })?;
+        let body = node.body.as_ref().map_err(Clone::clone)?;
+        let results =
+            Plan::literal(body).run(body, inputs, &replaced, &mut |primitive, arguments| {
+                let mut results = ops::apply(primitive, arguments.clone())?;
+                if let [exact] = &mut results[..]
+                    && let Some(emulated) = self.apply(primitive, arguments, exact)?
+                {
+                    differs |= emulated != *exact;
+                    *exact = emulated;
+                }
+                Ok(results)
+            })?;
         Ok((results, differs))
     }
 }

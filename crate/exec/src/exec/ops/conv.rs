@@ -1,5 +1,6 @@
 //! Convolution: exact on the codes of two 8-bit tensors, and in floats otherwise.
 
+use super::channels_last;
 use super::matmul::{Factor, scales_after_sum};
 use super::window::{Axis, Planes, split_shape};
 use super::winograd::Winograd;
@@ -9,10 +10,10 @@ use crate::graph::Window;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Forms, Tensor};
 use crate::words::Count;
-use quantscope_kernels::{self as kernels, Right, Rows};
+use quantscope_kernels::{self as kernels, Right, Rows, extend_mapped, wide};
 
 /// The most products of two 8-bit codes whose sum an `f32` always holds exactly.
-const EXACT_FLOAT_DEPTH: usize = (1 << 24) / (255 * 255);
+pub const EXACT_FLOAT_DEPTH: usize = (1 << 24) / (255 * 255);
 
 struct Convolution {
     planes: Planes,
@@ -82,11 +83,14 @@ impl Convolution {
         if let Some(winograd) = &self.winograd {
             // It takes more memory, and its differences turn an infinity into NaN.
             let is_done = winograd.run(input, (weight, forms), bias, &mut out).is_ok();
-            if is_done
-                && out
-                    .iter()
-                    .fold(true, |all, value| all & value.convert::<f32>().is_finite())
-            {
+            let is_finite = wide!({
+                let mut all = true;
+                for value in &out {
+                    all &= !T::Sum::IS_FLOAT || value.convert::<f32>().is_finite();
+                }
+                all
+            });
+            if is_done && is_finite {
                 return Ok(out);
             }
             out.clear();
@@ -164,13 +168,17 @@ impl Convolution {
 
     fn integer_sums(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<i32>> {
         let forms = weight.packings().map(|packings| &packings.codes);
-        let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
         if self.is_depthwise() && self.depth() <= EXACT_FLOAT_DEPTH {
-            let floats = |codes: Vec<i16>| codes.into_iter().map(f32::from).collect::<Vec<_>>();
-            let sums =
-                self.depthwise(&floats(input), &floats(weight), &vec![0.0; self.shape[1]])?;
-            return Ok(sums.into_iter().map(|sum| sum as i32).collect());
+            let sums = self.depthwise(
+                &input.centred_codes()?,
+                &weight.centred_codes()?,
+                &vec![0.0; self.shape[1]],
+            )?;
+            let mut whole = allocate(sums.len())?;
+            wide!(extend_mapped(&mut whole, &sums, kernels::whole));
+            return Ok(whole);
         }
+        let (input, weight) = (input.centred_codes()?, weight.centred_codes()?);
         self.by_matrices(&input, (&weight, forms), &vec![0; self.shape[1]])
     }
 }
@@ -185,6 +193,17 @@ pub fn bias_values(bias: Option<Tensor>, channels: usize) -> Result<Vec<f32>> {
     Ok(bias)
 }
 
+/// If the codes can be multiplied exactly: one scale for all of the sums, or one for each filter.
+pub fn scales_of_sums(input: &Tensor, weight: &Tensor, depth: usize) -> Option<Vec<f32>> {
+    let &[input_scale] = scales_after_sum(input, None, depth)? else {
+        return None;
+    };
+    let scales = scales_after_sum(weight, Some(0), depth)?.iter();
+    scales
+        .map(|scale| Some(input_scale * scale).filter(|scale| scale.is_normal()))
+        .collect()
+}
+
 pub fn conv(
     input: Tensor,
     weight: Tensor,
@@ -193,27 +212,25 @@ pub fn conv(
     groups: usize,
     accumulate: bool,
 ) -> Result<Tensor> {
+    if let Some(result) =
+        channels_last::conv_of_few_places(&input, &weight, &bias, (window, groups, accumulate))?
+    {
+        return Ok(result);
+    }
     let conv = Convolution::new(input.shape(), weight.shape(), window, groups)?;
     if accumulate {
         return Tensor::new(DType::I32, &conv.shape, conv.integer_sums(&input, &weight)?);
     }
     let bias = bias_values(bias, conv.shape[1])?;
-    let scales = (
-        scales_after_sum(&input, None, conv.depth()),
-        scales_after_sum(&weight, Some(0), conv.depth()),
-    );
-    if let (Some(&[input_scale]), Some(scales)) = scales
-        && scales.iter().all(|scale| (input_scale * scale).is_normal())
-    {
+    if let Some(scales) = scales_of_sums(&input, &weight, conv.depth()) {
         let sums = conv.integer_sums(&input, &weight)?;
         let mut values = allocate(sums.len())?;
-        for (index, sums) in sums.chunks(conv.planes.output_length()).enumerate() {
-            let (scale, bias) = (
-                input_scale * scales[index % scales.len()],
-                bias[index % bias.len()],
-            );
-            values.extend(sums.iter().map(|&sum| sum as f32 * scale + bias));
-        }
+        wide!(
+            for (index, sums) in sums.chunks(conv.planes.output_length()).enumerate() {
+                let (scale, bias) = (scales[index % scales.len()], bias[index % bias.len()]);
+                extend_mapped(&mut values, sums, |sum| sum as f32 * scale + bias);
+            }
+        );
         return Tensor::new(DType::F32, &conv.shape, values);
     }
     let (input, weight) = (input.real()?, weight.real()?);

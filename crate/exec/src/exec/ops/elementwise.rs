@@ -4,7 +4,8 @@ use crate::error::Result;
 use crate::graph::{Binary, Compare, Unary};
 use crate::tensor::shape::{self, broadcast_strides};
 use crate::tensor::{DType, Element, Storage, Tensor, Walk, allocate};
-use quantscope_kernels as kernels;
+use quantscope_kernels::{self as kernels, extend_mapped, extend_zipped, wide};
+use std::borrow::Cow;
 
 fn scalar_function(kind: Unary) -> fn(f64) -> f64 {
     match kind {
@@ -54,11 +55,21 @@ fn update_with<T: Element>(input: Tensor, change: &mut dyn FnMut(&mut [T])) -> R
     Tensor::collect(dtype, &shape, &values)
 }
 
-fn map<T: Element>(input: Tensor, function: impl Fn(T) -> T) -> Result<Tensor> {
+fn map<T: Element>(input: Tensor, function: impl Fn(T) -> T + Copy) -> Result<Tensor> {
     update(input, |values: &mut [T]| {
-        values
-            .iter_mut()
-            .for_each(|value| *value = function(*value))
+        wide!(kernels::map_in_place(values, function))
+    })
+}
+
+fn sine(input: Tensor, phase: f64, exact: fn(f64) -> f64) -> Result<Tensor> {
+    update(input, |values: &mut [f32]| {
+        for chunk in values.chunks_mut(1024) {
+            if !kernels::sine(chunk, phase) {
+                chunk
+                    .iter_mut()
+                    .for_each(|x| *x = exact((*x).into()) as f32);
+            }
+        }
     })
 }
 
@@ -70,6 +81,10 @@ pub fn unary(kind: Unary, input: Tensor) -> Result<Tensor> {
         Unary::Tanh if single => update(input, kernels::tanh),
         Unary::Erf if single => update(input, kernels::erf),
         Unary::Gelu if single => update(input, kernels::gelu),
+        Unary::Sin if single => sine(input, 0.0, f64::sin),
+        Unary::Cos if single => sine(input, 0.5, f64::cos),
+        Unary::Round if single => map(input, f32::round_ties_even),
+        Unary::Floor if single => map(input, f32::floor),
         Unary::Sqrt if single => map(input, f32::sqrt),
         Unary::Abs if single => map(input, f32::abs),
         Unary::Neg if single => map(input, |x: f32| -x),
@@ -88,7 +103,7 @@ pub fn clamp(input: Tensor, low: Option<Tensor>, high: Option<Tensor>) -> Result
     ) -> Result<Tensor> {
         let bound = |i: usize| bounds[i].as_ref().map_or(Ok(widest[i]), Tensor::item);
         let (low, high) = (bound(0)?, bound(1)?);
-        map(input, |x: T| {
+        map(input, move |x: T| {
             let x = if x < low { low } else { x };
             if x > high { high } else { x }
         })
@@ -116,62 +131,90 @@ impl Pair {
         })
     }
 
-    fn zip<T: Copy, U>(&self, a: &[T], b: &[T], join: impl Fn(T, T) -> U) -> Result<Vec<U>> {
-        let mut out = allocate(self.shape.iter().product())?;
-        let run = self.walk.run;
-        self.walk
-            .for_each([0, 0], &mut |[i, j]| match (self.walk.steps, a[i], b[j]) {
-                ([0, _], a, _) => out.extend(b[j..j + run].iter().map(|&b| join(a, b))),
-                ([_, 0], _, b) => out.extend(a[i..i + run].iter().map(|&a| join(a, b))),
-                _ => out.extend(
-                    a[i..i + run]
-                        .iter()
-                        .zip(&b[j..j + run])
-                        .map(|(&a, &b)| join(a, b)),
-                ),
-            });
+    /// Walks longer runs, if `b` is a short one that each of `a`'s meets, as a bias does where the channels are last.
+    fn lengthened<'b, T: Copy>(&self, a: &[T], b: &'b [T]) -> Option<Cow<'b, [T]>> {
+        const LONG: usize = 1024;
+        let repeats = self.walk.steps == [1, 1]
+            && self.walk.run == b.len()
+            && a.len() == self.count()
+            && !b.is_empty();
+        repeats.then(|| match LONG.min(a.len()) / b.len() {
+            ..=1 => b.into(),
+            times => b.repeat(times).into(),
+        })
+    }
+
+    fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    fn zip<T: Copy, U>(&self, a: &[T], b: &[T], join: impl Fn(T, T) -> U + Copy) -> Result<Vec<U>> {
+        let (mut out, run) = (allocate(self.count())?, self.walk.run);
+        let both = |out: &mut Vec<U>, a: &[T], b: &[T]| wide!(extend_zipped(out, a, b, join));
+        match self.lengthened(a, b) {
+            Some(b) => a.chunks(b.len()).for_each(|a| both(&mut out, a, &b)),
+            None => self
+                .walk
+                .for_each([0, 0], &mut |[i, j]| match (self.walk.steps, a[i], b[j]) {
+                    ([0, _], a, _) => {
+                        wide!(extend_mapped(&mut out, &b[j..j + run], move |b| join(a, b)))
+                    }
+                    ([_, 0], _, b) => {
+                        wide!(extend_mapped(&mut out, &a[i..i + run], move |a| join(a, b)))
+                    }
+                    _ => both(&mut out, &a[i..i + run], &b[j..j + run]),
+                }),
+        }
         Ok(out)
+    }
+
+    /// The result takes the place of `a`, if that has its shape and nothing else holds it.
+    fn combine<T: Element>(
+        &self,
+        a: Tensor,
+        b: &[T],
+        join: impl Fn(T, T) -> T + Copy,
+    ) -> Result<Tensor> {
+        let (dtype, run) = (a.dtype(), self.walk.run);
+        if a.is_shared() || a.shape() != self.shape {
+            return Tensor::new(dtype, &self.shape, self.zip(a.values()?, b, join)?);
+        }
+        let both = |a: &mut [T], b: &[T]| {
+            wide!(for (a, &b) in a.iter_mut().zip(b) {
+                *a = join(*a, b);
+            })
+        };
+        let mut a = a.into_vec()?;
+        match self.lengthened(&a, b) {
+            Some(b) => a.chunks_mut(b.len()).for_each(|a| both(a, &b)),
+            None => self.walk.for_each([0, 0], &mut |[i, j]| match (
+                &mut a[i..i + run],
+                self.walk.steps[1],
+                b[j],
+            ) {
+                (a, 0, b) => wide!(kernels::map_in_place(a, move |a| join(a, b))),
+                (a, ..) => both(a, &b[j..j + run]),
+            }),
+        }
+        Tensor::new(dtype, &self.shape, a)
     }
 }
 
-/// The result takes the place of `own`, which has its shape.
-fn combine(
-    pair: &Pair,
-    own: Tensor,
-    other: &[f32],
-    join: impl Fn(f32, f32) -> f32,
-) -> Result<Tensor> {
-    let run = pair.walk.run;
-    update(own, |accumulated: &mut [f32]| {
-        pair.walk.for_each([0, 0], &mut |[i, j]| match (
-            &mut accumulated[i..i + run],
-            pair.walk.steps[1],
-            other[j],
-        ) {
-            (accumulated, 0, other) => accumulated
-                .iter_mut()
-                .for_each(|element| *element = join(*element, other)),
-            (accumulated, ..) => accumulated
-                .iter_mut()
-                .zip(&other[j..j + run])
-                .for_each(|(element, &other)| *element = join(*element, other)),
-        })
-    })
+fn lesser<T: PartialOrd + Copy>(a: T, b: T) -> T {
+    if (b < a) | b.partial_cmp(&b).is_none() {
+        b
+    } else {
+        a
+    }
 }
 
-/// As [`binary`], but in the first tensor's memory if nothing else holds that.
-pub fn binary_in_place(kind: Binary, a: Tensor, b: &Tensor) -> Result<Tensor> {
-    let (Storage::F32(own), Ok(other)) = (a.storage(), b.values::<f32>()) else {
-        return binary(kind, &a, b);
-    };
-    let pair = Pair::new(&a, b)?;
-    match kind {
-        _ if !own.is_unique() || pair.shape != a.shape() => binary(kind, &a, b),
-        Binary::Add => combine(&pair, a, other, |a, b| a + b),
-        Binary::Sub => combine(&pair, a, other, |a, b| a - b),
-        Binary::Mul => combine(&pair, a, other, |a, b| a * b),
-        Binary::Div => combine(&pair, a, other, |a, b| a / b),
-        _ => binary(kind, &a, b),
+/// NaN wins, as it does in [`lesser`].
+#[inline(always)]
+pub fn greater<T: PartialOrd + Copy>(a: T, b: T) -> T {
+    if (b > a) | b.partial_cmp(&b).is_none() {
+        b
+    } else {
+        a
     }
 }
 
@@ -182,8 +225,9 @@ pub fn float_function(kind: Binary) -> Result<fn(f64, f64) -> f64> {
         Binary::Mul => |a, b| a * b,
         Binary::Div => |a, b| a / b,
         Binary::Pow => f64::powf,
-        Binary::Min => |a, b| if b < a || b.is_nan() { b } else { a },
-        Binary::Max => |a, b| if b > a || b.is_nan() { b } else { a },
+        Binary::Min => lesser,
+        Binary::Max => greater,
+        Binary::Leaky => |a, b| if a < 0.0 { a * b } else { a },
         Binary::Modulo => |a, b| {
             if a % b != 0.0 && (a < 0.0) != (b < 0.0) {
                 a % b + b
@@ -211,6 +255,7 @@ pub fn integer_function(kind: Binary) -> fn(i64, i64) -> i64 {
         }
         Binary::Min => i64::min,
         Binary::Max => i64::max,
+        Binary::Leaky => |a, b| if a < 0 { a.wrapping_mul(b) } else { a },
         Binary::Modulo => |a, b| match a.checked_rem(b).unwrap_or(0) {
             rest if rest != 0 && (a < 0) != (b < 0) => rest + b,
             rest => rest,
@@ -235,24 +280,44 @@ pub fn ensure_alike(a: &Tensor, b: &Tensor) -> Result<()> {
 }
 
 pub fn binary(kind: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    binary_in_place(kind, a.clone(), b)
+}
+
+/// In the first tensor's memory, if nothing else holds that.
+pub fn binary_in_place(kind: Binary, a: Tensor, b: &Tensor) -> Result<Tensor> {
     if kind != Binary::Pow {
-        ensure_alike(a, b)?;
+        ensure_alike(&a, b)?;
     }
-    let (pair, dtype) = (Pair::new(a, b)?, a.dtype());
-    if let (Ok(left), Ok(right)) = (a.values::<f32>(), b.values::<f32>()) {
-        let values = match kind {
-            Binary::Add => pair.zip(left, right, |a, b| a + b),
-            Binary::Sub => pair.zip(left, right, |a, b| a - b),
-            Binary::Mul => pair.zip(left, right, |a, b| a * b),
-            Binary::Div => pair.zip(left, right, |a, b| a / b),
-            Binary::Pow if right == [2.0] => pair.zip(left, right, |a, _| a * a),
-            Binary::Pow if right == [3.0] => pair.zip(left, right, |a, _| a * a * a),
-            _ => {
-                let function = float_function(kind)?;
-                pair.zip(left, right, |a, b| function(a.into(), b.into()) as f32)
-            }
-        };
-        return Tensor::new(dtype, &pair.shape, values?);
+    let (pair, dtype) = (Pair::new(&a, b)?, a.dtype());
+    match (a.storage(), b.storage(), kind) {
+        (Storage::F32(_), Storage::F32(_), _) if a.params().is_none() && b.params().is_none() => {
+            let b = b.values::<f32>()?;
+            return match kind {
+                Binary::Add => pair.combine(a, b, |a, b| a + b),
+                Binary::Sub => pair.combine(a, b, |a, b| a - b),
+                Binary::Mul => pair.combine(a, b, |a, b| a * b),
+                Binary::Div => pair.combine(a, b, |a, b| a / b),
+                Binary::Min => pair.combine(a, b, lesser),
+                Binary::Max => pair.combine(a, b, greater),
+                Binary::Leaky => pair.combine(a, b, |a, b| if a < 0.0 { a * b } else { a }),
+                Binary::Pow if b == [2.0] && a.shape() == pair.shape => map(a, |a: f32| a * a),
+                Binary::Pow if b == [3.0] && a.shape() == pair.shape => map(a, |a: f32| a * a * a),
+                _ => {
+                    let function = float_function(kind)?;
+                    pair.combine(a, b, |a, b| function(a.into(), b.into()) as f32)
+                }
+            };
+        }
+        (.., Binary::Add) if dtype == DType::I32 => {
+            return pair.combine(a, b.values()?, i32::wrapping_add);
+        }
+        (.., Binary::Sub) if dtype == DType::I32 => {
+            return pair.combine(a, b.values()?, i32::wrapping_sub);
+        }
+        (.., Binary::Mul) if dtype == DType::I32 => {
+            return pair.combine(a, b.values()?, i32::wrapping_mul);
+        }
+        _ => {}
     }
     if dtype.is_float() || b.dtype().is_float() {
         return Tensor::collect(
@@ -277,13 +342,16 @@ pub fn binary(kind: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 pub fn compare(kind: Compare, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     fn test<T: Element>(kind: Compare, pair: &Pair, a: &[T], b: &[T]) -> Result<Vec<u8>> {
         let (less, equal) = (kind != Compare::Equal, kind != Compare::Less);
-        pair.zip(a, b, |a, b| u8::from((less & (a < b)) | (equal & (a == b))))
+        pair.zip(a, b, move |a, b| {
+            u8::from((less & (a < b)) | (equal & (a == b)))
+        })
     }
     ensure_alike(a, b)?;
     let pair = Pair::new(a, b)?;
     let values = match a.storage() {
         Storage::F32(_) => test::<f32>(kind, &pair, a.values()?, b.values()?),
         Storage::F64(_) => test::<f64>(kind, &pair, a.values()?, b.values()?),
+        Storage::I32(_) => test::<i32>(kind, &pair, a.values()?, b.values()?),
         _ => test::<i64>(kind, &pair, &a.to_vec()?, &b.to_vec()?),
     };
     Tensor::new(DType::Bool, &pair.shape, values?)
@@ -301,13 +369,12 @@ pub fn select(condition: &Tensor, then: &Tensor, otherwise: &Tensor) -> Result<T
     );
     with_element!(then.dtype(), |T| {
         let mut values: Vec<T> = then.broadcast_to(&shape)?.into_vec()?;
-        for ((value, &keep), &other) in values
-            .iter_mut()
-            .zip(condition.values::<u8>()?)
-            .zip(otherwise.values()?)
-        {
-            *value = if keep != 0 { *value } else { other };
-        }
+        let (condition, otherwise) = (condition.values::<u8>()?, otherwise.values()?);
+        wide!(
+            for ((value, &keep), &other) in values.iter_mut().zip(condition).zip(otherwise) {
+                *value = std::hint::select_unpredictable(keep != 0, *value, other);
+            }
+        );
         Tensor::new(then.dtype(), &shape, values)
     })
 }

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::graph::{Binary, Indexing};
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Tensor};
+use quantscope_kernels::extend_mapped;
 
 /// Rebuilds an axis with `length` entries, each a copy of the entry that `source` names, or else `fill`.
 pub fn take_along(
@@ -20,22 +21,29 @@ pub fn take_along(
     let count = shape::count(&sizes)?;
     let mut sources = allocate(length)?;
     sources.extend((0..length).map(source));
+    let follows = |a: &Option<usize>, b: &Option<usize>| a.map(|at| at + 1) == *b;
+    let runs = Vec::from_iter(
+        sources
+            .chunk_by(follows)
+            .take(length / 4 + 1)
+            .map(|run| (run[0], run.len() * inner)),
+    );
+    let has_long_runs = runs.len() <= length / 4;
     with_values!(input, |values| {
         let (mut out, fill) = (allocate(count)?, fill.item()?);
         for block in (0..outer).map(|block| &values[block * own * inner..]) {
-            if inner == 1 {
-                out.extend(
-                    sources
-                        .iter()
-                        .map(|source| source.map_or(fill, |at| block[at])),
-                );
-                continue;
-            }
-            for source in &sources {
-                match source {
-                    Some(at) => out.extend_from_slice(&block[at * inner..][..inner]),
-                    None => out.resize(out.len() + inner, fill),
-                }
+            let mut append = |(source, length): (Option<usize>, usize)| match source {
+                Some(at) => out.extend_from_slice(&block[at * inner..][..length]),
+                None => out.resize(out.len() + length, fill),
+            };
+            if has_long_runs {
+                runs.iter().copied().for_each(append);
+            } else if inner != 1 {
+                sources.iter().for_each(|&source| append((source, inner)));
+            } else {
+                extend_mapped(&mut out, &sources, |source| {
+                    source.map_or(fill, |at| block[at])
+                });
             }
         }
         input.like(&sizes, out)
@@ -127,7 +135,27 @@ fn places(indexing: Indexing, data: &[usize], indices: &Tensor) -> Result<Places
     }
 }
 
+/// A table with an entry for each byte, in which a negative code counts from the end.
+fn look_up<T: Element>(table: &[T; 256], codes: &Tensor) -> Result<Vec<T>> {
+    let mut out = allocate(codes.count())?;
+    match codes.dtype() {
+        DType::I8 => extend_mapped(&mut out, codes.values()?, |code: i8| {
+            table[usize::from(code as u8)]
+        }),
+        _ => extend_mapped(&mut out, codes.values()?, |code: u8| {
+            table[usize::from(code)]
+        }),
+    }
+    Ok(out)
+}
+
 pub fn gather(indexing: Indexing, data: Tensor, indices: &Tensor) -> Result<Tensor> {
+    if let (Indexing::Slices { axis: 0 }, DType::I8 | DType::U8, [256], None) =
+        (indexing, indices.dtype(), data.shape(), data.params())
+    {
+        return with_values!(data, |table| data
+            .like(indices.shape(), look_up(&table.as_chunks().0[0], indices)?));
+    }
     let Places { starts, run, shape } = places(indexing, data.shape(), indices)?;
     // A few rows of a table with several scales are decoded by themselves.
     let has_scales = data.params().is_some_and(|params| params.scales.len() > 1);
@@ -138,9 +166,12 @@ pub fn gather(indexing: Indexing, data: Tensor, indices: &Tensor) -> Result<Tens
     let data = data.movable()?;
     with_values!(data, |values| {
         let mut out = allocate(shape::count(&shape)?)?;
-        starts
-            .iter()
-            .for_each(|&start| out.extend_from_slice(&values[start..start + run]));
+        match run {
+            1 => extend_mapped(&mut out, &starts, |start| values[start]),
+            _ => starts
+                .iter()
+                .for_each(|&start| out.extend_from_slice(&values[start..start + run])),
+        }
         data.like(&shape, out)
     })
 }

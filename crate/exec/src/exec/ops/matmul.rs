@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::exec::work;
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Element, Forms, Granularity, Storage, Tensor};
-use quantscope_kernels::{self as kernels, Operand, Packed, Right, Rows};
+use quantscope_kernels::{self as kernels, Operand, Packed, Right, Rows, extend_zipped, wide};
 use std::borrow::Cow;
 
 /// The most products of two 8-bit codes that always fit an `i32`.
@@ -33,13 +33,13 @@ impl Factor for i16 {
     type Sum = i32;
     fn multiply(a: &[i16], bias: &[i32], b: Right<i16>, out: &mut Vec<i32>) {
         let depth = b.depth();
-        let even: Cow<[i16]> = match depth % 2 {
-            0 => a.into(),
-            _ => a
-                .chunks(depth)
-                .flat_map(|row| row.iter().copied().chain([0]))
-                .collect(),
-        };
+        if depth.is_multiple_of(2) {
+            return kernels::matmul_i16(a, bias, b, out);
+        }
+        let mut even = vec![0; bias.len() * (depth + 1)];
+        even.chunks_mut(depth + 1)
+            .zip(a.chunks(depth))
+            .for_each(|(even, row)| even[..depth].copy_from_slice(row));
         kernels::matmul_i16(&even, bias, b, out);
     }
 }
@@ -188,7 +188,7 @@ impl Problem {
                 // Only the right side is packed, so the smaller one goes there.
                 let mut flipped = allocate(rows * columns)?;
                 T::multiply(b, &no_bias, right(a, rows), &mut flipped);
-                (0..rows).for_each(|row| out.extend(flipped[row..].iter().step_by(rows)));
+                kernels::transpose(&flipped, [columns, rows], rows, &mut out);
             } else {
                 T::multiply(a, &no_bias[..rows], right(b, columns), &mut out);
             }
@@ -253,17 +253,23 @@ pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Resu
         // A scale that a mask's huge constant has set can overflow here, where the values would not.
         if scales.iter().all(|scale| scale.is_normal()) {
             let mut values = allocate(problem.shape.iter().product())?;
-            for row in sums()?.chunks(problem.columns.max(1)) {
-                values.extend(
-                    row.iter()
-                        .zip(&scales)
-                        .map(|(&sum, scale)| sum as f32 * scale),
-                );
-            }
+            let sums = sums()?;
+            wide!(for row in sums.chunks(problem.columns.max(1)) {
+                extend_zipped(&mut values, row, &scales, |sum, scale| sum as f32 * scale);
+            });
             return Tensor::new(DType::F32, &problem.shape, values);
         }
     }
     let a = a.real()?;
+    if let (Storage::F32(_), Some(packings), Some(_)) = (a.storage(), b.packings(), b.params()) {
+        ensure_alike(&a, &b)?;
+        let values = problem.solve::<f32>(
+            a.values()?,
+            || b.to_vec().map(Cow::Owned),
+            Some(&packings.floats),
+        )?;
+        return Tensor::new(a.dtype(), &problem.shape, values);
+    }
     if let &[columns, depth] = b.shape()
         && transpose_b
         && b.params().is_some()

@@ -1,12 +1,13 @@
 //! What each primitive computes, one module per family.
 
+pub mod channels_last;
 pub mod control;
 pub mod conv;
 mod detection;
 pub mod einsum;
 pub mod elementwise;
 pub mod index;
-mod integer;
+pub mod integer;
 pub mod layout;
 pub mod matmul;
 pub mod pool;

@@ -1,10 +1,11 @@
+use super::elementwise::greater;
 use super::window::{Axis, Planes, split_shape};
 use crate::error::Result;
 use crate::exec::work;
 use crate::graph::{Pool, Window};
 use crate::tensor::shape::{self, allocate};
 use crate::tensor::{DType, Tensor};
-use quantscope_kernels as kernels;
+use quantscope_kernels::{self as kernels, wide};
 
 /// How many values each output averages.
 pub fn window_sizes(axes: &[Axis], output: &[usize], count_padding: bool) -> Vec<f32> {
@@ -125,15 +126,11 @@ pub fn pool(kind: Pool, input: Tensor, window: &Window) -> Result<Tensor> {
         planes.fill(&floats.values()?[channel * input_length..], &mut padded);
         if kind == Pool::Max {
             gapped.fill(f32::NEG_INFINITY);
-            for &tap in &planes.taps {
+            wide!(for &tap in &planes.taps {
                 for (most, &value) in gapped.iter_mut().zip(&padded[tap..]) {
-                    *most = if (value > *most) | value.is_nan() {
-                        value
-                    } else {
-                        *most
-                    };
+                    *most = greater(*most, value);
                 }
-            }
+            });
         } else {
             kernels::weighted_taps(&padded, &planes.taps, &ones, 0.0, &mut gapped);
         }

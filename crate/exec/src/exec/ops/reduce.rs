@@ -76,6 +76,12 @@ pub fn reduce(
         Storage::F32(_) if join == Binary::Add => each_row(rows.values()?, dtype, &shape, |row| {
             kernels::sum(row) / divisor(row.len())
         }),
+        Storage::F32(_) if kind == Reduce::Min => {
+            each_row(rows.values()?, dtype, &shape, kernels::lowest)
+        }
+        Storage::F32(_) if kind == Reduce::Max => {
+            each_row(rows.values()?, dtype, &shape, kernels::highest)
+        }
         _ if dtype.is_float() => {
             let join = float_function(join)?;
             let fold = |row: &[f64]| row.iter().copied().fold(start, join) / divisor(row.len());
@@ -195,8 +201,7 @@ pub fn standardize(input: Tensor, first_axis: i64, epsilon: f32) -> Result<Tenso
         for row in values.chunks_mut(length.max(1)) {
             let (mean, variance) = kernels::mean_and_variance(row);
             let factor = 1.0 / (variance + epsilon).sqrt();
-            row.iter_mut()
-                .for_each(|value| *value = (*value - mean) * factor);
+            kernels::wide!(kernels::map_in_place(row, move |value| (value - mean) * factor));
         }
     })
 }

@@ -6,7 +6,7 @@ use super::window::{Axis, Planes};
 use crate::error::Result;
 use crate::tensor::Forms;
 use crate::tensor::shape::{self, allocate};
-use quantscope_kernels::{Right, Rows, with_wide_vectors};
+use quantscope_kernels::{Right, Rows, wide};
 use std::borrow::Cow;
 
 /// With less, the transforms cost more than they save.
@@ -70,31 +70,23 @@ fn sum<T: Ring>(
     start: &dyn Fn(usize) -> usize,
     (first, others): (usize, &[(usize, bool)]),
 ) {
-    with_wide_vectors(
-        #[inline(always)]
-        || {
-            let terms = source[start(first)..]
-                .iter()
-                .zip(&source[start(others[0].0)..]);
-            match others[0].1 {
-                true => out
-                    .iter_mut()
-                    .zip(terms)
-                    .for_each(|(out, (&a, &b))| *out = a.minus(b)),
-                false => out
-                    .iter_mut()
-                    .zip(terms)
-                    .for_each(|(out, (&a, &b))| *out = a.plus(b)),
-            }
-            for &(place, is_taken) in &others[1..] {
-                let terms = out.iter_mut().zip(&source[start(place)..]);
-                match is_taken {
-                    true => terms.for_each(|(out, &term)| *out = out.minus(term)),
-                    false => terms.for_each(|(out, &term)| *out = out.plus(term)),
-                }
-            }
-        },
-    )
+    let [a, b] = [first, others[0].0].map(|place| &source[start(place)..][..out.len()]);
+    let c = others
+        .get(1)
+        .map(|&(place, is_taken)| (&source[start(place)..][..out.len()], is_taken));
+    #[inline(always)]
+    fn each<T: Ring>(out: &mut [T], [a, b, c]: [&[T]; 3], join: impl Fn(T, T, T) -> T) {
+        for (((out, &a), &b), &c) in out.iter_mut().zip(a).zip(b).zip(c) {
+            *out = join(a, b, c);
+        }
+    }
+    wide!(match (others[0].1, c) {
+        (false, None) => each(out, [a, b, b], |a, b, _| a.plus(b)),
+        (true, None) => each(out, [a, b, b], |a, b, _| a.minus(b)),
+        (false, Some((c, false))) => each(out, [a, b, c], |a, b, c| a.plus(b).plus(c)),
+        (false, Some((c, true))) => each(out, [a, b, c], |a, b, c| a.plus(b).minus(c)),
+        (true, Some((c, _))) => each(out, [a, b, c], |a, b, c| a.minus(b).minus(c)),
+    })
 }
 
 /// Transforms many squares along both axes. Each place of them is a run: in `source` at its entry of `starts`, and

@@ -1,5 +1,5 @@
 use super::{Lowered, Op, one};
-use crate::formulas::{below_zero, gelu_by_tanh, swish};
+use crate::formulas::{below_zero, gelu_by_tanh, leaky, swish};
 use crate::graph::{Binary, Compare, Expr, Primitive, Reshape, Unary};
 use crate::onnx::is_standard;
 use crate::tensor::DType;
@@ -15,8 +15,8 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             op.float("max", f64::INFINITY)?,
         ),
         "Clip" => x.apply_optional(Primitive::Clamp, &[op.optional(1), op.optional(2)]),
-        "LeakyRelu" => below_zero(x, x * op.float("alpha", 0.01)?),
-        "PRelu" => below_zero(x, x * op.input(1)?),
+        "LeakyRelu" => leaky(x, op.float("alpha", 0.01)?),
+        "PRelu" => leaky(x, op.input(1)?),
         "Elu" => below_zero(x, x.unary(Unary::Expm1) * op.float("alpha", 1.0)?),
         "Selu" => {
             below_zero(

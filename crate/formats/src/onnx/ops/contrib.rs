@@ -129,7 +129,7 @@ fn activate<'a>(op: &Op<'a>, x: Expr<'a>, (alpha, beta): (f64, f64)) -> Result<E
         None => x,
         Some("Relu") => x.clamp(0.0, f64::INFINITY),
         Some("Clip") => x.clamp(alpha, beta),
-        Some("LeakyRelu") => x.above(0.0).select(x, x * alpha),
+        Some("LeakyRelu") => crate::formulas::leaky(x, alpha),
         Some("HardSigmoid") => (x * alpha + beta).clamp(0.0, 1.0),
         Some("Sigmoid") => x.unary(Unary::Sigmoid),
         Some("Tanh") => x.unary(Unary::Tanh),

@@ -27,7 +27,7 @@ impl Activation {
             Activation::Relu => x.clamp(0.0, f64::INFINITY),
             Activation::Softsign => x / (x.unary(Unary::Abs) + 1.0),
             Activation::Affine(alpha, beta) => x * alpha + beta,
-            Activation::LeakyRelu(alpha) => x.above(0.0).select(x, x * alpha),
+            Activation::LeakyRelu(alpha) => crate::formulas::leaky(x, alpha),
             Activation::ThresholdedRelu(alpha) => x.above(alpha).select(x, 0.0),
             Activation::ScaledTanh(alpha, beta) => (x * beta).unary(Unary::Tanh) * alpha,
             Activation::HardSigmoid(alpha, beta) => (x * alpha + beta).clamp(0.0, 1.0),

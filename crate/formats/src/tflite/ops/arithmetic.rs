@@ -5,7 +5,7 @@ use crate::flatbuffers::tflite::{
     ActivationFunction, AddOptions, DivOptions, GeluOptions, LeakyReluOptions, MulOptions,
     SubOptions,
 };
-use crate::formulas::{below_zero, gelu_by_tanh};
+use crate::formulas::{below_zero, gelu_by_tanh, leaky};
 use crate::graph::{Binary, Compare, Expr, Role, Unary};
 use crate::tensor::DType;
 use crate::tflite::Arithmetic;
@@ -111,12 +111,12 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "LEAKY_RELU" => named(
             "LeakyRelu",
             Role::Homogeneous,
-            below_zero(
+            leaky(
                 x,
-                x * f64::from(op.note("alpha", op.options::<LeakyReluOptions>()?.alpha)),
+                f64::from(op.note("alpha", op.options::<LeakyReluOptions>()?.alpha)),
             ),
         ),
-        "PRELU" => named("PRelu", Role::Homogeneous, below_zero(x, x * op.input(1)?)),
+        "PRELU" => named("PRelu", Role::Homogeneous, leaky(x, op.input(1)?)),
         "ELU" => named("Elu", Role::Other, below_zero(x, x.unary(Unary::Expm1))),
         "HARD_SWISH" => named(
             "HardSwish",

@@ -121,11 +121,7 @@ fn as_plain_convolution(depthwise: DepthwiseConv2DOptions) -> Conv2DOptions {
 }
 
 fn convolve<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
-    let (primitive, weight, x) = (
-        convolution(op, false)?,
-        op.input(1)?,
-        x.transpose(&CHANNELS_FIRST),
-    );
+    let (primitive, weight) = (convolution(op, false)?, op.input(1)?);
     let has_one_scale = op
         .operand(1)?
         .info
@@ -135,13 +131,14 @@ fn convolve<'a>(op: &Op<'a>, x: Expr<'a>) -> Result<Expr<'a>> {
     let is_symmetric = op.name == "CONV_2D"
         && has_one_scale
         && matches!(primitive, Primitive::Conv { groups: 1, .. });
-    Ok(match quantized_input(op, x, &[1, 2, 3], !is_symmetric) {
-        Some((codes, scale)) => (codes.apply(primitive, &[weight]) * scale)
+    let apply = |x: Expr<'a>, bias: Option<Expr<'a>>| {
+        x.transpose(&CHANNELS_FIRST)
+            .apply_optional(primitive, &[Some(weight), bias])
             .transpose(&CHANNELS_LAST)
-            .plus(op.optional(2)),
-        None => x
-            .apply_optional(primitive, &[Some(weight), op.optional(2)])
-            .transpose(&CHANNELS_LAST),
+    };
+    Ok(match quantized_input(op, x, &[1, 2, 3], !is_symmetric) {
+        Some((codes, scale)) => (apply(codes, None) * scale).plus(op.optional(2)),
+        None => apply(x, op.optional(2)),
     })
 }
 

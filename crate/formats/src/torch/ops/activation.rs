@@ -1,5 +1,5 @@
 use super::{Lowered, Op, one};
-use crate::formulas::{below_zero, gelu_by_tanh, swish};
+use crate::formulas::{below_zero, gelu_by_tanh, leaky, swish};
 use crate::graph::{Binary, Compare, Expr, Primitive, Reduce, Role, Unary};
 
 fn elu(x: Expr, alpha: f64, input_scale: f64) -> Expr {
@@ -32,7 +32,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
         "leaky_relu" => (
             Role::Homogeneous,
             "LeakyRelu",
-            below_zero(x, x * float("negative_slope", 0.01)),
+            leaky(x, float("negative_slope", 0.01)),
         ),
         "rrelu" | "rrelu_with_noise" | "rrelu_with_noise_functional" => {
             op.ignore(&["noise"]);
@@ -43,10 +43,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             (
                 Role::Homogeneous,
                 "LeakyRelu",
-                below_zero(
-                    x,
-                    x * ((float("lower", 0.125) + float("upper", 1.0 / 3.0)) / 2.0),
-                ),
+                leaky(x, (float("lower", 0.125) + float("upper", 1.0 / 3.0)) / 2.0),
             )
         }
         "prelu" => {
@@ -55,7 +52,7 @@ pub fn lower<'a>(op: &Op<'a>) -> Lowered<'a> {
             } else {
                 op.tensor("weight")?
             };
-            (Role::Homogeneous, "PRelu", below_zero(x, x * slope))
+            (Role::Homogeneous, "PRelu", leaky(x, slope))
         }
         "elu" => (
             Role::Other,
