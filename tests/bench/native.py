@@ -1,4 +1,4 @@
-"""Time and peak memory of `quantscope compare` beside onnxruntime's debugger: `native.py ZOO CASE...`.
+"""Time and peak memory of `compare` beside onnxruntime's debugger, and of `diagnose`: `native.py ZOO CASE...`.
 
 It leaves the debugger's times in target/peer.json, for the page to be held against.
 """
@@ -18,12 +18,12 @@ SAMPLES = "32"
 ROUNDS = 3
 
 
-def measure(command: list[str | Path]) -> tuple[float, float]:
+def measure(command: list[str | Path], allowed: tuple[int, ...] = (0,)) -> tuple[float, float]:
     """Seconds and peak resident MiB of the whole process."""
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
+    if os.waitstatus_to_exitcode(status) not in allowed:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
     return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
@@ -57,6 +57,9 @@ def main() -> None:
             f"two threads {shared:.2f} s, {seconds / shared:.2f}× as fast as one",
             flush=True,
         )
+        rounds = [measure([COMMAND, "diagnose", *ours[2:], "1"]) for _ in range(ROUNDS)]
+        longer, larger = map(statistics.median, zip(*rounds, strict=True))
+        print(f"  diagnose {longer:.2f} s, {larger:.0f} MiB: {longer / seconds:.1f}× and {larger / memory:.1f}×")
     (ROOT / "target/peer.json").write_text(json.dumps(peers))
 
 

@@ -6,7 +6,7 @@ import { ROOT } from "../browser/page";
 
 const ROUNDS = 3;
 
-async function compare(browser, name: string, workers: number): Promise<[number, number]> {
+async function compare(browser, name: string, workers: number): Promise<number[]> {
   const page = await browser.newPage();
   await page.addInitScript((value) => Object.defineProperty(navigator, "hardwareConcurrency", { value }), workers);
   await page.addInitScript(() => {
@@ -14,6 +14,7 @@ async function compare(browser, name: string, workers: number): Promise<[number,
     addEventListener("change", () => (marks.started ??= performance.now()), true);
     new MutationObserver(() => {
       if (document.querySelector(".running")?.textContent.startsWith("Comparing")) marks.loaded ??= performance.now();
+      if (document.querySelector(".verdict")) marks.verdict ??= performance.now();
       if (document.body?.dataset.state === "done") marks.ended ??= performance.now();
     }).observe(document, { subtree: true, childList: true, characterData: true, attributes: true });
   });
@@ -23,9 +24,9 @@ async function compare(browser, name: string, workers: number): Promise<[number,
     .first()
     .setInputFiles(["fp32.onnx", "int8.onnx", "data.npz"].map((file) => join(process.env.QUANTSCOPE_ZOO, name, file)));
   await page.waitForFunction(() => window.marks.ended, undefined, { polling: 500, timeout: 0 });
-  const { started, loaded, ended } = await page.evaluate(() => window.marks);
+  const { started, loaded, verdict, ended } = await page.evaluate(() => window.marks);
   await page.close();
-  return [(ended - started) / 1000, (ended - loaded) / 1000];
+  return [(ended - started) / 1000, (ended - loaded) / 1000, (verdict - started) / 1000];
 }
 
 for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
@@ -33,12 +34,12 @@ for (const name of ["resnet18", "mobilenetv2", "minilm"]) {
     const rounds = [];
     for (let round = 0; round < ROUNDS; round++)
       rounds.push([...(await compare(browser, name, 1)), ...(await compare(browser, name, 2))]);
-    const [one, oneLoaded, two, twoLoaded] = [0, 1, 2, 3].map(
+    const [one, oneLoaded, , two, twoLoaded, verdict] = [0, 1, 2, 3, 4, 5].map(
       (column) => rounds.map((row) => row[column]).sort((a, b) => a - b)[ROUNDS >> 1],
     );
     const peer = JSON.parse(readFileSync(join(ROOT, "target/peer.json"), "utf8"))[name];
     console.log(
-      `${name}: one worker ${one.toFixed(1)} s, two ${two.toFixed(1)} s: ${(one / two).toFixed(2)}×, and ${(oneLoaded / twoLoaded).toFixed(2)}× once loaded; the native debugger ${peer.toFixed(1)} s`,
+      `${name}: one worker ${one.toFixed(1)} s, two ${two.toFixed(1)} s: ${(one / two).toFixed(2)}×, and ${(oneLoaded / twoLoaded).toFixed(2)}× once loaded; a first verdict in ${verdict.toFixed(1)} s; the native debugger ${peer.toFixed(1)} s`,
     );
   });
 }

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import {
   colourBy,
+  DIGITS,
   exported,
   fault,
   give,
@@ -148,4 +149,26 @@ test("the graph selects, recolours, pans and zooms", async ({ page }) => {
     await change();
     await expect.poll(() => picture(page)).not.toBe(before);
   }
+});
+
+test("a slow comparison shows a provisional verdict, which gives way to the same report", async ({ page }) => {
+  await page.addInitScript(() => {
+    const now = performance.now.bind(performance);
+    performance.now = () => 1e5 * now();
+    window.seen = [];
+    new MutationObserver(() => {
+      const verdict = document.querySelector(".verdict")?.textContent;
+      const exports = [...document.querySelectorAll("button")].find((button) => button.textContent === "Export");
+      if (verdict?.includes("so far")) window.seen.push({ verdict, canExport: !exports.disabled });
+    }).observe(document, { subtree: true, childList: true, characterData: true });
+  });
+  await page.reload();
+  await give(page, DIGITS);
+  const seen = await page.evaluate(() => window.seen);
+  expect(seen[0].verdict).toMatch(/Provisional: from \d+ of 64 samples/);
+  expect(seen.filter(({ canExport }) => canExport)).toEqual([]);
+  await expect(region(page, "Verdict")).not.toContainText("Provisional");
+  const [report, expected] = [await pageReport(page), terminalReport(DIGITS)];
+  expect(report.samples).toBe(64);
+  expect(report.outputs[0].total.sqnr_db).toBeCloseTo(expected.outputs[0].total.sqnr_db, 0);
 });

@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import resource
@@ -260,3 +261,36 @@ def test_running_out_of_memory_leaves_no_temporary_file():
     command = [COMMAND, "run", saved(net.model(), "model"), "--out", "out", "--threads", "1"]
     done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
     assert (done.returncode, "Use fewer --threads" in done.stderr, os.listdir("out")) == (2, True, [])
+
+
+def wide_pair(layers, side):
+    """Each layer gives 16 × side × side values."""
+    net, x = Net(x=[1, 1, side, side]), "x"
+    for channels in [1] + [16] * (layers - 1):
+        x = net.Tanh(net.Conv(x, net.weight(16, channels, 1, 1)))
+    net.GlobalAveragePool(x)
+    model, data = saved(net.model(), "model"), saved({"x": normal(4, 1, side, side)}, "data")
+    quantscope("quantize", model, "--data", data, "-o", "int8.onnx")
+    return [model, "int8.onnx", "--data", data, "--json", "report.json"]
+
+
+def within(mebibytes, *arguments):
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (mebibytes << 20,) * 2)
+    return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, preexec_fn=limit)
+
+
+def test_a_comparison_is_written_when_its_diagnosis_runs_out_of_memory():
+    arguments = wide_pair(6, 512)
+    least = next(own for own in range(128, 2048, 32) if within(own, "compare", *arguments).returncode == 0)
+    expected = json.loads(Path("report.json").read_text())
+    Path("report.json").unlink()
+    done = within(least + 32, "diagnose", *arguments)
+    assert (done.returncode, "compared, but not diagnosed" in done.stderr) == (2, True), done.stderr
+    assert json.loads(Path("report.json").read_text())["layers"] == expected["layers"]
+
+
+def test_no_more_threads_are_used_than_fit_in_memory():
+    arguments = wide_pair(2, 1024)
+    fits = lambda mebibytes, *options: within(mebibytes, "compare", *arguments, *options).returncode == 0  # noqa: E731
+    least = next(own for own in range(256, 4096, 64) if fits(own, "--threads=1"))
+    assert fits(least + 64) and not fits(least + 64, "--threads=4")

@@ -40,7 +40,7 @@ impl Activations {
 
     /// With checkpoints.
     fn on_tape(self) -> u64 {
-        let grown = 2.0 * (self.in_all as f64 * self.at_once as f64).sqrt();
+        let grown = (2.0 * self.in_all as f64 * self.at_once as f64).sqrt();
         self.in_all.min(SEGMENT_VALUES + grown as u64)
     }
 }

@@ -123,7 +123,7 @@ fn a_tape_with_checkpoints_has_each_value_when_it_is_needed_and_few_at_once() {
             (0..graph.values.len())
                 .filter_map(|value| recorded.tape.get(value))
                 .count()
-                < 40
+                < 30
         );
     }
 }

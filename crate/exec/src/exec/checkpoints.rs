@@ -20,8 +20,8 @@ pub struct CheckpointedTape<'a> {
 }
 
 impl<'a> CheckpointedTape<'a> {
-    /// A segment ends once it has more values than `segment_values`, and than the checkpoints before it. So memory grows with
-    /// the square root of the depth.
+    /// A segment has at least `segment_values`. Later ones are shorter, by the room that the checkpoints before them take, so
+    /// memory grows with the square root of the depth.
     pub fn record(
         graph: &'a Graph,
         schedule: &'a Schedule,
@@ -46,15 +46,14 @@ impl<'a> CheckpointedTape<'a> {
         );
         let size =
             |tape: &Tape, value: ValueId| tape.get(value).map_or(0, |tensor| tensor.count() as u64);
-        let (mut segment, mut in_segment, mut in_checkpoints) = (Vec::new(), 0, 0);
+        let (mut segment, mut in_segment, mut in_all) = (Vec::new(), 0, 0);
         for (position, &id) in nodes.iter().enumerate() {
-            if in_segment > segment_values.max(in_checkpoints) {
-                for value in segment.drain(..) {
-                    match last_reader[value] >= Some(id) {
-                        true => in_checkpoints += size(&tape, value),
-                        false => tape.free(value),
-                    }
-                }
+            let (mean, left) = (in_all / position.max(1) as u64, nodes.len() - position);
+            if in_segment > segment_values.max(mean * (2 * left as u64).isqrt()) {
+                let unread = segment
+                    .drain(..)
+                    .filter(|&value| last_reader[value] < Some(id));
+                unread.for_each(|value| tape.free(value));
                 in_segment = 0;
                 starts.push(position);
             }
@@ -64,6 +63,7 @@ impl<'a> CheckpointedTape<'a> {
                     .get(value)
                     .is_some_and(|tensor| tensor.dtype().is_float());
                 in_segment += size(&tape, value);
+                in_all += size(&tape, value);
                 segment.push(value);
             }
         }

@@ -13,6 +13,7 @@ use super::ops::{self, elementwise, reduce};
 use crate::error::Result;
 use crate::graph::{Binary, Node, Primitive, Reduce};
 use crate::tensor::{DType, Tensor, shape};
+use std::iter::repeat_n;
 
 /// One `f32` tensor for each sum. It is empty, or *unknown*, if a step on the way had no rule.
 #[derive(Clone, Debug, Default)]
@@ -218,24 +219,25 @@ fn vjp_step(
         return Ok(input_gradients);
     }
     let mut input_gradients = vec![None; arguments.len()];
-    for (result, gradient) in gradients
-        .iter()
-        .enumerate()
-        .filter_map(|(at, gradient)| Some((at, gradient.as_ref()?)))
-    {
-        for argument in (0..arguments.len()).filter(|&argument| is_wanted[argument]) {
-            let vectors = match (Call {
+    let wanted = Vec::from_iter((0..arguments.len()).filter(|&argument| is_wanted[argument]));
+    for (result, gradient) in gradients.into_iter().enumerate() {
+        let Some(gradient) = gradient else { continue };
+        // The last argument takes the gradient, so that each of its vectors is freed once it is used.
+        for (&argument, gradient) in wanted.iter().zip(repeat_n(gradient, wanted.len())) {
+            let call = Call {
                 primitive,
                 arguments,
                 results,
                 argument,
                 result,
-            })
-            .rule()?
-            {
+            };
+            let vectors = match call.rule()? {
                 Rule::Zero => continue,
                 Rule::Unknown => Vec::new(),
-                Rule::Linear(map) => gradient.0.iter().map(map).collect::<Result<_>>()?,
+                Rule::Linear(map) => {
+                    let mapped = gradient.0.into_iter().map(|vector| map(&vector));
+                    mapped.collect::<Result<_>>()?
+                }
             };
             Gradient(vectors).add_to(&mut input_gradients[argument])?;
         }
