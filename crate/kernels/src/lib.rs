@@ -12,6 +12,7 @@ mod mask;
 mod math;
 mod matmul;
 mod moments;
+mod one_row;
 mod pack;
 mod passes;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
@@ -28,6 +29,7 @@ pub use math::{
 };
 pub use matmul::{Right, matmul_f32, matmul_i16};
 pub use moments::{Moments, moments};
+pub use one_row::row_times_codes;
 pub use pack::{Operand, Packed, Rows, vector_width};
 pub use passes::{
     BinTotals, Combination, add_channel_totals, add_products, bin_by_bits, column_extremes,

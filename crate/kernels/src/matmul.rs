@@ -3,6 +3,7 @@
 use crate::lanes::{Lanes, baseline};
 #[cfg(target_arch = "x86_64")]
 use crate::lanes::{avx2, avx512};
+use crate::one_row::multiply_row;
 use crate::pack::{MAX_BLOCK_COLUMNS, MAX_TILE_COLUMNS, Operand, Packed, Rows, pack};
 use std::array::from_fn;
 
@@ -99,6 +100,10 @@ pub unsafe fn multiply<T: Operand, L: Lanes<Scalar = T::Lane>, const R: usize>(
         Right::Packed(b) => {
             assert_eq!(b.width, width);
             (b.columns, PACKED_BLOCK)
+        }
+        Right::Rows(b) if rows == 1 && b.step == 1 && T::PER_LANE == 1 => {
+            // SAFETY: the caller's promise.
+            return unsafe { multiply_row::<T, L>(a, bias[0], b, out) };
         }
         Right::Rows(b) if rows <= FEW_ROWS && b.columns > DEFAULT_BLOCK[1] && b.step == 1 => {
             (b.columns, WIDE_BLOCK)
@@ -269,7 +274,8 @@ mod tests {
     fn every_kernel_equals_a_plain_loop() {
         // The widest, the baseline, and AVX2 again, since the widest may be another.
         let sets = 2 + usize::from(crate::instruction_set().starts_with("avx"));
-        let sizes: [(usize, usize, usize); 7] = [
+        let sizes: [(usize, usize, usize); 8] = [
+            (1, 7, 45),
             (1, 1, 1),
             (3, 0, 2),
             (7, 5, 19),

@@ -5,7 +5,7 @@ use super::winograd::Ring;
 use crate::error::Result;
 use crate::exec::work;
 use crate::tensor::shape::{self, allocate};
-use crate::tensor::{DType, Element, Forms, Granularity, Storage, Tensor};
+use crate::tensor::{DType, Element, Forms, Granularity, Storage, Tensor, slice_of};
 use quantscope_kernels::{self as kernels, Operand, Packed, Right, Rows, extend_zipped, wide};
 use std::borrow::Cow;
 
@@ -119,11 +119,11 @@ impl Problem {
         })
     }
 
-    fn matrices<'a, T>(
+    fn matrices<'a, A, B>(
         &'a self,
-        a: &'a [T],
-        b: &'a [T],
-    ) -> impl Iterator<Item = (&'a [T], &'a [T])> {
+        a: &'a [A],
+        b: &'a [B],
+    ) -> impl Iterator<Item = (&'a [A], &'a [B])> {
         let (left, right) = (self.rows * self.depth, self.depth * self.columns);
         self.pairs
             .iter()
@@ -196,6 +196,37 @@ impl Problem {
         Ok(out)
     }
 
+    /// The sums of products of codes, less their zero points.
+    fn sum_codes(&self, a: &Tensor, b: &Tensor) -> Result<Vec<i32>> {
+        let (a, packings) = (a.centred_codes()?, b.packings());
+        let last_axis = b.rank().checked_sub(1).filter(|&axis| axis > 0);
+        let by_column = b.params().filter(|params| match params.granularity {
+            Granularity::Channel { axis } => Some(axis) == last_axis,
+            other => other == Granularity::Tensor,
+        });
+        let is_read_once = self.rows == 1 && !self.transpose_b && packings.is_none();
+        match (by_column.filter(|_| is_read_once), b.storage()) {
+            (Some(params), Storage::I8(codes)) => self.sum_rows(&a, slice_of(codes), &params.zeros),
+            (Some(params), Storage::U8(codes)) => self.sum_rows(&a, slice_of(codes), &params.zeros),
+            _ => self.solve(
+                &a,
+                || b.centred_codes().map(Cow::Owned),
+                packings.map(|packings| &packings.codes),
+            ),
+        }
+    }
+
+    fn sum_rows<B: Copy + Into<i16>>(&self, a: &[i16], b: &[B], zeros: &[i32]) -> Result<Vec<i32>> {
+        let (mut out, mut by_column) = (
+            allocate(self.shape.iter().product())?,
+            allocate(self.columns)?,
+        );
+        by_column.extend(zeros.iter().cycle().take(self.columns));
+        self.matrices(a, b)
+            .for_each(|(a, b)| kernels::row_times_codes(a, b, &by_column, &mut out));
+        Ok(out)
+    }
+
     /// For the types that have no kernel.
     fn solve_plainly<T: Element>(
         &self,
@@ -225,13 +256,7 @@ impl Problem {
 
 pub fn matmul(a: Tensor, b: Tensor, transpose_b: bool, accumulate: bool) -> Result<Tensor> {
     let problem = Problem::new(a.shape(), b.shape(), transpose_b)?;
-    let sums = || {
-        problem.solve(
-            &a.centred_codes()?,
-            || b.centred_codes().map(Cow::Owned),
-            b.packings().map(|packings| &packings.codes),
-        )
-    };
+    let sums = || problem.sum_codes(&a, &b);
     if accumulate {
         return Tensor::new(DType::I32, &problem.shape, sums()?);
     }
