@@ -57,8 +57,8 @@ def main() -> None:
             f"two threads {shared:.2f} s, {seconds / shared:.2f}× as fast as one",
             flush=True,
         )
-        rounds = [measure([COMMAND, "diagnose", *ours[2:], "1"]) for _ in range(ROUNDS)]
-        longer, larger = map(statistics.median, zip(*rounds, strict=True))
+        diagnoses = [measure([COMMAND, "diagnose", *ours[2:], "1"]) for _ in range(ROUNDS)]
+        longer, larger = map(statistics.median, zip(*diagnoses, strict=True))
         print(f"  diagnose {longer:.2f} s, {larger:.0f} MiB: {longer / seconds:.1f}× and {larger / memory:.1f}×")
     (ROOT / "target/peer.json").write_text(json.dumps(peers))
 

@@ -6,7 +6,7 @@ use crate::align::{Quantizer, clamp_bounds};
 use crate::graph::{NodeId, Role, ValueId};
 use crate::masks::reaches_softmax;
 use crate::quant_type::{QuantType, Range};
-use crate::recipe::{Recalibration, Recipe};
+use crate::recipe::Recalibration;
 use crate::report::QuantizerKind;
 use crate::spec::{Codes, FakeQuant, Need, Target, Use};
 use crate::tensor::{DType, QuantParams};
@@ -136,14 +136,35 @@ impl Editor<'_> {
                     || misfits && members().any(|member| is_masked[member.value]),
             )
         };
-        let calibrated = |recipe: &Recipe| {
+        let calibrated = |is_counted: &dyn Fn(&FakeQuant) -> bool| {
             self.united(group, |member| {
+                let quant_type = QuantType::of_params(&group.params);
                 draft
                     .statistics
-                    .range(member.value, recipe, QuantType::of_params(&group.params))
+                    .range(member.value, draft.recipe, quant_type)
+                    .filter(|_| is_counted(member))
             })
         };
-        given.or_else(|| is_wanted()?.then(|| calibrated(draft.recipe))?)
+        let is_to_calibrate = |member: &FakeQuant| {
+            stated
+                .iter()
+                .any(|edit| edit.tensor == member.tensor && edit.range.is_none())
+        };
+        match given {
+            Some(given) => {
+                Some(calibrated(&is_to_calibrate).map_or(given, |range| range.union(given)))
+            }
+            None => is_wanted()?.then(|| calibrated(&|_| true))?,
+        }
+    }
+
+    /// The quantizers whose values a new range for this one must hold too, as the input of a pool that shares its scale.
+    pub fn sources_of_range(&self, index: usize) -> &[usize] {
+        let group = self
+            .groups
+            .iter()
+            .find(|group| group.members.contains(&index));
+        group.map_or(&[], |group| &group.sources)
     }
 
     pub(super) fn edit_ranges(&self, draft: &mut Draft) {

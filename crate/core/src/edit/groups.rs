@@ -8,7 +8,7 @@ use crate::graph::{OpKind, Role, ValueId};
 use crate::report::QuantizerKind;
 use crate::spec::FakeQuant;
 use crate::tensor::{Granularity, QuantParams};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub struct Group {
     pub params: QuantParams,
@@ -16,6 +16,8 @@ pub struct Group {
     pub values: Vec<ValueId>,
     /// The spec's quantizers among them.
     pub members: Vec<usize>,
+    /// Those of the members whose codes are not made from other codes of the group.
+    pub sources: Vec<usize>,
     /// A kernel may demand these very parameters, or stored codes have them too.
     pub is_fixed: bool,
     /// The model's caller makes or reads these codes.
@@ -50,6 +52,7 @@ pub fn find(skeleton: &Skeleton, quantizers: &[FakeQuant]) -> Vec<Group> {
         Vec::<Group>::new(),
         HashMap::<ValueId, usize>::new(),
     );
+    let mut firsts = HashSet::new();
     for (signal, own) in skeleton.signals.iter().enumerate() {
         let sources = own
             .producer
@@ -77,10 +80,12 @@ pub fn find(skeleton: &Skeleton, quantizers: &[FakeQuant]) -> Vec<Group> {
             let is_fixed = params.granularity != Granularity::Tensor
                 || has_fixed_grid(skeleton, signal, &params);
             let number = alike.first().copied().unwrap_or_else(|| {
+                firsts.insert(value);
                 groups.push(Group {
                     params,
                     values: Vec::new(),
                     members: Vec::new(),
+                    sources: Vec::new(),
                     is_fixed: false,
                     is_exposed: false,
                 });
@@ -109,14 +114,12 @@ pub fn find(skeleton: &Skeleton, quantizers: &[FakeQuant]) -> Vec<Group> {
         .enumerate()
         .filter(|(_, fake_quant)| fake_quant.kind == QuantizerKind::Activation)
     {
-        let group = fake_quant
-            .origin
-            .iter()
-            .flat_map(|origin| &origin.values)
-            .find_map(|value| group_of.get(value));
-        group
-            .into_iter()
-            .for_each(|&group| groups[group].members.push(index));
+        let values = || fake_quant.origin.iter().flat_map(|origin| &origin.values);
+        if let Some(&group) = values().find_map(|value| group_of.get(value)) {
+            let is_source = values().any(|value| firsts.contains(value));
+            groups[group].members.push(index);
+            groups[group].sources.extend(is_source.then_some(index));
+        }
     }
     groups.retain(|group| !group.members.is_empty());
     groups

@@ -26,8 +26,16 @@ impl Search<'_> {
                 .extend(fault.layers.iter().filter(|_| is_written).cloned());
             return Ok(());
         }
+        let quantizers = &context.scheduler.engine.lifted()?.spec.quantizers;
+        let is_sound = |index: &&usize| {
+            self.faults
+                .found
+                .iter()
+                .flat_map(|fault| &fault.edits)
+                .all(|(other, _)| other != *index)
+        };
         for (index, replacement) in &fault.edits {
-            let fake_quant = &context.scheduler.engine.lifted()?.spec.quantizers[*index];
+            let fake_quant = &quantizers[*index];
             let (tensor, params) = (
                 fake_quant.tensor.clone(),
                 replacement.as_ref().and_then(|new| new.params()),
@@ -44,6 +52,16 @@ impl Search<'_> {
                             tensor,
                             range: (cause != Cause::Clipping).then_some([low, high]),
                         }));
+                    let sources = context.editor.sources_of_range(*index).iter();
+                    for &source in sources.filter(|_| refitted.is_some()).filter(is_sound) {
+                        let tensor = quantizers[source].tensor.clone();
+                        if edits.ranges.iter().all(|edit| edit.tensor != tensor) {
+                            edits.ranges.push(RangeEdit {
+                                tensor,
+                                range: None,
+                            });
+                        }
+                    }
                 }
                 (QuantizerKind::Weight, Cause::WeightRange)
                     if context.goal.allows(Technique::PerChannel)
