@@ -293,4 +293,5 @@ def test_memory_does_not_grow_with_the_samples(save, method):
         save("data.npz", x=np.round(normal(count, 3, 96, 96)))
         options = ["--data=data.npz", "-o", "out.onnx", "--threads=1", f"--calibration={method}"]
         peaks.append(peak_memory("quantize", "model.onnx", *options))
-    assert peaks[1] < 1.1 * peaks[0]
+    # The further samples take 31,000 KiB, and the allocator's pages move a peak by a few thousand.
+    assert peaks[1] < peaks[0] + 10_000

@@ -296,7 +296,7 @@ impl Call {
 mod tests {
     use super::*;
     use crate::graph::{BodyBuilder, Padding, Pool, Unary, Window};
-    use crate::tensor::DType;
+    use crate::tensor::{DType, Granularity, QuantParams};
 
     /// Small whole numbers, whose sums are exact in any order.
     fn numbers(dtype: DType, shape: &[usize]) -> Tensor {
@@ -304,6 +304,17 @@ mod tests {
             (0..shape.iter().product()).map(|at: usize| (at * at % 23) as f32 - 11.0),
         );
         Tensor::collect(dtype, shape, &values).unwrap()
+    }
+
+    fn as_codes(integers: Tensor) -> Tensor {
+        let params = QuantParams {
+            code: integers.dtype(),
+            granularity: Granularity::Tensor,
+            scales: vec![0.5],
+            zeros: vec![3],
+            ties_away: false,
+        };
+        integers.with_params(params, DType::F32)
     }
 
     /// The result, and how many primitives were applied.
@@ -388,7 +399,10 @@ mod tests {
                             numbers(DType::F32, &[filters]),
                         ],
                     );
-                    check_channels_last(conv(true), &[image(DType::I8), weight(DType::I8)]);
+                    check_channels_last(
+                        conv(true),
+                        &[image(DType::I8), weight(DType::I8)].map(as_codes),
+                    );
                 }
             }
         }
