@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::tensor::allocate;
+use std::borrow::Cow;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
@@ -99,7 +100,7 @@ impl File {
         Ok(bytes)
     }
 
-    /// UTF-8, or UTF-16 with a byte order mark.
+    /// UTF-8, or UTF-16 with a byte order mark. Every line ends in `\n`.
     pub fn read_text(&self, limit: u64) -> Result<String> {
         if self.size() > limit {
             return Err(error!(
@@ -111,7 +112,7 @@ impl File {
         let bytes = self.read_all()?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!is_malformed, "it is not UTF-8 text. Save it as UTF-8.");
-        Ok(text.into())
+        Ok(with_line_feeds(text))
     }
 
     /// The start of a text file, to tell its kind by.
@@ -120,7 +121,7 @@ impl File {
             .part(0, self.size().min(1 << 14))
             .and_then(|head| head.read_all())
             .unwrap_or_default();
-        encoding_rs::UTF_8.decode(&bytes).0.into()
+        with_line_feeds(encoding_rs::UTF_8.decode(&bytes).0)
     }
 
     pub fn starts_with(&self, magic: &[u8]) -> bool {
@@ -137,6 +138,14 @@ impl File {
                 position: 0,
             },
         )
+    }
+}
+
+fn with_line_feeds(text: Cow<str>) -> String {
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.into()
     }
 }
 
@@ -171,5 +180,16 @@ impl Seek for Cursor {
         };
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(self.position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_system_s_lines_end_alike() {
+        let file = File::from_bytes("texts.txt", b"one\r\ntwo\rthree\n\r".to_vec());
+        assert_eq!(file.read_text(100).unwrap(), "one\ntwo\nthree\n\n");
     }
 }

@@ -70,7 +70,7 @@ impl Classes {
                 .and_then(|text| match file.has_extension("json") {
                     true => from_json(&text),
                     false => Ok(text
-                        .split(['\n', '\r'])
+                        .lines()
                         .filter(|line| !line.trim().is_empty())
                         .map(spellings_in)
                         .collect()),

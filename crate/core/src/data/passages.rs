@@ -34,7 +34,7 @@ pub struct Passages {
 
 /// Each starts with the marks that the tokenizer puts before a text.
 fn passages_of(file: &File, tokenizer: &Tokenizer, length: usize) -> Result<Vec<Passage>> {
-    let text = file.read_text(MAX_PROSE_BYTES)?.replace("\r\n", "\n");
+    let text = file.read_text(MAX_PROSE_BYTES)?;
     let mut tokens = tokenizer.encode(&text, None)?.0;
     let marks = Vec::from_iter(
         tokens

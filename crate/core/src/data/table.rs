@@ -117,7 +117,6 @@ impl Table {
         {
             return Table::from_json(&text);
         }
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let mut best = (0, None);
         for delimiter in [NO_DELIMITER, b',', b';', b'\t', b'|']
             .into_iter()
