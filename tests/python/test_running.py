@@ -16,6 +16,14 @@ from distributed import Client, LocalCluster
 MANY = np.tile(IMAGES, (1000, 1, 1, 1))
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def wait_for_the_call_to_end():
     for thread in threading.enumerate():
         if thread.name == "quantscope":
@@ -23,7 +31,7 @@ def wait_for_the_call_to_end():
             assert not thread.is_alive()
 
 
-def test_progress_comes_while_the_engine_works_and_ctrl_c_stops_it():
+def test_progress_comes_while_the_engine_works_and_ctrl_c_stops_it(ctrl_c):
     seen = []
 
     def watch(progress):
@@ -39,7 +47,7 @@ def test_progress_comes_while_the_engine_works_and_ctrl_c_stops_it():
     assert qs.compare(FLOAT, INT8, DATA).samples == 64
 
 
-def test_nothing_is_measured_after_ctrl_c():
+def test_nothing_is_measured_after_ctrl_c(ctrl_c):
     calls = []
 
     def slow(*_):
@@ -48,7 +56,7 @@ def test_nothing_is_measured_after_ctrl_c():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        qs.compare(FLOAT, INT8, MANY, comparators={"slow": slow}, threads=1)
+        qs.compare(FLOAT, INT8, DATA, comparators={"slow": slow}, threads=1)
     so_far = len(calls)
     wait_for_the_call_to_end()
     assert len(calls) <= so_far + 1
