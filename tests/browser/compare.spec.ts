@@ -158,15 +158,16 @@ test("a slow comparison shows a provisional verdict, which gives way to the same
     window.seen = [];
     new MutationObserver(() => {
       const verdict = document.querySelector(".verdict")?.textContent;
-      const exports = [...document.querySelectorAll("button")].find((button) => button.textContent === "Export");
-      if (verdict?.includes("so far")) window.seen.push({ verdict, canExport: !exports.disabled });
+      const canFix = [...document.querySelectorAll("button")].some((button) => button.textContent === "Fix…");
+      if (verdict?.includes("so far")) window.seen.push({ verdict, canFix });
     }).observe(document, { subtree: true, childList: true, characterData: true });
   });
   await page.reload();
   await give(page, DIGITS);
   const seen = await page.evaluate(() => window.seen);
   expect(seen[0].verdict).toMatch(/Provisional: from \d+ of 64 samples/);
-  expect(seen.filter(({ canExport }) => canExport)).toEqual([]);
+  expect(seen.filter(({ canFix }) => canFix)).toEqual([]);
+  await expect(page.getByRole("button", { name: "Fix…", exact: true }).first()).toBeVisible();
   await expect(region(page, "Verdict")).not.toContainText("Provisional");
   const [report, expected] = [await pageReport(page), terminalReport(DIGITS)];
   expect(report.samples).toBe(64);
