@@ -68,6 +68,7 @@ test("the first load, and the demo", async ({ page }) => {
     `demo coloured ${seconds(given, coloured)} after the click, and ${seconds(0, coloured)} after navigating`,
   );
   site.close();
+  expect(Number(first)).toBeLessThanOrEqual(2.5);
 });
 
 for (const name of ["mobilebert_random_weights", "50,000 nodes", "50,000 nodes with no modules"]) {

@@ -1,7 +1,12 @@
 // Takes the pictures of the README and of the landing screen again.
 import { expect, test } from "@playwright/test";
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { reaches, ROOT } from "../browser/page";
+
+// That leaves a third of the size, which is part of the first load.
+const TO_PALETTE = `import sys; from PIL import Image
+Image.open(sys.argv[1]).quantize(method=Image.Quantize.FASTOCTREE).save(sys.argv[1], optimize=True)`;
 
 for (const [colorScheme, name] of [
   ["light", "screenshot.png"],
@@ -13,6 +18,8 @@ for (const [colorScheme, name] of [
     await page.goto("/?demo=digits");
     await reaches(page, "done");
     await expect(page.getByRole("figure", { name: "Heat map" })).toBeVisible();
-    await page.screenshot({ path: join(ROOT, "docs", name) });
+    const path = join(ROOT, "docs", name);
+    await page.screenshot({ path });
+    execFileSync("python", ["-c", TO_PALETTE, path]);
   });
 }
