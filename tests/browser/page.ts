@@ -13,8 +13,8 @@ export function fault(name: string): string[] {
   return ["fp32.onnx", "quant.onnx", "data.npz"].map((file) => join(ROOT, "tests/fixtures/faults", name, file));
 }
 
-export async function reaches(page: Page, state: string) {
-  await expect(page.locator("body")).toHaveAttribute("data-state", state);
+export async function reaches(page: Page, state: string, timeout?: number) {
+  await expect(page.locator("body")).toHaveAttribute("data-state", state, { timeout });
   if (state !== "running") await expect(page.locator("body")).toHaveAttribute("data-harm", "done");
 }
 

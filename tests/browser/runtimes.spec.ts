@@ -8,6 +8,10 @@ test.use({
   launchOptions: { executablePath: process.env.CHROMIUM, args: ["--enable-unsafe-webgpu"] },
 });
 
+// The software adapter compiles each shader on a busy processor.
+const RUN_TIMEOUT = 200_000;
+test.describe.configure({ timeout: 2 * RUN_TIMEOUT });
+
 async function open(page: Page, files = DIGITS) {
   await page.goto("/");
   await give(page, files);
@@ -17,7 +21,7 @@ async function open(page: Page, files = DIGITS) {
 async function runOn(page: Page, provider: string, state = "done") {
   await page.getByRole("combobox", { name: "Device" }).selectOption(`ort-web:${provider}`);
   await press(page, "Run on device");
-  await reaches(page, state);
+  await reaches(page, state, RUN_TIMEOUT);
 }
 
 /** Serves the runtime with this script after it, which may change `InferenceSession.create` or WebGPU. */
