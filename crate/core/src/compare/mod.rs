@@ -34,7 +34,7 @@ pub use score::Score;
 pub use tap::Tap;
 pub use task::{Judge, Label, reach_of, student};
 pub use totals::{LayerScores, Totals};
-pub use written::{WrittenFile, WrittenModel};
+pub use written::{Deviation, WrittenFile, WrittenModel};
 
 use crate::align::{Alignment, Probe, Sides, Skeleton};
 use crate::data::Dataset;

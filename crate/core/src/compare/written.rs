@@ -2,7 +2,7 @@
 
 use super::{Comparison, Feeds, Reference, take_real};
 use crate::error::Result;
-use crate::exec::{Run, run_node};
+use crate::exec::{Emulation, Run, run_node};
 use crate::formats::onnx::Encoded;
 use crate::graph::{Graph, NodeId, Role, ValueId};
 use crate::model::Model;
@@ -18,6 +18,14 @@ pub struct WrittenFile {
     pub encoded: Encoded,
     /// If it is the quantized model with edits: the tensors that have other names. Otherwise it has the float model's.
     pub renamed: Option<HashMap<String, String>>,
+}
+
+/// How another runtime might differ from ours.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Deviation {
+    /// With this seed, whatever is about to be quantized is first jittered, so that ties may round the other way.
+    Jitter(u64),
+    Backend(Emulation),
 }
 
 pub struct WrittenModel {
@@ -103,13 +111,12 @@ impl Comparison {
         })
     }
 
-    /// With a seed, whatever is about to be quantized is first jittered, so that ties may round the other way.
     pub fn written_outputs(
         &self,
         written: &WrittenModel,
         inputs: &[Tensor],
         reference: &Reference,
-        seed: Option<u64>,
+        deviation: Option<Deviation>,
     ) -> Result<Vec<Tensor>> {
         let WrittenModel {
             model,
@@ -117,9 +124,15 @@ impl Comparison {
             values,
             is_edited,
         } = written;
-        let runner = seed.map(|seed| {
+        let runner = deviation.map(|deviation| {
             move |id: NodeId, mut inputs: Vec<Option<Tensor>>| {
                 let node = &model.graph.nodes[id];
+                let seed = match deviation {
+                    Deviation::Jitter(seed) => seed,
+                    Deviation::Backend(emulation) => {
+                        return Ok(emulation.run_node(node, inputs)?.0);
+                    }
+                };
                 let rounds = matches!(node.role, Role::Quantize | Role::DynamicQuantize)
                     || node.rounds_input.is_some();
                 if let Some(Some(input)) = inputs.first_mut().filter(|_| rounds)

@@ -160,16 +160,17 @@ impl Editor<'_> {
         if is_transposed && !(held.rank() == 2 && is_same(&held.transpose(&[1, 0]).ok()?)) {
             return None;
         }
+        let is_signed = fake_quant
+            .params()
+            .is_some_and(|params| params.code.is_signed());
+        let is_batched = node.kind == OpKind::MatMul && in_file.rank() != 2;
         let takes_channels = match self.form {
-            Form::Lite => {
-                fake_quant
-                    .params()
-                    .is_some_and(|params| params.code.is_signed())
-                    && node.op != "BATCH_MATMUL"
-            }
-            // onnxruntime's quantizer gives ConvInteger one scale.
+            Form::Lite => is_signed && node.op != "BATCH_MATMUL",
+            // onnxruntime's quantizer would make uint8 weights int8, which saturate on x86 without VNNI.
+            Form::QOperator if self.tool == Tool::Onnxruntime => is_signed && !is_batched,
+            // It gives ConvInteger one scale.
             Form::Dynamic if self.tool == Tool::Onnxruntime => in_file.rank() == 2,
-            _ => in_file.rank() == 2 || node.kind != OpKind::MatMul,
+            _ => !is_batched,
         };
         let channel_axis =
             channel_axis(node, operand.1, in_file.rank()).filter(|_| takes_channels && !is_shared);
@@ -240,15 +241,23 @@ impl Editor<'_> {
             code: with_bits(params.code, bits),
             ..type_of(params)
         };
+        let role = self.quantized().nodes[facts.operand.0].role;
+        let takes_either_sign = matches!(role, Role::Linear(linear) if linear.accumulates);
         match (self.tool, self.form) {
             _ if granularity == params.granularity => {}
-            (Tool::Onnxruntime, Form::QOperator) => {
+            (Tool::Onnxruntime, Form::QOperator) => quant_type.symmetric = true,
+            (Tool::Onnxruntime, _) => {}
+            // Every channel now reaches the largest codes. As int8, their sums would saturate on x86 without VNNI.
+            (Tool::Quantscope, Form::Dynamic)
+                if takes_either_sign
+                    && quant_type.code == DType::I8
+                    && narrower_steps(&old).is_none() =>
+            {
                 quant_type = QuantType {
-                    code: DType::I8,
+                    code: DType::U8,
                     symmetric: true,
                 }
             }
-            (Tool::Onnxruntime, _) => {}
             // Integer kernels take one zero point for all channels.
             _ => quant_type.symmetric |= params.granularity == Granularity::Tensor,
         }

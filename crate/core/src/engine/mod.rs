@@ -11,7 +11,7 @@ pub use quantizing::Calibrated;
 pub use task::{Next, Notice, Scheduler, Task};
 
 use crate::compare::{
-    Comparison, Energy, LayerScores, Reference, Replay, SampleScore, Score, WrittenFile,
+    Comparison, Deviation, Energy, LayerScores, Reference, Replay, SampleScore, Score, WrittenFile,
     WrittenModel, on_sample,
 };
 use crate::data::{Dataset, HeldOut};
@@ -56,8 +56,8 @@ enum PassKind {
     Observe(ObservationRequest),
     /// The quantized model's own outputs, with each of these backends emulated or with none.
     Quantized(Vec<Option<Emulation>>),
-    /// Those of a model that was written: as it is, and so many times jittered. The file is taken out once it is loaded.
-    Written(Option<Box<WrittenFile>>, u64),
+    /// Those of a model that was written: as it is, and with each deviation. The file is taken out once it is loaded.
+    Written(Option<Box<WrittenFile>>, Vec<Deviation>),
     /// Each of its layers against the one variant. It may be run with its activations unrounded.
     Residuals {
         is_unrounded: bool,
@@ -442,20 +442,15 @@ impl Engine {
                     emulations.iter().map(score).collect::<Result<_>>()?,
                 ))
             }
-            PassKind::Written(_, jitters) => {
-                let score = |draw: u64| {
+            PassKind::Written(_, deviations) => {
+                let score = |deviation: Option<Deviation>| {
                     let written = written
                         .as_ref()
                         .ok_or_else(|| invalid!("there is no model to run"))?
                         .as_ref()
                         .map_err(Clone::clone);
                     match written.and_then(|written| {
-                        comparison.written_outputs(
-                            written,
-                            &inputs,
-                            &reference,
-                            (draw > 0).then_some(draw),
-                        )
+                        comparison.written_outputs(written, &inputs, &reference, deviation)
                     }) {
                         Err(error) if !error.is_too_large() => Ok(Err(error.message)),
                         outputs => sample_score(outputs?).map(Ok),
@@ -463,7 +458,11 @@ impl Engine {
                 };
                 Ok(SampleResult::VariantScores(
                     signal,
-                    (0..=*jitters).map(score).collect::<Result<_>>()?,
+                    [None]
+                        .into_iter()
+                        .chain(deviations.iter().copied().map(Some))
+                        .map(score)
+                        .collect::<Result<_>>()?,
                 ))
             }
             PassKind::Residuals { .. } => {

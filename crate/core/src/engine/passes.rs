@@ -2,7 +2,7 @@
 
 use super::{PassKind, PassRequest, SampleResult, Scheduler};
 use crate::compare::{
-    Energy, Loss, Replay, SampleScore, Score, ScoreSums, WrittenFile, decibels, reach_of,
+    Deviation, Energy, Loss, Replay, SampleScore, Score, ScoreSums, WrittenFile, decibels, reach_of,
 };
 use crate::error::Result;
 use crate::exec::Emulation;
@@ -288,17 +288,17 @@ impl Scheduler {
             .unwrap_or(Ok(Measured::default()))
     }
 
-    /// As it is, and then so many times with its ties jittered. One that cannot be loaded or run has that error.
+    /// As it is, and then with each deviation. One that cannot be loaded or run has that error.
     pub async fn measure_written(
         &self,
         doing: &str,
         sample_set: &SampleSet,
         file: WrittenFile,
-        jitters: u64,
+        deviations: &[Deviation],
     ) -> Result<Vec<Result<Measured>>> {
         self.measure_variants(sample_set.request(
             doing,
-            PassKind::Written(Some(Box::new(file)), jitters),
+            PassKind::Written(Some(Box::new(file)), deviations.into()),
             Vec::new(),
         ))
         .await

@@ -251,7 +251,7 @@ impl<'a> CandidateBuilder<'a> {
                         encoded,
                         renamed: None,
                     },
-                    0,
+                    &[],
                 )
                 .await?;
             candidate.measured = measured
@@ -292,7 +292,7 @@ impl<'a> CandidateBuilder<'a> {
                     },
                 );
                 let measured = scheduler
-                    .measure_written(doing, searched, file, 0)
+                    .measure_written(doing, searched, file, &[])
                     .await?
                     .pop()
                     .and_then(Result::ok);

@@ -6,7 +6,7 @@ use super::search::{Oversized, Search};
 use super::verdict::Outcome;
 use super::{Context, Fixed, Repair, Technique};
 use crate::choice::Choice;
-use crate::compare::WrittenFile;
+use crate::compare::{Deviation, WrittenFile};
 use crate::diagnose::Faults;
 use crate::edit::{Form, SourceFile};
 use crate::engine::Measured;
@@ -24,7 +24,7 @@ const OTHER_FORM_GAIN_DB: f64 = 6.0;
 /// Of two models that suffice, a later one wins only with this share of the cost.
 const CLEARLY_CHEAPER: f64 = 0.97;
 /// Runs of the result on the held-out samples with its ties jittered.
-const JITTERS: u64 = 2;
+const JITTERS: [Deviation; 2] = [Deviation::Jitter(1), Deviation::Jitter(2)];
 
 struct Finalist {
     model: GeneratedModel,
@@ -146,7 +146,7 @@ impl<'a> Contest<'a> {
         };
         if finalist.remedy == Remedy::Requantized {
             let measured = scheduler
-                .measure_written("Running the written model", searched, finalist.file(), 0)
+                .measure_written("Running the written model", searched, finalist.file(), &[])
                 .await?
                 .pop();
             finalist.measured = Measured {
@@ -407,7 +407,7 @@ impl<'a> Contest<'a> {
             ..
         } = self.context;
         scheduler
-            .measure_written("Verifying", held_out, finalist.file(), JITTERS)
+            .measure_written("Verifying", held_out, finalist.file(), &JITTERS)
             .await?
             .into_iter()
             .collect()
@@ -485,6 +485,9 @@ pub async fn best_model(context: &Context<'_>) -> Result<Fixed> {
     );
     notes.extend(contest.size_note(&winner));
     notes.append(&mut winner.notes);
+    if winner.remedy != Remedy::Unchanged {
+        notes.extend(context.saturation_note(winner.file(), winner.form).await?);
+    }
     // The search has used its samples, whether the recipe does or not.
     winner.model.summary.fingerprints = context
         .scheduler

@@ -6,6 +6,7 @@ mod contest;
 mod export;
 mod limits;
 mod promote;
+mod saturation;
 mod search;
 mod start;
 #[cfg(test)]

@@ -240,7 +240,7 @@ impl Updater<'_> {
             .get(&id)
             .and_then(|&op| self.skeleton.weight_scale(op));
         let (scaling, slot) = place
-            .filter(|_| layer.inputs[1] == Some(codes) && self.dtype(codes) == Some(params.code))
+            .filter(|_| layer.inputs[1] == Some(codes) && params.code.bits() == 8)
             .ok_or_else(|| {
                 unsupported!(
                     "the scale of {} is applied in a way that cannot be changed",
