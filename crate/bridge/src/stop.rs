@@ -40,6 +40,7 @@ pub fn on_signals() -> std::io::Result<()> {
         }
         request();
     })?;
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let mut signals = vec![signal::SIGINT, signal::SIGTERM];
     #[cfg(unix)]
     {
