@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from references import rounding_to_half, tapped, with_builtins, without_chance
+from references import (
+    rounding_to_half,
+    tapped,
+    with_builtins,
+    with_jittered_constants,
+    without_chance,
+    without_saturation,
+)
 from runtimes import Runner, Tensors, runner, samples_of
 
 COMMAND = Path(__file__).parents[2] / "target/release/quantscope"
@@ -60,7 +67,9 @@ class Case:
         return json.loads((self.scratch / "report.json").read_text())
 
     def runtime(self, path: Path) -> Runner:
-        return runner(with_builtins(rounding_to_half(path, self.scratch), self.scratch))
+        for change in (rounding_to_half, without_saturation, with_builtins):
+            path = change(path, self.scratch)
+        return runner(path)
 
     def jittered(self, size: float) -> Iterator[list[Tensors]]:
         random = np.random.default_rng(0)
@@ -112,6 +121,11 @@ class Case:
             runs = [sqnrs(list(map(run_float, near)), list(map(run, near))) for near in inputs]
             margin = np.maximum(margin, np.ptp([theirs, *np.minimum(runs, EXACT_DB)[:, places]], axis=0))
             note = f", and a jitter spreads that by {np.round(margin, 1)}"
+        if np.any(np.abs(ours - theirs) > margin):
+            models = (with_jittered_constants(paths[1], self.scratch, JITTER, seed) for seed in range(JITTERS))
+            runs = [sqnrs(reference, list(map(self.runtime(model), self.samples))) for model in models]
+            margin = np.maximum(margin, np.ptp([theirs, *np.minimum(runs, EXACT_DB)[:, places]], axis=0))
+            note = f", and a jitter of its constants spreads that by {np.round(margin, 1)}"
         paired = len(report["layers"]) / len(report["graph"])
         print(f"  {name}: {np.round(ours, 1)} dB; the runtime {np.round(theirs, 1)}{note}; {paired:.0%} paired")
         return bool(places and np.all(np.abs(ours - theirs) <= margin) and paired >= MIN_PAIRED)

@@ -41,6 +41,42 @@ def rounding_to_half(path: Path, scratch: Path) -> Path:
     return scratch / "rounding.onnx"
 
 
+def without_saturation(path: Path, scratch: Path) -> Path:
+    """x86 without VNNI saturates on uint8 times int8. The same weights as uint8 are exact everywhere."""
+    if path.suffix != ".onnx":
+        return path
+    model = onnx.load(path, load_external_data=False)
+    stored, signed = {tensor.name: tensor for tensor in model.graph.initializer}, set()
+    for node in model.graph.node:
+        if node.op_type in ("QLinearConv", "QLinearMatMul") and {*node.input[2:6]} <= stored.keys():
+            input_zero, weight, _, weight_zero = (stored[name] for name in node.input[2:6])
+            if (input_zero.data_type, weight.data_type) == (onnx.TensorProto.UINT8, onnx.TensorProto.INT8):
+                signed |= {weight.name, weight_zero.name}
+    if not signed:
+        return path
+    onnx.load_external_data_for_model(model, str(path.parent))
+    for name in signed:
+        codes = onnx.numpy_helper.to_array(stored[name]).astype(np.int16) + 128
+        stored[name].CopyFrom(onnx.numpy_helper.from_array(codes.astype(np.uint8), name))
+    onnx.save(model, scratch / "unsigned.onnx")
+    return scratch / "unsigned.onnx"
+
+
+def with_jittered_constants(path: Path, scratch: Path, size: float, seed: int) -> Path:
+    """Where the inputs are tokens, only this moves what is about to be rounded."""
+    if path.suffix != ".onnx":
+        return path
+    model, random = onnx.load(path), np.random.default_rng(seed)
+    for tensor in model.graph.initializer:
+        # A smaller one may be a count, or a factor that must stay whole.
+        if tensor.data_type == onnx.TensorProto.FLOAT and np.prod(tensor.dims) > 8:
+            values = onnx.numpy_helper.to_array(tensor)
+            moved = values * random.normal(1, size, values.shape)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(moved.astype(np.float32), tensor.name))
+    onnx.save(model, scratch / "jittered.onnx")
+    return scratch / "jittered.onnx"
+
+
 def with_builtins(path: Path, scratch: Path) -> Path:
     """LiteRT's reference kernels lack MediaPipe's transposed convolution, but have one of their own."""
     if path.suffix != ".tflite" or b"Convolution2DTransposeBias" not in path.read_bytes():
