@@ -139,14 +139,15 @@ def check_fix(folder: Path, target: float, options: list[str], least_db: int, sc
         "fix", *pair(folder), "--samples", CALIBRATION_SAMPLES, "--target-sqnr", target, "-o", model, *options
     )
     reference = held_out_outputs(folder / "fp32.onnx", folder)
-    signal, noise = reference, reference - held_out_outputs(model, folder)
-    sqnr = 10 * np.log10(np.sum(signal**2) / np.sum(noise**2))
+    noises = (reference - held_out_outputs(model, folder, optimizes) for optimizes in (False, True))
+    sqnr, optimized = (10 * np.log10(np.sum(reference**2) / np.sum(noise**2)) for noise in noises)
     share = eight_bit_share(onnx.load(model), feeds(folder, 1)[0])
     print(
-        f"{folder.name} to {target} dB {' '.join(options)}: {sqnr:.1f} dB, {share:.0%} at 8 bits, {seconds:.0f} s",
+        f"{folder.name} to {target} dB {' '.join(options)}: {sqnr:.1f} dB, {optimized:.1f} in a default session,",
+        f"{share:.0%} at 8 bits, {seconds:.0f} s",
         flush=True,
     )
-    return bool(sqnr >= least_db and share >= MIN_8_BIT_SHARE and seconds <= MAX_SECONDS)
+    return bool(min(sqnr, optimized) >= least_db and share >= MIN_8_BIT_SHARE and seconds <= MAX_SECONDS)
 
 
 def main() -> None:

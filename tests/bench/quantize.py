@@ -21,10 +21,11 @@ OTHER_METHODS = ["moving-average", "percentile", "mse"]
 MAX_MEMORY_GROWTH = 1.1
 
 
-def held_out_outputs(model: Path, folder: Path) -> NDArray[np.float64]:
-    """All outputs of each sample that calibration did not see, with optimizations off."""
+def held_out_outputs(model: Path, folder: Path, optimizes: bool = False) -> NDArray[np.float64]:
+    """All outputs of each sample that calibration did not see."""
     options, data = ort.SessionOptions(), dict(np.load(folder / "data.npz"))
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimizes:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options)
     feeds = [{name: values[row : row + 1] for name, values in data.items()} for row in range(CALIBRATION_SAMPLES, 32)]
     return np.array([session.run(None, feed) for feed in feeds], np.float64)

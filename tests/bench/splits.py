@@ -29,7 +29,7 @@ IMAGES = (digits.images[:, None] / 16).astype(np.float32)
 
 def logits(model: Path | str) -> NDArray[np.float64]:
     options = ort.SessionOptions()
-    options.graph_optimization_level, options.intra_op_num_threads = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 1
+    options.intra_op_num_threads = 1
     session = ort.InferenceSession(model, options)
     return np.concatenate([session.run(None, {"image": image[None]})[0] for image in IMAGES], dtype=np.float64)
 

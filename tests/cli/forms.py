@@ -41,6 +41,10 @@ FORMS = {
     "qdq-per-channel": lambda model, data: quantize(model, data, per_channel=True, activation_type=QuantType.QUInt8),
     "qoperator": lambda model, data: quantize(model, data, quant_format=QuantFormat.QOperator, **UNSIGNED),
     "dynamic": lambda model, _: quantize_dynamic(model, weight_type=QuantType.QUInt8),
+    "qoperator-int8": lambda model, data: quantize(
+        model, data, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8
+    ),
+    "dynamic-int8": lambda model, _: quantize_dynamic(model),
     "n-bits": lambda model, _: n_bits(model),
     "n-bits-zeros": lambda model, _: n_bits(model, is_symmetric=False),
     "fp16": lambda model, _: half(model),

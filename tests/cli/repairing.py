@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import onnx
-from tools import COMMAND, saved
+from onnxruntime.quantization import CalibrationDataReader
+from tools import COMMAND, rows, saved
 
 
 def arguments(float_model, quant_model, data):
@@ -29,3 +30,16 @@ def fixed():
 
 def steps(report):
     return [step["what"] for step in report["fix"]["steps"]]
+
+
+def applied_in_onnxruntime(report, model, data):
+    class Reader(CalibrationDataReader):
+        feeds = iter(rows(data))
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    script = {}
+    exec(report["fix"]["script"], script)
+    script["apply"]("fix.json", saved(model, "source"), "again.onnx", Reader())
+    return onnx.load("again.onnx")

@@ -10,15 +10,15 @@ import planted
 import pytest
 from lite import case, pair
 from nets import IMAGES, TOKENS, Net, chain, cnn, encoder, factors, normal
-from onnxruntime.quantization import CalibrationDataReader
 from qdq import Qdq
-from repairing import arguments, fix, fixed, steps
+from repairing import applied_in_onnxruntime, arguments, fix, fixed, steps
 from tools import (
     DEMO,
     FAULTS,
     ROOT,
     changes,
     compare,
+    default_session_sqnr,
     only,
     output_sqnr,
     outputs,
@@ -27,13 +27,13 @@ from tools import (
     quantized,
     quantscope,
     refusal,
-    rows,
     saved,
     scored_rows,
     sqnr,
 )
 
 AT_FAULT = sorted(folder.name for folder in FAULTS.iterdir() if folder.name not in ("healthy", "device-mismatch"))
+EIGHT_BITS = ["uint8", "int8"], ["uint8", "uint8"]
 
 
 def ruined_part_sqnr(model, other, data):
@@ -57,7 +57,7 @@ def test_each_case_comes_within_6_db_of_the_network_without_its_fault(name):
     report = fix(model, quant_model, data, "--target-sqnr", target)
     assert ruined_part_sqnr(onnx.load(model), fixed(), dict(np.load(data))) >= target
     assert report["fix"]["met"] and report["fix"]["before"]["sqnr_db"] < 10
-    assert name == "fp16-overflow" or ["uint8", "int8"] in products(fixed())
+    assert name == "fp16-overflow" or any(types in products(fixed()) for types in EIGHT_BITS)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -237,19 +237,6 @@ def test_headroom_by_hand():
     assert Qdq(quantized(net.model(), data, "--headroom")[0]).input("y").range() == pytest.approx([-5, 13.48], abs=0.05)
 
 
-def applied_in_onnxruntime(report, model, data):
-    class Reader(CalibrationDataReader):
-        feeds = iter(rows(data))
-
-        def get_next(self):
-            return next(self.feeds, None)
-
-    script = {}
-    exec(report["fix"]["script"], script)
-    script["apply"]("fix.json", saved(model, "source"), "again.onnx", Reader())
-    return onnx.load("again.onnx")
-
-
 @pytest.mark.parametrize("without", ["float", "16-bit"])
 @pytest.mark.parametrize("make", [planted.weight_range, planted.concat_range, planted.mask_constant])
 def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, without):
@@ -261,7 +248,9 @@ def test_onnxruntime_reaches_the_simulated_figure_with_the_overrides(make, witho
     assert report["fix"]["after"]["sqnr_db"] > 26
 
 
-@pytest.mark.parametrize("form", ["qdq", "qdq-int8", "qdq-per-channel", "qoperator", "dynamic"])
+@pytest.mark.parametrize(
+    "form", ["qdq", "qdq-int8", "qdq-per-channel", "qoperator", "dynamic", "qoperator-int8", "dynamic-int8"]
+)
 @pytest.mark.parametrize("is_cnn", [True, False])
 def test_the_settings_for_onnxruntime_keep_those_of_each_form(form, is_cnn):
     model, data = (planted.classifier(3), planted.images(3)) if is_cnn else planted.attention(3)
@@ -271,7 +260,8 @@ def test_the_settings_for_onnxruntime_keep_those_of_each_form(form, is_cnn):
     report = fix(model, quant_model, seen, *options, "--for=onnxruntime", "--task=none", out="fix.json", status=None)
     again = applied_in_onnxruntime(report, model, seen)
     assert forms.form_of(again) == forms.form_of(quant_model)
-    assert output_sqnr(model, again, unseen) == pytest.approx(report["fix"]["after"]["sqnr_db"], abs=1.5)
+    for measure in (output_sqnr, default_session_sqnr):
+        assert measure(model, again, unseen) == pytest.approx(report["fix"]["after"]["sqnr_db"], abs=1.5)
     assert output_sqnr(model, again, seen) > output_sqnr(model, quant_model, seen)
 
 

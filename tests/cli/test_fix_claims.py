@@ -1,6 +1,5 @@
 """What `fix` keeps of the user's file, and what it may claim."""
 
-import re
 from pathlib import Path
 
 import forms
@@ -10,9 +9,8 @@ import onnxruntime as ort
 import planted
 import pytest
 from nets import Net, normal
-from onnxruntime.quantization import QuantFormat
 from repairing import fix, fixed, steps
-from tools import DEMO, FAULTS, REPORTS, only, output_sqnr, outputs, quantize_dynamic, quantized, saved, sqnr
+from tools import DEMO, FAULTS, REPORTS, output_sqnr, outputs, quantize_dynamic, quantized, sqnr
 
 
 def loaded(folder):
@@ -154,29 +152,3 @@ def test_quantizing_afresh_stores_a_tied_weight_once(scheme):
     assert report["quantization"]["cost"]["weight_bytes"] < result.ByteSize()
     found = sqnr(outputs(net.model(), data), outputs(result, data, ort.GraphOptimizationLevel.ORT_ENABLE_ALL))
     assert found == pytest.approx(report["outputs"][0]["total"]["sqnr_db"], abs=0.3)
-
-
-@pytest.mark.parametrize(("reduce_range", "code"), [(False, np.uint8), (True, np.int8)])
-def test_dynamic_weights_with_a_scale_for_each_channel_cannot_saturate(reduce_range, code):
-    net, data = Net(x=[1, 64]), {"x": np.random.default_rng(0).random((24, 64), np.float32)}
-    net.MatMul("x", net.weight(64, 512) * np.geomspace(0.01, 1, 512, dtype=np.float32), out="y")
-    model, quant_model = net.model(), quantize_dynamic(net.model(), reduce_range=reduce_range)
-    report = fix(model, quant_model, data, "--target-sqnr=34", "--task=none")
-    assert report["fix"]["remedy"] == "edited"
-    assert forms.has_channel_scales(fixed()) and "VNNI" not in report["text"]
-    [weight] = (values for values in stored(fixed()).values() if values.size == 64 * 512)
-    assert weight.dtype == code and (not reduce_range or np.abs(weight).max() <= 64)
-    assert output_sqnr(model, fixed(), data) > 34
-
-
-def test_a_static_result_says_what_saturation_would_cost_it():
-    model, data = planted.classifier(3), planted.images(3)
-    quant_model = planted.static(model, data, quant_format=QuantFormat.QOperator)
-    seen, unseen = only(data, range(20)), only(data, range(20, 24))
-    options = "--task=none", "--test-data", saved(unseen, "test")
-    [note] = (note for note in fix(model, quant_model, seen, *options)["fix"]["notes"] if "VNNI" in note)
-    exact, saturated, _ = map(float, re.findall(r"\d+\.\d", note))
-    # One of the two, as this processor has VNNI or not.
-    measured = output_sqnr(model, fixed(), unseen)
-    assert saturated < exact - 1 and min(abs(measured - figure) for figure in (exact, saturated)) < 0.5
-    assert "VNNI" not in fix(model, quant_model, seen, *options, "--backend=xnnpack")["text"]

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import forms
 import numpy as np
-import onnxruntime as ort
 import planted
 import pytest
 from mutations import costly_mutations
 from nets import cnn, encoder, normal
 from repairing import fix, fixed
-from tools import only, output_sqnr, outputs, scored_rows, sqnr
+from tools import default_session_sqnr, only, output_sqnr, outputs, scored_rows, sqnr
 
 # onnxruntime computes fp16 nodes in float32, and so flatters an fp16 model above this.
 FP16_HIDDEN_DB = 55
@@ -76,7 +75,10 @@ def test_no_result_is_worse_or_breaks_a_limit(seed):
     assert not report["fix"]["breaks_a_limit"]
     if target is not None and report["fix"]["met"]:
         assert output_sqnr(model, result, held_out) >= target
-    # A default session may fuse what the file does not say. Here x86 may also saturate, which is a risk of its own.
-    optimized = outputs(result, held_out, ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
-    has_int8 = any(tensor.data_type == 3 for tensor in result.graph.initializer)
-    assert has_int8 or sqnr(outputs(model, held_out), optimized) >= min(output_sqnr(model, result, held_out), 60) - 3
+    # A default session may fuse what the file does not say, and saturates if this processor lacks VNNI.
+    optimized, theirs = (default_session_sqnr(model, own, held_out) for own in (result, quant_model))
+    assert optimized >= min(theirs, FP16_HIDDEN_DB) - 0.5
+    if report["fix"]["remedy"] != "unchanged":
+        assert optimized >= min(output_sqnr(model, result, held_out), 60) - 3
+    if target is not None and report["fix"]["met"]:
+        assert optimized >= target

@@ -204,6 +204,10 @@ def output_sqnr(float_model, model, data):
     return sqnr(outputs(float_model, data), outputs(model, data))
 
 
+def default_session_sqnr(float_model, model, data):
+    return sqnr(outputs(float_model, data), outputs(model, data, ort.SessionOptions().graph_optimization_level))
+
+
 def changes(report):
     return {change["what"]: change["names"] for change in report["quantization"]["changes"]}
 

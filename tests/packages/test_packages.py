@@ -68,10 +68,7 @@ def test_the_npm_package_in_node_with_its_types():
     assert last["custom"]["peak"] == pytest.approx(outputs.reshape(len(feeds), -1).max(1).mean(), rel=1e-4)
     assert last["custom"]["absolute"] == pytest.approx(last["tae"], rel=1e-4)
     assert np.sum((outputs - others) ** 2) < 0.01 * np.sum(outputs**2)
-    # Its int8 weights would saturate on x86 without VNNI.
-    exact = ort.SessionOptions()
-    exact.add_session_config_entry("session.x64quantprecision", "1")
-    repaired = np.array([ort.InferenceSession("fixed.onnx", exact).run(None, feed)[0] for feed in feeds])
+    repaired = np.array([ort.InferenceSession("fixed.onnx").run(None, feed)[0] for feed in feeds])
     assert found["fix"]["remedy"] == "edited" and np.sum((outputs - repaired) ** 2) < 0.001 * np.sum(outputs**2)
 
 

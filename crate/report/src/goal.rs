@@ -15,6 +15,7 @@ choices! {
         BiasCorrection = "bias-correction",
         SmallerMask = "smaller-mask",
         OptimizedRounding = "optimized-rounding",
+        Int8ToUint8 = "int8-to-uint8",
     }
 
     pub enum Backend {
@@ -35,11 +36,13 @@ impl Backend {
     /// What it has no kernels for. `docs/fixing.md` gives the reasons.
     pub fn lacks(self) -> &'static [Technique] {
         use Backend::*;
+        use Technique::*;
         match self {
             Any => &[],
-            OnnxruntimeCpu | Xnnpack | Nnapi | Tensorrt => &[Technique::Bits16],
-            QnnHtp | EthosU => &[Technique::Float],
-            EdgeTpu => &[Technique::Float, Technique::Bits16],
+            OnnxruntimeCpu => &[Bits16],
+            Xnnpack | Nnapi | Tensorrt => &[Bits16, Int8ToUint8],
+            QnnHtp | EthosU => &[Float, Int8ToUint8],
+            EdgeTpu => &[Float, Bits16, Int8ToUint8],
         }
     }
 }
@@ -128,6 +131,7 @@ impl Goal {
         let is_expressible = match (self.tool, technique) {
             (Tool::Quantscope, _) | (_, Technique::PerChannel) => true,
             (tool, Technique::Float) => tool != Tool::One,
+            (tool, Technique::Int8ToUint8) => tool == Tool::Onnxruntime,
             (tool, Technique::Bits16) => {
                 matches!(tool, Tool::Onnxruntime | Tool::Aimet | Tool::One)
             }

@@ -170,6 +170,9 @@ pub struct Recipe {
     pub mask_size: Option<f32>,
     pub equalize: bool,
     pub correct_bias: bool,
+    /// The same values are stored as uint8, whose products do not saturate on x86 without VNNI.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub int8_to_uint8: bool,
     pub layers: Vec<LayerChoice>,
     /// Later ones win.
     pub overrides: Vec<Override>,
@@ -216,6 +219,7 @@ impl Default for Recipe {
             mask_size: None,
             equalize: false,
             correct_bias: false,
+            int8_to_uint8: false,
             layers: Vec::new(),
             overrides: Vec::new(),
             pin_dims: Vec::new(),

@@ -20,6 +20,7 @@ export const TECHNIQUES: Record<Technique, [label: string, help: string]> = {
   "bias-correction": ["Bias correction", "The mean of a weight's error may be taken out through its bias."],
   "optimized-rounding": ["Optimized rounding", "Weights may be rounded so that their errors cancel on this data."],
   "smaller-mask": ["A smaller mask constant", "The constant that masks a softmax may be cut to what is needed."],
+  "int8-to-uint8": ["uint8 in place of int8", "The same values may be stored as uint8, if x86 would saturate on int8."],
 };
 export const BACKENDS: Record<Backend, string> = {
   any: "Any",

@@ -349,6 +349,7 @@ impl Session {
                     quantizer => (source, quantizer.and_then(Result::ok)),
                 }
             }
+            Tool::Onnxruntime => (self.source_file().ok().flatten(), None),
             _ => (None, None),
         };
         let searching = comparison.with_dataset(searched)?;

@@ -6,7 +6,7 @@ use crate::engine::Measured;
 use crate::error::Result;
 use crate::exec::Emulation;
 use crate::formats::Format;
-use crate::graph::{Primitive, Reduce, Role};
+use crate::graph::{Primitive, Reduce};
 use crate::report::{Finding, Mechanism, QuantizerKind, Real, Risk};
 use crate::tensor::DType;
 use std::collections::HashMap;
@@ -85,9 +85,6 @@ impl Investigation<'_> {
         };
         let (quantized, activations) = (self.comparison.quantized(), QuantizerKind::Activation);
         let nodes = || quantized.graph.nodes.iter();
-        // onnxruntime's ConvInteger keeps its channels first.
-        let channels_last =
-            !nodes().any(|node| matches!(node.role, Role::Linear(linear) if linear.accumulates));
         let sums = |step: &Primitive| {
             matches!(
                 step,
@@ -100,7 +97,7 @@ impl Investigation<'_> {
         };
         [
             (
-                Emulation::PairSaturation { channels_last },
+                Emulation::pair_saturation(&quantized.graph),
                 quantized.format == Format::Onnx
                     && has(activations, |dtype| dtype.bits() == 8)
                     && (self.report.weights_unseen

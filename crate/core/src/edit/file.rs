@@ -137,7 +137,9 @@ impl Editor<'_> {
                 cost: Some(edited.spec.cost(self.float())),
                 ..Quantization::default()
             };
-            Ok((GeneratedModel { encoded, summary }, names))
+            let model = GeneratedModel { encoded, summary };
+            let location = &source.external_location;
+            Ok((model.in_types_of(recipe, location)?, names))
         };
         make().map_err(|error: crate::error::Error| error.within(&self.comparison.quantized().path))
     }

@@ -241,23 +241,10 @@ impl Editor<'_> {
             code: with_bits(params.code, bits),
             ..type_of(params)
         };
-        let role = self.quantized().nodes[facts.operand.0].role;
-        let takes_either_sign = matches!(role, Role::Linear(linear) if linear.accumulates);
         match (self.tool, self.form) {
             _ if granularity == params.granularity => {}
             (Tool::Onnxruntime, Form::QOperator) => quant_type.symmetric = true,
             (Tool::Onnxruntime, _) => {}
-            // Every channel now reaches the largest codes. As int8, their sums would saturate on x86 without VNNI.
-            (Tool::Quantscope, Form::Dynamic)
-                if takes_either_sign
-                    && quant_type.code == DType::I8
-                    && narrower_steps(&old).is_none() =>
-            {
-                quant_type = QuantType {
-                    code: DType::U8,
-                    symmetric: true,
-                }
-            }
             // Integer kernels take one zero point for all channels.
             _ => quant_type.symmetric |= params.granularity == Granularity::Tensor,
         }

@@ -111,7 +111,7 @@ impl<'a> CandidateBuilder<'a> {
     }
 
     /// All that the samples tell for this recipe.
-    async fn statistics(&mut self, recipe: &Recipe) -> Result<Rc<Statistics>> {
+    pub async fn statistics(&mut self, recipe: &Recipe) -> Result<Rc<Statistics>> {
         let is_alike = |(known, _): &&(Recipe, _)| {
             *known
                 == Recipe {

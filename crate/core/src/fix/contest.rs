@@ -1,19 +1,21 @@
 //! Chooses among the user's model, that model edited, and the float model quantized afresh. Each is judged by its written bytes.
 
 use super::candidate::{Candidate, unusable};
+use super::finalist::Finalist;
 use super::limits::{self, Usage};
 use super::search::{Oversized, Search};
 use super::verdict::Outcome;
+use super::verify::Verified;
 use super::{Context, Fixed, Repair, Technique};
 use crate::choice::Choice;
-use crate::compare::{Deviation, WrittenFile};
 use crate::diagnose::Faults;
 use crate::edit::{Form, SourceFile};
 use crate::engine::Measured;
 use crate::error::Result;
 use crate::model::Model;
-use crate::quantize::{GeneratedModel, Statistics};
+use crate::quantize::Statistics;
 use crate::recipe::{Recipe, Scheme};
+use crate::report::goal::Backend;
 use crate::report::render::fix::size_words;
 use crate::report::{Cause, Fix, FixStep, Remedy};
 use std::collections::HashMap;
@@ -23,25 +25,6 @@ const AFRESH_GAIN_DB: f64 = 1.0;
 const OTHER_FORM_GAIN_DB: f64 = 6.0;
 /// Of two models that suffice, a later one wins only with this share of the cost.
 const CLEARLY_CHEAPER: f64 = 0.97;
-/// Runs of the result on the held-out samples with its ties jittered.
-const JITTERS: [Deviation; 2] = [Deviation::Jitter(1), Deviation::Jitter(2)];
-
-struct Finalist {
-    model: GeneratedModel,
-    remedy: Remedy,
-    /// As in [`WrittenFile`].
-    renamed: Option<HashMap<String, String>>,
-    form: Form,
-    usage: Usage,
-    /// The limits that it breaks, in words.
-    breaches: Vec<String>,
-    /// As in [`crate::spec::QuantSpec::work`].
-    work: f64,
-    /// On the search's samples.
-    measured: Measured,
-    steps: Vec<FixStep>,
-    notes: Vec<String>,
-}
 
 struct Contest<'a> {
     context: &'a Context<'a>,
@@ -50,15 +33,6 @@ struct Contest<'a> {
     /// The best so far.
     leader: Option<Finalist>,
     oversized: Vec<Oversized>,
-}
-
-impl Finalist {
-    fn file(&self) -> WrittenFile {
-        WrittenFile {
-            encoded: self.model.encoded.clone(),
-            renamed: self.renamed.clone(),
-        }
-    }
 }
 
 impl<'a> Contest<'a> {
@@ -90,6 +64,7 @@ impl<'a> Contest<'a> {
             remedy: Remedy::Unchanged,
             renamed: Some(HashMap::new()),
             form: context.editor.form,
+            saturation: context.saturation_of(context.scheduler.engine.comparison()?.quantized()),
             usage: self.usage,
             breaches: self.usage.breaches(context.goal, &self.usage),
             work: self.work,
@@ -135,6 +110,7 @@ impl<'a> Contest<'a> {
             },
             renamed,
             form: Form::of(&read),
+            saturation: self.context.saturation_of(&read),
             usage,
             breaches,
             work: best
@@ -399,18 +375,51 @@ impl<'a> Contest<'a> {
         (!self.context.aim.suffices(&winner.measured)).then(words)
     }
 
-    /// As it is, and then with its ties jittered.
-    async fn verify(&self, finalist: &Finalist) -> Result<Vec<Measured>> {
+    /// Whether saturation costs it enough to change its types. The user's model otherwise comes back as it is, unless it is
+    /// known to be for that backend.
+    fn needs_uint8(&self, finalist: &Finalist, verified: &Verified) -> bool {
+        let (context, Some(saturated)) = (self.context, &verified.saturated) else {
+            return false;
+        };
+        let loses = context.loses_to_saturation(verified);
+        context.misses_by_saturation(verified)
+            || match finalist.remedy {
+                Remedy::Unchanged => loses && context.goal.backend == Backend::OnnxruntimeCpu,
+                _ => loses || !context.aim.beats(saturated, &context.theirs[1]),
+            }
+    }
+
+    /// It may get uint8 codes. Those have the same values, so the held-out samples still judge a model that they did not shape.
+    async fn verify(&self, finalist: Finalist) -> Result<(Finalist, Verified)> {
+        let context = self.context;
+        let verified = context.verify(finalist.file(), finalist.saturation).await?;
+        if !self.needs_uint8(&finalist, &verified) || context.out_of_reach().is_some() {
+            return Ok((finalist, verified));
+        }
+        let most_bytes = limits::max_bytes(context.goal, self.usage.bytes);
+        let unsigned = finalist.unsigned(context, &verified, most_bytes).await?;
+        Ok(unsigned.unwrap_or((finalist, verified)))
+    }
+
+    /// On the held-out samples, with exact sums and, if it can saturate, where both models do.
+    async fn beats_theirs(&self, finalist: &Finalist, verified: &Verified) -> Result<bool> {
         let Context {
             scheduler,
             held_out,
+            aim,
+            theirs,
             ..
         } = self.context;
-        scheduler
-            .measure_written("Verifying", held_out, finalist.file(), &JITTERS)
-            .await?
-            .into_iter()
-            .collect()
+        let beats_exactly = aim.beats(verified.exact(), &theirs[1]);
+        match finalist.saturation.zip(verified.saturated.as_ref()) {
+            Some((emulation, own)) if beats_exactly && !aim.beats(own, &theirs[1]) => {
+                let theirs = scheduler.emulate(held_out, &[emulation]).await?.pop();
+                Ok(theirs
+                    .transpose()?
+                    .is_some_and(|theirs| aim.beats(own, &theirs)))
+            }
+            _ => Ok(beats_exactly),
+        }
     }
 }
 
@@ -427,16 +436,18 @@ pub async fn best_model(context: &Context<'_>) -> Result<Fixed> {
     if !is_settled {
         contest.search(&faults).await?;
     }
-    let mut winner = contest
+    let leader = contest
         .leader
         .take()
         .ok_or_else(|| invalid!("no model could be made"))?;
-    let (mut verified, mut notes) = (contest.verify(&winner).await?, Vec::from_iter(out_of_reach));
+    let is_changed = leader.remedy != Remedy::Unchanged;
+    let (mut winner, mut verified) = contest.verify(leader).await?;
+    let mut notes = Vec::from_iter(out_of_reach);
     let their_breaches = contest.usage.breaches(context.goal, &contest.usage);
-    if winner.remedy != Remedy::Unchanged && !context.aim.beats(&verified[0], &context.theirs[1]) {
+    if is_changed && !contest.beats_theirs(&winner, &verified).await? {
         match source.filter(|_| their_breaches.is_empty() || !winner.breaches.is_empty()) {
             Some(source) => {
-                notes.push(context.rejection(&verified[0]));
+                notes.push(context.rejection(&verified));
                 let steps = [
                     winner.steps,
                     vec![FixStep {
@@ -445,11 +456,11 @@ pub async fn best_model(context: &Context<'_>) -> Result<Fixed> {
                     }],
                 ]
                 .concat();
-                winner = Finalist {
+                let theirs = Finalist {
                     steps,
                     ..contest.unchanged(source)?
                 };
-                verified = contest.verify(&winner).await?;
+                (winner, verified) = contest.verify(theirs).await?;
             }
             None if source.is_none() => {
                 notes.push("It does not beat your model, which is in another format.".into())
@@ -485,9 +496,6 @@ pub async fn best_model(context: &Context<'_>) -> Result<Fixed> {
     );
     notes.extend(contest.size_note(&winner));
     notes.append(&mut winner.notes);
-    if winner.remedy != Remedy::Unchanged {
-        notes.extend(context.saturation_note(winner.file(), winner.form).await?);
-    }
     // The search has used its samples, whether the recipe does or not.
     winner.model.summary.fingerprints = context
         .scheduler

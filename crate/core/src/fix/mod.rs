@@ -4,6 +4,7 @@ mod aim;
 mod candidate;
 mod contest;
 mod export;
+mod finalist;
 mod limits;
 mod promote;
 mod saturation;
@@ -13,6 +14,7 @@ mod start;
 mod tests;
 mod unsimulated;
 mod verdict;
+mod verify;
 
 pub use crate::report::goal::{Goal, Technique};
 pub use export::Export;
@@ -51,7 +53,7 @@ pub struct FixRequest {
     pub goal: Goal,
     /// From [`split`].
     pub recipe: Recipe,
-    /// The user's model, if the result is to be in its format.
+    /// The user's model, if the result is to be in its format or is for onnxruntime's quantizer.
     pub source: Option<SourceFile>,
     /// Where a model refers to weights that are too large for it.
     pub external_location: String,

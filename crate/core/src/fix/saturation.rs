@@ -1,56 +1,94 @@
-//! What a repair is worth on x86 processors without VNNI. Weights with a scale for each channel have larger codes, and so saturate more there.
+//! On x86 without VNNI, onnxruntime saturates on int8 weights, and more so with a scale for each channel. The same values as
+//! uint8 are exact everywhere, but slower on other x86 processors, so an emulation decides.
 
-use super::Context;
-use super::aim::sqnr_db;
-use crate::compare::{Deviation, WrittenFile};
-use crate::edit::Form;
+use super::search::Search;
+use super::verify::Verified;
+use super::{Context, Technique};
+use crate::compare::WrittenFile;
+use crate::edit::Editor;
+use crate::engine::Measured;
 use crate::error::Result;
 use crate::exec::Emulation;
-use crate::report::goal::Backend;
+use crate::formats::Format;
+use crate::model::Model;
+use crate::recipe::Recipe;
+use crate::report::Tool;
+use crate::tensor::DType;
 
-/// The emulation is slow.
-const SAMPLES: usize = 4;
-const NOTABLE_LOSS_DB: f64 = 1.0;
+const NOTABLE_LOSS_DB: f64 = 0.5;
 
 impl Context<'_> {
-    pub(super) async fn saturation_note(
+    /// `None` if it has no int8 weights, or is for hardware that needs them.
+    pub(super) fn saturation_of(&self, Model { format, graph, .. }: &Model) -> Option<Emulation> {
+        let mut stored = graph.values.iter().flat_map(|value| &value.constant);
+        let can_saturate =
+            *format == Format::Onnx && stored.any(|tensor| tensor.dtype() == DType::I8);
+        (can_saturate && self.goal.allows(Technique::Int8ToUint8))
+            .then(|| Emulation::pair_saturation(graph))
+    }
+
+    pub(super) fn loses_to_saturation(&self, verified: &Verified) -> bool {
+        let loses = |saturated| self.aim.gain_db(saturated, verified.exact()) > NOTABLE_LOSS_DB;
+        verified.saturated.as_ref().is_some_and(loses)
+    }
+
+    pub(super) fn misses_by_saturation(&self, verified: &Verified) -> bool {
+        self.supports_target(verified.runs.iter()) && !self.supports_target(verified.all())
+    }
+
+    fn saturation_words(&self, saturated: &Measured) -> String {
+        format!(
+            "onnxruntime on x86 without VNNI may saturate, and emulating that gives {}",
+            self.aim.quality(saturated).words(self.goal.metric)
+        )
+    }
+
+    /// `saturated` is of the same model with int8 codes.
+    pub(super) fn uint8_note(&self, saturated: &Measured) -> String {
+        format!(
+            "Its int8 codes are stored as uint8, with the same values. With int8, {}. For hardware that needs int8, name its backend or rule out int8-to-uint8.",
+            self.saturation_words(saturated)
+        )
+    }
+
+    pub(super) fn saturation_note(&self, saturated: &Measured) -> String {
+        format!(
+            "On its int8 weights, {}. Set session.x64quantprecision to 1 there. For other hardware, name its backend or rule out int8-to-uint8.",
+            self.saturation_words(saturated)
+        )
+    }
+
+    /// Whether the model that onnxruntime's quantizer makes of this recipe needs uint8, with a note if so.
+    /// The same edits to the user's file stand in for it.
+    pub(super) async fn uint8_for_export(
         &self,
-        file: WrittenFile,
-        form: Form,
+        search: &mut Search<'_>,
+        recipe: &Recipe,
     ) -> Result<Option<String>> {
-        let has_integer_products = matches!(form, Form::Qdq | Form::QOperator | Form::Dynamic);
-        if !has_integer_products
-            || !matches!(self.goal.backend, Backend::Any | Backend::OnnxruntimeCpu)
-        {
-            return Ok(None);
-        }
-        // onnxruntime's ConvInteger keeps its channels first.
-        let emulation = Emulation::PairSaturation {
-            channels_last: form != Form::Dynamic,
-        };
-        let (scheduler, samples) = (self.scheduler, self.held_out.thinned(SAMPLES));
-        let deviations = [Deviation::Backend(emulation)];
-        let runs = scheduler
-            .measure_written("Emulating backends", &samples, file, &deviations)
-            .await?;
-        let [Ok(exact), Ok(saturated)] = &runs[..] else {
+        let comparison = self.scheduler.engine.comparison()?;
+        let Some((source, saturation)) = self
+            .request
+            .source
+            .as_ref()
+            .zip(self.saturation_of(comparison.quantized()))
+        else {
             return Ok(None);
         };
-        let [exact, saturated] = [exact, saturated].map(sqnr_db);
-        if exact < saturated + NOTABLE_LOSS_DB || exact == saturated {
-            return Ok(None);
-        }
-        let theirs = scheduler
-            .emulate(&samples, &[emulation])
-            .await?
-            .pop()
-            .and_then(Result::ok);
-        let theirs = theirs.map_or(String::new(), |theirs| {
-            format!(", where your model has {:.1}", sqnr_db(&theirs))
-        });
-        Ok(Some(format!(
-            "On x86 processors without VNNI, onnxruntime may saturate on int8 weights. Emulated in every layer on {} samples, that takes the result from {exact:.1} dB to {saturated:.1}{theirs}. Set session.x64quantprecision to 1 there.",
-            samples.samples
-        )))
+        let editor = Editor::new(comparison, Tool::Quantscope)?;
+        let edited = editor.apply(recipe, &*search.builder.statistics(recipe).await?)?;
+        let Ok(written) = editor.write(source, &edited) else {
+            return Ok(Some(
+                "The script stores int8 codes as uint8, since x86 without VNNI may saturate on them."
+                    .into(),
+            ));
+        };
+        let file = WrittenFile {
+            encoded: written.encoded,
+            renamed: Some(written.renamed),
+        };
+        let verified = self.verify(file, Some(saturation)).await?;
+        let is_needed = self.loses_to_saturation(&verified) || self.misses_by_saturation(&verified);
+        let saturated = verified.saturated.filter(|_| is_needed);
+        Ok(saturated.map(|saturated| self.uint8_note(&saturated)))
     }
 }

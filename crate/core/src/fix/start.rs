@@ -178,6 +178,7 @@ impl<'a> Census<'a> {
             mask_size: None,
             equalize: false,
             correct_bias: false,
+            int8_to_uint8: false,
             layers: Vec::new(),
             ..given
         }

@@ -1,6 +1,7 @@
 //! Whether the target is met. It must be on the search's samples, and on unseen ones with all of its interval.
 
 use super::Context;
+use super::verify::Verified;
 use crate::choice::Choice;
 use crate::diagnose::Faults;
 use crate::edit::Form;
@@ -22,8 +23,7 @@ pub struct Outcome<'a> {
     pub recipe: &'a Recipe,
     pub remedy: Remedy,
     pub on_search: &'a Measured,
-    /// On the held-out samples: as it is, and then perhaps with its ties jittered.
-    pub verified: &'a [Measured],
+    pub verified: &'a Verified,
     /// After the user's model.
     pub steps: Vec<FixStep>,
     pub breaks_a_limit: bool,
@@ -90,10 +90,15 @@ impl Context<'_> {
         (!self.aim.is_reached_by(pooled) && !pooled.0.is_nan()).then(words)
     }
 
-    pub(super) fn rejection(&self, measured: &Measured) -> String {
+    pub(super) fn rejection(&self, verified: &Verified) -> String {
+        let words = |measured| self.aim.quality(measured).words(self.goal.metric);
+        let saturated = verified.saturated.as_ref();
+        let saturated = saturated
+            .filter(|_| self.aim.beats(verified.exact(), &self.theirs[1]))
+            .map(|saturated| words(saturated) + " on x86 without VNNI");
         format!(
             "The search's best does not beat your model on the held-out samples, where it has {}.",
-            self.aim.quality(measured).words(self.goal.metric)
+            saturated.unwrap_or_else(|| words(verified.exact()))
         )
     }
 
@@ -128,34 +133,47 @@ impl Context<'_> {
         }
     }
 
+    /// Whether all of each run's interval reaches it.
+    pub(super) fn supports_target<'m>(&self, runs: impl Iterator<Item = &'m Measured>) -> bool {
+        hull(runs.map(|run| self.aim.interval(run)))
+            .is_some_and(|ends| ends.iter().all(|&end| self.aim.is_reached_by(end)))
+    }
+
     pub(super) fn conclude(&self, outcome: Outcome) -> Result<Fix> {
-        let (aim, engine, after) = (&self.aim, &self.scheduler.engine, &outcome.verified[0]);
+        let (aim, engine, verified) = (&self.aim, &self.scheduler.engine, outcome.verified);
+        let (after, runs) = (verified.exact(), || verified.runs.iter());
         let (is_unseen, interval) = (
             self.held_out.is_held_out,
-            hull(outcome.verified.iter().map(|run| aim.interval(run))),
+            hull(verified.all().map(|run| aim.interval(run))),
         );
         let is_reached =
             aim.is_reached(outcome.on_search) && aim.is_reached(after) && !outcome.is_out_of_reach;
-        let is_supported = is_unseen
-            && interval.is_some_and(|ends| ends.iter().all(|&end| aim.is_reached_by(end)));
+        let is_supported = is_unseen && self.supports_target(verified.all());
         let (has_target, mut notes) = (self.goal.target.is_some(), outcome.notes.clone());
-        let unconfirmed = is_reached && !is_supported && !outcome.breaks_a_limit;
+        let is_reached_by_all =
+            is_reached && verified.saturated.iter().all(|run| aim.is_reached(run));
+        let unconfirmed = is_reached_by_all && !is_supported && !outcome.breaks_a_limit;
         notes.extend(
             (has_target && !is_reached && !outcome.is_out_of_reach)
                 .then(|| self.shortfall(&outcome, after)),
         );
         let width = |ends: Option<[Real; 2]>| ends.map_or(0.0, |[low, high]| high.0 - low.0);
-        if let Some(ends) = hull(
-            outcome
-                .verified
-                .iter()
-                .map(|run| Some([self.figure(run); 2])),
-        ) && (self.goal.metric.is_some() || width(Some(ends)) > NOTABLE_DB)
-            && width(interval) > (1.0 + NOTABLE_WIDENING) * width(aim.interval(after))
+        let with_ties = hull(runs().map(|run| aim.interval(run)));
+        if let Some(ends) = hull(runs().map(|run| Some([self.figure(run); 2])))
+            && (self.goal.metric.is_some() || width(Some(ends)) > NOTABLE_DB)
+            && width(with_ties) > (1.0 + NOTABLE_WIDENING) * width(aim.interval(after))
         {
             let [low, high] = ends.map(|end| figure_words(self.goal.metric, end));
             notes.push(format!("Rounding ties move its figure from {low} to {high}, so runtimes will differ. The interval allows for that."));
         }
+        let saturated = verified.saturated.as_ref();
+        notes.extend(
+            saturated
+                .filter(|_| {
+                    self.loses_to_saturation(verified) || self.misses_by_saturation(verified)
+                })
+                .map(|saturated| self.saturation_note(saturated)),
+        );
         let outline = engine.comparison()?.outline();
         let names = Names::new(&outline);
         Ok(Fix {

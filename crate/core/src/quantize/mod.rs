@@ -15,6 +15,7 @@ mod prepare;
 mod prepared;
 mod select;
 mod tied;
+mod unsigned;
 
 pub use aimet::with_encodings;
 pub use calibrate::{ChannelAxis, Observation, ObservationRequest, Statistics, observe};
@@ -238,6 +239,6 @@ impl ModelQuantizer {
             cost: Some(spec.cost(graph)),
             training: None,
         };
-        Ok(GeneratedModel { encoded, summary })
+        GeneratedModel { encoded, summary }.in_types_of(recipe, external_location)
     }
 }

@@ -14,6 +14,7 @@ mod outline;
 pub mod proto;
 mod tensor;
 mod unknown_fields;
+mod unsigned;
 
 pub use control_flow::TakenBranch;
 pub use encode::Encoded;

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 from onnxruntime import quantization as q
 
 
@@ -17,3 +18,11 @@ def apply(path: str, float_model: str, output: str, reader: q.CalibrationDataRea
         q.quantize_static(float_model, output, reader, **settings)
     else:
         q.quantize_dynamic(float_model, output, **settings)
+    if fix.get("int8_to_uint8"):
+        model = onnx.load(output)
+        for tensor in model.graph.initializer:
+            if tensor.data_type == onnx.TensorProto.INT8:
+                codes = np.array(onnx.numpy_helper.to_array(tensor).astype(np.int16) + 128, np.uint8)
+                tensor.CopyFrom(onnx.numpy_helper.from_array(codes, tensor.name))
+        del model.graph.value_info[:]
+        onnx.save(model, output)

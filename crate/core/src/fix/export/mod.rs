@@ -9,6 +9,7 @@ use super::search::Search;
 use super::start::Census;
 use super::unsimulated::Unsimulated;
 use super::verdict::Outcome;
+use super::verify::Verified;
 use super::{Context, Fixed, Repair};
 use crate::diagnose::Faults;
 use crate::edit::Form;
@@ -200,10 +201,16 @@ pub async fn best_settings(context: &Context<'_>) -> Result<Fixed> {
     if out_of_reach.is_none() {
         best = search.improve(best).await?;
     }
-    let verified = [best
-        .simulate(context, "Verifying", &context.held_out)
-        .await?];
-    let is_worse = context.aim.gain_db(&verified[0], &context.theirs[1]) > SAME_DB;
+    let simulated = best.simulate(context, "Verifying", &context.held_out);
+    let verified = Verified {
+        runs: vec![simulated.await?],
+        saturated: None,
+    };
+    let is_worse = context.aim.gain_db(verified.exact(), &context.theirs[1]) > SAME_DB;
+    if let Some(note) = context.uint8_for_export(&mut search, &best.recipe).await? {
+        best.recipe.int8_to_uint8 = true;
+        notes.push(note);
+    }
     notes.extend(is_worse.then(|| {
         format!(
             "Nothing that {} can be told beats your model, so keep that.",

@@ -195,6 +195,7 @@ impl Decisions<'_> {
         Ok(json!({
             "nodes_to_exclude": excluded,
             "settings": settings,
+            "int8_to_uint8": self.best.recipe.int8_to_uint8,
             "ActivationSymmetric": mostly(&theirs.activations, is_symmetric),
             "UseQDQContribOps": has_16_bits,
             "TensorQuantOverrides": self.overrides(weight_type),

@@ -18,6 +18,14 @@ fn holds_codes(dtype: DType) -> bool {
     !dtype.is_float() || dtype.is_minifloat()
 }
 
+/// Where a zero point that was left out belongs. Some operators list all of their scales first.
+fn zero_point_slot(node: &Node, scale: usize) -> usize {
+    match &*node.op {
+        "MatMulIntegerToFloat" => scale + 2,
+        _ => scale + 1,
+    }
+}
+
 impl Updater<'_> {
     pub(super) fn set_operand(
         &mut self,
@@ -193,11 +201,10 @@ impl Updater<'_> {
                 self.proto(node)?.inputs.truncate(2);
                 continue;
             }
-            // Where a zero point is left out, its place is the one after the scale's.
             let zeros = Tensor::collect(params.code, &shape, &params.zeros)?;
             self.set_input(
                 node,
-                zero.unwrap_or(scale + 1),
+                zero.unwrap_or(zero_point_slot(node, scale)),
                 &format!("{name}_zero_point"),
                 zeros,
             )?;

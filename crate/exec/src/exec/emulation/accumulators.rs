@@ -55,10 +55,11 @@ pub fn saturated(
     };
     // Depthwise kernels widen their operands first.
     let is_depthwise = matches!(*primitive, Primitive::Conv { groups, .. } if groups > 1 && weight.shape()[1] == 1);
-    if of_input.code.bits() != 8
-        || of_weight.code != DType::I8
-        || of_weight.zeros.iter().any(|&zero| zero != 0)
-        || is_depthwise
+    // onnxruntime makes int8 activations uint8, so both factors of attention's products.
+    let is_of_activations = of_input.code == DType::I8
+        && matches!(primitive, Primitive::MatMul { .. })
+        && weight.rank() > 2;
+    if of_input.code.bits() != 8 || of_weight.code != DType::I8 || is_depthwise || is_of_activations
     {
         return Ok(None);
     }
@@ -76,13 +77,14 @@ pub fn saturated(
     };
     // Signed inputs are moved up to unsigned ones.
     let zero = (i64::from(of_input.zeros[0]) - of_input.code.range().0) as f32;
+    // The zero points are taken out after the sums.
     let (codes, mut results, mut differs) = (
-        weight.centred_codes::<i16>()?,
+        weight.codes().into_vec::<i8>()?,
         exact.to_vec::<f64>()?,
         false,
     );
     let mut visit = |filter: &Filter, pair: &[Term; 2]| {
-        let [first, second] = pair.map(|term| codes[filter.weight + term.weight]);
+        let [first, second] = pair.map(|term| i16::from(codes[filter.weight + term.weight]));
         if (first + second).abs() <= MAX_SAFE_PAIR {
             return;
         }

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::{Arguments, ops};
 use crate::error::Result;
 use crate::fixed::Rounding;
-use crate::graph::{Node, Padding, Primitive, Rescale, Window};
+use crate::graph::{Graph, Node, OpKind, Padding, Primitive, Rescale, Role, Window};
 use crate::tensor::{DType, Granularity, QuantParams, Tensor};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -146,6 +146,17 @@ fn truncated(
 }
 
 impl Emulation {
+    /// Saturation as onnxruntime's kernels for this graph have it. Its ConvInteger keeps the channels first.
+    pub fn pair_saturation(graph: &Graph) -> Emulation {
+        let is_conv_integer = |node: &Node| {
+            node.kind == OpKind::Conv
+                && matches!(node.role, Role::Linear(linear) if linear.accumulates)
+        };
+        Emulation::PairSaturation {
+            channels_last: !graph.nodes.iter().any(is_conv_integer),
+        }
+    }
+
     /// `None` if it gives what the reference does, which is `exact`.
     fn apply(
         self,
@@ -172,6 +183,11 @@ impl Emulation {
 
     /// Also says whether the emulation has changed anything.
     pub fn run_node(self, node: &Node, inputs: Arguments) -> Result<(Vec<Tensor>, bool)> {
+        // An operator that is given int8 codes runs a kernel for those, which widens them.
+        let is_signed = matches!(&inputs[..], [Some(value), ..] if value.dtype() == DType::I8);
+        if matches!(self, Emulation::PairSaturation { .. }) && is_signed {
+            return Ok((super::run_node(node, inputs)?, false));
+        }
         let bias = match &inputs[..] {
             [Some(value), Some(weight), Some(bias)]
                 if self == Emulation::BiasScale && node.role.is_linear() =>
