@@ -1,5 +1,6 @@
 """What `fix` keeps of the user's file, and what it may claim."""
 
+import json
 from pathlib import Path
 
 import forms
@@ -10,7 +11,20 @@ import planted
 import pytest
 from nets import Net, normal
 from repairing import fix, fixed, steps
-from tools import DEMO, FAULTS, REPORTS, output_sqnr, outputs, quantize_dynamic, quantized, sqnr
+from tools import (
+    DEMO,
+    FAULTS,
+    REPORTS,
+    default_session_sqnr,
+    output_sqnr,
+    outputs,
+    quantize,
+    quantize_dynamic,
+    quantized,
+    quantscope,
+    saved,
+    sqnr,
+)
 
 
 def loaded(folder):
@@ -152,3 +166,17 @@ def test_quantizing_afresh_stores_a_tied_weight_once(scheme):
     assert report["quantization"]["cost"]["weight_bytes"] < result.ByteSize()
     found = sqnr(outputs(net.model(), data), outputs(result, data, ort.GraphOptimizationLevel.ORT_ENABLE_ALL))
     assert found == pytest.approx(report["outputs"][0]["total"]["sqnr_db"], abs=0.3)
+
+
+@pytest.mark.parametrize("is_symmetric", [False, True])
+def test_a_default_session_loads_a_promoted_int8_model_of_opset_21(is_symmetric):
+    net, data = Net(x=[1, 4, 16]), {"x": normal(16, 4, 16)}
+    net.Add(net.MatMul("x", net.weight(16, 16), out="product"), net.weight(16), out="y")
+    model = net.model()
+    quant_model = quantize(model, data, extra_options={"ActivationSymmetric": is_symmetric})
+    layers = [{"tensor": "product", "result": "float"}, {"tensor": "y", "scheme": "float"}]
+    Path("recipe.json").write_text(json.dumps({"quantscope_recipe": 1, "edits": {}, "layers": layers}))
+    given = saved(model, "float"), saved(quant_model, "quantized"), "--data", saved(data, "data")
+    quantscope("quantize", *given, "--recipe=recipe.json", "-o=fixed.onnx")
+    assert default_session_sqnr(model, fixed(), data) > default_session_sqnr(model, quant_model, data)
+    assert any(node.domain for node in fixed().graph.node) != is_symmetric

@@ -70,6 +70,23 @@ def test_int8_that_cannot_saturate_stays(options):
     assert report["fix"]["remedy"] == "unchanged" and default_session_sqnr(model, fixed(), data) > 20
 
 
+def test_int8_stays_if_the_target_is_met_regardless_unless_it_is_for_that_backend():
+    model, data = saturating()
+    quant_model, options = forms.FORMS["qdq-int8"](model, data), ["--target-sqnr=5", "--task=none"]
+    report = fix(model, quant_model, data, *options)["fix"]
+    assert report["remedy"] == "unchanged" and report["interval"][0] < report["saturated"]["sqnr_db"] < 20
+    assert default_session_sqnr(model, fixed(), data) > 5
+    assert steps(fix(model, quant_model, data, *options, "--backend=onnxruntime-cpu"))[-1] == STEP
+
+
+def test_a_layer_that_shares_its_int8_input_runs_in_float_and_so_stays():
+    model, data = saturating()
+    model.graph.node.append(helper.make_node("MatMul", model.graph.node[0].input, ["z"]))
+    model.graph.output.append(helper.make_tensor_value_info("z", TensorProto.FLOAT, [1, 32]))
+    report = fix(model, forms.FORMS["qdq-int8"](model, data), data, "--target-sqnr=20", "--task=none")
+    assert report["fix"]["remedy"] == "unchanged" and default_session_sqnr(model, fixed(), data) > 20
+
+
 def test_a_weight_with_no_zero_point_gets_one():
     model, data = saturating()
     quant_model = forms.FORMS["qdq-per-channel"](model, data)
@@ -86,11 +103,12 @@ def with_int8_output(quant_model):
     return quant_model
 
 
-def test_a_target_is_not_met_where_int8_must_stay_and_saturates():
+def test_a_target_is_not_confirmed_where_int8_must_stay_and_saturates():
     model, data = saturating()
     quant_model = with_int8_output(forms.FORMS["qdq-int8"](model, data))
     report = fix(model, quant_model, data, "--target-sqnr=20", "--task=none", status=1)
-    assert has_int8(fixed()) and not report["fix"]["unconfirmed"] and "x86 without VNNI" in report["text"]
+    assert has_int8(fixed()) and report["fix"]["unconfirmed"] and "x86 without VNNI" in report["text"]
+    assert report["fix"]["saturated"]["sqnr_db"] < 20 and "more samples" not in report["text"]
     assert report["fix"]["interval"][0] < 20 < report["fix"]["after"]["sqnr_db"]
 
     Path("recipe.json").write_text('{"quantscope_recipe": 1, "edits": {}, "int8_to_uint8": true}')

@@ -78,7 +78,7 @@ def test_no_result_is_worse_or_breaks_a_limit(seed):
     # A default session may fuse what the file does not say, and saturates if this processor lacks VNNI.
     optimized, theirs = (default_session_sqnr(model, own, held_out) for own in (result, quant_model))
     assert optimized >= min(theirs, FP16_HIDDEN_DB) - 0.5
-    if report["fix"]["remedy"] != "unchanged":
+    if "saturated" not in report["fix"]:
         assert optimized >= min(output_sqnr(model, result, held_out), 60) - 3
     if target is not None and report["fix"]["met"]:
         assert optimized >= target

@@ -352,6 +352,7 @@ class Fix(Record):
     first_miss: Quality | None
     before: Quality
     after: Quality
+    saturated: Quality | None
     interval: list[float] | None
     bytes: list[int] | None
     script: str | None

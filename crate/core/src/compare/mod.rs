@@ -1,6 +1,7 @@
 //! Compares two models on a dataset. Samples are measured independently, by any number of threads
 //! or workers, and their scores are merged in the order of the samples.
 
+mod backend;
 mod describe;
 mod device;
 mod durations;
@@ -23,6 +24,7 @@ mod task;
 mod totals;
 mod written;
 
+pub use backend::affected_nodes;
 pub use describe::quantizer as describe_quantizer;
 pub use feeds::Feeds;
 pub use inspect::Spot;

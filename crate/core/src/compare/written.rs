@@ -1,6 +1,6 @@
 //! A model that was written in place of the quantized one, run for the same tensors without being aligned again.
 
-use super::{Comparison, Feeds, Reference, take_real};
+use super::{Comparison, Feeds, Reference, affected_nodes, take_real};
 use crate::error::Result;
 use crate::exec::{Emulation, Run, run_node};
 use crate::formats::onnx::Encoded;
@@ -125,13 +125,18 @@ impl Comparison {
             is_edited,
         } = written;
         let runner = deviation.map(|deviation| {
+            let affected = match deviation {
+                Deviation::Backend(emulation) => affected_nodes(&model.graph, emulation),
+                Deviation::Jitter(_) => Vec::new(),
+            };
             move |id: NodeId, mut inputs: Vec<Option<Tensor>>| {
                 let node = &model.graph.nodes[id];
                 let seed = match deviation {
                     Deviation::Jitter(seed) => seed,
-                    Deviation::Backend(emulation) => {
+                    Deviation::Backend(emulation) if affected[id] => {
                         return Ok(emulation.run_node(node, inputs)?.0);
                     }
+                    Deviation::Backend(_) => return run_node(node, inputs),
                 };
                 let rounds = matches!(node.role, Role::Quantize | Role::DynamicQuantize)
                     || node.rounds_input.is_some();

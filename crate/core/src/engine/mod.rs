@@ -12,11 +12,11 @@ pub use task::{Next, Notice, Scheduler, Task};
 
 use crate::compare::{
     Comparison, Deviation, Energy, LayerScores, Reference, Replay, SampleScore, Score, WrittenFile,
-    WrittenModel, on_sample,
+    WrittenModel, affected_nodes, on_sample,
 };
 use crate::data::{Dataset, HeldOut};
 use crate::error::{Error, Result};
-use crate::exec::Emulation;
+use crate::exec::{Emulation, run_node};
 use crate::graph::{Graph, ValueId};
 use crate::learn::Network;
 use crate::learn::tune::{StepRequest, StepResult, Trainer};
@@ -418,7 +418,11 @@ impl Engine {
                         &RefCell::new(Vec::new()),
                     );
                     let runner = emulation.map(|emulation| {
+                        let affected = affected_nodes(&comparison.quantized().graph, emulation);
                         move |id: usize, inputs| {
+                            if !affected[id] {
+                                return run_node(&nodes[id], inputs);
+                            }
                             let (results, differ) = emulation.run_node(&nodes[id], inputs)?;
                             changed.borrow_mut().extend(differ.then_some(id));
                             Ok(results)

@@ -375,18 +375,18 @@ impl<'a> Contest<'a> {
         (!self.context.aim.suffices(&winner.measured)).then(words)
     }
 
-    /// Whether saturation costs it enough to change its types. The user's model otherwise comes back as it is, unless it is
-    /// known to be for that backend.
+    /// Other hardware may need int8. So unless the result is for onnxruntime's CPU, that stays in a model that would come back
+    /// unchanged, and in a Q/DQ one that meets its target regardless.
     fn needs_uint8(&self, finalist: &Finalist, verified: &Verified) -> bool {
         let (context, Some(saturated)) = (self.context, &verified.saturated) else {
             return false;
         };
         let loses = context.loses_to_saturation(verified);
+        let can_afford = finalist.form == Form::Qdq && context.supports_target(verified.all());
+        let falls_short = loses && !can_afford || !context.aim.beats(saturated, &context.theirs[1]);
         context.misses_by_saturation(verified)
-            || match finalist.remedy {
-                Remedy::Unchanged => loses && context.goal.backend == Backend::OnnxruntimeCpu,
-                _ => loses || !context.aim.beats(saturated, &context.theirs[1]),
-            }
+            || loses && context.goal.backend == Backend::OnnxruntimeCpu
+            || falls_short && finalist.remedy != Remedy::Unchanged
     }
 
     /// It may get uint8 codes. Those have the same values, so the held-out samples still judge a model that they did not shape.

@@ -36,6 +36,11 @@ impl Context<'_> {
         self.supports_target(verified.runs.iter()) && !self.supports_target(verified.all())
     }
 
+    pub(super) fn notable_saturation<'v>(&self, verified: &'v Verified) -> Option<&'v Measured> {
+        let is_notable = self.loses_to_saturation(verified) || self.misses_by_saturation(verified);
+        verified.saturated.as_ref().filter(|_| is_notable)
+    }
+
     fn saturation_words(&self, saturated: &Measured) -> String {
         format!(
             "onnxruntime on x86 without VNNI may saturate, and emulating that gives {}",
@@ -53,7 +58,7 @@ impl Context<'_> {
 
     pub(super) fn saturation_note(&self, saturated: &Measured) -> String {
         format!(
-            "On its int8 weights, {}. Set session.x64quantprecision to 1 there. For other hardware, name its backend or rule out int8-to-uint8.",
+            "On its int8 weights, {}. The interval allows for that, and session.x64quantprecision=1 avoids it. For other hardware, name its backend or rule out int8-to-uint8.",
             self.saturation_words(saturated)
         )
     }
@@ -87,8 +92,7 @@ impl Context<'_> {
             renamed: Some(written.renamed),
         };
         let verified = self.verify(file, Some(saturation)).await?;
-        let is_needed = self.loses_to_saturation(&verified) || self.misses_by_saturation(&verified);
-        let saturated = verified.saturated.filter(|_| is_needed);
-        Ok(saturated.map(|saturated| self.uint8_note(&saturated)))
+        let saturated = self.notable_saturation(&verified);
+        Ok(saturated.map(|saturated| self.uint8_note(saturated)))
     }
 }

@@ -150,9 +150,7 @@ impl Context<'_> {
             aim.is_reached(outcome.on_search) && aim.is_reached(after) && !outcome.is_out_of_reach;
         let is_supported = is_unseen && self.supports_target(verified.all());
         let (has_target, mut notes) = (self.goal.target.is_some(), outcome.notes.clone());
-        let is_reached_by_all =
-            is_reached && verified.saturated.iter().all(|run| aim.is_reached(run));
-        let unconfirmed = is_reached_by_all && !is_supported && !outcome.breaks_a_limit;
+        let unconfirmed = is_reached && !is_supported && !outcome.breaks_a_limit;
         notes.extend(
             (has_target && !is_reached && !outcome.is_out_of_reach)
                 .then(|| self.shortfall(&outcome, after)),
@@ -166,14 +164,8 @@ impl Context<'_> {
             let [low, high] = ends.map(|end| figure_words(self.goal.metric, end));
             notes.push(format!("Rounding ties move its figure from {low} to {high}, so runtimes will differ. The interval allows for that."));
         }
-        let saturated = verified.saturated.as_ref();
-        notes.extend(
-            saturated
-                .filter(|_| {
-                    self.loses_to_saturation(verified) || self.misses_by_saturation(verified)
-                })
-                .map(|saturated| self.saturation_note(saturated)),
-        );
+        let saturated = self.notable_saturation(verified);
+        notes.extend(saturated.map(|saturated| self.saturation_note(saturated)));
         let outline = engine.comparison()?.outline();
         let names = Names::new(&outline);
         Ok(Fix {
@@ -189,6 +181,7 @@ impl Context<'_> {
             repeated_samples: engine.held_out.as_ref().map_or(0, |held_out| held_out.seen),
             before: aim.quality(&self.theirs[1]),
             after: aim.quality(after),
+            saturated: saturated.map(|saturated| aim.quality(saturated)),
             interval: interval.filter(|_| {
                 width(interval).is_finite()
                     && (is_supported

@@ -96,8 +96,7 @@ impl Fix {
         let first_miss = self.first_miss.map(|miss| {
             format!("While unseen they gave {}, so the search went on with them. Compare the result on other data for an unbiased figure.", miss.words(self.metric))
         });
-        let doubt = self
-            .unconfirmed
+        let doubt = (self.unconfirmed && self.saturated.is_none())
             .then(|| "To confirm it takes more samples that the search has not seen.".into());
         let own = [
             Some(self.headline()),

@@ -182,6 +182,9 @@ plain_data! {
         /// On those: the user's model, and the result.
         pub before: Quality,
         pub after: Quality,
+        /// The result as emulated for x86 without VNNI, if it has int8 weights and loses there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub saturated: Option<Quality>,
         /// Of the result's figure on the target's metric, with 95% confidence.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub interval: Option<[Real; 2]>,

@@ -2,6 +2,7 @@
 
 mod n_bits;
 mod parameters;
+mod propagation;
 mod restore;
 mod unround;
 
@@ -200,6 +201,8 @@ impl Updater<'_> {
             .inner_values
             .retain(|declared| !self.aliases.contains_key(&declared.name));
         model.graph.rename(&self.aliases);
+        self.stop_int8_propagation();
+        let model = &mut self.model;
         if self.opset > model.opset() {
             raise_opset(model, self.graph, &self.skeleton.probe, self.opset)?;
         }

@@ -1,0 +1,61 @@
+//! Where in a graph a backend's behaviour is to be expected. A dump is held against it in every layer.
+
+use crate::exec::Emulation;
+use crate::graph::{Graph, Node, NodeId, OpKind, Role, ValueId};
+use crate::tensor::DType;
+
+fn code_type(graph: &Graph, codes: ValueId) -> Option<DType> {
+    Some(graph.constant(graph.values[codes].encoding?.zero?)?.dtype())
+}
+
+/// On x86, onnxruntime's integer kernels read and write uint8. It makes that of int8 codes that go to one place.
+fn can_be_uint8(graph: &Graph, readers: &[Vec<NodeId>], codes: ValueId) -> bool {
+    let uses = |value: ValueId| readers[value].len() + usize::from(graph.outputs.contains(&value));
+    let decoded = readers[codes]
+        .iter()
+        .filter_map(|&reader| graph.nodes[reader].output());
+    match code_type(graph, codes) {
+        Some(DType::I8) => decoded.map(uses).sum::<usize>() <= 1,
+        dtype => dtype.is_none_or(|dtype| dtype.bits() == 8),
+    }
+}
+
+/// Whether a quantizer follows that could be fused into the layer. The optimizer removes or passes what may lie between.
+fn is_quantized_next(graph: &Graph, readers: &[Vec<NodeId>], mut value: ValueId) -> bool {
+    while let [first, ..] = readers[value][..] {
+        let (node, is_only) = (&graph.nodes[first], readers[value].len() == 1);
+        match (node.role, node.output()) {
+            (Role::Quantize, Some(codes)) => return can_be_uint8(graph, readers, codes),
+            (Role::Clamp | Role::Pool | Role::Copy | Role::Reshape | Role::Move, Some(next))
+                if is_only =>
+            {
+                value = next
+            }
+            _ => break,
+        }
+    }
+    false
+}
+
+/// A Q/DQ layer that onnxruntime runs in float. Unlike a Conv, a MatMul has an integer kernel with a float result.
+fn is_unfused(graph: &Graph, readers: &[Vec<NodeId>], node: &Node) -> bool {
+    let input = node
+        .operand(0)
+        .and_then(|input| graph.producer(input))
+        .filter(|producer| producer.role == Role::Dequantize)
+        .and_then(|producer| producer.operand(0));
+    let result = node.output().filter(|_| node.kind == OpKind::Conv);
+    !node.is_quantized()
+        && (input.is_some_and(|codes| !can_be_uint8(graph, readers, codes))
+            || result.is_some_and(|result| !is_quantized_next(graph, readers, result)))
+}
+
+/// For each node, whether it is to run with this emulation.
+pub fn affected_nodes(graph: &Graph, emulation: Emulation) -> Vec<bool> {
+    let readers = graph.readers();
+    let is_affected = |node: &Node| match emulation {
+        Emulation::PairSaturation { .. } => !is_unfused(graph, &readers, node),
+        _ => true,
+    };
+    graph.nodes.iter().map(is_affected).collect()
+}
