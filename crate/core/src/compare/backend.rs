@@ -59,3 +59,33 @@ pub fn affected_nodes(graph: &Graph, emulation: Emulation) -> Vec<bool> {
     };
     graph.nodes.iter().map(is_affected).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Net, noise};
+
+    fn can_saturate(rest: fn(Net) -> Net) -> bool {
+        let net = Net::new(&[1, 2, 4])
+            .int8_weight("w", &noise(&[2, 2, 1], 0), 0.01)
+            .qdq("x", 0.1, "input")
+            .node("Conv", &["input", "w"], "sums");
+        let graph = rest(net).model().graph;
+        let conv = graph.nodes.iter().position(|node| node.is(OpKind::Conv));
+        affected_nodes(&graph, Emulation::pair_saturation(&graph))[conv.unwrap()]
+    }
+
+    #[test]
+    fn a_conv_saturates_between_int8_codes_that_go_to_one_place() {
+        assert!(can_saturate(|net| net.qdq("sums", 0.1, "y")));
+        assert!(can_saturate(|net| net
+            .node("Relu", &["sums"], "active")
+            .qdq("active", 0.1, "y")));
+        assert!(!can_saturate(|net| net.node("Tanh", &["sums"], "y")));
+        assert!(!can_saturate(|net| net.qdq("sums", 0.1, "result").node(
+            "Add",
+            &["result", "input"],
+            "y"
+        )));
+    }
+}

@@ -1,5 +1,5 @@
 //! On x86 without VNNI, onnxruntime saturates on int8 weights, and more so with a scale for each channel. The same values as
-//! uint8 are exact everywhere, but slower on other x86 processors, so an emulation decides.
+//! uint8 are exact everywhere, but not all hardware takes them, so an emulation decides.
 
 use super::search::Search;
 use super::verify::Verified;
@@ -13,6 +13,7 @@ use crate::formats::Format;
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::report::Tool;
+use crate::report::goal::Backend;
 use crate::tensor::DType;
 
 const NOTABLE_LOSS_DB: f64 = 0.5;
@@ -56,11 +57,18 @@ impl Context<'_> {
         )
     }
 
-    pub(super) fn saturation_note(&self, saturated: &Measured) -> String {
-        format!(
-            "On its int8 weights, {}. The interval allows for that, and session.x64quantprecision=1 avoids it. For other hardware, name its backend or rule out int8-to-uint8.",
-            self.saturation_words(saturated)
-        )
+    /// For a result that keeps its int8.
+    pub(super) fn saturation_note(&self, verified: &Verified) -> Option<String> {
+        let has_tried_uint8 =
+            self.goal.backend == Backend::OnnxruntimeCpu || self.misses_by_saturation(verified);
+        let advice = match has_tried_uint8 {
+            true => "This file cannot have uint8 in their place, so set",
+            false => "Repair it for the backend onnxruntime-cpu, or set",
+        };
+        Some(format!(
+            "On its int8 weights, {}, which the interval covers. {advice} session.x64quantprecision to 1 there. For other hardware, name its backend or rule out int8-to-uint8.",
+            self.saturation_words(self.notable_saturation(verified)?)
+        ))
     }
 
     /// Whether the model that onnxruntime's quantizer makes of this recipe needs uint8, with a note if so.
@@ -79,20 +87,24 @@ impl Context<'_> {
         else {
             return Ok(None);
         };
-        let editor = Editor::new(comparison, Tool::Quantscope)?;
-        let edited = editor.apply(recipe, &*search.builder.statistics(recipe).await?)?;
-        let Ok(written) = editor.write(source, &edited) else {
-            return Ok(Some(
-                "The script stores int8 codes as uint8, since x86 without VNNI may saturate on them."
+        let statistics = search.builder.statistics(recipe).await?;
+        let verify = async {
+            let editor = Editor::new(comparison, Tool::Quantscope)?;
+            let written = editor.write(source, &editor.apply(recipe, &statistics)?)?;
+            let file = WrittenFile {
+                encoded: written.encoded,
+                renamed: Some(written.renamed),
+            };
+            self.verify(file, Some(saturation)).await
+        };
+        Ok(match verify.await {
+            Ok(verified) => self
+                .notable_saturation(&verified)
+                .map(|saturated| self.uint8_note(saturated)),
+            Err(_) => Some(
+                "Its int8 codes are stored as uint8, since x86 without VNNI may saturate on them."
                     .into(),
-            ));
-        };
-        let file = WrittenFile {
-            encoded: written.encoded,
-            renamed: Some(written.renamed),
-        };
-        let verified = self.verify(file, Some(saturation)).await?;
-        let saturated = self.notable_saturation(&verified);
-        Ok(saturated.map(|saturated| self.uint8_note(saturated)))
+            ),
+        })
     }
 }

@@ -165,7 +165,7 @@ impl Context<'_> {
             notes.push(format!("Rounding ties move its figure from {low} to {high}, so runtimes will differ. The interval allows for that."));
         }
         let saturated = self.notable_saturation(verified);
-        notes.extend(saturated.map(|saturated| self.saturation_note(saturated)));
+        notes.extend(self.saturation_note(verified));
         let outline = engine.comparison()?.outline();
         let names = Names::new(&outline);
         Ok(Fix {

@@ -49,3 +49,42 @@ impl GeneratedModel {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::error::Result;
+    use crate::exec::run_graph;
+    use crate::formats::onnx::OnnxModel;
+    use crate::model::Model;
+    use crate::tensor::DType;
+    use crate::testing::{Net, floats};
+
+    fn unsigned(net: &Net) -> Result<OnnxModel> {
+        let mut onnx = OnnxModel::read(&net.file(), &|_| Err(invalid!("it has no neighbours")))?;
+        onnx.int8_to_uint8().map(|()| onnx)
+    }
+
+    fn with_weight() -> Net {
+        Net::new(&[1, 2]).int8_weight("w", &floats(&[2, 1], &[-127.0, 3.0]), 1.0)
+    }
+
+    #[test]
+    fn codes_rise_by_128_and_values_stay() {
+        let net = with_weight()
+            .qdq("x", 0.5, "rounded")
+            .node("MatMul", &["rounded", "w"], "y");
+        let onnx = unsigned(&net).unwrap();
+        let codes = onnx.constant("w_codes").unwrap();
+        assert_eq!(codes.values::<u8>().unwrap(), [1, 131]);
+        assert_eq!(onnx.constant("rounded_zero").unwrap().dtype(), DType::U8);
+        let graph = Model::from_onnx("net.onnx", &onnx).unwrap().graph;
+        // -100 is clipped to -64.
+        let results = run_graph(&graph, vec![floats(&[1, 2], &[-100.0, 1.1])]).unwrap();
+        assert_eq!(results[0].to_vec::<f32>().unwrap(), [64.0 * 127.0 + 3.0]);
+    }
+
+    #[test]
+    fn int8_that_is_read_as_a_number_is_refused() {
+        assert!(unsigned(&with_weight().node("Abs", &["w_codes"], "y")).is_err());
+    }
+}

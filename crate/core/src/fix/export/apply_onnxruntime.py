@@ -19,9 +19,9 @@ def apply(path: str, float_model: str, output: str, reader: q.CalibrationDataRea
     else:
         q.quantize_dynamic(float_model, output, **settings)
     if fix.get("int8_to_uint8"):
-        model = onnx.load(output)
+        model, kept = onnx.load(output), {tensor.name for tensor in onnx.load(float_model).graph.initializer}
         for tensor in model.graph.initializer:
-            if tensor.data_type == onnx.TensorProto.INT8:
+            if tensor.data_type == onnx.TensorProto.INT8 and tensor.name not in kept:
                 codes = np.array(onnx.numpy_helper.to_array(tensor).astype(np.int16) + 128, np.uint8)
                 tensor.CopyFrom(onnx.numpy_helper.from_array(codes, tensor.name))
         del model.graph.value_info[:]

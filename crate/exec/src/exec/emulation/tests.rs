@@ -75,6 +75,27 @@ fn a_pair_of_products_saturates_at_sixteen_bits() {
 }
 
 #[test]
+fn a_weight_saturates_by_its_codes_whatever_its_zero_point() {
+    let weight = codes(DType::I8, 1.0, &[2, 1], &[100, 100]);
+    let params = QuantParams {
+        zeros: vec![90],
+        ..weight.params().unwrap().clone()
+    };
+    let inputs = [
+        codes(DType::U8, 1.0, &[1, 2], &[200, 200]),
+        weight.codes().with_params(params, DType::F32),
+    ];
+    let emulation = Emulation::PairSaturation {
+        channels_last: true,
+    };
+    let zero_points_share = 90.0 * (200.0 + 200.0);
+    assert_eq!(
+        emulated(emulation, MATMUL, &inputs),
+        [32767.0 - zero_points_share]
+    );
+}
+
+#[test]
 fn a_convolution_pairs_its_channels_or_its_taps() {
     // Two channels of two taps. Only the first channel has weights.
     let inputs = [
