@@ -63,6 +63,13 @@ def test_the_figure_holds(case, scheme, placement, granularity):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("scheme", ["8a8w", "int8"])
+def test_the_figure_holds_for_an_npus_scheme_that_is_stored_as_uint8(case, scheme):
+    reported, measured = reported_and_measured(case, "--scheme", scheme, "--placement=every-tensor", "--int8-to-uint8")
+    assert measured == pytest.approx(reported, abs=0.7)
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_fp16_does_no_worse_than_reported(case):
     reported, measured = reported_and_measured(case, "--scheme=fp16")
     assert measured > reported - 0.5

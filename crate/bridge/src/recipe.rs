@@ -78,6 +78,9 @@ pub struct RecipeArguments {
     /// Take the mean of each weight's error out through its bias
     #[arg(long)]
     correct_bias: bool,
+    /// Store int8 codes as uint8: the same values, which do not saturate on x86 without VNNI
+    #[arg(long)]
+    int8_to_uint8: bool,
     /// Give nodes another scheme. NODES is a name, a pattern with * and ?, or op:TYPE. May be repeated, and the last wins
     #[arg(long = "override", value_name = "NODES=SCHEME", value_parser = parse_override)]
     overrides: Vec<Override>,
@@ -155,6 +158,7 @@ impl RecipeArguments {
             mask_size: self.mask_size.or(saved.mask_size),
             equalize: self.equalize || saved.equalize,
             correct_bias: self.correct_bias || saved.correct_bias,
+            int8_to_uint8: self.int8_to_uint8 || saved.int8_to_uint8,
             overrides: saved
                 .overrides
                 .iter()

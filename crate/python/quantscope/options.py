@@ -114,6 +114,7 @@ class QuantizeOptions(Options, TestOptions, total=False):
     mask_size: float | None
     equalize: bool
     correct_bias: bool
+    int8_to_uint8: bool
     override: Mapping[str, str] | None
     exclude: Several | None
     pin_dim: Mapping[str, int] | None

@@ -262,6 +262,12 @@ export const MORE_RECIPE_FIELDS = [
     "check",
     "Take the mean of each weight's error out through its bias.",
   ),
+  field(
+    "recipe.int8_to_uint8",
+    "Store int8 as uint8",
+    "check",
+    "The same values, which do not saturate on x86 without VNNI.",
+  ),
 ];
 
 export const TUNING_FIELDS = [
