@@ -59,9 +59,10 @@ impl Context<'_> {
 
     /// For a result that keeps its int8.
     pub(super) fn saturation_note(&self, verified: &Verified) -> Option<String> {
-        let has_tried_uint8 =
+        let is_wanted =
             self.goal.backend == Backend::OnnxruntimeCpu || self.misses_by_saturation(verified);
-        let advice = match has_tried_uint8 {
+        let advice = match is_wanted {
+            _ if self.out_of_reach().is_some() => "Set",
             true => "This file cannot have uint8 in their place, so set",
             false => "Repair it for the backend onnxruntime-cpu, or set",
         };
