@@ -5,8 +5,7 @@ import subprocess
 from pathlib import Path
 
 import onnx
-from onnxruntime.quantization import CalibrationDataReader
-from tools import COMMAND, rows, saved
+from tools import COMMAND, Reader, saved
 
 
 def arguments(float_model, quant_model, data):
@@ -33,13 +32,7 @@ def steps(report):
 
 
 def applied_in_onnxruntime(report, model, data):
-    class Reader(CalibrationDataReader):
-        feeds = iter(rows(data))
-
-        def get_next(self):
-            return next(self.feeds, None)
-
     script = {}
     exec(report["fix"]["script"], script)
-    script["apply"]("fix.json", saved(model, "source"), "again.onnx", Reader())
+    script["apply"]("fix.json", saved(model, "source"), "again.onnx", Reader(data))
     return onnx.load("again.onnx")

@@ -140,14 +140,16 @@ def optimized(model, level="BASIC"):
     return onnx.load("optimized.onnx")
 
 
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, data):
+        self.feeds = iter(rows(data))
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
 def quantize(model, data, **options):
-    class Reader(quantization.CalibrationDataReader):
-        feeds = iter(rows(data))
-
-        def get_next(self):
-            return next(self.feeds, None)
-
-    quantization.quantize_static(saved(model, "source"), "static.onnx", Reader(), **options)
+    quantization.quantize_static(saved(model, "source"), "static.onnx", Reader(data), **options)
     return onnx.load("static.onnx")
 
 
