@@ -180,3 +180,16 @@ def test_a_default_session_loads_a_promoted_int8_model_of_opset_21(is_symmetric)
     quantscope("quantize", *given, "--recipe=recipe.json", "-o=fixed.onnx")
     assert default_session_sqnr(model, fixed(), data) > default_session_sqnr(model, quant_model, data)
     assert any(node.domain for node in fixed().graph.node) != is_symmetric
+
+
+@pytest.mark.parametrize(("reduce_range", "code"), [(False, np.uint8), (True, np.int8)])
+def test_dynamic_weights_with_a_scale_for_each_channel_cannot_saturate(reduce_range, code):
+    net, data = Net(x=[1, 64]), {"x": np.random.default_rng(0).random((24, 64), np.float32)}
+    net.MatMul("x", net.weight(64, 512) * np.geomspace(0.01, 1, 512, dtype=np.float32), out="y")
+    model, quant_model = net.model(), quantize_dynamic(net.model(), reduce_range=reduce_range)
+    report = fix(model, quant_model, data, "--target-sqnr=34", "--task=none")
+    assert report["fix"]["remedy"] == "edited"
+    assert forms.has_channel_scales(fixed()) and "saturated" not in report["fix"]
+    [weight] = (values for values in stored(fixed()).values() if values.size == 64 * 512)
+    assert weight.dtype == code and (not reduce_range or np.abs(weight).max() <= 64)
+    assert output_sqnr(model, fixed(), data) > 34

@@ -87,6 +87,15 @@ def test_a_layer_that_shares_its_int8_input_runs_in_float_and_so_stays():
     assert report["fix"]["remedy"] == "unchanged" and default_session_sqnr(model, fixed(), data) > 20
 
 
+@pytest.mark.parametrize("options", [{}, ASYMMETRIC, {"extra_options": {"AddQDQPairToWeight": True}}])
+def test_a_weight_with_a_batch_axis_is_not_taken_for_an_activation(options):
+    model, data = saturating()
+    model.graph.initializer[0].dims.insert(0, 1)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 1, 32]))
+    report = fix(model, quantize(model, data, **options), data, "--target-sqnr=20", "--task=none")
+    assert steps(report)[-1] == STEP and default_session_sqnr(model, fixed(), data) > 20
+
+
 def test_a_weight_with_no_zero_point_gets_one():
     model, data = saturating()
     quant_model = forms.FORMS["qdq-per-channel"](model, data)

@@ -37,24 +37,34 @@ fn is_quantized_next(graph: &Graph, readers: &[Vec<NodeId>], mut value: ValueId)
     false
 }
 
-/// A Q/DQ layer that onnxruntime runs in float. Unlike a Conv, a MatMul has an integer kernel with a float result.
-fn is_unfused(graph: &Graph, readers: &[Vec<NodeId>], node: &Node) -> bool {
-    let input = node
-        .operand(0)
-        .and_then(|input| graph.producer(input))
-        .filter(|producer| producer.role == Role::Dequantize)
-        .and_then(|producer| producer.operand(0));
+/// Whether onnxruntime gives the layer a kernel for uint8 times int8.
+fn can_saturate(graph: &Graph, readers: &[Vec<NodeId>], node: &Node) -> bool {
+    if node.is_quantized() {
+        // The kernels for int8 inputs widen them.
+        return node.operand(0).and_then(|codes| code_type(graph, codes)) != Some(DType::I8);
+    }
+    // Of an operand that is dequantized as the model runs.
+    let is_uint8 = |index: usize| {
+        let operand = node
+            .operand(index)
+            .filter(|&value| graph.constant(value).is_none())?;
+        let producer = graph
+            .producer(operand)
+            .filter(|own| own.role == Role::Dequantize)?;
+        Some(can_be_uint8(graph, readers, producer.operand(0)?))
+    };
+    // Unlike a Conv, a MatMul has an integer kernel with a float result.
     let result = node.output().filter(|_| node.kind == OpKind::Conv);
-    !node.is_quantized()
-        && (input.is_some_and(|codes| !can_be_uint8(graph, readers, codes))
-            || result.is_some_and(|result| !is_quantized_next(graph, readers, result)))
+    is_uint8(0) != Some(false)
+        && is_uint8(1) != Some(true)
+        && result.is_none_or(|result| is_quantized_next(graph, readers, result))
 }
 
 /// For each node, whether it is to run with this emulation.
 pub fn affected_nodes(graph: &Graph, emulation: Emulation) -> Vec<bool> {
     let readers = graph.readers();
     let is_affected = |node: &Node| match emulation {
-        Emulation::PairSaturation { .. } => !is_unfused(graph, &readers, node),
+        Emulation::PairSaturation { .. } => can_saturate(graph, &readers, node),
         _ => true,
     };
     graph.nodes.iter().map(is_affected).collect()
@@ -65,7 +75,7 @@ mod tests {
     use super::*;
     use crate::testing::{Net, noise};
 
-    fn can_saturate(rest: fn(Net) -> Net) -> bool {
+    fn is_affected(rest: fn(Net) -> Net) -> bool {
         let net = Net::new(&[1, 2, 4])
             .int8_weight("w", &noise(&[2, 2, 1], 0), 0.01)
             .qdq("x", 0.1, "input")
@@ -77,12 +87,12 @@ mod tests {
 
     #[test]
     fn a_conv_saturates_between_int8_codes_that_go_to_one_place() {
-        assert!(can_saturate(|net| net.qdq("sums", 0.1, "y")));
-        assert!(can_saturate(|net| net
+        assert!(is_affected(|net| net.qdq("sums", 0.1, "y")));
+        assert!(is_affected(|net| net
             .node("Relu", &["sums"], "active")
             .qdq("active", 0.1, "y")));
-        assert!(!can_saturate(|net| net.node("Tanh", &["sums"], "y")));
-        assert!(!can_saturate(|net| net.qdq("sums", 0.1, "result").node(
+        assert!(!is_affected(|net| net.node("Tanh", &["sums"], "y")));
+        assert!(!is_affected(|net| net.qdq("sums", 0.1, "result").node(
             "Add",
             &["result", "input"],
             "y"

@@ -55,12 +55,7 @@ pub fn saturated(
     };
     // Depthwise kernels widen their operands first.
     let is_depthwise = matches!(*primitive, Primitive::Conv { groups, .. } if groups > 1 && weight.shape()[1] == 1);
-    // onnxruntime makes int8 activations uint8, so both factors of attention's products.
-    let is_of_activations = of_input.code == DType::I8
-        && matches!(primitive, Primitive::MatMul { .. })
-        && weight.rank() > 2;
-    if of_input.code.bits() != 8 || of_weight.code != DType::I8 || is_depthwise || is_of_activations
-    {
+    if of_input.code.bits() != 8 || of_weight.code != DType::I8 || is_depthwise {
         return Ok(None);
     }
     let centred = Tensor::new(

@@ -183,11 +183,6 @@ impl Emulation {
 
     /// Also says whether the emulation has changed anything.
     pub fn run_node(self, node: &Node, inputs: Arguments) -> Result<(Vec<Tensor>, bool)> {
-        // An operator that is given int8 codes runs a kernel for those, which widens them.
-        let is_signed = matches!(&inputs[..], [Some(value), ..] if value.dtype() == DType::I8);
-        if matches!(self, Emulation::PairSaturation { .. }) && is_signed {
-            return Ok((super::run_node(node, inputs)?, false));
-        }
         let bias = match &inputs[..] {
             [Some(value), Some(weight), Some(bias)]
                 if self == Emulation::BiasScale && node.role.is_linear() =>
